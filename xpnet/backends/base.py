@@ -1,0 +1,130 @@
+"""A backend is an Array API namespace and one of its devices."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any Array API library, or a tracer that stands for one."""
+
+_CACHE_LINE = 64
+
+
+def is_array(value: object) -> bool:
+    """Tell an array of any library from lists, Python numbers and other objects."""
+    return compat.is_array_api_obj(value) or hasattr(value, "__dlpack__")
+
+
+def dtype_of(array: Array) -> np.dtype[Any]:
+    """Return the NumPy dtype, in native byte order, that matches any library's array."""
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        return dtype if dtype.isnative else dtype.newbyteorder("=")
+    # Other libraries print their dtypes as "torch.float32".
+    return np.dtype(str(dtype).rpartition(".")[2])
+
+
+def to_numpy(array: Array) -> np.ndarray[Any, Any]:
+    """Return any library's array as a NumPy array, copying it to the host only if needed."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    if compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    if compat.is_torch_array(array):
+        return np.asarray(array.detach().cpu())
+    if hasattr(array, "__dlpack__") and not compat.is_jax_array(array):
+        return np.from_dlpack(array, device="cpu")
+    return np.asarray(array)
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """An array library and a device. Get one from `xpnet.get_backend`."""
+
+    name: str
+    xp: Any
+    device: Any
+
+    def __repr__(self) -> str:
+        return f"<xpnet backend {self.name} on {self.device}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Backend) and (self.name, self.device) == (other.name, other.device)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __deepcopy__(self, memo: object) -> "Backend":
+        return self
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Return the context in which this backend's arrays are computed."""
+        return contextlib.nullcontext()
+
+    def dtype(self, dtype: Any) -> Any:
+        """Translate a NumPy dtype to this library's."""
+        return getattr(self.xp, np.dtype(dtype).name)
+
+    def owns(self, array: object) -> bool:
+        """Tell whether `array` already belongs to this library and device."""
+        return (
+            compat.is_array_api_obj(array)
+            and compat.array_namespace(array) is self.xp
+            and compat.device(array) == self.device
+        )
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        """Move an array of any library, a list or a number here, copying only if needed."""
+        if self.owns(value):
+            return value if dtype is None else self.xp.astype(value, self.dtype(dtype), copy=False)
+        host = to_numpy(value)
+        # Libraries may refuse, or keep sharing, strided, read-only and big-endian memory.
+        host = np.array(host, dtype=dtype or dtype_of(host), order="C")
+        return self.xp.asarray(host, device=self.device)
+
+    def allocate(self, value: Any, dtype: Any) -> Array:
+        """Return a contiguous copy of `value` that nothing else refers to."""
+        return self.xp.asarray(self.asarray(value, dtype), copy=True)
+
+    def overwrite(self, target: Array, value: Array) -> Array:
+        """Return an allocated array's successor: itself, refilled, if compiled code may use it."""
+        return value
+
+
+class NumpyBackend(Backend):
+    """NumPy on the CPU."""
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        # Both sides of a `where` are computed, and no other backend warns about the unused one.
+        return np.errstate(all="ignore")
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        host = to_numpy(value)
+        return host.astype(dtype or dtype_of(host), copy=False)
+
+    def allocate(self, value: Any, dtype: Any) -> Array:
+        host = to_numpy(value)
+        return self.overwrite(aligned_empty(host.shape, dtype), host)
+
+    def overwrite(self, target: Array, value: Array) -> Array:
+        target[...] = value
+        return target
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
+    """Return an uninitialised array that starts on a cache line, as vector loads prefer."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+# NumPy 2 follows the standard itself; its array-api-compat wrapper takes 0.1 s to import.
+NUMPY = NumpyBackend("numpy", np, "cpu")

@@ -1,0 +1,110 @@
+"""The CuPy backend, and finding out why it cannot run."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpnet.backends.base import Array, Backend, dtype_of, to_numpy
+from xpnet.errors import BackendError
+
+_DLPACK_CUDA = 2
+_INSTALL = "Install xpnet's `cuda12` or `cuda13` extra, whichever CUDA version nvidia-smi shows."
+_FORKED = (
+    "this process was forked after its parent had started using the GPU, and CUDA does not "
+    "survive a fork. Start worker processes with multiprocessing.get_context('spawn')."
+)
+_started_in: int | None = None  # The process that started CUDA.
+
+
+class CupyBackend(Backend):
+    """CuPy on one NVIDIA GPU."""
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        import cupy
+
+        _refuse_fork()
+        # A Device keeps a stack of its own, so threads cannot share one.
+        with cupy.cuda.Device(self.device.id):
+            yield
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        import cupy
+
+        with self.scope():
+            if not compat.is_cupy_array(value):
+                on_gpu = getattr(value, "__dlpack_device__", lambda: (0,))()[0] == _DLPACK_CUDA
+                if on_gpu:
+                    value = cupy.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+                else:
+                    host = to_numpy(value)
+                    value = np.asarray(host, dtype=dtype or dtype_of(host), order="C")
+            return cupy.asarray(value, dtype=dtype)
+
+    def allocate(self, value: Any, dtype: Any) -> Array:
+        with self.scope():
+            return self.asarray(value, dtype).copy(order="C")
+
+    def overwrite(self, target: Array, value: Array) -> Array:
+        with self.scope():
+            target[...] = value
+        return target
+
+
+def _refuse_fork() -> None:
+    if _started_in not in (None, os.getpid()):
+        raise BackendError(f"The GPU cannot be used: {_FORKED}")
+
+
+def open_gpu(index: int | None) -> Backend:
+    """Return the backend for GPU `index`, by default CuPy's current one, or say why not."""
+    global _started_in
+    _refuse_fork()
+    try:
+        import cupy
+    except ImportError as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        cause = "CuPy is not installed" if absent else f"CuPy fails to import ({_brief(error)})"
+        raise BackendError(f"{cause}. {_INSTALL}") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise BackendError(
+            f"CuPy is installed but finds no NVIDIA GPU with a working driver ({_brief(error)}). "
+            "Install or update the driver until nvidia-smi lists the GPU, and check "
+            "CUDA_VISIBLE_DEVICES."
+        ) from error
+    _started_in = os.getpid()
+    if index is None:
+        index = cupy.cuda.runtime.getDevice()
+    if index >= count:
+        choices = ", ".join(f"'cupy:{number}'" for number in range(count))
+        raise BackendError(f"There is no GPU {index}: CuPy finds {count}. Use one of {choices}.")
+    return _working_gpu(index)
+
+
+@functools.cache
+def _working_gpu(index: int) -> Backend:
+    import array_api_compat.cupy as xp
+    import cupy
+
+    backend = CupyBackend("cupy", xp, cupy.cuda.Device(index))
+    try:
+        with backend.scope():
+            # Loads NVRTC and cuBLAS, which CuPy would otherwise miss only once training starts.
+            ones = cupy.ones((2, 2), "float32")
+            (ones @ ones + ones).get()
+    except Exception as error:
+        raise BackendError(
+            f"CuPy cannot compute on GPU {index} ({_brief(error)}). {_INSTALL}"
+        ) from error
+    return backend
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]

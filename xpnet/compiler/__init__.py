@@ -1,0 +1,36 @@
+"""Turning a graph into a program: compiled where that is possible and wanted."""
+
+from typing import Literal, TypeAlias
+
+from xpnet.backends import Backend
+from xpnet.errors import CompileError
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph
+from xpnet.graph.program import Program
+
+Jit: TypeAlias = bool | Literal["auto"]
+
+
+def choose_engine(backend: Backend, jit: Jit) -> type[Program]:
+    """Return the engine for a backend: `False` interprets, `True` compiles or raises."""
+    if not (jit is True or jit is False or jit == "auto"):
+        raise ValueError(f"jit must be True, False or 'auto', not {jit!r}.")
+    if jit is not False:
+        try:
+            return _compiler(backend)
+        except CompileError:
+            if jit is True:
+                raise
+    return Interpreter
+
+
+def build_program(graph: Graph, backend: Backend, jit: Jit = "auto") -> Program:
+    """Make `graph` ready to run."""
+    return choose_engine(backend, jit)(graph, backend)
+
+
+def _compiler(backend: Backend) -> type[Program]:
+    raise CompileError(
+        f"There is no compiler for the {backend.name} backend. Use jit='auto' or jit=False, "
+        "which interpret."
+    )

@@ -1,0 +1,42 @@
+"""The errors and warnings that xpnet raises."""
+
+import os
+import sys
+import warnings
+
+
+class XpnetError(Exception):
+    """The base of every error that is xpnet's own."""
+
+
+class ShapeError(XpnetError, ValueError):
+    """An array does not have the shape that an operation or a layer needs."""
+
+
+class DataError(XpnetError, ValueError):
+    """Data cannot be used as it is."""
+
+
+class BackendError(XpnetError, ValueError):
+    """A backend is unknown or cannot run here."""
+
+
+class TraceError(XpnetError, TypeError):
+    """Code did something that cannot be recorded in a graph."""
+
+
+class CompileError(XpnetError, RuntimeError):
+    """A graph cannot be compiled on this backend or machine."""
+
+
+class BackendFallbackWarning(UserWarning):
+    """A GPU was asked for, and the CPU is used instead."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the user's own line: the nearest caller outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,164 @@
+"""The tracing namespace's dtypes, and its functions that make arrays.
+
+`device` is accepted and has no effect: a graph runs wherever its backend is.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, dtype_of, is_array, to_numpy
+from xpnet.errors import ShapeError, TraceError
+from xpnet.graph.nodes import DType
+from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.tracer import Tracer, emit
+
+FLOAT, INDEX, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype("bool")
+
+
+def checked_dtype(dtype: Any) -> DType:
+    """Return `dtype` if graphs can hold it."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biu" and dtype not in (np.float32, np.float64):
+        raise TraceError(
+            f"Arrays of dtype {dtype} cannot be computed with. Convert them to float32, float64, "
+            "an integer type or bool first."
+        )
+    return dtype
+
+
+def as_shape(shape: int | Sequence[int]) -> Shape:
+    """Spell a length, or a sequence of lengths, as a tuple."""
+    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Tracer:
+    """Bring a value into the trace. Python numbers default to float32 and int32."""
+    if not isinstance(obj, Tracer):
+        if hasattr(obj, "assign") and hasattr(obj, "trainable"):
+            raise TraceError(f"Compute with the .value of {obj!r}, not with the Variable itself.")
+        host = to_numpy(obj)
+        default = dtype_of(host)
+        if not is_array(obj):
+            default = {"f": FLOAT, "i": INDEX}.get(host.dtype.kind, default)
+            host = obj  # NumPy refuses a Python integer that does not fit.
+        with np.errstate(over="ignore"):
+            host = np.array(host, checked_dtype(default if dtype is None else dtype), order="C")
+        return emit(Primitive.CONSTANT, (), host.shape, host.dtype, host)
+    if dtype is None or obj.dtype == dtype:
+        return obj
+    return emit(Primitive.CAST, [obj], obj.shape, checked_dtype(dtype))
+
+
+def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tracer:
+    return asarray(asarray(x), dtype=dtype)
+
+
+def result_type(*items: Any) -> DType:
+    """Promote as the standard does. Where it is silent, a float dtype wins over any integer."""
+    numbers = [item for item in items if type(item) in (bool, int, float)]
+    dtypes = [
+        dtype_of(item) if is_array(item) and not isinstance(item, type) else np.dtype(item)
+        for item in items
+        # NumPy's float64 scalars, such as np.sqrt(2), must not drag float32 arrays along.
+        if not isinstance(item, int | float)
+    ]
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    if floats:
+        return np.result_type(*floats)
+    if any(isinstance(item, float) for item in items):
+        return FLOAT
+    if all(dtype == BOOL for dtype in dtypes) and any(type(number) is int for number in numbers):
+        return INDEX
+    return np.result_type(BOOL, *dtypes)
+
+
+def broadcast_to(x: Array, /, shape: Sequence[int]) -> Tracer:
+    x, shape = asarray(x), as_shape(shape)
+    aligned = (1,) * (len(shape) - x.ndim) + x.shape
+    if len(aligned) != len(shape) or any(
+        n not in (1, m) or m < 0 for n, m in zip(aligned, shape, strict=True)
+    ):
+        raise ShapeError(f"An array of shape {x.shape} cannot be broadcast to {shape}.")
+    if aligned != x.shape:
+        x = emit(Primitive.RESHAPE, [x], aligned, x.dtype)
+    return x if aligned == shape else emit(Primitive.BROADCAST, [x], shape, x.dtype)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(
+            f"Shapes {' and '.join(map(str, shapes))} do not broadcast: counting from the last "
+            "axis, lengths must be equal or 1."
+        ) from None
+
+
+def broadcast_arrays(*arrays: Array) -> tuple[Tracer, ...]:
+    tracers = [asarray(array) for array in arrays]
+    shape = broadcast_shapes(*(tracer.shape for tracer in tracers))
+    return tuple(broadcast_to(tracer, shape) for tracer in tracers)
+
+
+def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return broadcast_to(asarray(fill_value, dtype=dtype), as_shape(shape))
+
+
+def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return full(shape, 0.0, dtype=dtype)
+
+
+def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return full(shape, 1.0, dtype=dtype)
+
+
+def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return full(tuple(x.shape), fill_value, dtype=dtype_of(x) if dtype is None else dtype)
+
+
+def zeros_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return full_like(x, 0, dtype=dtype)
+
+
+def ones_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Tracer:
+    return full_like(x, 1, dtype=dtype)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> Tracer:
+    if stop is None:
+        start, stop = 0, start
+    values: Array = emit(Primitive.IOTA, (), [max(0, math.ceil((stop - start) / step))], INDEX)
+    values = astype(values, result_type(start, stop, step) if dtype is None else dtype)
+    return astype(values if (start, step) == (0, 1) else values * step + start, values.dtype)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
+) -> Tracer:
+    return asarray(np.linspace(start, stop, num, endpoint), dtype=FLOAT if dtype is None else dtype)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
+) -> Tracer:
+    diagonal = arange(n_rows)[:, None] + k == arange(n_rows if n_cols is None else n_cols)
+    return astype(diagonal, FLOAT if dtype is None else dtype)

@@ -1,0 +1,82 @@
+"""The interpreter: runs a graph one primitive at a time, on any Array API library."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xpnet.backends import Array, Backend
+from xpnet.graph.interrupts import uninterrupted
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import LEAVES, VIEWS, Primitive
+from xpnet.graph.program import Program, Rows
+from xpnet.graph.reference import REFERENCE
+
+
+class Interpreter(Program):
+    """The reference engine. Each intermediate array is released after its last use."""
+
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        super().__init__(graph, backend)
+        self._constants: dict[Node, Array] = {}
+        self._reads: list[Node] = []
+        computed = []
+        for node in graph.nodes():
+            if node.op is Primitive.READ:
+                self._reads.append(node)
+            elif node.op is Primitive.INPUT:
+                continue
+            elif node.op in LEAVES or (node.op in VIEWS and node.operands[0] in self._constants):
+                with backend.scope():
+                    operands = (self._constants[operand] for operand in node.operands)
+                    self._constants[node] = REFERENCE[node.op](backend, node, *operands)
+            else:
+                computed.append(node)
+        needed = {*graph.outputs, *graph.updates.values()}
+        self._steps: list[tuple[Node, set[Node]]] = []
+        for node in reversed(computed):
+            self._steps.append((node, set(node.operands) - needed))
+            needed.update(node.operands)
+        self._steps.reverse()
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+        graph, backend = self.graph, self.backend
+        values = self._constants | dict(zip(graph.inputs, inputs, strict=True))
+        values.update((node, node.param.storage) for node in self._reads)
+        with backend.scope():
+            for node, finished in self._steps:
+                operands = [values[operand] for operand in node.operands]
+                values[node] = REFERENCE[node.op](backend, node, *operands)
+                for operand in finished:
+                    del values[operand]
+            outputs = [backend.allocate(values[node], node.dtype) for node in graph.outputs]
+            updates = [
+                backend.allocate(values[node], node.dtype) if _may_alias(node) else values[node]
+                for node in graph.updates.values()
+            ]
+            with uninterrupted(bool(updates)):
+                for variable, value in zip(graph.updates, updates, strict=True):
+                    variable.store(value)
+        return outputs
+
+    def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
+        backend, xp = self.backend, self.backend.xp
+        with backend.scope():
+            local_rows = backend.asarray(rows, "int32" if rows.max() < 2**31 else "int64")
+            results = []
+            for step in range(len(rows)):
+                batch = [
+                    backend.asarray(column[rows[step]])
+                    if isinstance(column, np.ndarray)
+                    else xp.take(column, local_rows[step, :], axis=0)
+                    for column in columns
+                ]
+                results.append(self._run(batch))
+            return [xp.stack(outputs) for outputs in zip(*results, strict=True)]
+
+
+def _may_alias(node: Node) -> bool:
+    """Tell whether a node's array might share memory with an input or a Variable."""
+    shares = {Primitive.IDENTITY, Primitive.STOP_GRADIENT, Primitive.PAD, *VIEWS}
+    while node.op in shares or node.op in (Primitive.MAX_POOL, Primitive.SUM_POOL):
+        node = node.operands[0]
+    return node.op in LEAVES

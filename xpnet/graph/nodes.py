@@ -1,0 +1,70 @@
+"""Nodes and graphs: plain data, with every shape known."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from xpnet.graph.primitives import Primitive, Shape
+
+if TYPE_CHECKING:
+    from xpnet.graph.variable import Variable
+
+DType: TypeAlias = np.dtype[Any]
+
+_serials = itertools.count()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One operation and its result's type. `origin` names the layer that made it."""
+
+    op: Primitive
+    operands: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    param: Any = None
+    origin: str = ""
+    serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"%{self.serial}:{self.op.name.lower()}:{self.dtype}{list(self.shape)}"
+
+
+def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
+    """Return `roots` and what they depend on, from serial `since` on, operands first."""
+    found: set[Node] = set()
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node not in found and node.serial >= since:
+            found.add(node)
+            stack.extend(node.operands)
+    return sorted(found, key=lambda node: node.serial)
+
+
+@dataclass
+class Graph:
+    """A pure function of inputs and Variables. Updates land after every old value is read."""
+
+    inputs: list[Node]
+    outputs: list[Node]
+    updates: dict[Variable, Node]
+
+    def nodes(self) -> list[Node]:
+        """Return the nodes that the outputs and updates need, operands first."""
+        return ancestors([*self.outputs, *self.updates.values()])
+
+    def variables(self) -> list[Variable]:
+        """Return the Variables read or written, in a stable order."""
+        read = [node.param for node in self.nodes() if node.op is Primitive.READ]
+        return list(dict.fromkeys([*read, *self.updates]))

@@ -1,0 +1,144 @@
+"""Convolution and pooling for the interpreter, in terms of the Array API standard alone.
+
+Python loops run over a window's taps, never over pixels, and images are taken a few at a time
+so that temporary arrays stay bounded.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+from xpnet.backends import Array, Backend
+from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Window, Windows, as_slice, count_taps, taps
+
+# Elements in a block of patches: about a cache on a CPU, enough to hide launches on a GPU.
+_BLOCK = {"numpy": 2**20}
+_DEFAULT_BLOCK = 2**26
+
+
+def place(
+    on: Backend, x: Array, spans: Sequence[range], shape: Sequence[int], fill: float = 0
+) -> Array:
+    """Return an array of `shape` that holds `x` at `spans` and `fill` elsewhere."""
+    xp = on.xp
+
+    def filler(axis: int, length: int) -> Array:
+        size = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+        return xp.full(size, fill, dtype=x.dtype, device=on.device)
+
+    if not all(spans):
+        return xp.full(tuple(shape), fill, dtype=x.dtype, device=on.device)
+    for axis, (span, length) in enumerate(zip(spans, shape, strict=True)):
+        if span.step < 0:
+            x, span = xp.flip(x, axis=axis), span[::-1]
+        if span.step > 1 and len(span) > 1:
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            x = xp.expand_dims(x, axis=axis + 1)
+            x = xp.concat([x, filler(axis + 1, span.step - 1)], axis=axis + 1)
+            x = xp.reshape(x, (*before, len(span) * span.step, *after))
+            x = x[*[slice(None)] * axis, : span[-1] - span[0] + 1, ...]
+        if x.shape[axis] < length:
+            x = xp.concat(
+                [filler(axis, span[0]), x, filler(axis, length - 1 - span[-1])], axis=axis
+            )
+    return x
+
+
+def _tap_views(on: Backend, x: Array, windows: Windows, fill: float = 0) -> Iterator[Array]:
+    """Yield, for each tap, what it reads for every output position."""
+    sides = [Window(1), *windows, Window(1)]
+    pairs = list(zip(sides, x.shape, strict=True))
+    spans = [range(w.before, w.before + n) for w, n in pairs]
+    padded = place(on, x, spans, [w.before + n + w.after for w, n in pairs], fill)
+    for tap in taps(windows):
+        reads = [
+            range(t * w.dilation, t * w.dilation + w.outputs(n) * w.stride, w.stride)
+            for (w, n), t in zip(pairs[1:-1], tap, strict=True)
+        ]
+        yield padded[:, *map(as_slice, reads), :]
+
+
+def _blocks(on: Backend, images: int, elements: int) -> list[slice]:
+    """Split a batch whose patches hold so many elements in all."""
+    size = max(1, _BLOCK.get(on.name, _DEFAULT_BLOCK) * images // max(elements, 1))
+    return [slice(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
+
+
+def _matrix(on: Backend, x: Array) -> Array:
+    return on.xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _patches(on: Backend, x: Array, windows: Windows) -> Array:
+    """Return one row for each output position: its window, flattened."""
+    xp, views = on.xp, list(_tap_views(on, x, windows))
+    if x.shape[-1] == 1:  # Copying single elements to every n-th place would be slow.
+        return xp.reshape(xp.stack(views), (len(views), math.prod(views[0].shape))).mT
+    return _matrix(on, xp.concat(views, axis=-1))
+
+
+def _overlap_add(on: Backend, node: Node, pieces: Iterator[Array], images: int) -> Array:
+    """Add each tap's piece to the input positions that the tap reads."""
+    windows, shape = node.param, (images, *node.shape[1:])
+    total = on.xp.zeros(shape, dtype=on.dtype(node.dtype), device=on.device)
+    for tap, piece in zip(taps(windows), pieces, strict=True):
+        spans = [w.overlap(t, n) for w, t, n in zip(windows, tap, shape[1:-1], strict=True)]
+        piece = piece[:, *(as_slice(outputs) for outputs, _ in spans), :]
+        sources = [range(shape[0]), *(sources for _, sources in spans), range(shape[-1])]
+        if on.name == "jax":  # Its arrays cannot be assigned to.
+            total = total + place(on, piece, sources, shape)
+        else:
+            total[tuple(map(as_slice, sources))] += piece
+    return total
+
+
+def conv(on: Backend, node: Node, x: Array, kernel: Array) -> Array:
+    weights = _matrix(on, kernel)
+    blocks = _blocks(on, x.shape[0], math.prod(node.shape[:-1]) * weights.shape[0])
+    rows = [_patches(on, x[block, ...], node.param) @ weights for block in blocks]
+    return on.xp.reshape(on.xp.concat(rows) if len(rows) > 1 else rows[0], node.shape)
+
+
+def conv_kernel_grad(on: Backend, node: Node, x: Array, dy: Array) -> Array:
+    blocks = _blocks(on, x.shape[0], math.prod(dy.shape[:-1]) * math.prod(node.shape[:-1]))
+    parts = (_patches(on, x[b, ...], node.param).mT @ _matrix(on, dy[b, ...]) for b in blocks)
+    return on.xp.reshape(functools.reduce(on.xp.add, parts), node.shape)
+
+
+def conv_input_grad(on: Backend, node: Node, dy: Array, kernel: Array) -> Array:
+    def gradient(dy: Array) -> Array:
+        rows, shape = _matrix(on, dy), (*dy.shape[:-1], node.shape[-1])
+        pieces = (on.xp.reshape(rows @ kernel[*tap, ...].mT, shape) for tap in taps(node.param))
+        return _overlap_add(on, node, pieces, dy.shape[0])
+
+    return on.xp.concat([gradient(dy[b, ...]) for b in _blocks(on, dy.shape[0], node.size)])
+
+
+def max_pool(on: Backend, node: Node, x: Array) -> Array:
+    return functools.reduce(on.xp.maximum, _tap_views(on, x, node.param, -math.inf))
+
+
+def sum_pool(on: Backend, node: Node, x: Array) -> Array:
+    return functools.reduce(on.xp.add, _tap_views(on, x, node.param))
+
+
+def pool_argmax(on: Backend, node: Node, x: Array) -> Array:
+    xp, dtype = on.xp, on.dtype(node.dtype)
+    largest = max_pool(on, node, x)
+    real = xp.ones((1, *x.shape[1:-1], 1), dtype=xp.bool, device=on.device)
+    # The answer is the number of taps that come before the first hit.
+    missed = xp.ones(node.shape, dtype=xp.bool, device=on.device)
+    count = xp.zeros(node.shape, dtype=dtype, device=on.device)
+    for view, inside in zip(*(_tap_views(on, each, node.param) for each in (x, real)), strict=True):
+        missed = missed & ~(((view == largest) | xp.isnan(view)) & inside)
+        count = count + xp.astype(missed, dtype)
+    return count
+
+
+def unpool(on: Backend, node: Node, dy: Array, argmax: Array = None) -> Array:
+    zero = on.xp.zeros((), dtype=dy.dtype, device=on.device)
+    pieces = (
+        dy if argmax is None else on.xp.where(argmax == number, dy, zero)
+        for number in range(count_taps(node.param))
+    )
+    return _overlap_add(on, node, pieces, dy.shape[0])

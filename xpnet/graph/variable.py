@@ -1,0 +1,88 @@
+"""Variables: the state that outlives a step."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array
+from xpnet.errors import ShapeError
+from xpnet.graph import recording
+from xpnet.graph.creation import asarray
+from xpnet.graph.nodes import DType
+from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.tracer import Tracer, emit, node_of
+
+
+class Variable(recording.Watched):
+    """An array that can be assigned to: a weight, a running statistic or a counter.
+
+    It is known by identity and keeps its shape and dtype for life. It lives on `backend`, by
+    default that of `initial`. Lists and Python numbers become float32 unless `dtype` says
+    otherwise.
+    """
+
+    def __init__(
+        self,
+        initial: Any,
+        *,
+        dtype: Any = None,
+        trainable: bool = True,
+        name: str = "variable",
+        backend: BackendLike = None,
+    ) -> None:
+        self.name = name
+        self.trainable = trainable
+        self.dtype: DType = np.dtype(dtype or (dtype_of(initial) if is_array(initial) else "f4"))
+        self.backend = backend_of(initial) if backend is None else get_backend(backend)
+        # Engines write here in place, so only they may hold on to it.
+        self.storage = self.backend.allocate(initial, self.dtype)
+        self.shape: Shape = tuple(self.storage.shape)
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
+
+    @property
+    def value(self) -> Array:
+        """The current value: a tracer while tracing, and otherwise a copy."""
+        state = recording.current()
+        if state is None:
+            return self.backend.allocate(self.storage, self.dtype)
+        if self not in state.reads:
+            self.backend  # noqa: B018 - Moving a Variable retires the traces that read it.
+            state.reads[self] = emit(Primitive.READ, (), self.shape, self.dtype, self).node
+        return Tracer(state.values.get(self, state.reads[self]), state)
+
+    def assign(self, value: Any) -> None:
+        """Replace the value with an array of the same shape, cast to this Variable's dtype."""
+        state = recording.current()
+        if state is None:
+            self.store(self._fitting(self.backend.allocate(value, self.dtype)))
+        else:
+            self.value  # noqa: B018 - As above.
+            state.values[self] = node_of(self._fitting(asarray(value, dtype=self.dtype)))
+
+    def store(self, array: Array) -> None:
+        """Take over an engine's result, which has the right backend, shape and dtype."""
+        self.__dict__["storage"] = self.backend.overwrite(self.storage, array)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """Return a copy of the value on the host."""
+        return np.asarray(get_backend("numpy").asarray(self.value))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.numpy(), dtype=dtype)
+
+    def move(self, backend: BackendLike) -> None:
+        """Move the value to another backend."""
+        target = get_backend(backend)
+        if target != self.backend:
+            self.storage = target.allocate(self.storage, self.dtype)
+            self.backend = target
+
+    def _fitting(self, array: Array) -> Array:
+        if tuple(array.shape) != self.shape:
+            raise ShapeError(
+                f"Variable {self.name!r} has shape {self.shape} and cannot take a value of shape "
+                f"{tuple(array.shape)}. Reshape the value, or make a new Variable."
+            )
+        return array

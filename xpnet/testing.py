@@ -1,0 +1,91 @@
+"""A pytest fixture that runs a test on every backend and engine.
+
+Put `pytest_plugins = ["xpnet.testing"]` in the top `conftest.py`, and give a test an argument
+named `backend`. `XPNET_TEST_BACKENDS`, a comma-separated list of ids, selects among them and makes
+a missing one a failure. With `CI` set, only a missing GPU is still a skip.
+"""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, Backend, get_backend, to_numpy, use_backend
+from xpnet.compiler import choose_engine
+from xpnet.errors import BackendError, CompileError
+from xpnet.transforms import jit
+
+try:
+    import pytest
+except ImportError as error:
+    raise ImportError("xpnet.testing needs pytest: install xpnet's `test` extra.") from error
+
+BACKENDS = ("numpy-interpreted", "numpy-compiled", "strict", "cupy-interpreted", "cupy-compiled")
+OTHER_BACKENDS = ("torch", "jax")  # For `pytest.mark.parametrize("backend", ..., indirect=True)`.
+
+
+@dataclass(frozen=True)
+class BackendCase:
+    """A backend and an engine. During the test, new models default to this backend."""
+
+    id: str
+    backend: Backend
+    jit: bool
+    """The value for `model.compile(jit=...)`."""
+
+    def asarray(self, values: Any, dtype: Any = None) -> Array:
+        """Put values on the backend."""
+        return self.backend.asarray(values, dtype)
+
+    def float32(self, values: Any) -> Array:
+        """Put values on the backend as float32."""
+        return self.asarray(values, np.float32)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        """Bring an array to the host."""
+        return to_numpy(array)
+
+    def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Trace `function` and run it on this case's engine."""
+        return jit(function, compile=self.jit)
+
+
+def _open(name: str) -> BackendCase:
+    library, _, engine = name.partition("-")
+    if library == "strict":
+        strict = importlib.import_module("array_api_strict")
+        chosen = get_backend(strict, strict.Device("device1"))
+    elif library in OTHER_BACKENDS:
+        chosen = get_backend(importlib.import_module("jax.numpy" if library == "jax" else library))
+    else:
+        chosen = get_backend(library, fallback=False)
+    choose_engine(chosen, engine == "compiled")
+    return BackendCase(name, chosen, engine == "compiled")
+
+
+def _selected() -> list[str]:
+    names = [name.strip() for name in os.environ.get("XPNET_TEST_BACKENDS", "").split(",")]
+    if unknown := set(names) - {"", *BACKENDS, *OTHER_BACKENDS}:
+        raise BackendError(
+            f"XPNET_TEST_BACKENDS names {sorted(unknown)}. Choose from {BACKENDS + OTHER_BACKENDS}."
+        )
+    return [name for name in names if name]
+
+
+@pytest.fixture(params=_selected() or BACKENDS)
+def backend(request: pytest.FixtureRequest) -> Iterator[BackendCase]:
+    """Run the test once for each backend and engine."""
+    name = request.param
+    if _selected() and name not in _selected():
+        pytest.skip(f"XPNET_TEST_BACKENDS leaves out {name}")
+    try:
+        case = _open(name)
+    except (ImportError, BackendError, CompileError) as error:
+        if _selected() or (os.environ.get("CI") and not name.startswith("cupy")):
+            raise
+        pytest.skip(f"{name}: {error}")
+    with use_backend(case.backend):
+        yield case
