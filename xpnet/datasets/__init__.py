@@ -1,0 +1,66 @@
+"""Public image data sets, loaded by name."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpnet.datasets import catalogue
+from xpnet.datasets.idx import read_idx
+from xpnet.errors import DataError
+
+__all__ = ["Dataset", "load", "names"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Dataset:
+    """Images as uint8 `(n, height, width, channels)`, and labels that index `classes`."""
+
+    name: str
+    x_train: NDArray[np.uint8]
+    y_train: NDArray[np.int64]
+    x_test: NDArray[np.uint8]
+    y_test: NDArray[np.int64]
+    classes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.name!r}: {len(self.x_train):,} training and {len(self.x_test):,} "
+            f"test images of shape {self.x_train.shape[1:]}, {len(self.classes)} classes>"
+        )
+
+
+def names() -> list[str]:
+    """The names that `load` accepts."""
+    return sorted([*catalogue.SOURCES, catalogue.SAMPLE])
+
+
+def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
+    """Read a data set from `root/<name>/`, downloading the files that are missing.
+
+    `root` defaults to the environment variable `XPNET_DATA`, then the user's cache folder. It is
+    written to only when a file is missing. `"fashion-sample"` ships with xpnet and needs neither.
+    """
+    if name not in names():
+        raise DataError(f"There is no data set called {name!r}. Choose one of {names()}.")
+    if name == catalogue.SAMPLE:
+        paths, classes = catalogue.SAMPLE_PATHS, catalogue.FASHION_CLASSES
+    else:
+        # Imported here because urllib and hashlib would slow `import xpnet`.
+        from xpnet.datasets.download import default_root, fetch
+
+        source = catalogue.SOURCES[name]
+        folder = Path(default_root() if root is None else root).expanduser() / name
+        paths = tuple(fetch(file, folder, source.mirrors) for file in source.files)
+        classes = source.classes
+    x_train, y_train, x_test, y_test = map(read_idx, paths)
+    return Dataset(
+        name,
+        x_train[..., None],
+        y_train.astype(np.int64),
+        x_test[..., None],
+        y_test.astype(np.int64),
+        classes,
+    )
