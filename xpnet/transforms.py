@@ -128,7 +128,7 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
     for variable in [] if wrt is None else leaves(wrt):
         if not isinstance(variable, Variable):
             raise TypeError(
-                f"wrt= takes Variables, such as model.trainable_weights, not {type(variable).__name__}. "
+                f"wrt= takes Variables, such as model.trainable_weights, not {type(variable)}. "
                 "To differentiate by an array, pass it as the first argument."
             )
 

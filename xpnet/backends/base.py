@@ -86,6 +86,10 @@ class Backend:
         host = np.array(host, dtype=dtype or dtype_of(host), order="C")
         return self.xp.asarray(host, device=self.device)
 
+    def resident(self, array: Array) -> Array:
+        """Move a data set here if there is room. Otherwise it stays on the host, to be streamed."""
+        return array if isinstance(array, np.ndarray) else self.asarray(array)
+
     def allocate(self, value: Any, dtype: Any) -> Array:
         """Return a contiguous copy of `value` that nothing else refers to."""
         return self.xp.asarray(self.asarray(value, dtype), copy=True)
@@ -121,9 +125,9 @@ class NumpyBackend(Backend):
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
     """Return an uninitialised array that starts on a cache line, as vector loads prefer."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    memory: np.ndarray[Any, Any] = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, start)
 
 
 # NumPy 2 follows the standard itself; its array-api-compat wrapper takes 0.1 s to import.

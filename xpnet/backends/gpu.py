@@ -46,6 +46,18 @@ class CupyBackend(Backend):
                     value = np.asarray(host, dtype=dtype or dtype_of(host), order="C")
             return cupy.asarray(value, dtype=dtype)
 
+    def resident(self, array: Array) -> Array:
+        import cupy
+
+        with self.scope():
+            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        # Half is left for the step itself.
+        return (
+            array
+            if isinstance(array, np.ndarray) and array.nbytes > free // 2
+            else self.asarray(array)
+        )
+
     def allocate(self, value: Any, dtype: Any) -> Array:
         with self.scope():
             return self.asarray(value, dtype).copy(order="C")

@@ -21,13 +21,13 @@ FLOAT, INDEX, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype("bool")
 
 def checked_dtype(dtype: Any) -> DType:
     """Return `dtype` if graphs can hold it."""
-    dtype = np.dtype(dtype)
-    if dtype.kind not in "biu" and dtype not in (np.float32, np.float64):
+    checked: DType = np.dtype(dtype)
+    if checked.kind not in "biu" and checked not in (np.float32, np.float64):
         raise TraceError(
-            f"Arrays of dtype {dtype} cannot be computed with. Convert them to float32, float64, "
+            f"Arrays of dtype {checked} cannot be computed with. Convert them to float32, float64, "
             "an integer type or bool first."
         )
-    return dtype
+    return checked
 
 
 def as_shape(shape: int | Sequence[int]) -> Shape:

@@ -1,0 +1,280 @@
+"""Grouping a graph's nodes into kernels, so that few intermediate arrays reach memory.
+
+The rules, none of which knows about layers:
+
+1. A view costs nothing: it only changes how a buffer is addressed.
+2. Elementwise nodes wait until something else needs them. The waiting expression then joins the
+   latest kernel that computes one of its operands. This puts a bias and an activation, an
+   activation's gradient, or an optimizer's update behind the product that feeds it.
+3. Failing that, it joins a kernel of its shape that reads the same data or is tiny.
+4. A reduction joins as in 2 and 3, but only a kernel without a root, reducing the same axes.
+5. Nothing joins a kernel if it needs a result that comes after that kernel.
+6. A cheap expression over at most two stored arrays is computed again rather than stored.
+7. A Variable is written in place, after all its readers, unless that would make a cycle.
+"""
+
+import collections
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import ELEMENTWISE, LEAVES, REDUCTIONS, VIEWS, Primitive
+
+_TINY = 1024  # Elements.
+_CHEAP = 12  # Operations.
+_COSTLY = frozenset(
+    Primitive[name]
+    for name in ("SQRT", "EXP", "EXPM1", "LOG", "LOG1P", "TANH", "ERF", "SIN", "COS", "POW")
+)
+_STORAGE = {
+    Primitive.INPUT: Storage.INPUT,
+    Primitive.READ: Storage.VARIABLE,
+    Primitive.CONSTANT: Storage.CONSTANT,
+    Primitive.IOTA: Storage.IOTA,
+}
+
+
+def fuse(graph: Graph) -> list[Kernel]:
+    """Return the kernels that compute a simplified graph, in an order in which they can run."""
+    fuser = _Fuser()
+    nodes = [node for node in graph.nodes() if node.size]
+    uses = collections.Counter(operand for node in nodes for operand in set(node.operands))
+    for node in nodes:
+        fuser.visit(node, shared=uses[node] > 1)
+    for position, node in enumerate(graph.outputs):
+        if node.size:
+            output = Buffer(node.size, node.dtype, Storage.OUTPUT, position)
+            fuser.store(fuser.place(node), node, output.view(node.shape))
+    updates = [(v, node, fuser.place(node)) for v, node in graph.updates.items() if node.size]
+    buffers = {node.param: fuser.views[node].buffer for node in nodes if node.op is Primitive.READ}
+    for variable, node, kernel in updates:
+        buffer = buffers.get(variable) or Buffer(node.size, node.dtype, Storage.VARIABLE, variable)
+        fuser.update(kernel, node, buffer.view(node.shape))
+    return _in_order(fuser.kernels)
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self.kernels: dict[Kernel, int] = {}  # Each with its number.
+        self.views: dict[Node, View] = {}  # The nodes that are in memory.
+        self._homes: dict[Node, Kernel] = {}  # The kernel that first computes a node.
+        self._writers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
+        self._readers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
+        self._followers: dict[Kernel, list[Kernel]] = collections.defaultdict(list)
+        self._latest: dict[tuple[int, ...], Kernel] = {}  # The last rootless kernel of each shape.
+        self._max_pools: dict[object, Kernel] = {}
+
+    def visit(self, node: Node, shared: bool) -> None:
+        if node.op in LEAVES:
+            buffer = Buffer(node.size, node.dtype, _STORAGE[node.op], node.param)
+            self.views[node] = buffer.view(node.shape)
+        elif node.op in VIEWS:
+            self.views[node] = self._derived_view(node)
+        elif node.op in ELEMENTWISE:
+            # If its first user were a reduction, the root's raw result would be stored instead.
+            if shared and (kernel := self._host(node, ())) and kernel.roots:
+                self._compute(kernel, node)
+        elif node.op in REDUCTIONS:
+            self._reduce(node)
+        elif node.op in (Primitive.PAD, Primitive.CONCAT):
+            self._assemble(node)
+        else:
+            self._start_root(node)
+
+    def place(self, node: Node, axes: tuple[int, ...] = ()) -> Kernel:
+        """Return a kernel that has the value of `node`, and that can reduce `axes` if given."""
+        kernel = self._host(node, axes) or self._new(Kernel(node.shape))
+        self._compute(kernel, node)
+        return kernel
+
+    def store(self, kernel: Kernel, node: Node, view: View) -> View:
+        kernel.stores.append((node, view))
+        self._writers[view.buffer].append(kernel)
+        return view
+
+    def update(self, kernel: Kernel, node: Node, target: View) -> None:
+        readers = [reader for reader in self._readers[target.buffer] if reader is not kernel]
+        own = [view for view in kernel.loads.values() if view != target] + kernel.operands
+        if any(view.buffer is target.buffer for view in own) or self._leads_to(kernel, readers):
+            staged = self.store(kernel, node, _fresh(node))
+            readers.append(kernel)
+            kernel = self._new(Kernel(node.shape, loads={node: staged}))
+        self._order(readers, kernel)
+        kernel.stores.append((node, target))
+
+    def _new(self, kernel: Kernel) -> Kernel:
+        self.kernels[kernel] = len(self.kernels)
+        if not kernel.roots:
+            self._latest[kernel.shape] = kernel
+        for view in kernel.reads():
+            self._note_read(kernel, view)
+        return kernel
+
+    def _note_read(self, kernel: Kernel, view: View) -> None:
+        self._readers[view.buffer].append(kernel)
+        self._order(self._writers[view.buffer], kernel)
+
+    def _order(self, earlier: Iterable[Kernel], later: Kernel) -> None:
+        for kernel in earlier:
+            if kernel not in later.after:
+                later.after[kernel] = None
+                self._followers[kernel].append(later)
+
+    def _leads_to(self, start: Kernel, targets: Iterable[Kernel]) -> bool:
+        """Tell whether any of `targets` is `start` or has to wait for it."""
+        wanted, seen, stack = set(targets), {start}, [start]
+        while wanted and stack:
+            if (kernel := stack.pop()) in wanted:
+                return True
+            stack.extend(k for k in self._followers[kernel] if k not in seen)
+            seen.update(self._followers[kernel])
+        return False
+
+    def _in_memory(self, node: Node) -> View:
+        if node not in self.views:
+            kernel = self._homes.get(node) or self.place(node)
+            self.views[node] = self.store(kernel, node, _fresh(node))
+        return self.views[node]
+
+    def _contiguous(self, node: Node, strided: bool = False) -> View:
+        """Return `node` in real memory, row-major unless `strided` is allowed."""
+        view = self._in_memory(node)
+        if view.buffer.storage is Storage.IOTA or not (strided or view.contiguous):
+            copier = self._new(Kernel(node.shape, loads={node: view}))
+            view = self.views[node] = self.store(copier, node, _fresh(node))
+        return view
+
+    def _derived_view(self, node: Node) -> View:
+        view = self._in_memory(node.operands[0])
+        if node.op is Primitive.BROADCAST:
+            return view.broadcast(node.shape)
+        if node.op is Primitive.TRANSPOSE:
+            return view.transpose(node.param)
+        if node.op is Primitive.SLICE:
+            return view.slice(node.param)
+        return view.reshape(node.shape) or self._contiguous(node.operands[0]).buffer.view(
+            node.shape
+        )
+
+    def _start_root(self, node: Node) -> None:
+        key = (node.operands, node.param)
+        if node.op is Primitive.POOL_ARGMAX and key in self._max_pools:
+            kernel = self._max_pools[key]
+        else:
+            operands = [self._contiguous(x, node.op is Primitive.MATMUL) for x in node.operands]
+            kernel = self._new(Kernel(node.shape, [node], operands))
+        if node not in kernel:
+            kernel.roots.append(node)
+        if node.op is Primitive.MAX_POOL:
+            self._max_pools[key] = kernel
+        self._homes[node] = kernel
+
+    def _reduce(self, node: Node) -> None:
+        kernel = self.place(node.operands[0], node.param)
+        self.views[node] = view = _fresh(node)
+        kernel.axes = node.param
+        kernel.reductions.append((node, view.broadcast(kernel.shape)))
+        self._writers[view.buffer].append(kernel)
+
+    def _assemble(self, node: Node) -> None:
+        """Have each part of a PAD or a CONCAT written straight into its place."""
+        whole = _fresh(node)
+        if node.op is Primitive.PAD:
+            kernel = self.place(node.operands[0])
+            value = np.zeros((), node.dtype)
+            zero = Node(Primitive.CONSTANT, (), (), node.dtype, value)
+            zeros = View(
+                Buffer(1, node.dtype, Storage.CONSTANT, value), node.shape, (0,) * len(node.shape)
+            )
+            filler = self._new(Kernel(node.shape, loads={zero: zeros}))
+            self.store(filler, zero, whole)
+            self.store(kernel, node.operands[0], whole.slice(node.param))
+            self._order([filler], kernel)
+        else:
+            spans, start = [range(length) for length in node.shape], 0
+            for part in node.operands:
+                spans[node.param] = range(start, start := start + part.shape[node.param])
+                self.store(self.place(part), part, whole.slice(spans))
+        self.views[node] = whole
+
+    def _host(self, node: Node, axes: tuple[int, ...]) -> Kernel | None:
+        """Find an existing kernel that `node` may join."""
+        for kernel in self._candidates(node):
+            if axes and (kernel.roots or kernel.axes not in ((), axes)):
+                continue
+            _, loads = self._expression(node, kernel)
+            if not self._leads_to(kernel, (k for load in loads for k in self._producers(load))):
+                return kernel
+        return None
+
+    def _candidates(self, node: Node) -> Iterator[Kernel]:
+        computed, loads = self._expression(node, None)
+        homes = {self._homes[each] for each in (*computed, *loads) if each in self._homes}
+        yield from sorted(homes, key=self.kernels.__getitem__, reverse=True)
+        for view in (self.views[load] for load in loads if load in self.views):
+            if view.elements == node.size:
+                for reader in self._readers[view.buffer][-1:]:
+                    if reader.shape == node.shape and not reader.roots:
+                        yield reader
+        if node.size <= _TINY and node.shape in self._latest:
+            yield self._latest[node.shape]
+
+    def _producers(self, node: Node) -> list[Kernel]:
+        return self._writers[self.views[node].buffer] if node in self.views else [self._homes[node]]
+
+    def _expression(self, node: Node, kernel: Kernel | None) -> tuple[list[Node], list[Node]]:
+        """Return what `kernel` would have to compute, operands first, and to load, for `node`."""
+        computed, loads, seen, stack = [], [], set(), [node]
+        while stack:
+            each = stack.pop()
+            if each in seen or (kernel and each in kernel):
+                continue
+            seen.add(each)
+            if each in self.views or (each in self._homes and not self._cheap(each)):
+                loads.append(each)
+            else:
+                computed.append(each)
+                stack.extend(each.operands)
+        return sorted(computed, key=lambda each: each.serial), loads
+
+    def _cheap(self, node: Node) -> bool:
+        """Tell whether computing `node` again beats storing and loading it."""
+        operations, arrays, stack = set(), set(), [node]
+        while stack:
+            each = stack.pop()
+            if each in self.views:
+                if self.views[each].elements == each.size:
+                    arrays.add(each)
+            elif each.op not in ELEMENTWISE or each.op in _COSTLY or len(operations) > _CHEAP:
+                return False
+            elif each not in operations:
+                operations.add(each)
+                stack.extend(each.operands)
+        return len(arrays) <= 2
+
+    def _compute(self, kernel: Kernel, node: Node) -> None:
+        computed, loads = self._expression(node, kernel)
+        for load in loads:
+            kernel.loads[load] = self._in_memory(load)
+            self._note_read(kernel, kernel.loads[load])
+        for each in computed:
+            kernel.body[each] = None
+            self._homes.setdefault(each, kernel)
+
+
+def _fresh(node: Node) -> View:
+    return Buffer(node.size, node.dtype).view(node.shape)
+
+
+def _in_order(kernels: Iterable[Kernel]) -> list[Kernel]:
+    """Keep the graph's order, but pull what a kernel waits for in front of it."""
+    ordered: dict[Kernel, None] = {}
+    stack = list(kernels)[::-1]
+    while stack:
+        if waiting := [kernel for kernel in stack[-1].after if kernel not in ordered]:
+            stack.extend(reversed(waiting))
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)
