@@ -1,0 +1,117 @@
+"""Milliseconds per training step, for each engine on each workload."""
+
+import time
+from contextlib import ExitStack, closing
+
+from . import peak
+from .engines import ENGINES
+from .report import print_table
+from .worker import Worker, WorkerError
+from .workloads import WORKLOADS, matrix_flops
+
+PREPARE_TIMEOUT = 150
+MEASURE_TIMEOUT = 60
+
+
+def _rows(workload, backend, engine, full):
+    if (backend, engine, len(workload.shape), full) == ("numpy", "jax-scan", 3, False):
+        # On the CPU, XLA runs convolutions several times slower inside a loop than outside.
+        return 2 * workload.batch_size
+    whole = full or (backend == "cupy" and engine != "xpnet-interpreted")
+    rows = workload.rows if whole else workload.short_rows
+    return rows - rows % workload.batch_size
+
+
+def _run_together(cases, options):
+    """Prepare `(workload, engine)` cases at once, then time each alone; yield their results."""
+    with ExitStack() as stack:
+        workers = {}
+        for name, engine in cases:
+            rows = _rows(WORKLOADS[name], options.backend, engine, options.full)
+            worker = Worker(options.backend, engine, name, rows, options.seconds)
+            workers[name, engine] = stack.enter_context(closing(worker))
+        deadline = time.monotonic() + PREPARE_TIMEOUT
+        for case in cases:
+            try:
+                workers[case].wait_until_ready(max(0, deadline - time.monotonic()))
+            except WorkerError as error:
+                workers.pop(case).close()
+                yield case, {"error": str(error)}
+        for case, worker in workers.items():
+            try:
+                result = worker.measure(None if options.full else MEASURE_TIMEOUT)
+            except WorkerError as error:
+                result = {"error": str(error)}
+            worker.close()
+            yield case, result
+
+
+def run(options):
+    gpu = options.backend == "cupy"
+    cases = [
+        (name, engine)
+        for name in options.workloads
+        for engine in options.engines
+        if len(WORKLOADS[name].shape) == 3 or not engine.endswith("-nhwc")
+    ]
+    results = {name: {} for name in options.workloads}
+    start = time.monotonic()
+    for group in [cases] if gpu else [[case] for case in cases]:
+        for (name, engine), result in _run_together(group, options):
+            results[name][engine] = result
+            outcome = result.get("error") or f"{result['ms']:.4g} ms, loss {result['loss']:.3f}"
+            print(f"[{time.monotonic() - start:3.0f} s] {name}, {engine}: {outcome}")
+    flops = peak.gpu_flops() if gpu else peak.cpu_flops()
+    _report(results, flops, options)
+    ours = [
+        result
+        for row in results.values()
+        for engine, result in row.items()
+        if not _is_rival(engine, options)
+    ]
+    return {"peak_flops": flops, "results": results, "ok": all("ms" in each for each in ours)}
+
+
+def _is_rival(engine, options):
+    return ENGINES[options.backend][engine].library != "xpnet"
+
+
+def _cell(result, key, form, scale=1):
+    if result is None:
+        return "-"
+    return "FAILED" if "error" in result else format(result[key] * scale, form)
+
+
+def _comparison(row, options):
+    """The fastest rival, and its time over xpnet's."""
+    times = {engine: result["ms"] for engine, result in row.items() if "ms" in result}
+    rivals = [engine for engine in times if _is_rival(engine, options)]
+    if not rivals or "xpnet" not in times:
+        return ["-", "-"]
+    fastest = min(rivals, key=times.get)
+    return [fastest, f"{times[fastest] / times['xpnet']:.2f}x"]
+
+
+def _report(results, flops, options):
+    engines = options.engines
+    print_table(
+        f"Peak {'GPU' if options.backend == 'cupy' else 'resident'} memory, MB, with the data",
+        ["workload", *engines],
+        [
+            [name, *(_cell(row.get(engine), "bytes", ".0f", 1e-6) for engine in engines)]
+            for name, row in results.items()
+        ],
+    )
+    print_table(
+        f"Milliseconds per step; the limit is matrix arithmetic at {flops / 1e9:,.0f} GFLOP/s",
+        ["workload", *engines, "limit", "fastest rival", "speed-up"],
+        [
+            [
+                name,
+                *(_cell(row.get(engine), "ms", ".4g") for engine in engines),
+                f"{1000 * matrix_flops(WORKLOADS[name]) / flops:.2g}",
+                *_comparison(row, options),
+            ]
+            for name, row in results.items()
+        ],
+    )
