@@ -13,10 +13,14 @@ PREPARE_TIMEOUT = 150
 MEASURE_TIMEOUT = 60
 
 
+def _contends(name, engine, backend):
+    if len(WORKLOADS[name].shape) == 1:
+        return engine != "torch-graph-nhwc"
+    # On the CPU, XLA's convolutions are slower inside a loop than outside, up to many times.
+    return (backend, engine) != ("numpy", "jax-scan")
+
+
 def _rows(workload, backend, engine, full):
-    if (backend, engine, len(workload.shape), full) == ("numpy", "jax-scan", 3, False):
-        # On the CPU, XLA runs convolutions several times slower inside a loop than outside.
-        return 2 * workload.batch_size
     whole = full or (backend == "cupy" and engine != "xpnet-interpreted")
     rows = workload.rows if whole else workload.short_rows
     return rows - rows % workload.batch_size
@@ -52,7 +56,7 @@ def run(options):
         (name, engine)
         for name in options.workloads
         for engine in options.engines
-        if len(WORKLOADS[name].shape) == 3 or not engine.endswith("-nhwc")
+        if _contends(name, engine, options.backend)
     ]
     results = {name: {} for name in options.workloads}
     start = time.monotonic()
