@@ -10,6 +10,8 @@ from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Primitive, as_slice
 
 Implementation = Callable[..., Array]
 
+_LONGEST_RUN = 1024
+
 
 def _namesake(on: Backend, node: Node, *operands: Array) -> Array:
     return getattr(on.xp, node.op.name.lower())(*operands)
@@ -22,8 +24,13 @@ def _reduce(on: Backend, node: Node, x: Array) -> Array:
 
 def _sum(on: Backend, node: Node, x: Array) -> Array:
     # NumPy adds leading axes up one row after another, and float32 loses digits on a long
-    # run of them. One axis at a time keeps every run short.
+    # run of them. One axis at a time, folded in half until it is short, avoids such runs.
     for axis in node.param:
+        before = (slice(None),) * axis
+        while (length := x.shape[axis]) > _LONGEST_RUN and on.name != "cupy":
+            half = length // 2
+            folded = x[*before, :half, ...] + x[*before, length - half :, ...]
+            x = on.xp.concat([folded, x[*before, half : length - half, ...]], axis=axis)
         x = on.xp.sum(x, axis=axis, keepdims=True, dtype=x.dtype)
     return x
 
