@@ -1,5 +1,6 @@
 """Turning a graph into a program: compiled where that is possible and wanted."""
 
+import functools
 from typing import Literal, TypeAlias
 
 from xpnet.backends import Backend
@@ -29,7 +30,27 @@ def build_program(graph: Graph, backend: Backend, jit: Jit = "auto") -> Program:
     return choose_engine(backend, jit)(graph, backend)
 
 
+@functools.cache
+def _cpu_compiler() -> type[Program] | str:
+    """Return the CPU engine, or why it cannot run here."""
+    try:
+        from xpnet.compiler.cpu.native import check_host
+        from xpnet.compiler.cpu.program import CpuProgram
+
+        check_host()
+    except (ImportError, OSError, CompileError) as error:
+        return f"{type(error).__name__}: {error}"
+    return CpuProgram
+
+
 def _compiler(backend: Backend) -> type[Program]:
+    if backend.name == "numpy":
+        if isinstance(engine := _cpu_compiler(), str):
+            raise CompileError(
+                f"The CPU compiler needs a working llvmlite ({engine}). Install it, or use "
+                "jit='auto' or jit=False, which interpret."
+            )
+        return engine
     raise CompileError(
         f"There is no compiler for the {backend.name} backend. Use jit='auto' or jit=False, "
         "which interpret."

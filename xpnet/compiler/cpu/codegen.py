@@ -1,0 +1,55 @@
+"""From a graph to its stages, and from stages to the text of one LLVM module."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from xpnet.compiler.cpu import loops, pooling, rows
+from xpnet.compiler.cpu.conv import conv
+from xpnet.compiler.cpu.conv_kernel_grad import conv_kernel_grad, pad_few_channels
+from xpnet.compiler.cpu.matmul import matmul
+from xpnet.compiler.cpu.stage import Stage
+from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.fuse import fuse
+from xpnet.compiler.kernels import Kernel
+from xpnet.compiler.simplify import simplify
+from xpnet.graph.nodes import Graph
+from xpnet.graph.primitives import Primitive
+
+Generator = Callable[[Kernel, Target], Iterator[Stage]]
+
+GENERATORS: dict[Primitive, Generator] = {
+    Primitive.MATMUL: matmul,
+    Primitive.CONV: conv,
+    Primitive.CONV_INPUT_GRAD: conv,
+    Primitive.CONV_KERNEL_GRAD: conv_kernel_grad,
+    Primitive.MAX_POOL: pooling.pool,
+    Primitive.SUM_POOL: pooling.pool,
+    Primitive.POOL_ARGMAX: pooling.pool,
+    Primitive.UNPOOL: pooling.unpool,
+    Primitive.TAKE: rows.take,
+    Primitive.SCATTER_ADD: rows.scatter_add,
+}
+
+
+def kernel_stages(kernel: Kernel, target: Target) -> Iterable[Stage]:
+    if kernel.roots:
+        return GENERATORS[kernel.roots[0].op](kernel, target)
+    return (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
+
+
+def generate(graph: Graph, target: Target) -> list[Stage]:
+    """Return the stages that compute `graph`, in order."""
+    kernels = fuse(simplify(graph, [pad_few_channels]))
+    return [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
+
+
+def module_text(stages: Sequence[Stage], target: Target) -> tuple[str, list[str]]:
+    """Return a module, and each stage's function in it. Equal stages share a function."""
+    names: dict[str, str] = {}
+    functions = [names.setdefault(stage.text(), f"stage{len(names)}") for stage in stages]
+    declarations = dict.fromkeys(line for stage in stages for line in stage.declarations)
+    definitions = [f"define void @{name}{text}" for text, name in names.items()]
+    bits = 8 * target.vector_bytes
+    attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    return "\n".join(
+        [*declarations, *definitions, f"attributes #0 = {{ {attributes} }}"]
+    ), functions

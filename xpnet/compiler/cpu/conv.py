@@ -1,0 +1,168 @@
+"""Convolution and its input gradient, directly on channels-last images.
+
+A tile is a run of positions along the last spatial axis by a panel of output channels. Padding
+is never made: tiles at an edge leave out the taps that would read it.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xpnet.compiler.cpu.ir import Int, unravel
+from xpnet.compiler.cpu.microkernel import Depth, Tile, choose_tiling, finish_row
+from xpnet.compiler.cpu.packing import packing_stage
+from xpnet.compiler.cpu.stage import Stage, ceil_div, element_cycles
+from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.kernels import Kernel
+from xpnet.graph.primitives import Primitive, Window, count_taps
+
+
+class _Axis(NamedTuple):
+    """Which source positions each result position reads along one axis.
+
+    Tap `t` of position `p` reads `(p * up + t * dilation - shift) / down`, if that is a whole
+    number inside the source. The input gradient has this form too, with the kernel flipped.
+    """
+
+    taps: int
+    dilation: int
+    shift: int
+    up: int
+    down: int
+    source_length: int
+
+    @classmethod
+    def of(cls, window: Window, source_length: int, backwards: bool) -> "_Axis":
+        if backwards:
+            shift = window.span - 1 - window.before
+            return cls(window.size, window.dilation, shift, 1, window.stride, source_length)
+        return cls(window.size, window.dilation, window.before, window.stride, 1, source_length)
+
+    @property
+    def tap_step(self) -> int:
+        return self.down // math.gcd(self.down, self.dilation)
+
+    @property
+    def source_step(self) -> int:
+        return self.tap_step * self.dilation // self.down
+
+    def source(self, position: int, tap: int) -> int | None:
+        source, left = divmod(position * self.up + tap * self.dilation - self.shift, self.down)
+        return source if not left and 0 <= source < self.source_length else None
+
+    def reads(self, position: int) -> tuple[int, int, int]:
+        """Return how many taps of a position count, the first of them, and what it reads."""
+        found = [(t, s) for t in range(self.taps) if (s := self.source(position, t)) is not None]
+        return (len(found), *found[0]) if found else (0, 0, 0)
+
+
+class _Run(NamedTuple):
+    """Successive taps that reach the same rows of a tile. `source` is the first's, for row 0."""
+
+    rows: range
+    tap: int
+    taps: int
+    source: int
+
+
+def _cut(
+    axis: _Axis, length: int, height: int
+) -> tuple[list[tuple[int, tuple[_Run, ...]]], list[tuple[int, ...]]]:
+    """Cut the last spatial axis into tiles.
+
+    Return the different kinds of tile, as (rows, runs), and for each tile its kind, number of
+    rows, first position and the source position that its runs count from.
+    """
+    kinds: dict[tuple[int, tuple[_Run, ...]], int] = {}
+    tiles = []
+    for phase in range(min(axis.down, length)):
+        for start in range(phase, length, height * axis.down):
+            positions = range(start, length, axis.down)[:height]
+            base = (start * axis.up - axis.shift) // axis.down
+            reached = {}
+            for tap in range(axis.taps):
+                if rows := [n for n, p in enumerate(positions) if axis.source(p, tap) is not None]:
+                    reached[tap] = range(rows[0], rows[-1] + 1)
+            runs: list[_Run] = []
+            for tap, span in reached.items():
+                last = runs[-1] if runs else None
+                if last and last.rows == span and tap == last.tap + last.taps * axis.tap_step:
+                    runs[-1] = last._replace(taps=last.taps + 1)
+                else:
+                    source = (start * axis.up + tap * axis.dilation - axis.shift) // axis.down
+                    runs.append(_Run(span, tap, 1, source - base))
+            kind = kinds.setdefault((len(positions), tuple(runs)), len(kinds))
+            tiles.append((kind, len(positions), start, base))
+    return list(kinds), tiles
+
+
+def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    (root,), (x, weights) = kernel.roots, kernel.operands
+    backwards, rank = root.op is Primitive.CONV_INPUT_GRAD, len(root.param)
+    if backwards:
+        flips = [range(n)[:: -1 if axis < rank else 1] for axis, n in enumerate(weights.shape)]
+        weights = weights.slice(flips).transpose([*range(rank), rank + 1, rank])
+    *outer, last = (
+        _Axis.of(w, n, backwards) for w, n in zip(root.param, x.shape[1:], strict=False)
+    )
+    *lines, length, channels = kernel.shape
+    tiling = choose_tiling(target, root.dtype, ceil_div(length, last.down), channels)
+    packer, packed = packing_stage(weights, tiling, target)
+    yield packer
+
+    stage, (kinds, tiles) = Stage(target), _cut(last, length, tiling.rows)
+    totals = stage.scratch(tiling.rows * tiling.columns, root.dtype)
+    cycles = count_taps(root.param) * x.shape[-1] * tiling.cycles / math.prod(a.down for a in outer)
+    cycles += length * channels * element_cycles(kernel, target)
+    # Lines come inside panels, so that a chunk reuses one panel of the weights at a time.
+    first, stop = stage.share(math.prod(lines), cycles * math.prod(lines))
+    for column, line in _product(stage, channels, tiling.columns, first, stop):
+        image, *position = unravel(line, lines)
+        reads = [
+            stage.look_up([axis.reads(p) for p in range(n)], at)
+            for axis, n, at in zip(outer, lines[1:], position, strict=True)
+        ]
+        a = stage.address(x, [image, *(source for _, _, source in reads)])
+        b = stage.address(packed, [column // tiling.columns, *(tap for _, tap, _ in reads)])
+        steps = [
+            (axis.source_step * x.strides[n], axis.tap_step * packed.strides[n])
+            for n, axis in enumerate([*outer, last], start=1)
+        ]
+        depth = [Depth(count, *step) for (count, _, _), step in zip(reads, steps, strict=False)]
+        for width in stage.piece(column, tiling.columns, channels):
+            for number in stage.loop(0, len(tiles)):
+                kind, rows, start, base = stage.look_up(tiles, number)
+                for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
+                    tile = Tile(
+                        stage,
+                        root.dtype,
+                        height,
+                        ceil_div(width, tiling.lanes) * tiling.lanes,
+                        tiling.lanes,
+                    )
+                    for run in runs:
+                        tile.multiply(
+                            a + base * x.strides[-2],
+                            {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows},
+                            b + run.tap * packed.strides[-3],
+                            [
+                                *depth,
+                                Depth(run.taps, *steps[-1]),
+                                Depth(x.shape[-1], 1, tiling.columns),
+                            ],
+                        )
+                    tile.save(totals, tiling.columns)
+                for n in stage.loop(0, rows):
+                    index = [image, *position, start + n * last.down, column]
+                    finish_row(
+                        stage, kernel, totals + n * tiling.columns, index, width, tiling.lanes
+                    )
+    yield stage
+
+
+def _product(
+    stage: Stage, columns: int, step: int, first: Int, stop: Int
+) -> Iterator[tuple[Int, Int]]:
+    for column in stage.loop(0, columns, step):
+        for line in stage.loop(first, stop):
+            yield column, line

@@ -1,0 +1,153 @@
+"""A convolution's kernel gradient: `x` transposed times `dy`, summed over every position.
+
+A tile is some rows of the kernel, seen as a (taps x input channels) by output channels matrix.
+Groups of images are summed separately, and a second stage adds the groups up in order.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+
+from xpnet.compiler.cpu.ir import Int, dot, unravel
+from xpnet.compiler.cpu.microkernel import Depth, Tile, choose_tiling
+from xpnet.compiler.cpu.stage import (
+    CHUNK_CYCLES,
+    MAX_CHUNKS,
+    Stage,
+    ceil_div,
+    element_cycles,
+    even_block,
+)
+from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.vectors import Register, Vector
+from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.simplify import Rewriter
+from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Primitive, Windows, taps
+
+T = lambda name, default: int(os.environ.get(name, default))
+_FEW_CHANNELS = 8  # Below this, one tap's channels are too few to fill a tile.
+_BLOCK_BYTES = T("KB", 192 * 1024)  # The part of x and dy that all tiles read in turn.
+_PARTIAL_BYTES = T("KP", 2**21)  # All groups' sums together.
+
+
+def pad_few_channels(new: Rewriter, node: Node) -> Node | None:
+    """Make the padding real where channels are few, so that a tile may span several taps."""
+    if node.op is not Primitive.CONV_KERNEL_GRAD or node.shape[-2] >= _FEW_CHANNELS:
+        return None
+    if not any(window.before or window.after for window in node.param):
+        return None
+    x, dy = node.operands
+    sides = list(
+        zip([(0, 0), *((w.before, w.after) for w in node.param), (0, 0)], x.shape, strict=True)
+    )
+    spans = tuple(range(before, before + n) for (before, _), n in sides)
+    padded = new.make(Primitive.PAD, [x], tuple(sum(pair) + n for pair, n in sides), x.dtype, spans)
+    windows = tuple(window._replace(before=0, after=0) for window in node.param)
+    return new.make(node.op, [padded, dy], node.shape, node.dtype, windows)
+
+
+def _cut(
+    x: View, windows: Windows, segment: int, height: int
+) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
+    """Cut each `segment` rows of the kernel into tiles.
+
+    Return the different kinds of tile, as their rows' offsets in `x`, and for each tile its kind,
+    first row and offset, then the start and stop of the positions that it covers on each axis.
+    """
+    rows = [(tap, channel) for tap in taps(windows) for channel in range(x.shape[-1])]
+
+    def offset(tap: tuple[int, ...], channel: int) -> int:
+        return channel + sum(
+            w.source(0, t) * s for w, t, s in zip(windows, tap, x.strides[1:], strict=False)
+        )
+
+    kinds: dict[tuple[int, ...], int] = {}
+    tiles = []
+    for start in range(0, len(rows), segment):
+        for first in range(start, start + segment, height):
+            offsets = [offset(*row) for row in rows[first : min(first + height, start + segment)]]
+            kind = kinds.setdefault(tuple(each - offsets[0] for each in offsets), len(kinds))
+            spans = [
+                w.overlap(t, n)[0]
+                for w, t, n in zip(windows, rows[first][0], x.shape[1:], strict=False)
+            ]
+            tiles.append(
+                (kind, first, offsets[0], *(end for s in spans for end in (s.start, s.stop)))
+            )
+    return list(kinds), tiles
+
+
+def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    (root,), (x, dy) = kernel.roots, kernel.operands
+    windows, rows, channels = root.param, math.prod(kernel.shape[:-1]), kernel.shape[-1]
+    segment = x.shape[-1]
+    if segment < _FEW_CHANNELS:
+        segment = rows if rows <= 32 else segment * windows[-1].size
+    tiling = choose_tiling(target, root.dtype, segment, channels)
+    kinds, tiles = _cut(x, windows, segment, tiling.rows)
+    stride = ceil_div(channels, tiling.lanes) * tiling.lanes
+
+    # A block is a band of one image's first axis, or a few whole images.
+    images, lines = dy.shape[:2]
+    fit = _BLOCK_BYTES * images * lines // ((x.elements + dy.elements) * root.dtype.itemsize)
+    band, stack = even_block(lines, fit), even_block(images, min(fit // lines, ceil_div(images, 8)))
+    blocks = (ceil_div(images, stack), ceil_div(lines, band))
+    cycles = dy.elements / channels * tiling.cycles * rows / segment
+    room = _PARTIAL_BYTES // (rows * stride * root.dtype.itemsize)
+    groups = max(1, min(math.prod(blocks), MAX_CHUNKS, room, int(cycles / CHUNK_CYCLES)))
+    groups = 1 << groups.bit_length() - 1
+    shares = min(len(tiles), ceil_div(16, groups))  # Few groups: threads divide the tiles too.
+    partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
+
+    stage = Stage(target)
+    for group, share in stage.units([groups, shares], cycles):
+        first, stop = (n * math.prod(blocks) // groups for n in (group, group + 1))
+        for block in stage.loop(first, stop):
+            top = [n * size for n, size in zip(unravel(block, blocks), (stack, band), strict=True)]
+            for column in stage.loop(0, channels, tiling.columns):
+                for number in stage.loop(
+                    share * len(tiles) // shares, (share + 1) * len(tiles) // shares
+                ):
+                    kind, row, offset, *ends = stage.look_up(tiles, number)
+                    starts: list[Int] = [top[0], stage.maximum(ends[0], top[1]), *ends[2::2]]
+                    stops = [
+                        stage.minimum(top[0] + stack, images),
+                        stage.minimum(ends[1], top[1] + band),
+                        *ends[3::2],
+                    ]
+                    moves = [
+                        x.strides[0],
+                        *(w.stride * s for w, s in zip(windows, x.strides[1:], strict=False)),
+                    ]
+                    depth = [
+                        Depth(stage.maximum(end - start, 0), *steps)
+                        for start, end, *steps in zip(
+                            starts, stops, moves, dy.strides, strict=False
+                        )
+                    ]
+                    a = stage.address(x) + (dot(starts, moves) + offset)
+                    b, saved = (
+                        stage.address(dy, starts) + column,
+                        stage.address(partials, [group, row]) + column,
+                    )
+                    for width in stage.piece(column, tiling.columns, channels):
+                        for offsets in (kinds[n] for n in stage.case(kind, len(kinds))):
+                            tile = Tile(stage, root.dtype, len(offsets), width, tiling.lanes)
+                            with stage.when(block > first):
+                                tile.resume(saved, stride)
+                            tile.multiply(a, dict(enumerate(offsets)), b, depth)
+                            tile.save(saved, stride)
+    yield stage
+    yield _add_groups(kernel, partials, target)
+
+
+def _add_groups(kernel: Kernel, partials: View, target: Target) -> Stage:
+    stage, (groups, _, stride) = Stage(target), partials.shape
+    sums = partials.buffer.view((groups, *kernel.shape[:-1], stride))
+    for index, lanes in stage.elements(kernel.shape, element_cycles(kernel, target) + groups / 4):
+        total = Register(Vector.constant(stage, 0, partials.buffer.dtype, lanes.width))
+        for group in stage.loop(0, groups):
+            total.set(total.get() + stage.read(sums, [group, *index], lanes))
+        stage.finish(kernel, index, lanes, total.get())
+    return stage

@@ -1,0 +1,88 @@
+"""Vectorised float32 `exp`, `log`, `tanh`, `erf` and their relatives, each within 4 ulp."""
+
+import math
+from collections.abc import Sequence
+
+from xpnet.compiler.cpu.vectors import INT32, Vector
+
+_LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
+_SQRT_HALF_BITS = 0x3F3504F3
+# log(erfc(x)) on [1, 4], by least squares weighted with erfc(x), from the constant term up.
+_LOG_ERFC = (
+    *(-0.000753955219, -1.12537902, -0.641044172, -0.10053726),
+    *(0.0205839682, -0.00262837939, 0.000153286258),
+)
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = x.lift(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _clamp(x: Vector, low: float, high: float) -> Vector:
+    """NaN stays NaN."""
+    x = (x < low).select(x.lift(low), x)
+    return (x > high).select(x.lift(high), x)
+
+
+def _split(x: Vector) -> tuple[Vector, Vector]:
+    """Return the integer `n` and the small `p` for which `exp(x) = 2**n * (1 + p)`."""
+    shifted = x * math.log2(math.e) + _ROUNDER
+    n = shifted - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    p = r + r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
+    return shifted.convert("bitcast", INT32) - x.lift(_ROUNDER).convert("bitcast", INT32), p
+
+
+def _power_of_two(n: Vector, like: Vector) -> Vector:
+    return ((n + 127) << 23).convert("bitcast", like.dtype)
+
+
+def exp(x: Vector) -> Vector:
+    n, p = _split(_clamp(x, -104, 89))
+    half = n >> 1  # 2**n itself may be out of range where the result is not.
+    return (p + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+
+
+def expm1(x: Vector) -> Vector:
+    n, p = _split(_clamp(x, -20, 89))
+    half_scale = _power_of_two(n - 1, x)
+    # Halving p would lose it near the smallest normal number.
+    return n.equals(0).select(p, (half_scale * p + (half_scale - 0.5)) * 2)
+
+
+def tanh(x: Vector) -> Vector:
+    grown = expm1(_clamp(x.intrinsic("fabs") * 2, 0, 20))
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log(x: Vector) -> Vector:
+    # x = 2**n * m with m near 1, and log(m) = 2 atanh(s) for s = (m - 1) / (m + 1).
+    bits = x.convert("bitcast", INT32)
+    n = (bits - _SQRT_HALF_BITS) >> 23
+    m = (bits - (n << 23)).convert("bitcast", x.dtype)
+    s, exponent = (m - 1) / (m + 1), n.cast(x.dtype)
+    rest = s * (s * s) * _polynomial(s * s, [2 / k for k in (3, 5, 7, 9)])
+    result = exponent * _LN2_HIGH + (s * 2 + (rest + exponent * _LN2_LOW))
+    special = x.equals(0).select(x.lift(-math.inf), (x < 0).select(x.lift(math.nan), x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    # The ratio undoes the rounding of 1 + x.
+    u = x + 1
+    return (u.equals(1) | u.equals(math.inf)).select(x, log(u) * (x / (u - 1)))
+
+
+def erf(x: Vector) -> Vector:
+    size = _clamp(x.intrinsic("fabs"), 0, 4)
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)
+    ]
+    near_zero = size * _polynomial(size * size, series)
+    near_one = x.lift(1) - exp(_polynomial(size, _LOG_ERFC))
+    return (size < 1).select(near_zero, near_one).intrinsic("copysign", x)

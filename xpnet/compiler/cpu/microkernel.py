@@ -1,0 +1,130 @@
+"""The register-tiled product that every matmul and convolution is made of.
+
+A tile holds `rows` x `columns` of the result in vector registers. Each step of depth loads one
+row of B, whose columns are contiguous, and broadcasts one element of A for each row of the tile.
+A may be laid out in any way: the caller gives each row's offset and each loop's step. No element
+beyond `columns` is read from B. Totals in memory take whole vectors, and their lanes beyond
+`columns` hold nothing of use.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xpnet.compiler.cpu.ir import Int, Pointer
+from xpnet.compiler.cpu.stage import Stage, ceil_div
+from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load, store
+from xpnet.compiler.kernels import Kernel
+from xpnet.graph.nodes import DType
+
+
+class Tiling(NamedTuple):
+    """The size of a full tile, and the cycles that one step of depth takes over all tiles."""
+
+    rows: int
+    columns: int
+    lanes: int
+    cycles: float
+
+
+class Depth(NamedTuple):
+    """A loop over depth: its length, and how far A and B move with each pass."""
+
+    count: Int
+    a_step: int
+    b_step: int
+
+
+def choose_tiling(
+    target: Target, dtype: DType, rows: int, columns: int, most_vectors: int = 8
+) -> Tiling:
+    """Pick the tile that fits the registers and covers `rows` x `columns` in the fewest cycles."""
+    lanes = min(target.lanes(dtype.itemsize), 1 << (columns - 1).bit_length())
+    vectors = ceil_div(columns, lanes)
+
+    def step(height: int, width: int) -> float:
+        # Two multiply-adds or loads start per cycle and take four; B streams from level 2.
+        return max(height * width / 2, (height + width) / 2, 4, 2.5 * width) + 0.1 * (
+            height + width
+        )
+
+    def pieces(total: int, size: int) -> list[tuple[int, int]]:
+        return [(size, total // size), (total % size, total % size > 0)]
+
+    options = []
+    for width in range(1, min(vectors, most_vectors) + 1):
+        for height in range(1, min(rows, (target.registers - width - 2) // width, 16) + 1):
+            cycles = sum(
+                m * n * step(h, w)
+                for h, m in pieces(rows, height)
+                for w, n in pieces(vectors, width)
+            )
+            options.append(Tiling(height, width * lanes, lanes, cycles))
+    return min(options, key=lambda option: option.cycles)
+
+
+class Tile:
+    """The totals of one tile, starting at zero."""
+
+    def __init__(self, stage: Stage, dtype: DType, rows: int, columns: int, lanes: int) -> None:
+        self._stage = stage
+        self._whole = Lanes(lanes, lanes)
+        self._vectors = list(stage.columns(columns, lanes, unroll=columns))
+        zero = Vector.constant(stage, 0, dtype, lanes)
+        self._totals = [[Register(zero) for _ in self._vectors] for _ in range(rows)]
+
+    def resume(self, at: Pointer, stride: int) -> None:
+        """Go on from saved totals."""
+        for row, totals in enumerate(self._totals):
+            for (column, _), total in zip(self._vectors, totals, strict=True):
+                total.set(load(at + (row * stride + column), self._whole))
+
+    def save(self, at: Pointer, stride: int) -> None:
+        for row, totals in enumerate(self._totals):
+            for (column, _), total in zip(self._vectors, totals, strict=True):
+                store(total.get(), at + (row * stride + column))
+
+    def multiply(
+        self, a: Pointer, rows: Mapping[int, int], b: Pointer, depth: Sequence[Depth]
+    ) -> None:
+        """Add the products over the nested loops `depth`. `rows` maps tile rows to offsets in A."""
+        if not depth:
+            self._step(a, rows, b)
+            return
+        (count, a_step, b_step), *inner = _merged(depth)
+        for k in self._stage.loop(0, count, unroll=1 if inner else 3):
+            self.multiply(a + k * a_step, rows, b + k * b_step, inner)
+
+    def _step(self, a: Pointer, rows: Mapping[int, int], b: Pointer) -> None:
+        right = [load(b + column, lanes) for column, lanes in self._vectors]
+        for row, offset in rows.items():
+            left = load(a + offset, self._whole, stride=0)
+            for total, vector in zip(self._totals[row], right, strict=True):
+                total.set(left.intrinsic("fmuladd", vector, total.get()))
+
+
+def _merged(depth: Sequence[Depth]) -> list[Depth]:
+    """Make one loop of any two that walk on evenly through both A and B."""
+    loops = [depth[-1]]
+    for outer in reversed(depth[:-1]):
+        count, a_step, b_step = inner = loops[0]
+        if count == 1:
+            loops[0] = outer
+        elif isinstance(count, int) and outer[1:] == (count * a_step, count * b_step):
+            loops[0] = inner._replace(count=outer.count * count)
+        else:
+            loops.insert(0, outer)
+    return loops
+
+
+def finish_row(
+    stage: Stage, kernel: Kernel, totals: Pointer, index: Sequence[Int], columns: int, lanes: int
+) -> None:
+    """Run the rest of the kernel on saved totals that start at `index`."""
+    for column, part in stage.columns(columns, lanes, unroll=16 // (len(kernel.body) + 2)):
+        stage.finish(
+            kernel,
+            [*index[:-1], index[-1] + column],
+            part,
+            load(totals + column, Lanes(lanes, lanes)),
+        )

@@ -1,0 +1,74 @@
+"""TAKE and SCATTER_ADD. Row numbers are data, so each is checked before it is used."""
+
+import math
+from collections.abc import Iterator
+
+from xpnet.compiler.cpu.stage import Stage, element_cycles
+from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.vectors import Register, Vector, store
+from xpnet.compiler.kernels import Buffer, Kernel, View, merged_axes
+
+
+def _by_rows(kernel: Kernel) -> Kernel:
+    """Join the axes after the first as far as the kernel's views allow, leaving at least one."""
+    views = [*kernel.loads.values(), *kernel.writes()]
+    axes = merged_axes(kernel.shape[1:], [view.strides[1:] for view in views])
+    shape = (kernel.shape[0], *([length for length, _ in axes] or [1]))
+    return kernel.mapped(shape, lambda view: _reshaped(view, shape))
+
+
+def _reshaped(view: View, shape: tuple[int, ...]) -> View:
+    reshaped = view.reshape(shape)
+    assert reshaped is not None
+    return reshaped
+
+
+def take(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    kernel, stage = _by_rows(kernel), Stage(target)
+    source, rows = kernel.operands
+    length, dtype = source.shape[0], source.buffer.dtype
+    table = _reshaped(source, (length, *kernel.shape[1:]))
+    for index, lanes in stage.elements(
+        kernel.shape, element_cycles(kernel, target) + dtype.itemsize / 4
+    ):
+        row = stage.address(rows, index[:1]).index()
+        value = Register(
+            Vector.constant(stage, math.nan if dtype.kind == "f" else 0, dtype, lanes.width)
+        )
+        with stage.when((row >= 0) & (row < length)):
+            value.set(stage.read(table, [row, *index[1:]], lanes))
+        stage.finish(kernel, index, lanes, value.get())
+    yield stage
+
+
+def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    """Each chunk owns a range of the result's rows, and adds what belongs there in order."""
+    kernel, stage = _by_rows(kernel), Stage(target)
+    values, rows = kernel.operands
+    length, dtype = kernel.shape[0], values.buffer.dtype
+    count = math.prod(kernel.shape[1:])
+    sums, width = Buffer(length * count, dtype), stage.width(count)
+    table = sums.view((length, count))
+    parts = _reshaped(values, (rows.shape[0], count))
+    first, stop = stage.share(length, (sums.size + parts.elements) / 4)
+    for row in stage.loop(first, stop):
+        for column, lanes in stage.columns(count, width):
+            store(
+                Vector.constant(stage, 0, dtype, width),
+                stage.address(table, [row, column]),
+                lanes.used,
+            )
+    for position in stage.loop(0, rows.shape[0]):
+        row = stage.address(rows, [position]).index()
+        with stage.when((row >= first) & (row < stop)):
+            for column, lanes in stage.columns(count, width):
+                total = stage.read(table, [row, column], lanes) + stage.read(
+                    parts, [position, column], lanes
+                )
+                store(total, stage.address(table, [row, column]), lanes.used)
+    yield stage
+
+    stage = Stage(target)
+    for index, lanes in stage.elements(kernel.shape, element_cycles(kernel, target)):
+        stage.finish(kernel, index, lanes, stage.read(sums.view(kernel.shape), index, lanes))
+    yield stage

@@ -1,0 +1,58 @@
+"""The processor that code is generated for."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from xpnet.errors import CompileError
+
+# For XPNET_CPU: the x86-64 levels, and a feature that only a processor of that level has.
+_LEVELS = {
+    "avx512": ("x86-64-v4", "avx512vl"),
+    "avx2": ("x86-64-v3", "avx2"),
+    "sse2": ("x86-64", "sse2"),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What LLVM needs to know of a processor, and the size of its vector register file."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def lanes(self, itemsize: int = 4) -> int:
+        """Count the elements in one vector register."""
+        return self.vector_bytes // itemsize
+
+
+def host_target() -> Target:
+    """Describe this machine, restricted to the instruction set in XPNET_CPU if that is set."""
+    return _host_target(os.environ.get("XPNET_CPU", "").lower())
+
+
+@functools.cache
+def _host_target(level: str) -> Target:
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise CompileError(f"There is no compiler for {triple} processors. Use jit=False.")
+    x86 = triple.startswith("x86_64")
+    has = llvm.get_host_cpu_features() if x86 else {}
+    supported = [name for name, (_, feature) in _LEVELS.items() if has.get(feature)]
+    if level and level not in supported:
+        raise ValueError(f"XPNET_CPU is {level!r}, but this processor runs {supported}. Unset it.")
+    if not x86:
+        return Target(triple, cpu, "+neon", 16, 32)
+    size = {"avx512": (64, 32), "avx2": (32, 16), "sse2": (16, 16)}[level or supported[0]]
+    if level:
+        return Target(triple, _LEVELS[level][0], "", *size)
+    return Target(triple, cpu, has.flatten(), *size)

@@ -1,0 +1,231 @@
+"""Vector values, and moving them to and from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet.compiler.cpu.ir import BOOL, Function, Int, Pointer, literal, scalar_type
+from xpnet.graph.nodes import DType
+
+BYTE, INT32, INT64 = np.dtype("uint8"), np.dtype("int32"), np.dtype("int64")
+
+
+class Lanes(NamedTuple):
+    """A vector of `width` lanes, of which the first `used` touch memory."""
+
+    width: int
+    used: int
+
+    def mask(self) -> str:
+        return _listed("i1", (int(lane < self.used) for lane in range(self.width)))
+
+
+def _listed(kind: str, values: Iterable[object]) -> str:
+    items = [f"{kind} {value}" for value in values]
+    return f"<{len(items)} x {kind}> <{', '.join(items)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A vector register. Python numbers mix with it; `str` gives "type value"."""
+
+    function: Function
+    name: str
+    dtype: DType
+    width: int
+
+    @classmethod
+    def constant(cls, function: Function, value: Any, dtype: DType, width: int) -> Vector:
+        return cls(function, f"splat ({scalar_type(dtype)} {literal(value, dtype)})", dtype, width)
+
+    @classmethod
+    def splat(cls, function: Function, scalar: object, dtype: DType, width: int) -> Vector:
+        empty = cls(function, "poison", dtype, width)
+        return empty.like(f"insertelement {empty}, {scalar_type(dtype)} {scalar}, i32 0").shuffle(
+            [0] * width
+        )
+
+    @classmethod
+    def ramp(cls, function: Function, start: Int, step: int, dtype: DType, width: int) -> Vector:
+        steps = _listed("i64", (lane * step for lane in range(width))).partition("> ")[2]
+        return (cls.splat(function, start, INT64, width) + cls(function, steps, INT64, width)).cast(
+            dtype
+        )
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def type(self) -> str:
+        return f"<{self.width} x {scalar_type(self.dtype)}>"
+
+    @property
+    def suffix(self) -> str:
+        """How intrinsics' names spell this type."""
+        return f"v{self.width}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+
+    def like(self, instruction: str, dtype: DType | None = None) -> Vector:
+        name = self.function.value(instruction)
+        return Vector(self.function, name, self.dtype if dtype is None else dtype, self.width)
+
+    def lift(self, other: Vector | float) -> Vector:
+        if isinstance(other, Vector):
+            return other
+        return Vector.constant(self.function, other, self.dtype, self.width)
+
+    def by_kind(self, floats: str, signed: str, unsigned: str | None = None) -> str:
+        return {"f": floats, "i": signed}.get(self.dtype.kind, unsigned or signed)
+
+    def apply(self, opcode: str, other: Vector | float, dtype: DType | None = None) -> Vector:
+        return self.like(f"{opcode} {self}, {self.lift(other).name}", dtype)
+
+    def intrinsic(self, name: str, *others: Vector | float) -> Vector:
+        arguments = (str(self.lift(each)) for each in (self, *others))
+        result = self.function.call(self.type, f"llvm.{name}.{self.suffix}", *arguments)
+        return Vector(self.function, result, self.dtype, self.width)
+
+    def select(self, chosen: Vector, otherwise: Vector | float) -> Vector:
+        return chosen.like(f"select {self}, {chosen}, {chosen.lift(otherwise)}")
+
+    def shuffle(self, lanes: Iterable[int], other: Vector | None = None) -> Vector:
+        order = list(lanes)
+        second = other or f"{self.type} poison"
+        name = self.function.value(f"shufflevector {self}, {second}, {_listed('i32', order)}")
+        return Vector(self.function, name, self.dtype, len(order))
+
+    def convert(self, opcode: str, dtype: DType) -> Vector:
+        return self.like(f"{opcode} {self} to <{self.width} x {scalar_type(dtype)}>", dtype)
+
+    def cast(self, dtype: DType) -> Vector:
+        """Convert as NumPy does, except that floats too large for an integer saturate."""
+        old, grows = self.dtype, dtype.itemsize > self.dtype.itemsize
+        result = Vector(self.function, self.name, dtype, self.width)
+        if result.type == self.type:
+            return result
+        if dtype == BOOL:
+            return self.apply(self.by_kind("fcmp une", "icmp ne"), 0, BOOL)
+        if dtype.kind == "f":
+            return self.convert(
+                self.by_kind("fpext" if grows else "fptrunc", "sitofp", "uitofp"), dtype
+            )
+        if old.kind == "f":
+            name = (
+                f"llvm.{result.by_kind('', 'fptosi', 'fptoui')}.sat.{result.suffix}.{self.suffix}"
+            )
+            return Vector(
+                self.function, self.function.call(result.type, name, str(self)), dtype, self.width
+            )
+        return self.convert(
+            self.by_kind("", "sext", "zext") if grows or old == BOOL else "trunc", dtype
+        )
+
+    def fold(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """Combine all lanes into one."""
+        if (half := self.width // 2) == 0:
+            return self
+        return combine(self.shuffle(range(half)), self.shuffle(range(half, self.width))).fold(
+            combine
+        )
+
+    def equals(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fcmp oeq", "icmp eq"), other, BOOL)
+
+    def is_nan(self) -> Vector:
+        return self.apply("fcmp uno", 0, BOOL)
+
+    def __add__(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fadd contract", "add"), other)
+
+    def __sub__(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fsub contract", "sub"), other)
+
+    def __mul__(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fmul contract", "mul"), other)
+
+    def __truediv__(self, other: Vector | float) -> Vector:
+        return self.apply("fdiv", other)
+
+    def __neg__(self) -> Vector:
+        return self.like(f"fneg {self}") if self.dtype.kind == "f" else self.lift(0) - self
+
+    def __and__(self, other: Vector | int) -> Vector:
+        return self.apply("and", other)
+
+    def __or__(self, other: Vector | int) -> Vector:
+        return self.apply("or", other)
+
+    def __lshift__(self, other: Vector | int) -> Vector:
+        return self.apply("shl", other)
+
+    def __rshift__(self, other: Vector | int) -> Vector:
+        return self.apply(self.by_kind("", "ashr", "lshr"), other)
+
+    def __lt__(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fcmp olt", "icmp slt", "icmp ult"), other, BOOL)
+
+    def __le__(self, other: Vector | float) -> Vector:
+        return self.apply(self.by_kind("fcmp ole", "icmp sle", "icmp ule"), other, BOOL)
+
+    def __gt__(self, other: Vector | float) -> Vector:
+        return self.lift(other) < self
+
+
+class Register:
+    """A vector that changes from one pass of a loop to the next."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._like = initial
+        self._slot = initial.function.slot(initial.type)
+        self.set(initial)
+
+    def get(self) -> Vector:
+        return self._like.like(f"load {self._like.type}, ptr {self._slot}")
+
+    def set(self, value: Vector) -> None:
+        value.function.statement(f"store {value}, ptr {self._slot}")
+
+
+def _addresses(at: Pointer, stride: int, lanes: Lanes) -> str:
+    steps = _listed("i64", (min(lane, lanes.used - 1) * stride for lane in range(lanes.width)))
+    name = at.function.value(f"getelementptr i{8 * at.dtype.itemsize}, ptr {at.name}, {steps}")
+    return f"<{lanes.width} x ptr> {name}"
+
+
+def load(at: Pointer, lanes: Lanes, stride: int = 1) -> Vector:
+    """Read `lanes.used` elements that lie `stride` apart, and nothing beyond them."""
+    function, dtype = at.function, BYTE if at.dtype == BOOL else at.dtype
+    zero = Vector.constant(function, 0, dtype, lanes.width)
+    if stride == 0 or lanes.used == 1:
+        scalar = function.value(f"load {scalar_type(dtype)}, ptr {at.name}, align 1")
+        return Vector.splat(function, scalar, dtype, lanes.width).cast(at.dtype)
+    if stride == 1 and lanes.used == lanes.width:
+        return zero.like(f"load {zero.type}, ptr {at.name}, align 1").cast(at.dtype)
+    if stride == 1:
+        name, source = f"llvm.masked.load.{zero.suffix}.p0", f"ptr {at.name}"
+    else:
+        name = f"llvm.masked.gather.{zero.suffix}.v{lanes.width}p0"
+        source = _addresses(at, stride, lanes)
+    loaded = function.call(zero.type, name, source, "i32 1", lanes.mask(), str(zero))
+    return Vector(function, loaded, dtype, lanes.width).cast(at.dtype)
+
+
+def store(value: Vector, at: Pointer, used: int | None = None, stride: int = 1) -> None:
+    """Write the first `used` lanes, by default all, `stride` apart."""
+    function, value = at.function, value.cast(BYTE) if value.dtype == BOOL else value
+    lanes = Lanes(value.width, used or value.width)
+    if lanes.used == 1:
+        function.statement(f"store {value.shuffle([0])}, ptr {at.name}, align 1")
+    elif stride == 1 and lanes.used == lanes.width:
+        function.statement(f"store {value}, ptr {at.name}, align 1")
+    elif stride == 1:
+        name = f"llvm.masked.store.{value.suffix}.p0"
+        function.call("void", name, str(value), f"ptr {at.name}", "i32 1", lanes.mask())
+    else:
+        name = f"llvm.masked.scatter.{value.suffix}.v{lanes.width}p0"
+        function.call(
+            "void", name, str(value), _addresses(at, stride, lanes), "i32 1", lanes.mask()
+        )
