@@ -1,20 +1,51 @@
 """Build, train and ship MLPs and CNNs on NumPy or CuPy."""
 
-from xpnet import ops, random
+from xpnet import (
+    activations,
+    callbacks,
+    data,
+    datasets,
+    errors,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    random,
+)
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.layers import Input, Layer
+from xpnet.models import Model, Sequential
 from xpnet.random import seed
 from xpnet.transforms import grad, jit, value_and_grad
 
 __all__ = [
+    "Input",
+    "Layer",
+    "Model",
+    "Sequential",
     "Variable",
+    "activations",
     "array_namespace",
     "available_backends",
+    "callbacks",
+    "data",
+    "datasets",
+    "errors",
     "get_backend",
     "grad",
+    "initializers",
     "jit",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
     "ops",
+    "optimizers",
     "random",
     "seed",
     "set_backend",

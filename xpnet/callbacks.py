@@ -1,0 +1,93 @@
+"""Callbacks: code that `fit` calls as training goes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+__all__ = ["Callback", "History"]
+
+Logs = dict[str, float]
+
+_BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+
+
+class Callback:
+    """Override any hook. Set `self.model.stop_training = True` to end `fit`.
+
+    Epoch hooks cost no speed. A batch hook makes `fit` return to Python after every step.
+    """
+
+    model: Any = None
+    params: dict[str, Any]
+    """`epochs`, `steps` in each epoch, and `verbose`."""
+
+    def on_train_begin(self, logs: Logs) -> None:
+        """Run before the first epoch."""
+
+    def on_train_end(self, logs: Logs) -> None:
+        """Run after the last epoch, with its logs."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        """Run before each epoch. Epochs count from 0."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        """Run after each epoch's validation. What it adds to `logs` goes into the History."""
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Run before each step. Batches count from 0 in each epoch."""
+        self.on_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        """Run after each step, with the epoch's means so far."""
+        self.on_batch_end(batch, logs)
+
+    def on_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Keras's other name for `on_train_batch_begin`."""
+
+    def on_batch_end(self, batch: int, logs: Logs) -> None:
+        """Keras's other name for `on_train_batch_end`."""
+
+
+class History(Callback):
+    """What `fit` returns: `history` maps each name to its value in every epoch of `epoch`."""
+
+    def __init__(self) -> None:
+        self.history: dict[str, list[float]] = {}
+        self.epoch: list[int] = []
+
+    def __repr__(self) -> str:
+        return f"<History of {', '.join(self.history)} over {len(self.epoch)} epochs>"
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self.epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)
+
+
+class CallbackList:
+    """Calls a hook on each callback in turn."""
+
+    def __init__(self, callbacks: Iterable[Callback]) -> None:
+        self.callbacks = list(callbacks)
+        for callback in self.callbacks:
+            if not isinstance(callback, Callback):
+                raise TypeError(f"callbacks takes Callback objects, not {callback!r}.")
+            hooks = {name for name in dir(callback) if name.startswith("on_")}
+            if unknown := {h for h in hooks - set(dir(Callback)) if callable(getattr(callback, h))}:
+                known = ", ".join(name for name in vars(Callback) if name.startswith("on_"))
+                raise TypeError(
+                    f"{type(callback).__name__}.{min(unknown)} would never be called. "
+                    f"The hooks are {known}."
+                )
+        self.watches_batches = any(
+            getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
+            for callback in self.callbacks
+            for hook in _BATCH_HOOKS
+        )
+
+    def attach(self, model: Any, params: dict[str, Any]) -> None:
+        for callback in self.callbacks:
+            callback.model, callback.params = model, params
+
+    def notify(self, hook: str, *args: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, hook)(*args)

@@ -1,0 +1,127 @@
+"""Turning what users pass into columns of rows, and checking their values without a copy."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
+from xpnet.errors import DataError
+
+_HOST_BLOCK = 2**16  # Elements: a second look at a block finds it in the cache.
+_DEVICE_BLOCK = 2**26
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def as_array(value: Any, what: str) -> Array:
+    """Return an array with at least one row, of any dtype, on the backend where it already is."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise DataError(f"{what} has masked values. Fill them in, or drop their rows.")
+    if isinstance(value, np.ndarray) or not is_array(value):
+        if hasattr(value, "toarray"):
+            raise DataError(f"{what} is sparse. Convert it with .toarray().")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise DataError(f"The rows of {what} must all have the same shape: {error}") from error
+    else:
+        array = value
+    if array.ndim == 0:
+        kind = "None" if value is None else f"a {type(value).__name__}"
+        raise DataError(f"{what} must be an array with one row for each example, not {kind}.")
+    if 0 in array.shape:
+        raise DataError(f"{what} is empty: its shape is {tuple(array.shape)}.")
+    return array
+
+
+def as_numbers(array: Array, what: str) -> Array:
+    """Return `array` in a dtype that graphs hold, copying it only if it has another."""
+    host = isinstance(array, np.ndarray)
+    if host and array.dtype.kind == "O":
+        try:
+            return np.where(np.equal(array, np.array(None)), np.nan, array).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"{what} must hold only numbers: {error}. Encode text first.") from None
+    dtype = dtype_of(array)
+    if dtype.kind not in "biuf":
+        raise DataError(f"{what} must hold real numbers, not {dtype}. Encode it as numbers first.")
+    if dtype.kind == "b":
+        return array.view(np.uint8) if host else backend_of(array).asarray(array, np.uint8)
+    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+        return backend_of(array).asarray(array, np.float32 if dtype.itemsize < 4 else np.float64)
+    return array
+
+
+def count_rows(columns: Mapping[str, Array]) -> int:
+    """Return the number of rows that all `columns` have."""
+    lengths = {what: int(column.shape[0]) for what, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        found = " and ".join(f"{what} has {count}" for what, count in lengths.items())
+        raise DataError(f"Every array needs one row for each example, but {found} rows.")
+    return next(iter(lengths.values()))
+
+
+def blocks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Yield the first row's number and a view, for runs of rows of bounded size."""
+    size = _HOST_BLOCK if isinstance(array, np.ndarray) else _DEVICE_BLOCK
+    rows, step = array.shape[0], max(1, size // math.prod(array.shape[1:]))
+    for start in range(0, rows, step):
+        yield start, array[start : min(start + step, rows), ...]
+
+
+def bounds(array: Array) -> tuple[float, float]:
+    """Return the least and the greatest value."""
+    backend = backend_of(array)
+    with backend.scope():
+        return float(backend.xp.min(array)), float(backend.xp.max(array))
+
+
+def find(array: Array, is_bad: Callable[[Any, Array], Array]) -> tuple[str, Any] | None:
+    """Return the place and value of the first element, or vector, that `is_bad(xp, rows)` marks."""
+    backend = backend_of(array)
+    with backend.scope():
+        for start, block in blocks(array):
+            bad = is_bad(backend.xp, block)
+            if backend.xp.any(bad):
+                row, *rest = map(int, np.unravel_index(np.argmax(to_numpy(bad)), bad.shape))
+                within = f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
+                value = to_numpy(block[row, *rest, ...])
+                return f"row {start + row}{within if rest else ''}", value
+    return None
+
+
+def check_fits(array: Array, what: str, dtype: Any = np.float32) -> None:
+    """Refuse values that a cast to `dtype` would not keep, such as NaN, infinity and 1e39."""
+    source, dtype = dtype_of(array), np.dtype(dtype)
+    if dtype.kind == "f":
+        if source.kind != "f" or _surely_finite(array):
+            return
+        culprit = find(array, lambda xp, rows: ~(xp.abs(rows) <= _FLOAT32_MAX))
+        fix = "Fill in, rescale or drop such values."
+    else:
+        if np.can_cast(source, dtype):
+            return
+        culprit = find(array, lambda xp, rows: _changed_by_cast(xp, rows, dtype))
+        fix = "Correct it, or give the Input another dtype."
+    if culprit:
+        raise DataError(
+            f"{what} holds {culprit[1]} at {culprit[0]}, which is no {dtype} number. {fix}"
+        )
+
+
+def _changed_by_cast(xp: Any, rows: Array, dtype: np.dtype[Any]) -> Array:
+    cast = xp.astype(rows, getattr(xp, dtype.name))
+    return xp.astype(cast, rows.dtype) != rows
+
+
+def _surely_finite(array: Array) -> bool:
+    """Make one fast pass. Huge values can fail it and still be fine."""
+    if not isinstance(array, np.ndarray):
+        low, high = bounds(array)
+        return low >= -_FLOAT32_MAX and high <= _FLOAT32_MAX
+    if array.flags.f_contiguous:
+        array = array.T
+    if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+        return math.isfinite(np.vdot(array, array))
+    return all(b.min() >= -_FLOAT32_MAX and b.max() <= _FLOAT32_MAX for _, b in blocks(array))

@@ -1,0 +1,46 @@
+"""Holding rows out."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnet.arguments import number
+from xpnet.errors import DataError
+from xpnet.graph.program import Rows
+
+
+def split_rows(
+    count: int, fraction: float, *, seed: int = 0, strata: Any = None, tail: bool = False
+) -> tuple[Rows, Rows]:
+    """Return the sorted numbers of the rows to train on, and of the `fraction` held out.
+
+    The held rows are drawn at random, with each label in `strata` keeping its share and at least
+    one training row. With `tail` they are the last rows, which suits data ordered by time.
+    """
+    wanted = round(count * number(fraction, "validation_split", below=1))
+    held = np.zeros(count, bool)
+    if tail:
+        held[count - wanted :] = True
+    else:
+        order = np.random.default_rng(seed).permutation(count)
+        if strata is not None:
+            order = order[_by_turns(np.asarray(strata)[order], wanted)]
+        held[order[:wanted]] = True
+    if held.all() or not held.any():
+        raise DataError(
+            f"Holding out {fraction:g} of {count} rows leaves no rows to "
+            f"{'train on' if held.any() else 'validate on'}. Use more data or another fraction."
+        )
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _by_turns(labels: Any, wanted: int) -> Rows:
+    """Return the positions of up to `wanted` labels, sharing them out by largest remainder."""
+    order = np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    sizes = np.diff(np.r_[starts, len(labels)])
+    shares, remainders = np.divmod(sizes * wanted, len(labels))
+    spare = np.flatnonzero(shares < sizes - 1)
+    shares[spare[np.argsort(-remainders[spare], kind="stable")][: wanted - shares.sum()]] += 1
+    return np.asarray(order[np.arange(len(labels)) < np.repeat(starts + shares, sizes)])

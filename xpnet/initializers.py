@@ -1,0 +1,101 @@
+"""Initial weights. They are drawn on the host, so every backend starts from the same ones.
+
+Any function from a shape to an array can be an initializer.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from xpnet.arguments import choose, integer, snake_case
+from xpnet.backends import Array
+from xpnet.graph.primitives import Shape
+from xpnet.random import next_seed
+
+__all__ = ["GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Ones", "Zeros", "get"]
+
+Initializer: TypeAlias = Callable[[Shape], Array]
+InitializerLike: TypeAlias = str | Initializer
+
+_TRUNCATED_STD = 0.87962566103423978  # Of a standard normal cut off at -2 and 2.
+
+
+class Zeros:
+    """All zeros."""
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        return np.zeros(shape, dtype)
+
+
+class Ones:
+    """All ones."""
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        return np.ones(shape, dtype)
+
+
+class _Scaled:
+    """Random values whose variance depends on how many inputs and outputs a unit has."""
+
+    normal: ClassVar[bool] = False
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        raise NotImplementedError
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
+        std = math.sqrt(self.variance(inputs * math.prod(window), outputs * math.prod(window)))
+        rng = np.random.default_rng(next_seed() if self.seed is None else self.seed)
+        if not self.normal:
+            limit = math.sqrt(3) * std
+            return rng.uniform(-limit, limit, shape).astype(dtype)
+        values = rng.standard_normal(shape)
+        while (outside := np.abs(values) > 2).any():
+            values[outside] = rng.standard_normal(outside.sum())
+        return (values * (std / _TRUNCATED_STD)).astype(dtype)
+
+
+class GlorotUniform(_Scaled):
+    """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010)."""
+
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 2 / (fan_in + fan_out)
+
+
+class GlorotNormal(GlorotUniform):
+    """Truncated normal with variance `2 / (fan_in + fan_out)`."""
+
+    normal = True
+
+
+class HeUniform(_Scaled):
+    """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015)."""
+
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 2 / fan_in
+
+
+class HeNormal(HeUniform):
+    """Truncated normal with variance `2 / fan_in`."""
+
+    normal = True
+
+
+_NAMED: dict[str, Callable[[], Initializer]] = {
+    snake_case(kind.__name__): kind
+    for kind in (Zeros, Ones, GlorotUniform, GlorotNormal, HeUniform, HeNormal)
+}
+
+
+def get(initializer: InitializerLike) -> Initializer:
+    """Return the initializer for a name, such as "he_normal"."""
+    if isinstance(initializer, type):
+        initializer = initializer()
+    if callable(initializer):
+        return initializer
+    return choose(snake_case(str(initializer)), _NAMED, "initializer")()

@@ -1,0 +1,261 @@
+"""The base of every layer: building on first use, and calling on any kind of array."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict
+
+import numpy as np
+
+from xpnet.arguments import flag, label, snake_case
+from xpnet.backends import (
+    NUMPY,
+    Array,
+    Backend,
+    backend_of,
+    dtype_of,
+    get_backend,
+    is_array,
+    use_backend,
+)
+from xpnet.errors import ShapeError, XpnetError
+from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
+from xpnet.layers.weights import Weighted
+
+
+class LayerOptions(TypedDict, total=False):
+    """The arguments that every layer takes."""
+
+    name: str | None
+    trainable: bool
+    input_shape: Sequence[int | None] | None
+    input_dim: int | None
+
+
+class _Frame(NamedTuple):
+    """What a layer's call hands down to the layers that it calls."""
+
+    prefix: str
+    training: bool
+    backend: Backend
+
+
+_frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
+_numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+class Layer(Weighted):
+    """A computation with weights. Subclasses define `call`, and make weights in `build`.
+
+    `call(x)` or `call(x, training=False)` computes forwards only, with
+    `xp = xpnet.array_namespace(x)`. Gradients, output shapes and compiled code come from tracing
+    it. `input_shape`, or `input_dim` for flat rows, spares a Sequential its Input.
+    """
+
+    built = False
+    declared_shape: OpenShape | None = None
+    _names_its_parts: ClassVar[bool] = True  # Even as the outermost layer.
+    _calls: list[Call]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        stem = snake_case(cls.__name__) or "layer"
+        number = 0 if kwargs.get("name") else next(_numbers[stem])
+        self.name, self._calls = f"{stem}_{number}" if number else stem, []
+        return self
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        input_shape: Sequence[int | None] | None = None,
+        input_dim: int | None = None,
+    ) -> None:
+        if name is not None:
+            self.name = label(name)
+        if not flag(trainable, "trainable"):
+            self.trainable = False
+        if input_shape is not None or input_dim is not None:
+            self.declared_shape = (input_dim,) if input_shape is None else input_shape  # type: ignore[assignment]
+
+    def __init_subclass__(cls) -> None:
+        if "build" in vars(cls):
+            cls.build = _building(cls.build)  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights. It runs once, with `None` for the batch size."""
+        self.built = True
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the layer's output."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `call(self, x)`.")
+
+    def __call__(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        """Run on real or traced arrays, or wire the layer to symbols from `xpnet.Input`.
+
+        `training` defaults to that of the enclosing layer, and otherwise to false.
+        """
+        if symbols_in(inputs):
+            with self._entered(inputs, training):
+                self._prepare(inputs)
+            self._calls.append(connect(self, ((inputs, *args), kwargs | {"training": training})))
+            return self._calls[-1].result
+        if _frame.get() or recording.current():
+            return self._invoke(inputs, args, kwargs, training)
+        inputs = _as_arrays(inputs)
+        caller, home = backend_of(leaves(inputs)[0]), self._home(inputs)
+        with home.scope():
+            result = self._invoke(_moved(inputs, home), args, kwargs, training)
+        return _moved(result, caller)
+
+    def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        with self._entered(inputs, training) as frame:
+            inputs = self._accept(inputs)
+            self._prepare(inputs)
+            if _takes_training(type(self).call):
+                kwargs = kwargs | {"training": frame.training}
+            return self.call(inputs, *args, **kwargs)
+
+    def _accept(self, inputs: Any) -> Any:
+        """Return the inputs as `call` should see them: floats are float32."""
+        return map_leaves(
+            lambda x: as_float(x) if is_array(x) and dtype_of(x).kind == "f" else x, inputs
+        )
+
+    def _prepare(self, inputs: Any) -> None:
+        if not self.built:
+            frame = _frame.get()
+            with use_backend(frame and frame.backend):
+                self.build(shapes_of(inputs))
+
+    def _home(self, inputs: Any) -> Backend:
+        """Return where this layer computes when no other layer encloses it."""
+        if weights := self.weights:
+            return weights[0].backend
+        state = recording.current()
+        given = state.home() if state else backend_of(leaves(inputs)[0])
+        return get_backend() if given is NUMPY else given
+
+    @contextlib.contextmanager
+    def _entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
+        """Mark graph nodes and errors with this layer's path."""
+        enclosing = _frame.get()
+        outer = enclosing or _Frame("", False, self._home(inputs))
+        path = outer.prefix + self.name
+        frame = _Frame(
+            f"{path}/" if enclosing or self._names_its_parts else "",
+            outer.training if training is None else flag(training, "training"),
+            outer.backend,
+        )
+        token = _frame.set(frame)
+        try:
+            with recording.origin(path):
+                yield frame
+        except Exception as error:
+            _blame(error, f"{type(self).__name__} {path!r}", inputs)
+            raise
+        finally:
+            _frame.reset(token)
+
+    def _first_call(self) -> Call:
+        if not self._calls:
+            raise AttributeError(f"{self!r} is not wired to an xpnet.Input yet.")
+        return self._calls[0]
+
+    @property
+    def input(self) -> Any:
+        """The symbols that this layer was first called on."""
+        return self._first_call().arguments[0][0]
+
+    @property
+    def output(self) -> Any:
+        """The symbols that this layer first returned, to build another Model on."""
+        return self._first_call().result
+
+    def count_params(self) -> int:
+        """Count the numbers in `weights`."""
+        if not self.built:
+            raise ValueError(
+                f"{self!r} has no weights yet, as its input's shape is unknown. Start the model "
+                "with xpnet.Input(shape), or call it on data first."
+            )
+        return sum(math.prod(weight.shape) for weight in self.weights)
+
+
+def as_float(x: Array) -> Array:
+    """Return one array as float32."""
+    if not is_array(x):
+        raise ShapeError(f"it takes one array, not a {type(x).__name__}.")
+    xp = array_namespace(x)
+    return x if dtype_of(x) == np.float32 else xp.astype(x, xp.float32)
+
+
+def shapes_of(tree: Any) -> Any:
+    """Replace each array or symbol in `tree` with its shape, with `None` for the batch size."""
+
+    def shape_of(x: Any) -> OpenShape:
+        shape = tuple(getattr(x, "shape", ()))
+        return (None, *shape[1:]) if len(shape) > 1 else shape
+
+    return map_leaves(shape_of, tree)
+
+
+def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
+    """Make a `build` method work on real arrays, and leave no weights behind if it fails."""
+
+    @functools.wraps(build)
+    def run(layer: Layer, input_shape: Any) -> None:
+        with recording.recording(None):
+            before = len(layer._weights), len(layer._state)
+            try:
+                build(layer, input_shape)
+            except BaseException:
+                del layer._weights[before[0] :], layer._state[before[1] :]
+                raise
+            if not layer.trainable:
+                layer.trainable = False  # Reaches the layers that `build` made.
+            layer.built = True
+
+    return run
+
+
+@functools.cache
+def _takes_training(call: Callable[..., Any]) -> bool:
+    return "training" in inspect.signature(call).parameters
+
+
+def _as_arrays(inputs: Any) -> Any:
+    """Turn lists of numbers and data frames into arrays, but keep lists and dicts of arrays."""
+    if isinstance(inputs, dict):
+        return {key: _as_arrays(value) for key, value in inputs.items()}
+    if isinstance(inputs, list | tuple) and any(getattr(x, "ndim", 0) for x in leaves(inputs)):
+        return [_as_arrays(value) for value in inputs]
+    return inputs if is_array(inputs) else np.asarray(inputs)
+
+
+def _moved(tree: Any, backend: Backend) -> Any:
+    return map_leaves(lambda x: backend.asarray(x) if is_array(x) else x, tree)
+
+
+def _blame(error: Exception, layer: str, inputs: Any) -> None:
+    """Name the innermost layer that an error passed through."""
+    if vars(error).setdefault("layer", layer) is not layer:
+        return
+    if isinstance(error, XpnetError):
+        error.args = (f"{layer}, given shape {shapes_of(inputs)}: {error}",)
+    else:
+        error.add_note(f"Raised in {layer}, given shape {shapes_of(inputs)}.")

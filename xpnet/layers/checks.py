@@ -1,0 +1,35 @@
+"""Checks that several layers share. `Layer` puts the name and the shape before each message."""
+
+from xpnet import ops
+from xpnet.arguments import choose
+from xpnet.errors import ShapeError
+from xpnet.layers.symbols import OpenShape
+
+_PADDINGS: dict[str, ops.Padding] = {"valid": "valid", "same": "same"}
+
+
+def as_padding(padding: str) -> ops.Padding:
+    """Return "valid" or "same", given in either case."""
+    return choose(str(padding).lower(), _PADDINGS, "padding")
+
+
+def check_images(shape: OpenShape) -> None:
+    """Refuse anything but a batch of images."""
+    check_rank(tuple(shape), "(batch, height, width, channels)", at_least=4, at_most=4)
+
+
+def check_rank(shape: OpenShape, layout: str, at_least: int, at_most: int = 64) -> None:
+    """Refuse a shape that does not have the axes that `layout` names."""
+    if isinstance(shape, list | dict) or any(isinstance(n, tuple) for n in shape):
+        raise ShapeError("it takes one array. Join several with layers.Concatenate or layers.Add.")
+    if not at_least <= len(shape) <= at_most:
+        raise ShapeError(
+            f"it takes shape {layout}. Change the Input's shape, or put layers.Reshape before it."
+        )
+
+
+def feature_axis(axis: int, rank: int) -> int:
+    """Count `axis` from 0, refusing the batch axis."""
+    if not 0 < abs(axis) < rank:
+        raise ShapeError(f"axis={axis} must name an axis after the batch, from 1 to {rank - 1}.")
+    return axis % rank

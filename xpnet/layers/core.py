@@ -1,0 +1,124 @@
+"""Dense, and the layers that work on each element alone."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import array_api_compat as compat
+import numpy as np
+
+from xpnet import activations, initializers, random
+from xpnet.arguments import flag, integer, number
+from xpnet.backends import Array
+from xpnet.errors import ShapeError
+from xpnet.graph.tracer import array_namespace
+from xpnet.layers.base import Layer, LayerOptions, as_float
+from xpnet.layers.checks import check_rank
+from xpnet.layers.symbols import OpenShape
+
+
+class Projection(Layer):
+    """The part that Dense and convolutions share: a kernel, then a bias and an activation."""
+
+    def __init__(
+        self,
+        activation: activations.ActivationLike,
+        use_bias: bool,
+        kernel_initializer: initializers.InitializerLike,
+        bias_initializer: initializers.InitializerLike,
+        options: LayerOptions,
+    ) -> None:
+        super().__init__(**options)
+        self.activation = activations.get(activation)
+        self.use_bias = flag(use_bias, "use_bias")
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+
+    def _add_kernel(self, shape: OpenShape) -> None:
+        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(shape[-1:], self.bias_initializer, name="bias")
+
+    def _finish(self, y: Array) -> Array:
+        return self.activation(y if self.bias is None else y + self.bias.value)
+
+
+class Dense(Projection):
+    """Map `(..., features)` to `(..., units)`: `activation(x @ kernel + bias)`."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: activations.ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: initializers.InitializerLike = "glorot_uniform",
+        bias_initializer: initializers.InitializerLike = "zeros",
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(activation, use_bias, kernel_initializer, bias_initializer, options)
+        self.units = integer(units, "Dense's units")
+
+    def build(self, input_shape: OpenShape) -> None:
+        check_rank(input_shape, "(batch, ..., features)", at_least=2)
+        self._add_kernel((input_shape[-1], self.units))
+
+    def call(self, x: Array) -> Array:
+        x, features = as_float(x), self.kernel.shape[0]
+        if x.shape[-1] != features:
+            raise ShapeError(f"it was built for {features} features, not {x.shape[-1]}.")
+        return self._finish(x @ self.kernel.value)
+
+
+class Activation(Layer):
+    """Apply an activation function, given by name or as a function."""
+
+    def __init__(
+        self, activation: activations.ActivationLike, **options: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**options)
+        self.activation = activations.get(activation)
+
+    def call(self, x: Array) -> Array:
+        return self.activation(as_float(x))
+
+
+class Dropout(Layer):
+    """In training, zero each element with probability `rate`, and scale up the rest."""
+
+    def __init__(self, rate: float, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.rate = number(rate, "Dropout's rate", below=1)
+
+    def call(self, x: Array, training: bool = False) -> Array:
+        x = as_float(x)
+        if not training or self.rate == 0:
+            return x
+        xp = array_namespace(x)
+        kept = random.bernoulli(x.shape, 1 - self.rate, like=x)
+        return xp.where(kept, x * (1 / (1 - self.rate)), xp.zeros_like(x))
+
+
+class Rescaling(Layer):
+    """Return `x * scale + offset`. Each is one number, or one for each channel."""
+
+    def __init__(
+        self,
+        scale: float | Sequence[float],
+        offset: float | Sequence[float] = 0.0,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**options)
+        if not (np.isfinite(scale).all() and np.isfinite(offset).all()):
+            raise ValueError(f"Rescaling needs finite numbers, not {scale!r} and {offset!r}.")
+        self.scale = np.asarray(scale, float).tolist()
+        self.offset = np.asarray(offset, float).tolist()
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        xp, device = array_namespace(x), compat.device(x)
+        y = x * xp.asarray(self.scale, dtype=x.dtype, device=device)
+        if np.any(self.offset):
+            y = y + xp.asarray(self.offset, dtype=x.dtype, device=device)
+        if y.shape != x.shape:
+            raise ShapeError("scale and offset must each be one number, or one for each channel.")
+        return y

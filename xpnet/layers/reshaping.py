@@ -1,0 +1,40 @@
+"""Layers that change the shape of each row."""
+
+import math
+from collections.abc import Sequence
+from typing import Unpack
+
+from xpnet.arguments import integer
+from xpnet.backends import Array
+from xpnet.errors import ShapeError
+from xpnet.graph.tracer import array_namespace
+from xpnet.layers.base import Layer, LayerOptions
+
+
+class Flatten(Layer):
+    """Make each row a vector, with the last axis changing fastest."""
+
+    def call(self, x: Array) -> Array:
+        return array_namespace(x).reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+
+
+class Reshape(Layer):
+    """Give each row `target_shape`, in which one length may be -1 to take what is left."""
+
+    def __init__(self, target_shape: Sequence[int], **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        if not isinstance(target_shape, tuple | list) or target_shape.count(-1) > 1:
+            raise ValueError(f"target_shape is a tuple with at most one -1, not {target_shape!r}.")
+        self.target_shape = tuple(
+            -1 if n == -1 else integer(n, "Each length in target_shape") for n in target_shape
+        )
+
+    def call(self, x: Array) -> Array:
+        size, known = math.prod(x.shape[1:]), abs(math.prod(self.target_shape))
+        shape = [size // known if n == -1 else n for n in self.target_shape]
+        if math.prod(shape) != size:
+            raise ShapeError(
+                f"a row's {size} values do not make shape {self.target_shape}. Change "
+                "target_shape, which leaves out the batch."
+            )
+        return array_namespace(x).reshape(x, (x.shape[0], *shape))

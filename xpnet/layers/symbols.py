@@ -1,0 +1,128 @@
+"""Symbols: the stand-ins for arrays that a functional model is wired with."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from xpnet.graph.nodes import DType
+from xpnet.graph.tracing import Spec, leaves, map_leaves, trace
+
+if TYPE_CHECKING:
+    from xpnet.layers.base import Layer
+
+OpenShape: TypeAlias = tuple[Any, ...]
+"""A shape in which `None` stands for any length."""
+
+# What to trace with in place of `None`: (batch, any other axis). The lengths of a result that
+# differ between the two trials are open too.
+TRIALS = ((2, 384), (3, 768))
+
+_serials = itertools.count()
+
+
+def _not_an_array(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
+    raise TypeError(
+        f"{symbol!r} has no values, so only layers can be applied to it. Use layers.Add or "
+        "layers.Concatenate, or put the computation in the `call` of a Layer of your own."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class Symbol:
+    """An array that a model will be given, or will compute. `xpnet.Input` makes the first."""
+
+    shape: OpenShape
+    dtype: DType
+    call: Call
+
+    @property
+    def name(self) -> str:
+        return self.call.layer.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<symbolic {self.dtype} array of shape {self.shape} from {self.name!r}>"
+
+    def spec(self, batch: int, other: int) -> Spec:
+        """Close the shape, with `batch` rows and `other` for each remaining open axis."""
+        trial = (batch, *[other] * self.ndim)
+        return Spec(tuple(n or trial[axis] for axis, n in enumerate(self.shape)), self.dtype)
+
+    def __add__(self, other: Symbol) -> Any:
+        from xpnet.layers.merging import add  # Layers make symbols, so they import this module.
+
+        return add([self, other]) if isinstance(other, Symbol) else _not_an_array(self)
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_an_array
+    __array__ = __getitem__ = _not_an_array
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a layer: `(args, kwargs)` and the result, all holding symbols."""
+
+    layer: Layer
+    arguments: Any
+    result: Any = None
+    serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def sources(self) -> list[Symbol]:
+        return symbols_in(self.arguments)
+
+    def run(self, values: dict[Symbol, Any]) -> Any:
+        """Call the layer with `values` in place of the symbols."""
+        args, kwargs = substitute(self.arguments, values)
+        return self.layer(*args, **kwargs)
+
+
+def symbols_in(tree: Any) -> list[Symbol]:
+    """List the symbols inside nested tuples, lists and dicts."""
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Symbol)]
+
+
+def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
+    """Replace each symbol in `tree` with its value."""
+    return map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Symbol) else leaf, tree)
+
+
+def connect(layer: Layer, arguments: Any) -> Call:
+    """Record a call on symbols, finding the result's shapes by tracing."""
+    call = Call(layer, map_leaves(lambda leaf: leaf, arguments))  # The caller's lists may change.
+    sources = call.sources
+    run: Callable[..., Any] = lambda *xs: call.run(dict(zip(sources, xs, strict=True)))  # noqa: E731
+    first, second = (trace(run, [s.spec(*trial) for s in sources]).result for trial in TRIALS)
+    others = iter(leaves(second))
+
+    def symbol(spec: Any) -> Symbol:
+        if not isinstance(spec, Spec):
+            raise TypeError(f"The `call` of {layer!r} must return arrays, not {spec!r}.")
+        lengths = zip(spec.shape, next(others).shape, strict=True)
+        return Symbol(tuple(n if n == m else None for n, m in lengths), spec.dtype, call)
+
+    call.result = map_leaves(symbol, first)
+    return call
+
+
+def calls_between(inputs: Iterable[Symbol], outputs: Iterable[Symbol]) -> list[Call]:
+    """List the calls that lead from `inputs` to `outputs`, in the order they were made."""
+    given, pending = set(inputs), list(outputs)
+    found: set[Call] = set()
+    while pending:
+        symbol = pending.pop()
+        if symbol in given or symbol.call in found:
+            continue
+        if not symbol.call.sources:
+            raise ValueError(
+                f"The outputs depend on the Input {symbol.name!r}, which is not among the model's "
+                "inputs. Add it to them."
+            )
+        found.add(symbol.call)
+        pending += symbol.call.sources
+    return sorted(found, key=lambda call: call.serial)

@@ -1,0 +1,155 @@
+"""What a layer owns: weights, other state, and layers of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from xpnet import initializers
+from xpnet.arguments import flag
+from xpnet.backends import Array, Backend, get_backend, to_numpy
+from xpnet.errors import DataError, ShapeError
+from xpnet.graph import recording
+from xpnet.graph.interrupts import uninterrupted
+from xpnet.graph.tracing import leaves
+from xpnet.graph.variable import Variable
+
+
+class Weighted(recording.Watched):
+    """Finds Variables and inner layers in its attributes, also inside lists, tuples and dicts."""
+
+    name: str
+    _weights: list[Variable]
+    _state: list[Variable]
+    _trainable: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here and not in __init__, which a subclass may forget to call.
+        self = super().__new__(cls)
+        self._weights, self._state, self._trainable = [], [], True
+        return self
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike = "glorot_uniform",
+        dtype: Any = "float32",
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a weight. Read it with `.value`; `call` may `.assign` one that is not trainable."""
+        name = name or f"weight_{len(self._weights)}"
+        self._weights.append(self._variable(shape, initializer, dtype, trainable, name))
+        return self._weights[-1]
+
+    def add_state(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike = "zeros",
+        dtype: Any = "float32",
+        *,
+        name: str = "state",
+    ) -> Variable:
+        """Make a Variable for bookkeeping, which `weights` and `get_weights` leave out."""
+        self._state.append(self._variable(shape, initializer, dtype, False, name))
+        return self._state[-1]
+
+    def _variable(
+        self,
+        shape: Sequence[int],
+        initializer: initializers.InitializerLike,
+        dtype: Any,
+        trainable: bool,
+        name: str,
+    ) -> Variable:
+        if recording.current() is not None:
+            raise TypeError(f"The weight {name!r} must be made in `build`, not in `call`.")
+        shape = tuple(shape)
+        if any(length is None for length in shape):
+            raise ShapeError(
+                f"the weight {name!r} would have shape {shape}. Give the Input a fixed length on "
+                "that axis, or remove the axis with global pooling."
+            )
+        values = initializers.get(initializer)(shape)
+        if (found := tuple(to_numpy(values).shape)) != shape:
+            raise ShapeError(f"the initializer of {name!r} gave shape {found}, not {shape}.")
+        path = f"{self.name}/{name}"
+        return Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
+
+    def _children(self) -> list[Any]:
+        found = leaves(list(vars(self).values()))
+        return list(dict.fromkeys(leaf for leaf in found if isinstance(leaf, Weighted)))
+
+    def _family(self, seen: set[Weighted] | None = None) -> Iterator[Weighted]:
+        """Yield this layer and every layer inside it, each once."""
+        seen = set() if seen is None else seen
+        if self not in seen:
+            seen.add(self)
+            yield self
+            for child in self._children():
+                yield from child._family(seen)
+
+    def _own_weights(self) -> list[Variable]:
+        found = leaves([self._weights, *vars(self).values()])
+        return [leaf for leaf in found if isinstance(leaf, Variable) and leaf not in self._state]
+
+    def _move_own(self, backend: Backend) -> None:
+        for variable in (*self._own_weights(), *self._state):
+            variable.move(backend)
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training changes this layer. Assigning it also sets every layer inside."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        value = flag(value, "trainable")
+        for layer in self._family():
+            layer._trainable = value
+
+    @property
+    def weights(self) -> list[Variable]:
+        """Every weight, once each, in the order of creation within each layer."""
+        return list(dict.fromkeys(w for layer in self._family() for w in layer._own_weights()))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes by their gradient."""
+        found = (w for layer in self._family() if layer.trainable for w in layer._own_weights())
+        return [w for w in dict.fromkeys(found) if w.trainable and w.dtype.kind == "f"]
+
+    trainable_variables = trainable_weights
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The frozen weights, and those that layers update themselves."""
+        trainable = set(self.trainable_weights)
+        return [weight for weight in self.weights if weight not in trainable]
+
+    def get_weights(self) -> list[np.ndarray[Any, Any]]:
+        """Return a NumPy copy of each of `weights`."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[Array]) -> None:
+        """Replace each of `weights`. If any array does not fit, none is used."""
+        mine = self.weights
+        if len(weights) != len(mine):
+            unbuilt = "" if mine else " Weights are made once the input's shape is known."
+            raise ShapeError(f"{self!r} has {len(mine)} weights, not {len(weights)}.{unbuilt}")
+        with np.errstate(over="ignore"):
+            arrays = [to_numpy(new).astype(w.dtype) for w, new in zip(mine, weights, strict=True)]
+        for weight, array in zip(mine, arrays, strict=True):
+            if array.shape != weight.shape:
+                raise ShapeError(
+                    f"The weight {weight.name!r} has shape {weight.shape}, not {array.shape}. "
+                    "Pass arrays in the order and layout of get_weights()."
+                )
+            if not np.isfinite(array).all():
+                raise DataError(f"The new value of {weight.name!r} holds NaN or infinity.")
+        with uninterrupted():
+            for weight, array in zip(mine, arrays, strict=True):
+                weight.assign(array)

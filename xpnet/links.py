@@ -1,0 +1,108 @@
+"""Reading from a traced output how a model ends, and finding the logits behind probabilities.
+
+This looks at the graph and not at the last layer, so it sees through nested models and into
+users' own layers.
+"""
+
+import math
+from typing import Literal, TypeAlias
+
+from xpnet.backends import Array
+from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Primitive as Op
+from xpnet.graph.shaping import reshape
+from xpnet.graph.tracer import Tracer
+
+Link: TypeAlias = Literal["softmax", "sigmoid"]
+
+_PRODUCTS = (Op.MATMUL, Op.CONV)
+_RANGES = {Op.RELU: (0.0, math.inf), Op.TANH: (-1.0, 1.0)}
+
+
+def split_link(output: Array) -> tuple[Link | None, Array]:
+    """Return the function that made `output` a probability, and its argument; or no link."""
+    if isinstance(output, Tracer):
+        node = _source(output.node)
+        if (logits := _before_softmax(node)) and node.shape[-1] == output.shape[-1]:
+            return "softmax", reshape(Tracer(logits, output.state), output.shape)
+        if found := _before_sigmoid(node):
+            argument = reshape(Tracer(found[0], output.state), output.shape)
+            return "sigmoid", -argument if found[1] else argument
+    return None, output
+
+
+def hides_link(output: Tracer) -> bool:
+    """Tell whether a softmax or sigmoid lies between the last weights and `output`."""
+    seen, pending = set(), [output.node]
+    while pending:
+        node = pending.pop()
+        if node not in seen and node.op not in _PRODUCTS:
+            if _before_softmax(node, any_axis=True) or _before_sigmoid(node):
+                return True
+            seen.add(node)
+            pending += node.operands
+    return False
+
+
+def is_raw(output: Array) -> bool:
+    """Tell whether `output` is a product with weights, so certainly not a probability."""
+    if not isinstance(output, Tracer):
+        return False
+    node = _source(output.node)
+    while node.op in (Op.ADD, *_RANGES):
+        node = _source(node.operands[0])
+    return node.op in _PRODUCTS
+
+
+def is_opaque(output: Array) -> bool:
+    """Tell whether nothing can be known about how `output` was computed."""
+    return not isinstance(output, Tracer) or _source(output.node).op in (Op.INPUT, Op.CONSTANT)
+
+
+def reach(output: Tracer) -> tuple[float, float]:
+    """Return the bounds that the last activation puts on `output`."""
+    if split_link(output)[0]:
+        return 0.0, 1.0
+    return _RANGES.get(_source(output.node).op, (-math.inf, math.inf))
+
+
+def _source(node: Node, *also: Op) -> Node:
+    while node.op in (Op.RESHAPE, Op.IDENTITY, *also):
+        node = node.operands[0]
+    return node
+
+
+def _is_one(node: Node) -> bool:
+    node = _source(node, Op.BROADCAST)
+    return node.op is Op.CONSTANT and bool((node.param == 1).all())
+
+
+def _same_exp(a: Node, b: Node) -> bool:
+    return a.op is b.op is Op.EXP and a.operands == b.operands
+
+
+def _before_softmax(node: Node, any_axis: bool = False) -> Node | None:
+    """Match `exp(z) / sum(exp(z))`."""
+    if node.op is not Op.DIVIDE:
+        return None
+    weights, total = node.operands[0], _source(node.operands[1], Op.BROADCAST)
+    if total.op is Op.SUM and _same_exp(weights, total.operands[0]):
+        if any_axis or total.param == (len(node.shape) - 1,):
+            return weights.operands[0]
+    return None
+
+
+def _before_sigmoid(node: Node) -> tuple[Node, bool] | None:
+    """Match `ops.sigmoid(z)` or `1 / (1 + exp(z))`. Return `z`, and whether to negate it."""
+    if node.op is not Op.DIVIDE or node.operands[1].op is not Op.ADD:
+        return None
+    top, terms = node.operands[0], node.operands[1].operands
+    one, decay = terms if terms[1].op is Op.EXP else terms[::-1]
+    if decay.op is not Op.EXP or not _is_one(one):
+        return None
+    if _is_one(top):
+        return decay.operands[0], True
+    folded = decay.operands[0]
+    if top.op is folded.op is Op.WHERE and _is_one(top.operands[1]) and top.operands[2] is decay:
+        return folded.operands[2], False
+    return None

@@ -1,0 +1,49 @@
+"""Sharing the arguments of `compile` out among a model's outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xpnet import losses, metrics
+from xpnet.arguments import number
+from xpnet.graph.tracing import map_leaves
+from xpnet.models.ports import Ports
+from xpnet.training.objective import Goal, Objective
+
+
+class Settings:
+    """Checked losses, weights and metrics, kept until the model's outputs are known."""
+
+    def __init__(self, loss: Any, measures: Any, loss_weights: Any) -> None:
+        if loss is None:
+            raise ValueError("compile needs a loss, such as 'crossentropy' or 'mse'.")
+        self._loss = map_leaves(losses.get, loss)
+        self._metrics = map_leaves(metrics.get, () if measures is None else measures)
+        weights = 1.0 if loss_weights is None else loss_weights
+        self._weights = map_leaves(lambda weight: number(weight, "A loss weight"), weights)
+
+    def objective(self, ports: Ports) -> Objective:
+        """Give each output its loss, weight and metrics."""
+        measures = self._metrics
+        if isinstance(measures, list | tuple) and not any(map(_is_list, measures)):
+            measures = [measures] * len(ports.names)
+        columns = (
+            _each(self._loss, ports, "loss"),
+            _each(self._weights, ports, "loss_weights", 1.0),
+            [m if _is_list(m) else [m] for m in _each(measures, ports, "metrics", ())],
+        )
+        return Objective([Goal(*row) for row in zip(ports.names, *columns, strict=True)])
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _each(given: Any, ports: Ports, what: str, *default: Any) -> list[Any]:
+    """Return an entry for each output, from a dict by name, a list by position, or one for all."""
+    if isinstance(given, Mapping):
+        return ports.by_name(given, what, *default)
+    if not _is_list(given):
+        return [given] * len(ports.names)
+    if len(given) != len(ports.names):
+        raise ValueError(f"{what} has {len(given)} entries, but the outputs are {ports.names}.")
+    return list(given)

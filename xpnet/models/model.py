@@ -1,0 +1,241 @@
+"""The model that users train."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from xpnet import optimizers
+from xpnet.arguments import choose, flag, integer, number
+from xpnet.backends import Array, Backend
+from xpnet.callbacks import Callback, CallbackList, History
+from xpnet.compiler import Jit, choose_engine
+from xpnet.data import arrays, split_rows
+from xpnet.errors import warn
+from xpnet.graph.program import Rows
+from xpnet.graph.tracing import Spec, trace
+from xpnet.layers.symbols import TRIALS
+from xpnet.losses import Crossentropy, Loss
+from xpnet.models.compiling import Settings
+from xpnet.models.ports import Ports
+from xpnet.models.predictor import Predictor, placed, verbosity
+from xpnet.training import targets
+from xpnet.training.loop import Loop
+from xpnet.training.objective import Objective, Scores
+from xpnet.training.progress import describe
+from xpnet.training.sweeps import Table
+from xpnet.training.trainer import Trainer
+from xpnet.transforms import Programs
+
+
+class Model(Predictor):
+    """The layers that lead from `inputs` to `outputs`, each one symbol or a list or dict of them.
+
+    A subclass may instead keep layers in attributes and define `call`. `classes` labels the
+    classes in the order of the output units. `backend` defaults to `xpnet.get_backend()`.
+    """
+
+    optimizer: Any = None
+    history: History | None = None
+    stop_training = False
+    _settings: Settings | None = None
+    _ready: tuple[Ports, Objective, Trainer] | None = None
+    _epochs_shuffled = 0
+
+    def compile(
+        self,
+        optimizer: str | optimizers.Optimizer = "adam",
+        loss: Any = None,
+        metrics: Any = (),
+        jit: Jit = "auto",
+        *,
+        loss_weights: Any = None,
+    ) -> None:
+        """Choose how to train. With several outputs, settings may be dicts by output name.
+
+        `jit=False` interprets, `True` compiles or raises, and "auto" compiles where it can.
+        """
+        for hook in ("train_step", "test_step", "compute_loss"):
+            if hasattr(self, hook):
+                raise TypeError(
+                    f"fit would never call {hook}. Write a loop with xpnet.grad instead."
+                )
+        chosen, settings = optimizers.get(optimizer), Settings(loss, metrics, loss_weights)
+        choose_engine(self.backend, jit)
+        if self._ports is not None:
+            self._check(settings.objective(self._ports[1]))
+        self.optimizer, self._settings, self._ready = chosen, settings, None
+        self._programs = Programs(jit)
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        epochs: int = 1,
+        batch_size: int | None = 32,
+        shuffle: bool = True,
+        validation_split: float = 0.0,
+        split: Literal["random", "tail"] = "random",
+        validation_data: tuple[Any, Any] | None = None,
+        validation_batch_size: int | None = None,
+        callbacks: Sequence[Callback] | None = None,
+        initial_epoch: int = 0,
+        verbose: Any = "auto",
+    ) -> History:
+        """Train on the rows of `x` and `y`, continuing from the present weights.
+
+        `validation_split` holds out the same random rows in every call, keeping each class's
+        share; with `split="tail"` it holds out the last rows. `verbose` is 0 for silence, 1 for
+        progress, and 2 for one line an epoch. Everything is checked before any weight changes.
+        """
+        history, level = History(), verbosity(verbose)
+        hooks = CallbackList([*(callbacks or ()), history])
+        span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
+        size = 32 if batch_size is None else integer(batch_size, "batch_size")
+        validation_size = _optional_size(validation_batch_size, "validation_batch_size")
+        order: Callable[[Rows], Rows] = self._shuffled if flag(shuffle, "shuffle") else np.asarray
+        tail = choose(split, {"random": False, "tail": True}, "split")
+        if number(validation_split, "validation_split", below=1) and validation_data is not None:
+            raise ValueError("Pass validation_split or validation_data, not both.")
+
+        training, classes = self._table(x, y, learn_classes=True)
+        validation = None
+        if validation_split:
+            strata = None if tail else self._strata(training)
+            kept, held = split_rows(
+                len(training.rows), validation_split, seed=self._seed, strata=strata, tail=tail
+            )
+            columns = training.resident(self.backend).columns
+            training, validation = Table(columns, kept), Table(columns, held)
+        else:
+            if validation_data is not None:
+                if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
+                    raise ValueError("validation_data must be a pair: (x, y).")
+                validation, _ = self._table(*validation_data, classes, "validation ")
+            training = training.resident(self.backend)
+            validation = validation and validation.resident(self.backend)
+        if not self.trainable_weights:
+            warn(f"{self!r} has no trainable weights, so fit will change none.")
+
+        self._keep_classes(classes)
+        self.history, trainer = history, self._prepared()[2]
+        Loop(
+            self, trainer, training, validation, order, span, size, validation_size, hooks, level
+        ).run()
+        return history
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        *,
+        return_dict: bool = False,
+    ) -> Any:
+        """Return the mean loss and metrics over all rows. `verbose=1` or 2 also prints them."""
+        loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
+        table = self._table(x, y)[0].resident(self.backend)
+        logs = self._prepared()[2].score(table, size, self.backend)
+        if loud:
+            print(describe(logs))
+        return logs if return_dict else Scores.of(logs)
+
+    def train_on_batch(self, x: Any, y: Any = None, *, return_dict: bool = False) -> Any:
+        """Take one step. Return the batch's loss before it, with its metrics if there are any."""
+        table, classes = self._table(x, y, learn_classes=True)
+        self._keep_classes(classes)
+        ((_, logs),) = self._prepared()[2].train(table, len(table.rows), self.backend)
+        return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of the numbers that `evaluate` returns."""
+        return list(self._prepared()[1].names)
+
+    def _move_own(self, backend: Backend) -> None:
+        super()._move_own(backend)
+        if self.optimizer is not None:
+            self.optimizer.move(backend)
+
+    def _losses(self) -> Sequence[Loss | None]:
+        if self._settings is None:
+            return super()._losses()
+        return [goal.loss for goal in self._prepared()[1].goals]
+
+    def _prepared(self) -> tuple[Ports, Objective, Trainer]:
+        if self._settings is None:
+            raise ValueError(
+                f"{self!r} has no loss yet. First call "
+                "model.compile(optimizer='adam', loss='crossentropy'), or loss='mse' for numbers."
+            )
+        ports = self._connected()[1]
+        if self._ready is None or self._ready[0] is not ports:
+            objective = self._settings.objective(ports)
+            trainer = Trainer(
+                self, lambda *args: self._measure(objective, *args), objective.names, self._programs
+            )
+            self._ready = ports, objective, trainer
+        return self._ready
+
+    def _measure(self, objective: Objective, batch: Sequence[Array], training: bool) -> list[Array]:
+        count = len(self.inputs)
+        named = [classes is not None for classes in self._classes_by_output()]
+        with self._drawing():
+            return objective.rows(batch[count:], self._forward(batch[:count], training), named)
+
+    def _check(self, objective: Objective) -> None:
+        """Raise now what a built-in loss would say about the model's last layer."""
+        self._describe()
+        specs: list[Spec] = [symbol.spec(*TRIALS[0]) for symbol in self.inputs]
+
+        def attempt(*batch: Array) -> None:
+            for goal, y in zip(objective.goals, self._forward(batch, False), strict=True):
+                if isinstance(goal.loss, Crossentropy):
+                    goal.loss.rows(y, y)
+
+        trace(attempt, specs)
+
+    def _table(
+        self, x: Any, y: Any, classes: Any = None, prefix: str = "", *, learn_classes: bool = False
+    ) -> tuple[Table, list[Any]]:
+        """Check data and change nothing. Also return each output's classes, as `y` shows them."""
+        if self._settings is None:
+            self._prepared()
+        inputs, _ = self._input_columns(x, f"{prefix}x")
+        ports, objective, _ = self._prepared()
+        titles, outputs = ports.titles(f"{prefix}y"), self._describe(inputs)
+        given = list(map(arrays.as_array, ports.match(y, f"{prefix}y"), titles))
+        count = arrays.count_rows(
+            {f"{prefix}x": inputs[0], **dict(zip(titles, given, strict=True))}
+        )
+        classes = classes or self._classes_by_output()
+        if learn_classes:
+            classes = [
+                known or targets.find_classes(*rest)
+                for known, *rest in zip(classes, given, outputs, titles, strict=True)
+            ]
+        encoded = map(targets.encode, given, outputs, objective.goals, classes, titles)
+        columns = [placed(column, self.backend) for column in (*inputs, *encoded)]
+        return Table(columns, np.arange(count)), classes
+
+    def _keep_classes(self, classes: list[Any]) -> None:
+        if classes != self._classes_by_output():
+            found = dict(zip(self._connected()[1].names, classes, strict=True))
+            self.classes = classes[0] if len(found) == 1 else {k: v for k, v in found.items() if v}
+
+    def _strata(self, table: Table) -> Any:
+        """Return each row's class in the first output that has classes."""
+        count = len(self.inputs)
+        outputs, goals = self._describe(table.columns[:count]), self._prepared()[1].goals
+        found = map(targets.strata, table.columns[count:], outputs, goals)
+        return next((each for each in found if each is not None), None)
+
+    def _shuffled(self, rows: Rows) -> Rows:
+        self._epochs_shuffled += 1
+        return np.random.default_rng([self._seed, self._epochs_shuffled]).permutation(rows)
+
+
+def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
+    return None if size is None else integer(size, what)

@@ -1,0 +1,226 @@
+"""A model's structure: its inputs, outputs and layers, and the backend that they live on."""
+
+import collections
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from xpnet.arguments import choose
+from xpnet.backends import Backend, BackendLike, get_backend, use_backend
+from xpnet.errors import ShapeError
+from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.layers import Input, Layer
+from xpnet.layers.base import shapes_of
+from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in
+from xpnet.models.ports import Ports, fitted_shape
+from xpnet.models.summary import summarize
+from xpnet.random import Stream, next_seed
+
+_inside_model: contextvars.ContextVar[bool] = contextvars.ContextVar("model", default=False)
+
+
+class Network(Layer):
+    """Layers wired from inputs to outputs, or called by a subclass's own `call`."""
+
+    _names_its_parts = False
+    _ports: tuple[Ports, Ports] | None = None
+    _wiring: tuple[Call, ...] = ()
+    _first_shapes: Any = None  # Of the first call, if there was no Input.
+
+    def __init__(
+        self, inputs: Any, outputs: Any, name: str | None, trainable: bool, backend: BackendLike
+    ) -> None:
+        super().__init__(name=name)
+        self._backend = get_backend(backend)
+        self._backend_is_chosen = backend is not None
+        self._stream = Stream(backend=self._backend)
+        self._seed = next_seed()  # Of shuffles and splits.
+        if inputs is not None or outputs is not None:
+            self._wire(inputs, outputs)
+            self._adopt(self.layers)
+        if not trainable:
+            self.trainable = False
+
+    @property
+    def backend(self) -> Backend:
+        """Where the weights live and the model computes."""
+        return self._backend
+
+    def to(self, backend: BackendLike) -> Self:
+        """Move the weights and the optimizer's state to another backend, and return the model."""
+        target = get_backend(backend)
+        for layer in self._family():
+            layer._move_own(target)
+            if isinstance(layer, Network) and layer._backend != target:
+                layer._backend = target
+        self._backend_is_chosen = True
+        return self
+
+    def _move_own(self, backend: Backend) -> None:
+        super()._move_own(backend)
+        self._stream.state.move(backend)
+
+    def _adopt(self, layers: list[Layer]) -> None:
+        """Bring layers to the chosen backend. With none chosen, follow those that have one."""
+        chosen, target = self._backend_is_chosen, self._backend
+        if not chosen:
+            homes = [weight.backend for layer in layers for weight in layer.weights]
+            homes += [layer.backend for layer in layers if isinstance(layer, Network)]
+            target = next((home for home in homes if home != get_backend()), target)
+        self.to(target)._backend_is_chosen = chosen
+
+    def _wire(self, inputs: Any, outputs: Any) -> None:
+        ports = Ports(inputs, "input"), Ports(outputs, "output")
+        if len(set(ports[0].symbols)) < len(ports[0].symbols):
+            raise ValueError("The same Input is listed twice. Make one for each array.")
+        wiring = calls_between(ports[0].symbols, ports[1].symbols)
+        sources = [symbol.call.layer for symbol in ports[0].symbols if not symbol.call.sources]
+        check_names([*sources, *(call.layer for call in wiring)])
+        self._ports, self._wiring, self.built = ports, tuple(wiring), True
+        self._wired_layers = list(dict.fromkeys([*sources, *(call.layer for call in wiring)]))
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights for inputs of this shape, whose first length is the batch's."""
+        if self._ports is None:
+            with use_backend(self._backend):
+                self._connect(_inputs_for(input_shape))
+
+    def _connect(self, inputs: Any) -> None:
+        """Find the outputs of a model that was made without an Input."""
+        self._ports = Ports(inputs, "input"), Ports(self(inputs), "output")
+        names = self._ports[1].names
+        if len(names) > 1 and not isinstance(self._ports[1].structure, dict):
+            names[:] = [f"output_{number}" for number in range(1, len(names) + 1)]
+
+    def _prepare(self, inputs: Any) -> None:
+        if type(self).build is not Network.build:
+            super()._prepare(inputs)
+        if self._ports is None and self._first_shapes is None:
+            self._first_shapes, self.built = shapes_of(inputs), True
+
+    def _connected(self) -> tuple[Ports, Ports]:
+        """Return the inputs and outputs."""
+        if self._ports is None and self._first_shapes is not None:
+            Network.build(self, self._first_shapes)
+        if self._ports is None:
+            raise ValueError(
+                f"{self!r} does not know its input's shape yet. Start it with xpnet.Input(shape), "
+                "or call fit, predict or build first."
+            )
+        return self._ports
+
+    def _home(self, inputs: Any) -> Backend:
+        self._settle()
+        return self._backend
+
+    def _settle(self) -> None:
+        """Fetch the weights that `close`, or a model that shares them, has taken elsewhere."""
+        with recording.recording(None):
+            for layer in self._family():
+                layer._move_own(self._backend)
+
+    def _accept(self, inputs: Any) -> Any:
+        if self._ports is None:
+            return super()._accept(inputs)
+        ports, arrays = self._ports[0], []
+        given = zip(ports.match(inputs, "x"), ports.symbols, ports.titles("x"), strict=True)
+        for x, symbol, what in given:
+            if isinstance(x, list | tuple):
+                raise ShapeError(f"{what} must be one array, not {len(x)}. Join rows with stack.")
+            xp = array_namespace(x)
+            x = xp.reshape(x, fitted_shape(x, symbol, what))
+            arrays.append(xp.astype(x, getattr(xp, symbol.dtype.name), copy=False))
+        return ports.pack(arrays)
+
+    @contextlib.contextmanager
+    def _drawing(self) -> Iterator[None]:
+        """Make random draws come from the outermost model's stream."""
+        with contextlib.nullcontext() if _inside_model.get() else self._stream.active():
+            token = _inside_model.set(True)
+            try:
+                yield
+            finally:
+                _inside_model.reset(token)
+
+    def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        with self._drawing():
+            return super()._invoke(inputs, args, kwargs, training)
+
+    def call(self, inputs: Any) -> Any:
+        if not self._wiring and self._ports is None:
+            raise TypeError("A Model needs inputs and outputs, or a subclass with a `call` method.")
+        entries, exits = self._connected()
+        values = dict(zip(entries.symbols, leaves(inputs), strict=True))
+        for call in self._wiring:
+            values.update(zip(symbols_in(call.result), leaves(call.run(values)), strict=True))
+        return substitute(exits.structure, values)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly inside this model, each once."""
+        return self._children()
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """Return one of `layers`, by its name or its position."""
+        layers = self.layers
+        if (name is None) == (index is None):
+            raise ValueError("Pass get_layer either a name or an index.")
+        if index is None:
+            return choose(name, {layer.name: layer for layer in layers}, "layer")
+        if not -len(layers) <= index < len(layers):
+            raise ValueError(f"There is no layer {index}: the model has {len(layers)}.")
+        return layers[index]
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        """The symbols that stand for the inputs."""
+        return list(self._connected()[0].symbols)
+
+    @property
+    def outputs(self) -> list[Symbol]:
+        """The symbols that stand for the outputs."""
+        return list(self._connected()[1].symbols)
+
+    @property
+    def input(self) -> Any:
+        """`inputs`, arranged as they were declared."""
+        return self._connected()[0].structure
+
+    @property
+    def output(self) -> Any:
+        """`outputs`, arranged as they were declared."""
+        return self._connected()[1].structure
+
+    @property
+    def input_shape(self) -> Any:
+        """The shape of each input, with `None` for the batch."""
+        return map_leaves(lambda symbol: symbol.shape, self.input)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of each output, with `None` for the batch."""
+        return map_leaves(lambda symbol: symbol.shape, self.output)
+
+    def summary(self, *, print_fn: Callable[[str], object] = print) -> None:
+        """Print each layer with its output's shape and its number of weights."""
+        entries, _ = self._connected()
+        print_fn(summarize(self, self.layers, [*(s.call for s in entries.symbols), *self._wiring]))
+
+
+def check_names(layers: list[Layer]) -> None:
+    """Refuse two layers of one name."""
+    counts = collections.Counter(layer.name for layer in set(layers))
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"Two layers of the model are named {twice[0]!r}. Rename one.")
+
+
+def _inputs_for(shapes: Any) -> Any:
+    """Make an Input for a shape, or for each in a list or dict."""
+    if isinstance(shapes, dict):
+        return {name: Input(shape[1:], name=name) for name, shape in shapes.items()}
+    if isinstance(shapes[0], tuple | list):
+        return [Input(shape[1:]) for shape in shapes]
+    return Input(shapes[1:] or (1,))

@@ -1,0 +1,216 @@
+"""The part of a model that checks inputs and predicts."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from xpnet.arguments import integer
+from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, to_numpy
+from xpnet.data import arrays
+from xpnet.data.labels import as_classes
+from xpnet.errors import ShapeError
+from xpnet.graph.recording import Assumptions
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import Spec, leaves, trace
+from xpnet.layers.symbols import TRIALS
+from xpnet.losses import Loss
+from xpnet.models.network import Network
+from xpnet.models.ports import Ports, fitted_shape
+from xpnet.training.outputs import Output, cannot_tell, chances, probabilities
+from xpnet.training.sweeps import Table, map_rows
+from xpnet.transforms import Programs
+
+Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
+
+_building = threading.RLock()  # Several threads may make a model's first prediction.
+
+
+class Predictor(Network):
+    """A network with class names, and programs that run it on rows of data."""
+
+    def __init__(
+        self,
+        inputs: Any = None,
+        outputs: Any = None,
+        *,
+        name: str | None = None,
+        classes: Classes = None,
+        backend: BackendLike = None,
+        trainable: bool = True,
+    ) -> None:
+        super().__init__(inputs, outputs, name, trainable, backend)
+        self._programs = Programs()
+        self._described: dict[Any, tuple[Assumptions, list[Output]]] = {}
+        self.classes = classes
+
+    @property
+    def classes(self) -> Any:
+        """The label of each class; with several outputs, a dict of such lists by output name."""
+        return self._classes
+
+    @classes.setter
+    def classes(self, classes: Classes) -> None:
+        if isinstance(classes, Mapping):
+            self._classes: Any = {name: as_classes(names) for name, names in classes.items()}
+        else:
+            self._classes = None if classes is None else as_classes(classes)
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Return the last layer's output, as the kind of array that `x` is. It prints nothing."""
+        return self._predict("output", lambda y, loss, named: y, x, batch_size, verbose)
+
+    def predict_proba(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Return a probability for each output unit: for one unit, that of the second class."""
+        return self._predict("probabilities", _probabilities, x, batch_size, verbose)
+
+    def predict_classes(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Return each row's likeliest class: its entry in `classes`, or else its index."""
+        found = leaves(self._predict("classes", _likeliest, x, batch_size, verbose))
+        named = [
+            indices if classes is None else _labels(classes, indices)
+            for indices, classes in zip(found, self._classes_by_output(), strict=True)
+        ]
+        return self._connected()[1].pack(named)
+
+    def close(self) -> None:
+        """Free device memory and compiled code. The weights wait on the host for any next use."""
+        for layer in self._family():
+            layer._move_own(NUMPY)
+            if isinstance(layer, Predictor):
+                layer._programs.clear()
+                layer._described.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _predict(
+        self, key: str, convert: Callable[..., Array], x: Any, batch_size: int | None, verbose: Any
+    ) -> Any:
+        verbosity(verbose)
+        columns, count = self._input_columns(x)
+        self._describe(columns)
+
+        def forward(*batch: Array) -> list[Array]:
+            named = [classes is not None for classes in self._classes_by_output()]
+            return list(map(convert, self._forward(batch, False), self._losses(), named))
+
+        caller, home = backend_of(columns[0]), self._backend
+        table = Table([placed(column, home) for column in columns], np.arange(count))
+        size = batch_size if batch_size is None else integer(batch_size, "batch_size")
+        parts = [
+            [caller.asarray(y) for y in part]
+            for part in map_rows(self._programs, key, forward, table, home, size)
+        ]
+        with caller.scope():
+            joined = (
+                parts[0] if len(parts) == 1 else map(caller.xp.concat, zip(*parts, strict=True))
+            )
+            return self._connected()[1].pack(list(joined))
+
+    def _forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
+        return leaves(self(self._connected()[0].pack(batch), training=training))
+
+    def _losses(self) -> Sequence[Loss | None]:
+        return [None] * len(self.outputs)
+
+    def _classes_by_output(self) -> list[Sequence[Any] | None]:
+        ports = self._connected()[1]
+        if isinstance(self._classes, dict):
+            return ports.by_name(self._classes, "classes", None)
+        if self._classes is not None and len(ports.names) > 1:
+            raise ValueError(f"With the outputs {ports.names}, classes must be a dict by name.")
+        return [self._classes] * len(ports.names)
+
+    def _input_columns(self, x: Any, what: str = "x") -> tuple[list[Array], int]:
+        """Return a checked array for each input, and the number of rows."""
+        if self._ports is None:
+            with _building:
+                Network.build(self, self._first_shapes or _shapes_in(x, what))
+        ports, columns = self._connected()[0], {}
+        for value, symbol, title in zip(
+            ports.match(x, what), ports.symbols, ports.titles(what), strict=True
+        ):
+            columns[title] = column = arrays.as_numbers(arrays.as_array(value, title), title)
+            fitted_shape(column, symbol, title)
+            arrays.check_fits(column, title, symbol.dtype)
+        return list(columns.values()), arrays.count_rows(columns)
+
+    def _describe(self, columns: Sequence[Array] | None = None) -> list[Output]:
+        """Return what each output looks like for such inputs, by default the declared ones."""
+        key = columns and tuple(tuple(column.shape[1:]) for column in columns)
+        known = self._described.get(key)
+        if known is None or not known[0].hold():
+            entries, exits = self._connected()
+            specs = [symbol.spec(*TRIALS[1]) for symbol in entries.symbols]
+            if key:
+                specs = [
+                    Spec((s.shape[0], *row), s.dtype) for s, row in zip(specs, key, strict=True)
+                ]
+            outputs: list[Output] = []
+            with _building:
+                traced = trace(lambda *xs: outputs.extend(self._outputs_of(xs, exits)), specs)
+            self._described.clear()
+            known = self._described[key] = traced.assumptions, outputs
+        return known[1]
+
+    def _outputs_of(self, batch: Sequence[Array], ports: Ports) -> list[Output]:
+        outputs = []
+        for name, y, classes in zip(
+            ports.names, self._forward(batch, False), self._classes_by_output(), strict=True
+        ):
+            if y.shape[:1] != batch[0].shape[:1]:
+                raise ShapeError(
+                    f"The output {name!r} has shape {y.shape} for {batch[0].shape[0]} rows. Each "
+                    "layer must keep the first axis, with one row for each example."
+                )
+            outputs.append(Output.of(name, y))
+            outputs[-1].check_classes(classes)
+        return outputs
+
+
+def placed(column: Array, backend: Backend) -> Array:
+    """Return a column that `backend`'s programs can gather from."""
+    return column if isinstance(column, np.ndarray) else backend.asarray(column)
+
+
+def verbosity(verbose: Any) -> int:
+    """Return 0, 1 or 2."""
+    if verbose not in ("auto", 0, 1, 2):
+        raise ValueError(f"verbose must be 'auto', 0, 1 or 2, not {verbose!r}.")
+    return 1 if verbose == "auto" else int(verbose)
+
+
+def _shapes_in(x: Any, what: str) -> Any:
+    if isinstance(x, Mapping):
+        return {name: _shapes_in(value, f"{what}[{name!r}]") for name, value in x.items()}
+    if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
+        return [_shapes_in(part, what) for part in x]
+    return tuple(arrays.as_array(x, what).shape)
+
+
+def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:
+    found = probabilities(y, loss, has_classes)
+    if found is None:
+        raise cannot_tell("predict_proba")
+    return found
+
+
+def _likeliest(y: Array, loss: Loss | None, has_classes: bool) -> Array:
+    xp = array_namespace(y)
+    if not has_classes and probabilities(y, loss, has_classes) is None:
+        raise cannot_tell("predict_classes")
+    if y.ndim > 1 and y.shape[-1] > 1:
+        return xp.argmax(y, axis=-1)
+    second = xp.astype(chances(y, loss, has_classes, "predict_classes") > 0.5, xp.int32)
+    return second[..., 0] if y.ndim > 1 else second
+
+
+def _labels(classes: Sequence[Any], indices: Array) -> Array:
+    """Look indices up. Only NumPy holds text, so names come back on the host."""
+    found = np.asarray(classes)[to_numpy(indices)]
+    return found if isinstance(classes[0], str) else backend_of(indices).asarray(found)

@@ -1,0 +1,82 @@
+"""A model that is one stack of layers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from xpnet.backends import BackendLike, use_backend
+from xpnet.layers import Input, InputLayer, Layer
+from xpnet.layers.symbols import Symbol
+from xpnet.models.model import Model
+from xpnet.models.network import check_names
+from xpnet.models.predictor import Classes
+
+
+class Sequential(Model):
+    """Each layer feeds the next. Without an `Input` first, the first data sets the shapes."""
+
+    def __init__(
+        self,
+        layers: Iterable[Layer | Symbol] | None = None,
+        *,
+        name: str | None = None,
+        classes: Classes = None,
+        backend: BackendLike = None,
+        trainable: bool = True,
+    ) -> None:
+        super().__init__(name=name, classes=classes, backend=backend)
+        self._stack: list[Layer] = []
+        for layer in layers or ():
+            self.add(layer)
+        if not trainable:
+            self.trainable = False
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers in order, without the Input."""
+        return list(self._stack)
+
+    def add(self, layer: Layer | Symbol) -> None:
+        """Put a layer on top, or start the model with an `Input`."""
+        if isinstance(layer, Symbol | InputLayer):
+            if self._stack or self._ports is not None:
+                raise ValueError("An Input can only be the first entry of a Sequential.")
+            self._connect(layer if isinstance(layer, Symbol) else layer.output)
+            return
+        if not isinstance(layer, Layer):
+            raise TypeError(f"A Sequential holds layers, such as layers.Dense(10), not {layer!r}.")
+        if self in set(layer._family()):
+            raise ValueError(f"{self!r} cannot be a layer of itself.")
+        check_names([*self._stack, layer])
+        entry = self._entry(layer)
+        if entry is not None:
+            with use_backend(self.backend):
+                self._wire(entry, layer(self.output if self._ports else entry))
+        self._stack = [*self._stack, layer]
+        self._adopt([layer])
+
+    def pop(self) -> Layer:
+        """Remove the top layer, and return it."""
+        if not self._stack:
+            raise ValueError(f"{self!r} has no layers.")
+        *self._stack, layer = self._stack
+        if self._ports is not None:
+            self._wire(self.input, self._wiring[-1].arguments[0][0])
+        return layer
+
+    def call(self, inputs: Any) -> Any:
+        for layer in self._stack:
+            inputs = layer(inputs)
+        return inputs
+
+    def _entry(self, layer: Layer) -> Any:
+        """Return the model's input: the present one, or one that a first `layer` declares."""
+        if self._ports is not None:
+            return self.input
+        if self._stack:
+            return None
+        if isinstance(layer, Model) and layer._ports is not None and len(layer.inputs) == 1:
+            return Input(layer.inputs[0].shape[1:], dtype=layer.inputs[0].dtype)
+        return None if layer.declared_shape is None else Input(layer.declared_shape)
+
+    def _connect(self, inputs: Any) -> None:
+        self._wire(inputs, self.call(inputs))

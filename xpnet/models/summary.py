@@ -1,0 +1,49 @@
+"""The table that `model.summary()` prints."""
+
+import math
+from collections.abc import Sequence
+
+from xpnet.graph.tracing import leaves
+from xpnet.graph.variable import Variable
+from xpnet.layers import Layer
+from xpnet.layers.symbols import Call
+
+
+def summarize(model: Layer, layers: Sequence[Layer], calls: Sequence[Call]) -> str:
+    """Return the table. Where layers branch, it also says what feeds each one."""
+    rows = [("Layer (type)", "Output shape", "Params", "Connected to")]
+    for layer in layers:
+        uses = [call for call in calls if call.layer is layer]
+        shapes = dict.fromkeys(str(symbol.shape) for call in uses for symbol in leaves(call.result))
+        sources = dict.fromkeys(symbol.name for call in uses for symbol in call.sources)
+        title = f"{layer.name} ({type(layer).__name__})"
+        rows.append(
+            (title, ", ".join(shapes) or "?", f"{_count(layer.weights):,}", ", ".join(sources))
+        )
+    chain = all(
+        [symbol.call for symbol in call.sources] == [previous]
+        for previous, call in zip(calls, calls[1:], strict=False)
+    )
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    lines = [
+        f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}   "
+        f"{'' if chain else sources}".rstrip()
+        for name, shape, count, sources in rows
+    ]
+    rule = "-" * max(map(len, lines))
+    return "\n".join(
+        [
+            f'Model: "{model.name}"',
+            lines[0],
+            rule,
+            *lines[1:],
+            rule,
+            f"Total params: {_count(model.weights):,}",
+            f"Trainable params: {_count(model.trainable_weights):,}",
+            f"Non-trainable params: {_count(model.non_trainable_weights):,}",
+        ]
+    )
+
+
+def _count(weights: Sequence[Variable]) -> int:
+    return sum(math.prod(weight.shape) for weight in weights)

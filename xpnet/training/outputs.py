@@ -1,0 +1,81 @@
+"""What a model's output means: raw numbers, logits or probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xpnet import links, ops
+from xpnet.backends import Array
+from xpnet.data.labels import listed
+from xpnet.errors import ShapeError
+from xpnet.graph.primitives import Shape
+from xpnet.losses import Crossentropy, Loss
+
+
+@dataclass(frozen=True)
+class Output:
+    """What tracing shows about one output. `shape` leaves out the batch."""
+
+    name: str
+    shape: Shape
+    link: links.Link | None
+    reach: tuple[float, float]
+
+    @classmethod
+    def of(cls, name: str, traced: Array) -> "Output":
+        return cls(name, traced.shape[1:], links.split_link(traced)[0], links.reach(traced))
+
+    @property
+    def units(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def class_count(self) -> int:
+        return max(2, self.units)
+
+    def check_classes(self, classes: Sequence[Any] | None) -> None:
+        """Refuse class names that do not match the units."""
+        if classes is not None and len(classes) != self.class_count:
+            raise ShapeError(
+                f"There are {len(classes)} classes, {listed(classes)}, but the output "
+                f"{self.name!r} has {self.units} units. Give the last layer {len(classes)}, or "
+                "name every class in the model's classes=[...]."
+            )
+
+
+def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array | None:
+    """Return a traced output as probabilities, or `None` if nothing says how."""
+    output = Output.of("", y_pred)
+    if output.link or (isinstance(loss, Crossentropy) and loss.from_logits is False):
+        return y_pred
+    if isinstance(loss, Crossentropy):
+        binary = loss.is_binary(output.units, None)
+    elif has_classes and not is_regression(loss):
+        binary = output.units == 1
+    else:
+        return None
+    if links.hides_link(y_pred) and not getattr(loss, "from_logits", False):
+        return None
+    return ops.sigmoid(y_pred) if binary else ops.softmax(y_pred)
+
+
+def chances(y_pred: Array, loss: Loss | None, has_classes: bool, asker: str) -> Array:
+    """Return values to compare with a threshold between 0 and 1."""
+    found = probabilities(y_pred, loss, has_classes)
+    if found is None and not is_regression(loss):
+        raise cannot_tell(asker)
+    return y_pred if found is None else found  # A regression on 0 and 1 estimates the chance.
+
+
+def is_regression(loss: Loss | None) -> bool:
+    """Tell whether `loss` pulls the output towards the targets themselves."""
+    return loss is not None and not loss.takes_indices
+
+
+def cannot_tell(asker: str) -> ValueError:
+    """Return the error for an output that may be logits, probabilities or neither."""
+    return ValueError(
+        f"{asker} cannot tell how the model's output stands for classes. End the model in softmax "
+        "or sigmoid, compile it with loss='crossentropy', or give it classes=[...] if it returns "
+        "logits. For a regression, use predict."
+    )

@@ -1,0 +1,119 @@
+"""Checking targets against an output, its loss and its metrics, before any step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, dtype_of, to_numpy
+from xpnet.data import arrays, labels
+from xpnet.errors import DataError, ShapeError, warn
+from xpnet.graph.tracing import Spec, trace
+from xpnet.losses import Crossentropy
+from xpnet.measures import Measure, holds_indices, same_but_for_last_axis
+from xpnet.training.objective import Goal
+from xpnet.training.outputs import Output, is_regression
+
+
+def find_classes(y: Array, output: Output, what: str) -> list[Any] | None:
+    """Return the sorted names in `y`, if it holds names."""
+    if not labels.is_text(y):
+        return None
+    names: list[Any] = np.unique(labels.as_text(y, what)).tolist()
+    output.check_classes(names)
+    return names
+
+
+def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, what: str) -> Array:
+    """Return `y` as a column to train on: int32 class indices, or numbers as they are stored."""
+    shape = (y.shape[0], *output.shape)
+    measures = (goal.loss, *goal.metrics)
+    if holds_indices(y.shape, shape) and all(measure.takes_indices for measure in measures):
+        if isinstance(goal.loss, Crossentropy) or labels.is_text(y) or dtype_of(y).kind != "f":
+            indices = labels.to_indices(y, classes, output.class_count, what)
+            for measure in measures:
+                _check_takes_indices(measure, output)
+            return indices.reshape(shape[:-1])
+    if not same_but_for_last_axis(y.shape, shape):
+        raise ShapeError(
+            f"{what} has shape {tuple(y.shape)}, but the output {output.name!r} has shape {shape}, "
+            f"and the loss is {goal.loss.name!r}. Give the last layer one unit for each column of "
+            f"{what}; for class labels, one for each class, with loss='crossentropy'."
+        )
+    if labels.is_text(y) or (output.units == 1 and classes and not isinstance(classes[0], str)):
+        if output.units > 1:
+            raise DataError(f"{what} must hold one name for each row, not shape {tuple(y.shape)}.")
+        return labels.to_indices(y, classes, 2, what)
+    y = arrays.as_numbers(y, what)
+    arrays.check_fits(y, what)
+    for measure in measures:
+        _check_values(y, output, measure, what)
+    if is_regression(goal.loss) and np.isfinite(output.reach[0]):
+        low, high = arrays.bounds(y)
+        if low < output.reach[0] or high > output.reach[1]:
+            warn(
+                f"{what} runs from {low:g} to {high:g}, but the last activation of {output.name!r} "
+                f"only gives {output.reach[0]:g} to {output.reach[1]:g}. Remove it, or rescale."
+            )
+    return y
+
+
+def strata(column: Array, output: Output, goal: Goal) -> Any:
+    """Return each row's class on the host, if the encoded `column` has one."""
+    if len(output.shape) > 1:
+        return None
+    if column.ndim == 1 and output.units > 1:
+        return column
+    kinds = {measure.expects(output.units, output.link) for measure in (goal.loss, *goal.metrics)}
+    if kinds == {"numbers"}:
+        return None
+    values = to_numpy(column).reshape(column.shape[0], -1)
+    return values[:, 0] > 0.5 if output.units == 1 else values.argmax(axis=1)
+
+
+def _check_takes_indices(measure: Measure, output: Output) -> None:
+    """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
+    if type(measure).call.__module__ in ("xpnet.losses", "xpnet.metrics"):
+        return
+    shape = (max(output.shape) + 1, *output.shape)
+    specs = [Spec(shape[:-1], np.dtype("int32")), Spec(shape, np.dtype("float32"))]
+    try:
+        trace(lambda y_true, y_pred: measure.rows(y_true, y_pred + 0), specs)
+    except ShapeError as error:
+        raise ShapeError(
+            f"{measure.name!r} fails on class indices and {output.units} output units: {error} "
+            "Give targets the output's shape, or use xpnet.ops.one_hot in it."
+        ) from error
+
+
+def _check_values(y: Array, output: Output, measure: Measure, what: str) -> None:
+    expected = measure.expects(output.units, output.link)
+    if expected == "numbers":
+        return
+    if expected != "one class":
+        low, high = arrays.bounds(y)
+        if (low < 0 or high > 1) and (bad := arrays.find(y, lambda xp, v: (v < 0) | (v > 1))):
+            raise DataError(
+                f"{what} holds {bad[1]} at {bad[0]}, but {measure.name!r} needs targets from 0 to "
+                "1 here. For two classes use 0 and 1, or list both in the model's classes=[...]; "
+                "for more, give the last layer one unit for each."
+            )
+    if expected == "distributions" and (bad := arrays.find(y, _sums_off_one)):
+        raise DataError(
+            f"In {what}, {bad[0]} sums to {bad[1].sum():g}, but {measure.name!r} needs one-hot "
+            "rows or probabilities that sum to 1. If a row can have several labels, or none, use "
+            "loss='binary_crossentropy'."
+        )
+    if expected == "one class" and (bad := arrays.find(y, _marks_several)):
+        raise DataError(
+            f"In {what}, {bad[0]} marks several classes, but {measure.name!r} needs one. If a row "
+            "can have several labels, use the metric 'binary_accuracy'."
+        )
+
+
+def _sums_off_one(xp: Any, rows: Array) -> Array:
+    return xp.abs(xp.sum(xp.astype(rows, xp.float32), axis=-1) - 1) > 0.01
+
+
+def _marks_several(xp: Any, rows: Array) -> Array:
+    return xp.count_nonzero(xp.astype(rows, xp.float32) > 0.5, axis=-1) > 1

@@ -1,0 +1,104 @@
+"""The training step as one graph, and scoring."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, Backend, to_numpy
+from xpnet.callbacks import Logs
+from xpnet.errors import XpnetError
+from xpnet.graph.program import Rows
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
+from xpnet.training.sweeps import Pace, Table, map_rows
+from xpnet.transforms import Programs, grad
+
+
+class DivergenceError(XpnetError, FloatingPointError):
+    """The training loss stopped being a finite number."""
+
+
+class Totals:
+    """Running sums in float32, compensated (Kahan) to stay accurate over millions of steps."""
+
+    def __init__(self, count: int) -> None:
+        self._zeros = np.zeros(count, np.float32)
+        self.sums = Variable(self._zeros, trainable=False, name="totals")
+        self.excess = Variable(self._zeros, trainable=False, name="totals_excess")
+
+    def reset(self, backend: Backend) -> None:
+        for variable in (self.sums, self.excess):
+            variable.move(backend)
+            variable.assign(self._zeros)
+
+    def add(self, values: Array) -> None:
+        old, values = self.sums.value, values - self.excess.value
+        new = old + values
+        self.excess.assign((new - old) - values)
+        self.sums.assign(new)
+
+
+class Trainer:
+    """Trains `model` on `measure(columns, training)`, a vector of rows for each of `names`."""
+
+    def __init__(
+        self,
+        model: Any,
+        measure: Callable[[Sequence[Array], bool], list[Array]],
+        names: Sequence[str],
+        programs: Programs,
+    ) -> None:
+        self._model, self._measure = model, measure
+        self.names, self._programs = names, programs
+        self._totals = Totals(len(names) + 1)  # The last counts the steps until one is not finite.
+
+    def train(
+        self, table: Table, batch_size: int, backend: Backend, stepwise: bool = False
+    ) -> Iterator[tuple[int, Logs]]:
+        """Take one pass over the rows, now and then yielding the steps and the means so far."""
+        self._totals.reset(backend)
+        done = steps = 0
+        while done < len(table.rows):
+            size = min(batch_size, len(table.rows) - done)
+            _, program = self._programs.get((self, "train"), self._step, table.specs(size), backend)
+            pace = Pace(program)
+            count = 1 if stepwise else min(pace.steps, (len(table.rows) - done) // size)
+            rows: Rows = table.rows[done : done + count * size].reshape(count, size)
+            program.sweep(table.columns, rows)
+            *sums, finite_steps = self._totals.sums.numpy().tolist()  # Waits for a GPU.
+            pace.finished(count)
+            done, steps = done + rows.size, steps + count
+            if not np.isfinite(sums[0]):
+                raise DivergenceError(
+                    f"The loss stopped being finite at step {int(finite_steps) + 1}, and the "
+                    "weights may be ruined. Rebuild the model with a lower learning rate (it is "
+                    f"{self._model.optimizer.learning_rate:g}), scale inputs and targets to about 1, or "
+                    "look for a log or a division of zero in your own layer or loss."
+                )
+            yield steps, {name: total / done for name, total in zip(self.names, sums, strict=True)}
+
+    def score(self, table: Table, batch_size: int | None, backend: Backend) -> Logs:
+        """Return each mean over the rows, in inference mode."""
+        sums = np.zeros(len(self.names))
+        for part in map_rows(
+            self._programs, (self, "score"), self._rows, table, backend, batch_size
+        ):
+            sums += [to_numpy(values).sum(dtype=np.float64) for values in part]
+        return dict(zip(self.names, (sums / len(table.rows)).tolist(), strict=True))
+
+    def _rows(self, *columns: Array) -> list[Array]:
+        return self._measure(columns, False)
+
+    def _step(self, *columns: Array) -> None:
+        xp, weights = array_namespace(), self._model.trainable_weights
+
+        def loss() -> tuple[Array, Any]:
+            sums = [xp.sum(values) for values in self._measure(columns, True)]
+            return sums[0] * (1 / columns[0].shape[0]), sums
+
+        gradients, sums = grad(loss, wrt=weights, has_aux=True)()
+        if weights:
+            self._model.optimizer.apply(gradients, weights)
+        finite = xp.isfinite(self._totals.sums.value[0] + sums[0])
+        self._totals.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
