@@ -1,5 +1,6 @@
 """The errors and warnings that xpnet raises."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -29,14 +30,22 @@ class CompileError(XpnetError, RuntimeError):
     """A graph cannot be compiled on this backend or machine."""
 
 
+class DivergenceError(XpnetError, FloatingPointError):
+    """The training loss stopped being a finite number."""
+
+
+class DeviceMemoryError(XpnetError, MemoryError):
+    """A step needs more GPU memory than is free."""
+
+
 class BackendFallbackWarning(UserWarning):
     """A GPU was asked for, and the CPU is used instead."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the user's own line: the nearest caller outside this package."""
-    package = os.path.dirname(__file__) + os.sep
+    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)  # `with` calls through it.
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.backends import Array, backend_of, dtype_of
+from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray
@@ -52,25 +52,39 @@ def _apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = 
         return REFERENCE[op](backend, Node(op, (), tuple(shape), dtype, param), *arrays)
 
 
-def _floating(x: Array) -> Array:
+def _array(x: Any) -> Array:
+    """Accept lists and numbers, whose floats are float32 here as they are in a trace."""
+    if recording.current() is not None:
+        return asarray(x)
+    if is_array(x):
+        return x
+    host = np.asarray(x)
+    return host.astype(np.float32) if host.dtype.kind == "f" else host
+
+
+def _floating(x: Any) -> Array:
+    x = _array(x)
     xp = array_namespace(x)
-    x = xp.asarray(x)
     return x if dtype_of(x).kind == "f" else xp.astype(x, xp.float32)
+
+
+def _elementwise(op: Primitive, x: Array) -> Array:
+    return _apply(op, [x], x.shape)
 
 
 def stop_gradient(x: Array) -> Array:
     """Return `x`, but treat it as a constant when differentiating."""
-    return _apply(Primitive.STOP_GRADIENT, [x], x.shape)
+    return _elementwise(Primitive.STOP_GRADIENT, _array(x))
 
 
 def relu(x: Array) -> Array:
     """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
-    return _apply(Primitive.RELU, [_floating(x)], x.shape)
+    return _elementwise(Primitive.RELU, _floating(x))
 
 
 def erf(x: Array) -> Array:
     """Return the Gauss error function of `x`."""
-    return _apply(Primitive.ERF, [_floating(x)], x.shape)
+    return _elementwise(Primitive.ERF, _floating(x))
 
 
 def _decay(x: Array) -> Array:
@@ -122,6 +136,9 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
 
 def one_hot(labels: Array, classes: int) -> Array:
     """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros."""
+    if operator.index(classes) < 1:
+        raise ValueError(f"classes must be a positive integer, not {classes!r}.")
+    labels = _array(labels)
     xp = array_namespace(labels)
     if dtype_of(labels).itemsize < 4:
         labels = xp.astype(labels, xp.int32)
@@ -131,7 +148,8 @@ def one_hot(labels: Array, classes: int) -> Array:
 
 def pad(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
     """Surround `x` with zeros, given one `(before, after)` pair for each axis."""
-    if len(widths) != x.ndim or any(len(pair) != 2 or min(pair) < 0 for pair in widths):
+    x, given = _array(x), np.asarray(widths, object)
+    if given.shape != (x.ndim, 2) or (given < 0).any():
         raise ShapeError(
             f"An array of shape {tuple(x.shape)} needs {x.ndim} (before, after) pairs of "
             f"non-negative widths, not {widths}."
@@ -152,6 +170,7 @@ def conv(
 
     With `padding="same"`, an odd amount of padding puts the extra zero last.
     """
+    x, kernel = _floating(x), _floating(kernel)
     if kernel.ndim != x.ndim or x.ndim < 3 or kernel.shape[-2] != x.shape[-1]:
         raise ShapeError(
             f"A kernel of shape {tuple(kernel.shape)} does not fit images of shape "
@@ -159,23 +178,25 @@ def conv(
         )
     windows = _windows(x, tuple(kernel.shape[:-2]), strides, padding, dilation_rate)
     shape = slid(x.shape, windows, kernel.shape[-1])
-    return _apply(Primitive.CONV, [_floating(x), kernel], shape, windows)
+    return _apply(Primitive.CONV, [x, kernel], shape, windows)
 
 
 def max_pool(
     x: Array, pool_size: Sizes, strides: Sizes | None = None, padding: Padding = "valid"
 ) -> Array:
     """Take each window's maximum. Padding never wins, and the first maximum gets the gradient."""
+    x = _floating(x)
     windows = _windows(x, pool_size, pool_size if strides is None else strides, padding)
-    return _apply(Primitive.MAX_POOL, [_floating(x)], slid(x.shape, windows, x.shape[-1]), windows)
+    return _apply(Primitive.MAX_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
 
 
 def average_pool(
     x: Array, pool_size: Sizes, strides: Sizes | None = None, padding: Padding = "valid"
 ) -> Array:
     """Take each window's mean. Padding does not count."""
+    x = _floating(x)
     windows = _windows(x, pool_size, pool_size if strides is None else strides, padding)
-    total = _apply(Primitive.SUM_POOL, [_floating(x)], slid(x.shape, windows, x.shape[-1]), windows)
+    total = _apply(Primitive.SUM_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
     sides = []
     for window, length in zip(windows, x.shape[1:-1], strict=True):
         first = window.source(0, 0) + window.stride * np.arange(window.outputs(length))
@@ -198,7 +219,8 @@ def _windows(
     settings = []
     for name, value in (("size", size), ("strides", strides), ("dilation_rate", dilation)):
         settings.append(tuple(value) if isinstance(value, Sequence) else (value,) * len(space))
-        if len(settings[-1]) != len(space) or min(settings[-1]) < 1:
+        valid = [isinstance(n, int | np.integer) and n > 0 for n in settings[-1]]
+        if valid != [True] * len(space):
             raise ValueError(f"{name} must be one positive integer or {len(space)}, not {value!r}.")
     windows = []
     for length, *setting in zip(space, *settings, strict=True):

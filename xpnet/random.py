@@ -7,9 +7,9 @@ int32 arithmetic. Nothing else is state, so no backend's own generator is involv
 import contextlib
 import contextvars
 import math
-import operator
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -23,9 +23,10 @@ from xpnet.graph.variable import Variable
 
 __all__ = ["Stream", "bernoulli", "normal", "seed", "uniform"]
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _seeds: "np.random.SeedSequence | None" = None
 _active: contextvars.ContextVar["Stream | None"] = contextvars.ContextVar("stream", default=None)
+active_stream = _active.get
 _loose: dict[Backend, "Stream"] = {}  # For draws outside any model.
 _loose_key: int | None = None
 
@@ -33,7 +34,7 @@ _loose_key: int | None = None
 def seed(n: int) -> None:
     """Fix the initial weights, shuffling and dropout of the models made from now on."""
     global _seeds, _loose_key
-    if isinstance(n, bool) or operator.index(n) < 0:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"A seed is a non-negative integer, not {n!r}.")
     with _lock:
         _seeds = np.random.SeedSequence(n)
@@ -75,13 +76,14 @@ class Stream:
 
     def bits(self, shape: tuple[int, ...]) -> Array:
         """Draw int32 values whose 32 bits are all random."""
-        if math.prod(shape) >= 2**31:
-            raise ShapeError(f"One draw holds fewer than 2**31 values; {shape} has more.")
+        if min(shape, default=0) < 0 or math.prod(shape) >= 2**31:
+            raise ShapeError(f"A draw needs a shape that holds 0 to 2**31 - 1 values, not {shape}.")
         with self.state.backend.scope():
-            state = self.state.value
-            xp, device = array_namespace(state), compat.device(state)
+            with _lock:
+                state = self.state.value
+                xp, device = array_namespace(state), compat.device(state)
+                self.state.assign(state + xp.arange(2, dtype=xp.int32, device=device))
             key, count = state[:1], state[1:]
-            self.state.assign(state + xp.arange(2, dtype=xp.int32, device=device))
             inner = _mix(_mix(count) ^ key)
             outer = _mix(_mix(~key) + count)
             positions = xp.arange(math.prod(shape), dtype=xp.int32, device=device)
@@ -106,32 +108,58 @@ def _stream(like: Array) -> Stream:
         return stream
     state = recording.current()
     backend = backend_of(like) if state is None else state.home()
-    if backend not in _loose:
-        if _loose_key is None:
-            _loose_key = next_seed()
-        _loose[backend] = Stream(_loose_key, backend)
-    return _loose[backend]
+    with _lock:
+        if backend not in _loose:
+            if _loose_key is None:
+                _loose_key = next_seed()
+            _loose[backend] = Stream(_loose_key, backend)
+        return _loose[backend]
+
+
+def _unit(shape: int | Sequence[int], like: Array) -> Array:
+    """Draw from the 2**24 evenly spaced float32 values in `[0, 1)`."""
+    bits = _stream(like).bits(as_shape(shape))
+    if like is not None and recording.current() is None:
+        bits = backend_of(like).asarray(bits)
+    xp = array_namespace(bits)
+    return xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
+
+
+def _float32(value: Any, like: Array) -> Array:
+    return array_namespace(like).asarray(value, dtype=like.dtype, device=compat.device(like))
+
+
+def _require(name: str, value: Any, low: Any, high: float = math.inf) -> None:
+    """Check a number. An array's values are not known while tracing."""
+    known = all(isinstance(number, int | float) for number in (value, low))
+    if known and not low <= value <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, not {value}.")
 
 
 def uniform(
-    shape: int | Sequence[int], minval: float = 0.0, maxval: float = 1.0, *, like: Array = None
+    shape: int | Sequence[int], minval: Any = 0.0, maxval: Any = 1.0, *, like: Array = None
 ) -> Array:
     """Draw float32 values evenly from `[minval, maxval)`, on the backend of the array `like`."""
-    bits = _stream(like).bits(as_shape(shape))
-    xp = array_namespace(bits)
-    unit = xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
-    return unit if (minval, maxval) == (0, 1) else minval + (maxval - minval) * unit
+    _require("maxval", maxval, minval)
+    unit = _unit(shape, like)
+    low, high = _float32(minval, unit), _float32(maxval, unit)
+    drawn = low + (high - low) * unit
+    return array_namespace(unit).where(drawn >= high, low, drawn)  # Rounding can reach maxval.
 
 
 def normal(
-    shape: int | Sequence[int], mean: float = 0.0, stddev: float = 1.0, *, like: Array = None
+    shape: int | Sequence[int], mean: Any = 0.0, stddev: Any = 1.0, *, like: Array = None
 ) -> Array:
     """Draw float32 values from a normal distribution, by the Box-Muller transform."""
-    radius, turn = uniform(shape, like=like), uniform(shape, like=like)
+    _require("stddev", stddev, 0)
+    radius, turn = _unit(shape, like), _unit(shape, like)
     xp = array_namespace(radius)
-    return mean + stddev * xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * turn)
+    standard = xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * turn)
+    return _float32(mean, standard) + _float32(stddev, standard) * standard
 
 
-def bernoulli(shape: int | Sequence[int], p: Array = 0.5, *, like: Array = None) -> Array:
+def bernoulli(shape: int | Sequence[int], p: Any = 0.5, *, like: Array = None) -> Array:
     """Draw booleans that are true with probability `p`."""
-    return uniform(shape, like=like) < p
+    _require("p", p, 0, 1)
+    unit = _unit(shape, like)
+    return unit < _float32(p, unit)

@@ -20,6 +20,7 @@ from xpnet.graph.program import Program
 from xpnet.graph.tracer import Tracer, node_of
 from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace
 from xpnet.graph.variable import Variable
+from xpnet.random import active_stream
 
 Function = Callable[..., Any]
 
@@ -45,6 +46,9 @@ class Programs:
             entry = self._entries.pop(key, None)
             if entry is None or not entry[0].assumptions.hold():
                 traced = trace(function, specs, backend)
+                if any(v.backend != traced.backend for v in traced.graph.variables()):
+                    # A random draw that came before any Variable took the arguments' backend.
+                    traced = trace(function, specs, traced.backend)
                 entry = traced, build_program(traced.graph, traced.backend, self._jit)
             self._entries[key] = entry
             if len(self._entries) > self._capacity:
@@ -98,7 +102,8 @@ def _call(programs: Programs, function: Function, args: Any, kwargs: Any) -> Any
         return function(*args, **kwargs)
 
     caller = next((b for b in map(backend_of, arrays) if b is not NUMPY), NUMPY)
-    traced, program = programs.get(_key(template), flat, [Spec.of(x) for x in inputs], caller)
+    key = _key(template), active_stream()
+    traced, program = programs.get(key, flat, [Spec.of(x) for x in inputs], caller)
     outputs = program(*inputs)
     if arrays and caller != program.backend:
         outputs = [caller.asarray(output) for output in outputs]
@@ -110,12 +115,15 @@ def _key(tree: Any) -> Hashable:
         return dict, tuple((name, _key(value)) for name, value in tree.items())
     if isinstance(tree, list | tuple) and not isinstance(tree, Spec):
         return type(tree), tuple(map(_key, tree))
-    if not isinstance(tree, Hashable):
+    try:
+        hash(tree)
+    except TypeError:
         raise TraceError(
             f"A {type(tree).__name__} cannot be an argument of a traced function. Pass arrays, "
             "numbers, hashable objects, or tuples, lists and dicts of them."
-        )
-    return type(tree), tree
+        ) from None
+    key: tuple[type, Hashable] = type(tree), tree
+    return key
 
 
 def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False) -> Function:
@@ -140,6 +148,10 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
             value = function(sources, *args[1:], **kwargs)
         else:
             raise TypeError("Pass the array to differentiate by, or name Variables with wrt=.")
+        if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
+            raise TraceError(
+                f"With has_aux=True the function must return (loss, anything else), not {value!r}."
+            )
         gradients = iter(backpropagate(_scalar(value[0] if has_aux else value), leaves(sources)))
         return value, map_leaves(lambda _: next(gradients), sources)
 

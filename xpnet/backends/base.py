@@ -16,6 +16,8 @@ _CACHE_LINE = 64
 
 def is_array(value: object) -> bool:
     """Tell an array of any library from lists, Python numbers and other objects."""
+    if isinstance(value, type):  # Such as np.float32, which has its instances' methods.
+        return False
     return compat.is_array_api_obj(value) or hasattr(value, "__dlpack__")
 
 
@@ -61,9 +63,18 @@ class Backend:
     def __deepcopy__(self, memo: object) -> "Backend":
         return self
 
+    def with_tf32(self) -> "Backend":
+        """Return this backend with leave to round the factors of float32 products to 11 bits.
+
+        Only compiled steps on a GPU take it, so a script that falls back to the CPU still runs.
+        """
+        return self
+
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Return the context in which this backend's arrays are computed."""
-        return contextlib.nullcontext()
+        # Both sides of a `where` are computed, and only libraries built on NumPy would warn
+        # about the unused one.
+        return np.errstate(all="ignore")
 
     def dtype(self, dtype: Any) -> Any:
         """Translate a NumPy dtype to this library's."""
@@ -101,10 +112,6 @@ class Backend:
 
 class NumpyBackend(Backend):
     """NumPy on the CPU."""
-
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        # Both sides of a `where` are computed, and no other backend warns about the unused one.
-        return np.errstate(all="ignore")
 
     def owns(self, array: object) -> bool:
         return isinstance(array, np.ndarray)

@@ -22,6 +22,7 @@ FLOAT, INDEX, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype("bool")
 def checked_dtype(dtype: Any) -> DType:
     """Return `dtype` if graphs can hold it."""
     checked: DType = np.dtype(dtype)
+    checked = checked if checked.isnative else checked.newbyteorder("=")
     if checked.kind not in "biu" and checked not in (np.float32, np.float64):
         raise TraceError(
             f"Arrays of dtype {checked} cannot be computed with. Convert them to float32, float64, "
@@ -30,9 +31,10 @@ def checked_dtype(dtype: Any) -> DType:
     return checked
 
 
-def as_shape(shape: int | Sequence[int]) -> Shape:
+def as_shape(shape: Any) -> Shape:
     """Spell a length, or a sequence of lengths, as a tuple."""
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    several = isinstance(shape, Sequence) or (is_array(shape) and shape.ndim > 0)
+    return tuple(map(operator.index, shape if several else (shape,)))
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Tracer:
@@ -40,6 +42,8 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     if not isinstance(obj, Tracer):
         if hasattr(obj, "assign") and hasattr(obj, "trainable"):
             raise TraceError(f"Compute with the .value of {obj!r}, not with the Variable itself.")
+        if isinstance(obj, list | tuple) and any(isinstance(item, Tracer) for item in obj):
+            raise TraceError("A list of traced arrays is not an array. Join them with xp.stack.")
         host = to_numpy(obj)
         default = dtype_of(host)
         if not is_array(obj):
@@ -57,11 +61,17 @@ def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) ->
     return asarray(asarray(x), dtype=dtype)
 
 
+def floating(x: Array) -> Tracer:
+    """Return floats as they are, and anything else as float32."""
+    tracer = asarray(x)
+    return tracer if tracer.dtype.kind == "f" else astype(tracer, FLOAT)
+
+
 def result_type(*items: Any) -> DType:
     """Promote as the standard does. Where it is silent, a float dtype wins over any integer."""
     numbers = [item for item in items if type(item) in (bool, int, float)]
     dtypes = [
-        dtype_of(item) if is_array(item) and not isinstance(item, type) else np.dtype(item)
+        dtype_of(item) if is_array(item) else np.dtype(item)
         for item in items
         # NumPy's float64 scalars, such as np.sqrt(2), must not drag float32 arrays along.
         if not isinstance(item, int | float)
@@ -74,6 +84,18 @@ def result_type(*items: Any) -> DType:
     if all(dtype == BOOL for dtype in dtypes) and any(type(number) is int for number in numbers):
         return INDEX
     return np.result_type(BOOL, *dtypes)
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    return np.can_cast(result_type(from_), to)
+
+
+def finfo(type: Any, /) -> Any:
+    return np.finfo(result_type(type))
+
+
+def iinfo(type: Any, /) -> Any:
+    return np.iinfo(result_type(type))
 
 
 def broadcast_to(x: Array, /, shape: Sequence[int]) -> Tracer:
@@ -128,6 +150,9 @@ def ones_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Tracer:
     return full_like(x, 1, dtype=dtype)
 
 
+empty, empty_like = zeros, zeros_like
+
+
 def arange(
     start: float,
     /,
@@ -140,8 +165,10 @@ def arange(
     if stop is None:
         start, stop = 0, start
     values: Array = emit(Primitive.IOTA, (), [max(0, math.ceil((stop - start) / step))], INDEX)
-    values = astype(values, result_type(start, stop, step) if dtype is None else dtype)
-    return astype(values if (start, step) == (0, 1) else values * step + start, values.dtype)
+    dtype = result_type(start, stop, step) if dtype is None else dtype
+    if (start, step) != (0, 1):
+        values = astype(values, result_type(dtype, INDEX, start, step)) * step + start
+    return astype(values, dtype)
 
 
 def linspace(

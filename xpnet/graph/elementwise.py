@@ -5,14 +5,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from xpnet.backends import Array, is_array
 from xpnet.errors import TraceError
 from xpnet.graph.creation import (
     BOOL,
-    FLOAT,
+    INDEX,
     asarray,
     astype,
     broadcast_arrays,
+    floating,
     ones_like,
     result_type,
     zeros_like,
@@ -23,10 +26,10 @@ from xpnet.graph.tracer import Tracer, emit
 _KIND_NAMES = {"iuf": "numbers", "iu": "integers", "biu": "integers or booleans"}
 
 
-def promote(*values: Any) -> list[Tracer]:
-    """Bring values to their common dtype."""
+def promote(*values: Any, to_float: bool = False) -> list[Tracer]:
+    """Bring values to their common dtype, or if `to_float` and that is no float, to float32."""
     values = tuple(v if isinstance(v, int | float) or is_array(v) else asarray(v) for v in values)
-    dtype = result_type(*values)
+    dtype = result_type(*values, 0.0) if to_float else result_type(*values)
     return [asarray(value, dtype=dtype) for value in values]
 
 
@@ -34,19 +37,28 @@ def elementwise(op: Primitive, kinds: str = "iuf") -> Callable[..., Array]:
     """Make the function that records `op` on operands whose dtype is of one of these kinds."""
 
     def record(*values: Any) -> Tracer:
-        operands = promote(*values)
+        if op in COMPARISONS:
+            values = tuple(_comparable(value, values) for value in values)
+        operands = promote(*values, to_float=kinds == "f")
         dtype = operands[0].dtype
-        if kinds == "f" and dtype.kind != "f":
-            dtype = FLOAT
         if dtype.kind not in kinds:
             raise TraceError(
                 f"{op.name.lower()} needs {_KIND_NAMES[kinds]}, not {dtype}. "
                 "Convert with xp.astype(x, dtype)."
             )
-        stretched = broadcast_arrays(*(astype(operand, dtype) for operand in operands))
+        stretched = broadcast_arrays(*operands)
         return emit(op, stretched, stretched[0].shape, BOOL if op in COMPARISONS else dtype)
 
     return record
+
+
+def _comparable(value: Any, values: tuple[Any, ...]) -> Any:
+    """Widen a Python integer that the other side's dtype cannot hold: `uint8_labels == -1`."""
+    if type(value) is not int or (dtype := result_type(*values)).kind not in "iu":
+        return value
+    if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        return value
+    return np.asarray(value, INDEX if dtype.itemsize < 4 and value.bit_length() < 32 else np.int64)
 
 
 negative = elementwise(Primitive.NEGATIVE)
@@ -81,13 +93,22 @@ def where(condition: Array, x1: Any, x2: Any, /) -> Array:
 
 
 def pow(x1: Any, x2: Any, /) -> Array:
-    base, _ = promote(x1, x2)
+    base, exponent = promote(x1, x2)
     if isinstance(x2, int | float):
         if x2 == 0.5:
             return sqrt(base)
-        if x2 in range(5 if base.dtype.kind == "f" else 64):
+        if x2 in range(5):
             return functools.reduce(multiply, [base] * int(x2)) if x2 else ones_like(base)
-    return elementwise(Primitive.POW, "f")(x1, x2)
+        if x2 < 0:
+            base = floating(base)
+    if base.dtype.kind == "f":
+        return elementwise(Primitive.POW, "f")(base, x2)
+    # Square and multiply. Past six bits of exponent, only the powers of 0, 1 and -1 fit any dtype.
+    exponent = where((exponent < 0) | (exponent > 63), 64 + (exponent & 1), exponent)
+    result = ones_like(base)
+    for bit in range(7):
+        result, base = where((exponent >> bit) & 1, result * base, result), base * base
+    return result
 
 
 def floor(x: Array, /) -> Array:
@@ -101,7 +122,13 @@ def floor_divide(x1: Any, x2: Any, /) -> Array:
 
 
 def remainder(x1: Any, x2: Any, /) -> Array:
-    return x1 - floor_divide(x1, x2) * x2
+    x1, x2 = promote(x1, x2)
+    quotient = floor_divide(x1, x2)
+    if x1.dtype.kind != "f":
+        return where(x2 == 0, 0, x1 - quotient * x2)
+    rest = where(quotient == 0, x1, x1 - quotient * x2)  # An infinite x2 must not meet a 0.
+    # A quotient that was rounded up to a whole number leaves a rest of the wrong sign.
+    return where((rest != 0) & ((rest < 0) != (x2 < 0)), rest + x2, rest)
 
 
 def ceil(x: Array, /) -> Array:
@@ -124,9 +151,9 @@ def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     """As in PyTorch, a value on a bound keeps its whole gradient."""
     x = asarray(x)
     if min is not None:
-        x = where(less(x, min), min, x)
+        x = where(less(x, min) | isnan(min) if is_array(min) else less(x, min), min, x)
     if max is not None:
-        x = where(less(max, x), max, x)
+        x = where(less(max, x) | isnan(max) if is_array(max) else less(max, x), max, x)
     return x
 
 
@@ -139,6 +166,9 @@ def positive(x: Array, /) -> Array:
     return asarray(x)
 
 
+real = conj = positive  # Graphs hold no complex numbers.
+
+
 def square(x: Array, /) -> Array:
     return multiply(x, x)
 
@@ -147,10 +177,17 @@ def reciprocal(x: Array, /) -> Array:
     return divide(1.0, x)
 
 
+def root_of_squares(total: Array) -> Array:
+    """Return the square root of a sum of squares. As in PyTorch, the gradient at 0 is 0."""
+    return where(total == 0, 0, sqrt(where(total == 0, 1, total)))
+
+
 def hypot(x1: Any, x2: Any, /) -> Array:
+    x1, x2 = promote(x1, x2, to_float=True)
     scale = elementwise(Primitive.STOP_GRADIENT)(maximum(abs(x1), abs(x2)))
     scale = where((scale > 0) & isfinite(scale), scale, 1)
-    return scale * sqrt(square(x1 / scale) + square(x2 / scale))
+    length = scale * root_of_squares(square(x1 / scale) + square(x2 / scale))
+    return where(isinf(x1) | isinf(x2), math.inf, length)
 
 
 def log2(x: Array, /) -> Array:
@@ -162,24 +199,19 @@ def log10(x: Array, /) -> Array:
 
 
 def logaddexp(x1: Any, x2: Any, /) -> Array:
-    larger = maximum(x1, x2)
-    return larger + log1p(exp(where(isinf(larger), 0, minimum(x1, x2) - larger)))
+    x1, x2 = promote(x1, x2, to_float=True)
+    first = x1 > x2  # Unlike maximum, this keeps the second derivative at a tie.
+    larger, smaller = where(first, x1, x2), where(first, x2, x1)
+    return larger + log1p(exp(where(isinf(smaller) & (larger == smaller), 0, smaller - larger)))
 
 
-def tan(x: Array, /) -> Array:
-    return sin(x) / cos(x)
+def signbit(x: Array, /) -> Array:
+    return less(x, 0) | less(reciprocal(x), 0)  # The reciprocal of -0.0 is -inf.
 
 
-def sinh(x: Array, /) -> Array:
-    return (expm1(x) - expm1(negative(x))) / 2
-
-
-def cosh(x: Array, /) -> Array:
-    return (exp(x) + exp(negative(x))) / 2
-
-
-def atanh(x: Array, /) -> Array:
-    return (log1p(x) - log1p(negative(x))) / 2
+def copysign(x1: Any, x2: Any, /) -> Array:
+    size = abs(promote(x1, x2, to_float=True)[0])
+    return where(signbit(x2), -size, size)
 
 
 def greater(x1: Any, x2: Any, /) -> Array:
@@ -199,11 +231,11 @@ def isnan(x: Array, /) -> Array:
 
 
 def isinf(x: Array, /) -> Array:
-    return equal(abs(x), math.inf)
+    return equal(abs(floating(x)), math.inf)
 
 
 def isfinite(x: Array, /) -> Array:
-    return less(abs(x), math.inf)
+    return less(abs(floating(x)), math.inf)
 
 
 def bitwise_invert(x: Array, /) -> Array:

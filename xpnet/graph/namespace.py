@@ -3,14 +3,11 @@
 Floats default to float32 and integers to int32, which every backend has.
 """
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401
 from math import e, inf, nan, pi
-from typing import NoReturn
 
-import numpy as np
 from numpy import (
     bool,
-    can_cast,
     float32,
     float64,
     int8,
@@ -25,25 +22,140 @@ from numpy import (
     uint64,
 )
 
-from xpnet.backends import Array
-from xpnet.graph.creation import *
-from xpnet.graph.elementwise import *
-from xpnet.graph.reducing import *
-from xpnet.graph.shaping import *
+from xpnet.graph import linalg as _linalg
+from xpnet.graph import unavailable as _unavailable
+from xpnet.graph.creation import (
+    arange,
+    asarray,
+    astype,
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    can_cast,
+    empty,
+    empty_like,
+    eye,
+    finfo,
+    full,
+    full_like,
+    iinfo,
+    linspace,
+    ones,
+    ones_like,
+    result_type,
+    zeros,
+    zeros_like,
+)
+from xpnet.graph.elementwise import (
+    abs,
+    add,
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    ceil,
+    clip,
+    conj,
+    copysign,
+    cos,
+    divide,
+    equal,
+    exp,
+    expm1,
+    floor,
+    floor_divide,
+    greater,
+    greater_equal,
+    hypot,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    positive,
+    pow,
+    real,
+    reciprocal,
+    remainder,
+    round,
+    sign,
+    signbit,
+    sin,
+    sqrt,
+    square,
+    subtract,
+    tanh,
+    trunc,
+    where,
+)
+from xpnet.graph.indexing import take, take_along_axis
+from xpnet.graph.linalg import matmul, tensordot, vecdot
+from xpnet.graph.reducing import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    cumulative_prod,
+    cumulative_sum,
+    diff,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from xpnet.graph.shaping import (
+    concat,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    meshgrid,
+    moveaxis,
+    permute_dims,
+    repeat,
+    reshape,
+    roll,
+    squeeze,
+    stack,
+    tile,
+    tril,
+    triu,
+    unstack,
+)
+from xpnet.graph.sorting import argsort, isin, searchsorted, sort
+from xpnet.graph.trigonometry import acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan
 
 __array_api_version__ = "2024.12"
+__getattr__ = _unavailable.refuse
 
-
-def finfo(type: Array, /) -> Array:
-    return np.finfo(result_type(type))  # noqa: F405
-
-
-def iinfo(type: Array, /) -> Array:
-    return np.iinfo(result_type(type))  # noqa: F405
-
-
-def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(
-        f"xp.{name} is not available in code that is trained or compiled. That code may use the "
-        "Array API standard's arithmetic, reductions, indexing and reshaping, and xpnet.ops."
-    )
+linalg = _unavailable.Linalg(
+    cross=_linalg.cross,
+    diagonal=_linalg.diagonal,
+    matmul=matmul,
+    matrix_norm=_linalg.matrix_norm,
+    matrix_transpose=matrix_transpose,
+    outer=_linalg.outer,
+    tensordot=tensordot,
+    trace=_linalg.trace,
+    vecdot=vecdot,
+    vector_norm=_linalg.vector_norm,
+)

@@ -9,6 +9,7 @@ import numpy as np
 from xpnet.backends import Array, Backend, dtype_of
 from xpnet.errors import BackendError, ShapeError
 from xpnet.graph.nodes import Graph
+from xpnet.graph.recording import Assumptions
 
 Rows = np.ndarray[Any, np.dtype[np.int64]]
 
@@ -29,9 +30,12 @@ class Program(abc.ABC):
                     f"{variable!r} cannot be computed with on {backend!r}. Put everything on one "
                     "backend, with model.to(backend) or variable.move(backend)."
                 )
+        self._moves = [variable.moves for variable in self.variables]
+        self._checked = Assumptions.assignments
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """Run the graph once, on arrays of any library."""
+        self._refuse_moved_variables()
         arrays = []
         for node, value in zip(self.graph.inputs, inputs, strict=True):
             arrays.append(self.backend.asarray(value, node.dtype))
@@ -46,7 +50,14 @@ class Program(abc.ABC):
         `columns[i][rows[s]]`. Columns are arrays of the program's backend or of NumPy, in any
         memory layout, with the dtype of their input.
         """
+        self._refuse_moved_variables()
+        if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "iu":
+            raise ShapeError(
+                f"Rows are integers of shape (steps, batch size), with at least one of each, not "
+                f"{rows.dtype}{list(rows.shape)}."
+            )
         rows = np.ascontiguousarray(rows, np.int64)
+        columns = [c if isinstance(c, np.ndarray) else self.backend.asarray(c) for c in columns]
         lowest, highest = rows.min(), rows.max()
         for node, column in zip(self.graph.inputs, columns, strict=True):
             if (*rows.shape[1:], *column.shape[1:]) != node.shape or dtype_of(column) != node.dtype:
@@ -57,6 +68,13 @@ class Program(abc.ABC):
             if lowest < 0 or highest >= column.shape[0]:
                 raise IndexError(f"Rows {lowest} to {highest} lie outside {column.shape[0]} rows.")
         return self._sweep(columns, rows)
+
+    def _refuse_moved_variables(self) -> None:
+        if (now := Assumptions.assignments) != self._checked:
+            for variable, moves in zip(self.variables, self._moves, strict=True):
+                if variable.moves != moves:
+                    raise BackendError(f"{variable!r} was moved. Trace the function again.")
+            self._checked = now
 
     @abc.abstractmethod
     def _run(self, inputs: Sequence[Array]) -> list[Array]: ...

@@ -52,7 +52,8 @@ class Recording:
 
     def home(self) -> Backend:
         """Return where the graph will run: with its Variables, or else with its arguments."""
-        return next((variable.backend for variable in self.reads), self.backend)
+        backends = (variable.backend for variable in self.reads)
+        return next((backend for backend in backends if backend != self.backend), self.backend)
 
 
 _current: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("trace", default=None)
@@ -95,3 +96,7 @@ class Watched:
             Assumptions.assignments += 1
             if state := current():
                 state.assumptions.note(self.__dict__, name)
+
+        def __delattr__(self, name):
+            object.__delattr__(self, name)
+            Assumptions.assignments += 1

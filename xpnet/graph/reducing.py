@@ -1,30 +1,39 @@
-"""The tracing namespace's reductions and matrix products."""
+"""The tracing namespace's reductions."""
 
+import builtins
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.creation import (
     BOOL,
-    FLOAT,
     INDEX,
     arange,
     asarray,
     astype,
-    broadcast_shapes,
     broadcast_to,
-    zeros,
+    floating,
+    full,
 )
-from xpnet.graph.elementwise import isnan, multiply, promote, sqrt, square, where
+from xpnet.graph.elementwise import (
+    add,
+    isnan,
+    multiply,
+    not_equal,
+    promote,
+    root_of_squares,
+    square,
+    subtract,
+    where,
+)
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.shaping import (
     Axes,
     checked_axes,
     concat,
     moveaxis,
-    permute_dims,
     reshape,
     squeeze,
 )
@@ -77,22 +86,21 @@ def _count(x: Array, axis: Axes | None) -> int:
 
 
 def mean(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
-    x = asarray(x)
-    total = sum(x, axis=axis, dtype=x.dtype if x.dtype.kind == "f" else FLOAT, keepdims=keepdims)
-    return total / _count(x, axis)
+    return sum(floating(x), axis=axis, keepdims=keepdims) / _count(x, axis)
 
 
 def var(
     x: Array, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False
 ) -> Array:
     deviation = x - mean(x, axis=axis, keepdims=True)
-    return sum(square(deviation), axis=axis, keepdims=keepdims) / (_count(x, axis) - correction)
+    freedom = builtins.max(_count(x, axis) - correction, 0)
+    return sum(square(deviation), axis=axis, keepdims=keepdims) / freedom
 
 
 def std(
     x: Array, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False
 ) -> Array:
-    return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return root_of_squares(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
 def count_nonzero(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -122,61 +130,38 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
     return _first(x, min(x, axis=axis, keepdims=True), axis, keepdims)
 
 
-def cumulative_sum(
-    x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+def _cumulative(combine: Callable[..., Array], neutral: int) -> Callable[..., Array]:
+    def scan(
+        x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        if axis is None and x.ndim != 1:
+            raise ShapeError(f"Say which axis of shape {x.shape} to accumulate along.")
+        total = moveaxis(_widened(x, dtype), axis or 0, 0)
+        if include_initial:
+            total = concat([full((1, *total.shape[1:]), neutral, dtype=total.dtype), total])
+        reach = 1
+        while reach < total.shape[0]:
+            total = concat([total[:reach], combine(total[reach:], total[:-reach])])
+            reach *= 2
+        return moveaxis(total, 0, axis or 0)
+
+    return scan
+
+
+cumulative_sum = _cumulative(add, 0)
+cumulative_prod = _cumulative(multiply, 1)
+
+
+def diff(
+    x: Array, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None
 ) -> Array:
-    if axis is None and x.ndim != 1:
-        raise ShapeError(f"cumulative_sum needs an axis for an array of shape {x.shape}.")
-    total = moveaxis(_widened(x, dtype), axis or 0, 0)
-    if include_initial:
-        total = concat([zeros((1, *total.shape[1:]), dtype=total.dtype), total])
-    reach = 1
-    while reach < total.shape[0]:
-        total = concat([total[:reach], total[reach:] + total[:-reach]])
-        reach *= 2
-    return moveaxis(total, 0, axis or 0)
-
-
-def diff(x: Array, /, *, axis: int = -1, n: int = 1) -> Array:
+    if n < 0:
+        raise ValueError(f"n counts differences and cannot be {n}.")
+    edge = list(x.shape)
+    edge[checked_axes(axis, x.shape)[0]] = 1
+    parts = promote(*(part for part in (prepend, x, append) if part is not None))
+    x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis=axis)
     x = moveaxis(x, axis, 0)
     for _ in range(n):
-        x = x[1:] - x[:-1]
+        x = (not_equal if x.dtype == BOOL else subtract)(x[1:], x[:-1])
     return moveaxis(x, 0, axis)
-
-
-def matmul(x1: Array, x2: Array, /) -> Array:
-    left, right = promote(x1, x2)
-    if 0 in (left.ndim, right.ndim) or left.shape[-1] != right.shape[-2:][0]:
-        raise ShapeError(
-            f"Shapes {left.shape} and {right.shape} cannot be multiplied as matrices: the first's "
-            "last axis must be as long as the second's next-to-last."
-        )
-    if right.ndim == 1:
-        return matmul(left, right[:, None])[..., 0]
-    if left.ndim == 1:
-        return matmul(left[None, :], right)[..., 0, :]
-    *batch, rows, depth = left.shape
-    columns = right.shape[-1]
-    if left.dtype.kind != "f":  # Several libraries have no integer matrix product.
-        return sum(left[..., None] * right[..., None, :, :], axis=-2, dtype=left.dtype)
-    if batch and right.ndim == 2:  # One large product is faster than many small ones.
-        flat = reshape(left, (math.prod(batch) * rows, depth))
-        return reshape(matmul(flat, right), (*batch, rows, columns))
-    shared = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    operands = [broadcast_to(side, (*shared, *side.shape[-2:])) for side in (left, right)]
-    return emit(Primitive.MATMUL, operands, (*shared, rows, columns), left.dtype)
-
-
-def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
-    return sum(multiply(x1, x2), axis=axis)
-
-
-def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Array:
-    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    sides, kept = [], []
-    for x, inner in zip((x1, x2), pairs, strict=True):
-        summed = checked_axes(inner, x.shape)
-        outer = [a for a in range(x.ndim) if a not in summed]
-        kept += [x.shape[a] for a in outer]
-        sides.append(reshape(permute_dims(x, (*outer, *summed)), (-1, _count(x, summed))))
-    return reshape(matmul(sides[0], sides[1].mT), kept)

@@ -1,16 +1,14 @@
-"""The tracing namespace's functions that rearrange, join and index arrays."""
+"""The tracing namespace's functions that rearrange and join arrays."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, is_array, to_numpy
-from xpnet.errors import ShapeError, TraceError
+from xpnet.backends import Array, to_numpy
+from xpnet.errors import ShapeError
 from xpnet.graph.creation import (
-    INDEX,
     arange,
     as_shape,
     asarray,
@@ -19,7 +17,7 @@ from xpnet.graph.creation import (
 )
 from xpnet.graph.elementwise import promote, where
 from xpnet.graph.primitives import Primitive, Shape
-from xpnet.graph.tracer import Tracer, emit
+from xpnet.graph.tracer import emit
 
 Axes = int | Sequence[int]
 
@@ -60,6 +58,8 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
 
 def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     sources, targets = checked_axes(source, x.shape), checked_axes(destination, x.shape)
+    if len(sources) != len(targets):
+        raise ShapeError(f"The axes {source} need as many places to go, not {destination}.")
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for target, axis in sorted(zip(targets, sources, strict=True)):
         order.insert(target, axis)
@@ -86,11 +86,13 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
 
 def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
     axes = checked_axes(axis, x.shape)
-    return getitem(x, tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim)))
+    return asarray(x)[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))]
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     parts = promote(*arrays)
+    if not parts:
+        raise ShapeError("There are no arrays to join.")
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
     (axis,) = checked_axes(axis, parts[0].shape)
@@ -130,13 +132,25 @@ def tile(x: Array, repetitions: Sequence[int], /) -> Array:
     return reshape(spread, [count * length for count, length in pairs])
 
 
-def repeat(x: Array, repeats: int, /, *, axis: int | None = None) -> Array:
+def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = reshape(x, -1), 0
     (axis,) = checked_axes(axis, x.shape)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not isinstance(repeats, int):
+        return asarray(x)[*[slice(None)] * axis, np.arange(length).repeat(to_numpy(repeats))]
     spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, repeats, *after))
     return reshape(spread, (*before, length * repeats, *after))
+
+
+def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shapes = ([-1 if a == axis else 1 for a in range(len(axes))] for axis in axes)
+    return broadcast_arrays(*map(reshape, arrays, shapes))
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
@@ -145,94 +159,3 @@ def tril(x: Array, /, *, k: int = 0) -> Array:
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
     return where(arange(x.shape[-2])[:, None] + k <= arange(x.shape[-1]), x, False)
-
-
-def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
-    """A traced index that is out of range gives NaN, or 0 where the dtype has no NaN."""
-    x = asarray(x)
-    if axis is None:
-        x, axis = reshape(x, -1), 0
-    (axis,) = checked_axes(axis, x.shape)
-    rows = _positions(indices, x.shape[axis])
-    table = moveaxis(x, axis, 0)
-    rest = table.shape[1:]
-    taken = emit(Primitive.TAKE, [table, reshape(rows, -1)], (rows.size, *rest), x.dtype)
-    return reshape(moveaxis(taken, 0, axis), (*x.shape[:axis], *rows.shape, *x.shape[axis + 1 :]))
-
-
-def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
-    (axis,) = checked_axes(axis, x.shape)
-    grid = [reshape(arange(n), (n, *[1] * (x.ndim - a - 1))) for a, n in enumerate(x.shape)]
-    return _gather(asarray(x), [*grid[:axis], indices, *grid[axis + 1 :]])
-
-
-def getitem(x: Array, key: Any) -> Array:
-    """Index with integers, slices, `None`, `...` and integer arrays."""
-    x, keys = asarray(x), list(key) if isinstance(key, tuple) else [key]
-    spare = x.ndim - sum(k is not None and k is not ... for k in keys)
-    if spare < 0:
-        raise IndexError(f"An array of shape {x.shape} has only {x.ndim} axes to index.")
-    at = next((i for i, k in enumerate(keys) if k is ...), len(keys))
-    keys[at : at + 1] = [slice(None)] * spare
-    if any(_is_index_array(k) for k in keys):
-        return _index_by_arrays(x, keys)
-    lengths, shape, ranges = iter(x.shape), [], []
-    for k in keys:
-        if k is None:
-            shape.append(1)
-        elif isinstance(k, slice):
-            ranges.append(range(next(lengths))[k])
-            shape.append(len(ranges[-1]))
-        else:
-            length = next(lengths)
-            if not -length <= operator.index(k) < length:
-                raise IndexError(f"Index {k} is outside an axis of length {length} in {x.shape}.")
-            ranges.append(range(k % length, k % length + 1))
-    if ranges != [range(n) for n in x.shape]:
-        x = emit(Primitive.SLICE, [x], map(len, ranges), x.dtype, tuple(ranges))
-    return reshape(x, shape)
-
-
-def _is_index_array(key: object) -> bool:
-    return isinstance(key, list) or (is_array(key) and not isinstance(key, np.integer))
-
-
-def _index_by_arrays(x: Tracer, keys: list[Any]) -> Array:
-    basic = [k is None or isinstance(k, slice) for k in keys]
-    x = getitem(x, tuple(k if plain else slice(None) for k, plain in zip(keys, basic, strict=True)))
-    axes = [axis for axis, plain in enumerate(basic) if not plain]
-    picked = _gather(moveaxis(x, axes, range(len(axes))), [keys[axis] for axis in axes])
-    if axes[-1] - axes[0] >= len(axes):  # As in NumPy, indices that stand apart come first.
-        return picked
-    rank = picked.ndim - x.ndim + len(axes)
-    return moveaxis(picked, range(rank), range(axes[0], axes[0] + rank))
-
-
-def _gather(x: Tracer, indices: list[Array]) -> Array:
-    """Index the leading axes of `x` with one array each."""
-    lengths, rest = x.shape[: len(indices)], x.shape[len(indices) :]
-    flat: Array = 0
-    inside: Array = True
-    for index, n in zip(broadcast_arrays(*map(_positions, indices, lengths)), lengths, strict=True):
-        flat, inside = flat * n + asarray(index, dtype=INDEX), inside & (index >= 0) & (index < n)
-    count = math.prod(lengths)
-    return take(reshape(x, (count, *rest)), where(inside, flat, count), axis=0)
-
-
-def _positions(indices: Any, length: int) -> Array:
-    """Count negative indices from the end. Those still out of range stay so."""
-    rows: Array = asarray(indices)
-    if rows.dtype.kind == "b":
-        raise TraceError(
-            "Indexing with a boolean mask gives a shape that depends on values, which cannot be "
-            "traced. Write xp.where(mask, x, 0) instead."
-        )
-    if rows.dtype.kind == "f":
-        raise TraceError("Indices must be integers. Convert them with xp.astype(i, xp.int32).")
-    if not isinstance(indices, Tracer):
-        known = to_numpy(indices)
-        if (outside := known[(known < -length) | (known >= length)]).size:
-            raise IndexError(f"Index {outside[0]} is outside an axis of length {length}.")
-    if rows.dtype != INDEX:
-        rows = asarray(rows, dtype=INDEX if rows.dtype.itemsize < INDEX.itemsize else "int64")
-    return where(rows < 0, rows + length, rows)

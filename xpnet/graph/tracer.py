@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.backends import Array, backend_of
+from xpnet.backends import Array
 from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.nodes import DType, Node
@@ -117,7 +117,13 @@ class Tracer:
         # This is also how `numpy_array + tracer` arrives.
         if method == "__call__" and not options and ufunc.__name__ in _NUMPY_OPERATORS:
             return getattr(_namespace(), ufunc.__name__.replace("power", "pow"))(*operands)
-        return _no_value(f"numpy.{ufunc.__name__}()", _STAY_AN_ARRAY)(self)
+        attempt = f"numpy.{ufunc.__name__}()" if method == "__call__" else "A NumPy reduction"
+        return _no_value(attempt, _STAY_AN_ARRAY)(self)
+
+    def __getitem__(self, key: Any) -> Array:
+        from xpnet.graph.indexing import getitem  # It builds tracers, so it imports this module.
+
+        return getitem(self, key)
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise TraceError(
@@ -130,7 +136,6 @@ class Tracer:
     __int__ = __index__ = _no_value("int()", _STAY_AN_ARRAY)
     __array__ = __dlpack__ = _no_value("Converting to NumPy", _STAY_AN_ARRAY)
 
-    __getitem__ = _method("getitem")
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
     __invert__ = _method("bitwise_invert")
     __eq__, __ne__ = _method("equal"), _method("not_equal")
@@ -175,6 +180,6 @@ def array_namespace(*arrays: Array) -> Any:
         return _namespace()
     if any(isinstance(array, Tracer) for array in arrays):
         raise TraceError(_ESCAPED)
-    if all(isinstance(array, np.ndarray | np.generic | int | float) for array in arrays):
-        return backend_of(None).xp
+    if all(isinstance(array, np.ndarray | np.generic | int | float | list) for array in arrays):
+        return np
     return compat.array_namespace(*arrays)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array
+from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.creation import asarray
+from xpnet.graph.creation import asarray, checked_dtype
 from xpnet.graph.nodes import DType
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.tracer import Tracer, emit, node_of
@@ -32,11 +32,20 @@ class Variable(recording.Watched):
     ) -> None:
         self.name = name
         self.trainable = trainable
-        self.dtype: DType = np.dtype(dtype or (dtype_of(initial) if is_array(initial) else "f4"))
+        if dtype is None:
+            dtype = dtype_of(initial) if is_array(initial) else "float32"
+        self.dtype: DType = checked_dtype(dtype)
         self.backend = backend_of(initial) if backend is None else get_backend(backend)
         # Engines write here in place, so only they may hold on to it.
         self.storage = self.backend.allocate(initial, self.dtype)
         self.shape: Shape = tuple(self.storage.shape)
+        self.moves = 0  # Engines may keep the storage's address for as long as this stays.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A copy needs storage of its own, aligned as engines expect.
+        self.__dict__.update(
+            state, storage=state["backend"].allocate(state["storage"], state["dtype"])
+        )
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
@@ -48,7 +57,7 @@ class Variable(recording.Watched):
         if state is None:
             return self.backend.allocate(self.storage, self.dtype)
         if self not in state.reads:
-            self.backend  # noqa: B018 - Moving a Variable retires the traces that read it.
+            self.moves  # noqa: B018 - Moving a Variable retires the traces that read it.
             state.reads[self] = emit(Primitive.READ, (), self.shape, self.dtype, self).node
         return Tracer(state.values.get(self, state.reads[self]), state)
 
@@ -67,7 +76,7 @@ class Variable(recording.Watched):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the value on the host."""
-        return np.asarray(get_backend("numpy").asarray(self.value))
+        return to_numpy(self.value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(self.numpy(), dtype=dtype)
@@ -78,6 +87,7 @@ class Variable(recording.Watched):
         if target != self.backend:
             self.storage = target.allocate(self.storage, self.dtype)
             self.backend = target
+            self.moves += 1
 
     def _fitting(self, array: Array) -> Array:
         if tuple(array.shape) != self.shape:

@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+
+import xpnet
+from numerics import assert_matches, require, run, sample
+from xpnet import ops
+from xpnet.errors import ShapeError
+from xpnet.testing import OTHER_BACKENDS
+
+
+def line(*values):
+    """Return one image with one spatial axis and one channel."""
+    return np.float32(values).reshape(1, -1, 1)
+
+
+def gradient_of_sum(function):
+    return xpnet.grad(lambda x: xpnet.array_namespace(x).sum(function(x)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_activations_and_their_gradients_match_torch(backend, dtype):
+    torch = require("torch")
+    pairs = [
+        (ops.relu, torch.relu),
+        (ops.erf, torch.erf),
+        (ops.sigmoid, torch.sigmoid),
+        (ops.softplus, lambda x: torch.logaddexp(x, torch.zeros_like(x))),
+        (ops.softmax, lambda x: torch.softmax(x, -1)),
+        (lambda x: ops.softmax(x, axis=0), lambda x: torch.softmax(x, 0)),
+        (ops.log_softmax, lambda x: torch.log_softmax(x, -1)),
+        (lambda x: ops.logsumexp(x, 0), lambda x: torch.logsumexp(x, 0)),
+        (lambda x: ops.logsumexp(x, keepdims=True), lambda x: torch.logsumexp(x, -1, True)),
+    ]
+    x, dy = 3 * sample((5, 17), dtype), sample((5, 17), dtype, seed=1)
+    x[0, :5] = [0, 30, -30, 1000, -1000]
+
+    def both(x, dy):
+        return [(f(x), gradient_of_sum(lambda x, f=f: f(x) * dy)(x)) for f, _ in pairs]
+
+    for number, (value, gradient) in enumerate(run(backend, both, x, dy)):
+        tensor = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+        expected = pairs[number][1](tensor)
+        (expected * torch.tensor(dy)).sum().backward()
+        assert_matches(value, expected.detach().numpy().astype(dtype), number, scale=1)
+        assert_matches(gradient, tensor.grad.numpy().astype(dtype), number, scale=4)
+
+
+def test_tails_keep_their_relative_precision(backend):
+    x = np.float32([-80, -20, -np.inf, np.inf])
+    sigmoid, softplus = run(backend, lambda x: (ops.sigmoid(x), ops.softplus(x)), x)
+    assert_matches(sigmoid, np.float32([np.exp(-80), np.exp(-20), 0, 1]))
+    assert_matches(softplus, np.float32([np.exp(-80), np.exp(-20), 0, np.inf]))
+
+
+def test_extreme_logits(backend):
+    def function(large, apart, masked):
+        loss = xpnet.value_and_grad(lambda x: -ops.log_softmax(x)[0])(apart)
+        return ops.softmax(large), *loss, ops.softmax(masked[0]), ops.logsumexp(masked)
+
+    masked = [[0, -np.inf], [-np.inf, -np.inf], [np.inf, 1]]
+    results = run(backend, function, *map(np.float32, ([800, 799, 0], [0, 40], masked)))
+    expected = [[0.7310586, 0.2689414, 0], 40, [-1, 1], [1, 0], [0, -np.inf, np.inf]]
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_matches(actual, np.float32(wanted))
+
+
+# Function, input, and the output worked out by hand.
+BY_HAND = {
+    "extra padding goes last": (
+        lambda x: ops.conv(x, np.ones((3, 1, 1), "f4"), 2, "same"),
+        [1, 2, 3, 4, 5, 6],
+        [6, 12, 11],
+    ),
+    "the kernel is not flipped": (
+        lambda x: ops.conv(x, [[[1]], [[10]]], padding="same"),
+        [1, 2, 3],
+        [21, 32, 3],
+    ),
+    "padding never wins": (lambda x: ops.max_pool(x, 2, 2, "same"), [-4, -2, -7], [-2, -7]),
+    "padding never counts": (lambda x: ops.average_pool(x, 2, 2, "same"), [-4, -2, -7], [-3, -7]),
+    "the first maximum wins": (
+        gradient_of_sum(lambda x: ops.max_pool(x, 4)),
+        [5] * 4,
+        [1, 0, 0, 0],
+    ),
+    "overlaps add": (gradient_of_sum(lambda x: ops.max_pool(x, 2, 1)), [1, 9, 2], [0, 2, 0]),
+    "relu keeps NaN": (ops.relu, [-1, np.nan, 2], [0, np.nan, 2]),
+    "max_pool keeps NaN": (
+        lambda x: ops.max_pool(x, 2),
+        [np.nan, 1, 2, np.nan, 3, 4],
+        [np.nan, np.nan, 4],
+    ),
+    "pad": (lambda x: ops.pad(x, [(0, 0), (1, 2), (0, 0)]), [1, 2], [0, 1, 2, 0, 0]),
+    "stop_gradient": (ops.stop_gradient, [1, 2], [1, 2]),
+}
+
+
+def test_results_worked_out_by_hand(backend):
+    inputs = {name: line(*case[1]) for name, case in BY_HAND.items()}
+    traced = run(backend, lambda given: {n: BY_HAND[n][0](x) for n, x in given.items()}, inputs)
+    for name, (function, _, expected) in BY_HAND.items():
+        assert_matches(traced[name], line(*expected), name)
+        eager = function(backend.asarray(inputs[name]))
+        assert_matches(backend.to_numpy(eager), line(*expected), name)
+
+
+def test_one_hot(backend):
+    labels = [np.int64([[2, -1], [0, 2**32]]), np.uint8([255, 43]), np.float32(1)]
+    small, large, single = run(backend, lambda x: list(map(ops.one_hot, x, (3, 300, 2))), labels)
+    assert_matches(small, np.float32([[[0, 0, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]]]))
+    assert_matches(large, np.eye(300, dtype="f4")[[255, 43]])
+    assert_matches(single, np.float32([0, 1]))
+
+
+def everything(x, kernel):
+    """Use every function of `ops`."""
+    y = ops.conv(ops.pad(x, [(0, 0), (1, 0), (0, 2), (0, 0)]), kernel, (1, 2), "same") / 300
+    y = ops.max_pool(ops.relu(y) + ops.erf(y), 2, padding="same")
+    y = ops.average_pool(ops.sigmoid(y) * ops.softplus(y), 3, 1, "same")
+    y = ops.softmax(y) + ops.log_softmax(y, axis=1) * ops.stop_gradient(y)
+    return ops.logsumexp(y + ops.one_hot(x[:, :1, :1, 0] % 5, 5))
+
+
+def check_eager_and_traced_agree_with_numpy(backend):
+    x, kernel = sample((2, 6, 7, 3), "uint8"), sample((3, 2, 3, 5))
+    expected = everything(x, kernel)
+    eager = everything(backend.asarray(x), backend.asarray(kernel))
+    assert backend.backend.owns(eager)
+    assert_matches(backend.to_numpy(eager), expected, scale=4)
+    both = xpnet.value_and_grad(lambda k, x: xpnet.array_namespace(x).sum(everything(x, k)))
+    value, gradient = run(backend, both, kernel, x)
+    assert_matches(value, expected.sum(), scale=40)
+    assert_matches(gradient, both(kernel, x)[1], scale=4)
+
+
+def test_eager_and_traced_agree(backend):
+    check_eager_and_traced_agree_with_numpy(backend)
+
+
+@pytest.mark.parametrize("backend", OTHER_BACKENDS, indirect=True)
+def test_eager_and_traced_agree_on_other_libraries(backend):
+    check_eager_and_traced_agree_with_numpy(backend)
+
+
+def test_lists_and_numbers_are_float32():
+    assert_matches(ops.softmax([0, 0]), np.float32([0.5, 0.5]))
+    assert_matches(ops.relu(-2.0), np.float32(0))
+    assert_matches(ops.one_hot([1], 2), np.float32([[0, 1]]))
+
+
+@pytest.mark.parametrize("prepare", [lambda f: f, xpnet.jit], ids=["eager", "traced"])
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda x: ops.conv(x, sample((4, 4, 2, 1))), ShapeError, "4x4 window.*3x3 input"),
+        (lambda x: ops.conv(x, sample((2, 2, 2, 1)), dilation_rate=3), ShapeError, "4x4 window"),
+        (lambda x: ops.max_pool(x, 4), ShapeError, "4x4 window.*3x3 input"),
+        (lambda x: ops.average_pool(x, (1, 4)), ShapeError, "1x4 window.*3x3 input"),
+        (lambda x: ops.conv(x, sample((2, 2, 3, 1))), ShapeError, r"\(2, 2, 3, 1\) does not fit"),
+        (lambda x: ops.max_pool(x[0, 0], 2), ShapeError, r"not \(3, 2\)"),
+        (lambda x: ops.max_pool(x, 2, padding="full"), ValueError, "'full'"),
+        (lambda x: ops.max_pool(x, 2, strides=0), ValueError, "strides must be"),
+        (lambda x: ops.max_pool(x, (2, 2, 2)), ValueError, "size must be"),
+        (lambda x: ops.max_pool(x, 1.5), ValueError, "size must be"),
+        (lambda x: ops.pad(x, [(1, 1)]), ShapeError, "4 .before, after. pairs"),
+        (lambda x: ops.pad(x, 1), ShapeError, "pairs"),
+        (lambda x: ops.pad(x, [(0, -1)] * 4), ShapeError, "non-negative"),
+        (lambda x: ops.one_hot(x, 0), ValueError, "classes must be"),
+    ],
+)
+def test_mistakes_are_explained(prepare, mistake, error, message):
+    with pytest.raises(error, match=message):
+        prepare(mistake)(sample((1, 3, 3, 2)))

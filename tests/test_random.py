@@ -1,0 +1,133 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xpnet
+from numerics import assert_matches, require
+from xpnet import random
+from xpnet.errors import ShapeError
+from xpnet.testing import OTHER_BACKENDS
+
+UNLIKELY = 1e-4  # The p-value below which a statistical test fails.
+
+
+def draws(like):
+    return [
+        random.uniform((5, 33), like=like),
+        random.bernoulli((3, 1, 17), 0.3, like=like),
+        random.uniform((), like=like),
+        random.uniform((0, 2), like=like),
+        random.uniform(9, -2, 5, like=like),
+        random.normal((65,), 1, np.sqrt(2), like=like),
+    ]
+
+
+def check_draws_match_numpy(backend):
+    expected = [draws(None) for _ in range(2)]
+    assert not np.array_equal(expected[0][0], expected[1][0])
+    for function in (draws, backend.prepare(draws)):
+        xpnet.seed(0)
+        for step in expected:
+            for number, actual in enumerate(function(backend.float32(0))):
+                assert backend.backend.owns(actual) or np.isscalar(actual)
+                # The last two involve arithmetic, which each backend rounds in its own way.
+                assert_matches(backend.to_numpy(actual), step[number], slack=number > 3, scale=4)
+
+
+def test_draws_are_the_same_everywhere_eager_or_traced(backend):
+    check_draws_match_numpy(backend)
+
+
+@pytest.mark.parametrize("backend", OTHER_BACKENDS, indirect=True)
+def test_draws_are_the_same_on_other_libraries(backend):
+    check_draws_match_numpy(backend)
+
+
+def test_a_draw_runs_where_the_functions_variables_are(backend):
+    expected = random.uniform(3)
+    xpnet.seed(0)
+    weight = xpnet.Variable(2, backend=backend.backend)
+    noisy = backend.prepare(lambda x: random.uniform(3, like=x) * weight.value)
+    assert_matches(noisy(np.float32(0)), 2 * expected)
+
+
+def test_a_traced_function_draws_from_the_stream_that_is_active(backend):
+    draw, results = backend.prepare(lambda: random.uniform(4)), []
+    for seed in (1, 2, 1):
+        with random.Stream(seed).active():
+            results.append(backend.to_numpy(draw()).tolist())
+            assert type(random.uniform(4, like=np.ones(1))) is np.ndarray
+    assert results[0] == results[2] != results[1]
+
+
+def test_the_gradient_sees_the_same_mask_as_the_value(backend):
+    def masked(x):
+        y = x * random.bernoulli(x.shape, like=x)
+        return xpnet.array_namespace(x).sum(y), y
+
+    gradient, y = backend.prepare(xpnet.grad(masked, has_aux=True))(backend.float32(np.ones(67)))
+    assert_matches(backend.to_numpy(gradient), backend.to_numpy(y))
+
+
+def test_parameters_may_be_traced(backend):
+    def draw(low, high):
+        return random.uniform(999, low, high), random.bernoulli(999, high - low)
+
+    values, flags = map(backend.to_numpy, backend.prepare(draw)(backend.float32(2), 3.0))
+    assert 2 <= values.min() < 2.1 < 2.9 < values.max() < 3 and flags.all()
+
+
+def test_distributions():
+    stats = require("scipy.stats")
+    assert stats.kstest(random.uniform(200_000, -1, 3), stats.uniform(-1, 4).cdf).pvalue > UNLIKELY
+    assert stats.kstest(random.normal(200_000, 2, 3), stats.norm(2, 3).cdf).pvalue > UNLIKELY
+    hits = int(random.bernoulli(200_000, 0.1).sum())
+    assert stats.binomtest(hits, 200_000, 0.1).pvalue > UNLIKELY
+    assert not random.bernoulli(200_000, 0).any() and random.bernoulli(200_000, 1).all()
+
+
+def test_neighbouring_positions_draws_and_seeds_are_independent():
+    stats, stream, size = require("scipy.stats"), random.Stream(7), (2**16,)
+    first, second = stream.bits(size), stream.bits(size)
+    pairs = [(first, second), (first, random.Stream(8).bits(size))]
+    pairs += [(first[:-gap], first[gap:]) for gap in (1, 2, 256)]
+    series = np.concat([stream.bits((1,)) for _ in range(2000)])
+    for a, b in [*pairs, (series[:-1], series[1:])]:
+        for shift in range(0, 30, 3):
+            cells = np.bincount((a >> shift & 7) * 8 + (b >> shift & 7), minlength=64)
+            assert stats.chisquare(cells).pvalue > UNLIKELY
+
+
+def test_uniform_never_reaches_maxval():
+    assert random.uniform(1000, 2**23, 2**23 + 2).max() < 2**23 + 2
+
+
+def test_threads_never_get_the_same_draw():
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: random.uniform(4).tobytes(), range(400)))) == 400
+
+
+def test_a_seed_fixes_draws_in_any_process_and_without_one_they_differ():
+    show = "print(xpnet.random.uniform(4), xpnet.random.next_seed())"
+    command = [sys.executable, "-c", f"import xpnet; {show}; xpnet.seed(2**70); {show}"]
+    first, second = (subprocess.check_output(command).splitlines() for _ in range(2))
+    assert first[0] != second[0] and first[1] == second[1]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        *[(lambda n=n: xpnet.seed(n), ValueError, "non-negative") for n in (-1, 1.5, True, None)],
+        (lambda: random.uniform((-1,)), ShapeError, r"\(-1,\)"),
+        (lambda: random.uniform((2**16, 2**16)), ShapeError, r"2\*\*31"),
+        (lambda: random.uniform(2, 1, 0), ValueError, "maxval"),
+        (lambda: random.normal(2, stddev=-1), ValueError, "stddev"),
+        (lambda: random.bernoulli(2, 1.5), ValueError, "p must be from 0 to 1"),
+    ],
+)
+def test_mistakes_are_explained(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
