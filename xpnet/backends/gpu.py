@@ -1,6 +1,7 @@
 """The CuPy backend, and finding out why it cannot run."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Iterator
@@ -21,8 +22,22 @@ _FORKED = (
 _started_in: int | None = None  # The process that started CUDA.
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class CupyBackend(Backend):
     """CuPy on one NVIDIA GPU."""
+
+    tf32: bool = False
+
+    def __repr__(self) -> str:
+        return f"<xpnet backend cupy:{self.device.id}{' with TF32' * self.tf32}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CupyBackend) and super().__eq__(other) and self.tf32 == other.tf32
+
+    __hash__ = Backend.__hash__
+
+    def with_tf32(self) -> Backend:
+        return dataclasses.replace(self, tf32=True)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -46,17 +61,21 @@ class CupyBackend(Backend):
                     value = np.asarray(host, dtype=dtype or dtype_of(host), order="C")
             return cupy.asarray(value, dtype=dtype)
 
-    def resident(self, array: Array) -> Array:
+    def free_bytes(self) -> int:
+        """Return how much more CuPy can allocate here."""
         import cupy
 
         with self.scope():
-            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+            pool = cupy.get_default_memory_pool()
+            free: int = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return min(free, max(0, limit - pool.used_bytes())) if limit else free
+
+    def resident(self, array: Array) -> Array:
         # Half is left for the step itself.
-        return (
-            array
-            if isinstance(array, np.ndarray) and array.nbytes > free // 2
-            else self.asarray(array)
-        )
+        if isinstance(array, np.ndarray) and array.nbytes > self.free_bytes() // 2:
+            return array
+        return self.asarray(array)
 
     def allocate(self, value: Any, dtype: Any) -> Array:
         with self.scope():

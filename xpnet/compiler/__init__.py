@@ -51,6 +51,10 @@ def _compiler(backend: Backend) -> type[Program]:
                 "jit='auto' or jit=False, which interpret."
             )
         return engine
+    if backend.name == "cupy":
+        from xpnet.compiler.cuda.program import CudaProgram
+
+        return CudaProgram
     raise CompileError(
         f"There is no compiler for the {backend.name} backend. Use jit='auto' or jit=False, "
         "which interpret."

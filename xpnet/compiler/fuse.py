@@ -36,9 +36,9 @@ _STORAGE = {
 }
 
 
-def fuse(graph: Graph) -> list[Kernel]:
+def fuse(graph: Graph, tiny: int = _TINY) -> list[Kernel]:
     """Return the kernels that compute a simplified graph, in an order in which they can run."""
-    fuser = _Fuser()
+    fuser = _Fuser(tiny)
     nodes = [node for node in graph.nodes() if node.size]
     uses = collections.Counter(operand for node in nodes for operand in set(node.operands))
     for node in nodes:
@@ -56,7 +56,8 @@ def fuse(graph: Graph) -> list[Kernel]:
 
 
 class _Fuser:
-    def __init__(self) -> None:
+    def __init__(self, tiny: int) -> None:
+        self._tiny = tiny
         self.kernels: dict[Kernel, int] = {}  # Each with its number.
         self.views: dict[Node, View] = {}  # The nodes that are in memory.
         self._homes: dict[Node, Kernel] = {}  # The kernel that first computes a node.
@@ -218,7 +219,7 @@ class _Fuser:
                 for reader in self._readers[view.buffer][-1:]:
                     if reader.shape == node.shape and not reader.roots:
                         yield reader
-        if node.size <= _TINY and node.shape in self._latest:
+        if node.size <= self._tiny and node.shape in self._latest:
             yield self._latest[node.shape]
 
     def _producers(self, node: Node) -> list[Kernel]:

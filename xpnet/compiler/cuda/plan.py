@@ -1,0 +1,162 @@
+"""From a graph to the launches of one step, their source, and their memory."""
+
+import collections
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from typing import NamedTuple
+
+from xpnet.compiler.cuda.chains import Chain
+from xpnet.compiler.cuda.code import THREADS, Code
+from xpnet.compiler.cuda.cublas import LibraryProduct
+from xpnet.compiler.cuda.instructions import c_type
+from xpnet.compiler.cuda.loops import Loop
+from xpnet.compiler.cuda.lowering import lower
+from xpnet.compiler.cuda.schedule import Group, schedule
+from xpnet.compiler.cuda.tasks import Generated, Target, Task
+from xpnet.compiler.cuda.tiles import TiledProduct
+from xpnet.compiler.fuse import fuse
+from xpnet.compiler.kernels import Buffer, Storage
+from xpnet.compiler.memory import Arena, plan_memory
+from xpnet.compiler.simplify import ANY_LENGTH, simplify
+from xpnet.graph.nodes import Graph
+
+_ALIGNMENT = 256  # What cuBLASLt assumes.
+_MOST_BUFFERS = 256  # Their addresses are a kernel's arguments, which have limited room.
+_LARGE = 8  # Blocks for each processor.
+_NARROW_BELOW = 2**30  # Elements that 32-bit indices reach, with room to overshoot.
+
+
+class Wave(NamedTuple):
+    """A launch of the kernel `wave(frame, step, *addresses)`, with the addresses of `buffers`.
+
+    Inputs and outputs differ between calls, so the kernel finds them in `frame`: their addresses
+    in device memory, inputs first. Those that are not whole columns advance with `step`.
+    """
+
+    label: str
+    body: str
+    headers: tuple[str, ...]
+    wide: bool  # Whether indices need 64 bits.
+    blocks: int
+    shared_bytes: int
+    buffers: tuple[Buffer, ...]
+
+    @property
+    def prelude(self) -> str:
+        index = "unsigned long long" if self.wide else "unsigned"
+        settings = f"constexpr int THREADS = {THREADS};\nusing Index = {index};\n"
+        return settings + "".join(map(_header, self.headers))
+
+    @property
+    def source(self) -> str:
+        return self.prelude + self.body
+
+
+Launch = Wave | LibraryProduct
+
+
+class Plan(NamedTuple):
+    """Launches that run one after another, and the buffers whose addresses they are given."""
+
+    launches: list[Launch]
+    buffers: list[Buffer]
+    arena: Arena
+
+
+def plan(graph: Graph, target: Target) -> Plan:
+    # Waves already put tiny kernels side by side. Fusing them would only add dependencies.
+    tasks = [task for kernel in fuse(simplify(graph), tiny=0) for task in lower(kernel, target)]
+    return plan_tasks(tasks, len(graph.inputs), target)
+
+
+def plan_tasks(tasks: Sequence[Task], inputs: int, target: Target) -> Plan:
+    uses = collections.Counter(buffer for task in tasks for buffer in task.buffers())
+    launches: list[Launch] = []
+    for groups in schedule(tasks):
+        launches += [t for group in groups for t in group.stages if isinstance(t, LibraryProduct)]
+        for together in _launch_sets(list(_generated(groups, uses)), target):
+            launches.append(_wave(together, inputs))
+    steps = [each.buffers if isinstance(each, Wave) else each.buffers() for each in launches]
+    buffers = list(dict.fromkeys(buffer for step in steps for buffer in step))
+    return Plan(launches, buffers, plan_memory(steps, _ALIGNMENT))
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return resources.files("xpnet.compiler.cuda").joinpath(name).read_text("ascii")
+
+
+def _generated(groups: Sequence[Group], uses: Mapping[Buffer, int]) -> Iterator[Generated]:
+    for group in groups:
+        task, *others = group.stages
+        if others:
+            yield Chain(group, uses)
+        elif isinstance(task, Generated):
+            if isinstance(task, Loop):
+                task.settle()
+            yield task
+
+
+def _launch_sets(tasks: Sequence[Generated], target: Target) -> Iterator[list[Generated]]:
+    """Divide a wave. Tiles take so many registers that a large loop beside them would starve."""
+    tiles = any(isinstance(task, TiledProduct) for task in tasks)
+    apart = [
+        t for t in tasks if tiles and isinstance(t, Loop) and t.blocks > _LARGE * target.processors
+    ]
+    for part in ([task for task in tasks if task not in apart], apart):
+        together: list[Generated] = []
+        buffers: set[Buffer] = set()
+        # Blocks start in order, and the slowest should not start last.
+        for task in sorted(part, key=lambda task: not isinstance(task, TiledProduct)):
+            if together and len(buffers.union(task.buffers())) > _MOST_BUFFERS:
+                yield together
+                together, buffers = [], set()
+            together.append(task)
+            buffers.update(task.buffers())
+        if together:
+            yield together
+
+
+def _wave(tasks: Sequence[Generated], inputs: int) -> Wave:
+    code, blocks = Code(), 0
+    for task in tasks:
+        with code.block(f"{'else ' * bool(blocks)}if (blockIdx.x < {blocks + task.blocks})"):
+            code.line(f"const Index block = blockIdx.x - {blocks};")
+            task.emit(code)
+        blocks += task.blocks
+
+    used = dict.fromkeys(buffer for task in tasks for buffer in task.buffers())
+    parameters, declarations, passed = ["const u64* frame", "u64 step"], [], []
+    for buffer in filter(code.arrays.__contains__, used):
+        name, kind = code.arrays[buffer], c_type(buffer.dtype)
+        if buffer.storage in (Storage.INPUT, Storage.OUTPUT):
+            slot = buffer.source + inputs * (buffer.storage is Storage.OUTPUT)
+            address = f"reinterpret_cast<{kind}*>(frame[{slot}])"
+            address += f" + step * {buffer.size}" if buffer.size < ANY_LENGTH else ""
+        else:
+            address = f"{name}_address"
+            parameters.append(f"{kind}* {address}")
+            passed.append(buffer)
+        size = min(buffer.size, ANY_LENGTH)
+        declarations.append(f"  const Array<{kind}, {size}> {name}{{{address}, 0}};")
+
+    lines = [
+        'extern "C" __global__ void __launch_bounds__(THREADS, 2)'
+        f" wave({', '.join(parameters)}) {{",
+        "  SHARED(shared);",
+        "  await_previous_kernel();",
+        *declarations,
+        *code.lines,
+        "}\n",
+    ]
+    counts = [*(b.size for b in used if b.size < ANY_LENGTH), *(task.extent for task in tasks)]
+    return Wave(
+        label=" | ".join(task.label for task in tasks),
+        body="\n".join(lines),
+        headers=("common.cuh", *dict.fromkeys(name for task in tasks for name in task.headers)),
+        wide=max(counts) >= _NARROW_BELOW,
+        blocks=blocks,
+        shared_bytes=max(task.shared_bytes for task in tasks),
+        buffers=tuple(passed),
+    )

@@ -1,0 +1,147 @@
+"""Running a graph on a GPU: one arena, and steps that are replays of a captured CUDA graph."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xpnet.backends import Array, Backend
+from xpnet.backends.gpu import CupyBackend
+from xpnet.compiler.cuda.code import VECTOR, width_for
+from xpnet.compiler.cuda.plan import Plan, plan
+from xpnet.compiler.cuda.tasks import power_below
+from xpnet.compiler.kernels import Buffer, Storage
+from xpnet.compiler.simplify import gathering
+from xpnet.errors import DeviceMemoryError
+from xpnet.graph.nodes import Graph
+from xpnet.graph.program import Program, Rows
+
+if TYPE_CHECKING:
+    from xpnet.compiler.cuda.device import Device
+
+_STEPS_PER_GRAPH = (64, 16, 4, 1)
+_LAUNCHES_PER_GRAPH = 256  # Enough to hide the cost of starting a graph.
+
+
+class CudaProgram(Program):
+    """Compiles on first use. Calls from several threads or streams take turns."""
+
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        super().__init__(graph, backend)
+        self._device = self._open_device()
+
+    def _open_device(self) -> Device:
+        from xpnet.compiler.cuda.device import Device
+
+        assert isinstance(self.backend, CupyBackend)
+        return Device(self.backend)
+
+    @functools.cached_property
+    def _single(self) -> _Step:
+        return _Step(self.graph, self.backend, self._device)
+
+    @functools.cached_property
+    def _gathering(self) -> _Step:
+        return _Step(gathering(self.graph), self.backend, self._device)
+
+    def _in_place(self, array: Array, width: int) -> bool:
+        """Tell whether kernels can read an array where it is, `width` elements at a time."""
+        address = self._device.address(array)
+        return address != 0 and address % min(16, width * array.dtype.itemsize) == 0
+
+    def _outputs(self, *steps: int) -> list[Array]:
+        return [
+            self.backend.xp.empty((*steps, *y.shape), dtype=y.dtype) for y in self.graph.outputs
+        ]
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+        with self._device.turn():
+            arrays = [
+                x if self._in_place(x, VECTOR) else self.backend.allocate(x, x.dtype)
+                for x in inputs
+            ]
+            outputs = self._outputs()
+            self._single.run([], [*arrays, *outputs], 1)
+        return outputs
+
+    def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
+        # Waiting keeps callers from queueing more steps than Ctrl-C can stop.
+        with self._device.turn(wait=True):
+            step, outputs = self._gathering, self._outputs(len(rows))
+            if all(self._in_place(c, width_for(math.prod(c.shape[1:]))) for c in columns):
+                step.run(columns, [self.backend.asarray(rows), *outputs], len(rows))
+                return outputs
+            done = 0
+            with contextlib.closing(self._device.stream_batches(columns, rows)) as chunks:
+                for steps, staged in chunks:
+                    order = self.backend.xp.arange(steps * rows.shape[1], dtype=np.int64)
+                    step.run(staged, [order, *(y[done : done + steps] for y in outputs)], steps)
+                    done += steps
+            return outputs
+
+
+class _Step:
+    """A plan with its memory, and its graphs for each number of steps."""
+
+    def __init__(self, graph: Graph, backend: Backend, device: Device) -> None:
+        self._device = device
+        self.plan = plan(graph, device.target)
+        try:
+            arena = backend.xp.empty(self.plan.arena.nbytes, dtype=np.uint8)
+        except MemoryError:
+            raise _too_large(graph, self.plan, device.free_bytes()) from None
+        self._frame = device.new_frame(len(graph.inputs) + len(graph.outputs))
+        self._addresses: dict[Buffer, int] = {}
+        memory = [arena, self._frame]
+        for buffer in self.plan.buffers:
+            if buffer.storage is Storage.ARENA:
+                self._addresses[buffer] = device.address(arena) + self.plan.arena.offsets[buffer]
+                continue
+            if buffer.storage is Storage.VARIABLE:
+                memory.append(buffer.source.storage)
+            else:
+                memory.append(backend.allocate(buffer.source, buffer.dtype))
+            self._addresses[buffer] = device.address(memory[-1])
+        device.load(self.plan.launches)
+        device.keep(memory)
+        self._replays: dict[int, Callable[[], None]] = {}
+
+    def run(self, columns: Sequence[Array], stacks: Sequence[Array], steps: int) -> None:
+        """Queue steps that all read `columns`, and each use their own part of each of `stacks`."""
+        device, launches = self._device, self.plan.launches
+        fixed = [device.address(column) for column in columns]
+        moving = [(device.address(stack), stack.nbytes // steps) for stack in stacks]
+        done = 0
+        for count in _STEPS_PER_GRAPH:
+            if not launches or (count > 1 and count * len(launches) > _LAUNCHES_PER_GRAPH):
+                continue
+            while steps - done >= count:
+                if count not in self._replays:
+                    self._replays[count] = device.capture(
+                        launches, self._addresses, self._frame, count
+                    )
+                parts = (address + done * stride for address, stride in moving)
+                device.write_frame(self._frame, [*fixed, *parts])
+                self._replays[count]()
+                done += count
+
+
+def _too_large(graph: Graph, step: Plan, free: int) -> DeviceMemoryError:
+    needed = step.arena.nbytes
+    problem = (
+        f"This step needs {needed / 2**20:,.0f} MiB of GPU memory, "
+        f"and {free / 2**20:,.0f} MiB is free"
+    )
+    batch = graph.inputs[-1].shape[0] if graph.inputs and graph.inputs[-1].shape else 1
+    # Not all of the arena shrinks with the batch, so leave a wide margin.
+    fitting = min(batch // 2, batch * free // (2 * needed))
+    if not fitting:
+        return DeviceMemoryError(f"{problem}. Free some, or use a smaller model or smaller inputs.")
+    return DeviceMemoryError(
+        f"{problem}, with batches of {batch:,}. Use batch_size={power_below(fitting)} or less."
+    )

@@ -1,0 +1,75 @@
+"""Tasks: the pieces of work that are scheduled, and what they are compiled for."""
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xpnet.compiler.cuda.code import Code
+from xpnet.compiler.kernels import Buffer, View
+
+
+class Target(NamedTuple):
+    """What the generated code depends on, besides the graph."""
+
+    processors: int
+    tf32: bool = False
+
+
+class Use(NamedTuple):
+    """A task's access to a buffer.
+
+    If `by_row`, row `i` of the task touches only the `i`th of as many equal parts of the buffer.
+    """
+
+    buffer: Buffer
+    by_row: bool = False
+    partial: bool = False  # It writes one part, and other tasks the others.
+
+    @classmethod
+    def of(cls, view: View, axis: int | None) -> "Use":
+        """Describe a view for a task whose rows are the positions along `axis`."""
+        partial = view.elements < view.buffer.size
+        if axis is None or view.shape[axis] * view.strides[axis] != view.buffer.size:
+            return cls(view.buffer, False, partial)
+        reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
+        del reaches[axis]
+        lowest = view.offset + sum(reach for reach in reaches if reach < 0)
+        highest = view.offset + sum(reach for reach in reaches if reach > 0)
+        return cls(view.buffer, lowest >= 0 and highest < view.strides[axis], partial)
+
+
+class Task:
+    """Work whose blocks do not wait for each other."""
+
+    label: str
+    reads: Sequence[Use]
+    writes: Sequence[Use]
+
+    def buffers(self) -> list[Buffer]:
+        return [use.buffer for use in (*self.reads, *self.writes)]
+
+
+class Generated(Task, abc.ABC):
+    """A task that is a piece of a kernel, in which `block` counts from 0 to `blocks`."""
+
+    blocks: int
+    shared_bytes: int = 0
+    headers: tuple[str, ...] = ()  # Besides common.cuh.
+    extent: int = 0  # The largest number it counts to, if that can exceed its buffers' sizes.
+
+    @abc.abstractmethod
+    def emit(self, code: Code) -> None: ...
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_above(n: int) -> int:
+    """Return the lowest power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def power_below(n: int) -> int:
+    """Return the highest power of two that is at most `n`, or 1."""
+    return 1 << max(n, 1).bit_length() - 1

@@ -1,0 +1,71 @@
+"""Float32 products in register tiles, with the kernel's elementwise work applied to each tile."""
+
+import math
+
+from xpnet.compiler.cuda.code import Code, Position, width_for
+from xpnet.compiler.cuda.loops import SumOfParts
+from xpnet.compiler.cuda.products import Factor, Product
+from xpnet.compiler.cuda.tasks import Generated, Target, Use, ceil_div
+from xpnet.compiler.cuda.tiling import Tiling
+from xpnet.compiler.kernels import Buffer, Kernel
+
+
+def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> list[Generated]:
+    """Return the tasks for a kernel whose root is `product`."""
+    if tiling.splits == 1:
+        return [TiledProduct(kernel, product, tiling)]
+    root, shape = kernel.roots[0], (tiling.splits, *kernel.shape)
+    parts = Buffer(math.prod(shape), root.dtype)
+    first = Kernel(shape, [root], kernel.operands, stores=[(root, parts.view(shape))])
+    return [TiledProduct(first, product, tiling), SumOfParts(kernel, target, parts)]
+
+
+class TiledProduct(Generated):
+    """A call of `multiply` in tiles.cuh. With splits, the kernel has a leading axis for them."""
+
+    def __init__(self, kernel: Kernel, product: Product, tiling: Tiling) -> None:
+        self.kernel, self.product, self.tiling = kernel, product, tiling
+        self.label = f"{kernel!r} in tiles of {tuple(tiling)}"
+        self.reads = [Use(view.buffer) for view in kernel.reads()]
+        self.writes = [Use.of(view, None) for view in kernel.writes()]
+        self.headers = ("tiles.cuh", "tf32.cuh") if tiling.tf32 else ("tiles.cuh",)
+        self.blocks = tiling.tiles(product) * tiling.splits
+        self.shared_bytes = tiling.shared_bytes(product)
+        self.extent = max(math.prod(kernel.shape), product.k)
+
+    def emit(self, code: Code) -> None:
+        kernel, tiling = self.kernel, self.tiling
+        matrices, m, n, k, left, right = self.product
+        down, across = ceil_div(m, tiling.m), ceil_div(n, tiling.n)
+        position = Position({"o": range(len(kernel.shape))})
+        width = min(width_for(n), position.width([*kernel.loads.values(), *kernel.writes()]))
+        turns = tiling.turns(self.product)
+
+        code.line(f"const Index sheet = block / {down * across}, matrix = sheet % {matrices};")
+        code.line(f"const Index first = sheet / {matrices} * {turns};")
+        code.line(f"using A = {self._panel(left, m, tiling.m)};")
+        code.line(f"using B = {self._panel(right, n, tiling.n)};")
+        kind = "Tf32Sums" if tiling.tf32 else "Float32Sums"
+        sums = f"{kind}<A, B, {tiling.thread_m}, {tiling.thread_n}>"
+        arguments = [
+            "shared",
+            f"block / {across} % {down} * {tiling.m}",
+            f"block % {across} * {tiling.n}",
+            f"first * {tiling.k}",
+            f"minimum<Index>({turns}, {ceil_div(k, tiling.k)} - first)",
+            *self._operand(code, left),
+            *self._operand(code, right),
+            f"[&](Index m, Index n, Vec<float, {width}> root)",
+        ]
+        settings = f"{m}, {n}, {k}, A, B, {sums}, {tiling.stages(self.product)}, {width}"
+        with code.block(f"multiply<{settings}>({', '.join(arguments)}", ");"):
+            code.line(f"const Index o = (sheet * {m} + m) * {n} + n;")
+            code.elements(kernel, position, width, ["root"])
+
+    def _panel(self, factor: Factor, length: int, rows: int) -> str:
+        return f"Panel<{length}, {rows}, {self.tiling.k}, {int(factor.along_k)}, {factor.width}>"
+
+    def _operand(self, code: Code, factor: Factor) -> tuple[str, str]:
+        offset, real = factor.locate("i", "k")
+        place = f"Place{{Index({offset}), bool({real})}}"
+        return code.array(factor.buffer), code.let(f"[&](Index i, Index k) {{ return {place}; }}")
