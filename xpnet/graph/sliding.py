@@ -5,6 +5,7 @@ so that temporary arrays stay bounded.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -45,18 +46,22 @@ def place(
     return x
 
 
-def _tap_views(on: Backend, x: Array, windows: Windows, fill: float = 0) -> Iterator[Array]:
-    """Yield, for each tap, what it reads for every output position."""
-    sides = [Window(1), *windows, Window(1)]
-    pairs = list(zip(sides, x.shape, strict=True))
+def _padded(on: Backend, x: Array, windows: Windows, fill: float = 0) -> Array:
+    pairs = list(zip([Window(1), *windows, Window(1)], x.shape, strict=True))
     spans = [range(w.before, w.before + n) for w, n in pairs]
-    padded = place(on, x, spans, [w.before + n + w.after for w, n in pairs], fill)
-    for tap in taps(windows):
-        reads = [
-            range(t * w.dilation, t * w.dilation + w.outputs(n) * w.stride, w.stride)
-            for (w, n), t in zip(pairs[1:-1], tap, strict=True)
-        ]
-        yield padded[:, *map(as_slice, reads), :]
+    return place(on, x, spans, [w.before + n + w.after for w, n in pairs], fill)
+
+
+def _reads(window: Window, length: int) -> list[slice]:
+    """Return, for each tap, the positions that it reads along a padded axis."""
+    starts = range(0, window.span, window.dilation)
+    return [slice(at, at + length - window.span + 1, window.stride) for at in starts]
+
+
+def _tap_views(on: Backend, x: Array, windows: Windows, fill: float = 0) -> list[Array]:
+    """Return, for each tap, what it reads for every output position."""
+    x = _padded(on, x, windows, fill)
+    return [x[:, *tap, :] for tap in itertools.product(*map(_reads, windows, x.shape[1:]))]
 
 
 def _blocks(on: Backend, images: int, elements: int) -> list[slice]:
@@ -71,10 +76,16 @@ def _matrix(on: Backend, x: Array) -> Array:
 
 def _patches(on: Backend, x: Array, windows: Windows) -> Array:
     """Return one row for each output position: its window, flattened."""
-    xp, views = on.xp, list(_tap_views(on, x, windows))
+    xp = on.xp
     if x.shape[-1] == 1:  # Copying single elements to every n-th place would be slow.
+        views = _tap_views(on, x, windows)
         return xp.reshape(xp.stack(views), (len(views), math.prod(views[0].shape))).mT
-    return _matrix(on, xp.concat(views, axis=-1))
+    x = _padded(on, x, windows)
+    # One axis at a time takes fewer copies than one tap at a time, and of longer runs.
+    for axis, window in reversed(list(enumerate(windows, 1))):
+        before = (slice(None),) * axis
+        x = xp.concat([x[*before, tap, ...] for tap in _reads(window, x.shape[axis])], axis=-1)
+    return _matrix(on, x)
 
 
 def _overlap_add(on: Backend, node: Node, pieces: Iterator[Array], images: int) -> Array:
@@ -87,6 +98,8 @@ def _overlap_add(on: Backend, node: Node, pieces: Iterator[Array], images: int) 
         sources = [range(shape[0]), *(sources for _, sources in spans), range(shape[-1])]
         if on.name == "jax":  # Its arrays cannot be assigned to.
             total = total + place(on, piece, sources, shape)
+        elif all(window.span <= window.stride for window in windows):
+            total[tuple(map(as_slice, sources))] = piece
         else:
             total[tuple(map(as_slice, sources))] += piece
     return total
@@ -123,22 +136,28 @@ def sum_pool(on: Backend, node: Node, x: Array) -> Array:
 
 
 def pool_argmax(on: Backend, node: Node, x: Array) -> Array:
-    xp, dtype = on.xp, on.dtype(node.dtype)
+    xp, dtype, windows = on.xp, on.dtype(node.dtype), node.param
+    padded = any(window.before or window.after for window in windows)
     largest = max_pool(on, node, x)
-    real = xp.ones((1, *x.shape[1:-1], 1), dtype=xp.bool, device=on.device)
-    # The answer is the number of taps that come before the first hit.
+    real = _tap_views(on, xp.ones((1, *x.shape[1:-1], 1), dtype=xp.bool, device=on.device), windows)
+    # The answer is the number of taps that come before the first hit. The last needs no test.
     missed = xp.ones(node.shape, dtype=xp.bool, device=on.device)
     count = xp.zeros(node.shape, dtype=dtype, device=on.device)
-    for view, inside in zip(*(_tap_views(on, each, node.param) for each in (x, real)), strict=True):
-        missed = missed & ~(((view == largest) | xp.isnan(view)) & inside)
-        count = count + xp.astype(missed, dtype)
+    for view, inside in zip(_tap_views(on, x, windows)[:-1], real, strict=False):
+        view = xp.asarray(view, copy=True)  # Comparisons are fast only on contiguous arrays.
+        miss = (view != largest) & (view == view)
+        missed &= miss | ~inside if padded else miss
+        count += xp.astype(missed, dtype)
     return count
 
 
+def _masked(on: Backend, mask: Array, x: Array) -> Array:
+    if on.name == "numpy":  # Its `where` branches on every element, and mispredicts.
+        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return on.xp.where(mask, x, on.xp.zeros((), dtype=x.dtype, device=on.device))
+
+
 def unpool(on: Backend, node: Node, dy: Array, argmax: Array = None) -> Array:
-    zero = on.xp.zeros((), dtype=dy.dtype, device=on.device)
-    pieces = (
-        dy if argmax is None else on.xp.where(argmax == number, dy, zero)
-        for number in range(count_taps(node.param))
-    )
+    numbers = range(count_taps(node.param))
+    pieces = (dy if argmax is None else _masked(on, argmax == n, dy) for n in numbers)
     return _overlap_add(on, node, pieces, dy.shape[0])
