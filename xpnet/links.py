@@ -86,10 +86,9 @@ def _before_softmax(node: Node, any_axis: bool = False) -> Node | None:
     if node.op is not Op.DIVIDE:
         return None
     weights, total = node.operands[0], _source(node.operands[1], Op.BROADCAST)
-    if total.op is Op.SUM and _same_exp(weights, total.operands[0]):
-        if any_axis or total.param == (len(node.shape) - 1,):
-            return weights.operands[0]
-    return None
+    if total.op is not Op.SUM or not _same_exp(weights, total.operands[0]):
+        return None
+    return weights.operands[0] if any_axis or total.param == (len(node.shape) - 1,) else None
 
 
 def _before_sigmoid(node: Node) -> tuple[Node, bool] | None:

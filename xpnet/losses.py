@@ -18,7 +18,11 @@ __all__ = [
     "Loss",
     "MeanSquaredError",
     "SparseCategoricalCrossentropy",
+    "binary_crossentropy",
+    "categorical_crossentropy",
     "get",
+    "mean_squared_error",
+    "sparse_categorical_crossentropy",
 ]
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
@@ -60,13 +64,13 @@ class Crossentropy(Loss):
     def expects(self, units: int, link: links.Link | None) -> Targets:
         return "probabilities" if self.is_binary(units, link) else "distributions"
 
-    def __call__(self, y_true: Any, y_pred: Any) -> Array:
+    def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
         if self.from_logits is None and links.is_opaque(y_pred):
             raise ValueError(
                 f"{type(self).__name__} cannot tell whether these values are logits or "
                 "probabilities. Make it with from_logits=True or from_logits=False."
             )
-        return super().__call__(y_true, y_pred)
+        return super().checked_rows(y_true, y_pred)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -162,10 +166,31 @@ NAMED: dict[str, Callable[..., Loss]] = {
 }
 
 
+def _function(name: str) -> Callable[..., Array]:
+    def rows(y_true: Any, y_pred: Any, **options: Any) -> Array:
+        """Return the loss of each row. The options are those of the class of the same name."""
+        return NAMED[name](name=name, **options).compare(y_true, y_pred)
+
+    rows.__name__ = rows.__qualname__ = name
+    return rows
+
+
+binary_crossentropy = _function("binary_crossentropy")
+categorical_crossentropy = _function("categorical_crossentropy")
+sparse_categorical_crossentropy = _function("sparse_categorical_crossentropy")
+mean_squared_error = _function("mean_squared_error")
+
+
+def name_of(loss: Any) -> Any:
+    """Return the name of one of this module's functions, and anything else as it is."""
+    return loss.__name__ if getattr(loss, "__module__", None) == __name__ else loss
+
+
 def get(loss: LossLike) -> Loss:
     """Return the loss for a name or a function."""
     if isinstance(loss, type):
         loss = loss()
     if isinstance(loss, Loss):
         return loss
+    loss = name_of(loss)
     return _FunctionLoss(loss) if callable(loss) else choose(loss, NAMED, "loss")(name=loss)

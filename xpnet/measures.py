@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from xpnet.arguments import label, snake_case
 from xpnet.backends import Array, backend_of, dtype_of, is_array
-from xpnet.errors import ShapeError
+from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
@@ -65,18 +65,30 @@ class Measure(recording.Watched):
 
     def __call__(self, y_true: Any, y_pred: Any) -> Array:
         """Return the mean over rows, for real or traced arrays."""
+        return self.compare(y_true, y_pred, mean=True)
+
+    def compare(self, y_true: Any, y_pred: Any, mean: bool = False) -> Array:
+        """Return each row's value, or their mean, for arrays that `fit` has not checked."""
         backend = backend_of(None if recording.current() else y_pred)
         place = array_namespace().asarray if recording.current() else backend.asarray
         with backend.scope():
             y_true, y_pred = place(y_true), place(y_pred)
             xp = array_namespace(y_pred)
-            values = self.rows(y_true, xp.astype(y_pred, xp.float32))
-            if holds_indices(y_true.shape, y_pred.shape):
-                # Traced labels cannot be refused, and a bad one must not look like a good row.
-                labels = xp.astype(y_true, xp.float32)
-                valid = (labels >= 0) & (labels < y_pred.shape[-1]) & (labels == xp.floor(labels))
-                values = xp.where(xp.all(valid), values, xp.full_like(values, xp.nan))
-            return xp.mean(values)
+            values = self.checked_rows(y_true, xp.astype(y_pred, xp.float32))
+            return xp.mean(values) if mean else values
+
+    def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
+        """Like `rows`, but a bad label is refused or, where it is traced, makes the result NaN."""
+        xp, values = array_namespace(y_pred), self.rows(y_true, y_pred)
+        if not holds_indices(y_true.shape, y_pred.shape):
+            return values
+        labels, count = xp.astype(y_true, xp.float32), y_pred.shape[-1]
+        valid = xp.all((labels >= 0) & (labels < count) & (labels == xp.floor(labels)))
+        if recording.current():
+            return values * xp.where(valid, 1.0, xp.nan)
+        if not valid:
+            raise DataError(f"{self.name!r} needs whole-number labels from 0 to {count - 1}.")
+        return values
 
     def _aligned(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)

@@ -6,8 +6,9 @@ from typing import TypeAlias
 from xpnet import losses, ops
 from xpnet.arguments import choose
 from xpnet.backends import Array
-from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
+from xpnet.errors import DataError
+from xpnet.graph.tracer import Tracer, array_namespace
+from xpnet.links import Link, is_raw
 from xpnet.losses import MeanSquaredError
 from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets
 
@@ -25,11 +26,20 @@ MetricLike: TypeAlias = str | Measure | MeasureFunction
 
 
 class Metric(Measure):
-    """The base of metrics. Subclasses define `call(y_true, y_pred)`, with one value for each row."""
+    """The base of metrics. Subclasses define `call(y_true, y_pred)`, giving each row a value."""
 
     def wants_probabilities(self, units: int) -> bool:
         """Tell whether a model that gives logits must turn them into probabilities for `call`."""
         return False
+
+    def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
+        if self.wants_probabilities(y_pred.shape[-1] if y_pred.ndim > 1 else 1):
+            xp, traced = array_namespace(y_pred), isinstance(y_pred, Tracer)
+            if is_raw(y_pred) if traced else xp.any((y_pred < 0) | (y_pred > 1)):
+                raise DataError(
+                    f"{self.name!r} takes probabilities. Apply xpnet.ops.sigmoid first."
+                )
+        return super().checked_rows(y_true, y_pred)
 
 
 class Accuracy(Metric):
@@ -92,6 +102,7 @@ def get(metric: MetricLike) -> Measure:
         metric = metric()
     if isinstance(metric, Measure):
         return metric
+    metric = losses.name_of(metric)
     return (
         FromFunction(metric) if callable(metric) else choose(metric, _NAMED, "metric")(name=metric)
     )

@@ -10,7 +10,7 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError
 
 _HOST_BLOCK = 2**16  # Elements: a second look at a block finds it in the cache.
-_DEVICE_BLOCK = 2**26
+_LARGE_BLOCK = 2**26  # For a GPU, or for one look.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -62,9 +62,9 @@ def count_rows(columns: Mapping[str, Array]) -> int:
     return next(iter(lengths.values()))
 
 
-def blocks(array: Array) -> Iterator[tuple[int, Array]]:
+def blocks(array: Array, size: int | None = None) -> Iterator[tuple[int, Array]]:
     """Yield the first row's number and a view, for runs of rows of bounded size."""
-    size = _HOST_BLOCK if isinstance(array, np.ndarray) else _DEVICE_BLOCK
+    size = size or (_HOST_BLOCK if isinstance(array, np.ndarray) else _LARGE_BLOCK)
     rows, step = array.shape[0], max(1, size // math.prod(array.shape[1:]))
     for start in range(0, rows, step):
         yield start, array[start : min(start + step, rows), ...]
@@ -123,5 +123,5 @@ def _surely_finite(array: Array) -> bool:
     if array.flags.f_contiguous:
         array = array.T
     if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
-        return math.isfinite(np.vdot(array, array))
+        return all(math.isfinite(np.vdot(b, b)) for _, b in blocks(array, _LARGE_BLOCK))
     return all(b.min() >= -_FLOAT32_MAX and b.max() <= _FLOAT32_MAX for _, b in blocks(array))

@@ -75,7 +75,7 @@ def to_indices(labels: Array, classes: Sequence[Any] | None, count: int, what: s
                 f"numbered 0 to {count - 1}. Number the labels from 0, list them in the model's "
                 "classes=[...], or change the last layer's units."
             )
-    return labels.astype(np.int32, copy=False)
+    return np.asarray(labels, np.int32)
 
 
 def _look_up(labels: Indices, classes: Sequence[Any], what: str) -> Indices:

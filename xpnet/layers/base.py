@@ -10,7 +10,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -64,7 +64,6 @@ class Layer(Weighted):
 
     built = False
     declared_shape: OpenShape | None = None
-    _names_its_parts: ClassVar[bool] = True  # Even as the outermost layer.
     _calls: list[Call]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -153,11 +152,10 @@ class Layer(Weighted):
     @contextlib.contextmanager
     def _entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
         """Mark graph nodes and errors with this layer's path."""
-        enclosing = _frame.get()
-        outer = enclosing or _Frame("", False, self._home(inputs))
+        outer = _frame.get() or _Frame("", False, self._home(inputs))
         path = outer.prefix + self.name
         frame = _Frame(
-            f"{path}/" if enclosing or self._names_its_parts else "",
+            f"{path}/",
             outer.training if training is None else flag(training, "training"),
             outer.backend,
         )
@@ -220,11 +218,12 @@ def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
     @functools.wraps(build)
     def run(layer: Layer, input_shape: Any) -> None:
         with recording.recording(None):
-            before = len(layer._weights), len(layer._state)
+            before = vars(layer) | {"_weights": [*layer._weights], "_state": [*layer._state]}
             try:
                 build(layer, input_shape)
             except BaseException:
-                del layer._weights[before[0] :], layer._state[before[1] :]
+                vars(layer).clear()
+                vars(layer).update(before)
                 raise
             if not layer.trainable:
                 layer.trainable = False  # Reaches the layers that `build` made.

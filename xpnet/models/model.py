@@ -154,6 +154,10 @@ class Model(Predictor):
         """The names of the numbers that `evaluate` returns."""
         return list(self._prepared()[1].names)
 
+    def close(self) -> None:
+        super().close()
+        self._ready = None
+
     def _move_own(self, backend: Backend) -> None:
         super()._move_own(backend)
         if self.optimizer is not None:
@@ -213,8 +217,10 @@ class Model(Predictor):
         classes = classes or self._classes_by_output()
         if learn_classes:
             classes = [
-                known or targets.find_classes(*rest)
-                for known, *rest in zip(classes, given, outputs, titles, strict=True)
+                known or targets.find_classes(column, output, title)
+                for known, column, output, title in zip(
+                    classes, given, outputs, titles, strict=True
+                )
             ]
         encoded = map(targets.encode, given, outputs, objective.goals, classes, titles)
         columns = [placed(column, self.backend) for column in (*inputs, *encoded)]

@@ -2,8 +2,7 @@
 
 import collections
 import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 from xpnet.arguments import choose
@@ -17,15 +16,12 @@ from xpnet.layers.base import shapes_of
 from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.models.summary import summarize
-from xpnet.random import Stream, next_seed
-
-_inside_model: contextvars.ContextVar[bool] = contextvars.ContextVar("model", default=False)
+from xpnet.random import Stream, active_stream, next_seed
 
 
 class Network(Layer):
     """Layers wired from inputs to outputs, or called by a subclass's own `call`."""
 
-    _names_its_parts = False
     _ports: tuple[Ports, Ports] | None = None
     _wiring: tuple[Call, ...] = ()
     _first_shapes: Any = None  # Of the first call, if there was no Input.
@@ -65,12 +61,13 @@ class Network(Layer):
 
     def _adopt(self, layers: list[Layer]) -> None:
         """Bring layers to the chosen backend. With none chosen, follow those that have one."""
-        chosen, target = self._backend_is_chosen, self._backend
-        if not chosen:
-            homes = [weight.backend for layer in layers for weight in layer.weights]
-            homes += [layer.backend for layer in layers if isinstance(layer, Network)]
-            target = next((home for home in homes if home != get_backend()), target)
-        self.to(target)._backend_is_chosen = chosen
+        homes = [weight.backend for layer in layers for weight in layer.weights]
+        homes += [layer.backend for layer in layers if isinstance(layer, Network)]
+        if self._backend_is_chosen:
+            if any(home != self._backend for home in homes):
+                self.to(self._backend)
+        elif unusual := [home for home in (self._backend, *homes) if home != get_backend()]:
+            self.to(unusual[0])
 
     def _wire(self, inputs: Any, outputs: Any) -> None:
         ports = Ports(inputs, "input"), Ports(outputs, "output")
@@ -135,15 +132,9 @@ class Network(Layer):
             arrays.append(xp.astype(x, getattr(xp, symbol.dtype.name), copy=False))
         return ports.pack(arrays)
 
-    @contextlib.contextmanager
-    def _drawing(self) -> Iterator[None]:
+    def _drawing(self) -> contextlib.AbstractContextManager[None]:
         """Make random draws come from the outermost model's stream."""
-        with contextlib.nullcontext() if _inside_model.get() else self._stream.active():
-            token = _inside_model.set(True)
-            try:
-                yield
-            finally:
-                _inside_model.reset(token)
+        return (active_stream() or self._stream).active()
 
     def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
         with self._drawing():

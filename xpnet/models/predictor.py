@@ -113,7 +113,8 @@ class Predictor(Network):
             return self._connected()[1].pack(list(joined))
 
     def _forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
-        return leaves(self(self._connected()[0].pack(batch), training=training))
+        inputs = dict(zip(self._connected()[0].names, batch, strict=True))
+        return leaves(self(inputs, training=training))
 
     def _losses(self) -> Sequence[Loss | None]:
         return [None] * len(self.outputs)
@@ -186,11 +187,14 @@ def verbosity(verbose: Any) -> int:
 
 
 def _shapes_in(x: Any, what: str) -> Any:
+    """Return the shapes to build a model for, refusing data that should not decide them."""
     if isinstance(x, Mapping):
         return {name: _shapes_in(value, f"{what}[{name!r}]") for name, value in x.items()}
     if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
         return [_shapes_in(part, what) for part in x]
-    return tuple(arrays.as_array(x, what).shape)
+    column = arrays.as_numbers(arrays.as_array(x, what), what)
+    arrays.check_fits(column, what)
+    return tuple(column.shape)
 
 
 def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:

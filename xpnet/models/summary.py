@@ -1,5 +1,6 @@
 """The table that `model.summary()` prints."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from xpnet.layers.symbols import Call
 def summarize(model: Layer, layers: Sequence[Layer], calls: Sequence[Call]) -> str:
     """Return the table. Where layers branch, it also says what feeds each one."""
     rows = [("Layer (type)", "Output shape", "Params", "Connected to")]
-    for layer in layers:
+    for layer in dict.fromkeys(layers):
         uses = [call for call in calls if call.layer is layer]
         shapes = dict.fromkeys(str(symbol.shape) for call in uses for symbol in leaves(call.result))
         sources = dict.fromkeys(symbol.name for call in uses for symbol in call.sources)
@@ -22,7 +23,7 @@ def summarize(model: Layer, layers: Sequence[Layer], calls: Sequence[Call]) -> s
         )
     chain = all(
         [symbol.call for symbol in call.sources] == [previous]
-        for previous, call in zip(calls, calls[1:], strict=False)
+        for previous, call in itertools.pairwise(calls)
     )
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     lines = [

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpnet.callbacks import CallbackList, Logs
+from xpnet.errors import DivergenceError
 from xpnet.graph.program import Rows
 from xpnet.training.progress import Progress
 from xpnet.training.sweeps import Table
-from xpnet.training.trainer import DivergenceError, Trainer
+from xpnet.training.trainer import Trainer
 
 
 @dataclass
@@ -53,7 +54,8 @@ class Loop:
 
     def _train(self, progress: Progress) -> Logs:
         table = Table(self.training.columns, self.order(self.training.rows))
-        stepwise, logs = self.callbacks.watches_batches, {}
+        stepwise = self.callbacks.watches_batches
+        logs: Logs = {}
         if stepwise:
             self.callbacks.notify("on_train_batch_begin", 0, {})
         for steps, logs in self.trainer.train(table, self.batch_size, self.model.backend, stepwise):

@@ -33,9 +33,8 @@ class Table:
 
     def resident(self, backend: Backend) -> "Table":
         """Return the table with its columns on the device, as far as they fit."""
-        moved = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
-        for key, column in moved.items():
-            moved[key] = backend.resident(column) if isinstance(column, np.ndarray) else column
+        distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
+        moved = {key: backend.resident(column) for key, column in distinct.items()}
         return Table([moved[id(column)] for column in self.columns], self.rows)
 
 
@@ -68,7 +67,8 @@ def map_rows(
     Batches are padded with repeated rows to one of a few sizes, so few programs are ever built.
     """
     count = len(table.rows)
-    size = min(batch_size or _inference_batch(table), 4 ** (((count - 1).bit_length() + 1) // 2))
+    bits = (count - 1).bit_length()  # The sizes are 1, 4, 16, 64, 256, 512, 1024 and so on.
+    size = min(batch_size or _inference_batch(table), 1 << (bits if bits > 8 else bits + bits % 2))
     _, program = programs.get(key, function, table.specs(size), backend)
     if count == size == table.columns[0].shape[0]:
         yield program(*table.columns)

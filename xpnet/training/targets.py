@@ -11,6 +11,7 @@ from xpnet.errors import DataError, ShapeError, warn
 from xpnet.graph.tracing import Spec, trace
 from xpnet.losses import Crossentropy
 from xpnet.measures import Measure, holds_indices, same_but_for_last_axis
+from xpnet.metrics import Accuracy
 from xpnet.training.objective import Goal
 from xpnet.training.outputs import Output, is_regression
 
@@ -28,12 +29,12 @@ def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, 
     """Return `y` as a column to train on: int32 class indices, or numbers as they are stored."""
     shape = (y.shape[0], *output.shape)
     measures = (goal.loss, *goal.metrics)
-    if holds_indices(y.shape, shape) and all(measure.takes_indices for measure in measures):
-        if isinstance(goal.loss, Crossentropy) or labels.is_text(y) or dtype_of(y).kind != "f":
-            indices = labels.to_indices(y, classes, output.class_count, what)
-            for measure in measures:
-                _check_takes_indices(measure, output)
-            return indices.reshape(shape[:-1])
+    whole = isinstance(goal.loss, Crossentropy) or labels.is_text(y) or dtype_of(y).kind != "f"
+    if whole and holds_indices(y.shape, shape) and goal.loss.takes_indices:
+        indices = labels.to_indices(y, classes, output.class_count, what)
+        for measure in measures:
+            _check_takes_indices(measure, output)
+        return indices.reshape(shape[:-1])
     if not same_but_for_last_axis(y.shape, shape):
         raise ShapeError(
             f"{what} has shape {tuple(y.shape)}, but the output {output.name!r} has shape {shape}, "
@@ -73,7 +74,7 @@ def strata(column: Array, output: Output, goal: Goal) -> Any:
 
 def _check_takes_indices(measure: Measure, output: Output) -> None:
     """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
-    if type(measure).call.__module__ in ("xpnet.losses", "xpnet.metrics"):
+    if isinstance(measure, Crossentropy | Accuracy):
         return
     shape = (max(output.shape) + 1, *output.shape)
     specs = [Spec(shape[:-1], np.dtype("int32")), Spec(shape, np.dtype("float32"))]

@@ -7,16 +7,12 @@ import numpy as np
 
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.callbacks import Logs
-from xpnet.errors import XpnetError
+from xpnet.errors import DivergenceError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.training.sweeps import Pace, Table, map_rows
 from xpnet.transforms import Programs, grad
-
-
-class DivergenceError(XpnetError, FloatingPointError):
-    """The training loss stopped being a finite number."""
 
 
 class Totals:
@@ -72,9 +68,9 @@ class Trainer:
             if not np.isfinite(sums[0]):
                 raise DivergenceError(
                     f"The loss stopped being finite at step {int(finite_steps) + 1}, and the "
-                    "weights may be ruined. Rebuild the model with a lower learning rate (it is "
-                    f"{self._model.optimizer.learning_rate:g}), scale inputs and targets to about 1, or "
-                    "look for a log or a division of zero in your own layer or loss."
+                    "weights may be ruined. Rebuild the model with a learning rate below "
+                    f"{self._model.optimizer.learning_rate:g}, scale inputs and targets to about "
+                    "1, or look for a log or a division of zero in your own layer or loss."
                 )
             yield steps, {name: total / done for name, total in zip(self.names, sums, strict=True)}
 

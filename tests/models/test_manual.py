@@ -1,0 +1,17 @@
+"""The examples in the manual's pages on models run as they are written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("page", ["models.md", "training.md", "custom.md"])
+def test_examples_run(backend, page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    blocks, names = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), names)
+    for name, test in names.items():
+        if name.startswith("test_"):
+            test(backend)

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import xpnet
+from nets import blobs
+from xpnet import layers
+from xpnet.errors import DataError, ShapeError
+
+
+@pytest.mark.parametrize("options", [{"input_shape": (4,)}, {"input_dim": 4}])
+def test_the_first_layer_can_declare_the_input(options):
+    model = xpnet.Sequential()
+    model.add(layers.Dense(5, **options))
+    model.add(layers.Dense(2))
+    assert (model.input_shape, model.output_shape) == ((None, 4), (None, 2))
+    assert [w.shape for w in model.get_weights()] == [(4, 5), (5,), (5, 2), (2,)]
+
+
+@pytest.mark.parametrize("start", ["predict", "__call__", "build"])
+def test_without_an_input_the_first_use_sets_the_shapes(backend, start):
+    model = xpnet.Sequential([layers.Dense(5), layers.Dense(2)])
+    with pytest.raises(ValueError, match=r"xpnet\.Input"):
+        model.summary()
+    with pytest.raises(ValueError, match=r"xpnet\.Input"):
+        model.count_params()
+    getattr(model, start)((None, 4) if start == "build" else np.ones((3, 4)))
+    assert (model.count_params(), model.output_shape) == (37, (None, 2))
+    assert {weight.backend for weight in model.weights} == {backend.backend}
+
+
+def test_refused_data_does_not_set_the_shapes():
+    model = xpnet.Sequential([layers.Dense(2)])
+    with pytest.raises(DataError):
+        model.predict([[np.nan, 1, 2]])
+    assert model.predict([[1, 2]]).shape == (1, 2)
+
+
+def test_the_top_can_be_replaced_after_training(backend):
+    (x, y), model = blobs(), xpnet.Sequential([layers.Dense(5), layers.Dense(3)])
+    model.compile("adam", "crossentropy", jit=backend.jit)
+    model.train_on_batch(x, y)
+    assert model.predict(x).shape == (90, 3)
+    model.pop()
+    model.add(layers.Dense(4, kernel_initializer="zeros"))
+    assert model.train_on_batch(x, y) == pytest.approx(np.log(4))
+    assert (model.predict(x).shape, model.count_params()) == ((90, 4), 49)
+
+
+def test_a_layer_that_does_not_fit_is_not_added():
+    model = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(2, name="only")])
+    with pytest.raises(ShapeError):
+        model.add(layers.Conv2D(1, 1))
+    with pytest.raises(ValueError, match="named 'only'"):
+        model.add(layers.Dense(2, name="only"))
+    with pytest.raises(ValueError, match="first entry"):
+        model.add(xpnet.Input((2,)))
+    with pytest.raises(TypeError, match="holds layers"):
+        model.add(layers.Flatten)
+    assert model.layers == [model.get_layer("only")] == [model.get_layer(index=-1)]
+    with pytest.raises(ValueError, match="Did you mean 'only'"):
+        model.get_layer("onyl")
+
+
+def test_summary_of_a_stack(capsys):
+    stack = [
+        layers.Flatten(input_shape=(28, 28), name="flat"),
+        layers.Dense(300, name="hidden"),
+        layers.BatchNormalization(name="norm"),
+        layers.Dense(10, name="out", trainable=False),
+    ]
+    xpnet.Sequential(stack, name="[net]").summary()
+    assert capsys.readouterr().out.splitlines() == [
+        'Model: "[net]"',
+        "Layer (type)                Output shape    Params",
+        "--------------------------------------------------",
+        "flat (Flatten)              (None, 784)          0",
+        "hidden (Dense)              (None, 300)    235,500",
+        "norm (BatchNormalization)   (None, 300)      1,200",
+        "out (Dense)                 (None, 10)       3,010",
+        "--------------------------------------------------",
+        "Total params: 239,710",
+        "Trainable params: 236,100",
+        "Non-trainable params: 3,610",
+    ]
+
+
+def test_summary_of_branches_shows_connections():
+    x, text = xpnet.Input((2,), name="x"), []
+    model = xpnet.Model(x, layers.Add(name="sum")([x, layers.Dense(2, name="step")(x)]))
+    model.summary(print_fn=text.append)
+    assert text[0].splitlines()[3:6] == [
+        "x (InputLayer)   (None, 2)           0",
+        "step (Dense)     (None, 2)           6   x",
+        "sum (Add)        (None, 2)           0   x, step",
+    ]

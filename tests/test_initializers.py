@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import xpnet
+from xpnet import initializers, layers
+
+
+@pytest.mark.parametrize(
+    ("shape", "fan_in", "fan_out"), [((300, 100), 300, 100), ((3, 5, 20, 70), 300, 1050)]
+)
+@pytest.mark.parametrize("name", ["glorot_uniform", "glorot_normal", "he_uniform", "he_normal"])
+def test_spread_follows_the_papers(name, shape, fan_in, fan_out):
+    values = initializers.get(name)(shape)
+    std = np.sqrt(2 / (fan_in if name.startswith("he") else fan_in + fan_out))
+    limit = np.sqrt(3) if name.endswith("uniform") else 2 / 0.8796
+    assert (values.shape, values.dtype) == (shape, np.float32)
+    assert values.mean() == pytest.approx(0, abs=0.03 * std)
+    assert values.std() == pytest.approx(std, rel=0.02)
+    assert 0.99 * limit < np.abs(values).max() / std <= limit * 1.0001
+
+
+def test_one_initializer_gives_each_layer_other_values_unless_it_is_seeded():
+    free, seeded = initializers.HeNormal(), initializers.HeNormal(seed=3)
+    assert (free((4, 4)) != free((4, 4))).all()
+    assert (seeded((4, 4)) == seeded((4, 4))).all()
+
+
+def test_a_seed_gives_the_same_weights_on_every_backend(backend):
+    def kernel(where):
+        xpnet.seed(5)
+        return xpnet.Sequential([layers.Dense(3, input_dim=4)], backend=where).get_weights()[0]
+
+    np.testing.assert_array_equal(kernel(backend.backend), kernel("numpy"))

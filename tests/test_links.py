@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+import xpnet
+from numerics import run, sample
+from xpnet import links, ops
+
+ENDINGS = {
+    "softmax": ("softmax", lambda xp, z: ops.softmax(z)),
+    "sigmoid": ("sigmoid", lambda xp, z: ops.sigmoid(z)),
+    "reshaped sigmoid": ("sigmoid", lambda xp, z: xp.reshape(ops.sigmoid(z[..., None]), z.shape)),
+    "own softmax": ("softmax", lambda xp, z: xp.exp(z) / xp.sum(xp.exp(z), axis=-1)[:, None]),
+    "own sigmoid": ("sigmoid", lambda xp, z: 1 / (1 + xp.exp(-z))),
+    "softmax over rows": (None, lambda xp, z: ops.softmax(z, axis=0)),
+    "scaled sigmoid": (None, lambda xp, z: 2 / (1 + xp.exp(-z))),
+    "swish": (None, lambda xp, z: z / (1 + xp.exp(-z))),
+    "tanh": (None, lambda xp, z: xp.tanh(z)),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_logits_behind_probabilities_are_found(backend, ending):
+    (expected, function), z = ENDINGS[ending], sample((3, 5))
+    link, logits = run(backend, lambda z: links.split_link(function(xpnet.array_namespace(), z)), z)
+    assert link == expected
+    if link == "softmax":
+        np.testing.assert_allclose(np.diff(logits), np.diff(z), atol=1e-6)
+    elif link == "sigmoid":
+        np.testing.assert_array_equal(logits, z)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from nets import echo
+from numerics import require, sample
+from xpnet import metrics
+from xpnet.errors import DataError
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss", "expected"),
+    [
+        (None, "crossentropy", 1),
+        ("sigmoid", "crossentropy", 1),
+        ("sigmoid", "mse", 1),
+        (None, "mse", 0),
+    ],
+)
+def test_one_unit_is_judged_by_its_probability(backend, activation, loss, expected):
+    model = echo(backend, 1, activation, loss, metrics=["accuracy", "binary_accuracy"])
+    assert model.evaluate([[0.3]], [1])[1:] == (expected, expected)
+
+
+@pytest.mark.parametrize("loss", ["crossentropy", "binary_crossentropy", "mse"])
+def test_a_model_that_is_always_wrong_scores_zero_whatever_the_loss(backend, loss):
+    model = echo(backend, 10, "softmax", loss, metrics=["accuracy"])
+    assert model.evaluate(30 * np.eye(10), np.roll(np.eye(10), 1, axis=0))["accuracy"] == 0
+
+
+def test_accuracy_matches_scikit_learn(backend):
+    z, y = sample((101, 5)), np.random.default_rng(0).integers(0, 5, 101)
+    expected = require("sklearn.metrics").accuracy_score(y, z.argmax(1))
+    model = echo(backend, 5, metrics=["acc", metrics.SparseCategoricalAccuracy()])
+    for targets in (y, y[:, None], np.eye(5, dtype=bool)[y]):
+        scores = model.evaluate(z, targets, return_dict=True)
+        assert scores["acc"] == scores["sparse_categorical_accuracy"] == pytest.approx(expected)
+    assert float(metrics.Accuracy()(y, backend.asarray(z))) == pytest.approx(expected)
+
+
+def test_several_labels_a_row_need_binary_accuracy(backend):
+    z, y = [[2, -2, 0.3], [2, 2, -2]], [[1, 0, 1], [1, 0, 0]]
+    model = echo(backend, 3, loss="binary_crossentropy", metrics=["binary_accuracy"])
+    assert model.evaluate(z, y)["binary_accuracy"] == pytest.approx(5 / 6)
+    with pytest.raises(DataError, match=r"row 0 marks several.*binary_accuracy"):
+        echo(backend, 3, loss="binary_crossentropy", metrics=["accuracy"]).evaluate(z, y)
+
+
+def test_a_threshold_is_never_applied_to_what_may_be_logits(backend):
+    model = echo(backend, 1, loss=lambda y, p: abs(y - p), metrics=["accuracy"])
+    with pytest.raises(ValueError, match="cannot tell"):
+        model.evaluate([0.3], [1])
+    with pytest.raises(DataError, match="takes probabilities"):
+        metrics.Accuracy()([1], backend.float32([[-0.3]]))
+    with pytest.raises(ValueError, match="probability"):
+        metrics.BinaryAccuracy(threshold=0.0)
+
+
+def test_two_scores_cannot_share_a_name(backend):
+    with pytest.raises(ValueError, match="Two scores are named 'accuracy'"):
+        echo(backend, 2, metrics=["accuracy", metrics.Accuracy()])

@@ -1,0 +1,54 @@
+import io
+import re
+import sys
+
+import pytest
+
+import xpnet
+from nets import blobs
+from xpnet.training import progress
+
+X, Y = blobs()
+SCORES = r"loss: \d\.\d{4} - \[red\]: \d\.\d{4}"
+
+
+def fit(**options):
+    model = xpnet.Sequential([xpnet.layers.Dense(3)])
+    model.compile("sgd", "crossentropy", [xpnet.metrics.Accuracy(name="[red]")], jit=False)
+    model.fit(X, Y, **options)
+    return model
+
+
+def test_a_log_gets_one_plain_line_for_each_epoch(capsys):
+    fit(epochs=2)
+    assert re.fullmatch(rf"(Epoch [12]/2 - [\d.]+ m?s - {SCORES}\n){{2}}", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("verbose", "shown"), [(1, True), (2, False)])
+def test_a_long_epoch_adds_lines(capsys, monkeypatch, verbose, shown):
+    monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
+    fit(verbose=verbose)
+    assert bool(re.match(f"Epoch 1/1 - step 1/3 - {SCORES}\n", capsys.readouterr().out)) == shown
+
+
+def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stdout", terminal)
+    monkeypatch.setattr(progress, "_BAR_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    fit()
+    bar, _, rest = terminal.getvalue().rpartition("\x1b[?25h")
+    assert "━" in bar
+    assert re.search(f"1/3.*{SCORES}", bar)
+    assert re.search(f"Epoch 1/1 - .* - {SCORES}\n$", rest)
+
+
+def test_silence_unless_asked(capsys):
+    model = fit(verbose=0)
+    model.predict(X)
+    model.evaluate(X, Y)
+    assert capsys.readouterr() == ("", "")
+    model.evaluate(X, Y, verbose=2)
+    assert re.fullmatch(f"{SCORES}\n", capsys.readouterr().out)
