@@ -3,7 +3,8 @@
 `check(seed, prepare, backend)` runs one. To see a failing step, print `Step(seed).describe()`.
 
 The reference is the interpreter in float64. The same interpreter in float32 shows how far rounding
-alone moves each result, which sets the tolerance.
+alone moves each result, which sets the tolerance. So does nudging every value: a ReLU's input that
+is within rounding of 0 may rightly fall on either side.
 """
 
 import math
@@ -24,11 +25,12 @@ LARGE = [(257, 523), (1031, 129), (67, 2053), (17, 29, 31, 9), (9, 17, 19, 65), 
 class Step:
     """Computes a loss from inputs and weights, and updates the weights by its gradient."""
 
-    def __init__(self, seed, backend="numpy", dtype="float32", large=False):
+    def __init__(self, seed, backend="numpy", dtype="float32", large=False, nudge=0):
+        self.large, self.nudge = large, nudge
         self.seed, self.backend, self.dtype = seed, xpnet.get_backend(backend), dtype
         self.limit = 600_000 if large else 12_000
         self.rng = rng = random.Random(seed)
-        shape = rng.choice(LARGE) if large else (self.limit + 1,)
+        shape = LARGE[seed % len(LARGE)] if large else (self.limit + 1,)
         while math.prod(shape) > self.limit:
             shape = tuple(rng.choice(AWKWARD) for _ in range(rng.choice([1, 2, 2, 3, 4, 4, 4, 5])))
         self.inputs = [self._values(shape), self._values(shape)]
@@ -45,7 +47,7 @@ class Step:
         by_weights = xpnet.grad(self._forward, wrt=self.weights, has_aux=True)
         gradients, shown = by_weights(inputs)
         rng, xp = self.rng, xpnet.array_namespace()
-        if rng.random() < 0.4:
+        if rng.random() < 0.6:
             shown.append(xpnet.grad(self._forward, has_aux=True)(inputs)[0][0])
         for weight, gradient in zip(self.weights, gradients, strict=True):
             old, style = weight.value, rng.randrange(5)
@@ -59,18 +61,21 @@ class Step:
     def _forward(self, inputs):
         self.rng = rng = random.Random(f"layers {self.seed}")
         self.xp, self._used, self.made = xpnet.array_namespace(), 0, list(inputs)
-        for _ in range(rng.randint(3, 9)):
+        for turn in range(rng.randint(3, 5 if self.large else 9)):
             x = self.made[-1] if rng.random() < 0.85 else rng.choice(self.made)
-            while (y := rng.choice(MOVES)(self, x)) is None or not 0 < y.size <= self.limit:
-                pass
+            sizes = range(15_000 if self.large else max(1, x.size // 70), self.limit + 1)
+            moves = PRODUCTS if rng.random() < 0.25 or (self.large and turn % 2 == 0) else MOVES
+            while (y := rng.choice(moves)(self, x)) is None or y.size not in sizes:
+                moves = MOVES if rng.random() < 0.1 else moves
             self.made.append(y)
         ends = [self.made[-1], rng.choice(self.made)]
         loss = sum(self.xp.sum(y * self._values(y.shape)) / y.size**0.5 for y in ends)
         return loss, [loss, *rng.sample(self.made, rng.randint(0, 2))]
 
     def _values(self, shape, scale=1):
-        values = np.random.default_rng(self.rng.getrandbits(32)).normal(0, scale, shape)
-        return np.asarray(values, "float32").astype(self.dtype)
+        rng = np.random.default_rng(self.rng.getrandbits(32))
+        values = np.asarray(rng.normal(0, scale, shape), "float32").astype(self.dtype)
+        return np.asarray(values * (1 + self.nudge * rng.normal(size=shape)), self.dtype)
 
     def weight(self, *shape, scale=1):
         values = self._values(shape, scale)
@@ -159,7 +164,7 @@ class Step:
         return self.unary(y) if self.rng.random() < 0.6 else y
 
     def units(self):
-        return self.rng.choice([*AWKWARD, *[131, 259] * (4 if self.limit > 100_000 else 0)])
+        return self.rng.choice([*AWKWARD, *[131, 259] * (4 if self.large else 0)])
 
     def dense(self, x):
         if not x.ndim:
@@ -201,10 +206,11 @@ class Step:
         return function(x, *self.window(x, dilate=False)[:3])
 
 
+PRODUCTS = [Step.dense, *[Step.conv] * 4]
 MOVES = [
     *(Step.mask, Step.transpose, Step.reshape, Step.slice, Step.broadcast, Step.pad),
     *(Step.softmax, Step.concat, Step.take, Step.gram, Step.pool),
-    *(Step.unary, Step.binary, Step.reduce, Step.dense, Step.conv) * 2,
+    *(Step.unary, Step.binary, Step.reduce) * 2,
 ]
 
 
@@ -228,8 +234,15 @@ def check(seed, prepare, backend="numpy", *, large=False, dtype="float32"):
     exact = results(Step(seed, "numpy", "float64", large), interpret)
     rounded = results(Step(seed, "numpy", "float32", large), interpret)
     actual = results(Step(seed, backend, dtype, large), prepare)
-    for number, (ours, truth, rough) in enumerate(zip(actual, exact, rounded, strict=True)):
+    nudged = [results(Step(seed, "numpy", "float64", large, n), interpret) for n in (4e-6, -4e-6)]
+    for number, (ours, truth, rough, *near) in enumerate(
+        zip(actual, exact, rounded, *nudged, strict=True)
+    ):
         assert (ours.shape, ours.dtype) == (truth.shape, dtype)
-        allowed = 2e-5 * max(np.abs(truth).max(), 0.05) + 4 * np.abs(rough - truth).max()
-        allowed *= 1 if dtype == "float32" else 1e-6
-        np.testing.assert_allclose(ours, truth, 0, allowed, err_msg=f"seed {seed}, array {number}")
+        allowed = 1e-5 * max(np.abs(truth).max(), 0.05) + 4 * np.abs(rough - truth).max()
+        allowed += 2 * np.abs(near - truth).max(axis=0)
+        excess = np.abs(ours - truth) / (allowed * (1 if dtype == "float32" else 1e-6))
+        assert excess.max() <= 1, (
+            f"seed {seed}, array {number} of shape {truth.shape}: {np.sum(~(excess <= 1))} "
+            f"elements are off, by up to {excess.max():.3g} times the tolerance"
+        )

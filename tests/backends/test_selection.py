@@ -145,6 +145,13 @@ def test_an_argument_beats_a_block_which_beats_the_default_and_the_environment(m
         get_backend()
 
 
+def test_a_model_takes_the_default_when_it_is_made():
+    other = get_backend(require("array_api_strict"))
+    with use_backend(other):
+        models = [xpnet.Sequential([xpnet.layers.Dense(1)], backend=b) for b in (None, "numpy")]
+    assert [model.backend for model in models] == [other, NUMPY]
+
+
 def test_the_environment_can_ask_for_a_device(monkeypatch, absent):
     monkeypatch.setenv("XPNET_BACKEND", "cupy")
     with pytest.warns(BackendFallbackWarning):

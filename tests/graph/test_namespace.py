@@ -258,6 +258,17 @@ def test_float64_scalars_and_integers_never_widen_float32(backend):
         assert_matches(actual, np.float32([1, 2]), name)
 
 
+def test_the_same_code_runs_on_real_arrays(backend):
+    def layer(x):
+        xp = xpnet.array_namespace(x)
+        top = xp.sort(xp.clip(x, max=1.0), axis=-1, descending=True)[..., :3]
+        first = xp.take_along_axis(x, xp.argsort(xp.round(x))[..., :3], axis=-1)
+        return xp.atan2(top, first) / xp.linalg.vector_norm(x, axis=-1, keepdims=True)
+
+    x = sample((4, 33))
+    assert_matches(run(backend, layer, x), backend.to_numpy(layer(backend.asarray(x))), scale=1)
+
+
 def test_traced_indices_outside_the_array_read_as_nan(backend):
     cases = {
         "rows": lambda xp, x, i: x[i, 0],

@@ -54,7 +54,7 @@ def test_a_tracer_kept_past_its_trace_is_refused():
 def test_a_failed_trace_leaves_real_arrays_working():
     with pytest.raises(ZeroDivisionError):
         xpnet.jit(lambda x: 1 / 0)(sample((2,)))
-    assert xpnet.array_namespace(sample((2,))) is np
+    assert type(xpnet.array_namespace(sample((2,))).zeros(2)) is np.ndarray
 
 
 def test_augmented_assignment_leaves_the_argument_alone(backend):

@@ -180,6 +180,6 @@ def array_namespace(*arrays: Array) -> Any:
         return _namespace()
     if any(isinstance(array, Tracer) for array in arrays):
         raise TraceError(_ESCAPED)
-    if all(isinstance(array, np.ndarray | np.generic | int | float | list) for array in arrays):
-        return np
+    if all(isinstance(array, int | float | list) for array in arrays):
+        arrays = (np.empty(0),)
     return compat.array_namespace(*arrays)
