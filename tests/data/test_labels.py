@@ -59,3 +59,8 @@ def test_each_pixel_can_have_a_label(backend):
 def test_unusable_classes_are_refused(classes):
     with pytest.raises(ValueError, match="classes"):
         xpnet.Sequential(classes=classes)
+
+
+def test_one_name_alone_is_refused(backend):
+    with pytest.raises(DataError, match="Every row of y is 'ant'"):
+        echo(backend, 1).fit([1, 2], ["ant", "ant"])

@@ -157,3 +157,16 @@ def test_an_override_that_fit_would_ignore_is_refused():
 
     with pytest.raises(TypeError, match="never call train_step"):
         Custom().compile("sgd", "mse")
+
+
+def test_a_subclass_can_make_its_layers_in_build():
+    class Net(xpnet.Model):
+        def build(self, input_shape):
+            self.dense = layers.Dense(input_shape[-1])
+
+        def call(self, x):
+            return self.dense(x)
+
+    model = Net()
+    model.build((None, 4))
+    assert (model.count_params(), model.output_shape) == (20, (None, 4))

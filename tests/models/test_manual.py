@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.parametrize("backend", ["numpy-compiled", "cupy-compiled"], indirect=True)
 @pytest.mark.parametrize("page", ["models.md", "training.md", "custom.md"])
 def test_examples_run(backend, page):
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")

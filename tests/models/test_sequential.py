@@ -93,3 +93,16 @@ def test_summary_of_branches_shows_connections():
         "step (Dense)     (None, 2)           6   x",
         "sum (Add)        (None, 2)           0   x, step",
     ]
+
+
+def test_a_first_list_of_arrays_holds_rows_unless_the_first_layer_merges(backend):
+    arrays = [np.ones((2, 3))] * 5
+    assert xpnet.Sequential([layers.Flatten()]).predict(arrays).shape == (5, 6)
+    assert xpnet.Sequential([layers.Add()]).predict(arrays).tolist() == [[5] * 3] * 2
+
+
+def test_building_again_makes_no_more_weights():
+    model = xpnet.Sequential([layers.InputLayer(input_shape=(4,)), layers.Dense(2)])
+    model.build((None, 4))
+    model.layers[0].build((None, 4))
+    assert model.count_params() == 10

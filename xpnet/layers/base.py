@@ -9,6 +9,7 @@ import functools
 import inspect
 import itertools
 import math
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypedDict
 
@@ -25,10 +26,11 @@ from xpnet.backends import (
     is_array,
     use_backend,
 )
-from xpnet.errors import ShapeError, XpnetError
+from xpnet.errors import XpnetError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.layers.checks import one_array
 from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
 from xpnet.layers.weights import Weighted
 
@@ -64,6 +66,7 @@ class Layer(Weighted):
 
     built = False
     declared_shape: OpenShape | None = None
+    _built_for: Any = None  # The input shape.
     _calls: list[Call]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -196,9 +199,7 @@ class Layer(Weighted):
 
 def as_float(x: Array) -> Array:
     """Return one array as float32."""
-    if not is_array(x):
-        raise ShapeError(f"it takes one array, not a {type(x).__name__}.")
-    xp = array_namespace(x)
+    xp = array_namespace(one_array(x))
     return x if dtype_of(x) == np.float32 else xp.astype(x, xp.float32)
 
 
@@ -213,10 +214,12 @@ def shapes_of(tree: Any) -> Any:
 
 
 def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
-    """Make a `build` method work on real arrays, and leave no weights behind if it fails."""
+    """Make a `build` method run once, on real arrays, and leave no weights behind if it fails."""
 
     @functools.wraps(build)
     def run(layer: Layer, input_shape: Any) -> None:
+        if layer.built:
+            return
         with recording.recording(None):
             before = vars(layer) | {"_weights": [*layer._weights], "_state": [*layer._state]}
             try:
@@ -227,7 +230,7 @@ def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
                 raise
             if not layer.trainable:
                 layer.trainable = False  # Reaches the layers that `build` made.
-            layer.built = True
+            layer.built, layer._built_for = True, input_shape
 
     return run
 
@@ -254,7 +257,8 @@ def _blame(error: Exception, layer: str, inputs: Any) -> None:
     """Name the innermost layer that an error passed through."""
     if vars(error).setdefault("layer", layer) is not layer:
         return
+    shapes = reprlib.repr(shapes_of(inputs))
     if isinstance(error, XpnetError):
-        error.args = (f"{layer}, given shape {shapes_of(inputs)}: {error}",)
+        error.args = (f"{layer}, given shape {shapes}: {error}",)
     else:
-        error.add_note(f"Raised in {layer}, given shape {shapes_of(inputs)}.")
+        error.add_note(f"Raised in {layer}, given shape {shapes}.")

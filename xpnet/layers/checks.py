@@ -2,10 +2,18 @@
 
 from xpnet import ops
 from xpnet.arguments import choose
+from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.layers.symbols import OpenShape
 
 _PADDINGS: dict[str, ops.Padding] = {"valid": "valid", "same": "same"}
+
+
+def one_array(x: Array) -> Array:
+    """Return `x`, unless it is a list or anything else that is not an array."""
+    if not is_array(x):
+        raise ShapeError(f"it takes one array, not a {type(x).__name__}.")
+    return x
 
 
 def as_padding(padding: str) -> ops.Padding:

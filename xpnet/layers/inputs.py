@@ -14,9 +14,17 @@ class InputLayer(Layer):
     """The layer behind an `Input`."""
 
     def __init__(
-        self, shape: Sequence[int | None], *, dtype: Any = "float32", name: str | None = None
+        self,
+        shape: Sequence[int | None] | None = None,
+        *,
+        dtype: Any = "float32",
+        name: str | None = None,
+        input_shape: Sequence[int | None] | None = None,
     ) -> None:
         super().__init__(name=name)
+        if shape is not None and input_shape is not None:
+            raise ValueError("input_shape is another name for shape. Pass only one.")
+        shape = input_shape if shape is None else shape
         if not isinstance(shape, tuple | list):
             raise ValueError(
                 f"An input's shape is a tuple that leaves out the batch, such as (784,) or "

@@ -13,20 +13,22 @@ from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import feature_axis
 
 
-def _parts(inputs: Sequence[Array]) -> list[Array]:
-    if not isinstance(inputs, list | tuple) or not inputs:
-        raise ShapeError("it takes a list of arrays, as in layer([a, b]).")
-    parts = [as_float(x) for x in inputs]
-    if len({(x.ndim, x.shape[0]) for x in parts}) > 1:
-        raise ShapeError("its inputs need equally many rows and axes. Use Flatten or Reshape.")
-    return parts
+class Merge(Layer):
+    """A layer that is called on a list of arrays."""
+
+    def _accept(self, inputs: Sequence[Array]) -> list[Array]:
+        if not isinstance(inputs, list | tuple) or not inputs:
+            raise ShapeError("it takes a list of arrays, as in layer([a, b]).")
+        parts = [as_float(x) for x in inputs]
+        if len({(x.ndim, x.shape[0]) for x in parts}) > 1:
+            raise ShapeError("its inputs need equally many rows and axes. Use Flatten or Reshape.")
+        return parts
 
 
-class Add(Layer):
+class Add(Merge):
     """Add a list of arrays. An axis of length 1, other than the batch, is repeated to fit."""
 
-    def call(self, inputs: Sequence[Array]) -> Array:
-        parts = _parts(inputs)
+    def call(self, parts: Sequence[Array]) -> Array:
         if any(
             len({*lengths} - {1}) > 1 for lengths in zip(*(x.shape for x in parts), strict=True)
         ):
@@ -34,15 +36,14 @@ class Add(Layer):
         return functools.reduce(operator.add, parts)
 
 
-class Concatenate(Layer):
+class Concatenate(Merge):
     """Join a list of arrays along `axis`, by default the features or channels."""
 
     def __init__(self, axis: int = -1, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
         self.axis = integer(axis, "axis", minimum=-64)
 
-    def call(self, inputs: Sequence[Array]) -> Array:
-        parts = _parts(inputs)
+    def call(self, parts: Sequence[Array]) -> Array:
         axis = feature_axis(self.axis, parts[0].ndim)
         if len({(*x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
             raise ShapeError(

@@ -9,13 +9,14 @@ from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions
+from xpnet.layers.checks import one_array
 
 
 class Flatten(Layer):
     """Make each row a vector, with the last axis changing fastest."""
 
     def call(self, x: Array) -> Array:
-        return array_namespace(x).reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+        return array_namespace(one_array(x)).reshape(x, (x.shape[0], math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):
@@ -30,7 +31,7 @@ class Reshape(Layer):
         )
 
     def call(self, x: Array) -> Array:
-        size, known = math.prod(x.shape[1:]), abs(math.prod(self.target_shape))
+        size, known = math.prod(one_array(x).shape[1:]), abs(math.prod(self.target_shape))
         shape = [size // known if n == -1 else n for n in self.target_shape]
         if math.prod(shape) != size:
             raise ShapeError(

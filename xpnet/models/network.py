@@ -24,7 +24,6 @@ class Network(Layer):
 
     _ports: tuple[Ports, Ports] | None = None
     _wiring: tuple[Call, ...] = ()
-    _first_shapes: Any = None  # Of the first call, if there was no Input.
 
     def __init__(
         self, inputs: Any, outputs: Any, name: str | None, trainable: bool, backend: BackendLike
@@ -81,8 +80,16 @@ class Network(Layer):
 
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape, whose first length is the batch's."""
+        self._connect_for(input_shape)
+
+    def count_params(self) -> int:
+        if self.built and not all(layer.built for layer in self.layers):
+            self._connected()
+        return super().count_params()
+
+    def _connect_for(self, input_shape: Any) -> None:
         if self._ports is None:
-            with use_backend(self._backend):
+            with recording.recording(None), use_backend(self._backend):
                 self._connect(_inputs_for(input_shape))
 
     def _connect(self, inputs: Any) -> None:
@@ -95,13 +102,13 @@ class Network(Layer):
     def _prepare(self, inputs: Any) -> None:
         if type(self).build is not Network.build:
             super()._prepare(inputs)
-        if self._ports is None and self._first_shapes is None:
-            self._first_shapes, self.built = shapes_of(inputs), True
+        if not self.built:
+            self.built, self._built_for = True, shapes_of(inputs)
 
     def _connected(self) -> tuple[Ports, Ports]:
         """Return the inputs and outputs."""
-        if self._ports is None and self._first_shapes is not None:
-            Network.build(self, self._first_shapes)
+        if self._ports is None and self._built_for is not None:
+            self._connect_for(self._built_for)
         if self._ports is None:
             raise ValueError(
                 f"{self!r} does not know its input's shape yet. Start it with xpnet.Input(shape), "

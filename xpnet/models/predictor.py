@@ -131,7 +131,7 @@ class Predictor(Network):
         """Return a checked array for each input, and the number of rows."""
         if self._ports is None:
             with _building:
-                Network.build(self, self._first_shapes or _shapes_in(x, what))
+                self._connect_for(self._built_for or self._shapes_in(x, what))
         ports, columns = self._connected()[0], {}
         for value, symbol, title in zip(
             ports.match(x, what), ports.symbols, ports.titles(what), strict=True
@@ -140,6 +140,21 @@ class Predictor(Network):
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         return list(columns.values()), arrays.count_rows(columns)
+
+    def _shapes_in(self, x: Any, what: str) -> Any:
+        """Return the shapes to build the model for, refusing data that should not decide them."""
+        if isinstance(x, Mapping):
+            return {name: self._shapes_in(part, f"{what}[{name!r}]") for name, part in x.items()}
+        batches = isinstance(x, list | tuple) and x and all(getattr(a, "ndim", 0) > 1 for a in x)
+        if batches and self._may_take_several():
+            return [self._shapes_in(part, what) for part in x]
+        column = arrays.as_numbers(arrays.as_array(x, what), what)
+        arrays.check_fits(column, what)
+        return tuple(column.shape)
+
+    def _may_take_several(self) -> bool:
+        """Tell whether a first list of arrays holds several inputs, and not the rows of one."""
+        return True
 
     def _describe(self, columns: Sequence[Array] | None = None) -> list[Output]:
         """Return what each output looks like for such inputs, by default the declared ones."""
@@ -184,17 +199,6 @@ def verbosity(verbose: Any) -> int:
     if verbose not in ("auto", 0, 1, 2):
         raise ValueError(f"verbose must be 'auto', 0, 1 or 2, not {verbose!r}.")
     return 1 if verbose == "auto" else int(verbose)
-
-
-def _shapes_in(x: Any, what: str) -> Any:
-    """Return the shapes to build a model for, refusing data that should not decide them."""
-    if isinstance(x, Mapping):
-        return {name: _shapes_in(value, f"{what}[{name!r}]") for name, value in x.items()}
-    if isinstance(x, list | tuple) and x and all(getattr(part, "ndim", 0) > 1 for part in x):
-        return [_shapes_in(part, what) for part in x]
-    column = arrays.as_numbers(arrays.as_array(x, what), what)
-    arrays.check_fits(column, what)
-    return tuple(column.shape)
 
 
 def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:

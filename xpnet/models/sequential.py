@@ -5,6 +5,7 @@ from typing import Any
 
 from xpnet.backends import BackendLike, use_backend
 from xpnet.layers import Input, InputLayer, Layer
+from xpnet.layers.merging import Merge
 from xpnet.layers.symbols import Symbol
 from xpnet.models.model import Model
 from xpnet.models.network import check_names
@@ -77,6 +78,12 @@ class Sequential(Model):
         if isinstance(layer, Model) and layer._ports is not None and len(layer.inputs) == 1:
             return Input(layer.inputs[0].shape[1:], dtype=layer.inputs[0].dtype)
         return None if layer.declared_shape is None else Input(layer.declared_shape)
+
+    def _may_take_several(self) -> bool:
+        first = self._stack[0] if self._stack else None
+        if isinstance(first, Model):
+            return first._may_take_several() if first._ports is None else len(first.inputs) > 1
+        return isinstance(first, Merge)
 
     def _connect(self, inputs: Any) -> None:
         self._wire(inputs, self.call(inputs))

@@ -21,7 +21,7 @@ def summarize(model: Layer, layers: Sequence[Layer], calls: Sequence[Call]) -> s
         rows.append(
             (title, ", ".join(shapes) or "?", f"{_count(layer.weights):,}", ", ".join(sources))
         )
-    chain = all(
+    chain = not any(call.sources for call in calls) or all(
         [symbol.call for symbol in call.sources] == [previous]
         for previous, call in itertools.pairwise(calls)
     )

@@ -16,4 +16,6 @@ def get(optimizer: str | Optimizer) -> Optimizer:
     """Return a new optimizer with default settings for a name."""
     if isinstance(optimizer, Optimizer):
         return optimizer
-    return choose(str(optimizer).lower(), _NAMED, "optimizer")()
+    if not isinstance(optimizer, str):
+        raise TypeError(f"optimizer is a name, or an object such as Adam(), not {optimizer!r}.")
+    return choose(optimizer.lower(), _NAMED, "optimizer")()

@@ -21,6 +21,11 @@ def find_classes(y: Array, output: Output, what: str) -> list[Any] | None:
     if not labels.is_text(y):
         return None
     names: list[Any] = np.unique(labels.as_text(y, what)).tolist()
+    if len(names) == 1:
+        raise DataError(
+            f"Every row of {what} is {names[0]!r}. Add rows of other classes, or name them all in "
+            "the model's classes=[...]."
+        )
     output.check_classes(names)
     return names
 
@@ -36,10 +41,13 @@ def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, 
             _check_takes_indices(measure, output)
         return indices.reshape(shape[:-1])
     if not same_but_for_last_axis(y.shape, shape):
+        fix = f"Give the last layer one unit for each column of {what}; for class labels, one for "
+        fix += "each class, with loss='crossentropy'."
+        if len(shape) > max(2, y.ndim):
+            fix = "For one result a row, put Flatten or global pooling before the last layer."
         raise ShapeError(
             f"{what} has shape {tuple(y.shape)}, but the output {output.name!r} has shape {shape}, "
-            f"and the loss is {goal.loss.name!r}. Give the last layer one unit for each column of "
-            f"{what}; for class labels, one for each class, with loss='crossentropy'."
+            f"and the loss is {goal.loss.name!r}. {fix}"
         )
     if labels.is_text(y) or (output.units == 1 and classes and not isinstance(classes[0], str)):
         if output.units > 1:
@@ -76,6 +84,8 @@ def _check_takes_indices(measure: Measure, output: Output) -> None:
     """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
     if isinstance(measure, Crossentropy | Accuracy):
         return
+    if not measure.takes_indices:
+        raise ShapeError(f"{measure.name!r} cannot score class labels. Drop it, or one-hot them.")
     shape = (max(output.shape) + 1, *output.shape)
     specs = [Spec(shape[:-1], np.dtype("int32")), Spec(shape, np.dtype("float32"))]
     try:
