@@ -122,13 +122,29 @@ class Foreign:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
-@pytest.mark.parametrize("wrap", [lambda x: x, Foreign], ids=["own", "dlpack"])
-def test_device_arrays_are_used_in_place(gpu, cupy, wrap):
-    x, y = cupy.ones((100_000, 784), "float32"), np.arange(100_000) % 10
+def test_dlpack_arrays_are_not_copied(gpu, cupy):
+    x = cupy.ones((5, 3), "float32")
+    assert gpu.resident(Foreign(x)).data.ptr == x.data.ptr
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_fit_reads_device_arrays_in_place(gpu, cupy, library):
+    x, y = cupy.ones((400_000, 784), "float32"), np.arange(400_000) % 10
+    if library == "torch":
+        torch = pytest.importorskip("torch")
+        if not torch.cuda.is_available():
+            pytest.skip("this PyTorch has no CUDA")
+        x = torch.from_dlpack(x)
     model = with_xpnet.build(WORKLOADS["tiny_mlp"], gpu)
-    assert gpu.resident(wrap(x)).data.ptr == x.data.ptr
-    with room_for(cupy, x.nbytes // 2**21):
-        assert np.isfinite(model.fit(wrap(x), y, epochs=1, verbose=0).history["loss"][0])
+    with room_for(cupy, 600):  # Half the size of x.
+        assert np.isfinite(model.fit(x, y, epochs=1, verbose=0).history["loss"][0])
+
+
+def test_arrays_of_more_than_two_billion_elements(gpu, cupy):
+    x = cupy.zeros((2**21 + 1, 1024), "uint8")
+    x[-1, -1] = 7
+    last = xpnet.jit(lambda x: xpnet.array_namespace(x).max(x + 1, axis=0))(x)
+    assert last.get().tolist() == [1] * 1023 + [8]
 
 
 def test_closing_a_model_frees_its_arena(gpu, cupy):

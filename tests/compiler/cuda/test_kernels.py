@@ -1,13 +1,16 @@
 """Generated kernels give the interpreter's results, whatever the order of blocks and threads."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
+import random_graphs
 from compiler.cuda.cases import CASES, with_gradients
+from compiler.cuda.host import HostProgram
 from numerics import primitives_in, sample
-from xpnet import array_namespace, ops
+from xpnet import array_namespace, compiler, jit, ops
 from xpnet.compiler.cuda import lowering, plan
 from xpnet.compiler.cuda.cublas import LibraryProduct
 from xpnet.compiler.cuda.tiling import candidates
@@ -68,3 +71,9 @@ def test_library_products_in_every_layout(engine, dtype, monkeypatch):
         with_gradients(products), sample((3, 37, 20), dtype), sample((20, 50), dtype)
     )
     assert sum(isinstance(each, LibraryProduct) for each in program._single.plan.launches) >= 7
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+def test_random_graphs_on_the_host(seed, monkeypatch):
+    monkeypatch.setattr(compiler, "_compiler", lambda backend: HostProgram)
+    random_graphs.check(seed, functools.partial(jit, compile=True), large=seed % 4 == 0)
