@@ -1,9 +1,9 @@
 """Whole training runs on the full data sets."""
 
 import pytest
+
 from nets import compiled
 from real_data import load_or_skip
-
 from xpnet import layers
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy-compiled", "cupy-compiled"], indirect=True)
