@@ -242,7 +242,8 @@ class _Fuser:
 
     def _cheap(self, node: Node) -> bool:
         """Tell whether computing `node` again beats storing and loading it."""
-        operations, arrays, stack = set(), set(), [node]
+        operations: set[Node] = set()
+        arrays, stack = set(), [node]
         while stack:
             each = stack.pop()
             if each in self.views:

@@ -158,14 +158,22 @@ class Kernel:
         axes = merged_axes(self.shape, [view.strides for view in views]) or [(1, [0] * len(views))]
         shape = tuple(length for length, _ in axes)
         strides = dict(zip(views, zip(*(steps for _, steps in axes), strict=True), strict=True))
-        flat = self.mapped(shape, lambda view: View(view.buffer, shape, strides[view], view.offset))
+        flat = self._mapped(
+            shape, lambda view: View(view.buffer, shape, strides[view], view.offset)
+        )
         if self.reductions:
             steps = flat.reductions[0][1].strides
             flat.axes = tuple(axis for axis, step in enumerate(steps) if not step)
         return flat
 
-    def mapped(self, shape: Shape, change: Callable[[View], View]) -> Kernel:
-        """Return this kernel over another shape, with `change` applied to all but its operands."""
+    def reshaped(self, shape: Shape) -> Kernel | None:
+        """Return this kernel over another shape of equal size, if all its views can have it."""
+        views = {view: view.reshape(shape) for view in (*self.loads.values(), *self.writes())}
+        possible = {view: new for view, new in views.items() if new}
+        return self._mapped(shape, possible.__getitem__) if len(possible) == len(views) else None
+
+    def _mapped(self, shape: Shape, change: Callable[[View], View]) -> Kernel:
+        """Return this kernel over another shape, changing every view but its operands."""
         return dataclasses.replace(
             self,
             shape=shape,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from xpnet.compiler.cpu import loops, pooling, rows
 from xpnet.compiler.cpu.conv import conv
 from xpnet.compiler.cpu.conv_kernel_grad import conv_kernel_grad, pad_few_channels
+from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
@@ -14,10 +15,11 @@ from xpnet.compiler.simplify import simplify
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive
 
+_THREAD_CYCLES = 100_000  # The least work in a step that pays for one more thread.
+
 Generator = Callable[[Kernel, Target], Iterator[Stage]]
 
 GENERATORS: dict[Primitive, Generator] = {
-    Primitive.MATMUL: matmul,
     Primitive.CONV: conv,
     Primitive.CONV_INPUT_GRAD: conv,
     Primitive.CONV_KERNEL_GRAD: conv_kernel_grad,
@@ -30,7 +32,11 @@ GENERATORS: dict[Primitive, Generator] = {
 }
 
 
-def kernel_stages(kernel: Kernel, target: Target) -> Iterable[Stage]:
+def kernel_stages(
+    kernel: Kernel, target: Target, lookahead: Lookahead | None = None
+) -> Iterable[Stage]:
+    if kernel.roots and kernel.roots[0].op is Primitive.MATMUL:
+        return matmul(kernel, target, lookahead)
     if kernel.roots:
         return GENERATORS[kernel.roots[0].op](kernel, target)
     return (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
@@ -39,7 +45,16 @@ def kernel_stages(kernel: Kernel, target: Target) -> Iterable[Stage]:
 def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
     kernels = fuse(simplify(graph, [pad_few_channels]))
-    return [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
+    stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
+    if useful_threads(stages) > 1 or not (lookahead := Lookahead.find(kernels)):
+        return stages
+    stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target, lookahead)]
+    return [lookahead.rewind(target), *stages]
+
+
+def useful_threads(stages: Sequence[Stage]) -> int:
+    """Count the threads that a step has enough work for."""
+    return max(1, int(sum(stage.cycles for stage in stages if stage.chunks > 1) / _THREAD_CYCLES))
 
 
 def module_text(stages: Sequence[Stage], target: Target) -> tuple[str, list[str]]:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, unravel
-from xpnet.compiler.cpu.microkernel import Depth, Tile, choose_tiling, finish_row
+from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import Stage, ceil_div, element_cycles
 from xpnet.compiler.cpu.target import Target
-from xpnet.compiler.kernels import Kernel
+from xpnet.compiler.kernels import Kernel, View
 from xpnet.graph.primitives import Primitive, Window, count_taps
 
 
@@ -74,7 +74,7 @@ def _cut(
     rows, first position and the source position that its runs count from.
     """
     kinds: dict[tuple[int, tuple[_Run, ...]], int] = {}
-    tiles = []
+    tiles: list[tuple[int, ...]] = []
     for phase in range(min(axis.down, length)):
         for start in range(phase, length, height * axis.down):
             positions = range(start, length, axis.down)[:height]
@@ -110,59 +110,53 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     packer, packed = packing_stage(weights, tiling, target)
     yield packer
 
-    stage, (kinds, tiles) = Stage(target), _cut(last, length, tiling.rows)
-    totals = stage.scratch(tiling.rows * tiling.columns, root.dtype)
+    stage = Stage(target)
     cycles = count_taps(root.param) * x.shape[-1] * tiling.cycles / math.prod(a.down for a in outer)
     cycles += length * channels * element_cycles(kernel, target)
-    # Lines come inside panels, so that a chunk reuses one panel of the weights at a time.
     first, stop = stage.share(math.prod(lines), cycles * math.prod(lines))
-    for column, line in _product(stage, channels, tiling.columns, first, stop):
-        image, *position = unravel(line, lines)
-        reads = [
-            stage.look_up([axis.reads(p) for p in range(n)], at)
-            for axis, n, at in zip(outer, lines[1:], position, strict=True)
-        ]
-        a = stage.address(x, [image, *(source for _, _, source in reads)])
-        b = stage.address(packed, [column // tiling.columns, *(tap for _, tap, _ in reads)])
-        steps = [
-            (axis.source_step * x.strides[n], axis.tap_step * packed.strides[n])
-            for n, axis in enumerate([*outer, last], start=1)
-        ]
-        depth = [Depth(count, *step) for (count, _, _), step in zip(reads, steps, strict=False)]
-        for width in stage.piece(column, tiling.columns, channels):
-            for number in stage.loop(0, len(tiles)):
-                kind, rows, start, base = stage.look_up(tiles, number)
-                for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
-                    tile = Tile(
-                        stage,
-                        root.dtype,
-                        height,
-                        ceil_div(width, tiling.lanes) * tiling.lanes,
-                        tiling.lanes,
-                    )
-                    for run in runs:
-                        tile.multiply(
-                            a + base * x.strides[-2],
-                            {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows},
-                            b + run.tap * packed.strides[-3],
-                            [
-                                *depth,
-                                Depth(run.taps, *steps[-1]),
-                                Depth(x.shape[-1], 1, tiling.columns),
-                            ],
-                        )
-                    tile.save(totals, tiling.columns)
-                for n in stage.loop(0, rows):
-                    index = [image, *position, start + n * last.down, column]
-                    finish_row(
-                        stage, kernel, totals + n * tiling.columns, index, width, tiling.lanes
-                    )
+    # Lines come inside panels, so that a chunk reuses one panel of the weights at a time.
+    for column in stage.loop(0, channels, tiling.columns):
+        for line in stage.loop(first, stop):
+            _write_line(
+                stage, kernel, packed, tiling, [*outer, last], [*unravel(line, lines), 0, column]
+            )
     yield stage
 
 
-def _product(
-    stage: Stage, columns: int, step: int, first: Int, stop: Int
-) -> Iterator[tuple[Int, Int]]:
-    for column in stage.loop(0, columns, step):
-        for line in stage.loop(first, stop):
-            yield column, line
+def _write_line(
+    stage: Stage, kernel: Kernel, packed: View, tiling: Tiling, axes: list[_Axis], index: list[Int]
+) -> None:
+    """Compute one panel of channels all along the last spatial axis, starting from `index`."""
+    x, (*outer, last), (image, *position, _, column) = kernel.operands[0], axes, index
+    *_, length, channels = kernel.shape
+    *outer_steps, last_steps = (
+        (axis.source_step * x.strides[n], axis.tap_step * packed.strides[n])
+        for n, axis in enumerate(axes, start=1)
+    )
+    reads = [
+        stage.look_up([axis.reads(p) for p in range(n)], at)
+        for axis, n, at in zip(outer, kernel.shape[1:], position, strict=False)
+    ]
+    a = stage.address(x, [image, *(source for _, _, source in reads)])
+    b = stage.address(packed, [column // tiling.columns, *(tap for _, tap, _ in reads)])
+    over_lines = [
+        Depth(taps, *steps) for (taps, _, _), steps in zip(reads, outer_steps, strict=True)
+    ]
+    over_channels = Depth(x.shape[-1], 1, tiling.columns)
+    kinds, tiles = _cut(last, length, tiling.rows)
+    totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
+    for width in stage.piece(column, tiling.columns, channels):
+        for number in stage.loop(0, len(tiles)):
+            kind, rows, start, base = stage.look_up(tiles, number)
+            for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
+                tile = Tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
+                for run in runs:
+                    offsets = {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows}
+                    depth = [*over_lines, Depth(run.taps, *last_steps), over_channels]
+                    tile.multiply(
+                        a + base * x.strides[-2], offsets, b + run.tap * packed.strides[-3], depth
+                    )
+                tile.save(totals, tiling.columns)
+            for n in stage.loop(0, rows):
+                at = [image, *position, start + n * last.down, column]
+                finish_row(stage, kernel, totals + n * tiling.columns, at, width, tiling.lanes)

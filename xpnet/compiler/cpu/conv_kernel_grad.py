@@ -5,7 +5,6 @@ Groups of images are summed separately, and a second stage adds the groups up in
 """
 
 import math
-import os
 from collections.abc import Iterator
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
@@ -25,10 +24,9 @@ from xpnet.compiler.simplify import Rewriter
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Windows, taps
 
-T = lambda name, default: int(os.environ.get(name, default))
 _FEW_CHANNELS = 8  # Below this, one tap's channels are too few to fill a tile.
-_BLOCK_BYTES = T("KB", 192 * 1024)  # The part of x and dy that all tiles read in turn.
-_PARTIAL_BYTES = T("KP", 2**21)  # All groups' sums together.
+_BLOCK_BYTES = 384 * 1024  # The part of x and dy that all tiles read in turn.
+_PARTIAL_BYTES = 2**21  # All groups' sums together.
 
 
 def pad_few_channels(new: Rewriter, node: Node) -> Node | None:
@@ -133,7 +131,9 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
                     )
                     for width in stage.piece(column, tiling.columns, channels):
                         for offsets in (kinds[n] for n in stage.case(kind, len(kinds))):
-                            tile = Tile(stage, root.dtype, len(offsets), width, tiling.lanes)
+                            tile = Tile(
+                                stage, root.dtype, len(offsets), width, tiling.lanes, padded=False
+                            )
                             with stage.when(block > first):
                                 tile.resume(saved, stride)
                             tile.multiply(a, dict(enumerate(offsets)), b, depth)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends.base import aligned_empty
-from xpnet.compiler.cpu.codegen import generate, module_text
+from xpnet.compiler.cpu.codegen import generate, module_text, useful_threads
 from xpnet.compiler.cpu.native import Library
 from xpnet.compiler.cpu.stage import CACHE_LINE
 from xpnet.compiler.cpu.target import host_target
@@ -16,8 +16,6 @@ from xpnet.compiler.memory import plan_memory
 from xpnet.graph.nodes import Graph
 
 NumpyArray = np.ndarray[Any, Any]
-
-_THREAD_CYCLES = 60_000  # The least work in a step that pays for one more thread.
 
 
 class Executable:
@@ -36,8 +34,7 @@ class Executable:
         ]
         self.arena = plan_memory((stage.buffers for stage in stages), CACHE_LINE)
         self.scratch_bytes = max((stage.scratch_bytes for stage in stages), default=0)
-        shared = sum(stage.cycles for stage in stages if stage.chunks > 1)
-        self.threads = max(1, min(thread_count(), int(shared / _THREAD_CYCLES)))
+        self.threads = min(thread_count(), useful_threads(stages))
         self._idle: list[_Workspace] = []
 
     def run(self, inputs: Sequence[NumpyArray], steps: int) -> list[NumpyArray]:

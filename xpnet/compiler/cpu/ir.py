@@ -222,7 +222,7 @@ class Function:
         self.statement(f"br i1 {again}, label %{body}, label %{end}\n{end}:")
 
     def piece(self, start: Int, size: int, total: int) -> Iterator[int]:
-        """Specialise a `for` body to the length of the piece at `start`, of `total` cut by `size`."""
+        """Write a `for` body for each length of the piece at `start` of `total` cut by `size`."""
         lengths = [n for n in (size if total >= size else 0, total % size) if n]
         for length in lengths:
             if isinstance(start, int):

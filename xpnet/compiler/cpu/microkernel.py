@@ -3,8 +3,8 @@
 A tile holds `rows` x `columns` of the result in vector registers. Each step of depth loads one
 row of B, whose columns are contiguous, and broadcasts one element of A for each row of the tile.
 A may be laid out in any way: the caller gives each row's offset and each loop's step. No element
-beyond `columns` is read from B. Totals in memory take whole vectors, and their lanes beyond
-`columns` hold nothing of use.
+beyond `columns` is read from B unless it is `padded` to whole vectors, as packed panels are.
+Saved totals are read back in whole vectors, whose lanes beyond `columns` hold nothing of use.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class Tiling(NamedTuple):
 class Depth(NamedTuple):
     """A loop over depth: its length, and how far A and B move with each pass."""
 
-    count: Int
+    passes: Int
     a_step: int
     b_step: int
 
@@ -66,7 +66,10 @@ def choose_tiling(
 class Tile:
     """The totals of one tile, starting at zero."""
 
-    def __init__(self, stage: Stage, dtype: DType, rows: int, columns: int, lanes: int) -> None:
+    def __init__(
+        self, stage: Stage, dtype: DType, rows: int, columns: int, lanes: int, padded: bool
+    ) -> None:
+        self._padded = padded
         self._stage = stage
         self._whole = Lanes(lanes, lanes)
         self._vectors = list(stage.columns(columns, lanes, unroll=columns))
@@ -81,8 +84,10 @@ class Tile:
 
     def save(self, at: Pointer, stride: int) -> None:
         for row, totals in enumerate(self._totals):
-            for (column, _), total in zip(self._vectors, totals, strict=True):
-                store(total.get(), at + (row * stride + column))
+            for (column, lanes), total in zip(self._vectors, totals, strict=True):
+                # Rows that hold whole vectors have room for the unused lanes.
+                used = lanes.used if stride % lanes.width else lanes.width
+                store(total.get(), at + (row * stride + column), used)
 
     def multiply(
         self, a: Pointer, rows: Mapping[int, int], b: Pointer, depth: Sequence[Depth]
@@ -96,7 +101,10 @@ class Tile:
             self.multiply(a + k * a_step, rows, b + k * b_step, inner)
 
     def _step(self, a: Pointer, rows: Mapping[int, int], b: Pointer) -> None:
-        right = [load(b + column, lanes) for column, lanes in self._vectors]
+        right = [
+            load(b + column, self._whole if self._padded else lanes)
+            for column, lanes in self._vectors
+        ]
         for row, offset in rows.items():
             left = load(a + offset, self._whole, stride=0)
             for total, vector in zip(self._totals[row], right, strict=True):
@@ -111,7 +119,7 @@ def _merged(depth: Sequence[Depth]) -> list[Depth]:
         if count == 1:
             loops[0] = outer
         elif isinstance(count, int) and outer[1:] == (count * a_step, count * b_step):
-            loops[0] = inner._replace(count=outer.count * count)
+            loops[0] = inner._replace(passes=outer.passes * count)
         else:
             loops.insert(0, outer)
     return loops

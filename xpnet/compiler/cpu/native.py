@@ -37,23 +37,22 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 def object_code(text: str, target: Target) -> bytes:
-    """Optimise and compile a module, for this processor or another."""
-    with _lock, _machine(target) as machine, llvm.create_context() as context:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            # The code is vectorised and unrolled already, so a few passes are enough.
-            options = llvm.create_pipeline_tuning_options(speed_level=1)
-            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-            builder = llvm.create_pass_builder(machine, options)
-            if os.environ.get("O1"):
-                builder.getModulePassManager().run(module, builder)
-            else:
-                passes = llvm.create_new_module_pass_manager()
-                passes.add_sroa_pass()
-                passes.add_simplify_cfg_pass()
-                passes.run(module, builder)
-            return bytes(machine.emit_object(module))
+    """Compile a module, for this processor or another."""
+    with (
+        _lock,
+        _machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # The code is vectorised and unrolled already. LLVM's usual passes make it no faster.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return bytes(machine.emit_object(module))
 
 
 def _cached_object_code(text: str, target: Target) -> bytes:

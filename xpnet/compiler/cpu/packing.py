@@ -20,7 +20,7 @@ def pack(
     width: int,
     lanes: int,
 ) -> None:
-    """Copy `rows` x `columns` elements into `panel`, whose rows hold `width`, a multiple of `lanes`."""
+    """Copy `rows` x `columns` elements into `panel`, whose rows hold `width` in whole vectors."""
     down, across = strides[-2:]
     if down == 1 and across != 1 and rows >= lanes:
         _pack_transposed(stage, source, across, rows, columns, panel, width, lanes)

@@ -31,7 +31,7 @@ class CpuProgram(Program):
 
     def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         if all(column.flags.c_contiguous and column.dtype.isnative for column in columns):
-            return self._sweeping.run([*columns, rows], len(rows))
+            return self._steps(columns, rows)
         # Generated code knows one layout. NumPy gathers from any other, a few batches at a time.
         batch_bytes = sum(node.size * node.dtype.itemsize for node in self.graph.inputs)
         results = []
@@ -43,6 +43,10 @@ class CpuProgram(Program):
                 for column, node in zip(columns, self.graph.inputs, strict=True)
             ]
             results.append(
-                self._sweeping.run([*staged, np.arange(block.size, dtype=np.int64)], len(block))
+                self._steps(staged, np.arange(block.size, dtype=np.int64).reshape(block.shape))
             )
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    def _steps(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
+        # Each step may look at the next one's row numbers, so the last needs a successor.
+        return self._sweeping.run([*columns, np.concatenate([rows, rows[-1:]])], len(rows))

@@ -7,6 +7,9 @@ from xpnet.compiler.cpu.stage import Stage, element_cycles
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector, store
 from xpnet.compiler.kernels import Buffer, Kernel, View, merged_axes
+from xpnet.compiler.simplify import ANY_LENGTH
+
+_ROWS_AHEAD = 2  # Shuffled rows defeat the processor's own prefetching.
 
 
 def _by_rows(kernel: Kernel) -> Kernel:
@@ -14,7 +17,7 @@ def _by_rows(kernel: Kernel) -> Kernel:
     views = [*kernel.loads.values(), *kernel.writes()]
     axes = merged_axes(kernel.shape[1:], [view.strides[1:] for view in views])
     shape = (kernel.shape[0], *([length for length, _ in axes] or [1]))
-    return kernel.mapped(shape, lambda view: _reshaped(view, shape))
+    return kernel.reshaped(shape) or kernel
 
 
 def _reshaped(view: View, shape: tuple[int, ...]) -> View:
@@ -27,17 +30,21 @@ def take(kernel: Kernel, target: Target) -> Iterator[Stage]:
     kernel, stage = _by_rows(kernel), Stage(target)
     source, rows = kernel.operands
     length, dtype = source.shape[0], source.buffer.dtype
+    missing = math.nan if dtype.kind == "f" else 0
     table = _reshaped(source, (length, *kernel.shape[1:]))
-    for index, lanes in stage.elements(
-        kernel.shape, element_cycles(kernel, target) + dtype.itemsize / 4
-    ):
-        row = stage.address(rows, index[:1]).index()
-        value = Register(
-            Vector.constant(stage, math.nan if dtype.kind == "f" else 0, dtype, lanes.width)
-        )
-        with stage.when((row >= 0) & (row < length)):
-            value.set(stage.read(table, [row, *index[1:]], lanes))
-        stage.finish(kernel, index, lanes, value.get())
+    cycles = (element_cycles(kernel, target) + dtype.itemsize / 4) * math.prod(kernel.shape)
+    count, *middle, columns = kernel.shape
+    for (position,) in stage.units([count], cycles):
+        row = stage.address(rows, [position]).index()
+        later = stage.address(rows, [stage.minimum(position + _ROWS_AHEAD, count - 1)]).index()
+        inside = length == ANY_LENGTH or (row >= 0) & (row < length)
+        for index in stage.nest(middle):
+            for column, lanes in stage.columns(columns, stage.width(columns)):
+                stage.address(table, [later, *index, column]).prefetch()
+                value = Register(Vector.constant(stage, missing, dtype, lanes.width))
+                with stage.when(inside):
+                    value.set(stage.read(table, [row, *index, column], lanes))
+                stage.finish(kernel, [position, *index, column], lanes, value.get())
     yield stage
 
 

@@ -14,6 +14,7 @@ from xpnet.graph.primitives import Shape
 CACHE_LINE = 64
 MAX_CHUNKS = 64
 CHUNK_CYCLES = 8_000  # Less work than this is not worth handing to another core.
+_NEAR_BYTES = 2**20
 _COLUMN_BLOCK = 1024  # Elements.
 
 
@@ -101,7 +102,7 @@ class Stage(Function):
             yield whole, Lanes(width, count - whole)
 
     def elements(self, shape: Shape, cycles: float) -> Iterator[tuple[list[Int], Lanes]]:
-        """Loop over this chunk's share of `shape`, at `cycles` each, in vectors along the last axis."""
+        """Loop over this chunk's share of `shape` in vectors. An element costs `cycles`."""
         *rows, count = shape
         split = next((n for n in range(len(rows)) if math.prod(rows[:n]) >= MAX_CHUNKS), len(rows))
         width = self.width(count)
@@ -124,6 +125,15 @@ class Stage(Function):
         if buffer.storage is Storage.CONSTANT and buffer.size == 1:
             return Vector.constant(self, buffer.source.item(), buffer.dtype, lanes.width)
         return load(self.address(view, index), lanes, view.strides[-1])
+
+    def prefetch(self, kernel: Kernel, index: Sequence[Int], count: int) -> None:
+        """Fetch the part of a row that `finish` will touch, of the arrays too large to be near."""
+        for view in dict.fromkeys([*kernel.loads.values(), *kernel.writes()]):
+            itemsize = view.buffer.dtype.itemsize
+            if view.buffer.storage is not Storage.IOTA and view.elements * itemsize > _NEAR_BYTES:
+                start = self.address(view, index)
+                for offset in range(0, count, CACHE_LINE // itemsize):
+                    (start + offset * view.strides[-1]).prefetch()
 
     def finish(
         self, kernel: Kernel, index: Sequence[Int], lanes: Lanes, *roots: Vector

@@ -45,13 +45,12 @@ def _host_target(level: str) -> Target:
     triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     if not triple.startswith(("x86_64", "aarch64", "arm64")):
         raise CompileError(f"There is no compiler for {triple} processors. Use jit=False.")
-    x86 = triple.startswith("x86_64")
-    has = llvm.get_host_cpu_features() if x86 else {}
+    if not triple.startswith("x86_64"):
+        return Target(triple, cpu, "+neon", 16, 32)
+    has = llvm.get_host_cpu_features()
     supported = [name for name, (_, feature) in _LEVELS.items() if has.get(feature)]
     if level and level not in supported:
         raise ValueError(f"XPNET_CPU is {level!r}, but this processor runs {supported}. Unset it.")
-    if not x86:
-        return Target(triple, cpu, "+neon", 16, 32)
     size = {"avx512": (64, 32), "avx2": (32, 16), "sse2": (16, 16)}[level or supported[0]]
     if level:
         return Target(triple, _LEVELS[level][0], "", *size)

@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from xpnet.compiler.cpu.target import Target
 
 Words = np.ndarray[Any, np.dtype[np.int64]]
 
+_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -28,7 +30,16 @@ def thread_count() -> int:
         return min(int(asked), MAX_CHUNKS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores or 1, (limit.isdecimal() and int(limit)) or MAX_CHUNKS, MAX_CHUNKS)
+    return min(cores or 1, (limit.isdecimal() and int(limit)) or MAX_CHUNKS, _quota(), MAX_CHUNKS)
+
+
+def _quota() -> int:
+    """Count the cores' worth of time that a Linux container is allowed."""
+    try:
+        allowed, period = map(int, _CGROUP_QUOTA.read_text().split())
+    except (OSError, ValueError):  # No such file, or "max".
+        return MAX_CHUNKS
+    return max(1, allowed // period)
 
 
 class _Pool:
@@ -69,7 +80,7 @@ class Driver:
             )
         else:
             functions, nap = (ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).usleep), 100
-        self._waiting = [*(ctypes.cast(f, ctypes.c_void_p).value for f in functions), nap]
+        self._waiting = [*(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions), nap]
 
     def control(self, stages: Words, moves: Words, scratch: np.ndarray[Any, Any]) -> Words:
         """Describe a program whose threads each have one row of `scratch`."""

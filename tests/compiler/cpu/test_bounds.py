@@ -1,0 +1,78 @@
+"""Every buffer is put against a page that cannot be touched, so any overrun ends the process."""
+
+import ctypes
+import functools
+import math
+import mmap
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import random_graphs
+import xpnet
+from benchmarks import with_xpnet, workloads
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+
+def guarded(shape, dtype, *, at_end):
+    size, page = math.prod(shape) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    inner = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    memory[:] = 0xFF  # NaN, so that reading what was never written shows too.
+    for start in (0, page + inner):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    return np.ndarray(shape, dtype, memory, page + (inner - size if at_end else 0))
+
+
+def guard_everything(at_end):
+    from xpnet.backends import base
+    from xpnet.compiler.cpu import executable
+    from xpnet.compiler.kernels import Storage
+
+    allocate = functools.partial(guarded, at_end=at_end)
+    base.aligned_empty = executable.aligned_empty = allocate
+    build, run = executable._Workspace.__init__, executable.Executable.run
+
+    def copy(array):
+        result = allocate(array.shape, array.dtype)
+        result[...] = array
+        return result
+
+    def build_apart(self, code):
+        build(self, code)
+        buffers = [buffer for _, used, _ in code.stages for buffer in used]
+        self.apart = {
+            b: allocate((b.size,), b.dtype) for b in buffers if b.storage is Storage.ARENA
+        }
+        for slot, buffer in enumerate(buffers):
+            if buffer in self.apart:
+                self.addresses[slot] = self.apart[buffer].ctypes.data
+
+    executable._Workspace.__init__ = build_apart
+    executable.Executable.run = lambda self, inputs, steps: run(
+        self, list(map(copy, inputs)), steps
+    )
+
+
+def exercise(at_end):
+    guard_everything(at_end)
+    compiled = functools.partial(xpnet.jit, compile=True)
+    for seed in range(200, 212):
+        random_graphs.check(seed, compiled, xpnet.get_backend("numpy"), large=seed % 6 == 0)
+    for name in ("tiny_mlp", "simple_cnn"):
+        model = with_xpnet.build(workloads.WORKLOADS[name], "numpy", jit=True)
+        model.fit(*workloads.make_data(workloads.WORKLOADS[name], 14), batch_size=7, verbose=0)
+
+
+@pytest.mark.parametrize("at_end", [True, False], ids=["past-the-end", "before-the-start"])
+def test_generated_code_stays_inside_its_buffers(instruction_set, monkeypatch, request, at_end):
+    monkeypatch.syspath_prepend(request.path.parent)
+    script = f"import test_bounds; test_bounds.exercise({at_end})"
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,89 @@
+import functools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import random_graphs
+import xpnet
+from benchmarks import with_xpnet, workloads
+from numerics import assert_matches, sample
+
+compiled = functools.partial(xpnet.jit, compile=True)
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_random_graphs_on_each_instruction_set(instruction_set, seed):
+    random_graphs.check(seed, compiled, xpnet.get_backend("numpy"), large=seed % 6 == 0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        (1, 2100, 131),
+        (67, 1100, 523),
+        (301, 37, 1030),
+        (1100, 128, 10),
+        (256, 129, 65),
+        (97, 9000, 1),
+    ],
+)
+def test_products_across_cache_blocks_in_every_layout(instruction_set, rows, depth, columns):
+    a, b, bias = sample((rows, depth)), sample((depth, columns)), sample((columns,))
+
+    def products(a, b, a_t, b_t, bias):
+        return a @ b + bias, a_t.T @ b + 1, a @ b_t.T + 2
+
+    exact = a.astype(np.float64) @ b
+    results = compiled(products)(a, b, a.T.copy(), b.T.copy(), bias)
+    for actual, extra in zip(results, [bias, 1, 2], strict=True):
+        assert_matches(actual, (exact + extra).astype(np.float32), scale=3 * depth**0.5)
+
+
+def test_the_vector_width_follows_the_instruction_set(instruction_set):
+    from xpnet.compiler.cpu.target import host_target
+
+    assert (
+        host_target().lanes() in {"host": (4, 8, 16), "avx2": (8,), "sse2": (4,)}[instruction_set]
+    )
+
+
+@pytest.mark.parametrize("name", ["fashion_mlp", "simple_cnn"])
+def test_a_training_step_compiles_for_neon(monkeypatch, name):
+    from xpnet.compiler.cpu import codegen, driver, executable, native
+    from xpnet.compiler.cpu.target import Target
+
+    graphs = []
+    monkeypatch.setattr(
+        executable, "generate", lambda g, t: graphs.append(g) or codegen.generate(g, t)
+    )
+    workload = workloads.WORKLOADS[name]
+    with_xpnet.build(workload, "numpy", jit=True).fit(*workloads.make_data(workload, 8), verbose=0)
+
+    neon = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32)
+    text, _ = codegen.module_text(codegen.generate(graphs[0], neon), neon)
+    code = native.object_code(text, neon)
+    for elf in (code, native.object_code(driver.driver_text(neon), neon)):
+        assert (elf[:4], elf[18]) == (b"\x7fELF", 183)  # The machine number of AArch64.
+    words = np.frombuffer(code[: len(code) // 4 * 4], "<u4")
+    assert np.count_nonzero(words & 0xFFE0FC00 == 0x4E20CC00) > 20  # FMLA on four floats.
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("XPNET_CPU", "avx3")
+    with pytest.raises(ValueError, match="XPNET_CPU is 'avx3'"):
+        compiled(lambda x: x + 1)(np.ones(3))
+
+
+def test_without_llvmlite_the_interpreter_serves():
+    script = """
+import sys
+sys.modules["llvmlite"] = None
+import numpy as np, xpnet
+print(xpnet.jit(lambda x: x + 1)(np.ones(1)))
+xpnet.jit(lambda x: x + 1, compile=True)(np.ones(1))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "[2.]\n"
+    assert "CompileError: The CPU compiler needs a working llvmlite" in result.stderr

@@ -1,0 +1,44 @@
+import numpy as np
+
+import xpnet
+from xpnet import ops
+from xpnet.compiler.simplify import simplify
+from xpnet.graph.primitives import Primitive
+from xpnet.graph.tracing import Spec, trace
+
+
+def simplified(function, *shapes):
+    specs = [Spec(shape, np.dtype("float32")) for shape in shapes]
+    graph = trace(lambda *args: function(xpnet.array_namespace(), *args), specs).graph
+    return simplify(graph).nodes()
+
+
+def ops_of(nodes):
+    return [node.op for node in nodes]
+
+
+def test_equal_work_is_done_once():
+    nodes = simplified(lambda xp, x: xp.exp(x * 3) + xp.exp(x * 3), (5,))
+    assert ops_of(nodes).count(Primitive.EXP) == 1
+
+
+def test_constants_that_compare_equal_but_differ_stay_apart():
+    nodes = simplified(lambda xp, x: (x / 0.0, x / -0.0), (5,))
+    assert ops_of(nodes).count(Primitive.DIVIDE) == 2
+
+
+def test_identities_vanish():
+    def function(xp, x):
+        return xp.reshape(xp.reshape(1 * ops.stop_gradient(x), (6,)), (2, 3)) / 1
+
+    assert ops_of(simplified(function, (2, 3))) == [Primitive.INPUT]
+
+
+def test_broadcast_operands_are_computed_at_their_own_size():
+    nodes = simplified(lambda xp, x: xp.sqrt(xp.broadcast_to(x, (100, 7)) + 1), (7,))
+    assert [node.size for node in nodes if node.op is Primitive.SQRT] == [7]
+
+
+def test_constants_are_folded():
+    (node,) = simplified(lambda xp: xp.sqrt(xp.asarray([4.0, 9.0])) * xp.asarray([1.0, 2.0]))
+    assert node.param.tolist() == [2, 6]
