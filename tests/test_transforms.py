@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,3 +197,25 @@ def test_a_loop_of_ones_own_on_other_libraries(backend):
 def test_mistakes_are_explained(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(sample((2,)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.rand(3),
+        np.random.rand,
+        functools.partial(np.random.default_rng(0).random, 3),
+    ],
+    ids=["global array", "global number", "generator"],
+)
+def test_a_numpy_draw_is_refused_rather_than_frozen(backend, draw):
+    with pytest.raises(TraceError, match=r"Draw from xpnet\.random"):
+        backend.prepare(lambda x: x * draw())(backend.float32([1, 2, 3]))
+
+
+def test_second_derivatives_of_a_product_at_zero(backend):
+    def first(x):
+        return xpnet.grad(xpnet.array_namespace(x).prod)(x)[1]  # x[0] * x[2]
+
+    second = backend.prepare(xpnet.grad(first))(backend.float32([0, 2, 3]))
+    assert backend.to_numpy(second).tolist() == [3, 0, 0]

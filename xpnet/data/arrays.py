@@ -10,7 +10,7 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError
 
 _HOST_BLOCK = 2**16  # Elements: a second look at a block finds it in the cache.
-_LARGE_BLOCK = 2**26  # For a GPU, or for one look.
+_LARGE_BLOCK = 2**26  # For a GPU.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -123,5 +123,5 @@ def _surely_finite(array: Array) -> bool:
     if array.flags.f_contiguous:
         array = array.T
     if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
-        return all(math.isfinite(np.vdot(b, b)) for _, b in blocks(array, _LARGE_BLOCK))
+        return math.isfinite(np.vdot(array, array))
     return all(b.min() >= -_FLOAT32_MAX and b.max() <= _FLOAT32_MAX for _, b in blocks(array))

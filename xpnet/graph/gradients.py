@@ -34,13 +34,16 @@ def _extreme(dy: Array, y: Array, x: Array) -> Array:
 
 
 def _product(dy: Array, y: Array, x: Array) -> Array:
-    """The product of the other elements, without dividing by a zero."""
-    zero = x == 0
-    safe = where(zero, 1, x)
-    other_zeros = _sum_to(zero, y.shape) - zero
-    return where(
-        other_zeros > 0, 0, dy * reducing.prod(safe, axis=y.node.param, keepdims=True) / safe
+    """Multiply what comes before each element by what comes after it, so nothing is divided."""
+    axes = y.node.param
+    moved = shaping.moveaxis(x, axes, range(len(axes)))
+    rows = shaping.reshape(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
+    before, after = (
+        reducing.cumulative_prod(each, axis=0, include_initial=True)[:-1]
+        for each in (rows, rows[::-1])
     )
+    others = shaping.reshape(before * after[::-1], moved.shape)
+    return dy * shaping.moveaxis(others, range(len(axes)), axes)
 
 
 def _part(index: int, dy: Array, y: Array, *parts: Array) -> Array:

@@ -1,13 +1,16 @@
 """Running a function on tracers to get its graph."""
 
+import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xpnet.backends import NUMPY, Array, Backend, dtype_of, is_array
+from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray, checked_dtype
-from xpnet.graph.nodes import DType, Graph
+from xpnet.graph.nodes import DType, Graph, Node
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.tracer import emit, node_of
 
@@ -57,7 +60,36 @@ class Trace:
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend = NUMPY) -> Trace:
-    """Call `function` with one tracer for each of `specs`. No Variable changes."""
+    """Call `function` with one tracer for each of `specs`. No Variable changes.
+
+    If it may have frozen random numbers into its graph, it is called again to find out.
+    """
+    generators = _global_generators()
+    first = _record(function, specs, backend)
+    constants = _constants(first)
+    if generators != _global_generators() or any(node.size > 1 for node in constants):
+        for old, new in zip(constants, _constants(_record(function, specs, backend)), strict=False):
+            if old.param.tobytes() != new.param.tobytes():
+                raise TraceError(
+                    f"{old.origin or 'A traced function'} computes with a {old.dtype} value of "
+                    f"shape {old.shape} that differs each time its Python code runs, such as a "
+                    "draw from numpy.random. That code runs only to be recorded, so the value "
+                    "would never change again. Draw from xpnet.random, or pass the value in."
+                )
+    return first
+
+
+def _global_generators() -> bytes:
+    """Return the state of Python's and NumPy's shared generators, without importing them."""
+    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
+    return pickle.dumps((python and python.getstate(), numpy and numpy.get_state(legacy=False)))
+
+
+def _constants(traced: Trace) -> list[Node]:
+    return [node for node in traced.graph.nodes() if node.op is Primitive.CONSTANT]
+
+
+def _record(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend) -> Trace:
     state = recording.Recording(backend=backend)
     with recording.recording(state):
         inputs = [

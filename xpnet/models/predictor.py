@@ -24,6 +24,7 @@ from xpnet.transforms import Programs
 
 Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
+_NO_CALL = (None, None, None, None)
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
 
@@ -43,6 +44,7 @@ class Predictor(Network):
         super().__init__(inputs, outputs, name, trainable, backend)
         self._programs = Programs()
         self._described: dict[Any, tuple[Assumptions, list[Output]]] = {}
+        self._last: list[Any] = [_NO_CALL]  # In a list, since assigning would itself count.
         self.classes = classes
 
     @property
@@ -81,6 +83,7 @@ class Predictor(Network):
             if isinstance(layer, Predictor):
                 layer._programs.clear()
                 layer._described.clear()
+                layer._last = [_NO_CALL]
 
     def __enter__(self) -> Self:
         return self
@@ -92,6 +95,15 @@ class Predictor(Network):
         self, key: str, convert: Callable[..., Array], x: Any, batch_size: int | None, verbose: Any
     ) -> Any:
         verbosity(verbose)
+        # Serving calls predict on one row after another. Until any attribute of any layer is
+        # assigned, everything but the check of the values would come out as it did last time.
+        call = type(x) is np.ndarray and batch_size is None and (key, x.shape, x.dtype)
+        last_call, assignments, program, ports = self._last[0]
+        if call == last_call and assignments == Assumptions.assignments:
+            arrays.check_fits(x, "x", ports[0].symbols[0].dtype)
+            return ports[1].pack(list(map(to_numpy, program(x))))
+
+        assignments = Assumptions.assignments
         columns, count = self._input_columns(x)
         self._describe(columns)
 
@@ -106,6 +118,9 @@ class Predictor(Network):
             [caller.asarray(y) for y in part]
             for part in map_rows(self._programs, key, forward, table, home, size)
         ]
+        if call and count == 1 and columns[0] is x:
+            _, program = self._programs.get(key, forward, table.specs(1), home)
+            self._last[0] = call, assignments, program, self._connected()
         with caller.scope():
             joined = (
                 parts[0] if len(parts) == 1 else map(caller.xp.concat, zip(*parts, strict=True))
@@ -167,11 +182,10 @@ class Predictor(Network):
                 specs = [
                     Spec((s.shape[0], *row), s.dtype) for s, row in zip(specs, key, strict=True)
                 ]
-            outputs: list[Output] = []
             with _building:
-                traced = trace(lambda *xs: outputs.extend(self._outputs_of(xs, exits)), specs)
+                traced = trace(lambda *xs: self._outputs_of(xs, exits), specs)
             self._described.clear()
-            known = self._described[key] = traced.assumptions, outputs
+            known = self._described[key] = traced.assumptions, traced.result
         return known[1]
 
     def _outputs_of(self, batch: Sequence[Array], ports: Ports) -> list[Output]:

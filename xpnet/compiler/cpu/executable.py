@@ -10,7 +10,7 @@ from xpnet.compiler.cpu.codegen import generate, module_text, useful_threads
 from xpnet.compiler.cpu.native import Library
 from xpnet.compiler.cpu.stage import CACHE_LINE
 from xpnet.compiler.cpu.target import host_target
-from xpnet.compiler.cpu.threads import driver, thread_count
+from xpnet.compiler.cpu.threads import address, driver, thread_count
 from xpnet.compiler.kernels import Storage
 from xpnet.compiler.memory import plan_memory
 from xpnet.graph.nodes import Graph
@@ -45,7 +45,7 @@ class Executable:
         except IndexError:
             workspace = _Workspace(self)
         for slot, is_input, position in workspace.arguments:
-            workspace.addresses[slot] = (inputs if is_input else outputs)[position].ctypes.data
+            workspace.addresses[slot] = address((inputs if is_input else outputs)[position])
         self.driver.run(workspace.control, steps)
         self._idle.append(workspace)
         return outputs

@@ -15,6 +15,7 @@ from xpnet.compiler.simplify import ANY_LENGTH
 
 _STEPS_PER_PIECE = 32  # Of depth. Faster than this, memory does not keep up.
 _LINES_PER_PIECE = 16
+_WIDE_ROW = 4 * CACHE_LINE  # The processor fetches many shorter rows at once by itself.
 
 
 class Lookahead:
@@ -28,8 +29,10 @@ class Lookahead:
     def find(cls, kernels: Sequence[Kernel]) -> "Lookahead | None":
         """Return the lookahead for the widest column that `kernels` gather from, if any."""
         gathers = [k.operands for k in kernels if k.roots and k.operands[0].shape[0] == ANY_LENGTH]
-        widest = max(gathers, key=lambda operands: operands[0].buffer.nbytes, default=None)
-        return cls(*widest) if widest else None
+        wide = [
+            (t, rows) for t, rows in gathers if t.strides[0] * t.buffer.dtype.itemsize >= _WIDE_ROW
+        ]
+        return cls(*max(wide, key=lambda pair: pair[0].buffer.nbytes)) if wide else None
 
     def rewind(self, target: Target) -> Stage:
         """Return the stage that starts each step's walk."""

@@ -22,6 +22,14 @@ _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
+def address(array: np.ndarray[Any, Any]) -> int:
+    """Return where a contiguous array starts, several times faster than `.ctypes` if writable."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
 def thread_count() -> int:
     """Return XPNET_THREADS, or else the cores this process may use, within OMP_NUM_THREADS."""
     if asked := os.environ.get("XPNET_THREADS"):
@@ -58,7 +66,7 @@ class _Pool:
         while True:
             # Holding `control` keeps it alive for a helper that arrives after the call has ended.
             function, control, thread = self.jobs.get()
-            function(control.ctypes.data, thread)
+            function(address(control), thread)
 
 
 @functools.cache
@@ -93,14 +101,15 @@ class Driver:
 
     def run(self, template: Words, steps: int) -> None:
         """Run a program `steps` times over."""
-        control, threads = template.copy(), int(template[Control.THREADS])
+        if (threads := template.item(Control.THREADS)) == 1:
+            self._lead(address(template), steps)
+            return
+        control, pool = template.copy(), _pool(os.getpid())
+        pool.grow(threads - 1)
         try:
-            if threads > 1:
-                pool = _pool(os.getpid())
-                pool.grow(threads - 1)
-                for thread in range(1, threads):
-                    pool.jobs.put((self._help, control, thread))
-            self._lead(control.ctypes.data, steps)
+            for thread in range(1, threads):
+                pool.jobs.put((self._help, control, thread))
+            self._lead(address(control), steps)
         finally:
             control[Control.STOP] = 1  # Ctrl-C may have come before the call.
 
