@@ -25,7 +25,7 @@ _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 def address(array: np.ndarray[Any, Any]) -> int:
     """Return where a contiguous array starts, several times faster than `.ctypes` if writable."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):
         return array.ctypes.data
 
