@@ -16,7 +16,8 @@ def choose_engine(backend: Backend, jit: Jit) -> type[Program]:
     """Return the engine for a backend: `False` interprets, `True` compiles or raises."""
     if not (jit is True or jit is False or jit == "auto"):
         raise ValueError(f"jit must be True, False or 'auto', not {jit!r}.")
-    if jit is not False:
+    # The CUDA compiler has not passed ci/gpu on real hardware, so it has to be asked for.
+    if jit is True or (jit == "auto" and backend.name != "cupy"):
         try:
             return _compiler(backend)
         except CompileError:

@@ -1,6 +1,7 @@
 """What only a real GPU shows: streams, memory, precision and other libraries' arrays."""
 
 import contextlib
+import functools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,9 +13,10 @@ from benchmarks import with_xpnet, workloads
 from benchmarks.workloads import WORKLOADS
 from numerics import sample
 from xpnet import layers, ops
-from xpnet.compiler import choose_engine
-from xpnet.compiler.cuda.program import CudaProgram
 from xpnet.errors import DeviceMemoryError
+
+compiled = functools.partial(xpnet.jit, compile=True)
+build = functools.partial(with_xpnet.build, jit=True)
 
 
 @pytest.fixture
@@ -37,13 +39,9 @@ def room_for(cupy, megabytes):
 
 def trained(name, backend, x, y):
     xpnet.seed(0)
-    model = with_xpnet.build(WORKLOADS[name], backend)
+    model = build(WORKLOADS[name], backend)
     model.fit(x, y, epochs=2, batch_size=WORKLOADS[name].batch_size, verbose=0)
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
-
-
-def test_compiled_is_the_default(gpu):
-    assert choose_engine(gpu, "auto") is CudaProgram
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -63,7 +61,7 @@ def test_data_that_does_not_fit_streams_to_the_same_weights(gpu, cupy):
 def test_running_out_of_memory_names_a_batch_size_that_fits(gpu, cupy):
     stack = [xpnet.Input((32, 32, 1)), layers.Conv2D(64, 3), layers.GlobalAveragePooling2D()]
     model = xpnet.Sequential([*stack, layers.Dense(3)], backend=gpu)
-    model.compile("sgd", "crossentropy")
+    model.compile("sgd", "crossentropy", jit=True)
     x, y, before = sample((4096, 32, 32, 1)), np.arange(4096) % 3, model.get_weights()
     with room_for(cupy, 200):
         with pytest.raises(DeviceMemoryError, match=r"needs [\d,]+ MiB") as caught:
@@ -78,7 +76,7 @@ def test_running_out_of_memory_names_a_batch_size_that_fits(gpu, cupy):
 def test_float32_is_exact_unless_tf32_is_asked_for(gpu, size):
     def product(backend):
         identity = xpnet.Variable(np.eye(size, dtype="float32"), backend=backend)
-        return xpnet.jit(lambda x: x @ identity.value)(np.full((size, size), 2049, "float32"))
+        return compiled(lambda x: x @ identity.value)(np.full((size, size), 2049, "float32"))
 
     assert (product(gpu) == 2049).all()
     assert np.unique(abs(product(gpu.with_tf32()) - 2049)).tolist() == [0 if size == 8 else 1]
@@ -87,12 +85,12 @@ def test_float32_is_exact_unless_tf32_is_asked_for(gpu, size):
 def test_tf32_convolutions_are_close(gpu):
     x, kernel = sample((32, 16, 16, 32)), sample((3, 3, 32, 64))
     weights, expected = xpnet.Variable(kernel, backend=gpu.with_tf32()), ops.conv(x, kernel)
-    error = xpnet.jit(lambda x: ops.conv(x, weights.value))(x) - expected
+    error = compiled(lambda x: ops.conv(x, weights.value))(x) - expected
     assert 1e-5 < np.linalg.norm(error) / np.linalg.norm(expected) < 1e-3
 
 
 def test_work_follows_the_callers_stream(gpu, cupy):
-    double = xpnet.jit(lambda x: x * 2)
+    double = compiled(lambda x: x * 2)
     x, busy = cupy.zeros(1000, "float32"), cupy.ones((4096, 4096), "float32")
     double(x).get()
     with cupy.cuda.Stream(non_blocking=True):
@@ -103,7 +101,7 @@ def test_work_follows_the_callers_stream(gpu, cupy):
 
 
 def test_threads_with_streams_of_their_own_share_a_program(gpu, cupy):
-    centre = xpnet.jit(lambda x: x - xpnet.array_namespace(x).max(x * 2))
+    centre = compiled(lambda x: x - xpnet.array_namespace(x).max(x * 2))
 
     def work(value):
         with cupy.cuda.Stream(non_blocking=True):
@@ -135,7 +133,7 @@ def test_fit_reads_device_arrays_in_place(gpu, cupy, library):
         if not torch.cuda.is_available():
             pytest.skip("this PyTorch has no CUDA")
         x = torch.from_dlpack(x)
-    model = with_xpnet.build(WORKLOADS["tiny_mlp"], gpu)
+    model = build(WORKLOADS["tiny_mlp"], gpu)
     with room_for(cupy, 600):  # Half the size of x.
         assert np.isfinite(model.fit(x, y, epochs=1, verbose=0).history["loss"][0])
 
@@ -143,12 +141,12 @@ def test_fit_reads_device_arrays_in_place(gpu, cupy, library):
 def test_arrays_of_more_than_two_billion_elements(gpu, cupy):
     x = cupy.zeros((2**21 + 1, 1024), "uint8")
     x[-1, -1] = 7
-    last = xpnet.jit(lambda x: xpnet.array_namespace(x).max(x + 1, axis=0))(x)
+    last = compiled(lambda x: xpnet.array_namespace(x).max(x + 1, axis=0))(x)
     assert last.get().tolist() == [1] * 1023 + [8]
 
 
 def test_closing_a_model_frees_its_arena(gpu, cupy):
-    model = with_xpnet.build(WORKLOADS["convnet"], gpu)
+    model = build(WORKLOADS["convnet"], gpu)
     x, y = workloads.make_data(WORKLOADS["convnet"], 128)
     model.fit(x, y, epochs=1, batch_size=128, verbose=0)
     used = cupy.get_default_memory_pool().used_bytes()
@@ -158,9 +156,7 @@ def test_closing_a_model_frees_its_arena(gpu, cupy):
 
 def test_the_last_gpu_can_be_chosen(gpu, cupy):
     last = cupy.cuda.runtime.getDeviceCount() - 1
-    model = with_xpnet.build(
-        WORKLOADS["tiny_mlp"], xpnet.get_backend(f"cupy:{last}", fallback=False)
-    )
+    model = build(WORKLOADS["tiny_mlp"], xpnet.get_backend(f"cupy:{last}", fallback=False))
     x, y = workloads.make_data(WORKLOADS["tiny_mlp"], 640)
     losses = model.fit(x, y, epochs=2, verbose=0).history["loss"]
     assert losses[1] < losses[0]
