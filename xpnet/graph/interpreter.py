@@ -19,7 +19,7 @@ class Interpreter(Program):
         super().__init__(graph, backend)
         self._constants: dict[Node, Array] = {}
         self._reads: list[Node] = []
-        computed = []
+        graph, computed = self.graph, []
         for node in graph.nodes():
             if node.op is Primitive.READ:
                 self._reads.append(node)

@@ -72,7 +72,8 @@ class Primitive(enum.Enum):
     TAKE = enum.auto()  # (table, 1-D rows): a row outside the table reads as NaN, or 0 if not float
     SCATTER_ADD = enum.auto()  # (values, 1-D rows): TAKE's transpose; such a row is dropped
 
-    # Contractions. Images are (batch, *space, channels) and kernels (*size, in, out).
+    # Contractions. Images are (batch, *space, channels) and kernels (*size, in, out). If `in` is
+    # only a share of the channels the convolution is grouped, which `groups` hides from engines.
     MATMUL = enum.auto()  # operands of equal rank, 2 or more, with equal leading axes
     CONV = enum.auto()  # (x, kernel); a Window for each spatial axis, here and below
     CONV_INPUT_GRAD = enum.auto()  # (dy, kernel)

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnet.backends import Array, Backend, dtype_of
 from xpnet.errors import BackendError, ShapeError
+from xpnet.graph.groups import ungrouped
 from xpnet.graph.nodes import Graph
 from xpnet.graph.recording import Assumptions
 
@@ -21,7 +22,7 @@ class Program(abc.ABC):
     """
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph = graph
+        self.graph = ungrouped(graph)
         self.backend = backend
         self.variables = graph.variables()
         for variable in self.variables:

@@ -1,0 +1,51 @@
+"""Applying a primitive to real and traced arrays alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, backend_of, dtype_of, is_array
+from xpnet.graph import recording
+from xpnet.graph.creation import asarray
+from xpnet.graph.groups import count_groups
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.reference import REFERENCE
+from xpnet.graph.tracer import array_namespace, emit
+
+
+def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = None) -> Array:
+    """Record a primitive, or compute it now. The result has the first operand's dtype."""
+    dtype = dtype_of(operands[0])
+    if recording.current() is not None:
+        return emit(op, [asarray(x, dtype=dtype) for x in operands], shape, dtype, param)
+    backend = backend_of(operands[0])
+    with backend.scope():
+        arrays = [backend.asarray(x, dtype) for x in operands]
+        inputs = [Node(Primitive.INPUT, (), tuple(x.shape), dtype, n) for n, x in enumerate(arrays)]
+        node = Node(op, tuple(inputs), tuple(shape), dtype, param)
+        if count_groups(node) > 1:
+            return Interpreter(Graph(inputs, [node], {}), backend)(*arrays)[0]
+        return REFERENCE[op](backend, node, *arrays)
+
+
+def as_array(x: Any) -> Array:
+    """Accept lists and numbers, whose floats are float32 here as they are in a trace."""
+    if recording.current() is not None:
+        return asarray(x)
+    if is_array(x):
+        return x
+    host = np.asarray(x)
+    return host.astype(np.float32) if host.dtype.kind == "f" else host
+
+
+def floating(x: Any) -> Array:
+    x = as_array(x)
+    xp = array_namespace(x)
+    return x if dtype_of(x).kind == "f" else xp.astype(x, xp.float32)
+
+
+def elementwise(op: Primitive, x: Array) -> Array:
+    return apply(op, [x], x.shape)

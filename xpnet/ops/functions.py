@@ -1,0 +1,100 @@
+"""Activations, softmax and other functions of arrays of any shape."""
+
+import operator
+from collections.abc import Sequence
+
+import array_api_compat as compat
+import numpy as np
+
+from xpnet.backends import Array, dtype_of
+from xpnet.errors import ShapeError
+from xpnet.graph.primitives import Primitive
+from xpnet.graph.tracer import array_namespace
+from xpnet.ops.dispatch import apply, as_array, elementwise, floating
+
+
+def stop_gradient(x: Array) -> Array:
+    """Return `x`, but treat it as a constant when differentiating."""
+    return elementwise(Primitive.STOP_GRADIENT, as_array(x))
+
+
+def relu(x: Array) -> Array:
+    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    return elementwise(Primitive.RELU, floating(x))
+
+
+def erf(x: Array) -> Array:
+    """Return the Gauss error function of `x`."""
+    return elementwise(Primitive.ERF, floating(x))
+
+
+def _decay(x: Array) -> Array:
+    """Return `exp(-|x|)`, with the left side's gradient at 0."""
+    xp = array_namespace(x)
+    return xp.exp(xp.where(x > 0, -x, x))
+
+
+def sigmoid(x: Array) -> Array:
+    """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient."""
+    x, xp = floating(x), array_namespace(x)
+    decay = _decay(x)
+    return xp.where(x > 0, xp.ones_like(x), decay) / (1 + decay)
+
+
+def softplus(x: Array) -> Array:
+    """Return `log(1 + exp(x))`, without overflow in the value or the gradient."""
+    x = floating(x)
+    return relu(x) + array_namespace(x).log1p(_decay(x))
+
+
+def _peak(x: Array, axis: int) -> Array:
+    """Return what to subtract before `exp`. It cancels, so it needs no gradient."""
+    return stop_gradient(array_namespace(x).max(x, axis=axis, keepdims=True))
+
+
+def softmax(x: Array, axis: int = -1) -> Array:
+    """Return `exp(x)` scaled to sum to 1 along `axis`."""
+    x, xp = floating(x), array_namespace(x)
+    weights = xp.exp(x - _peak(x, axis))
+    return weights / xp.sum(weights, axis=axis, keepdims=True)
+
+
+def log_softmax(x: Array, axis: int = -1) -> Array:
+    """Return `log(softmax(x))`, exact even where the probability underflows."""
+    x, xp = floating(x), array_namespace(x)
+    shifted = x - _peak(x, axis)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+
+
+def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
+    """Return `log(sum(exp(x)))` along `axis`, without overflow."""
+    x, xp = floating(x), array_namespace(x)
+    peak = _peak(x, axis)
+    peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
+    total = peak + xp.log(xp.sum(xp.exp(x - peak), axis=axis, keepdims=True))
+    return total if keepdims else xp.squeeze(total, axis=axis)
+
+
+def one_hot(labels: Array, classes: int) -> Array:
+    """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros."""
+    if operator.index(classes) < 1:
+        raise ValueError(f"classes must be a positive integer, not {classes!r}.")
+    labels = as_array(labels)
+    xp = array_namespace(labels)
+    if dtype_of(labels).itemsize < 4:
+        labels = xp.astype(labels, xp.int32)
+    positions = xp.arange(classes, dtype=xp.int32, device=compat.device(labels))
+    return xp.astype(labels[..., None] == xp.astype(positions, labels.dtype), xp.float32)
+
+
+def pad(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
+    """Surround `x` with zeros, given one `(before, after)` pair for each axis."""
+    x, given = as_array(x), np.asarray(widths, object)
+    if given.shape != (x.ndim, 2) or (given < 0).any():
+        raise ShapeError(
+            f"An array of shape {tuple(x.shape)} needs {x.ndim} (before, after) pairs of "
+            f"non-negative widths, not {widths}."
+        )
+    sides = list(zip(widths, x.shape, strict=True))
+    spans = tuple(range(before, before + n) for (before, _), n in sides)
+    return apply(Primitive.PAD, [x], tuple(sum(pair) + n for pair, n in sides), spans)
