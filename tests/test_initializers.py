@@ -31,3 +31,12 @@ def test_a_seed_gives_the_same_weights_on_every_backend(backend):
         return xpnet.Sequential([layers.Dense(3, input_dim=4)], backend=where).get_weights()[0]
 
     np.testing.assert_array_equal(kernel(backend.backend), kernel("numpy"))
+
+
+def test_fixed_spreads():
+    normal = initializers.RandomNormal(3, 0.5, seed=0)((200, 200))
+    assert (normal.mean(), normal.std()) == pytest.approx((3, 0.5), rel=0.02)
+    uniform = initializers.get("random_uniform")((200, 200))
+    assert (uniform.min(), uniform.max()) == pytest.approx((-0.05, 0.05), rel=0.01)
+    with pytest.raises(ValueError, match="maxval"):
+        initializers.RandomUniform(1, 0)

@@ -181,3 +181,27 @@ def test_a_bad_label_in_a_custom_loop_never_passes_as_a_good_row(backend, label)
     with pytest.raises(DataError, match="from 0 to 1"):
         loss(y, backend.asarray(z))
     assert np.isnan(run(backend, loss, y, z))
+
+
+@pytest.mark.parametrize("link", ["softmax", "sigmoid"])
+def test_a_link_applied_twice_is_refused(link):
+    model = xpnet.Sequential([xpnet.Input((3,)), layers.Dense(3, link), layers.Activation(link)])
+    with pytest.raises(ValueError, match=f"{link} twice"):
+        model.compile("adam", "crossentropy")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("MSE", 10 / 3), ("MeanSquaredError", 10 / 3), ("Crossentropy", 0.169846)],
+)
+def test_names_may_be_spelt_like_classes(backend, name, expected):
+    y = [0] if name == "Crossentropy" else [[0, 0, 0]]
+    assert echo(backend, 3, loss=name).evaluate([[3, 1, 0]], y)[0] == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize(("from_logits", "y_true", "y_pred"), [(True, 2, 0.5), (False, 1, 2)])
+def test_a_value_that_is_no_probability_never_passes(backend, from_logits, y_true, y_pred):
+    loss, pair = losses.BinaryCrossentropy(from_logits), np.float32([[[y_true]], [[y_pred]]])
+    with pytest.raises(DataError, match="0 to 1"):
+        loss(*map(backend.float32, pair))
+    assert np.isnan(run(backend, loss, *pair))

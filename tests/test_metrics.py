@@ -58,3 +58,14 @@ def test_a_threshold_is_never_applied_to_what_may_be_logits(backend):
 def test_two_scores_cannot_share_a_name(backend):
     with pytest.raises(ValueError, match="Two scores are named 'accuracy'"):
         echo(backend, 2, metrics=["accuracy", metrics.Accuracy()])
+
+
+def test_class_indices_are_not_thresholded():
+    with pytest.raises(DataError, match="0 to 1"):
+        metrics.Accuracy()([0, 1, 2], [0, 1, 1])
+
+
+def test_nan_outputs_do_not_pass_for_class_zero(backend):
+    model = echo(backend, 3, metrics=["accuracy"])
+    model.layers[0].bias.assign([np.nan] * 3)
+    assert np.isnan(model.evaluate([[1, 0, 0]], [0])).all()

@@ -49,4 +49,6 @@ def get(activation: ActivationLike) -> Activation:
     """Return the function for a name. `None` means linear."""
     if activation is None:
         return linear
+    if isinstance(activation, type):
+        raise TypeError(f"An activation is a name or a function, not the class {activation!r}.")
     return activation if callable(activation) else choose(activation, _NAMED, "activation")

@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -57,9 +57,14 @@ def choose(name: Any, choices: Mapping[str, T], what: str) -> T:
     """Look `name` up, or say which names exist."""
     if isinstance(name, str) and name in choices:
         return choices[name]
-    close = difflib.get_close_matches(str(name), choices, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    hint = suggestion(str(name), choices)
     raise ValueError(f"Unknown {what} {name!r}.{hint} Choose from {', '.join(choices)}.")
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest of `choices`, or nothing if none is near."""
+    close = difflib.get_close_matches(name, choices, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def snake_case(name: str) -> str:

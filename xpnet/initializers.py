@@ -9,12 +9,22 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet.arguments import choose, integer, snake_case
+from xpnet.arguments import choose, integer, number, snake_case
 from xpnet.backends import Array
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
 
-__all__ = ["GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Ones", "Zeros", "get"]
+__all__ = [
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Ones",
+    "RandomNormal",
+    "RandomUniform",
+    "Zeros",
+    "get",
+]
 
 Initializer: TypeAlias = Callable[[Shape], Array]
 InitializerLike: TypeAlias = str | Initializer
@@ -36,13 +46,45 @@ class Ones:
         return np.ones(shape, dtype)
 
 
-class _Scaled:
-    """Random values whose variance depends on how many inputs and outputs a unit has."""
-
-    normal: ClassVar[bool] = False
+class _Random:
+    """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+
+    def _generator(self) -> "np.random.Generator":
+        return np.random.default_rng(next_seed() if self.seed is None else self.seed)
+
+
+class RandomNormal(_Random):
+    """Normal with a fixed spread."""
+
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.mean, self.stddev = number(mean, "mean", low=-math.inf), number(stddev, "stddev")
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        return self._generator().normal(self.mean, self.stddev, shape).astype(dtype)
+
+
+class RandomUniform(_Random):
+    """Uniform between fixed bounds."""
+
+    def __init__(
+        self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
+    ) -> None:
+        super().__init__(seed)
+        self.minval = number(minval, "minval", low=-math.inf)
+        self.maxval = number(maxval, "maxval", low=self.minval)
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        return self._generator().uniform(self.minval, self.maxval, shape).astype(dtype)
+
+
+class _Scaled(_Random):
+    """Random values whose variance depends on how many inputs and outputs a unit has."""
+
+    normal: ClassVar[bool] = False
 
     def variance(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
@@ -50,7 +92,7 @@ class _Scaled:
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
         std = math.sqrt(self.variance(inputs * math.prod(window), outputs * math.prod(window)))
-        rng = np.random.default_rng(next_seed() if self.seed is None else self.seed)
+        rng = self._generator()
         if not self.normal:
             limit = math.sqrt(3) * std
             return rng.uniform(-limit, limit, shape).astype(dtype)
@@ -88,7 +130,16 @@ class HeNormal(HeUniform):
 
 _NAMED: dict[str, Callable[[], Initializer]] = {
     snake_case(kind.__name__): kind
-    for kind in (Zeros, Ones, GlorotUniform, GlorotNormal, HeUniform, HeNormal)
+    for kind in (
+        Zeros,
+        Ones,
+        RandomNormal,
+        RandomUniform,
+        GlorotUniform,
+        GlorotNormal,
+        HeUniform,
+        HeNormal,
+    )
 }
 
 

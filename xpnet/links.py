@@ -31,6 +31,14 @@ def split_link(output: Array) -> tuple[Link | None, Array]:
     return None, output
 
 
+def repeats_link(output: Array) -> bool:
+    """Tell whether `output` is the softmax of a softmax, or the sigmoid of a sigmoid."""
+    link, logits = split_link(output)
+    if link == "softmax" and (node := _source(logits.node)).op is Op.SUBTRACT:
+        logits = Tracer(node.operands[0], output.state)  # Before each row's maximum was taken off.
+    return link is not None and split_link(logits)[0] == link
+
+
 def hides_link(output: Tracer) -> bool:
     """Tell whether a softmax or sigmoid lies between the last weights and `output`."""
     seen, pending = set(), [output.node]

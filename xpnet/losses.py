@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from xpnet import links, ops
-from xpnet.arguments import choose, flag
+from xpnet.arguments import flag
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets
+from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets, named
 
 __all__ = [
     "BinaryCrossentropy",
@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
+_ROUNDING = 1e-4  # How far a computed probability may pass 1.
 
 
 class Loss(Measure):
@@ -70,7 +71,11 @@ class Crossentropy(Loss):
                 f"{type(self).__name__} cannot tell whether these values are logits or "
                 "probabilities. Make it with from_logits=True or from_logits=False."
             )
-        return super().checked_rows(y_true, y_pred)
+        values = super().checked_rows(y_true, y_pred)
+        if self.from_logits is False and links.is_opaque(y_pred):
+            valid = (y_pred >= 0) & (y_pred <= 1 + _ROUNDING)
+            return self._provided(valid, "from_logits=True for values outside 0 to 1", values)
+        return values
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -102,6 +107,8 @@ class Crossentropy(Loss):
         return logits, binary
 
     def _check_ending(self, y_pred: Array, link: links.Link | None) -> None:
+        if links.repeats_link(y_pred):
+            raise ValueError(f"The model applies {link} twice at its end. Remove one.")
         if self.from_logits and link:
             raise ValueError(
                 f"from_logits=True, but the model ends in {link}, which gives probabilities. "
@@ -193,4 +200,4 @@ def get(loss: LossLike) -> Loss:
     if isinstance(loss, Loss):
         return loss
     loss = name_of(loss)
-    return _FunctionLoss(loss) if callable(loss) else choose(loss, NAMED, "loss")(name=loss)
+    return _FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")

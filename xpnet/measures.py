@@ -1,18 +1,19 @@
 """What losses and metrics share: one value for each row, from targets that fit the output."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from xpnet.arguments import label, snake_case
+from xpnet.arguments import choose, label, snake_case
 from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
+from xpnet.links import Link, split_link
 
 Targets: TypeAlias = Literal["numbers", "probabilities", "distributions", "one class"]
 MeasureFunction: TypeAlias = Callable[[Array, Array], Array]
+M = TypeVar("M", bound="Measure")
 
 
 def holds_indices(targets: Shape, output: Shape) -> bool:
@@ -24,6 +25,11 @@ def holds_indices(targets: Shape, output: Shape) -> bool:
 def same_but_for_last_axis(a: Shape, b: Shape) -> bool:
     """Tell whether two shapes are equal, but for a last axis of length 1."""
     return tuple(a) in (tuple(b), (*b, 1)) or (*a, 1) == tuple(b)
+
+
+def units_of(output: Array) -> int:
+    """Return the length of an output's last axis, or 1 if it has one number for each row."""
+    return int(output.shape[-1]) if output.ndim > 1 else 1
 
 
 class Measure(recording.Watched):
@@ -80,14 +86,20 @@ class Measure(recording.Watched):
     def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
         """Like `rows`, but a bad label is refused or, where it is traced, makes the result NaN."""
         xp, values = array_namespace(y_pred), self.rows(y_true, y_pred)
-        if not holds_indices(y_true.shape, y_pred.shape):
-            return values
-        labels, count = xp.astype(y_true, xp.float32), y_pred.shape[-1]
-        valid = xp.all((labels >= 0) & (labels < count) & (labels == xp.floor(labels)))
+        labels, units = xp.astype(y_true, xp.float32), units_of(y_pred)
+        if holds_indices(y_true.shape, y_pred.shape):
+            valid = (labels >= 0) & (labels < units) & (labels == xp.floor(labels))
+            return self._provided(valid, f"whole-number labels from 0 to {units - 1}", values)
+        if self.expects(units, split_link(y_pred)[0]) in ("probabilities", "distributions"):
+            return self._provided((labels >= 0) & (labels <= 1), "targets from 0 to 1", values)
+        return values
+
+    def _provided(self, valid: Array, needs: str, values: Array) -> Array:
+        xp = array_namespace(values)
         if recording.current():
-            return values * xp.where(valid, 1.0, xp.nan)
-        if not valid:
-            raise DataError(f"{self.name!r} needs whole-number labels from 0 to {count - 1}.")
+            return values * xp.where(xp.all(valid), 1.0, xp.nan)
+        if not xp.all(valid):
+            raise DataError(f"{self.name!r} needs {needs}.")
         return values
 
     def _aligned(self, y_true: Array, y_pred: Array) -> Array:
@@ -113,3 +125,9 @@ class FromFunction(Measure):
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return self.function(y_true, y_pred)
+
+
+def named(name: Any, kinds: Mapping[str, Callable[..., M]], what: str) -> M:
+    """Make the measure called `name`, which may be spelt as its class is."""
+    key = snake_case(name) if isinstance(name, str) else name
+    return choose(key, kinds, what)(name=name)

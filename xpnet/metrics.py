@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from xpnet import losses, ops
-from xpnet.arguments import choose
 from xpnet.backends import Array
 from xpnet.errors import DataError
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.links import Link, is_raw
 from xpnet.losses import MeanSquaredError
-from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets
+from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets, named, units_of
 
 __all__ = [
     "Accuracy",
@@ -33,7 +32,7 @@ class Metric(Measure):
         return False
 
     def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
-        if self.wants_probabilities(y_pred.shape[-1] if y_pred.ndim > 1 else 1):
+        if self.wants_probabilities(units_of(y_pred)):
             xp, traced = array_namespace(y_pred), isinstance(y_pred, Tracer)
             if is_raw(y_pred) if traced else xp.any((y_pred < 0) | (y_pred > 1)):
                 raise DataError(
@@ -55,7 +54,7 @@ class Accuracy(Metric):
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
-        units, indexed = y_pred.shape[-1] if y_pred.ndim > 1 else 1, y_true.ndim < y_pred.ndim
+        units, indexed = units_of(y_pred), y_true.ndim < y_pred.ndim
         if self.wants_probabilities(units):
             wanted = ops.one_hot(y_true, units) if indexed else y_true
             return (y_pred > self.threshold) == (wanted > 0.5)
@@ -103,6 +102,4 @@ def get(metric: MetricLike) -> Measure:
     if isinstance(metric, Measure):
         return metric
     metric = losses.name_of(metric)
-    return (
-        FromFunction(metric) if callable(metric) else choose(metric, _NAMED, "metric")(name=metric)
-    )
+    return FromFunction(metric) if callable(metric) else named(metric, _NAMED, "metric")

@@ -64,3 +64,10 @@ def test_unusable_classes_are_refused(classes):
 def test_one_name_alone_is_refused(backend):
     with pytest.raises(DataError, match="Every row of y is 'ant'"):
         echo(backend, 1).fit([1, 2], ["ant", "ant"])
+
+
+def test_text_is_no_target_for_a_regression(backend):
+    model = echo(backend, 1, loss="mse")
+    with pytest.raises(DataError, match="holds text, but 'mse' needs numbers"):
+        model.fit([[1], [2]], ["1.5", "2.5"])
+    assert model.classes is None

@@ -129,3 +129,41 @@ def test_set_weights_changes_all_or_nothing(backend, rest, error):
     with pytest.raises(error):
         layer.set_weights([np.ones((1, 2)), *rest])
     assert_same_weights(before, layer.get_weights())
+
+
+class Applies(xpnet.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def call(self, x):
+        return self.function(x)
+
+
+def test_a_layer_that_training_would_miss_is_refused(backend):
+    hidden = layers.Dense(2, kernel_initializer="ones", name="hidden")
+    for function in (lambda x: layers.Dense(2)(x), lambda x: hidden(x)):
+        with pytest.raises(TraceError, match="would never be trained"):
+            xpnet.Sequential([xpnet.Input((3,)), Applies(function)])
+        with pytest.raises(TraceError, match="would never be trained"):
+            xpnet.Sequential([Applies(function)])(np.ones((1, 3)))
+    hidden.trainable = False
+    harmless = Applies(lambda x: layers.Flatten()(hidden(x)))
+    assert xpnet.Sequential([harmless]).predict([[1, 2, 3]]).tolist() == [[6, 6]]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float64"])
+def test_a_users_layer_returns_float32(dtype):
+    layer = Applies(lambda x: x * np.array([0.5]))
+    for y in (layer(np.array([[3]], dtype)), xpnet.Sequential([layer]).predict([[3]])):
+        assert (y.tolist(), y.dtype) == ([[1.5]], np.float32)
+
+
+def test_an_unknown_argument_names_the_layer_and_the_nearest_argument():
+    with pytest.raises(TypeError, match=r"Dense has no argument 'activaton'.*mean 'activation'"):
+        layers.Dense(3, activaton="relu")
+
+
+def test_a_layer_is_no_input():
+    with pytest.raises(TypeError, match="Call each layer on the one before"):
+        layers.Dense(3)(layers.Dense(4))

@@ -87,3 +87,16 @@ def test_shapes_that_do_not_fit_are_refused(make, shapes, message):
     inputs = list(map(xpnet.Input, shapes)) if isinstance(shapes, list) else xpnet.Input(shapes)
     with pytest.raises(ShapeError, match=f"{layer.name}.*{message}"):
         layer(inputs)
+
+
+def test_dropouts_own_seed_decides_its_masks(backend):
+    def masks(global_seed, seed):
+        xpnet.seed(global_seed)
+        model, x = xpnet.Sequential([layers.Dropout(0.5, seed=seed)]), np.ones((1, 64), "float32")
+        step = backend.prepare(lambda x: model(x, training=True))
+        assert model(x).all() and not model.get_weights()
+        return [backend.to_numpy(step(backend.float32(x))).tolist() for _ in range(2)]
+
+    first, second = masks(1, seed=7)
+    assert masks(2, seed=7) == [first, second]
+    assert second != first != masks(1, seed=8)[0]

@@ -67,3 +67,14 @@ def test_weights_are_those_of_keras():
     names = ["norm/gamma", "norm/beta", "norm/moving_mean", "norm/moving_variance"]
     assert [weight.name for weight in layer.weights] == names
     assert [weight.name for weight in layer.trainable_weights] == names[:2]
+
+
+def test_setting_the_initial_weights_again_starts_the_statistics_afresh(backend):
+    layer, x = layers.BatchNormalization(momentum=0.9), backend.float32([[2], [4], [9]])
+    layer.build((None, 1))
+    initial, step = layer.get_weights(), training_step(backend, layer)
+    for _ in range(5):
+        step(x)
+    layer.set_weights(initial)
+    step(x)
+    np.testing.assert_allclose(layer.get_weights()[2:], [[5], [13]], rtol=1e-5)

@@ -43,7 +43,9 @@ def test_inputs_targets_and_settings_match_by_name(backend, as_dicts):
         z, a = (result["z"], result["a"]) if as_dicts else result
         assert (z.item(), a.item()) == (2, 30)
     assert model.fit(x, y, verbose=0).history == {name: [v] for name, v in expected.items()}
-    np.testing.assert_allclose(np.ravel(model.get_weights()), [2.06, 2.95], rtol=1e-6)
+    after = model.predict({"q": [1], "b": [1]})
+    z, a = (after["z"], after["a"]) if as_dicts else after
+    np.testing.assert_allclose([z.item(), a.item()], [2.06, 2.95], rtol=1e-6)
 
 
 def test_unknown_and_missing_keys_are_refused():
@@ -170,3 +172,36 @@ def test_a_subclass_can_make_its_layers_in_build():
     model = Net()
     model.build((None, 4))
     assert (model.count_params(), model.output_shape) == (20, (None, 4))
+
+
+def test_a_list_of_metrics_as_long_as_the_outputs_gives_one_to_each():
+    model = crossed(as_dicts=False)
+    model.compile("sgd", "mse", ["mse", "mean_squared_error"])
+    assert model.metrics_names[3:] == ["z_mse", "a_mean_squared_error"]
+    model.compile("sgd", "mse", ["mse"])
+    assert model.metrics_names[3:] == ["z_mse", "a_mse"]
+
+
+def test_the_summary_of_a_subclass_has_shapes():
+    class Net(xpnet.Model):
+        def __init__(self):
+            super().__init__()
+            self.used, self.spare = layers.Dense(5, name="used"), layers.Dense(2, name="spare")
+
+        def call(self, x):
+            return self.used(x)
+
+    model, lines = Net(), []
+    model.build((None, 4))
+    model.summary(print_fn=lambda text: lines.extend(map(str.split, text.splitlines())))
+    assert ["used", "(Dense)", "(None,", "5)", "25"] in lines
+    assert ["spare", "(Dense)", "unused", "0"] in lines
+
+
+def test_a_subclass_that_skips_the_base_constructor_is_told_so():
+    class Net(xpnet.Model):
+        def __init__(self):
+            self.dense = layers.Dense(1)
+
+    with pytest.raises(TypeError, match=r"Net.__init__ must first call super\(\)"):
+        Net().compile("adam", "mse")

@@ -106,3 +106,39 @@ def test_building_again_makes_no_more_weights():
     model.build((None, 4))
     model.layers[0].build((None, 4))
     assert model.count_params() == 10
+
+
+class Block(xpnet.Layer):
+    def __init__(self):
+        super().__init__()
+        self.parts = []
+
+    def build(self, input_shape):
+        self.parts.append(layers.Dense(input_shape[-1]))
+
+    def call(self, x):
+        return self.parts[-1](x)
+
+
+@pytest.mark.parametrize("method", ["fit", "evaluate", "train_on_batch"])
+def test_refused_targets_leave_the_model_unbuilt(method):
+    (x, y), model = blobs(), xpnet.Sequential([Block(), layers.Dense(3)])
+    model.compile("adam", "crossentropy")
+    with pytest.raises(ShapeError):
+        getattr(model, method)(y, x)
+    assert not model.built
+    model.train_on_batch(x, y)
+    assert [w.shape for w in model.weights] == [(4, 4), (4,), (4, 3), (3,)]
+
+
+@pytest.mark.parametrize("method", ["predict", "__call__"])
+def test_a_later_layers_refusal_leaves_the_earlier_ones_unbuilt(method):
+    model = xpnet.Sequential([layers.Conv2D(2, 3), layers.MaxPooling2D(2)])
+    with pytest.raises(ShapeError, match="MaxPooling2D"):
+        getattr(model, method)(np.zeros((1, 3, 8, 8)))  # Channels first.
+    assert getattr(model, method)(np.zeros((1, 8, 8, 3))).shape == (1, 3, 3, 2)
+
+
+def test_a_layer_without_brackets_is_refused():
+    with pytest.raises(TypeError, match="brackets"):
+        xpnet.Sequential(layers.Dense(1))

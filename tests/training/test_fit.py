@@ -1,5 +1,7 @@
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -240,3 +242,60 @@ def test_bad_options_are_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(X, Y, **options)
     assert model.optimizer.iterations == 0
+
+
+def test_a_last_step_that_ruins_the_weights_is_reported(backend):
+    def distance(y_true, y_pred):  # At 0 it is finite, and its gradient is not.
+        return xpnet.array_namespace(y_pred).sqrt((y_pred - y_true) * (y_pred - y_true))
+
+    with pytest.raises(DivergenceError, match=r"NaN or infinity in the weight '.*/kernel'"):
+        echo(backend, 1, loss=distance).fit([[1]], [1], verbose=0)
+
+
+def test_every_model_holds_out_the_same_rows(backend):
+    def held_mean(seed):
+        xpnet.seed(seed)
+        model = echo(backend, 1, loss=row_is_the_loss, optimizer=SGD(0.0))
+        return model.fit(X[:, 0], X[:, 0], validation_split=0.2, verbose=0).history["val_loss"]
+
+    assert held_mean(1) == held_mean(2)
+
+
+def test_threads_that_train_one_model_take_turns(backend):
+    model, x = echo(backend, 1, loss=row_is_the_loss, optimizer=SGD(0.0)), np.ones((200, 1))
+
+    class Slow(Callback):
+        def on_train_batch_end(self, batch, logs):
+            time.sleep(0.001)
+
+    def losses(scale):
+        return model.fit(scale * x, x, batch_size=20, callbacks=Slow(), verbose=0).history["loss"]
+
+    assert losses(1) == [1]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(losses, [1, 2, 3])) == [[1], [2], [3]]
+    assert model.optimizer.iterations == 40
+
+
+@pytest.mark.parametrize(
+    ("hook", "action", "message"),
+    [
+        ("on_train_batch_end", lambda model: model.train_on_batch(X, Y), "middle of an epoch"),
+        ("on_epoch_end", lambda model: model.compile("sgd", "crossentropy"), "fit that is running"),
+    ],
+)
+def test_a_hook_cannot_upset_the_running_fit(backend, hook, action, message):
+    model, callback = classifier(backend), Callback()
+    setattr(callback, hook, lambda *_: action(model))
+    with pytest.raises(RuntimeError, match=message):
+        model.fit(X, Y, batch_size=90, callbacks=[callback], verbose=0)
+    assert model.optimizer.iterations == 1
+    action(model)
+
+
+def test_a_single_step_with_nothing_to_train_warns_too(backend):
+    model = classifier(backend)
+    model.trainable = False
+    with pytest.warns(UserWarning, match="no trainable weights") as caught:
+        model.train_on_batch(X, Y)
+    assert caught[0].filename == __file__

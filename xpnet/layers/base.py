@@ -11,11 +11,11 @@ import itertools
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, Never, Self, TypedDict
 
 import numpy as np
 
-from xpnet.arguments import flag, label, snake_case
+from xpnet.arguments import flag, label, snake_case, suggestion
 from xpnet.backends import (
     NUMPY,
     Array,
@@ -50,6 +50,7 @@ class _Frame(NamedTuple):
     prefix: str
     training: bool
     backend: Backend
+    called: dict[Layer, Any]  # Each layer run so far inside the outermost, and its output's shape.
 
 
 _frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
@@ -67,13 +68,13 @@ class Layer(Weighted):
     built = False
     declared_shape: OpenShape | None = None
     _built_for: Any = None  # The input shape.
-    _calls: list[Call]
+    _calls: tuple[Call, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         stem = snake_case(cls.__name__) or "layer"
         number = 0 if kwargs.get("name") else next(_numbers[stem])
-        self.name, self._calls = f"{stem}_{number}" if number else stem, []
+        self.name = f"{stem}_{number}" if number else stem
         return self
 
     def __init__(
@@ -83,7 +84,14 @@ class Layer(Weighted):
         trainable: bool = True,
         input_shape: Sequence[int | None] | None = None,
         input_dim: int | None = None,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            known = {*inspect.signature(type(self).__init__).parameters} - {"self", "options"}
+            raise TypeError(
+                f"{type(self).__name__} has no argument {min(unknown)!r}."
+                + suggestion(min(unknown), {*known, *LayerOptions.__annotations__})
+            )
         if name is not None:
             self.name = label(name)
         if not flag(trainable, "trainable"):
@@ -111,32 +119,42 @@ class Layer(Weighted):
 
         `training` defaults to that of the enclosing layer, and otherwise to false.
         """
-        if symbols_in(inputs):
-            with self._entered(inputs, training):
-                self._prepare(inputs)
-            self._calls.append(connect(self, ((inputs, *args), kwargs | {"training": training})))
-            return self._calls[-1].result
-        if _frame.get() or recording.current():
-            return self._invoke(inputs, args, kwargs, training)
-        inputs = _as_arrays(inputs)
-        caller, home = backend_of(leaves(inputs)[0]), self._home(inputs)
-        with home.scope():
-            result = self._invoke(_moved(inputs, home), args, kwargs, training)
-        return _moved(result, caller)
+        if isinstance(inputs, Layer) or inputs is None:
+            raise TypeError(
+                f"{self!r} takes arrays, or what xpnet.Input and layers called on it return, not "
+                f"{inputs!r}. Call each layer on the one before, as in x = layers.Dense(10)(x)."
+            )
+        with self._undone_on_error(not self.built):
+            if symbols_in(inputs):
+                with self._entered(inputs, training):
+                    self._prepare(inputs)
+                self._calls += (connect(self, ((inputs, *args), kwargs | {"training": training})),)
+                return self._calls[-1].result
+            if _frame.get() or recording.current():
+                return self._invoke(inputs, args, kwargs, training)
+            inputs = _as_arrays(inputs)
+            caller, home = backend_of(leaves(inputs)[0]), self._home(inputs)
+            with home.scope():
+                result = self._invoke(_moved(inputs, home), args, kwargs, training)
+            return _moved(result, caller)
 
     def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        outermost = _frame.get() is None
         with self._entered(inputs, training) as frame:
             inputs = self._accept(inputs)
             self._prepare(inputs)
             if _takes_training(type(self).call):
                 kwargs = kwargs | {"training": frame.training}
-            return self.call(inputs, *args, **kwargs)
+            result = self.call(inputs, *args, **kwargs)
+            if outermost:
+                self._check_holds(frame.called)
+            else:
+                frame.called[self] = shapes_of(result)
+            return _single_precision(result)
 
     def _accept(self, inputs: Any) -> Any:
         """Return the inputs as `call` should see them: floats are float32."""
-        return map_leaves(
-            lambda x: as_float(x) if is_array(x) and dtype_of(x).kind == "f" else x, inputs
-        )
+        return _single_precision(inputs)
 
     def _prepare(self, inputs: Any) -> None:
         if not self.built:
@@ -155,12 +173,13 @@ class Layer(Weighted):
     @contextlib.contextmanager
     def _entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
         """Mark graph nodes and errors with this layer's path."""
-        outer = _frame.get() or _Frame("", False, self._home(inputs))
+        outer = _frame.get() or _Frame("", False, self._home(inputs), {})
         path = outer.prefix + self.name
         frame = _Frame(
             f"{path}/",
             outer.training if training is None else flag(training, "training"),
             outer.backend,
+            outer.called,
         )
         token = _frame.set(frame)
         try:
@@ -203,6 +222,10 @@ def as_float(x: Array) -> Array:
     return x if dtype_of(x) == np.float32 else xp.astype(x, xp.float32)
 
 
+def _single_precision(tree: Any) -> Any:
+    return map_leaves(lambda x: as_float(x) if is_array(x) and dtype_of(x).kind == "f" else x, tree)
+
+
 def shapes_of(tree: Any) -> Any:
     """Replace each array or symbol in `tree` with its shape, with `None` for the batch size."""
 
@@ -220,14 +243,8 @@ def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
     def run(layer: Layer, input_shape: Any) -> None:
         if layer.built:
             return
-        with recording.recording(None):
-            before = vars(layer) | {"_weights": [*layer._weights], "_state": [*layer._state]}
-            try:
-                build(layer, input_shape)
-            except BaseException:
-                vars(layer).clear()
-                vars(layer).update(before)
-                raise
+        with recording.recording(None), layer._undone_on_error():
+            build(layer, input_shape)
             if not layer.trainable:
                 layer.trainable = False  # Reaches the layers that `build` made.
             layer.built, layer._built_for = True, input_shape

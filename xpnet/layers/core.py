@@ -1,5 +1,6 @@
 """Dense, and the layers that work on each element alone."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Unpack
 
@@ -83,18 +84,32 @@ class Activation(Layer):
 
 
 class Dropout(Layer):
-    """In training, zero each element with probability `rate`, and scale up the rest."""
+    """In training, zero each element with probability `rate`, and scale up the rest.
 
-    def __init__(self, rate: float, **options: Unpack[LayerOptions]) -> None:
+    With a `seed`, its masks depend on nothing else, not even `xpnet.seed`.
+    """
+
+    _stream: random.Stream | None = None
+
+    def __init__(
+        self, rate: float, *, seed: int | None = None, **options: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**options)
         self.rate = number(rate, "Dropout's rate", below=1)
+        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+
+    def build(self, input_shape: OpenShape) -> None:
+        if self.seed is not None:
+            self._stream = random.Stream(self.seed)
+            self._state = [self._stream.state]
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
         if not training or self.rate == 0:
             return x
         xp = array_namespace(x)
-        kept = random.bernoulli(x.shape, 1 - self.rate, like=x)
+        with self._stream.active() if self._stream else contextlib.nullcontext():
+            kept = random.bernoulli(x.shape, 1 - self.rate, like=x)
         return xp.where(kept, x * (1 / (1 - self.rate)), xp.zeros_like(x))
 
 

@@ -33,8 +33,7 @@ class InputLayer(Layer):
         lengths = (n if n is None else integer(n, f"Each length in {shape}") for n in shape)
         call = Call(self, ((), {}))
         call.result = Symbol((None, *lengths), checked_dtype(dtype), call)
-        self._calls.append(call)
-        self.built = True
+        self._calls, self.built = (call,), True
 
     def call(self, x: Array) -> Array:
         return x

@@ -83,9 +83,10 @@ class BatchNormalization(Layer):
         xp = array_namespace(mean)
         old_mean, old_variance = self.moving_mean.value, self.moving_variance.value
         mass = self.mass.value
-        # Statistics that came from `set_weights` count as a full history.
-        given = (mass == 0) & ((old_mean != 0) | (old_variance != 1))
-        mass = xp.where(given, xp.ones_like(mass), mass) * self.momentum + (1 - self.momentum)
+        # `set_weights` may have brought the initial statistics back, or another model's.
+        known = (old_mean != 0) | (old_variance != 1)
+        mass = xp.where(known & (mass > 0), mass, xp.astype(known, xp.float32))
+        mass = mass * self.momentum + (1 - self.momentum)
         share = (1 - self.momentum) / mass
         self.mass.assign(mass)
         self.moving_mean.assign(old_mean * (1 - share) + mean * share)

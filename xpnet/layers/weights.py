@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from xpnet import initializers
 from xpnet.arguments import flag
 from xpnet.backends import Array, Backend, get_backend, to_numpy
-from xpnet.errors import DataError, ShapeError
+from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracing import leaves
@@ -42,8 +43,9 @@ class Weighted(recording.Watched):
     ) -> Variable:
         """Make a weight. Read it with `.value`; `call` may `.assign` one that is not trainable."""
         name = name or f"weight_{len(self._weights)}"
-        self._weights.append(self._variable(shape, initializer, dtype, trainable, name))
-        return self._weights[-1]
+        weight = self._variable(shape, initializer, dtype, trainable, name)
+        self._weights = sorted([*self._weights, weight], key=lambda each: not each.trainable)
+        return weight
 
     def add_state(
         self,
@@ -54,7 +56,7 @@ class Weighted(recording.Watched):
         name: str = "state",
     ) -> Variable:
         """Make a Variable for bookkeeping, which `weights` and `get_weights` leave out."""
-        self._state.append(self._variable(shape, initializer, dtype, False, name))
+        self._state = [*self._state, self._variable(shape, initializer, dtype, False, name)]
         return self._state[-1]
 
     def _variable(
@@ -92,9 +94,41 @@ class Weighted(recording.Watched):
             for child in self._children():
                 yield from child._family(seen)
 
+    @contextlib.contextmanager
+    def _undone_on_error(self, needed: bool = True) -> Iterator[None]:
+        """If the block fails, give this layer and those inside it their attributes back."""
+        with recording.recording(None):
+            before = {layer: dict(vars(layer)) for layer in self._family()} if needed else {}
+        values = (value for attributes in before.values() for value in attributes.values())
+        contents = [(value, value.copy()) for value in values if isinstance(value, list | dict)]
+        try:
+            yield
+        except BaseException:
+            for container, content in contents:  # A `build` may have added to them.
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(content)
+            for layer, attributes in before.items():
+                for name in vars(layer).keys() - attributes.keys():
+                    delattr(layer, name)
+                for name, value in attributes.items():
+                    setattr(layer, name, value)
+            raise
+
     def _own_weights(self) -> list[Variable]:
         found = leaves([self._weights, *vars(self).values()])
         return [leaf for leaf in found if isinstance(leaf, Variable) and leaf not in self._state]
+
+    def _check_holds(self, called: Iterable[Weighted]) -> None:
+        """Refuse to have computed with a layer that training and `get_weights` would miss."""
+        with recording.recording(None):
+            family = set(self._family())
+            for layer in called:
+                if layer not in family and layer.trainable_weights:
+                    raise TraceError(
+                        f"it calls {layer!r} without holding it, so that layer would never be "
+                        "trained. Make layers in `__init__` or `build`, not in `call`, and keep "
+                        "each in an attribute, a list or a dict."
+                    )
 
     def _move_own(self, backend: Backend) -> None:
         for variable in (*self._own_weights(), *self._state):
@@ -113,7 +147,7 @@ class Weighted(recording.Watched):
 
     @property
     def weights(self) -> list[Variable]:
-        """Every weight, once each, in the order of creation within each layer."""
+        """Every weight, once each. Within a layer, those made trainable come first, as in Keras."""
         return list(dict.fromkeys(w for layer in self._family() for w in layer._own_weights()))
 
     @property

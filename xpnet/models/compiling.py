@@ -24,7 +24,8 @@ class Settings:
     def objective(self, ports: Ports) -> Objective:
         """Give each output its loss, weight and metrics."""
         measures = self._metrics
-        if isinstance(measures, list | tuple) and not any(map(_is_list, measures)):
+        flat = _is_list(measures) and not any(map(_is_list, measures))
+        if flat and len(measures) != len(ports.names):  # Otherwise one each, as in Keras.
             measures = [measures] * len(ports.names)
         columns = (
             _each(self._loss, ports, "loss"),

@@ -1,6 +1,6 @@
 """The model that users train."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from xpnet.backends import Array, Backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
 from xpnet.data import arrays, split_rows
-from xpnet.errors import warn
+from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import TRIALS
@@ -41,6 +41,7 @@ class Model(Predictor):
     _settings: Settings | None = None
     _ready: tuple[Ports, Objective, Trainer] | None = None
     _epochs_shuffled = 0
+    _running_fits = 0
 
     def compile(
         self,
@@ -55,6 +56,11 @@ class Model(Predictor):
 
         `jit=False` interprets, `True` compiles or raises, and "auto" compiles where it can.
         """
+        if self._running_fits:
+            raise RuntimeError(
+                "compile cannot change a fit that is running. Assign to model.optimizer, its "
+                "learning_rate or a layer's trainable instead: the next step obeys those."
+            )
         for hook in ("train_step", "test_step", "compute_loss"):
             if hasattr(self, hook):
                 raise TypeError(
@@ -79,18 +85,19 @@ class Model(Predictor):
         split: Literal["random", "tail"] = "random",
         validation_data: tuple[Any, Any] | None = None,
         validation_batch_size: int | None = None,
-        callbacks: Sequence[Callback] | None = None,
+        callbacks: Iterable[Callback] | Callback | None = None,
         initial_epoch: int = 0,
         verbose: Any = "auto",
     ) -> History:
         """Train on the rows of `x` and `y`, continuing from the present weights.
 
-        `validation_split` holds out the same random rows in every call, keeping each class's
+        `validation_split` holds out the same random rows for every model, keeping each class's
         share; with `split="tail"` it holds out the last rows. `verbose` is 0 for silence, 1 for
         progress, and 2 for one line an epoch. Everything is checked before any weight changes.
         """
         history, level = History(), verbosity(verbose)
-        hooks = CallbackList([*(callbacks or ()), history])
+        given = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
+        hooks = CallbackList([*given, history])
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         size = 32 if batch_size is None else integer(batch_size, "batch_size")
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
@@ -98,31 +105,30 @@ class Model(Predictor):
         tail = choose(split, {"random": False, "tail": True}, "split")
         if number(validation_split, "validation_split", below=1) and validation_data is not None:
             raise ValueError("Pass validation_split or validation_data, not both.")
+        if validation_data is not None and not _is_pair(validation_data):
+            raise ValueError("validation_data must be a pair: (x, y).")
 
-        training, classes = self._table(x, y, learn_classes=True)
-        validation = None
-        if validation_split:
-            strata = None if tail else self._strata(training)
-            kept, held = split_rows(
-                len(training.rows), validation_split, seed=self._seed, strata=strata, tail=tail
-            )
-            columns = training.resident(self.backend).columns
-            training, validation = Table(columns, kept), Table(columns, held)
-        else:
-            if validation_data is not None:
-                if not isinstance(validation_data, tuple | list) or len(validation_data) != 2:
-                    raise ValueError("validation_data must be a pair: (x, y).")
-                validation, _ = self._table(*validation_data, classes, "validation ")
-            training = training.resident(self.backend)
-            validation = validation and validation.resident(self.backend)
-        if not self.trainable_weights:
-            warn(f"{self!r} has no trainable weights, so fit will change none.")
+        with self._undone_on_error(self._ports is None):
+            training, classes = self._table(x, y, learn_classes=True)
+            validation = None
+            if validation_split:
+                training, validation = self._split(training, validation_split, tail)
+            else:
+                if validation_data is not None:
+                    validation = self._table(*validation_data, classes, "validation ")[0]
+                training = training.resident(self.backend)
+                validation = validation and validation.resident(self.backend)
 
         self._keep_classes(classes)
         self.history, trainer = history, self._prepared()[2]
-        Loop(
+        loop = Loop(
             self, trainer, training, validation, order, span, size, validation_size, hooks, level
-        ).run()
+        )
+        self._running_fits += 1
+        try:
+            loop.run()
+        finally:
+            self._running_fits -= 1
         return history
 
     def evaluate(
@@ -136,7 +142,8 @@ class Model(Predictor):
     ) -> Any:
         """Return the mean loss and metrics over all rows. `verbose=1` or 2 also prints them."""
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
-        table = self._table(x, y)[0].resident(self.backend)
+        with self._undone_on_error(self._ports is None):
+            table = self._table(x, y)[0].resident(self.backend)
         logs = self._prepared()[2].score(table, size, self.backend)
         if loud:
             print(describe(logs))
@@ -144,9 +151,12 @@ class Model(Predictor):
 
     def train_on_batch(self, x: Any, y: Any = None, *, return_dict: bool = False) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
-        table, classes = self._table(x, y, learn_classes=True)
+        with self._undone_on_error(self._ports is None):
+            table, classes = self._table(x, y, learn_classes=True)
         self._keep_classes(classes)
-        ((_, logs),) = self._prepared()[2].train(table, len(table.rows), self.backend)
+        trainer = self._prepared()[2]
+        with trainer.exclusive():
+            ((_, logs),) = trainer.train(table, len(table.rows), self.backend)
         return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
 
     @property
@@ -187,7 +197,8 @@ class Model(Predictor):
         count = len(self.inputs)
         named = [classes is not None for classes in self._classes_by_output()]
         with self._drawing():
-            return objective.rows(batch[count:], self._forward(batch[:count], training), named)
+            outputs = self._forward(batch[:count], training)
+            return objective.rows(batch[count:], outputs, named, training)
 
     def _check(self, objective: Objective) -> None:
         """Raise now what a built-in loss would say about the model's last layer."""
@@ -207,6 +218,8 @@ class Model(Predictor):
         """Check data and change nothing. Also return each output's classes, as `y` shows them."""
         if self._settings is None:
             self._prepared()
+        if y is None:
+            raise DataError(f"{prefix}y must be an array of targets, not None. Pass x and y apart.")
         inputs, _ = self._input_columns(x, f"{prefix}x")
         ports, objective, _ = self._prepared()
         titles, outputs = ports.titles(f"{prefix}y"), self._describe(inputs)
@@ -217,9 +230,9 @@ class Model(Predictor):
         classes = classes or self._classes_by_output()
         if learn_classes:
             classes = [
-                known or targets.find_classes(column, output, title)
-                for known, column, output, title in zip(
-                    classes, given, outputs, titles, strict=True
+                known or targets.find_classes(column, output, goal, title)
+                for known, column, output, goal, title in zip(
+                    classes, given, outputs, objective.goals, titles, strict=True
                 )
             ]
         encoded = map(targets.encode, given, outputs, objective.goals, classes, titles)
@@ -230,6 +243,13 @@ class Model(Predictor):
         if classes != self._classes_by_output():
             found = dict(zip(self._connected()[1].names, classes, strict=True))
             self.classes = classes[0] if len(found) == 1 else {k: v for k, v in found.items() if v}
+
+    def _split(self, table: Table, fraction: float, tail: bool) -> tuple[Table, Table]:
+        # No seed of the model's: one that reuses another's layers would validate on their rows.
+        strata = None if tail else self._strata(table)
+        kept, held = split_rows(len(table.rows), fraction, strata=strata, tail=tail)
+        columns = table.resident(self.backend).columns
+        return Table(columns, kept), Table(columns, held)
 
     def _strata(self, table: Table) -> Any:
         """Return each row's class in the first output that has classes."""
@@ -245,3 +265,7 @@ class Model(Predictor):
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
     return None if size is None else integer(size, what)
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2

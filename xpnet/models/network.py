@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,10 +11,11 @@ from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.tracing import leaves, map_leaves, trace
 from xpnet.layers import Input, Layer
 from xpnet.layers.base import shapes_of
-from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in
+from xpnet.layers.symbols import TRIALS, Call, Symbol, calls_between, substitute, symbols_in
+from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.models.summary import summarize
 from xpnet.random import Stream, active_stream, next_seed
@@ -32,12 +34,16 @@ class Network(Layer):
         self._backend = get_backend(backend)
         self._backend_is_chosen = backend is not None
         self._stream = Stream(backend=self._backend)
-        self._seed = next_seed()  # Of shuffles and splits.
+        self._seed = next_seed()  # Of shuffles.
         if inputs is not None or outputs is not None:
             self._wire(inputs, outputs)
             self._adopt(self.layers)
         if not trainable:
             self.trainable = False
+
+    @functools.cached_property
+    def _backend(self) -> Backend:  # Hidden by the attribute that `__init__` sets.
+        raise TypeError(f"{type(self).__name__}.__init__ must first call super().__init__().")
 
     @property
     def backend(self) -> Backend:
@@ -76,7 +82,7 @@ class Network(Layer):
         sources = [symbol.call.layer for symbol in ports[0].symbols if not symbol.call.sources]
         check_names([*sources, *(call.layer for call in wiring)])
         self._ports, self._wiring, self.built = ports, tuple(wiring), True
-        self._wired_layers = list(dict.fromkeys([*sources, *(call.layer for call in wiring)]))
+        self._wired_layers = list(dict.fromkeys([*by_depth(ports[1].structure, wiring), *sources]))
 
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape, whose first length is the batch's."""
@@ -89,7 +95,7 @@ class Network(Layer):
 
     def _connect_for(self, input_shape: Any) -> None:
         if self._ports is None:
-            with recording.recording(None), use_backend(self._backend):
+            with recording.recording(None), use_backend(self._backend), self._undone_on_error():
                 self._connect(_inputs_for(input_shape))
 
     def _connect(self, inputs: Any) -> None:
@@ -205,7 +211,16 @@ class Network(Layer):
     def summary(self, *, print_fn: Callable[[str], object] = print) -> None:
         """Print each layer with its output's shape and its number of weights."""
         entries, _ = self._connected()
-        print_fn(summarize(self, self.layers, [*(s.call for s in entries.symbols), *self._wiring]))
+        calls = [*(symbol.call for symbol in entries.symbols), *self._wiring]
+        print_fn(summarize(self, self.layers, calls, {} if self._wiring else self._inner_shapes()))
+
+    def _inner_shapes(self) -> dict[Layer, Any]:
+        """Find the output shape of each layer that a subclass's `call` runs."""
+        entries, _ = self._connected()
+        specs = [symbol.spec(*TRIALS[0]) for symbol in entries.symbols]
+        with self._entered(specs, False) as frame:
+            trace(lambda *batch: self(entries.pack(batch)), specs)
+        return frame.called
 
 
 def check_names(layers: list[Layer]) -> None:

@@ -25,6 +25,8 @@ class Sequential(Model):
         trainable: bool = True,
     ) -> None:
         super().__init__(name=name, classes=classes, backend=backend)
+        if isinstance(layers, Layer | Symbol):
+            raise TypeError(f"Sequential takes a list of layers. Put {layers!r} in brackets.")
         self._stack: list[Layer] = []
         for layer in layers or ():
             self.add(layer)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
@@ -10,17 +10,21 @@ from xpnet.layers import Layer
 from xpnet.layers.symbols import Call
 
 
-def summarize(model: Layer, layers: Sequence[Layer], calls: Sequence[Call]) -> str:
-    """Return the table. Where layers branch, it also says what feeds each one."""
+def summarize(
+    model: Layer, layers: Sequence[Layer], calls: Sequence[Call], unwired: Mapping[Layer, object]
+) -> str:
+    """Return the table. Where layers branch, it also says what feeds each one.
+
+    `unwired` has the output shapes of layers that are in no call.
+    """
     rows = [("Layer (type)", "Output shape", "Params", "Connected to")]
     for layer in dict.fromkeys(layers):
         uses = [call for call in calls if call.layer is layer]
         shapes = dict.fromkeys(str(symbol.shape) for call in uses for symbol in leaves(call.result))
         sources = dict.fromkeys(symbol.name for call in uses for symbol in call.sources)
         title = f"{layer.name} ({type(layer).__name__})"
-        rows.append(
-            (title, ", ".join(shapes) or "?", f"{_count(layer.weights):,}", ", ".join(sources))
-        )
+        shape = ", ".join(shapes) or str(unwired.get(layer, "unused"))
+        rows.append((title, shape, f"{_count(layer.weights):,}", ", ".join(sources)))
     chain = not any(call.sources for call in calls) or all(
         [symbol.call for symbol in call.sources] == [previous]
         for previous, call in itertools.pairwise(calls)

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpnet.arguments import number
 from xpnet.backends import Array, Backend
 from xpnet.errors import ShapeError
@@ -82,7 +84,7 @@ class Optimizer(recording.Watched):
                 state = self._state.setdefault(weight, {})
                 for slot in self.slots():
                     if slot not in state:
-                        zeros = array_namespace().zeros(weight.shape, dtype=weight.dtype)
+                        zeros = np.zeros(weight.shape, weight.dtype)
                         state[slot] = Variable(zeros, trainable=False, name=f"{weight.name}/{slot}")
             self.move(weights[0].backend)
 

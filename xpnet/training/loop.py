@@ -44,12 +44,14 @@ class Loop:
             title = f"Epoch {epoch + 1}/{self.epochs.stop}"
             with Progress(title, self.steps, self.verbose) as progress:
                 try:
-                    logs = self._train(progress)
+                    with self.trainer.exclusive():
+                        logs = self._train(progress)
                 except DivergenceError as error:
                     raise DivergenceError(f"{title}: {error}") from None
                 logs |= self._validate()
             progress.finish(logs)
             self.callbacks.notify("on_epoch_end", epoch, logs)
+        self.trainer.check_weights(self.model.backend)
         self.callbacks.notify("on_train_end", logs)
 
     def _train(self, progress: Progress) -> Logs:

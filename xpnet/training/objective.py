@@ -9,9 +9,9 @@ from typing import Any, Self, SupportsIndex
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Loss
-from xpnet.measures import Measure
+from xpnet.measures import Measure, units_of
 from xpnet.metrics import Metric
-from xpnet.training.outputs import Output, chances
+from xpnet.training.outputs import chances
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,30 @@ class Objective:
             raise ValueError(f"Two scores are named {min(twice)!r}. Give one another name.")
 
     def rows(
-        self, targets: Sequence[Array], outputs: Sequence[Array], named: Sequence[bool]
+        self,
+        targets: Sequence[Array],
+        outputs: Sequence[Array],
+        named: Sequence[bool],
+        training: bool,
     ) -> list[Array]:
         """Return a vector for each of `names`. `named` says which outputs have `classes`."""
         losses, weighted, scores = [], [], []
         for goal, y_true, y_pred, has_classes in zip(
             self.goals, targets, outputs, named, strict=True
         ):
-            y_pred = array_namespace(y_pred).astype(y_pred, "float32")
+            xp = array_namespace(y_pred)
+            y_pred = xp.astype(y_pred, "float32")
             losses.append(goal.loss.rows(y_true, y_pred))
             weighted.append(losses[-1] if goal.weight == 1 else goal.weight * losses[-1])
-            units = Output.of(goal.name, y_pred).units
             for metric in goal.metrics:
                 seen = y_pred
-                if isinstance(metric, Metric) and metric.wants_probabilities(units):
+                if isinstance(metric, Metric) and metric.wants_probabilities(units_of(y_pred)):
                     seen = chances(y_pred, goal.loss, has_classes, f"The metric {metric.name!r}")
-                scores.append(metric.rows(y_true, seen))
+                values = metric.rows(y_true, seen)
+                # A row of NaN would pass for class 0. In training, its loss stops `fit`.
+                scores.append(
+                    values if training else xp.where(xp.isnan(losses[-1]), xp.nan, values)
+                )
         total = functools.reduce(operator.add, weighted)
         return [total, *(losses if len(losses) > 1 else ()), *scores]
 

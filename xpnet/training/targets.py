@@ -16,10 +16,15 @@ from xpnet.training.objective import Goal
 from xpnet.training.outputs import Output, is_regression
 
 
-def find_classes(y: Array, output: Output, what: str) -> list[Any] | None:
+def find_classes(y: Array, output: Output, goal: Goal, what: str) -> list[Any] | None:
     """Return the sorted names in `y`, if it holds names."""
     if not labels.is_text(y):
         return None
+    if is_regression(goal.loss):
+        raise DataError(
+            f"{what} holds text, but {goal.loss.name!r} needs numbers. Convert it to floats, or "
+            "use loss='crossentropy' for class names."
+        )
     names: list[Any] = np.unique(labels.as_text(y, what)).tolist()
     if len(names) == 1:
         raise DataError(

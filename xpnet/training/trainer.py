@@ -1,5 +1,7 @@
 """The training step as one graph, and scoring."""
 
+import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.callbacks import Logs
-from xpnet.errors import DivergenceError
+from xpnet.errors import DivergenceError, warn
 from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
@@ -48,6 +50,22 @@ class Trainer:
         self._model, self._measure = model, measure
         self.names, self._programs = names, programs
         self._totals = Totals(len(names) + 1)  # The last counts the steps until one is not finite.
+        self._lock, self._busy = threading.RLock(), False
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold the totals and the weights for one call of `train`. Other threads wait."""
+        with self._lock:
+            if self._busy:
+                raise RuntimeError(
+                    "A batch hook cannot train the model that is in the middle of an epoch. Use "
+                    "on_epoch_end, or write a loop around train_on_batch."
+                )
+            try:
+                self._busy = True
+                yield
+            finally:
+                self._busy = False
 
     def train(
         self, table: Table, batch_size: int, backend: Backend, stepwise: bool = False
@@ -66,13 +84,27 @@ class Trainer:
             pace.finished(count)
             done, steps = done + rows.size, steps + count
             if not np.isfinite(sums[0]):
-                raise DivergenceError(
+                raise self._diverged(
                     f"The loss stopped being finite at step {int(finite_steps) + 1}, and the "
-                    "weights may be ruined. Rebuild the model with a learning rate below "
-                    f"{self._model.optimizer.learning_rate:g}, scale inputs and targets to about "
-                    "1, or look for a log or a division of zero in your own layer or loss."
+                    "weights may be ruined."
                 )
             yield steps, {name: total / done for name, total in zip(self.names, sums, strict=True)}
+
+    def check_weights(self, backend: Backend) -> None:
+        """Notice a last step that ruined the weights. Any earlier one shows in the next loss."""
+        xp, weights = backend.xp, self._model.trainable_weights
+        with backend.scope():
+            finite = [xp.all(xp.isfinite(backend.asarray(w.storage))) for w in weights]
+            if finite and not (flags := to_numpy(xp.stack(finite))).all():
+                name = weights[flags.argmin()].name
+                raise self._diverged(f"The last step left NaN or infinity in the weight {name!r}.")
+
+    def _diverged(self, what: str) -> DivergenceError:
+        return DivergenceError(
+            f"{what} Rebuild the model with a learning rate below "
+            f"{self._model.optimizer.learning_rate:g}, scale inputs and targets to about 1, or "
+            "look for a log, a root or a division of zero in your own layer or loss."
+        )
 
     def score(self, table: Table, batch_size: int | None, backend: Backend) -> Logs:
         """Return each mean over the rows, in inference mode."""
@@ -96,5 +128,7 @@ class Trainer:
         gradients, sums = grad(loss, wrt=weights, has_aux=True)()
         if weights:
             self._model.optimizer.apply(gradients, weights)
+        else:
+            warn(f"{self._model!r} has no trainable weights, so training changes none.")
         finite = xp.isfinite(self._totals.sums.value[0] + sums[0])
         self._totals.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
