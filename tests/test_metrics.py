@@ -69,3 +69,8 @@ def test_nan_outputs_do_not_pass_for_class_zero(backend):
     model = echo(backend, 3, metrics=["accuracy"])
     model.layers[0].bias.assign([np.nan] * 3)
     assert np.isnan(model.evaluate([[1, 0, 0]], [0])).all()
+
+
+def test_a_threshold_is_a_probability(backend):
+    model = echo(backend, 1, metrics=[metrics.BinaryAccuracy(threshold=0.6)])
+    assert model.evaluate([[0.3], [0.5]], [0, 1])[1] == 1  # Probabilities 0.574 and 0.622.

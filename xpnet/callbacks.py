@@ -55,7 +55,7 @@ class History(Callback):
         self.epoch: list[int] = []
 
     def __repr__(self) -> str:
-        return f"<History of {', '.join(self.history)} over {len(self.epoch)} epochs>"
+        return f"<History of {', '.join(self.history) or 'nothing'} over {len(self.epoch)} epochs>"
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self.epoch.append(epoch)

@@ -71,3 +71,9 @@ def test_text_is_no_target_for_a_regression(backend):
     with pytest.raises(DataError, match="holds text, but 'mse' needs numbers"):
         model.fit([[1], [2]], ["1.5", "2.5"])
     assert model.classes is None
+
+
+def test_validation_uses_the_names_that_the_same_fit_learns(backend):
+    model = echo(backend, 3, optimizer=xpnet.optimizers.SGD(0.0), metrics=["accuracy"])
+    history = model.fit(np.eye(3), NAMES, validation_data=([[0, 0, 1]], ["cow"]), verbose=0)
+    assert history.history["val_accuracy"] == [1]

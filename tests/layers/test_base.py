@@ -167,3 +167,16 @@ def test_an_unknown_argument_names_the_layer_and_the_nearest_argument():
 def test_a_layer_is_no_input():
     with pytest.raises(TypeError, match="Call each layer on the one before"):
         layers.Dense(3)(layers.Dense(4))
+
+
+def test_a_frozen_layer_freezes_those_that_it_builds():
+    class Wrapper(xpnet.Layer):
+        def build(self, input_shape):
+            self.inner = layers.Dense(2)
+
+        def call(self, x):
+            return self.inner(x)
+
+    layer = Wrapper(trainable=False)
+    layer(np.ones((1, 3)))
+    assert (len(layer.weights), layer.trainable_weights) == (2, [])

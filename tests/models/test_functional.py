@@ -205,3 +205,17 @@ def test_a_subclass_that_skips_the_base_constructor_is_told_so():
 
     with pytest.raises(TypeError, match=r"Net.__init__ must first call super\(\)"):
         Net().compile("adam", "mse")
+
+
+def test_a_model_can_be_made_frozen():
+    x = xpnet.Input((1,))
+    model = xpnet.Model(x, times(2)(x), trainable=False)
+    assert (len(model.weights), model.trainable_weights) == (1, [])
+
+
+def test_two_outputs_of_one_layer_get_names_of_their_own():
+    x, head = xpnet.Input((1,)), times(2, name="head")
+    model = xpnet.Model(x, [head(x), head(head(x))])
+    model.compile("sgd", "mse")
+    scores = model.evaluate([1], {"head_1": [0], "head": [1]}, return_dict=True)
+    assert scores == {"loss": 17, "head_loss": 1, "head_1_loss": 16}

@@ -56,13 +56,14 @@ class Progress:
     def _draw(self, steps: int, logs: Logs) -> None:
         if self._bar is None:
             from rich import progress
+            from rich.table import Column
 
             self._bar = progress.Progress(
                 progress.TextColumn(self._title),
-                progress.BarColumn(),
-                progress.MofNCompleteColumn(),
-                progress.TimeRemainingColumn(compact=True),
-                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(bar_width=15),
+                progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
+                progress.TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)),
+                progress.TextColumn("{task.description}", markup=False, table_column=Column()),
                 auto_refresh=False,
                 transient=True,
             )
