@@ -25,7 +25,6 @@ def assign_item(x):
         (np.exp, r"numpy\.exp\(\)"),
         (np.sum, "A NumPy reduction"),
         (assign_item, "cannot be changed in place"),
-        (lambda x: x * xpnet.Variable([1, 2]), r"\.value"),
     ],
 )
 def test_what_needs_values_says_what_to_write_instead(mistake, advice):

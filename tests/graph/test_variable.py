@@ -121,3 +121,15 @@ def test_variables_on_two_backends_are_refused():
     here, there = Variable(1), Variable(2, backend=require("array_api_strict"))
     with pytest.raises(BackendError, match="one backend"):
         xpnet.jit(lambda: here.value + there.value)()
+
+
+def test_operators_act_on_the_value(backend):
+    kernel, bias = xpnet.Variable(backend.float32([[2], [3]])), xpnet.Variable(backend.float32([4]))
+
+    def function(x):
+        return x @ kernel + bias * 2 - 1 / bias + (bias - bias) + -(kernel[0, 0] ** 2)
+
+    x = backend.float32([[1, 10]])
+    assert backend.to_numpy(backend.prepare(function)(x)).tolist() == [[32 + 8 - 0.25 - 4]]
+    with pytest.raises(TypeError, match=r"\.assign"):
+        bias += 1

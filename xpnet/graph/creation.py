@@ -41,7 +41,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     """Bring a value into the trace. Python numbers default to float32 and int32."""
     if not isinstance(obj, Tracer):
         if hasattr(obj, "assign") and hasattr(obj, "trainable"):
-            raise TraceError(f"Compute with the .value of {obj!r}, not with the Variable itself.")
+            return asarray(obj.value, dtype=dtype)  # A Variable.
         if isinstance(obj, list | tuple) and any(isinstance(item, Tracer) for item in obj):
             raise TraceError("A list of traced arrays is not an array. Join them with xp.stack.")
         host = to_numpy(obj)

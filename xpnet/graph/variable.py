@@ -1,6 +1,8 @@
 """Variables: the state that outlives a step."""
 
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,13 +15,28 @@ from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.tracer import Tracer, emit, node_of
 
 
+def _operator(apply: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
+    def forward(self: "Variable", other: Any) -> Array:
+        return apply(self.value, other.value if isinstance(other, Variable) else other)
+
+    return forward, lambda self, other: apply(other, self.value)
+
+
 class Variable(recording.Watched):
     """An array that can be assigned to: a weight, a running statistic or a counter.
 
     It is known by identity and keeps its shape and dtype for life. It lives on `backend`, by
     default that of `initial`. Lists and Python numbers become float32 unless `dtype` says
-    otherwise.
+    otherwise. Arithmetic operators and indexing act on its `value`.
     """
+
+    __array_priority__ = 1000  # NumPy's operators defer to ours.
+    __add__, __radd__ = _operator(operator.add)
+    __sub__, __rsub__ = _operator(operator.sub)
+    __mul__, __rmul__ = _operator(operator.mul)
+    __truediv__, __rtruediv__ = _operator(operator.truediv)
+    __pow__, __rpow__ = _operator(operator.pow)
+    __matmul__, __rmatmul__ = _operator(operator.matmul)
 
     def __init__(
         self,
@@ -49,6 +66,18 @@ class Variable(recording.Watched):
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
+
+    def __neg__(self) -> Array:
+        return -self.value
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.value[key]
+
+    def _in_place(self, other: Any) -> NoReturn:
+        # Python would otherwise bind the name to a plain array, and the Variable would not change.
+        raise TypeError(f"Change {self!r} with .assign(new_value), not with += or the like.")
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = _in_place
 
     @property
     def value(self) -> Array:
