@@ -155,3 +155,24 @@ def test_a_custom_loop_takes_the_same_steps_as_fit(backend):
 
     expected = twin.fit(X, Y, epochs=3, batch_size=90, shuffle=False, verbose=0).history["loss"]
     np.testing.assert_allclose([step(X, Y) for _ in range(3)], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("units", [1, 3])
+def test_a_nan_output_has_no_class(backend, units):
+    root = layers.Activation(lambda x: xpnet.array_namespace(x).sqrt(x))
+    model = xpnet.Sequential([root], classes=["a", "b", "c"][: max(2, units)])
+    model.compile("sgd", "crossentropy", jit=backend.jit)
+    x = np.ones((3, units))
+    x[2, -1] = -1
+    with pytest.raises(xpnet.errors.DivergenceError, match="NaN for row 2"):
+        model.predict_classes(x)
+
+
+def test_a_regression_beside_classes_keeps_its_numbers(backend):
+    x = xpnet.Input((2,))
+    outputs = {"kind": layers.Rescaling(1)(x), "price": layers.Rescaling(-1)(x)}
+    model = xpnet.Model(x, outputs, classes={"kind": ["a", "b"]})
+    model.compile("sgd", {"kind": "crossentropy", "price": "mse"}, jit=backend.jit)
+    classes, chances = model.predict_classes([[1, 1.5]]), model.predict_proba([[1, 1]])
+    assert (classes["kind"].tolist(), classes["price"].tolist()) == (["b"], [[-1, -1.5]])
+    assert (chances["kind"].tolist(), chances["price"].tolist()) == ([[0.5, 0.5]], [[-1, -1]])

@@ -41,8 +41,14 @@ def as_numbers(array: Array, what: str) -> Array:
     if host and array.dtype.kind == "O":
         try:
             return np.where(np.equal(array, np.array(None)), np.nan, array).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"{what} must hold only numbers: {error}. Encode text first.") from None
+        except (TypeError, ValueError, OverflowError):
+            if not (culprit := find(array, lambda xp, rows: _no_numbers(rows))):
+                raise
+            place, value = culprit
+            raise DataError(
+                f"{what} must hold only numbers, but has {value.item()!r} at "
+                f"{place}. Encode text and dates as numbers, and fill in missing values."
+            ) from None
     dtype = dtype_of(array)
     if dtype.kind not in "biuf":
         raise DataError(f"{what} must hold real numbers, not {dtype}. Encode it as numbers first.")
@@ -51,6 +57,17 @@ def as_numbers(array: Array, what: str) -> Array:
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         return backend_of(array).asarray(array, np.float32 if dtype.itemsize < 4 else np.float64)
     return array
+
+
+def _is_no_number(value: Any) -> bool:
+    try:
+        float(0 if value is None else value)
+    except (TypeError, ValueError, OverflowError):
+        return True
+    return False
+
+
+_no_numbers = np.vectorize(_is_no_number, otypes=[bool])
 
 
 def count_rows(columns: Mapping[str, Array]) -> int:

@@ -119,7 +119,7 @@ class Layer(Weighted):
 
         `training` defaults to that of the enclosing layer, and otherwise to false.
         """
-        if isinstance(inputs, Layer) or inputs is None:
+        if isinstance(inputs, Layer):
             raise TypeError(
                 f"{self!r} takes arrays, or what xpnet.Input and layers called on it return, not "
                 f"{inputs!r}. Call each layer on the one before, as in x = layers.Dense(10)(x)."

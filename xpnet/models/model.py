@@ -11,6 +11,7 @@ from xpnet.backends import Array, Backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
 from xpnet.data import arrays, split_rows
+from xpnet.data.frames import Header, header_of
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import Spec, trace
@@ -115,11 +116,12 @@ class Model(Predictor):
                 training, validation = self._split(training, validation_split, tail)
             else:
                 if validation_data is not None:
+                    self._check_headers(validation_data[0], self._headers_in(x), "validation x")
                     validation = self._table(*validation_data, classes, "validation ")[0]
                 training = training.resident(self.backend)
                 validation = validation and validation.resident(self.backend)
 
-        self._keep_classes(classes)
+        self._remember(x, classes)
         self.history, trainer = history, self._prepared()[2]
         loop = Loop(
             self, trainer, training, validation, order, span, size, validation_size, hooks, level
@@ -153,7 +155,7 @@ class Model(Predictor):
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
         with self._undone_on_error(self._ports is None):
             table, classes = self._table(x, y, learn_classes=True)
-        self._keep_classes(classes)
+        self._remember(x, classes)
         trainer = self._prepared()[2]
         with trainer.exclusive():
             ((_, logs),) = trainer.train(table, len(table.rows), self.backend)
@@ -239,7 +241,13 @@ class Model(Predictor):
         columns = [placed(column, self.backend) for column in (*inputs, *encoded)]
         return Table(columns, np.arange(count)), classes
 
-    def _keep_classes(self, classes: list[Any]) -> None:
+    def _headers_in(self, x: Any) -> list[Header]:
+        return list(map(header_of, self._connected()[0].match(x, "x")))
+
+    def _remember(self, x: Any, classes: list[Any]) -> None:
+        """Keep the names of the columns and classes that training is about to use."""
+        if not self._headers and any(headers := self._headers_in(x)):
+            self._headers = headers
         if classes != self._classes_by_output():
             found = dict(zip(self._connected()[1].names, classes, strict=True))
             self.classes = classes[0] if len(found) == 1 else {k: v for k, v in found.items() if v}

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from xpnet.arguments import integer
-from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, to_numpy
+from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
 from xpnet.data import arrays
+from xpnet.data.frames import Header, check_header
 from xpnet.data.labels import as_classes
-from xpnet.errors import ShapeError
+from xpnet.errors import DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, trace
@@ -18,18 +19,21 @@ from xpnet.layers.symbols import TRIALS
 from xpnet.losses import Loss
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
-from xpnet.training.outputs import Output, cannot_tell, chances, probabilities
+from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities
 from xpnet.training.sweeps import Table, map_rows
 from xpnet.transforms import Programs
 
 Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
+_NO_CLASS = -1
 _NO_CALL = (None, None, None, None)
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
 
 class Predictor(Network):
     """A network with class names, and programs that run it on rows of data."""
+
+    _headers: Sequence[Header] = ()  # Of the data frames that each input was first trained on.
 
     def __init__(
         self,
@@ -68,8 +72,17 @@ class Predictor(Network):
         return self._predict("probabilities", _probabilities, x, batch_size, verbose)
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
-        """Return each row's likeliest class: its entry in `classes`, or else its index."""
+        """Return each row's likeliest class: its entry in `classes`, or else its index.
+
+        Beside outputs with classes, that of a regression comes back as from `predict`.
+        """
         found = leaves(self._predict("classes", _likeliest, x, batch_size, verbose))
+        for indices in found:
+            if dtype_of(indices).kind == "i" and arrays.bounds(indices)[0] == _NO_CLASS:
+                raise DivergenceError(
+                    f"The model gives NaN for row {np.nonzero(to_numpy(indices) < 0)[0][0]} of x, "
+                    "so it has no class. Check that row's scale, and the weights for NaN."
+                )
         named = [
             indices if classes is None else _labels(classes, indices)
             for indices, classes in zip(found, self._classes_by_output(), strict=True)
@@ -109,7 +122,12 @@ class Predictor(Network):
 
         def forward(*batch: Array) -> list[Array]:
             named = [classes is not None for classes in self._classes_by_output()]
-            return list(map(convert, self._forward(batch, False), self._losses(), named))
+            outputs = list(zip(self._forward(batch, False), self._losses(), named, strict=True))
+            mixed = not all(is_quantity(*output) for output in outputs)
+            return [
+                output[0] if mixed and is_quantity(*output) else convert(*output)
+                for output in outputs
+            ]
 
         caller, home = backend_of(columns[0]), self._backend
         table = Table([placed(column, home) for column in columns], np.arange(count))
@@ -148,6 +166,7 @@ class Predictor(Network):
             with _building:
                 self._connect_for(self._built_for or self._shapes_in(x, what))
         ports, columns = self._connected()[0], {}
+        self._check_headers(x, self._headers, what)
         for value, symbol, title in zip(
             ports.match(x, what), ports.symbols, ports.titles(what), strict=True
         ):
@@ -155,6 +174,14 @@ class Predictor(Network):
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         return list(columns.values()), arrays.count_rows(columns)
+
+    def _check_headers(self, x: Any, known: Sequence[Header], what: str) -> None:
+        if known:
+            ports = self._connected()[0]
+            for value, header, title in zip(
+                ports.match(x, what), known, ports.titles(what), strict=True
+            ):
+                check_header(value, header, title)
 
     def _shapes_in(self, x: Any, what: str) -> Any:
         """Return the shapes to build the model for, refusing data that should not decide them."""
@@ -227,8 +254,9 @@ def _likeliest(y: Array, loss: Loss | None, has_classes: bool) -> Array:
     if not has_classes and probabilities(y, loss, has_classes) is None:
         raise cannot_tell("predict_classes")
     if y.ndim > 1 and y.shape[-1] > 1:
-        return xp.argmax(y, axis=-1)
+        return xp.where(xp.any(xp.isnan(y), axis=-1), _NO_CLASS, xp.argmax(y, axis=-1))
     second = xp.astype(chances(y, loss, has_classes, "predict_classes") > 0.5, xp.int32)
+    second = xp.where(xp.isnan(y), _NO_CLASS, second)
     return second[..., 0] if y.ndim > 1 else second
 
 

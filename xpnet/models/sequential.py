@@ -28,8 +28,7 @@ class Sequential(Model):
         if isinstance(layers, Layer | Symbol):
             raise TypeError(f"Sequential takes a list of layers. Put {layers!r} in brackets.")
         self._stack: list[Layer] = []
-        for layer in layers or ():
-            self.add(layer)
+        self._extend(layers or ())
         if not trainable:
             self.trainable = False
 
@@ -40,22 +39,29 @@ class Sequential(Model):
 
     def add(self, layer: Layer | Symbol) -> None:
         """Put a layer on top, or start the model with an `Input`."""
-        if isinstance(layer, Symbol | InputLayer):
-            if self._stack or self._ports is not None:
-                raise ValueError("An Input can only be the first entry of a Sequential.")
-            self._connect(layer if isinstance(layer, Symbol) else layer.output)
-            return
-        if not isinstance(layer, Layer):
-            raise TypeError(f"A Sequential holds layers, such as layers.Dense(10), not {layer!r}.")
-        if self in set(layer._family()):
-            raise ValueError(f"{self!r} cannot be a layer of itself.")
-        check_names([*self._stack, layer])
-        entry = self._entry(layer)
-        if entry is not None:
+        self._extend([layer])
+
+    def _extend(self, entries: Iterable[Layer | Symbol]) -> None:
+        layers: list[Layer] = []
+        for entry in entries:
+            if isinstance(entry, Symbol | InputLayer):
+                if layers or self._stack or self._ports is not None:
+                    raise ValueError("An Input can only be the first entry of a Sequential.")
+                self._connect(entry if isinstance(entry, Symbol) else entry.output)
+            elif not isinstance(entry, Layer):
+                raise TypeError(
+                    f"A Sequential holds layers, such as layers.Dense(10), not {entry!r}."
+                )
+            elif self in set(entry._family()):
+                raise ValueError(f"{self!r} cannot be a layer of itself.")
+            else:
+                layers.append(entry)
+        check_names([*self._stack, *layers])
+        if layers and (inputs := self._entry(layers[0])) is not None:
             with use_backend(self.backend):
-                self._wire(entry, layer(self.output if self._ports else entry))
-        self._stack = [*self._stack, layer]
-        self._adopt([layer])
+                self._wire(inputs, _chain(layers, self.output if self._ports else inputs))
+        self._stack = [*self._stack, *layers]
+        self._adopt(layers)
 
     def pop(self) -> Layer:
         """Remove the top layer, and return it."""
@@ -67,9 +73,7 @@ class Sequential(Model):
         return layer
 
     def call(self, inputs: Any) -> Any:
-        for layer in self._stack:
-            inputs = layer(inputs)
-        return inputs
+        return _chain(self._stack, inputs)
 
     def _entry(self, layer: Layer) -> Any:
         """Return the model's input: the present one, or one that a first `layer` declares."""
@@ -89,3 +93,9 @@ class Sequential(Model):
 
     def _connect(self, inputs: Any) -> None:
         self._wire(inputs, self.call(inputs))
+
+
+def _chain(layers: Iterable[Layer], x: Any) -> Any:
+    for layer in layers:
+        x = layer(x)
+    return x

@@ -72,6 +72,11 @@ def is_regression(loss: Loss | None) -> bool:
     return loss is not None and not loss.takes_indices
 
 
+def is_quantity(y_pred: Array, loss: Loss | None, has_classes: bool) -> bool:
+    """Tell whether a traced output certainly stands for no class."""
+    return is_regression(loss) and not has_classes and not links.split_link(y_pred)[0]
+
+
 def cannot_tell(asker: str) -> ValueError:
     """Return the error for an output that may be logits, probabilities or neither."""
     return ValueError(
