@@ -32,6 +32,8 @@ _ROUNDING = 1e-4  # How far a computed probability may pass 1.
 class Loss(Measure):
     """The base of losses. Subclasses define `call(y_true, y_pred)`, with one value for each row."""
 
+    direction = "min"
+
 
 LossLike: TypeAlias = str | Loss | MeasureFunction
 

@@ -12,6 +12,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link, split_link
 
 Targets: TypeAlias = Literal["numbers", "probabilities", "distributions", "one class"]
+Direction: TypeAlias = Literal["min", "max"] | None
 MeasureFunction: TypeAlias = Callable[[Array, Array], Array]
 M = TypeVar("M", bound="Measure")
 
@@ -37,6 +38,9 @@ class Measure(recording.Watched):
 
     takes_indices: ClassVar[bool] = True
     """Whether `y_true` may be int32 class indices, and not only floats shaped like `y_pred`."""
+
+    direction: Direction = None
+    """Whether the best value is the lowest or the highest, for callbacks that watch it."""
 
     _name: str | None = None
 
@@ -121,7 +125,7 @@ class FromFunction(Measure):
     def __init__(self, function: MeasureFunction) -> None:
         name = getattr(function, "__name__", snake_case(type(function).__name__))
         super().__init__(name=name.strip("<>"))
-        self.function = function
+        self.function, self.direction = function, getattr(function, "direction", None)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return self.function(y_true, y_pred)

@@ -44,6 +44,7 @@ class Metric(Measure):
 class Accuracy(Metric):
     """The share of rows whose highest unit is the true class; for one unit, `BinaryAccuracy`."""
 
+    direction = "max"
     threshold = 0.5
 
     def wants_probabilities(self, units: int) -> bool:

@@ -17,6 +17,7 @@ from xpnet.graph.program import Rows
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import TRIALS
 from xpnet.losses import Crossentropy, Loss
+from xpnet.measures import Direction
 from xpnet.models.compiling import Settings
 from xpnet.models.ports import Ports
 from xpnet.models.predictor import Predictor, placed, verbosity
@@ -165,6 +166,10 @@ class Model(Predictor):
     def metrics_names(self) -> list[str]:
         """The names of the numbers that `evaluate` returns."""
         return list(self._prepared()[1].names)
+
+    def metric_directions(self) -> dict[str, Direction]:
+        """Say for each of `metrics_names` whether "min" or "max" is best; `None` if unknown."""
+        return dict(self._prepared()[1].directions)
 
     def close(self) -> None:
         super().close()

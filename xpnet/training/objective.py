@@ -9,7 +9,7 @@ from typing import Any, Self, SupportsIndex
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Loss
-from xpnet.measures import Measure, units_of
+from xpnet.measures import Direction, Measure, units_of
 from xpnet.metrics import Metric
 from xpnet.training.outputs import chances
 
@@ -37,6 +37,10 @@ class Objective:
             self.names += [f"{goal.name}_{m.name}" if several else m.name for m in goal.metrics]
         if twice := {name for name in self.names if self.names.count(name) > 1}:
             raise ValueError(f"Two scores are named {min(twice)!r}. Give one another name.")
+        self.directions: dict[str, Direction] = dict.fromkeys(self.names, "min")
+        for goal in goals:
+            for m in goal.metrics:
+                self.directions[f"{goal.name}_{m.name}" if several else m.name] = m.direction
 
     def rows(
         self,
