@@ -14,6 +14,7 @@ from xpnet import (
     ops,
     optimizers,
     random,
+    schedules,
 )
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
 from xpnet.graph.tracer import array_namespace
@@ -47,6 +48,7 @@ __all__ = [
     "ops",
     "optimizers",
     "random",
+    "schedules",
     "seed",
     "set_backend",
     "use_backend",

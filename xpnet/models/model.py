@@ -121,6 +121,7 @@ class Model(Predictor):
                     validation = self._table(*validation_data, classes, "validation ")[0]
                 training = training.resident(self.backend)
                 validation = validation and validation.resident(self.backend)
+            hooks.attach(self, validation is not None)
 
         self._remember(x, classes)
         self.history, trainer = history, self._prepared()[2]

@@ -2,14 +2,35 @@
 
 from collections.abc import Callable
 
+from xpnet import schedules
 from xpnet.arguments import choose
-from xpnet.optimizers.adam import Adam, AdamW
+from xpnet.optimizers.adam import Adam, Adamax, AdamW, Nadam
+from xpnet.optimizers.adaptive import Adadelta, Adagrad, RMSprop
 from xpnet.optimizers.base import Optimizer
+from xpnet.optimizers.lion import Lion
 from xpnet.optimizers.sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "get"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lion",
+    "Nadam",
+    "Optimizer",
+    "RMSprop",
+    "get",
+    "schedules",
+]
 
-_NAMED: dict[str, Callable[[], Optimizer]] = {"sgd": SGD, "adam": Adam, "adamw": AdamW}
+_CLASSES = (SGD, RMSprop, Adagrad, Adadelta, Adam, AdamW, Adamax, Nadam, Lion)
+_NAMED: dict[str, Callable[[], Optimizer]] = {
+    **{kind.__name__.lower(): kind for kind in _CLASSES},
+    "nesterov": lambda: SGD(momentum=0.9, nesterov=True),
+    "amsgrad": lambda: Adam(amsgrad=True),
+}
 
 
 def get(optimizer: str | Optimizer) -> Optimizer:

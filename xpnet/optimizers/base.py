@@ -1,65 +1,140 @@
 """The base of optimizers: it owns the Variables, so that a subclass is only its equations."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypedDict
 
-import numpy as np
-
-from xpnet.arguments import number
+from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import Array, Backend
+from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.optimizers.accumulation import Accumulator
+from xpnet.optimizers.averaging import Averages
+from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
+from xpnet.optimizers.state import Changes, Pairs, beside, scalar
+from xpnet.schedules import Schedule, check_schedule, value_at
 
-TINY = 2.0**-120
-"""Decaying state is zeroed below this. It would otherwise stay subnormal, which is slow."""
+Rate = float | Schedule
 
 
-class Optimizer(recording.Watched):
+class GradientOptions(TypedDict, total=False):
+    """The arguments that every optimizer takes, apart from `weight_decay`."""
+
+    global_clipnorm: float | None
+    clipvalue: float | None
+    gradient_accumulation_steps: int | None
+    use_ema: bool
+    ema_momentum: float
+
+
+class Options(GradientOptions, total=False):
+    """The arguments that every optimizer takes."""
+
+    weight_decay: float | None
+
+
+class Optimizer(Checked):
     """Subclasses name their state in `slots`, and define one weight's `update`.
 
-    `weight_decay` is decoupled: each step first multiplies a weight by
-    `1 - learning_rate * weight_decay`.
+    Gradients are averaged over `gradient_accumulation_steps` batches, then limited to `clipvalue`
+    in each element and to `global_clipnorm` all together. `weight_decay` is decoupled: each update
+    first multiplies a weight by `1 - learning_rate * weight_decay`. `use_ema` keeps moving
+    averages of the weights, which a model holds whenever it is not training.
     """
 
-    def __init__(self, learning_rate: float, *, weight_decay: float | None = None) -> None:
-        self.weight_decay = number(weight_decay or 0.0, "weight_decay")
-        self._rate = Variable(0.0, trainable=False, name="learning_rate")
-        self._iterations = _counter("iterations")
+    checks: ClassVar[Mapping[str, Check]] = {
+        "weight_decay": lambda value, what: 0.0 if value is None else size(value, what),
+        "global_clipnorm": optional(functools.partial(number, low=LEAST_NORM, below=1e38)),
+        "clipvalue": optional(functools.partial(number, low=1e-30, below=1e38)),
+        "gradient_accumulation_steps": optional(integer),
+        "use_ema": flag,
+        "ema_momentum": fraction,
+    }
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        *,
+        weight_decay: float | None = None,
+        global_clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        clipnorm: None = None,
+    ) -> None:
+        if clipnorm is not None:
+            raise _per_tensor(clipnorm)
+        self.weight_decay = weight_decay
+        self.global_clipnorm, self.clipvalue = global_clipnorm, clipvalue
+        self.gradient_accumulation_steps = gradient_accumulation_steps
+        self.use_ema, self.ema_momentum = use_ema, ema_momentum
+        self._rate = scalar("learning_rate", "float32")  # With a schedule, a factor on it.
+        self._iterations = scalar("iterations")
         self._state: dict[Variable, dict[str, Variable]] = {}
         # Weights that join later, when they are unfrozen, count their steps from then.
         self._clocks: dict[Variable, Variable] = {}
+        self._accumulator, self._averages = Accumulator(), Averages()
         self.learning_rate = learning_rate
 
     def __setattr__(self, name: str, value: Any) -> None:
         close = name == "lr" or difflib.get_close_matches(name, ["learning_rate"], cutoff=0.9)
         if close and name != "learning_rate":
             raise AttributeError(f"An optimizer has no {name!r}. Assign to learning_rate.")
+        if name == "clipnorm":
+            raise _per_tensor(value)
         super().__setattr__(name, value)
 
     @property
     def learning_rate(self) -> float:
-        """The step size. The next step obeys a new one, with nothing compiled again."""
-        return self._rate_as_given
+        """The rate of the next update. A number or a schedule assigned to it replaces either."""
+        if self._schedule is None:
+            return self._rate_as_given
+        return self._rate_as_given * max(value_at(self._schedule, self.iterations), 0.0)
 
     @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
-        self._rate_as_given = number(rate, "learning_rate", below=1e38)
+    def learning_rate(self, rate: Rate) -> None:
+        if callable(rate):
+            check_schedule(rate)
+        self._set_rate(1.0 if callable(rate) else rate)
+        self._schedule = rate if callable(rate) else None
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The schedule that was given as `learning_rate`, if any."""
+        return self._schedule
+
+    def scale_learning_rate(self, factor: float) -> None:
+        """Multiply the rate from now on. A schedule keeps its shape, and nothing is compiled."""
+        self._set_rate(self._rate_as_given * positive(factor, "factor"))
+
+    def _set_rate(self, rate: float) -> None:
+        self._rate_as_given = size(rate, "learning_rate")
         self._rate.assign(self._rate_as_given)
 
     @property
     def iterations(self) -> int:
-        """How many steps have been taken."""
+        """How many updates have been made. Batches that only accumulate do not count."""
         return int(self._iterations.numpy())
+
+    @property
+    def pending(self) -> int:
+        """How many batches have accumulated since the last update."""
+        return int(self._accumulator.batches.numpy()) if self._accumulator.means else 0
 
     @property
     def variables(self) -> list[Variable]:
         """All of the optimizer's state."""
         slots = [slot for state in self._state.values() for slot in state.values()]
-        return [self._iterations, self._rate, *dict.fromkeys(self._clocks.values()), *slots]
+        extras = [*self._accumulator.variables, *self._averages.variables]
+        clocks = dict.fromkeys(self._clocks.values())
+        return [self._iterations, self._rate, *clocks, *slots, *extras]
 
     def slots(self) -> Sequence[str]:
         """Name the arrays kept beside each weight. They start as zeros."""
@@ -78,14 +153,15 @@ class Optimizer(recording.Watched):
     def build(self, weights: Sequence[Variable]) -> None:
         """Make the state that these weights lack, on their backend."""
         with recording.recording(None):
-            clock = _counter("step")
+            clock = scalar("step")
             for weight in weights:
                 self._clocks.setdefault(weight, clock)
                 state = self._state.setdefault(weight, {})
-                for slot in self.slots():
-                    if slot not in state:
-                        zeros = np.zeros(weight.shape, weight.dtype)
-                        state[slot] = Variable(zeros, trainable=False, name=f"{weight.name}/{slot}")
+                state |= {slot: beside(weight, slot) for slot in self.slots() if slot not in state}
+            if (self.gradient_accumulation_steps or 1) > 1:
+                self._accumulator.build(weights)
+            if self.use_ema:
+                self._averages.build(weights)
             self.move(weights[0].backend)
 
     def move(self, backend: Backend) -> None:
@@ -93,52 +169,111 @@ class Optimizer(recording.Watched):
         for variable in self.variables:
             variable.move(backend)
 
-    def apply_gradients(self, gradients_and_weights: Iterable[tuple[Array, Variable]]) -> None:
-        """Take one step, eagerly or inside `xpnet.jit`."""
-        pairs = list(gradients_and_weights)
+    def apply_gradients(
+        self, gradients_and_weights: Iterable[tuple[Array, Variable]], *, rows: int = 1
+    ) -> None:
+        """Take one step, eagerly or inside `xpnet.jit`.
+
+        `rows` is the size of the batch, by which accumulation weights its gradients.
+        """
+        pairs, rows = list(gradients_and_weights), integer(rows, "rows")
         weights = _checked_weights(pairs)
         self.build(weights)
-        backend, eager = weights[0].backend, recording.current() is None
+        backend = weights[0].backend
         with backend.scope():
-            if eager:
+            if recording.current() is None:
                 pairs = [(backend.asarray(g, weight.dtype), weight) for g, weight in pairs]
-            changes = self._changes(pairs)
-            with uninterrupted(eager):
-                for variable, value in changes.items():
-                    variable.assign(value)
+            limit = self.gradient_accumulation_steps or 1
+            _assign(self._accumulated(pairs, rows, limit) if limit > 1 else self._changes(pairs))
 
-    def apply(self, gradients: Sequence[Array], weights: Sequence[Variable]) -> None:
+    def apply(
+        self, gradients: Sequence[Array], weights: Sequence[Variable], *, rows: int = 1
+    ) -> None:
         """Take one step, given gradients and weights as two lists."""
-        self.apply_gradients(zip(gradients, weights, strict=True))
+        self.apply_gradients(zip(gradients, weights, strict=True), rows=rows)
 
-    def _changes(self, pairs: Sequence[tuple[Array, Variable]]) -> dict[Variable, Array]:
-        rate = self._rate.value
+    def flush(self, weights: Sequence[Variable]) -> None:
+        """Update `weights` now with the batches that are pending, as `fit` does after an epoch."""
+        if not self.pending:
+            return
+        changes: Changes = {self._accumulator.batches: 0}
+        means = self._accumulator.means
+        with self._rate.backend.scope():
+            if weights := [weight for weight in weights if weight in means]:
+                self.build(weights)
+                changes |= self._changes([(means[weight].value, weight) for weight in weights])
+            _assign(changes)
+
+    @contextlib.contextmanager
+    def training(self, model: Any) -> Iterator[None]:
+        """With `use_ema`, give `model` its trained weights in the block, and the averages after."""
+        if self._averages:
+            with uninterrupted():
+                if self.use_ema:
+                    self._averages.swap_out(model.trainable_weights)
+                else:
+                    self._averages.forget()
+        try:
+            yield
+        finally:
+            if self.use_ema:
+                with uninterrupted():
+                    self._averages.swap_in(model.trainable_weights)
+
+    def _accumulated(self, pairs: Pairs, rows: int, limit: int) -> Changes:
+        means, due, changes = self._accumulator.add(pairs, rows, limit)
+        xp = array_namespace(due)
+        return changes | {v: xp.where(due, new, v.value) for v, new in self._changes(means).items()}
+
+    def _changes(self, pairs: Pairs) -> Changes:
+        rate, weights = self._scheduled_rate(), [weight for _, weight in pairs]
         xp = array_namespace(rate)
-        clocks = dict.fromkeys(self._clocks[weight] for _, weight in pairs)
+        clocks = dict.fromkeys(self._clocks[weight] for weight in weights)
         changes = {counter: counter.value + 1 for counter in (self._iterations, *clocks)}
         factors = {c: self.factors(rate, xp.astype(changes[c], xp.float32)) for c in clocks}
         shrink = rate * self.weight_decay
-        for gradient, weight in pairs:
+        for gradient, weight in zip(self._clipped([g for g, _ in pairs]), weights, strict=True):
             slots, value = [self._state[weight][slot] for slot in self.slots()], weight.value
             if self.weight_decay:
                 value = value - shrink * value
             old = [slot.value for slot in slots]
             changes[weight], new = self.update(value, gradient, old, factors[self._clocks[weight]])
             changes.update(zip(slots, new, strict=True))
+        if self.use_ema:
+            changes |= self._averages.add({w: changes[w] for w in weights}, self.ema_momentum)
         return changes
 
+    def _scheduled_rate(self) -> Array:
+        rate = self._rate.value
+        if self._schedule is None:
+            return rate
+        xp = array_namespace(rate)
+        scheduled = rate * self._schedule(xp.astype(self._iterations.value, xp.float32))
+        # A line that runs on past zero would otherwise climb the loss.
+        return xp.maximum(xp.astype(scheduled, xp.float32), xp.zeros_like(rate))
 
-def flushed(state: Array, size: Array) -> Array:
-    """Return `state` with zeros where its `size` is below `TINY`."""
-    xp = array_namespace(state)
-    return xp.where(size < TINY, xp.zeros_like(state), state)
+    def _clipped(self, gradients: list[Array]) -> list[Array]:
+        if (limit := self.clipvalue) is not None:
+            gradients = [array_namespace(g).clip(g, -limit, limit) for g in gradients]
+        if self.global_clipnorm is not None:
+            gradients = clip_by_global_norm(gradients, self.global_clipnorm)
+        return gradients
 
 
-def _counter(name: str) -> Variable:
-    return Variable(0, dtype="int32", trainable=False, name=name)
+def _assign(changes: Changes) -> None:
+    with uninterrupted(recording.current() is None):
+        for variable, value in changes.items():
+            variable.assign(value)
 
 
-def _checked_weights(pairs: Sequence[tuple[Array, Variable]]) -> list[Variable]:
+def _per_tensor(limit: Any) -> ValueError:
+    return ValueError(
+        "clipnorm would clip each tensor apart, which changes the gradient's direction. "
+        f"Use global_clipnorm={limit!r}, which scales all of them by one factor."
+    )
+
+
+def _checked_weights(pairs: Pairs) -> list[Variable]:
     weights = [weight for _, weight in pairs]
     if not weights or not all(isinstance(weight, Variable) for weight in weights):
         raise ValueError(

@@ -1,27 +1,33 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Unpack
 
-from xpnet.arguments import number
+from xpnet.arguments import flag
 from xpnet.backends import Array
-from xpnet.optimizers.base import Optimizer, flushed
+from xpnet.checked import Check, fraction
+from xpnet.optimizers.base import Optimizer, Options, Rate
+from xpnet.optimizers.state import flushed
 
 
 class SGD(Optimizer):
     """`velocity = momentum * velocity + gradient`, then `weight -= learning_rate * velocity`.
 
-    As in PyTorch, the rate stays outside the velocity, so a new rate acts at once.
+    `nesterov` steps along `gradient + momentum * velocity` instead. As in PyTorch, the rate stays
+    outside the velocity, so a new rate acts at once.
     """
+
+    checks: ClassVar[Mapping[str, Check]] = {"momentum": fraction, "nesterov": flag}
 
     def __init__(
         self,
-        learning_rate: float = 0.01,
+        learning_rate: Rate = 0.01,
         momentum: float = 0.0,
-        *,
-        weight_decay: float | None = None,
+        nesterov: bool = False,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(learning_rate, weight_decay=weight_decay)
-        self.momentum = number(momentum, "SGD's momentum", below=1)
+        super().__init__(learning_rate, **options)
+        self.momentum, self.nesterov = momentum, nesterov
 
     def slots(self) -> Sequence[str]:
         return ("velocity",) if self.momentum else ()
@@ -31,6 +37,6 @@ class SGD(Optimizer):
     ) -> tuple[Array, Sequence[Array]]:
         if not state:
             return weight - factors * gradient, ()
-        velocity = self.momentum * state[0] + gradient
-        velocity = flushed(velocity, abs(velocity))
-        return weight - factors * velocity, (velocity,)
+        velocity = flushed(self.momentum * state[0] + gradient)
+        direction = gradient + self.momentum * velocity if self.nesterov else velocity
+        return weight - factors * direction, (velocity,)

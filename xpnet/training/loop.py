@@ -32,8 +32,9 @@ class Loop:
         return -(-len(self.training.rows) // self.batch_size)
 
     def run(self) -> None:
-        params = {"epochs": self.epochs.stop, "steps": self.steps, "verbose": self.verbose}
-        self.callbacks.attach(self.model, params)
+        self.callbacks.share(
+            {"epochs": self.epochs.stop, "steps": self.steps, "verbose": self.verbose}
+        )
         self.model.stop_training = False
         self.callbacks.notify("on_train_begin", {})
         logs: Logs = {}
@@ -46,6 +47,8 @@ class Loop:
                 try:
                     with self.trainer.exclusive():
                         logs = self._train(progress)
+                        if self.model.optimizer.pending:
+                            self.model.optimizer.flush(self.model.trainable_weights)
                 except DivergenceError as error:
                     raise DivergenceError(f"{title}: {error}") from None
                 logs |= self._validate()

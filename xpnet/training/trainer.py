@@ -63,7 +63,8 @@ class Trainer:
                 )
             try:
                 self._busy = True
-                yield
+                with self._model.optimizer.training(self._model):
+                    yield
             finally:
                 self._busy = False
 
@@ -127,7 +128,7 @@ class Trainer:
 
         gradients, sums = grad(loss, wrt=weights, has_aux=True)()
         if weights:
-            self._model.optimizer.apply(gradients, weights)
+            self._model.optimizer.apply(gradients, weights, rows=columns[0].shape[0])
         else:
             warn(f"{self._model!r} has no trainable weights, so training changes none.")
         finite = xp.isfinite(self._totals.sums.value[0] + sums[0])

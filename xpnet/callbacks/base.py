@@ -1,13 +1,24 @@
-"""Callbacks: code that `fit` calls as training goes."""
+"""The hooks of a callback, and calling them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["Callback", "History"]
+from xpnet.arguments import choose
 
 Logs = dict[str, float]
 
 _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a callback will find in the logs at the end of each epoch."""
+
+    directions: Mapping[str, str | None]
+    """For each name, "min" or "max" if it is known which is better."""
+    complete: bool
+    """False if an earlier callback may add other names."""
 
 
 class Callback:
@@ -19,6 +30,9 @@ class Callback:
     model: Any = None
     params: dict[str, Any]
     """`epochs`, `steps` in each epoch, and `verbose`."""
+
+    def check_fit(self, forecast: Forecast) -> None:
+        """Raise to refuse a `fit` before it changes anything."""
 
     def on_train_begin(self, logs: Logs) -> None:
         """Run before the first epoch."""
@@ -47,6 +61,21 @@ class Callback:
         """Keras's other name for `on_train_batch_end`."""
 
 
+_HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+
+
+class LambdaCallback(Callback):
+    """A callback made of functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`."""
+
+    def __init__(self, **hooks: Callable[..., object] | None) -> None:
+        for name, hook in hooks.items():
+            choose(name, dict.fromkeys(_HOOKS), "hook")
+            if callable(hook):
+                setattr(self, name, hook)
+            elif hook is not None:
+                raise TypeError(f"{name} must be a function, not {hook!r}.")
+
+
 class History(Callback):
     """What `fit` returns: `history` maps each name to its value in every epoch of `epoch`."""
 
@@ -73,21 +102,34 @@ class CallbackList:
                 raise TypeError(f"callbacks takes Callback objects, not {callback!r}.")
             hooks = {name for name in dir(callback) if name.startswith("on_")}
             if unknown := {h for h in hooks - set(dir(Callback)) if callable(getattr(callback, h))}:
-                known = ", ".join(name for name in vars(Callback) if name.startswith("on_"))
                 raise TypeError(
                     f"{type(callback).__name__}.{min(unknown)} would never be called. "
-                    f"The hooks are {known}."
+                    f"The hooks are {', '.join(_HOOKS)}."
                 )
         self.watches_batches = any(
-            getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
-            for callback in self.callbacks
-            for hook in _BATCH_HOOKS
+            _overrides(callback, hook) for callback in self.callbacks for hook in _BATCH_HOOKS
         )
 
-    def attach(self, model: Any, params: dict[str, Any]) -> None:
+    def attach(self, model: Any, validating: bool) -> None:
+        """Give each callback the model, and let it refuse the coming `fit`."""
+        directions = model.metric_directions()
+        prefixes, complete = ("", "val_") if validating else ("",), True
+        logged = {prefix + name: best for prefix in prefixes for name, best in directions.items()}
         for callback in self.callbacks:
-            callback.model, callback.params = model, params
+            callback.model = model
+            callback.check_fit(Forecast(logged, complete))
+            if _overrides(callback, "on_epoch_end"):
+                home = getattr(callback.on_epoch_end, "__module__", None)
+                complete &= str(home).startswith("xpnet.")
+
+    def share(self, params: dict[str, Any]) -> None:
+        for callback in self.callbacks:
+            callback.params = params
 
     def notify(self, hook: str, *args: Any) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(*args)
+
+
+def _overrides(callback: Callback, hook: str) -> bool:
+    return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)

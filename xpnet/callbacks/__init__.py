@@ -1,0 +1,18 @@
+"""Callbacks: code that `fit` calls as training goes."""
+
+from xpnet.callbacks.base import Callback, History, LambdaCallback
+from xpnet.callbacks.base import CallbackList as CallbackList
+from xpnet.callbacks.base import Logs as Logs
+from xpnet.callbacks.csv_logger import CSVLogger
+from xpnet.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
+from xpnet.callbacks.stopping import EarlyStopping
+
+__all__ = [
+    "CSVLogger",
+    "Callback",
+    "EarlyStopping",
+    "History",
+    "LambdaCallback",
+    "LearningRateScheduler",
+    "ReduceLROnPlateau",
+]

@@ -1,0 +1,94 @@
+"""Writing each epoch's scores to a table."""
+
+import csv
+import numbers
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from xpnet.arguments import flag
+from xpnet.backends import is_array, to_numpy
+from xpnet.callbacks.base import Callback, Forecast, Logs
+
+
+class CSVLogger(Callback):
+    """Write a row for each epoch as it ends. The file is untouched until the first one does.
+
+    With `append`, rows go under the file's own columns, which are extended for any new score.
+    """
+
+    def __init__(
+        self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False
+    ) -> None:
+        if not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n':
+            raise ValueError(f"separator must be one character, such as ';', not {separator!r}.")
+        self.filename, self.separator = Path(filename), separator
+        self.append = flag(append, "append")
+
+    def check_fit(self, forecast: Forecast) -> None:
+        path = self._path = self.filename.expanduser().resolve()
+        what = f"CSVLogger cannot write to {str(self.filename)!r}"
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"{what}: its folder does not exist. Create it first.")
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{what}: it is not a plain file. Give a name such as 'log.csv'.")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise PermissionError(f"{what}: permission is denied. Choose another place.")
+        if self.append and (rows := self._read()) and "epoch" not in rows[0]:
+            raise ValueError(
+                f"{what}: with the separator {self.separator!r}, it has no column 'epoch'. Append "
+                "only to an earlier log, with the same separator."
+            )
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._header: list[str] | None = None
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        cells = {_cell(name): _cell(value) for name, value in {"epoch": epoch, **logs}.items()}
+        if self._header is None:
+            self._header = self._start(list(cells))
+        if new := [name for name in cells if name not in self._header]:
+            self._header += new
+            self._widen(self._header)
+        self._write(self._path, "a", [[cells.get(name, "") for name in self._header]])
+
+    def _start(self, names: list[str]) -> list[str]:
+        """Make the file ready for a row, and return its header."""
+        if not (self.append and (rows := self._read())):
+            self._write(self._path, "w", [names])
+            return names
+        if not self._path.read_bytes().endswith(b"\n"):
+            self._write(self._path, "a", [[]])
+        return rows[0]
+
+    def _widen(self, header: list[str]) -> None:
+        """Write the table anew beside the old one, so that a failure loses no row."""
+        rows = [row + [""] * (len(header) - len(row)) for row in self._read()[1:]]
+        with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
+            draft = Path(folder, self._path.name)
+            self._write(draft, "w", [header, *rows])
+            shutil.copymode(self._path, draft)
+            draft.replace(self._path)
+
+    def _read(self) -> list[list[str]]:
+        if not self._path.exists():
+            return []
+        with self._path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+            return [row for row in csv.reader(file, delimiter=self.separator) if row]
+
+    def _write(self, path: Path, mode: str, rows: Iterable[Sequence[str]]) -> None:
+        with path.open(mode, newline="", encoding="utf-8", errors="surrogateescape") as file:
+            csv.writer(file, delimiter=self.separator, lineterminator="\n").writerows(rows)
+
+
+def _cell(value: Any) -> str:
+    """Spell a number in full, and anything else so that no spreadsheet or terminal acts on it."""
+    if is_array(value):
+        value = to_numpy(value).tolist()
+    if isinstance(value, numbers.Real):
+        return str(value)
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

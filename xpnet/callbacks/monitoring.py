@@ -1,0 +1,64 @@
+"""Following one score from epoch to epoch."""
+
+import math
+from collections.abc import Iterable
+
+from xpnet.arguments import choose, flag, integer, label, number, suggestion
+from xpnet.callbacks.base import Callback, Forecast, Logs
+
+_SIGNS = {"min": 1, "max": -1}
+
+
+class Monitor(Callback):
+    """Keeps the `best` value of the score `monitor`, and how many epochs it has had to `wait`."""
+
+    def __init__(
+        self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int
+    ) -> None:
+        choose(mode, {"auto": 0, **_SIGNS}, "mode")
+        self.monitor, self.mode = label(monitor, "monitor"), mode
+        self.min_delta = number(min_delta, "min_delta")
+        self.patience = integer(patience, "patience", 0)
+        self.verbose = flag(verbose, "verbose")
+        self.best: float | None = None
+        self.wait = 0
+
+    def check_fit(self, forecast: Forecast) -> None:
+        known = forecast.directions
+        if self.monitor not in known and (forecast.complete or self.mode == "auto"):
+            raise self._missing(known)
+        direction = known[self.monitor] if self.mode == "auto" else self.mode
+        if direction is None:
+            raise ValueError(
+                f"{type(self).__name__} cannot tell whether {self.monitor!r} should fall or rise. "
+                "Pass mode='min' or mode='max'."
+            )
+        self._sign = _SIGNS[direction]
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self.best, self.wait = None, 0
+
+    def _read(self, logs: Logs) -> float:
+        if self.monitor not in logs:
+            raise self._missing(logs)
+        return float(logs[self.monitor])
+
+    def _beats(self, value: float, other: float | None) -> bool:
+        """Tell whether `value` is better by more than `min_delta`. NaN never is."""
+        if other is None:
+            return not math.isnan(value)
+        return self._sign * (other - value) > self.min_delta
+
+    def _missing(self, names: Iterable[str]) -> ValueError:
+        names = list(names)
+        if self.monitor.startswith("val_") and self.monitor[4:] in names:
+            fix = f"Give fit validation_split or validation_data, or monitor {self.monitor[4:]!r}."
+        else:
+            fix = (
+                "Add the metric to compile. For a score that your own callback logs, list that "
+                f"callback first and pass mode=.{suggestion(self.monitor, names)}"
+            )
+        return ValueError(
+            f"{type(self).__name__} monitors {self.monitor!r}, but this fit reports only "
+            f"{', '.join(map(repr, names))}. {fix}"
+        )

@@ -1,0 +1,78 @@
+"""Changing the learning rate between epochs."""
+
+import inspect
+from collections.abc import Callable
+
+from xpnet.arguments import flag, integer, number
+from xpnet.callbacks.base import Callback, Forecast, Logs
+from xpnet.callbacks.monitoring import Monitor
+
+
+class ReduceLROnPlateau(Monitor):
+    """Multiply the rate by `factor` once `monitor` has gone `patience` epochs without improving.
+
+    A schedule goes on, scaled by the cuts so far. No cut takes the rate below `min_lr`, and the
+    count starts again `cooldown` epochs after one. It logs the rate before any cut as
+    `learning_rate`.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        factor: float = 0.1,
+        patience: int = 10,
+        verbose: int = 0,
+        mode: str = "auto",
+        min_delta: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0.0,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta, patience, verbose)
+        self.factor = number(factor, "factor", low=1e-30, below=1)
+        self.cooldown, self.min_lr = integer(cooldown, "cooldown", 0), number(min_lr, "min_lr")
+        self.cooldown_counter = 0
+
+    def on_train_begin(self, logs: Logs) -> None:
+        super().on_train_begin(logs)
+        self.cooldown_counter = 0
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        value, optimizer = self._read(logs), self.model.optimizer
+        logs["learning_rate"] = rate = optimizer.learning_rate
+        self.cooldown_counter = max(self.cooldown_counter - 1, 0)
+        if self._beats(value, self.best):
+            self.best, self.wait = value, 0
+        elif not self.cooldown_counter:
+            self.wait += 1
+            # Rounding may have left the rate a hair above min_lr.
+            if self.wait >= self.patience and rate > self.min_lr * (1 + 1e-9):
+                optimizer.scale_learning_rate(max(self.factor, self.min_lr / rate))
+                self.wait, self.cooldown_counter = 0, self.cooldown
+                if self.verbose:
+                    print(f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}.")
+
+
+class LearningRateScheduler(Callback):
+    """Set and log each epoch's rate: `schedule(epoch, rate)`, or `schedule(epoch)`."""
+
+    def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
+        if not callable(schedule):
+            raise TypeError(f"schedule must be a function of (epoch, rate), not {schedule!r}.")
+        self.schedule, self.verbose = schedule, flag(verbose, "verbose")
+
+    def check_fit(self, forecast: Forecast) -> None:
+        if self.model.optimizer.schedule is not None:
+            raise ValueError(
+                "LearningRateScheduler would replace the optimizer's own schedule. Drop one."
+            )
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        optimizer = self.model.optimizer
+        takes_rate = len(inspect.signature(self.schedule).parameters) > 1
+        arguments = (epoch, optimizer.learning_rate) if takes_rate else (epoch,)
+        optimizer.learning_rate = self.schedule(*arguments)
+        if self.verbose:
+            print(f"Epoch {epoch + 1}: learning rate set to {optimizer.learning_rate:g}.")
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        logs["learning_rate"] = self.model.optimizer.learning_rate

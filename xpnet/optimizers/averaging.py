@@ -1,0 +1,82 @@
+"""Moving averages of the weights, which stand in for them between spells of training."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xpnet.graph.variable import Variable
+from xpnet.optimizers.state import Changes, beside, flushed, scalar
+
+
+class _Average(NamedTuple):
+    mean: Variable
+    mass: Variable  # 1 - momentum**updates. Dividing by it leaves the initial weights no share.
+    trained: Variable  # The weight as training left it, while the mean is in its place.
+
+
+class Averages:
+    """A debiased exponential moving average of each weight's values after its updates."""
+
+    def __init__(self) -> None:
+        self._of: dict[Variable, _Average] = {}
+        self._in_place: set[Variable] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._of)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for average in self._of.values() for variable in average]
+
+    def build(self, weights: Sequence[Variable]) -> None:
+        for weight in weights:
+            if weight not in self._of:
+                mass = scalar(f"{weight.name}/average_mass", "float32")
+                self._of[weight] = _Average(
+                    beside(weight, "average"), mass, beside(weight, "trained")
+                )
+
+    def add(self, weights: Changes, momentum: float) -> Changes:
+        """Return the state after taking in these new values of the weights."""
+        changes = {}
+        for weight, value in weights.items():
+            mean, mass, _ = self._of[weight]
+            changes[mass] = mass.value * momentum + (1 - momentum)
+            old, share = mean.value, (1 - momentum) / changes[mass]
+            changes[mean] = flushed(old + share * (value - old))
+        return changes
+
+    def swap_in(self, weights: Sequence[Variable]) -> None:
+        """Put the averages in the weights' place, and set the trained values aside."""
+        for weight in weights:
+            average = self._of.get(weight)
+            if average and average.mass.numpy() and not self._holds_mean(weight):
+                average.trained.assign(weight.storage)
+                weight.assign(average.mean.storage)
+                self._in_place.add(weight)
+
+    def swap_out(self, weights: Sequence[Variable]) -> None:
+        """Bring the trained values back. A weight that was assigned to meanwhile starts afresh."""
+        for weight in self._in_place.intersection(weights):
+            if self._holds_mean(weight):
+                weight.assign(self._of[weight].trained.storage)
+            else:
+                self._restart(weight)
+            self._in_place.remove(weight)
+
+    def forget(self) -> None:
+        """Start every average afresh, and leave the weights as they are."""
+        self._in_place.clear()
+        for weight in self._of:
+            self._restart(weight)
+
+    def _restart(self, weight: Variable) -> None:
+        self._of[weight].mass.assign(0)
+        self._of[weight].mean.assign(weight.storage)
+
+    def _holds_mean(self, weight: Variable) -> bool:
+        if weight not in self._in_place:
+            return False
+        backend, mean = weight.backend, self._of[weight].mean
+        with backend.scope():
+            same = backend.asarray(weight.storage) == backend.asarray(mean.storage)
+            return bool(backend.xp.all(same))

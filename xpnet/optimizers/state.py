@@ -1,0 +1,44 @@
+"""Making and keeping the arrays that an optimizer holds beside the weights."""
+
+import numpy as np
+
+from xpnet.backends import Array
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
+
+Pairs = list[tuple[Array, Variable]]
+"""Each gradient with its weight."""
+
+Changes = dict[Variable, Array]
+"""New values, all computed from the old ones before any is assigned."""
+
+TINY = 2.0**-120
+"""Decaying state is zeroed below this. It would otherwise stay subnormal, which is slow."""
+
+
+def flushed(state: Array, size: Array | None = None) -> Array:
+    """Return `state` with zeros where it is tiny. `size` is `abs(state)`, if that is at hand."""
+    xp = array_namespace(state)
+    return xp.where((abs(state) if size is None else size) < TINY, xp.zeros_like(state), state)
+
+
+def running_mean(old: Array, value: Array, decay: float) -> Array:
+    """Return the next value of an exponential moving average."""
+    return flushed(decay * old + (1 - decay) * value)
+
+
+def running_square(old: Array, value: Array, decay: float) -> Array:
+    """Return the next value of an exponential moving average of squares."""
+    new = decay * old + (1 - decay) * value * value
+    return flushed(new, new)
+
+
+def scalar(name: str, dtype: str = "int32") -> Variable:
+    """Make a number that starts at zero."""
+    return Variable(0, dtype=dtype, trainable=False, name=name)
+
+
+def beside(weight: Variable, name: str) -> Variable:
+    """Make zeros of a weight's shape and dtype."""
+    zeros = np.zeros(weight.shape, weight.dtype)
+    return Variable(zeros, trainable=False, name=f"{weight.name}/{name}")
