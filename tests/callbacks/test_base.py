@@ -1,7 +1,15 @@
 import pytest
 
 from nets import echo
-from xpnet.callbacks import Callback, CallbackList, History
+from xpnet.callbacks import (
+    Callback,
+    CallbackList,
+    CSVLogger,
+    EarlyStopping,
+    History,
+    LambdaCallback,
+    ReduceLROnPlateau,
+)
 from xpnet.optimizers import SGD
 
 X = [1.0, 2.0, 3.0, 4.0]
@@ -42,7 +50,9 @@ def test_a_callback_can_set_the_rate_and_add_to_the_history(backend):
 
 
 def test_epoch_hooks_do_not_ask_for_single_steps():
-    assert not CallbackList([History(), Callback()]).watches_batches
+    ours = [History(), Callback(), EarlyStopping(), ReduceLROnPlateau(), CSVLogger("log.csv")]
+    assert not CallbackList([*ours, LambdaCallback(on_epoch_end=print)]).watches_batches
+    assert CallbackList([LambdaCallback(on_train_batch_end=print)]).watches_batches
 
 
 def test_a_hook_that_would_never_run_is_refused():
@@ -51,3 +61,5 @@ def test_a_hook_that_would_never_run_is_refused():
 
     with pytest.raises(TypeError, match="on_epoch_ended would never be called"):
         CallbackList([Misspelt()])
+    with pytest.raises(ValueError, match="Did you mean 'on_epoch_end'"):
+        LambdaCallback(on_epoch_ended=print)

@@ -7,8 +7,11 @@ import pytest
 
 
 @pytest.mark.parametrize("backend", ["numpy-compiled", "cupy-compiled"], indirect=True)
-@pytest.mark.parametrize("page", ["models.md", "training.md", "custom.md"])
-def test_examples_run(backend, page):
+@pytest.mark.parametrize(
+    "page", ["models.md", "training.md", "custom.md", "optimizers.md", "callbacks.md"]
+)
+def test_examples_run(backend, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
     blocks, names = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
     assert blocks

@@ -88,14 +88,14 @@ class Adagrad(Optimizer):
 class Adadelta(Optimizer):
     """Zeiler (2012): scale the gradient by the RMS of earlier changes over the RMS of gradients.
 
-    The paper has no learning rate, which is to say 1.
+    The paper has no learning rate, which is to say 1. At Keras's 0.001 it barely learns.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"rho": fraction, "epsilon": positive}
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: Rate = 1.0,
         rho: float = 0.95,
         epsilon: float = 1e-7,
         **options: Unpack[Options],

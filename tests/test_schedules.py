@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+
+import xpnet
+from nets import echo
+from numerics import require, run
+from stepping import stepper
+from xpnet import schedules, transforms
+from xpnet.errors import TraceError
+from xpnet.optimizers import SGD
+
+
+def torch_rates(make, rate, steps):
+    torch = require("torch")
+    optimizer = torch.optim.SGD([torch.zeros(1)], rate)
+    scheduler, rates = make(torch.optim.lr_scheduler, optimizer), [optimizer.param_groups[0]["lr"]]
+    for _ in range(steps - 1):
+        optimizer.step()
+        scheduler.step()
+        rates.append(optimizer.param_groups[0]["lr"])
+    return rates
+
+
+CASES = [
+    (schedules.StepDecay(0.5, 41, 0.3), lambda s, o: s.StepLR(o, 41, 0.3)),
+    (schedules.ExponentialDecay(0.5, 2, 0.81), lambda s, o: s.ExponentialLR(o, 0.9)),
+    (
+        schedules.PiecewiseConstantDecay([3, 9], [0.5, 0.05, 0.005]),
+        lambda s, o: s.MultiStepLR(o, [4, 10]),
+    ),
+    (schedules.CosineDecay(0.5, 99, 0.1), lambda s, o: s.CosineAnnealingLR(o, 99, 0.05)),
+    (schedules.OneCycle(0.5, 100), lambda s, o: s.OneCycleLR(o, 0.5, 100)),
+    (
+        schedules.OneCycle(0.5, 100, 0.125, 4, 10),
+        lambda s, o: s.OneCycleLR(o, 0.5, 100, pct_start=0.125, div_factor=4, final_div_factor=10),
+    ),
+]
+
+
+def test_rates_match_torch_traced_and_on_the_host(backend):
+    traced = run(backend, lambda steps: [schedule(steps) for schedule, _ in CASES], np.arange(100))
+    for (schedule, rival), rates in zip(CASES, traced, strict=True):
+        expected, host = torch_rates(rival, 0.5, 100), [schedule(step) for step in range(100)]
+        np.testing.assert_allclose([rates, host], [expected] * 2, rtol=3e-5)
+
+
+def test_warm_up_comes_before_the_decay_and_the_last_rate_stays():
+    steps = [0, 2, 4, 9, 14, 1000]
+    to_target = schedules.CosineDecay(1, 10, 0.2, warmup_target=5, warmup_steps=4)
+    assert [to_target(step) for step in steps] == pytest.approx([1, 3, 5, 3, 1, 1])
+    from_zero = schedules.CosineDecay(4, 10, warmup_steps=4)
+    assert [from_zero(step) for step in steps] == pytest.approx([0, 2, 4, 2, 0, 0])
+    assert schedules.OneCycle(25, 10)(1000) == pytest.approx(1e-4)
+    assert [schedules.OneCycle(2, total)(0) for total in (1, 2, 3)] == [2, 2, 2]
+
+
+def test_every_update_of_a_fit_gets_its_own_rate_from_one_program(backend, monkeypatch):
+    model = echo(
+        backend,
+        1,
+        loss=lambda y_true, y_pred: y_pred[:, 0],
+        optimizer=SGD(schedules.ExponentialDecay(1, 1, 0.5)),
+    )
+    model.fit([0.0] * 2, [0.0] * 2, batch_size=1, verbose=0)
+    monkeypatch.delattr(transforms, "build_program")
+    model.optimizer.scale_learning_rate(4)
+    model.fit([0.0] * 2, [0.0] * 2, batch_size=1, verbose=0)
+    assert model.get_weights()[1].item() == pytest.approx(-(1 + 0.5 + 4 * (0.25 + 0.125)))
+    assert model.optimizer.learning_rate == pytest.approx(4 / 16)
+
+
+def test_a_function_is_a_schedule_that_stops_at_zero_until_it_is_replaced(backend):
+    optimizer = SGD(lambda step: 2 - step)
+    weight, step = stepper(backend, optimizer, [0.0])
+    for _ in range(5):
+        step([1])
+    assert (weight.numpy().item(), optimizer.learning_rate) == (-3, 0)
+    optimizer.learning_rate = 4
+    step([1])
+    assert (weight.numpy().item(), optimizer.schedule) == (-7, None)
+
+
+def test_the_next_step_obeys_a_changed_attribute_of_your_own_schedule(backend):
+    class Root(schedules.LearningRateSchedule):
+        scale = 1.0
+
+        def rate(self, step):
+            return self.scale * xpnet.array_namespace(step).sqrt(step + 3)
+
+    schedule = Root()
+    weight, step = stepper(backend, SGD(schedule), [0.0])
+    step([0])
+    schedule.scale = 5
+    step([1])
+    assert weight.numpy().item() == -10
+
+
+def test_schedules_that_cannot_work_are_refused():
+    optimizer = SGD(0.5)
+    for function in (lambda step: 1 if step < 5 else 0.1, lambda epoch, rate: rate):
+        with pytest.raises(TraceError, match="LearningRateScheduler"):
+            optimizer.learning_rate = function
+    with pytest.raises(ValueError, match="first learning_rate"):
+        optimizer.learning_rate = lambda step: 1 / step
+    assert (optimizer.learning_rate, optimizer.schedule) == (0.5, None)
+    with pytest.raises(ValueError, match="decay_steps"):
+        schedules.CosineDecay(0.1, 0)
+    with pytest.raises(ValueError, match="pct_start"):
+        schedules.OneCycle(0.1, 10).pct_start = 30
+    with pytest.raises(ValueError, match="must increase"):
+        schedules.PiecewiseConstantDecay([5, 5], [3, 2, 1])
+    with pytest.raises(ValueError, match="needs 2 values"):
+        schedules.PiecewiseConstantDecay([5], [1])
