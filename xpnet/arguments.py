@@ -69,4 +69,4 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 def snake_case(name: str) -> str:
     """Spell a class name as Keras does in default names: MaxPooling2D is max_pooling2d."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower().strip("_")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower().strip("_")

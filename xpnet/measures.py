@@ -1,20 +1,31 @@
-"""What losses and metrics share: one value for each row, from targets that fit the output."""
+"""What losses and metrics share: comparing targets with an output that they fit."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from xpnet.arguments import choose, label, snake_case
 from xpnet.backends import Array, backend_of, dtype_of, is_array
-from xpnet.errors import DataError, ShapeError
+from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link, split_link
+from xpnet.tallies import Mean, Tally
 
-Targets: TypeAlias = Literal["numbers", "probabilities", "distributions", "one class"]
+Targets: TypeAlias = Literal[
+    "numbers", "counts", "signs", "probabilities", "distributions", "one class"
+]
 Direction: TypeAlias = Literal["min", "max"] | None
+Condition: TypeAlias = tuple[Array, str]  # Where the data is valid, and what is needed of it.
 MeasureFunction: TypeAlias = Callable[[Array, Array], Array]
 M = TypeVar("M", bound="Measure")
+
+SEVERAL_LABELS = (
+    "If a row can have several labels, use the metric 'binary_accuracy', or give precision, "
+    "recall, F1 or AUC multi_label=True"
+)
 
 
 def holds_indices(targets: Shape, output: Shape) -> bool:
@@ -33,6 +44,12 @@ def units_of(output: Array) -> int:
     return int(output.shape[-1]) if output.ndim > 1 else 1
 
 
+def mean_beyond(values: Array, ndim: int) -> Array:
+    """Average over all but the first `ndim` axes."""
+    further = tuple(range(ndim, values.ndim))
+    return array_namespace(values).mean(values, axis=further) if further else values
+
+
 class Measure(recording.Watched):
     """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`."""
 
@@ -43,6 +60,7 @@ class Measure(recording.Watched):
     """Whether the best value is the lowest or the highest, for callbacks that watch it."""
 
     _name: str | None = None
+    _state: Tally | None = None
 
     def __init__(self, *, name: str | None = None) -> None:
         self._name = None if name is None else label(name)
@@ -60,51 +78,108 @@ class Measure(recording.Watched):
         """Say what targets shaped like the output must hold, for `fit` to check."""
         return "numbers"
 
-    def rows(self, y_true: Array, y_pred: Array) -> Array:
-        """Return a float32 vector with each row's value."""
-        xp = array_namespace(y_pred)
-        values = self.call(self._aligned(y_true, y_pred), y_pred)
-        if not is_array(values) or values.shape[:1] != y_pred.shape[:1]:
-            found = f"shape {tuple(values.shape)}" if is_array(values) else repr(values)
-            raise ShapeError(
-                f"{self.name!r} must give one value for each of the {y_pred.shape[0]} rows, not "
-                f"{found}. Reduce over the last axis only, as in xp.mean(errors, axis=-1)."
-            )
-        values = xp.astype(values, xp.float32)
-        return xp.mean(values, axis=tuple(range(1, values.ndim))) if values.ndim > 1 else values
+    def rows(self, y_true: Array, y_pred: Array, weights: Array | None = None) -> Array:
+        """Return a float32 vector with each row's value, times the weights of its first axes."""
+        if weights is None:
+            return self._values(y_true, y_pred, y_pred.shape[:1])
+        return mean_beyond(self._values(y_true, y_pred, weights.shape) * weights, 1)
 
-    def __call__(self, y_true: Any, y_pred: Any) -> Array:
+    def observe(self, y_true: Array, y_pred: Array, link: Link | None, ndim: int) -> list[Array]:
+        """Return what `tally()` takes in, keeping at least the output's first `ndim` axes."""
+        return [self._values(y_true, y_pred, y_pred.shape[:ndim])[..., None]]
+
+    def tally(self) -> Tally:
+        """Return an empty tally of observations."""
+        return Mean()
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
         """Return the mean over rows, for real or traced arrays."""
-        return self.compare(y_true, y_pred, mean=True)
+        with _placed(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
+            mean = array_namespace(y_pred).mean(self._checked_rows(y_true, y_pred, weights))
+            return mean if weights is None else self._normalized(mean, weights)
 
-    def compare(self, y_true: Any, y_pred: Any, mean: bool = False) -> Array:
-        """Return each row's value, or their mean, for arrays that `fit` has not checked."""
-        backend = backend_of(None if recording.current() else y_pred)
-        place = array_namespace().asarray if recording.current() else backend.asarray
-        with backend.scope():
-            y_true, y_pred = place(y_true), place(y_pred)
-            xp = array_namespace(y_pred)
-            values = self.checked_rows(y_true, xp.astype(y_pred, xp.float32))
-            return xp.mean(values) if mean else values
+    def compare(self, y_true: Any, y_pred: Any) -> Array:
+        """Return each row's value, for arrays that `fit` has not checked."""
+        with _placed(y_true, y_pred, None) as arrays:
+            return self._checked_rows(*arrays)
 
-    def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
-        """Like `rows`, but a bad label is refused or, where it is traced, makes the result NaN."""
-        xp, values = array_namespace(y_pred), self.rows(y_true, y_pred)
-        labels, units = xp.astype(y_true, xp.float32), units_of(y_pred)
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Take in a batch of real arrays, for `result`. `fit` keeps a state of its own."""
+        if self._state is None:
+            self._state = self.tally()
+        self._record(self._state, y_true, y_pred, sample_weight)
+
+    def result(self) -> float:
+        """Return the score of all rows since `reset_state`, or NaN if there are none."""
+        return math.nan if self._state is None else self._state.result()
+
+    def reset_state(self) -> None:
+        """Forget the rows that `update_state` took in."""
+        self._state = None
+
+    def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
+        """Yield what must hold of arrays that `fit` has not checked."""
+        xp, units = array_namespace(y_pred), units_of(y_pred)
+        labels = xp.astype(y_true, xp.float32)
         if holds_indices(y_true.shape, y_pred.shape):
             valid = (labels >= 0) & (labels < units) & (labels == xp.floor(labels))
-            return self._provided(valid, f"whole-number labels from 0 to {units - 1}", values)
-        if self.expects(units, split_link(y_pred)[0]) in ("probabilities", "distributions"):
-            return self._provided((labels >= 0) & (labels <= 1), "targets from 0 to 1", values)
-        return values
+            yield valid, f"whole-number labels from 0 to {units - 1}"
+            return
+        expected = self.expects(units, split_link(y_pred)[0])
+        if expected in ("probabilities", "distributions"):
+            yield (labels >= 0) & (labels <= 1), "targets from 0 to 1"
+        elif expected == "counts":
+            yield labels >= 0, "targets of at least 0"
+        elif expected == "signs":
+            yield (labels == 0) | (xp.abs(labels) == 1), "targets of -1 and 1, or of 0 and 1"
+        elif expected == "one class":
+            marks = xp.sum(xp.astype(labels > 0.5, xp.float32), axis=-1)
+            yield marks <= 1, f"one class a row. {SEVERAL_LABELS}"
 
-    def _provided(self, valid: Array, needs: str, values: Array) -> Array:
-        xp = array_namespace(values)
+    def _normalized(self, mean: Array, weights: Array) -> Array:
+        """Turn the mean of the weighted values into the result."""
+        return mean / array_namespace(weights).mean(weights)
+
+    def _record(self, tally: Tally, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
         if recording.current():
-            return values * xp.where(xp.all(valid), 1.0, xp.nan)
-        if not xp.all(valid):
-            raise DataError(f"{self.name!r} needs {needs}.")
-        return values
+            raise TraceError(
+                f"{self.name!r} needs real arrays here. Return the predictions from the traced "
+                "function and score them outside it, or pass the metric to compile."
+            )
+        with _placed(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
+            self._factor(y_true, y_pred, weights)
+            ndim = 1 if weights is None else weights.ndim
+            tally.add(self.observe(y_true, y_pred, None, ndim), weights)
+
+    def _checked_rows(self, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
+        factor = self._factor(y_true, y_pred, weights)
+        return self.rows(y_true, y_pred, weights) * factor
+
+    def _factor(self, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
+        """Return 1. Bad data is refused or, where it is traced, makes this NaN."""
+        xp, factor = array_namespace(y_pred), 1.0
+        conditions = list(self.conditions(y_true, y_pred))
+        if weights is not None:
+            conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
+        for valid, needs in conditions:
+            if recording.current():
+                factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
+            elif not xp.all(valid):
+                raise DataError(f"{self.name!r} needs {needs}.")
+        return factor
+
+    def _values(self, y_true: Array, y_pred: Array, shape: Shape) -> Array:
+        """Return what `call` gives, averaged down to `shape`."""
+        xp = array_namespace(y_pred)
+        values = self.call(self._aligned(y_true, y_pred), y_pred)
+        if not is_array(values) or values.shape[: len(shape)] != shape:
+            found = f"shape {tuple(values.shape)}" if is_array(values) else repr(values)
+            cases = f"{shape[0]} rows" if len(shape) == 1 else f"{tuple(shape)} weights"
+            raise ShapeError(
+                f"{self.name!r} must give one value for each of the {cases}, not {found}. Reduce "
+                "over the last axis only, as in xp.mean(errors, axis=-1)."
+            )
+        return mean_beyond(xp.astype(values, xp.float32), len(shape))
 
     def _aligned(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -119,13 +194,40 @@ class Measure(recording.Watched):
         )
 
 
+def weight_shape(given: Shape, output: Shape, what: str = "sample_weight") -> Shape:
+    """Return the shape of weights for the rows, or for the vectors, of an output."""
+    options = [tuple(output[:ndim]) for ndim in range(1, max(2, len(output)))]
+    for shape in (tuple(given), tuple(given[:-1]) if given[-1:] == (1,) else None):
+        if shape in options:
+            return shape
+    raise ShapeError(
+        f"{what} has shape {tuple(given)}, but an output of shape {tuple(output)} takes weights "
+        f"of shape {' or '.join(map(str, options))}."
+    )
+
+
+@contextlib.contextmanager
+def _placed(y_true: Any, y_pred: Any, weights: Any) -> Iterator[tuple[Array, Array, Array | None]]:
+    """Put what a user passed where `y_pred` is."""
+    backend = backend_of(None if recording.current() else y_pred)
+    place = array_namespace().asarray if recording.current() else backend.asarray
+    with backend.scope():
+        y_true, y_pred = place(y_true), place(y_pred)
+        xp = array_namespace(y_pred)
+        if weights is not None:
+            weights = xp.astype(place(weights), xp.float32)
+            weights = xp.reshape(weights, weight_shape(weights.shape, y_pred.shape))
+        yield y_true, xp.astype(y_pred, xp.float32), weights
+
+
 class FromFunction(Measure):
-    """A plain function `f(y_true, y_pred)` as a measure."""
+    """A plain function `f(y_true, y_pred)` as a measure. It may have an attribute `direction`."""
 
     def __init__(self, function: MeasureFunction) -> None:
         name = getattr(function, "__name__", snake_case(type(function).__name__))
         super().__init__(name=name.strip("<>"))
-        self.function, self.direction = function, getattr(function, "direction", None)
+        self.function = function
+        self.direction = getattr(function, "direction", self.direction)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return self.function(y_true, y_pred)

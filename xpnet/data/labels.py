@@ -1,6 +1,6 @@
 """Class labels: from names or numbers to the indices that a model trains on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +50,24 @@ def as_text(labels: Indices, what: str) -> Indices:
             )
         return np.array(labels.tolist())
     return labels.astype(str, copy=False)
+
+
+def distinct(columns: Mapping[str, Indices]) -> list[Any]:
+    """Return the sorted labels that occur in any of `columns`: all names, or all whole numbers."""
+    if all(map(is_text, columns.values())):
+        return sorted(
+            {n for what, y in columns.items() for n in np.unique(as_text(y, what)).tolist()}
+        )
+    found: set[int] = set()
+    for what, column in columns.items():
+        values = as_numbers(column, what)
+        if bad := find(values, lambda xp, y: ~xp.isfinite(y) | (y != xp.floor(y))):
+            raise DataError(
+                f"{what} holds {bad[1]} at {bad[0]}, which is no class. Pass labels, as "
+                "predict_classes gives them."
+            )
+        found.update(map(int, np.unique(values).tolist()))
+    return sorted(found)
 
 
 def to_indices(labels: Array, classes: Sequence[Any] | None, count: int, what: str) -> Indices:

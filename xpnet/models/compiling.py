@@ -13,26 +13,33 @@ from xpnet.training.objective import Goal, Objective
 class Settings:
     """Checked losses, weights and metrics, kept until the model's outputs are known."""
 
-    def __init__(self, loss: Any, measures: Any, loss_weights: Any) -> None:
+    def __init__(self, loss: Any, measures: Any, weighted: Any, loss_weights: Any) -> None:
         if loss is None:
             raise ValueError("compile needs a loss, such as 'crossentropy' or 'mse'.")
         self._loss = map_leaves(losses.get, loss)
-        self._metrics = map_leaves(metrics.get, () if measures is None else measures)
+        self._metrics = {
+            what: map_leaves(metrics.get, () if given is None else given)
+            for what, given in (("metrics", measures), ("weighted_metrics", weighted))
+        }
         weights = 1.0 if loss_weights is None else loss_weights
         self._weights = map_leaves(lambda weight: number(weight, "A loss weight"), weights)
 
     def objective(self, ports: Ports) -> Objective:
         """Give each output its loss, weight and metrics."""
-        measures = self._metrics
-        flat = _is_list(measures) and not any(map(_is_list, measures))
-        if flat and len(measures) != len(ports.names):  # Otherwise one each, as in Keras.
-            measures = [measures] * len(ports.names)
         columns = (
             _each(self._loss, ports, "loss"),
             _each(self._weights, ports, "loss_weights", 1.0),
-            [m if _is_list(m) else [m] for m in _each(measures, ports, "metrics", ())],
+            *(_lists(given, ports, what) for what, given in self._metrics.items()),
         )
         return Objective([Goal(*row) for row in zip(ports.names, *columns, strict=True)])
+
+
+def _lists(measures: Any, ports: Ports, what: str) -> list[Any]:
+    """Return a list of metrics for each output."""
+    flat = _is_list(measures) and not any(map(_is_list, measures))
+    if flat and len(measures) != len(ports.names):  # Otherwise one each, as in Keras.
+        measures = [measures] * len(ports.names)
+    return [m if _is_list(m) else [m] for m in _each(measures, ports, what, ())]
 
 
 def _is_list(value: Any) -> bool:

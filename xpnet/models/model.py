@@ -16,21 +16,23 @@ from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import TRIALS
-from xpnet.losses import Crossentropy, Loss
+from xpnet.losses import Loss
 from xpnet.measures import Direction
 from xpnet.models.compiling import Settings
 from xpnet.models.ports import Ports
-from xpnet.models.predictor import Predictor, placed, verbosity
+from xpnet.models.predictor import placed, verbosity
+from xpnet.models.reporter import Reporter
 from xpnet.training import targets
 from xpnet.training.loop import Loop
 from xpnet.training.objective import Objective, Scores
 from xpnet.training.progress import describe
 from xpnet.training.sweeps import Table
 from xpnet.training.trainer import Trainer
+from xpnet.training.weighting import Weighing, by_output
 from xpnet.transforms import Programs
 
 
-class Model(Predictor):
+class Model(Reporter):
     """The layers that lead from `inputs` to `outputs`, each one symbol or a list or dict of them.
 
     A subclass may instead keep layers in attributes and define `call`. `classes` labels the
@@ -53,10 +55,12 @@ class Model(Predictor):
         jit: Jit = "auto",
         *,
         loss_weights: Any = None,
+        weighted_metrics: Any = (),
     ) -> None:
         """Choose how to train. With several outputs, settings may be dicts by output name.
 
         `jit=False` interprets, `True` compiles or raises, and "auto" compiles where it can.
+        Sample and class weights count in the loss and in `weighted_metrics`, not in `metrics`.
         """
         if self._running_fits:
             raise RuntimeError(
@@ -68,7 +72,8 @@ class Model(Predictor):
                 raise TypeError(
                     f"fit would never call {hook}. Write a loop with xpnet.grad instead."
                 )
-        chosen, settings = optimizers.get(optimizer), Settings(loss, metrics, loss_weights)
+        chosen = optimizers.get(optimizer)
+        settings = Settings(loss, metrics, weighted_metrics, loss_weights)
         choose_engine(self.backend, jit)
         if self._ports is not None:
             self._check(settings.objective(self._ports[1]))
@@ -85,8 +90,10 @@ class Model(Predictor):
         shuffle: bool = True,
         validation_split: float = 0.0,
         split: Literal["random", "tail"] = "random",
-        validation_data: tuple[Any, Any] | None = None,
+        validation_data: tuple[Any, ...] | None = None,
         validation_batch_size: int | None = None,
+        class_weight: Any = None,
+        sample_weight: Any = None,
         callbacks: Iterable[Callback] | Callback | None = None,
         initial_epoch: int = 0,
         verbose: Any = "auto",
@@ -96,6 +103,9 @@ class Model(Predictor):
         `validation_split` holds out the same random rows for every model, keeping each class's
         share; with `split="tail"` it holds out the last rows. `verbose` is 0 for silence, 1 for
         progress, and 2 for one line an epoch. Everything is checked before any weight changes.
+
+        `sample_weight` and `class_weight`, a dict by class or "balanced", multiply each row's loss.
+        Validation leaves class weights out.
         """
         history, level = History(), verbosity(verbose)
         given = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
@@ -107,20 +117,23 @@ class Model(Predictor):
         tail = choose(split, {"random": False, "tail": True}, "split")
         if number(validation_split, "validation_split", below=1) and validation_data is not None:
             raise ValueError("Pass validation_split or validation_data, not both.")
-        if validation_data is not None and not _is_pair(validation_data):
-            raise ValueError("validation_data must be a pair: (x, y).")
+        if validation_data is not None and not _is_data(validation_data):
+            raise ValueError("validation_data must be a pair, (x, y), or (x, y, sample_weight).")
 
         with self._undone_on_error(self._ports is None):
             training, classes = self._table(x, y, learn_classes=True)
             validation = None
             if validation_split:
                 training, validation = self._split(training, validation_split, tail)
-            else:
-                if validation_data is not None:
-                    self._check_headers(validation_data[0], self._headers_in(x), "validation x")
-                    validation = self._table(*validation_data, classes, "validation ")[0]
-                training = training.resident(self.backend)
-                validation = validation and validation.resident(self.backend)
+                validation = self._weighted(validation, classes, sample_weight)
+            elif validation_data is not None:
+                self._check_headers(validation_data[0], self._headers_in(x), "validation x")
+                held_x, held_y, weights, *_ = *validation_data, None
+                validation = self._table(held_x, held_y, classes, "validation ")[0]
+                validation = self._weighted(validation, classes, weights, prefix="validation ")
+            training = self._weighted(training, classes, sample_weight, class_weight)
+            training = training.resident(self.backend)
+            validation = validation and validation.resident(self.backend)
             hooks.attach(self, validation is not None)
 
         self._remember(x, classes)
@@ -142,21 +155,32 @@ class Model(Predictor):
         batch_size: int | None = None,
         verbose: Any = "auto",
         *,
+        sample_weight: Any = None,
+        class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """Return the mean loss and metrics over all rows. `verbose=1` or 2 also prints them."""
+        """Return the loss and metrics over all rows. `verbose=1` or 2 also prints them."""
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
         with self._undone_on_error(self._ports is None):
-            table = self._table(x, y)[0].resident(self.backend)
-        logs = self._prepared()[2].score(table, size, self.backend)
+            table = self._weighted(*self._table(x, y), sample_weight, class_weight)
+        logs = self._prepared()[2].score(table.resident(self.backend), size, self.backend)
         if loud:
             print(describe(logs))
         return logs if return_dict else Scores.of(logs)
 
-    def train_on_batch(self, x: Any, y: Any = None, *, return_dict: bool = False) -> Any:
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        *,
+        return_dict: bool = False,
+    ) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
         with self._undone_on_error(self._ports is None):
             table, classes = self._table(x, y, learn_classes=True)
+            table = self._weighted(table, classes, sample_weight, class_weight)
         self._remember(x, classes)
         trainer = self._prepared()[2]
         with trainer.exclusive():
@@ -170,7 +194,7 @@ class Model(Predictor):
 
     def metric_directions(self) -> dict[str, Direction]:
         """Say for each of `metrics_names` whether "min" or "max" is best; `None` if unknown."""
-        return dict(self._prepared()[1].directions)
+        return self._prepared()[1].directions()
 
     def close(self) -> None:
         super().close()
@@ -196,17 +220,19 @@ class Model(Predictor):
         if self._ready is None or self._ready[0] is not ports:
             objective = self._settings.objective(ports)
             trainer = Trainer(
-                self, lambda *args: self._measure(objective, *args), objective.names, self._programs
+                self, lambda *args: self._measure(objective, *args), objective, self._programs
             )
             self._ready = ports, objective, trainer
         return self._ready
 
-    def _measure(self, objective: Objective, batch: Sequence[Array], training: bool) -> list[Array]:
+    def _measure(
+        self, objective: Objective, batch: Sequence[Array], training: bool
+    ) -> tuple[list[Array], list[Array]]:
         count = len(self.inputs)
         named = [classes is not None for classes in self._classes_by_output()]
         with self._drawing():
             outputs = self._forward(batch[:count], training)
-            return objective.rows(batch[count:], outputs, named, training)
+            return objective.rows(batch[count:], outputs, named, None, training)
 
     def _check(self, objective: Objective) -> None:
         """Raise now what a built-in loss would say about the model's last layer."""
@@ -215,8 +241,7 @@ class Model(Predictor):
 
         def attempt(*batch: Array) -> None:
             for goal, y in zip(objective.goals, self._forward(batch, False), strict=True):
-                if isinstance(goal.loss, Crossentropy):
-                    goal.loss.rows(y, y)
+                goal.loss.check_ending(y)
 
         trace(attempt, specs)
 
@@ -246,6 +271,32 @@ class Model(Predictor):
         encoded = map(targets.encode, given, outputs, objective.goals, classes, titles)
         columns = [placed(column, self.backend) for column in (*inputs, *encoded)]
         return Table(columns, np.arange(count)), classes
+
+    def _weighted(
+        self,
+        table: Table,
+        classes: list[Any],
+        by_sample: Any,
+        by_class: Any = None,
+        prefix: str = "",
+    ) -> Table:
+        """Return the table with a column of weights for each output, if there are any weights."""
+        if by_sample is None and by_class is None:
+            return table
+        (ports, objective, _), count = self._prepared(), len(self.inputs)
+        given = [
+            ports.by_name(by_output(weights, ports.names, what), prefix + what, None)
+            for weights, what in ((by_sample, "sample_weight"), (by_class, "class_weight"))
+        ]
+        outputs, losses = self._describe(table.columns[:count]), [g.loss for g in objective.goals]
+        parts = map(Weighing, table.columns[count:], outputs, losses, classes)
+        columns = [
+            part.weights(samples, kinds, table.rows, title)
+            for part, samples, kinds, title in zip(
+                parts, *given, ports.titles(f"{prefix}sample_weight"), strict=True
+            )
+        ]
+        return Table([*table.columns, *columns], table.rows)
 
     def _headers_in(self, x: Any) -> list[Header]:
         return list(map(header_of, self._connected()[0].match(x, "x")))
@@ -281,5 +332,5 @@ def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
     return None if size is None else integer(size, what)
 
 
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple | list) and len(value) == 2
+def _is_data(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) in (2, 3)

@@ -16,7 +16,7 @@ from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers.symbols import TRIALS
-from xpnet.losses import Loss
+from xpnet.losses import Hinge, Loss
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities
@@ -244,6 +244,8 @@ def verbosity(verbose: Any) -> int:
 
 def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:
     found = probabilities(y, loss, has_classes)
+    if found is None and isinstance(loss, Hinge):
+        raise ValueError("A hinge loss trains margins, not probabilities. Use predict.")
     if found is None:
         raise cannot_tell("predict_proba")
     return found
@@ -251,7 +253,7 @@ def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:
 
 def _likeliest(y: Array, loss: Loss | None, has_classes: bool) -> Array:
     xp = array_namespace(y)
-    if not has_classes and probabilities(y, loss, has_classes) is None:
+    if not (has_classes or isinstance(loss, Hinge)) and probabilities(y, loss, False) is None:
         raise cannot_tell("predict_classes")
     if y.ndim > 1 and y.shape[-1] > 1:
         return xp.where(xp.any(xp.isnan(y), axis=-1), _NO_CLASS, xp.argmax(y, axis=-1))

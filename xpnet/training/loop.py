@@ -68,7 +68,7 @@ class Loop:
             if stepwise:
                 self.callbacks.notify("on_train_batch_end", steps - 1, dict(logs))
                 if self.model.stop_training:
-                    break
+                    return self.trainer.scores()
                 if steps < self.steps:
                     self.callbacks.notify("on_train_batch_begin", steps, {})
         return logs

@@ -8,10 +8,11 @@ from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
+from xpnet.links import Link, split_link
 from xpnet.losses import Loss
-from xpnet.measures import Direction, Measure, units_of
-from xpnet.metrics import Metric
-from xpnet.training.outputs import chances
+from xpnet.measures import Direction, Measure, Targets, units_of
+from xpnet.metrics.base import Metric, PooledMetric
+from xpnet.training.outputs import Output, chances, reading
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,35 @@ class Goal:
     loss: Loss
     weight: float
     metrics: Sequence[Measure]
+    weighted_metrics: Sequence[Measure]
+
+    @property
+    def measures(self) -> list[Measure]:
+        return [self.loss, *self.metrics, *self.weighted_metrics]
+
+    def expected(self, measure: Measure, output: Output) -> Targets:
+        """Say what one of `measures` needs of targets shaped like the output."""
+        return measure.expects(output.units, self.link_for(measure, output.link, output.units))
+
+    def link_for(self, measure: Measure, link: Link | None, units: int) -> Link | None:
+        """Return the model's link, or for a pooled metric the one that the loss implies."""
+        return reading(link, units, self.loss) if isinstance(measure, PooledMetric) else link
+
+
+@dataclass(frozen=True)
+class Score:
+    """One metric of one output, under its name in the logs."""
+
+    name: str
+    loss_name: str
+    output: int
+    metric: Measure
+    weighted: bool
+
+    @property
+    def tallied(self) -> bool:
+        """Whether it is finished on the host, and is not a plain mean over rows."""
+        return self.weighted or isinstance(self.metric, PooledMetric)
 
 
 class Objective:
@@ -29,46 +59,81 @@ class Objective:
 
     def __init__(self, goals: Sequence[Goal]) -> None:
         self.goals = goals
-        self.names = ["loss"]
-        several = len(goals) > 1
-        if several:
-            self.names += [f"{goal.name}_loss" for goal in goals]
-        for goal in goals:
-            self.names += [f"{goal.name}_{m.name}" if several else m.name for m in goal.metrics]
+        self.scores: list[Score] = []
+        losses = ["loss"]
+        for index, goal in enumerate(goals):
+            prefix = f"{goal.name}_" if len(goals) > 1 else ""
+            if prefix:
+                losses.append(f"{prefix}loss")
+            plain = [metric.name for metric in goal.metrics]
+            for weighted, metrics in ((False, goal.metrics), (True, goal.weighted_metrics)):
+                for metric in metrics:
+                    mark = "weighted_" if weighted and metric.name in plain else ""
+                    name = prefix + mark + metric.name
+                    self.scores.append(Score(name, losses[-1], index, metric, weighted))
+        self.names = losses + [score.name for score in self.scores]
+        self.means = losses + [score.name for score in self.scores if not score.tallied]
         if twice := {name for name in self.names if self.names.count(name) > 1}:
             raise ValueError(f"Two scores are named {min(twice)!r}. Give one another name.")
-        self.directions: dict[str, Direction] = dict.fromkeys(self.names, "min")
-        for goal in goals:
-            for m in goal.metrics:
-                self.directions[f"{goal.name}_{m.name}" if several else m.name] = m.direction
+
+    def directions(self) -> dict[str, Direction]:
+        """Say for each of `names` whether the lowest or the highest value is best."""
+        declared = {score.name: score.metric.direction for score in self.scores}
+        for name, direction in declared.items():
+            if direction not in ("min", "max", None):
+                raise ValueError(f"The direction of {name!r} is 'min' or 'max', not {direction!r}.")
+        return {name: declared.get(name, "min") for name in self.names}
 
     def rows(
         self,
-        targets: Sequence[Array],
+        columns: Sequence[Array],
         outputs: Sequence[Array],
         named: Sequence[bool],
+        penalty: Array | None,
         training: bool,
-    ) -> list[Array]:
-        """Return a vector for each of `names`. `named` says which outputs have `classes`."""
-        losses, weighted, scores = [], [], []
-        for goal, y_true, y_pred, has_classes in zip(
-            self.goals, targets, outputs, named, strict=True
-        ):
-            xp = array_namespace(y_pred)
-            y_pred = xp.astype(y_pred, "float32")
-            losses.append(goal.loss.rows(y_true, y_pred))
-            weighted.append(losses[-1] if goal.weight == 1 else goal.weight * losses[-1])
-            for metric in goal.metrics:
-                seen = y_pred
-                if isinstance(metric, Metric) and metric.wants_probabilities(units_of(y_pred)):
-                    seen = chances(y_pred, goal.loss, has_classes, f"The metric {metric.name!r}")
-                values = metric.rows(y_true, seen)
+    ) -> tuple[list[Array], list[Array]]:
+        """Return a vector for each of `means`, and what the tallies of the other scores take in.
+
+        `columns` holds each output's targets, and then perhaps each output's weights. `named` says
+        which outputs have `classes`.
+        """
+        xp, count = array_namespace(), len(self.goals)
+        outputs = [xp.astype(y, xp.float32) for y in outputs]
+        weights = columns[count:] or [None] * count
+        losses = [
+            goal.loss.rows(*arrays)
+            for goal, *arrays in zip(self.goals, columns[:count], outputs, weights, strict=True)
+        ]
+        terms = [
+            loss if goal.weight == 1 else goal.weight * loss
+            for goal, loss in zip(self.goals, losses, strict=True)
+        ]
+        total = functools.reduce(operator.add, terms if penalty is None else [*terms, penalty])
+        means, observed = [total, *(losses if count > 1 else ())], []
+        for score in self.scores:
+            i, metric = score.output, score.metric
+            seen, link = _as_seen_by(metric, self.goals[i], outputs[i], named[i])
+            if not score.tallied:
+                values = metric.rows(columns[i], seen)
                 # A row of NaN would pass for class 0. In training, its loss stops `fit`.
-                scores.append(
-                    values if training else xp.where(xp.isnan(losses[-1]), xp.nan, values)
-                )
-        total = functools.reduce(operator.add, weighted)
-        return [total, *(losses if len(losses) > 1 else ()), *scores]
+                means.append(values if training else xp.where(xp.isnan(losses[i]), xp.nan, values))
+            elif score.weighted:
+                each = xp.ones_like(total) if weights[i] is None else xp.asarray(weights[i])
+                observed += [*metric.observe(columns[i], seen, link, each.ndim), each]
+            else:
+                observed += metric.observe(columns[i], seen, link, 1)
+        return means, observed
+
+
+def _as_seen_by(
+    metric: Measure, goal: Goal, y_pred: Array, named: bool
+) -> tuple[Array, Link | None]:
+    """Return the output, as probabilities if the metric wants those, and its link."""
+    units = units_of(y_pred)
+    link = goal.link_for(metric, split_link(y_pred)[0], units)
+    if isinstance(metric, Metric) and metric.wants_probabilities(units, link):
+        y_pred = chances(y_pred, goal.loss, named, f"The metric {metric.name!r}")
+    return y_pred, link
 
 
 class Scores(tuple[float, ...]):

@@ -9,7 +9,7 @@ from xpnet.backends import Array
 from xpnet.data.labels import listed
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
-from xpnet.losses import Crossentropy, Loss
+from xpnet.losses import Crossentropy, Hinge, Loss
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array 
         return y_pred
     if isinstance(loss, Crossentropy):
         binary = loss.is_binary(output.units, None)
-    elif has_classes and not is_regression(loss):
+    elif has_classes and not is_regression(loss) and not isinstance(loss, Hinge):
         binary = output.units == 1
     else:
         return None
@@ -62,9 +62,18 @@ def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array 
 def chances(y_pred: Array, loss: Loss | None, has_classes: bool, asker: str) -> Array:
     """Return values to compare with a threshold between 0 and 1."""
     found = probabilities(y_pred, loss, has_classes)
+    if found is None and isinstance(loss, Hinge):
+        return ops.sigmoid(y_pred)  # No probability, but above 0.5 where the margin is above 0.
     if found is None and not is_regression(loss):
         raise cannot_tell(asker)
     return y_pred if found is None else found  # A regression on 0 and 1 estimates the chance.
+
+
+def reading(link: links.Link | None, units: int, loss: Loss | None) -> links.Link | None:
+    """Return the link by which the loss reads an output: "sigmoid" if each unit stands alone."""
+    if isinstance(loss, Crossentropy) and link != "softmax":
+        return "sigmoid" if loss.is_binary(units, link) else "softmax"
+    return link
 
 
 def is_regression(loss: Loss | None) -> bool:

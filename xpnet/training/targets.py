@@ -9,9 +9,10 @@ from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError, warn
 from xpnet.graph.tracing import Spec, trace
-from xpnet.losses import Crossentropy
-from xpnet.measures import Measure, holds_indices, same_but_for_last_axis
-from xpnet.metrics import Accuracy
+from xpnet.losses import Crossentropy, Hinge
+from xpnet.measures import SEVERAL_LABELS, Measure, Targets, holds_indices, same_but_for_last_axis
+from xpnet.metrics import Accuracy, TopKCategoricalAccuracy
+from xpnet.metrics.base import PooledMetric
 from xpnet.training.objective import Goal
 from xpnet.training.outputs import Output, is_regression
 
@@ -38,11 +39,12 @@ def find_classes(y: Array, output: Output, goal: Goal, what: str) -> list[Any] |
 def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, what: str) -> Array:
     """Return `y` as a column to train on: int32 class indices, or numbers as they are stored."""
     shape = (y.shape[0], *output.shape)
-    measures = (goal.loss, *goal.metrics)
-    whole = isinstance(goal.loss, Crossentropy) or labels.is_text(y) or dtype_of(y).kind != "f"
+    whole = (
+        isinstance(goal.loss, Crossentropy | Hinge) or labels.is_text(y) or dtype_of(y).kind != "f"
+    )
     if whole and holds_indices(y.shape, shape) and goal.loss.takes_indices:
         indices = labels.to_indices(y, classes, output.class_count, what)
-        for measure in measures:
+        for measure in goal.measures:
             _check_takes_indices(measure, output)
         return indices.reshape(shape[:-1])
     if not same_but_for_last_axis(y.shape, shape):
@@ -60,8 +62,10 @@ def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, 
         return labels.to_indices(y, classes, 2, what)
     y = arrays.as_numbers(y, what)
     arrays.check_fits(y, what)
-    for measure in measures:
-        _check_values(y, output, measure, what)
+    if goal.expected(goal.loss, output) == "signs":
+        y = _from_signs(y, goal.loss, what)
+    for measure in goal.measures:
+        _check_values(y, goal.expected(measure, output), measure, what)
     if is_regression(goal.loss) and np.isfinite(output.reach[0]):
         low, high = arrays.bounds(y)
         if low < output.reach[0] or high > output.reach[1]:
@@ -78,8 +82,7 @@ def strata(column: Array, output: Output, goal: Goal) -> Any:
         return None
     if column.ndim == 1 and output.units > 1:
         return column
-    kinds = {measure.expects(output.units, output.link) for measure in (goal.loss, *goal.metrics)}
-    if kinds == {"numbers"}:
+    if {goal.expected(measure, output) for measure in goal.measures} <= {"numbers", "counts"}:
         return None
     values = to_numpy(column).reshape(column.shape[0], -1)
     return values[:, 0] > 0.5 if output.units == 1 else values.argmax(axis=1)
@@ -87,10 +90,10 @@ def strata(column: Array, output: Output, goal: Goal) -> Any:
 
 def _check_takes_indices(measure: Measure, output: Output) -> None:
     """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
-    if isinstance(measure, Crossentropy | Accuracy):
-        return
     if not measure.takes_indices:
         raise ShapeError(f"{measure.name!r} cannot score class labels. Drop it, or one-hot them.")
+    if isinstance(measure, Crossentropy | Accuracy | TopKCategoricalAccuracy | PooledMetric):
+        return
     shape = (max(output.shape) + 1, *output.shape)
     specs = [Spec(shape[:-1], np.dtype("int32")), Spec(shape, np.dtype("float32"))]
     try:
@@ -102,9 +105,21 @@ def _check_takes_indices(measure: Measure, output: Output) -> None:
         ) from error
 
 
-def _check_values(y: Array, output: Output, measure: Measure, what: str) -> None:
-    expected = measure.expects(output.units, output.link)
-    if expected == "numbers":
+def _from_signs(y: Array, loss: Measure, what: str) -> Array:
+    """Return targets of -1 and 1 as 0 and 1, which metrics and class weights understand too."""
+    no = -1 if arrays.bounds(y)[0] < 0 else 0
+    if bad := arrays.find(y, lambda xp, v: (v != no) & (v != 1)):
+        raise DataError(
+            f"{what} holds {bad[1]} at {bad[0]}, but {loss.name!r} needs targets of -1 and 1, or "
+            "of 0 and 1. For more classes, give the last layer one unit for each."
+        )
+    return (to_numpy(y) > 0).view(np.uint8)
+
+
+def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> None:
+    if expected == "counts" and (bad := arrays.find(y, lambda xp, v: v < 0)):
+        raise DataError(f"{what} holds {bad[1]} at {bad[0]}, but {measure.name!r} needs counts.")
+    if expected in ("numbers", "counts", "signs"):
         return
     if expected != "one class":
         low, high = arrays.bounds(y)
@@ -122,8 +137,8 @@ def _check_values(y: Array, output: Output, measure: Measure, what: str) -> None
         )
     if expected == "one class" and (bad := arrays.find(y, _marks_several)):
         raise DataError(
-            f"In {what}, {bad[0]} marks several classes, but {measure.name!r} needs one. If a row "
-            "can have several labels, use the metric 'binary_accuracy'."
+            f"In {what}, {bad[0]} marks several classes, but {measure.name!r} needs one. "
+            f"{SEVERAL_LABELS}."
         )
 
 

@@ -13,6 +13,8 @@ from xpnet.errors import DivergenceError, warn
 from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.training.ledger import Ledger
+from xpnet.training.objective import Objective
 from xpnet.training.sweeps import Pace, Table, map_rows
 from xpnet.transforms import Programs, grad
 
@@ -38,18 +40,20 @@ class Totals:
 
 
 class Trainer:
-    """Trains `model` on `measure(columns, training)`, a vector of rows for each of `names`."""
+    """Trains `model` on `measure(columns, training)`, which gives the objective's `rows`."""
 
     def __init__(
         self,
         model: Any,
-        measure: Callable[[Sequence[Array], bool], list[Array]],
-        names: Sequence[str],
+        measure: Callable[[Sequence[Array], bool], tuple[list[Array], list[Array]]],
+        objective: Objective,
         programs: Programs,
     ) -> None:
         self._model, self._measure = model, measure
-        self.names, self._programs = names, programs
-        self._totals = Totals(len(names) + 1)  # The last counts the steps until one is not finite.
+        self._objective, self._programs = objective, programs
+        self._ledger = Ledger(objective)
+        # The last total counts the steps until one is not finite.
+        self._totals = Totals(len(objective.means) + 1)
         self._lock, self._busy = threading.RLock(), False
 
     @contextlib.contextmanager
@@ -71,8 +75,9 @@ class Trainer:
     def train(
         self, table: Table, batch_size: int, backend: Backend, stepwise: bool = False
     ) -> Iterator[tuple[int, Logs]]:
-        """Take one pass over the rows, now and then yielding the steps and the means so far."""
+        """Take one pass over the rows, now and then yielding the steps and the scores so far."""
         self._totals.reset(backend)
+        self._ledger = ledger = Ledger(self._objective)
         done = steps = 0
         while done < len(table.rows):
             size = min(batch_size, len(table.rows) - done)
@@ -80,8 +85,9 @@ class Trainer:
             pace = Pace(program)
             count = 1 if stepwise else min(pace.steps, (len(table.rows) - done) // size)
             rows: Rows = table.rows[done : done + count * size].reshape(count, size)
-            program.sweep(table.columns, rows)
+            stacked = program.sweep(table.columns, rows)
             *sums, finite_steps = self._totals.sums.numpy().tolist()  # Waits for a GPU.
+            ledger.add(stacked)
             pace.finished(count)
             done, steps = done + rows.size, steps + count
             if not np.isfinite(sums[0]):
@@ -89,7 +95,12 @@ class Trainer:
                     f"The loss stopped being finite at step {int(finite_steps) + 1}, and the "
                     "weights may be ruined."
                 )
-            yield steps, {name: total / done for name, total in zip(self.names, sums, strict=True)}
+            ledger.set_sums(sums, done)
+            yield steps, ledger.logs(complete=done == len(table.rows))
+
+    def scores(self) -> Logs:
+        """Return every score of a pass of `train` that was cut short."""
+        return self._ledger.logs()
 
     def check_weights(self, backend: Backend) -> None:
         """Notice a last step that ruined the weights. Any earlier one shows in the next loss."""
@@ -108,28 +119,34 @@ class Trainer:
         )
 
     def score(self, table: Table, batch_size: int | None, backend: Backend) -> Logs:
-        """Return each mean over the rows, in inference mode."""
-        sums = np.zeros(len(self.names))
+        """Return each score over the rows, in inference mode."""
+        count, ledger = len(self._objective.means), Ledger(self._objective)
+        sums = np.zeros(count)
         for part in map_rows(
             self._programs, (self, "score"), self._rows, table, backend, batch_size
         ):
-            sums += [to_numpy(values).sum(dtype=np.float64) for values in part]
-        return dict(zip(self.names, (sums / len(table.rows)).tolist(), strict=True))
+            sums += [to_numpy(values).sum(dtype=np.float64) for values in part[:count]]
+            ledger.add(part[count:])
+        ledger.set_sums(sums.tolist(), len(table.rows))
+        return ledger.logs()
 
     def _rows(self, *columns: Array) -> list[Array]:
-        return self._measure(columns, False)
+        means, observed = self._measure(columns, False)
+        return means + observed
 
-    def _step(self, *columns: Array) -> None:
+    def _step(self, *columns: Array) -> list[Array]:
         xp, weights = array_namespace(), self._model.trainable_weights
 
         def loss() -> tuple[Array, Any]:
-            sums = [xp.sum(values) for values in self._measure(columns, True)]
-            return sums[0] * (1 / columns[0].shape[0]), sums
+            means, observed = self._measure(columns, True)
+            sums = [xp.sum(values) for values in means]
+            return sums[0] * (1 / columns[0].shape[0]), (sums, observed)
 
-        gradients, sums = grad(loss, wrt=weights, has_aux=True)()
+        gradients, (sums, observed) = grad(loss, wrt=weights, has_aux=True)()
         if weights:
             self._model.optimizer.apply(gradients, weights, rows=columns[0].shape[0])
         else:
             warn(f"{self._model!r} has no trainable weights, so training changes none.")
         finite = xp.isfinite(self._totals.sums.value[0] + sums[0])
         self._totals.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
+        return list(observed)

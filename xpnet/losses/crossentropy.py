@@ -1,51 +1,20 @@
-"""Losses. Any function `f(y_true, y_pred)` that gives one value for each row can be one."""
+"""Cross-entropy and the Kullback-Leibler divergence, always computed from logits."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from xpnet import links, ops
-from xpnet.arguments import flag
+from xpnet.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures import FromFunction, Measure, MeasureFunction, Targets, named
-
-__all__ = [
-    "BinaryCrossentropy",
-    "CategoricalCrossentropy",
-    "Crossentropy",
-    "Loss",
-    "MeanSquaredError",
-    "SparseCategoricalCrossentropy",
-    "binary_crossentropy",
-    "categorical_crossentropy",
-    "get",
-    "mean_squared_error",
-    "sparse_categorical_crossentropy",
-]
+from xpnet.losses.base import Loss
+from xpnet.measures import Condition, Targets
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
 _ROUNDING = 1e-4  # How far a computed probability may pass 1.
-
-
-class Loss(Measure):
-    """The base of losses. Subclasses define `call(y_true, y_pred)`, with one value for each row."""
-
-    direction = "min"
-
-
-LossLike: TypeAlias = str | Loss | MeasureFunction
-
-
-class MeanSquaredError(Loss):
-    """The mean of `(y_pred - y_true)**2`."""
-
-    takes_indices = False
-
-    def call(self, y_true: Array, y_pred: Array) -> Array:
-        error = y_pred - y_true
-        return error * error
 
 
 class Crossentropy(Loss):
@@ -54,11 +23,19 @@ class Crossentropy(Loss):
     One unit, or a final sigmoid, makes each unit a yes-or-no question. Otherwise the units are
     rival classes. Targets are class indices, or probabilities shaped like the output.
     `from_logits` is read from the model, and is needed only for arrays that come from elsewhere.
+    `label_smoothing` is the share of each target that is spread evenly over the classes.
     """
 
-    def __init__(self, from_logits: bool | None = None, *, name: str | None = None) -> None:
+    def __init__(
+        self,
+        from_logits: bool | None = None,
+        label_smoothing: float = 0.0,
+        *,
+        name: str | None = None,
+    ) -> None:
         super().__init__(name=name)
         self.from_logits = None if from_logits is None else flag(from_logits, "from_logits")
+        self.label_smoothing = number(label_smoothing, "label_smoothing", below=1)
 
     def is_binary(self, units: int, link: links.Link | None) -> bool:
         """Tell whether each unit has a probability of its own."""
@@ -67,17 +44,19 @@ class Crossentropy(Loss):
     def expects(self, units: int, link: links.Link | None) -> Targets:
         return "probabilities" if self.is_binary(units, link) else "distributions"
 
-    def checked_rows(self, y_true: Array, y_pred: Array) -> Array:
+    def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
         if self.from_logits is None and links.is_opaque(y_pred):
             raise ValueError(
                 f"{type(self).__name__} cannot tell whether these values are logits or "
                 "probabilities. Make it with from_logits=True or from_logits=False."
             )
-        values = super().checked_rows(y_true, y_pred)
+        yield from super().conditions(y_true, y_pred)
         if self.from_logits is False and links.is_opaque(y_pred):
             valid = (y_pred >= 0) & (y_pred <= 1 + _ROUNDING)
-            return self._provided(valid, "from_logits=True for values outside 0 to 1", values)
-        return values
+            yield valid, "from_logits=True for values outside 0 to 1"
+
+    def check_ending(self, y_pred: Array) -> None:
+        self.rows(y_pred, y_pred)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -86,29 +65,35 @@ class Crossentropy(Loss):
         units, indexed = y_pred.shape[-1], y_true.ndim < y_pred.ndim
         logits, binary = self._logits(y_pred)
         wanted = ops.one_hot(y_true, units) if indexed else y_true
+        if share := self.label_smoothing:
+            wanted = wanted * (1 - share) + share / (2 if binary else units)
         if binary:
-            return wanted * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
-        log_p = ops.log_softmax(logits)
-        terms = log_p if indexed else wanted * log_p
+            return self.each_unit(wanted, logits)
+        terms = self.each_class(wanted, ops.log_softmax(logits))
         return -xp.sum(xp.where(wanted == 0, xp.zeros_like(terms), terms), axis=-1)
+
+    def each_unit(self, wanted: Array, logits: Array) -> Array:
+        """Return the loss of each yes-or-no question."""
+        return wanted * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
+
+    def each_class(self, wanted: Array, log_p: Array) -> Array:
+        """Return what each rival class takes off the loss. It is ignored where `wanted` is 0."""
+        return wanted * log_p
 
     def _logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
-        xp = array_namespace(y_pred)
         link, logits = links.split_link(y_pred)
-        self._check_ending(y_pred, link)
+        self._check_link(y_pred, link)
         binary = self.is_binary(y_pred.shape[-1], link)
         if link == "softmax" and binary:
-            logits = _log_odds(ops.log_softmax(logits))
+            logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
         elif link is None and self.from_logits is False:
-            logits = xp.log(xp.clip(y_pred, min=_SMALLEST))
-            if binary:
-                logits = logits - xp.log(xp.clip(1 - y_pred, min=_SMALLEST))
+            logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
-    def _check_ending(self, y_pred: Array, link: links.Link | None) -> None:
+    def _check_link(self, y_pred: Array, link: links.Link | None) -> None:
         if links.repeats_link(y_pred):
             raise ValueError(f"The model applies {link} twice at its end. Remove one.")
         if self.from_logits and link:
@@ -129,20 +114,55 @@ class Crossentropy(Loss):
             )
 
 
-def _log_odds(log_p: Array) -> Array:
+def log_odds(logits: Array) -> Array:
     """Return `log(p / (1 - p))` for each class of a softmax, exact even where `p` rounds to 1."""
-    xp = array_namespace(log_p)
+    xp, log_p = array_namespace(logits), ops.log_softmax(logits)
     leads = ops.one_hot(xp.argmax(log_p, axis=-1), log_p.shape[-1]) > 0
     others = xp.where(leads, xp.full_like(log_p, -math.inf), log_p)
     rest = xp.where(leads, ops.logsumexp(others, keepdims=True), xp.log1p(-xp.exp(others)))
     return log_p - rest
 
 
+def factors(values: float | Sequence[float], what: str) -> float | tuple[float, ...]:
+    """Return a checked number for all units, or one for each."""
+    if np.ndim(values) == 0:
+        return number(values, what)
+    return tuple(number(value, what) for value in np.asarray(values).tolist())
+
+
+def by_unit(values: float | tuple[float, ...], like: Array, what: str) -> Array:
+    """Return `factors` ready to multiply `like` with."""
+    if not isinstance(values, tuple):
+        return values
+    if len(values) != like.shape[-1]:
+        raise ShapeError(f"{what} has {len(values)} entries, for {like.shape[-1]} output units.")
+    xp = array_namespace(like)
+    return xp.asarray(values, dtype=xp.float32, device=like.device)
+
+
 class BinaryCrossentropy(Crossentropy):
-    """Cross-entropy with each unit a yes-or-no question, averaged over the units."""
+    """Cross-entropy with each unit a yes-or-no question, averaged: the multi-label loss.
+
+    `pos_weight`, one number or one for each unit, multiplies the loss of a missed yes.
+    """
+
+    def __init__(
+        self,
+        from_logits: bool | None = None,
+        label_smoothing: float = 0.0,
+        *,
+        pos_weight: float | Sequence[float] = 1.0,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(from_logits, label_smoothing, name=name)
+        self.pos_weight = factors(pos_weight, "pos_weight")
 
     def is_binary(self, units: int, link: links.Link | None) -> bool:
         return True
+
+    def each_unit(self, wanted: Array, logits: Array) -> Array:
+        yes = wanted * by_unit(self.pos_weight, logits, "pos_weight")
+        return yes * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
 
 
 class CategoricalCrossentropy(Crossentropy):
@@ -161,45 +181,17 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     """Keras's name for categorical cross-entropy with class indices. Both take either form."""
 
 
-class _FunctionLoss(FromFunction, Loss):
-    pass
+class KLDivergence(Crossentropy):
+    """The sum of `y_true * log(y_true / p)`: cross-entropy less the targets' own entropy."""
+
+    def each_unit(self, wanted: Array, logits: Array) -> Array:
+        own = wanted * _log(wanted) + (1 - wanted) * _log(1 - wanted)
+        return super().each_unit(wanted, logits) + own
+
+    def each_class(self, wanted: Array, log_p: Array) -> Array:
+        return wanted * (log_p - _log(wanted))
 
 
-NAMED: dict[str, Callable[..., Loss]] = {
-    "crossentropy": Crossentropy,
-    "binary_crossentropy": BinaryCrossentropy,
-    "categorical_crossentropy": CategoricalCrossentropy,
-    "sparse_categorical_crossentropy": SparseCategoricalCrossentropy,
-    "mean_squared_error": MeanSquaredError,
-    "mse": MeanSquaredError,
-}
-
-
-def _function(name: str) -> Callable[..., Array]:
-    def rows(y_true: Any, y_pred: Any, **options: Any) -> Array:
-        """Return the loss of each row. The options are those of the class of the same name."""
-        return NAMED[name](name=name, **options).compare(y_true, y_pred)
-
-    rows.__name__ = rows.__qualname__ = name
-    return rows
-
-
-binary_crossentropy = _function("binary_crossentropy")
-categorical_crossentropy = _function("categorical_crossentropy")
-sparse_categorical_crossentropy = _function("sparse_categorical_crossentropy")
-mean_squared_error = _function("mean_squared_error")
-
-
-def name_of(loss: Any) -> Any:
-    """Return the name of one of this module's functions, and anything else as it is."""
-    return loss.__name__ if getattr(loss, "__module__", None) == __name__ else loss
-
-
-def get(loss: LossLike) -> Loss:
-    """Return the loss for a name or a function."""
-    if isinstance(loss, type):
-        loss = loss()
-    if isinstance(loss, Loss):
-        return loss
-    loss = name_of(loss)
-    return _FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")
+def _log(p: Array) -> Array:
+    xp = array_namespace(p)
+    return xp.log(xp.clip(p, min=_SMALLEST))

@@ -1,0 +1,126 @@
+"""Losses. Any function `f(y_true, y_pred)` that gives one value for each row can be one."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from xpnet.backends import Array
+from xpnet.losses.base import Loss
+from xpnet.losses.crossentropy import (
+    BinaryCrossentropy,
+    CategoricalCrossentropy,
+    Crossentropy,
+    KLDivergence,
+    SparseCategoricalCrossentropy,
+)
+from xpnet.losses.focal import (
+    BinaryFocalCrossentropy,
+    CategoricalFocalCrossentropy,
+    FocalCrossentropy,
+)
+from xpnet.losses.margins import CategoricalHinge, Hinge, SquaredHinge
+from xpnet.losses.regression import Huber, LogCosh, MeanAbsoluteError, MeanSquaredError, Poisson
+from xpnet.measures import FromFunction, MeasureFunction, named
+
+__all__ = [
+    "BinaryCrossentropy",
+    "BinaryFocalCrossentropy",
+    "CategoricalCrossentropy",
+    "CategoricalFocalCrossentropy",
+    "CategoricalHinge",
+    "Crossentropy",
+    "FocalCrossentropy",
+    "Hinge",
+    "Huber",
+    "KLDivergence",
+    "LogCosh",
+    "Loss",
+    "MeanAbsoluteError",
+    "MeanSquaredError",
+    "Poisson",
+    "SparseCategoricalCrossentropy",
+    "SquaredHinge",
+    "binary_crossentropy",
+    "binary_focal_crossentropy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "categorical_hinge",
+    "get",
+    "hinge",
+    "huber",
+    "kl_divergence",
+    "log_cosh",
+    "mean_absolute_error",
+    "mean_squared_error",
+    "poisson",
+    "sparse_categorical_crossentropy",
+    "squared_hinge",
+]
+
+LossLike: TypeAlias = str | Loss | MeasureFunction
+
+NAMED: dict[str, Callable[..., Loss]] = {
+    "crossentropy": Crossentropy,
+    "binary_crossentropy": BinaryCrossentropy,
+    "categorical_crossentropy": CategoricalCrossentropy,
+    "sparse_categorical_crossentropy": SparseCategoricalCrossentropy,
+    "focal": FocalCrossentropy,
+    "focal_crossentropy": FocalCrossentropy,
+    "binary_focal_crossentropy": BinaryFocalCrossentropy,
+    "categorical_focal_crossentropy": CategoricalFocalCrossentropy,
+    "kl_divergence": KLDivergence,
+    "kld": KLDivergence,
+    "hinge": Hinge,
+    "squared_hinge": SquaredHinge,
+    "categorical_hinge": CategoricalHinge,
+    "mean_squared_error": MeanSquaredError,
+    "mse": MeanSquaredError,
+    "mean_absolute_error": MeanAbsoluteError,
+    "mae": MeanAbsoluteError,
+    "huber": Huber,
+    "log_cosh": LogCosh,
+    "poisson": Poisson,
+}
+
+
+class _FunctionLoss(FromFunction, Loss):
+    pass
+
+
+def _function(name: str) -> Callable[..., Array]:
+    def rows(y_true: Any, y_pred: Any, **options: Any) -> Array:
+        """Return the loss of each row. The options are those of the class of the same name."""
+        return NAMED[name](name=name, **options).compare(y_true, y_pred)
+
+    rows.__name__ = rows.__qualname__ = name
+    return rows
+
+
+binary_crossentropy = _function("binary_crossentropy")
+binary_focal_crossentropy = _function("binary_focal_crossentropy")
+categorical_crossentropy = _function("categorical_crossentropy")
+categorical_focal_crossentropy = _function("categorical_focal_crossentropy")
+categorical_hinge = _function("categorical_hinge")
+hinge = _function("hinge")
+huber = _function("huber")
+kl_divergence = _function("kl_divergence")
+log_cosh = _function("log_cosh")
+mean_absolute_error = _function("mean_absolute_error")
+mean_squared_error = _function("mean_squared_error")
+poisson = _function("poisson")
+sparse_categorical_crossentropy = _function("sparse_categorical_crossentropy")
+squared_hinge = _function("squared_hinge")
+
+
+def name_of(loss: Any) -> Any:
+    """Return the name of one of this module's functions, and anything else as it is."""
+    return loss.__name__ if getattr(loss, "__module__", None) == __name__ else loss
+
+
+def get(loss: LossLike) -> Loss:
+    """Return the loss for a name or a function."""
+    if isinstance(loss, type):
+        loss = loss()
+    if isinstance(loss, Loss):
+        return loss
+    loss = name_of(loss)
+    return _FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")

@@ -1,0 +1,53 @@
+"""Losses that ask for a margin of 1 on the right side of 0."""
+
+from xpnet import ops
+from xpnet.backends import Array
+from xpnet.errors import ShapeError
+from xpnet.graph.tracer import array_namespace
+from xpnet.links import Link
+from xpnet.losses.base import Loss
+from xpnet.measures import Targets, units_of
+
+
+class Hinge(Loss):
+    """The mean of `max(0, 1 - sign * y_pred)`.
+
+    Targets are -1 and 1, 0 and 1, or class indices, which set each class against the rest.
+    """
+
+    def expects(self, units: int, link: Link | None) -> Targets:
+        return "signs"
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        return ops.relu(1 - xp.where(_wanted(y_true, y_pred), y_pred, -y_pred))
+
+
+class SquaredHinge(Hinge):
+    """The mean of `max(0, 1 - sign * y_pred)**2`."""
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        shortfall = super().call(y_true, y_pred)
+        return shortfall * shortfall
+
+
+class CategoricalHinge(Hinge):
+    """`max(0, 1 + best other unit - true unit)`, after Crammer and Singer."""
+
+    def expects(self, units: int, link: Link | None) -> Targets:
+        return "distributions"
+
+    def check_ending(self, y_pred: Array) -> None:
+        if units_of(y_pred) == 1:
+            raise ShapeError("Categorical hinge needs a unit for each class. Use loss='hinge'.")
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        self.check_ending(y_pred)
+        xp, wanted = array_namespace(y_pred), _wanted(y_true, y_pred)
+        rival = xp.max(xp.where(wanted, -xp.inf, y_pred), axis=-1)
+        return ops.relu(1 + rival - xp.sum(xp.where(wanted, y_pred, 0.0), axis=-1))
+
+
+def _wanted(y_true: Array, y_pred: Array) -> Array:
+    """Mark the units of the true classes."""
+    return (ops.one_hot(y_true, y_pred.shape[-1]) if y_true.ndim < y_pred.ndim else y_true) > 0.5

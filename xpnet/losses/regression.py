@@ -1,0 +1,81 @@
+"""Losses that pull each output towards a number."""
+
+import math
+from collections.abc import Iterator
+
+from xpnet import links
+from xpnet.arguments import positive
+from xpnet.backends import Array
+from xpnet.graph.tracer import array_namespace
+from xpnet.losses.base import Loss
+from xpnet.measures import Condition, Targets
+
+_EPSILON = 1e-7  # Keeps the logarithm of a rate of 0 finite.
+
+
+class Regression(Loss):
+    """A loss whose targets have the shape of the output."""
+
+    takes_indices = False
+
+
+class MeanSquaredError(Regression):
+    """The mean of `(y_pred - y_true)**2`."""
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        error = y_pred - y_true
+        return error * error
+
+
+class MeanAbsoluteError(Regression):
+    """The mean of `|y_pred - y_true|`."""
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        return array_namespace(y_pred).abs(y_pred - y_true)
+
+
+class Huber(Regression):
+    """Half the squared error up to `delta`, and growing by `delta` for each unit beyond."""
+
+    def __init__(self, delta: float = 1.0, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.delta = positive(delta, "delta")
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        size = xp.abs(y_pred - y_true)
+        near = xp.where(size < self.delta, size, self.delta)
+        return near * (size - 0.5 * near)
+
+
+class LogCosh(Regression):
+    """The mean of `log(cosh(y_pred - y_true))`, accurate for tiny and for huge errors."""
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        size = xp.abs(y_pred - y_true)
+        # Past 10, cosh(x) is exp(x) / 2 in float32. Below, cosh(x) - 1 is (e^x - 1)^2 / (2 e^x).
+        grown = xp.expm1(xp.where(size < 10, size, 0.0))
+        return xp.where(size < 10, xp.log1p(grown * grown / (2 * grown + 2)), size - math.log(2))
+
+
+class Poisson(Regression):
+    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
+
+    def expects(self, units: int, link: links.Link | None) -> Targets:
+        return "counts"
+
+    def check_ending(self, y_pred: Array) -> None:
+        if links.is_raw(y_pred) and links.reach(y_pred)[0] < 0:
+            raise ValueError(
+                "The Poisson loss takes the logarithm of the output, which this model can make "
+                "negative. Give the last layer activation='softplus' or 'exponential'."
+            )
+
+    def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
+        yield from super().conditions(y_true, y_pred)
+        yield y_pred >= 0, "predicted rates of at least 0"
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        self.check_ending(y_pred)
+        return y_pred - y_true * array_namespace(y_pred).log(y_pred + _EPSILON)

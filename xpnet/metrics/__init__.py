@@ -1,0 +1,83 @@
+"""Metrics. Any loss, and any function `f(y_true, y_pred)` of each row, can be one."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from xpnet import losses
+from xpnet.losses import MeanAbsoluteError, MeanSquaredError
+from xpnet.measures import FromFunction, Measure, MeasureFunction, named
+from xpnet.metrics.accuracy import (
+    Accuracy,
+    BinaryAccuracy,
+    CategoricalAccuracy,
+    SparseCategoricalAccuracy,
+    SparseTopKCategoricalAccuracy,
+    TopKCategoricalAccuracy,
+)
+from xpnet.metrics.base import Metric
+from xpnet.metrics.fscores import F1Score, FBetaScore, Precision, Recall
+from xpnet.metrics.ranking import AUC
+from xpnet.metrics.regression import R2Score, RootMeanSquaredError
+from xpnet.metrics.reports import (
+    ClassificationReport,
+    ConfusionMatrix,
+    classification_report,
+    confusion_matrix,
+)
+
+__all__ = [
+    "AUC",
+    "Accuracy",
+    "BinaryAccuracy",
+    "CategoricalAccuracy",
+    "ClassificationReport",
+    "ConfusionMatrix",
+    "F1Score",
+    "FBetaScore",
+    "MeanAbsoluteError",
+    "MeanSquaredError",
+    "Metric",
+    "Precision",
+    "R2Score",
+    "Recall",
+    "RootMeanSquaredError",
+    "SparseCategoricalAccuracy",
+    "SparseTopKCategoricalAccuracy",
+    "TopKCategoricalAccuracy",
+    "classification_report",
+    "confusion_matrix",
+    "get",
+]
+
+MetricLike: TypeAlias = str | Measure | MeasureFunction
+
+_NAMED: dict[str, Callable[..., Measure]] = {
+    "accuracy": Accuracy,
+    "acc": Accuracy,
+    "binary_accuracy": BinaryAccuracy,
+    "categorical_accuracy": CategoricalAccuracy,
+    "sparse_categorical_accuracy": SparseCategoricalAccuracy,
+    "top_k_accuracy": TopKCategoricalAccuracy,
+    "top_k_categorical_accuracy": TopKCategoricalAccuracy,
+    "sparse_top_k_categorical_accuracy": SparseTopKCategoricalAccuracy,
+    "precision": Precision,
+    "recall": Recall,
+    "f1": F1Score,
+    "f1_score": F1Score,
+    "auc": AUC,
+    "rmse": RootMeanSquaredError,
+    "root_mean_squared_error": RootMeanSquaredError,
+    "r2": R2Score,
+    "r2_score": R2Score,
+    **losses.NAMED,
+}
+
+
+def get(metric: MetricLike) -> Measure:
+    """Return the metric for a name or a function."""
+    if isinstance(metric, type):
+        metric = metric()
+    if isinstance(metric, Measure):
+        return metric
+    metric = losses.name_of(metric)
+    return FromFunction(metric) if callable(metric) else named(metric, _NAMED, "metric")

@@ -1,0 +1,95 @@
+"""Scores of a regression that are no mean over rows."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from xpnet.arguments import choose
+from xpnet.backends import Array
+from xpnet.graph.tracer import array_namespace
+from xpnet.links import Link
+from xpnet.metrics.base import PooledMetric
+from xpnet.tallies import Host, Mean, Tally
+
+
+class RootMeanSquaredError(PooledMetric):
+    """The root of the mean squared error over all rows."""
+
+    direction = "min"
+    takes_indices = False
+
+    def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
+        error = y_pred - y_true
+        return [array_namespace(y_pred).mean(error * error, axis=-1, keepdims=True)]
+
+    def tally(self) -> Tally:
+        return _RootOfMean()
+
+
+class _RootOfMean(Mean):
+    def result(self) -> float:
+        return math.sqrt(super().result())
+
+
+class R2Score(PooledMetric):
+    """The share of the targets' variance that the model explains, averaged over the units.
+
+    As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
+    """
+
+    direction = "max"
+    takes_indices = False
+
+    def __init__(
+        self,
+        class_aggregation: Literal[
+            "uniform_average", "variance_weighted_average"
+        ] = "uniform_average",
+        *,
+        name: str | None = "r2_score",
+    ) -> None:
+        super().__init__(name=name)
+        kinds = {"uniform_average": False, "variance_weighted_average": True}
+        self.by_variance = choose(class_aggregation, kinds, "class_aggregation")
+
+    def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
+        return [y_true, y_pred]
+
+    def tally(self) -> Tally:
+        return _Squares(self.by_variance)
+
+
+class _Squares(Tally):
+    """Each column's squared errors, and its squares about the mean (Chan et al., 1979)."""
+
+    def __init__(self, by_variance: bool) -> None:
+        self._by_variance, self._weight = by_variance, 0.0
+        self._origin: Host | None = None  # A target: about it, a constant column is exactly 0.
+        self._mean: Any = 0.0
+        self._spread: Any = 0.0
+        self._missed: Any = 0.0
+
+    def update(self, arrays: list[Host], weights: Host | None) -> None:
+        targets, outputs = (array.astype(np.float64) for array in arrays)
+        weights = np.ones(len(targets)) if weights is None else weights
+        if not (weight := float(weights.sum())):
+            return
+        if self._origin is None:
+            self._origin = targets[weights.argmax()].copy()
+        self._missed += np.einsum("i,ij", weights, (outputs - targets) ** 2)
+        targets -= self._origin
+        mean = np.einsum("i,ij", weights, targets) / weight
+        shift, share = mean - self._mean, weight / (self._weight + weight)
+        self._spread += np.einsum("i,ij", weights, (targets - mean) ** 2)
+        self._spread += shift**2 * self._weight * share
+        self._mean += shift * share
+        self._weight += weight
+
+    def result(self) -> float:
+        if not self._weight:
+            return math.nan
+        varies = self._spread > 0
+        explained = 1 - self._missed / np.where(varies, self._spread, 1)
+        shares = self._spread if self._by_variance and varies.any() else None
+        return float(np.average(np.where(varies, explained, self._missed == 0), weights=shares))

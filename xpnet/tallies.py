@@ -1,0 +1,52 @@
+"""Finishing scores on the host, from what a step observed of each row."""
+
+import abc
+import math
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from xpnet.backends import Array, to_numpy
+
+Host: TypeAlias = np.ndarray[Any, Any]
+
+
+class Tally(abc.ABC):
+    """What a measure has observed so far, on the host and in float64."""
+
+    arrays: ClassVar[int] = 2
+    """How many arrays each observation has."""
+
+    running: ClassVar[bool] = True
+    """Whether `result` is cheap enough to ask for after every step."""
+
+    def add(self, observed: list[Array], weights: Array | None) -> None:
+        """Take in arrays of shape `(..., columns)`, and weights for their first axes."""
+        arrays = [to_numpy(array) for array in observed]
+        if weights is not None:
+            weights = to_numpy(weights).astype(np.float64).reshape(-1)
+            weights = np.repeat(weights, math.prod(arrays[0].shape[:-1]) // weights.size)
+        self.update([array.reshape(-1, array.shape[-1]) for array in arrays], weights)
+
+    @abc.abstractmethod
+    def update(self, arrays: list[Host], weights: Host | None) -> None:
+        """Take in matrices with a row, and perhaps a weight, for each case."""
+
+    @abc.abstractmethod
+    def result(self) -> float:
+        """Return the score of all cases so far."""
+
+
+class Mean(Tally):
+    """The weighted mean of a column."""
+
+    arrays = 1
+    total = weight = 0.0
+
+    def update(self, arrays: list[Host], weights: Host | None) -> None:
+        values = arrays[0][:, 0]
+        self.total += float((values if weights is None else values * weights).sum(dtype=np.float64))
+        self.weight += len(values) if weights is None else float(weights.sum())
+
+    def result(self) -> float:
+        return self.total / self.weight if self.weight else math.nan
