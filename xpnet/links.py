@@ -62,6 +62,11 @@ def is_raw(output: Array) -> bool:
     return node.op in _PRODUCTS
 
 
+def may_be_negative(output: Array) -> bool:
+    """Tell whether `output` is a product with weights, or a tanh, with nothing but sums after."""
+    return isinstance(output, Tracer) and _source(output.node, Op.ADD).op in (*_PRODUCTS, Op.TANH)
+
+
 def is_opaque(output: Array) -> bool:
     """Tell whether nothing can be known about how `output` was computed."""
     return not isinstance(output, Tracer) or _source(output.node).op in (Op.INPUT, Op.CONSTANT)

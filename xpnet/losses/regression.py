@@ -66,7 +66,7 @@ class Poisson(Regression):
         return "counts"
 
     def check_ending(self, y_pred: Array) -> None:
-        if links.is_raw(y_pred) and links.reach(y_pred)[0] < 0:
+        if links.may_be_negative(y_pred):
             raise ValueError(
                 "The Poisson loss takes the logarithm of the output, which this model can make "
                 "negative. Give the last layer activation='softplus' or 'exponential'."

@@ -17,7 +17,8 @@ from xpnet.tallies import Host
 
 _MOST_CLASSES = 5000  # The matrix then takes 200 MB.
 _MOST_PRINTED = 30
-_WIDEST_HEADER = 100
+_WIDEST_HEADER = 80  # Past this, the columns are numbered.
+_CORNER = "true \\ predicted"
 _BETAS = {"precision": 0.0, "recall": math.inf, "f1": 1.0}
 
 
@@ -50,11 +51,11 @@ class ConfusionMatrix:
             title = f"The commonest mistakes among {len(self.classes)} classes:\n"
             return title + _table([["true", "predicted", "rows"], *rows])
         names = heads = list(map(_shown, self.classes))
-        if sum(len(name) + 2 for name in names) + max(map(len, names)) > _WIDEST_HEADER:
+        if len("  ".join([max(_CORNER, *names, key=len), *names])) > _WIDEST_HEADER:
             heads = [str(i) for i in range(len(names))]
             names = [f"{i:>{len(heads[-1])}} {name}" for i, name in enumerate(names)]
         rows = [[name, *map(_amount, row)] for name, row in zip(names, self.counts, strict=True)]
-        return _table([["true \\ predicted", *heads], *rows])
+        return _table([[_CORNER, *heads], *rows])
 
 
 class ClassificationReport(Mapping[Any, dict[str, float]]):

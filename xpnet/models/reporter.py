@@ -24,7 +24,7 @@ class Reporter(Predictor):
         self, x: Any, y: Any, *, sample_weight: Any = None, output: str | None = None
     ) -> metrics.ConfusionMatrix:
         """Count how often each class is taken for each other. The result prints as a table."""
-        *compared, multi_label = self._compared(x, y, output)
+        *compared, multi_label = self._compared(x, y, output, prefer_rivals=True)
         if multi_label:
             raise DataError(
                 "A confusion matrix needs one class a row, but y marks several, or none. Use "
@@ -41,8 +41,13 @@ class Reporter(Predictor):
             *compared, sample_weight=sample_weight, multi_label=multi_label
         )
 
-    def _compared(self, x: Any, y: Any, name: str | None) -> tuple[Any, Any, list[Any], bool]:
-        """Return the true and predicted labels, the classes, and whether a row has many."""
+    def _compared(
+        self, x: Any, y: Any, name: str | None, prefer_rivals: bool = False
+    ) -> tuple[Any, Any, list[Any], bool]:
+        """Return the true and predicted labels, the classes, and whether a row has many.
+
+        Sigmoid units with one-hot targets can be read either way.
+        """
         columns, _ = self._input_columns(x)
         names, y = self._connected()[1].names, to_numpy(arrays.as_array(y, "y"))
         count = arrays.count_rows({"x": columns[0], "y": y})
@@ -55,7 +60,8 @@ class Reporter(Predictor):
         if output.units > 1 and y.shape == (count, *output.shape):
             arrays.check_fits(y := arrays.as_numbers(y, "y"), "y")
             several = (np.count_nonzero(y > 0.5, axis=-1) > 1).any() or not y.any(axis=-1).all()
-            if several or reading(output.link, output.units, loss) == "sigmoid":
+            apart = reading(output.link, output.units, loss) == "sigmoid"
+            if several or (apart and not prefer_rivals):
                 found = leaves(self._predict("labels", _labels, x, None, 0))[index]
                 return y > 0.5, found, classes, True
             truth = y.argmax(axis=-1)

@@ -205,3 +205,12 @@ def test_a_value_that_is_no_probability_never_passes(backend, from_logits, y_tru
     with pytest.raises(DataError, match="0 to 1"):
         loss(*map(backend.float32, pair))
     assert np.isnan(run(backend, loss, *pair))
+
+
+def test_a_softmax_over_one_unit_is_refused():
+    with pytest.raises(ValueError, match=r"(?i)softmax"):
+        xpnet.Sequential([xpnet.Input((2,)), layers.Dense(1, "softmax")]).compile("sgd", "mse")
+
+
+def test_a_plain_dense_layer_can_meet_negative_targets(backend):
+    assert echo(backend, 1, loss="mse").evaluate([-2, 3], [-2, 3]) == (0,)
