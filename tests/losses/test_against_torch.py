@@ -164,6 +164,7 @@ def test_targets_that_a_loss_cannot_mean_are_refused(activation, loss, y, messag
         (3, lambda: losses.BinaryFocalCrossentropy(alpha=0.3), "apply_class_balancing"),
         (3, lambda: losses.Crossentropy(label_smoothing=1), "label_smoothing"),
         (3, lambda: losses.Huber(0), "delta"),
+        (3, xpnet.metrics.RootMeanSquaredError, "is a metric"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(units, make, message):

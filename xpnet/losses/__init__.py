@@ -19,7 +19,7 @@ from xpnet.losses.focal import (
 )
 from xpnet.losses.margins import CategoricalHinge, Hinge, SquaredHinge
 from xpnet.losses.regression import Huber, LogCosh, MeanAbsoluteError, MeanSquaredError, Poisson
-from xpnet.measures import FromFunction, MeasureFunction, named
+from xpnet.measures import FromFunction, Measure, MeasureFunction, named
 
 __all__ = [
     "BinaryCrossentropy",
@@ -122,5 +122,9 @@ def get(loss: LossLike) -> Loss:
         loss = loss()
     if isinstance(loss, Loss):
         return loss
+    if isinstance(loss, Measure):
+        raise ValueError(
+            f"{loss.name!r} is a metric, which cannot be trained on. Put it in metrics=."
+        )
     loss = name_of(loss)
     return _FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")
