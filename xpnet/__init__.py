@@ -14,6 +14,7 @@ from xpnet import (
     ops,
     optimizers,
     random,
+    regularizers,
     schedules,
 )
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
@@ -48,6 +49,7 @@ __all__ = [
     "ops",
     "optimizers",
     "random",
+    "regularizers",
     "schedules",
     "seed",
     "set_backend",

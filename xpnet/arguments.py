@@ -17,12 +17,12 @@ def integer(value: Any, what: str, minimum: int = 1) -> int:
     return int(value)
 
 
-def integers(value: Any, count: int, what: str) -> tuple[int, ...]:
-    """Return `count` positive integers, given that many or one for all."""
+def integers(value: Any, count: int, what: str, minimum: int = 1) -> tuple[int, ...]:
+    """Return `count` integers, given that many or one for all."""
     values = tuple(value) if isinstance(value, tuple | list) else (value,) * count
     if len(values) != count:
         raise ValueError(f"{what} must be one integer or {count}, not {value!r}.")
-    return tuple(integer(each, what) for each in values)
+    return tuple(integer(each, what, minimum) for each in values)
 
 
 def number(value: Any, what: str, low: float = 0.0, below: float = math.inf) -> float:

@@ -28,8 +28,8 @@ from xpnet.backends import (
 )
 from xpnet.errors import XpnetError
 from xpnet.graph import recording
-from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.layers import precision
 from xpnet.layers.checks import one_array
 from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
 from xpnet.layers.weights import Weighted
@@ -87,10 +87,13 @@ class Layer(Weighted):
         **unknown: Never,
     ) -> None:
         if unknown:
-            known = {*inspect.signature(type(self).__init__).parameters} - {"self", "options"}
+            inits = (
+                vars(kind)["__init__"] for kind in type(self).mro() if "__init__" in vars(kind)
+            )
+            known = {name for init in inits for name in inspect.signature(init).parameters}
             raise TypeError(
                 f"{type(self).__name__} has no argument {min(unknown)!r}."
-                + suggestion(min(unknown), {*known, *LayerOptions.__annotations__})
+                + suggestion(min(unknown), known - {"self", "options", "unknown", "args", "kwargs"})
             )
         if name is not None:
             self.name = label(name)
@@ -140,7 +143,7 @@ class Layer(Weighted):
 
     def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
         outermost = _frame.get() is None
-        with self._entered(inputs, training) as frame:
+        with self._entered(inputs, training) as frame, precision.remembering():
             inputs = self._accept(inputs)
             self._prepare(inputs)
             if _takes_training(type(self).call):
@@ -218,8 +221,7 @@ class Layer(Weighted):
 
 def as_float(x: Array) -> Array:
     """Return one array as float32."""
-    xp = array_namespace(one_array(x))
-    return x if dtype_of(x) == np.float32 else xp.astype(x, xp.float32)
+    return precision.cast(one_array(x), np.float32)
 
 
 def _single_precision(tree: Any) -> Any:

@@ -1,12 +1,12 @@
 """Checks that several layers share. `Layer` puts the name and the shape before each message."""
 
-from xpnet import ops
-from xpnet.arguments import choose
+from collections.abc import Sequence
+
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.layers.symbols import OpenShape
 
-_PADDINGS: dict[str, ops.Padding] = {"valid": "valid", "same": "same"}
+_SPACES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 
 
 def one_array(x: Array) -> Array:
@@ -16,14 +16,9 @@ def one_array(x: Array) -> Array:
     return x
 
 
-def as_padding(padding: str) -> ops.Padding:
-    """Return "valid" or "same", given in either case."""
-    return choose(str(padding).lower(), _PADDINGS, "padding")
-
-
-def check_images(shape: OpenShape) -> None:
-    """Refuse anything but a batch of images."""
-    check_rank(tuple(shape), "(batch, height, width, channels)", at_least=4, at_most=4)
+def check_images(shape: OpenShape, rank: int = 2) -> None:
+    """Refuse anything but a batch of images with `rank` spatial axes."""
+    check_rank(tuple(shape), f"(batch, {_SPACES[rank]}, channels)", rank + 2, rank + 2)
 
 
 def check_rank(shape: OpenShape, layout: str, at_least: int, at_most: int = 64) -> None:
@@ -41,3 +36,11 @@ def feature_axis(axis: int, rank: int) -> int:
     if not 0 < abs(axis) < rank:
         raise ShapeError(f"axis={axis} must name an axis after the batch, from 1 to {rank - 1}.")
     return axis % rank
+
+
+def feature_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Count several axes from 0, in ascending order."""
+    found = {feature_axis(axis, rank) for axis in axes}
+    if len(found) < len(axes):
+        raise ShapeError(f"axis={tuple(axes)} names one axis twice.")
+    return tuple(sorted(found))

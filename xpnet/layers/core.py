@@ -7,7 +7,7 @@ from typing import Unpack
 import array_api_compat as compat
 import numpy as np
 
-from xpnet import activations, initializers, random
+from xpnet import activations, initializers, random, regularizers
 from xpnet.arguments import flag, integer, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -17,28 +17,33 @@ from xpnet.layers.checks import check_rank
 from xpnet.layers.symbols import OpenShape
 
 
+class ProjectionOptions(LayerOptions, total=False):
+    """The arguments that Dense and every convolution take."""
+
+    activation: activations.ActivationLike
+    use_bias: bool
+    bias_initializer: initializers.InitializerLike
+    bias_regularizer: regularizers.RegularizerLike
+
+
 class Projection(Layer):
-    """The part that Dense and convolutions share: a kernel, then a bias and an activation."""
+    """The part that Dense and convolutions share: a bias and an activation after their product."""
 
     def __init__(
         self,
-        activation: activations.ActivationLike,
-        use_bias: bool,
-        kernel_initializer: initializers.InitializerLike,
-        bias_initializer: initializers.InitializerLike,
-        options: LayerOptions,
+        activation: activations.ActivationLike = None,
+        use_bias: bool = True,
+        bias_initializer: initializers.InitializerLike = "zeros",
+        bias_regularizer: regularizers.RegularizerLike = None,
+        **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
         self.activation = activations.get(activation)
         self.use_bias = flag(use_bias, "use_bias")
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
+        self._configure("bias", bias_initializer, bias_regularizer)
 
-    def _add_kernel(self, shape: OpenShape) -> None:
-        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(shape[-1:], self.bias_initializer, name="bias")
+    def _add_bias(self, units: int) -> None:
+        self.bias = self._add_configured("bias", (units,)) if self.use_bias else None
 
     def _finish(self, y: Array) -> Array:
         return self.activation(y if self.bias is None else y + self.bias.value)
@@ -54,14 +59,18 @@ class Dense(Projection):
         use_bias: bool = True,
         kernel_initializer: initializers.InitializerLike = "glorot_uniform",
         bias_initializer: initializers.InitializerLike = "zeros",
+        kernel_regularizer: regularizers.RegularizerLike = None,
+        bias_regularizer: regularizers.RegularizerLike = None,
         **options: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(activation, use_bias, kernel_initializer, bias_initializer, options)
+        super().__init__(activation, use_bias, bias_initializer, bias_regularizer, **options)
+        self._configure("kernel", kernel_initializer, kernel_regularizer)
         self.units = integer(units, "Dense's units")
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
-        self._add_kernel((input_shape[-1], self.units))
+        self.kernel = self._add_configured("kernel", (input_shape[-1], self.units))
+        self._add_bias(self.units)
 
     def call(self, x: Array) -> Array:
         x, features = as_float(x), self.kernel.shape[0]

@@ -1,51 +1,54 @@
-"""Pooling."""
+"""Pooling, written once for any number of spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet import ops
-from xpnet.arguments import flag, integers
+from xpnet.arguments import choose, flag, integers
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import as_padding, check_images
+from xpnet.layers.checks import check_images
 
 
 class _Pooling(Layer):
+    """`strides` defaults to `pool_size`. `padding` is a name, or the width to add on each side.
+
+    `ceil_mode` keeps a last window that hangs over the edge, unless it would hold only padding.
+    """
+
+    rank: ClassVar[int]
     pool: ClassVar[Callable[..., Array]]
 
     def __init__(
         self,
         pool_size: int | Sequence[int] = 2,
         strides: int | Sequence[int] | None = None,
-        padding: str = "valid",
+        padding: str | int | Sequence[int] = "valid",
+        *,
+        ceil_mode: bool = False,
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.pool_size = integers(pool_size, 2, "pool_size")
-        self.strides = None if strides is None else integers(strides, 2, "strides")
-        self.padding = as_padding(padding)
+        self.pool_size = integers(pool_size, self.rank, "pool_size")
+        self.strides = None if strides is None else integers(strides, self.rank, "strides")
+        self.padding: Any = (
+            choose(padding.lower(), {"valid": "valid", "same": "same"}, "padding")
+            if isinstance(padding, str)
+            else integers(padding, self.rank, "padding", minimum=0)
+        )
+        self.ceil_mode = flag(ceil_mode, "ceil_mode")
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        check_images(x.shape)
-        return type(self).pool(x, self.pool_size, self.strides, self.padding)
+        check_images(x.shape, self.rank)
+        window = self.pool_size, self.strides, self.padding
+        return type(self).pool(x, *window, ceil_mode=self.ceil_mode)
 
 
-class MaxPooling2D(_Pooling):
-    """Take each window's maximum. `strides` defaults to `pool_size`, and padding never wins."""
-
-    pool = ops.max_pool
-
-
-class AveragePooling2D(_Pooling):
-    """Take each window's mean. `strides` defaults to `pool_size`, and padding does not count."""
-
-    pool = ops.average_pool
-
-
-class GlobalAveragePooling2D(Layer):
-    """Average each channel over the whole image."""
+class _GlobalPooling(Layer):
+    rank: ClassVar[int]
+    reduction: ClassVar[str]
 
     def __init__(self, *, keepdims: bool = False, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
@@ -53,5 +56,102 @@ class GlobalAveragePooling2D(Layer):
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        check_images(x.shape)
-        return array_namespace(x).mean(x, axis=(1, 2), keepdims=self.keepdims)
+        check_images(x.shape, self.rank)
+        reduce = getattr(array_namespace(x), self.reduction)
+        return reduce(x, axis=tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+
+
+class MaxPooling(_Pooling):
+    """Take each window's maximum. Padding never wins, and the first maximum gets the gradient."""
+
+    pool = ops.max_pool
+
+
+class AveragePooling(_Pooling):
+    """Take each window's mean. Padding does not count."""
+
+    pool = ops.average_pool
+
+
+class GlobalMaxPooling(_GlobalPooling):
+    """Take each channel's maximum over the whole image. Equal maxima share the gradient."""
+
+    reduction = "max"
+
+
+class GlobalAveragePooling(_GlobalPooling):
+    """Average each channel over the whole image."""
+
+    reduction = "mean"
+
+
+class MaxPooling1D(MaxPooling):
+    """`MaxPooling` over `(batch, steps, channels)`."""
+
+    rank = 1
+
+
+class MaxPooling2D(MaxPooling):
+    """`MaxPooling` over `(batch, height, width, channels)`."""
+
+    rank = 2
+
+
+class MaxPooling3D(MaxPooling):
+    """`MaxPooling` over `(batch, depth, height, width, channels)`."""
+
+    rank = 3
+
+
+class AveragePooling1D(AveragePooling):
+    """`AveragePooling` over `(batch, steps, channels)`."""
+
+    rank = 1
+
+
+class AveragePooling2D(AveragePooling):
+    """`AveragePooling` over `(batch, height, width, channels)`."""
+
+    rank = 2
+
+
+class AveragePooling3D(AveragePooling):
+    """`AveragePooling` over `(batch, depth, height, width, channels)`."""
+
+    rank = 3
+
+
+class GlobalMaxPooling1D(GlobalMaxPooling):
+    """`GlobalMaxPooling` over `(batch, steps, channels)`."""
+
+    rank = 1
+
+
+class GlobalMaxPooling2D(GlobalMaxPooling):
+    """`GlobalMaxPooling` over `(batch, height, width, channels)`."""
+
+    rank = 2
+
+
+class GlobalMaxPooling3D(GlobalMaxPooling):
+    """`GlobalMaxPooling` over `(batch, depth, height, width, channels)`."""
+
+    rank = 3
+
+
+class GlobalAveragePooling1D(GlobalAveragePooling):
+    """`GlobalAveragePooling` over `(batch, steps, channels)`."""
+
+    rank = 1
+
+
+class GlobalAveragePooling2D(GlobalAveragePooling):
+    """`GlobalAveragePooling` over `(batch, height, width, channels)`."""
+
+    rank = 2
+
+
+class GlobalAveragePooling3D(GlobalAveragePooling):
+    """`GlobalAveragePooling` over `(batch, depth, height, width, channels)`."""
+
+    rank = 3

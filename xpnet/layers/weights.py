@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from xpnet import initializers
+from xpnet import initializers, regularizers
 from xpnet.arguments import flag
 from xpnet.backends import Array, Backend, get_backend, to_numpy
 from xpnet.errors import DataError, ShapeError, TraceError
@@ -25,11 +27,13 @@ class Weighted(recording.Watched):
     _weights: list[Variable]
     _state: list[Variable]
     _trainable: bool
+    # A weight's regularizer, or the name of the attribute that holds it.
+    _regularizers: dict[Variable, regularizers.Regularizer | str | None]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here and not in __init__, which a subclass may forget to call.
         self = super().__new__(cls)
-        self._weights, self._state, self._trainable = [], [], True
+        self._weights, self._state, self._regularizers, self._trainable = [], [], {}, True
         return self
 
     def add_weight(
@@ -39,12 +43,30 @@ class Weighted(recording.Watched):
         dtype: Any = "float32",
         trainable: bool = True,
         *,
+        regularizer: regularizers.RegularizerLike = None,
         name: str | None = None,
     ) -> Variable:
         """Make a weight. Read it with `.value`; `call` may `.assign` one that is not trainable."""
         name = name or f"weight_{len(self._weights)}"
         weight = self._variable(shape, initializer, dtype, trainable, name)
+        self._regularizers = {**self._regularizers, weight: regularizers.get(regularizer)}
         self._weights = sorted([*self._weights, weight], key=lambda each: not each.trainable)
+        return weight
+
+    def _configure(
+        self,
+        role: str,
+        initializer: initializers.InitializerLike,
+        regularizer: regularizers.RegularizerLike,
+    ) -> None:
+        """Check and keep the arguments `<role>_initializer` and `<role>_regularizer`."""
+        setattr(self, f"{role}_initializer", initializers.get(initializer))
+        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
+
+    def _add_configured(self, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
+        """Make the weight for a role. Assigning `<role>_regularizer` later still takes effect."""
+        weight = self.add_weight(shape, getattr(self, f"{role}_initializer"), name=name or role)
+        self._regularizers[weight] = f"{role}_regularizer"
         return weight
 
     def add_state(
@@ -164,6 +186,16 @@ class Weighted(recording.Watched):
         trainable = set(self.trainable_weights)
         return [weight for weight in self.weights if weight not in trainable]
 
+    def penalty(self) -> Array | None:
+        """Sum the regularizers of the trainable weights inside, once each, if there are any."""
+        trainable, terms = set(self.trainable_weights), []
+        for layer in self._family():
+            for weight, entry in layer._regularizers.items():
+                given = getattr(layer, entry) if isinstance(entry, str) else entry
+                if weight in trainable and (regularizer := regularizers.get(given)):
+                    terms.append(_penalty_of(weight, regularizer))
+        return functools.reduce(operator.add, terms) if terms else None
+
     def get_weights(self) -> list[np.ndarray[Any, Any]]:
         """Return a NumPy copy of each of `weights`."""
         return [weight.numpy() for weight in self.weights]
@@ -187,3 +219,13 @@ class Weighted(recording.Watched):
         with uninterrupted():
             for weight, array in zip(mine, arrays, strict=True):
                 weight.assign(array)
+
+
+def _penalty_of(weight: Variable, regularizer: regularizers.Regularizer) -> Array:
+    with weight.backend.scope():
+        penalty = regularizer(weight.value)
+    if shape := tuple(getattr(penalty, "shape", ())):
+        raise ShapeError(
+            f"The regularizer of {weight.name!r} gave shape {shape}. Sum it to one number."
+        )
+    return penalty
