@@ -232,7 +232,7 @@ class Model(Reporter):
         named = [classes is not None for classes in self._classes_by_output()]
         with self._drawing():
             outputs = self._forward(batch[:count], training)
-            return objective.rows(batch[count:], outputs, named, None, training)
+            return objective.rows(batch[count:], outputs, named, self.penalty(), training)
 
     def _check(self, objective: Objective) -> None:
         """Raise now what a built-in loss would say about the model's last layer."""
