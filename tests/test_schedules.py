@@ -111,3 +111,17 @@ def test_schedules_that_cannot_work_are_refused():
         schedules.PiecewiseConstantDecay([5, 5], [3, 2, 1])
     with pytest.raises(ValueError, match="needs 2 values"):
         schedules.PiecewiseConstantDecay([5], [1])
+
+
+@pytest.mark.parametrize("kind", [schedules.CosineDecay, schedules.OneCycle])
+def test_a_curve_of_no_given_length_spans_each_fit(backend, kind):
+    optimizer = SGD(kind(0.5), gradient_accumulation_steps=2)
+    model = echo(backend, 1, loss=lambda y_true, y_pred: y_pred[:, 0], optimizer=optimizer)
+    with pytest.raises(ValueError, match="takes its length from fit"):
+        model.train_on_batch([0.0], [0.0])
+    rates = [kind(0.5, 12)(step) for step in range(12)]  # 9 rows, 5 batches, 3 updates an epoch.
+    options = {"epochs": 4, "batch_size": 2, "validation_split": 0.25, "verbose": 0}
+    model.fit([0.0] * 12, [0.0] * 12, **options)
+    assert model.get_weights()[1].item() == pytest.approx(-sum(rates))
+    model.fit([0.0] * 12, [0.0] * 12, initial_epoch=1, **options)
+    assert model.get_weights()[1].item() == pytest.approx(-sum(rates + rates[3:]))

@@ -124,16 +124,44 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         return rate
 
 
-class CosineDecay(LearningRateSchedule):
+class FiniteSchedule(LearningRateSchedule):
+    """A curve with an end. If its length is not given, it spans each `fit`."""
+
+    _span: tuple[int, int] | None = None
+
+    @property
+    def length(self) -> int | None:
+        """The number of steps that was given, if any."""
+        raise NotImplementedError
+
+    def span(self, first: int, count: int) -> None:
+        """Stretch a curve of no given length over `count` updates, from the step `first`."""
+        if self.length is None and self._span != (first, count):
+            self._span = first, count
+
+    def _placed(self, step: Array) -> tuple[Array, int]:
+        """Return the steps since the curve began, and how many it has."""
+        if self.length is not None:
+            return step, self.length
+        if self._span is None:
+            raise ValueError(
+                f"{type(self).__name__} takes its length from fit, and none has begun with it. "
+                "For any other use, give the number of steps as its second argument."
+            )
+        return step - self._span[0], self._span[1]
+
+
+class CosineDecay(FiniteSchedule):
     """An optional straight warm-up, then half a cosine down to `alpha` times the peak.
 
     The warm-up goes from `initial_learning_rate` to `warmup_target`, and `decay_steps` follow it.
-    Without a `warmup_target` it goes from 0 to `initial_learning_rate`.
+    Without a `warmup_target` it goes from 0 to `initial_learning_rate`. Without `decay_steps`,
+    the warm-up and the decay together span each `fit`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "initial_learning_rate": size,
-        "decay_steps": integer,
+        "decay_steps": optional(integer),
         "alpha": _share,
         "warmup_target": optional(size),
         "warmup_steps": _count,
@@ -142,7 +170,7 @@ class CosineDecay(LearningRateSchedule):
     def __init__(
         self,
         initial_learning_rate: float,
-        decay_steps: int,
+        decay_steps: int | None = None,
         alpha: float = 0.0,
         *,
         warmup_target: float | None = None,
@@ -151,27 +179,34 @@ class CosineDecay(LearningRateSchedule):
         self.initial_learning_rate, self.decay_steps = initial_learning_rate, decay_steps
         self.alpha, self.warmup_target, self.warmup_steps = alpha, warmup_target, warmup_steps
 
+    @property
+    def length(self) -> int | None:
+        return self.decay_steps and self.warmup_steps + self.decay_steps
+
     def rate(self, step: Array) -> Array:
+        step, length = self._placed(step)
         start, peak = self.initial_learning_rate, self.warmup_target
         if peak is None:
             start, peak = 0.0, start
-        decay = _cosine(peak, peak * self.alpha, (step - self.warmup_steps) / self.decay_steps)
+        progress = (step - self.warmup_steps) / max(length - self.warmup_steps, 1)
+        decay = _cosine(peak, peak * self.alpha, progress)
         if not self.warmup_steps:
             return decay
         warmup = start + (peak - start) / self.warmup_steps * step
         return array_namespace(step).where(step < self.warmup_steps, warmup, decay)
 
 
-class OneCycle(LearningRateSchedule):
+class OneCycle(FiniteSchedule):
     """Smith and Topin (2019), with the rates of PyTorch's `OneCycleLR`. Momentum is not cycled.
 
     Half a cosine rises from `max_learning_rate / div_factor` during the share `pct_start` of
     `total_steps`. Another falls to that first rate over `final_div_factor`, which then stays.
+    Without `total_steps`, the cycle spans each `fit`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "max_learning_rate": size,
-        "total_steps": integer,
+        "total_steps": optional(integer),
         "pct_start": fraction,
         "div_factor": functools.partial(number, low=1),
         "final_div_factor": positive,
@@ -180,7 +215,7 @@ class OneCycle(LearningRateSchedule):
     def __init__(
         self,
         max_learning_rate: float,
-        total_steps: int,
+        total_steps: int | None = None,
         pct_start: float = 0.3,
         div_factor: float = 25.0,
         final_div_factor: float = 1e4,
@@ -189,9 +224,14 @@ class OneCycle(LearningRateSchedule):
         self.pct_start = pct_start
         self.div_factor, self.final_div_factor = div_factor, final_div_factor
 
+    @property
+    def length(self) -> int | None:
+        return self.total_steps
+
     def rate(self, step: Array) -> Array:
-        peak, top = self.max_learning_rate, max(self.pct_start * self.total_steps - 1, 0)
-        start, falling = peak / self.div_factor, (self.total_steps - 1 - top) or 1
+        step, length = self._placed(step)
+        peak, top = self.max_learning_rate, max(self.pct_start * length - 1, 0)
+        start, falling = peak / self.div_factor, (length - 1 - top) or 1
         fall = _cosine(peak, start / self.final_div_factor, (step - top) / falling)
         if not top:
             return fall
@@ -214,6 +254,8 @@ def value_at(schedule: Schedule, step: float) -> float:
 
 def check_schedule(schedule: Schedule) -> None:
     """Refuse a function that cannot run inside the step, or does not start with a usable rate."""
+    if isinstance(schedule, FiniteSchedule) and schedule.length is None:
+        return  # It has no rates until a fit begins.
     try:
         trace(schedule, [Spec((), np.dtype("float32"))])
         first = value_at(schedule, 0)

@@ -81,3 +81,12 @@ def test_a_score_that_an_earlier_callback_fails_to_log_is_noticed_after_one_epoc
     with pytest.raises(ValueError, match="Did you mean 'score'"):
         fit(model, scripted([1]), EarlyStopping("scor", mode="min"))
     assert model.optimizer.iterations == 1
+
+
+@pytest.mark.parametrize(
+    ("own", "of_fit", "lines"), [(None, 2, 1), (None, 0, 0), (0, 2, 0), (1, 0, 1)]
+)
+def test_it_says_what_it_restored_unless_silenced(capsys, own, of_fit, lines):
+    stop = EarlyStopping("loss", verbose=own, restore_best_weights=True)
+    plain().fit([0.0], [1], epochs=3, callbacks=[scripted([2, 1, 3], "loss"), stop], verbose=of_fit)
+    assert capsys.readouterr().out.count("Restored the weights of epoch 2.") == lines

@@ -13,13 +13,13 @@ class Monitor(Callback):
     """Keeps the `best` value of the score `monitor`, and how many epochs it has had to `wait`."""
 
     def __init__(
-        self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int
+        self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int | None
     ) -> None:
         choose(mode, {"auto": 0, **_SIGNS}, "mode")
         self.monitor, self.mode = label(monitor, "monitor"), mode
         self.min_delta = number(min_delta, "min_delta")
         self.patience = integer(patience, "patience", 0)
-        self.verbose = flag(verbose, "verbose")
+        self.verbose = None if verbose is None else flag(verbose, "verbose")
         self.best: float | None = None
         self.wait = 0
 
@@ -37,6 +37,11 @@ class Monitor(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self.best, self.wait = None, 0
+
+    def _say(self, message: str) -> None:
+        """Print, if this callback is verbose or, by default, if `fit` is."""
+        if self.params["verbose"] if self.verbose is None else self.verbose:
+            print(message, flush=True)
 
     def _read(self, logs: Logs) -> float:
         if self.monitor not in logs:

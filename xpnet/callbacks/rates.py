@@ -21,7 +21,7 @@ class ReduceLROnPlateau(Monitor):
         monitor: str = "val_loss",
         factor: float = 0.1,
         patience: int = 10,
-        verbose: int = 0,
+        verbose: int | None = None,
         mode: str = "auto",
         min_delta: float = 1e-4,
         cooldown: int = 0,
@@ -48,8 +48,7 @@ class ReduceLROnPlateau(Monitor):
             if self.wait >= self.patience and rate > self.min_lr * (1 + 1e-9):
                 optimizer.scale_learning_rate(max(self.factor, self.min_lr / rate))
                 self.wait, self.cooldown_counter = 0, self.cooldown
-                if self.verbose:
-                    print(f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}.")
+                self._say(f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}.")
 
 
 class LearningRateScheduler(Callback):

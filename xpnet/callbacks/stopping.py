@@ -20,7 +20,7 @@ class EarlyStopping(Monitor):
         monitor: str = "val_loss",
         min_delta: float = 0.0,
         patience: int = 0,
-        verbose: int = 0,
+        verbose: int | None = None,
         mode: str = "auto",
         baseline: float | None = None,
         restore_best_weights: bool = False,
@@ -54,11 +54,9 @@ class EarlyStopping(Monitor):
                 self.wait = 0
         elif self.wait >= self.patience:
             self.stopped_epoch, self.model.stop_training = epoch, True
-            if self.verbose:
-                print(f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
+            self._say(f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
 
     def on_train_end(self, logs: Logs) -> None:
         if self.best_weights is not None and self.best_epoch is not None:
             self.model.set_weights(self.best_weights)
-            if self.verbose:
-                print(f"Restored the weights of epoch {self.best_epoch + 1}.")
+            self._say(f"Restored the weights of epoch {self.best_epoch + 1}.")

@@ -18,7 +18,7 @@ from xpnet.optimizers.accumulation import Accumulator
 from xpnet.optimizers.averaging import Averages
 from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, beside, scalar
-from xpnet.schedules import Schedule, check_schedule, value_at
+from xpnet.schedules import FiniteSchedule, Schedule, check_schedule, value_at
 
 Rate = float | Schedule
 
@@ -113,6 +113,12 @@ class Optimizer(Checked):
     def scale_learning_rate(self, factor: float) -> None:
         """Multiply the rate from now on. A schedule keeps its shape, and nothing is compiled."""
         self._set_rate(self._rate_as_given * positive(factor, "factor"))
+
+    def plan(self, epochs: range, batches: int) -> None:
+        """Stretch a schedule of no given length over a `fit` of these epochs, counted from 0."""
+        if epochs and isinstance(self._schedule, FiniteSchedule):
+            updates = -(-batches // (self.gradient_accumulation_steps or 1))
+            self._schedule.span(self.iterations - epochs.start * updates, epochs.stop * updates)
 
     def _set_rate(self, rate: float) -> None:
         self._rate_as_given = size(rate, "learning_rate")

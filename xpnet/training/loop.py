@@ -35,6 +35,7 @@ class Loop:
         self.callbacks.share(
             {"epochs": self.epochs.stop, "steps": self.steps, "verbose": self.verbose}
         )
+        self.model.optimizer.plan(self.epochs, self.steps)
         self.model.stop_training = False
         self.callbacks.notify("on_train_begin", {})
         logs: Logs = {}
