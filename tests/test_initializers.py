@@ -8,10 +8,12 @@ from xpnet import initializers, layers
 @pytest.mark.parametrize(
     ("shape", "fan_in", "fan_out"), [((300, 100), 300, 100), ((3, 5, 20, 70), 300, 1050)]
 )
-@pytest.mark.parametrize("name", ["glorot_uniform", "glorot_normal", "he_uniform", "he_normal"])
+@pytest.mark.parametrize(
+    "name", [f"{a}_{b}" for a in ("glorot", "he", "lecun") for b in ("uniform", "normal")]
+)
 def test_spread_follows_the_papers(name, shape, fan_in, fan_out):
     values = initializers.get(name)(shape)
-    std = np.sqrt(2 / (fan_in if name.startswith("he") else fan_in + fan_out))
+    std = np.sqrt({"g": 2 / (fan_in + fan_out), "h": 2 / fan_in, "l": 1 / fan_in}[name[0]])
     limit = np.sqrt(3) if name.endswith("uniform") else 2 / 0.8796
     assert (values.shape, values.dtype) == (shape, np.float32)
     assert values.mean() == pytest.approx(0, abs=0.03 * std)
@@ -40,3 +42,17 @@ def test_fixed_spreads():
     assert (uniform.min(), uniform.max()) == pytest.approx((-0.05, 0.05), rel=0.01)
     with pytest.raises(ValueError, match="maxval"):
         initializers.RandomUniform(1, 0)
+
+
+@pytest.mark.parametrize("shape", [(9, 4), (4, 9), (3, 3, 2, 5)])
+def test_orthogonal_has_equal_singular_values(shape):
+    matrix = initializers.Orthogonal(2)(shape).reshape(-1, shape[-1])
+    np.testing.assert_allclose(np.linalg.svdvals(matrix), 2, rtol=1e-5)
+
+
+def test_truncated_normal_and_constant():
+    values = initializers.TruncatedNormal(3, 0.5)((200, 200))
+    assert (values.min(), values.max(), values.std()) == pytest.approx((2, 4, 0.4398), rel=0.02)
+    assert initializers.Constant([1, 2])((2, 2)).tolist() == [[1, 2], [1, 2]]
+    with pytest.raises(ValueError, match="cannot fill"):
+        initializers.Constant([1, 2])((3,))

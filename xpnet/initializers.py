@@ -10,18 +10,24 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from xpnet.arguments import choose, integer, number, snake_case
-from xpnet.backends import Array
+from xpnet.backends import Array, to_numpy
+from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
 
 __all__ = [
+    "Constant",
     "GlorotNormal",
     "GlorotUniform",
     "HeNormal",
     "HeUniform",
+    "LecunNormal",
+    "LecunUniform",
     "Ones",
+    "Orthogonal",
     "RandomNormal",
     "RandomUniform",
+    "TruncatedNormal",
     "Zeros",
     "get",
 ]
@@ -46,6 +52,23 @@ class Ones:
         return np.ones(shape, dtype)
 
 
+class Constant:
+    """One number everywhere, or an array that broadcasts to the weight's shape."""
+
+    def __init__(self, value: Any = 0.0) -> None:
+        self.value = to_numpy(value).copy()
+        if self.value.dtype.kind not in "biuf" or not np.isfinite(self.value).all():
+            raise ValueError(f"Constant needs finite numbers, not {value!r}.")
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        try:
+            return np.broadcast_to(self.value, shape).astype(dtype)
+        except ValueError:
+            raise ShapeError(
+                f"a Constant of shape {self.value.shape} cannot fill a weight of shape {shape}."
+            ) from None
+
+
 class _Random:
     """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
@@ -65,6 +88,39 @@ class RandomNormal(_Random):
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         return self._generator().normal(self.mean, self.stddev, shape).astype(dtype)
+
+
+class TruncatedNormal(RandomNormal):
+    """Normal, with values more than two `stddev` from the mean drawn again."""
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        return (self.mean + self.stddev * _truncated(self._generator(), shape)).astype(dtype)
+
+
+def _truncated(rng: "np.random.Generator", shape: Shape) -> Array:
+    values = rng.standard_normal(shape)
+    while (outside := np.abs(values) > 2).any():
+        values[outside] = rng.standard_normal(outside.sum())
+    return values
+
+
+class Orthogonal(_Random):
+    """`gain` times a random matrix with orthonormal columns, or rows if it is wide.
+
+    All axes but the last make up the rows: Saxe and others (2014).
+    """
+
+    def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.gain = number(gain, "gain", low=-math.inf)
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        if len(shape) < 2:
+            raise ShapeError(f"Orthogonal needs a weight of two axes or more, not shape {shape}.")
+        sides = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(self._generator().standard_normal((max(sides), min(sides))))
+        q *= self.gain * np.sign(np.diag(r))  # QR alone favours some signs.
+        return (q if q.shape == sides else q.T).reshape(shape).astype(dtype)
 
 
 class RandomUniform(_Random):
@@ -96,10 +152,7 @@ class _Scaled(_Random):
         if not self.normal:
             limit = math.sqrt(3) * std
             return rng.uniform(-limit, limit, shape).astype(dtype)
-        values = rng.standard_normal(shape)
-        while (outside := np.abs(values) > 2).any():
-            values[outside] = rng.standard_normal(outside.sum())
-        return (values * (std / _TRUNCATED_STD)).astype(dtype)
+        return (_truncated(rng, shape) * (std / _TRUNCATED_STD)).astype(dtype)
 
 
 class GlorotUniform(_Scaled):
@@ -128,6 +181,19 @@ class HeNormal(HeUniform):
     normal = True
 
 
+class LecunUniform(_Scaled):
+    """Uniform with variance `1 / fan_in`: LeCun and others (1998)."""
+
+    def variance(self, fan_in: int, fan_out: int) -> float:
+        return 1 / fan_in
+
+
+class LecunNormal(LecunUniform):
+    """Truncated normal with variance `1 / fan_in`, which suits SELU."""
+
+    normal = True
+
+
 _NAMED: dict[str, Callable[[], Initializer]] = {
     snake_case(kind.__name__): kind
     for kind in (
@@ -139,8 +205,14 @@ _NAMED: dict[str, Callable[[], Initializer]] = {
         GlorotNormal,
         HeUniform,
         HeNormal,
+        LecunUniform,
+        LecunNormal,
+        TruncatedNormal,
+        Orthogonal,
+        Constant,
     )
 }
+_NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 
 
 def get(initializer: InitializerLike) -> Initializer:

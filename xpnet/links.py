@@ -48,14 +48,29 @@ def hides_link(output: Tracer) -> bool:
             if _before_softmax(node, any_axis=True) or _before_sigmoid(node):
                 return True
             seen.add(node)
-            pending += node.operands
+            pending += _before_silu(node) or node.operands
     return False
 
 
+def is_log_softmax(output: Array) -> bool:
+    """Tell whether `output` is `z - log(sum(exp(z)))`. Such values are their own logits."""
+    if not isinstance(output, Tracer) or (node := _source(output.node)).op is not Op.SUBTRACT:
+        return False
+    inner = node.operands[1]
+    for op in (Op.LOG, Op.SUM, Op.EXP):
+        inner = _source(inner, Op.BROADCAST)
+        if inner.op is not op or (op is Op.SUM and inner.param != (len(node.shape) - 1,)):
+            return False
+        inner = inner.operands[0]
+    return inner is node.operands[0] and node.shape[-1] == output.shape[-1]
+
+
 def is_raw(output: Array) -> bool:
-    """Tell whether `output` is a product with weights, so certainly not a probability."""
+    """Tell whether `output` is a product with weights or a log-softmax, so no probability."""
     if not isinstance(output, Tracer):
         return False
+    if is_log_softmax(output):
+        return True
     node = _source(output.node)
     while node.op in (Op.ADD, *_RANGES):
         node = _source(node.operands[0])
@@ -118,3 +133,12 @@ def _before_sigmoid(node: Node) -> tuple[Node, bool] | None:
     if top.op is folded.op is Op.WHERE and _is_one(top.operands[1]) and top.operands[2] is decay:
         return folded.operands[2], False
     return None
+
+
+def _before_silu(node: Node) -> tuple[Node, ...]:
+    """Match `z * sigmoid(z)`, which is no probability. Return `(z,)`, or nothing."""
+    if node.op is Op.MULTIPLY:
+        for z, gate in (node.operands, node.operands[::-1]):
+            if _before_sigmoid(gate) == (z, False):
+                return (z,)
+    return ()

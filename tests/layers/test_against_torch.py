@@ -14,7 +14,15 @@ F = torch.nn.functional
 
 
 def channels_first(function):
-    return lambda x, *weights: function(x.permute(0, 3, 1, 2), *weights).permute(0, 2, 3, 1)
+    return lambda x, *weights: function(x.movedim(-1, 1), *weights).movedim(1, -1)
+
+
+def filters(kernel):
+    return kernel.movedim((-1, -2), (0, 1))
+
+
+def by_channel(kernel):
+    return kernel.flatten(-2).movedim(-1, 0)[:, None]
 
 
 def same(x, size, strides, value=0.0):
@@ -47,7 +55,7 @@ def batch_norm(training, axis=-1):
     return apply
 
 
-IMAGES = (3, 7, 6, 5)
+STEPS, IMAGES, VOLUMES = (3, 7, 4), (3, 7, 6, 5), (2, 3, 4, 5, 4)
 CASES = {
     "dense": (lambda: layers.Dense(17), (5, 19), lambda x, w, b: x @ w + b),
     "dense-1x1": (
@@ -111,6 +119,95 @@ CASES = {
         [(3, 2, 5), (3, 4, 5)],
         lambda *xs: torch.cat(xs, 1),
     ),
+    "conv1d-causal": (
+        lambda: layers.Conv1D(3, 3, padding="causal", dilation_rate=2),
+        STEPS,
+        channels_first(lambda x, k, b: F.conv1d(F.pad(x, (4, 0)), filters(k), b, dilation=2)),
+    ),
+    "conv3d-groups": (
+        lambda: layers.Conv3D(6, (2, 1, 3), (1, 2, 1), groups=2),
+        VOLUMES,
+        channels_first(lambda x, k, b: F.conv3d(x, filters(k), b, (1, 2, 1), groups=2)),
+    ),
+    "transpose": (
+        lambda: layers.Conv2DTranspose(3, (3, 4), 2, output_padding=(1, 0)),
+        IMAGES,
+        channels_first(lambda x, k, b: F.conv_transpose2d(x, filters(k), b, 2, 0, (1, 0))),
+    ),
+    "transpose-same": (
+        lambda: layers.Conv2DTranspose(2, 3, 2, "same"),
+        IMAGES,
+        channels_first(lambda x, k, b: F.conv_transpose2d(x, filters(k), b, 2)[..., :-1, :-1]),
+    ),
+    "depthwise": (
+        lambda: layers.DepthwiseConv2D(3, depth_multiplier=2, dilation_rate=(2, 1)),
+        IMAGES,
+        channels_first(lambda x, k, b: F.conv2d(x, by_channel(k), b, 1, 0, (2, 1), 5)),
+    ),
+    "separable": (
+        lambda: layers.SeparableConv2D(3, 2, 2, depth_multiplier=2),
+        IMAGES,
+        channels_first(
+            lambda x, deep, point, b: F.conv2d(
+                F.conv2d(x, by_channel(deep), stride=2, groups=5), filters(point), b
+            )
+        ),
+    ),
+    "max1d-ceil": (
+        lambda: layers.MaxPooling1D(2, ceil_mode=True),
+        STEPS,
+        channels_first(lambda x: F.max_pool1d(x, 2, ceil_mode=True)),
+    ),
+    "average3d-ceil": (
+        lambda: layers.AveragePooling3D(3, 2, 1, ceil_mode=True),
+        VOLUMES,
+        channels_first(lambda x: F.avg_pool3d(x, 3, 2, 1, True, False)),
+    ),
+    "global-max3d": (layers.GlobalMaxPooling3D, VOLUMES, lambda x: x.amax((1, 2, 3))),
+    "global1d": (layers.GlobalAveragePooling1D, STEPS, lambda x: x.mean(1)),
+    "padding1d": (lambda: layers.ZeroPadding1D((1, 2)), STEPS, lambda x: F.pad(x, (0, 0, 1, 2))),
+    "padding2d": (
+        lambda: layers.ZeroPadding2D((1, (0, 2))),
+        IMAGES,
+        lambda x: F.pad(x, (0, 0, 0, 2, 1, 1)),
+    ),
+    "cropping": (lambda: layers.Cropping2D(((1, 0), 2)), IMAGES, lambda x: x[:, 1:, 2:-2]),
+    "upsampling3d": (
+        lambda: layers.UpSampling3D((1, 3, 2)),
+        VOLUMES,
+        channels_first(lambda x: F.interpolate(x, scale_factor=(1, 3, 2))),
+    ),
+    "bilinear": (
+        lambda: layers.UpSampling2D((2, 3), interpolation="bilinear"),
+        IMAGES,
+        channels_first(lambda x: F.interpolate(x, scale_factor=(2, 3), mode="bilinear")),
+    ),
+    "permute": (lambda: layers.Permute((3, 1, 2)), IMAGES, lambda x: x.permute(0, 3, 1, 2)),
+    "layer-norm": (
+        lambda: layers.LayerNormalization([-1, 2]),
+        IMAGES,
+        lambda x, *affine: F.layer_norm(x, (6, 5), *affine, eps=1e-3),
+    ),
+    "group-norm": (
+        lambda: layers.GroupNormalization(2),
+        (3, 4, 5, 6),
+        channels_first(lambda x, *affine: F.group_norm(x, 2, *affine, eps=1e-3)),
+    ),
+    "instance-norm": (
+        lambda: layers.GroupNormalization(-1, axis=1),
+        IMAGES,
+        lambda x, *affine: F.group_norm(x, 7, *affine, eps=1e-3),
+    ),
+    "prelu": (
+        lambda: layers.PReLU(shared_axes=[1, 2]),
+        IMAGES,
+        channels_first(lambda x, alpha: F.prelu(x, alpha.flatten())),
+    ),
+    "subtract": (layers.Subtract, [(3, 5), (3, 1)], torch.sub),
+    "multiply": (layers.Multiply, [(3, 5), (3, 1), (3, 5)], lambda a, b, c: a * b * c),
+    "mean": (layers.Average, [(3, 5)] * 3, lambda *xs: torch.stack(xs).mean(0)),
+    "maximum": (layers.Maximum, [(3, 5)] * 3, lambda *xs: torch.stack(xs).amax(0)),
+    "minimum": (layers.Minimum, [(3, 5)] * 2, torch.minimum),
 }
 
 

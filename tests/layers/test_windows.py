@@ -66,3 +66,31 @@ def test_images_without_channels_are_refused():
 def test_flatten_keeps_channels_last(backend):
     x = np.arange(6, dtype="float32").reshape(1, 1, 2, 3)
     assert run(backend, layers.Flatten(), x).tolist() == [[0, 1, 2, 3, 4, 5]]
+
+
+def test_ceil_mode_drops_a_window_that_holds_only_padding(backend):
+    layer = layers.MaxPooling1D(2, padding=1, ceil_mode=True)
+    assert run(backend, layer, strip([-4, -2, -7])[0]).ravel().tolist() == [-4, -2]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: layers.Conv2D(4, 3, groups=2), "groups=2 must divide its 3 channels"),
+        (lambda: layers.Conv2D(4, 3, groups=3), "must divide its 4 filters"),
+        (lambda: layers.Conv2D(4, 3, padding="causal"), "Unknown padding"),
+        (lambda: layers.Conv2D(4, 3, activaton="relu"), "Did you mean 'activation'"),
+        (lambda: layers.Conv1D(4, 3), "steps, channels"),
+        (lambda: layers.DepthwiseConv2D(3, kernel_regularizer="l2"), "depthwise_regularizer"),
+        (lambda: layers.Conv2DTranspose(4, 3, 2, output_padding=2), "less than strides"),
+        (lambda: layers.Cropping2D(3), "leaves nothing"),
+        (lambda: layers.ZeroPadding2D((1, 2, 3)), "each of 2 axes"),
+        (lambda: layers.Permute((0, 1, 2)), "each axis from 1"),
+        (lambda: layers.GroupNormalization(2), "must divide its 3 channels"),
+        (lambda: layers.RandomCrop(7, 2), "7x2 crop does not fit"),
+        (lambda: layers.RandomTranslation(4, 4), "share of the image"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_at_build(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()(xpnet.Input((6, 6, 3)))

@@ -8,7 +8,16 @@ import pytest
 
 @pytest.mark.parametrize("backend", ["numpy-compiled", "cupy-compiled"], indirect=True)
 @pytest.mark.parametrize(
-    "page", ["models.md", "training.md", "losses.md", "custom.md", "optimizers.md", "callbacks.md"]
+    "page",
+    [
+        "models.md",
+        "layers.md",
+        "training.md",
+        "losses.md",
+        "custom.md",
+        "optimizers.md",
+        "callbacks.md",
+    ],
 )
 def test_examples_run(backend, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,7 @@
 """Layers: forward computations in Array API code, with their weights."""
 
+from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
+from xpnet.layers.augmentation import RandomCrop, RandomFlip, RandomTranslation
 from xpnet.layers.base import Layer
 from xpnet.layers.convolution import (
     Conv1D,
@@ -13,10 +15,33 @@ from xpnet.layers.convolution import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from xpnet.layers.core import Activation, Dense, Dropout, Rescaling
+from xpnet.layers.core import Dense
+from xpnet.layers.embedding import Embedding
 from xpnet.layers.inputs import Input, InputLayer
-from xpnet.layers.merging import Add, Concatenate, add, concatenate
-from xpnet.layers.normalization import BatchNormalization
+from xpnet.layers.merging import (
+    Add,
+    Average,
+    Concatenate,
+    Maximum,
+    Minimum,
+    Multiply,
+    Subtract,
+    add,
+    average,
+    concatenate,
+    maximum,
+    minimum,
+    multiply,
+    subtract,
+)
+from xpnet.layers.noise import (
+    Dropout,
+    GaussianNoise,
+    SpatialDropout1D,
+    SpatialDropout2D,
+    SpatialDropout3D,
+)
+from xpnet.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization
 from xpnet.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -31,7 +56,8 @@ from xpnet.layers.pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
-from xpnet.layers.reshaping import Flatten, Reshape
+from xpnet.layers.preprocessing import Normalization, Rescaling
+from xpnet.layers.reshaping import Flatten, Permute, Reshape
 from xpnet.layers.resizing import (
     Cropping1D,
     Cropping2D,
@@ -54,8 +80,10 @@ GlobalMaxPool2D = GlobalMaxPooling2D
 GlobalMaxPool3D = GlobalMaxPooling3D
 
 __all__ = [
+    "ELU",
     "Activation",
     "Add",
+    "Average",
     "AveragePooling1D",
     "AveragePooling2D",
     "AveragePooling3D",
@@ -77,7 +105,9 @@ __all__ = [
     "DepthwiseConv1D",
     "DepthwiseConv2D",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GaussianNoise",
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
     "GlobalAveragePooling3D",
@@ -90,19 +120,37 @@ __all__ = [
     "GlobalMaxPooling1D",
     "GlobalMaxPooling2D",
     "GlobalMaxPooling3D",
+    "GroupNormalization",
     "Input",
     "InputLayer",
     "Layer",
+    "LayerNormalization",
+    "LeakyReLU",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",
     "MaxPooling1D",
     "MaxPooling2D",
     "MaxPooling3D",
+    "Maximum",
+    "Minimum",
+    "Multiply",
+    "Normalization",
+    "PReLU",
+    "Permute",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomTranslation",
+    "ReLU",
     "Rescaling",
     "Reshape",
     "SeparableConv1D",
     "SeparableConv2D",
+    "Softmax",
+    "SpatialDropout1D",
+    "SpatialDropout2D",
+    "SpatialDropout3D",
+    "Subtract",
     "UpSampling1D",
     "UpSampling2D",
     "UpSampling3D",
@@ -110,5 +158,10 @@ __all__ = [
     "ZeroPadding2D",
     "ZeroPadding3D",
     "add",
+    "average",
     "concatenate",
+    "maximum",
+    "minimum",
+    "multiply",
+    "subtract",
 ]

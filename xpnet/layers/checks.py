@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from xpnet.arguments import integer
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
+from xpnet.graph.tracer import array_namespace
 from xpnet.layers.symbols import OpenShape
 
 _SPACES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
@@ -44,3 +46,16 @@ def feature_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     if len(found) < len(axes):
         raise ShapeError(f"axis={tuple(axes)} names one axis twice.")
     return tuple(sorted(found))
+
+
+def as_axes(axes: int | Sequence[int] | None, what: str) -> tuple[int, ...]:
+    """Return an argument that names no axis, one or several, as a tuple."""
+    given = () if axes is None else axes if isinstance(axes, tuple | list) else (axes,)
+    return tuple(integer(axis, what, minimum=-64) for axis in given)
+
+
+def spread(values: Array, axes: Sequence[int], rank: int) -> Array:
+    """Shape `values` to broadcast against an array of `rank` axes, along its ascending `axes`."""
+    lengths = dict(zip(axes, values.shape, strict=True))
+    shape = tuple(lengths.get(axis, 1) for axis in range(min(axes, default=rank), rank))
+    return array_namespace(values).reshape(values, shape)

@@ -1,9 +1,8 @@
 """Layers that join several arrays into one."""
 
 import functools
-import operator
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet.arguments import integer
 from xpnet.backends import Array
@@ -11,6 +10,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import feature_axis
+from xpnet.layers.precision import rearranged
 
 
 class Merge(Layer):
@@ -25,15 +25,59 @@ class Merge(Layer):
         return parts
 
 
-class Add(Merge):
-    """Add a list of arrays. An axis of length 1, other than the batch, is repeated to fit."""
+class _Elementwise(Merge):
+    """An axis of length 1, other than the batch, is repeated to fit."""
+
+    function: ClassVar[str]  # Of the Array API, for two arrays.
 
     def call(self, parts: Sequence[Array]) -> Array:
         if any(
             len({*lengths} - {1}) > 1 for lengths in zip(*(x.shape for x in parts), strict=True)
         ):
             raise ShapeError("the shapes differ. Bring one to fit with a Dense or 1x1 Conv2D.")
-        return functools.reduce(operator.add, parts)
+        return functools.reduce(getattr(array_namespace(*parts), self.function), parts)
+
+
+class Add(_Elementwise):
+    """Add a list of arrays."""
+
+    function = "add"
+
+
+class Average(Add):
+    """Average a list of arrays."""
+
+    def call(self, parts: Sequence[Array]) -> Array:
+        return super().call(parts) / len(parts)
+
+
+class Subtract(_Elementwise):
+    """Subtract the second of two arrays from the first."""
+
+    function = "subtract"
+
+    def call(self, parts: Sequence[Array]) -> Array:
+        if len(parts) != 2:
+            raise ShapeError(f"it takes two arrays, not {len(parts)}.")
+        return super().call(parts)
+
+
+class Multiply(_Elementwise):
+    """Multiply a list of arrays, element by element."""
+
+    function = "multiply"
+
+
+class Maximum(_Elementwise):
+    """Take the greatest of a list of arrays, element by element."""
+
+    function = "maximum"
+
+
+class Minimum(_Elementwise):
+    """Take the least of a list of arrays, element by element."""
+
+    function = "minimum"
 
 
 class Concatenate(Merge):
@@ -50,7 +94,7 @@ class Concatenate(Merge):
                 f"the shapes may differ only on axis {self.axis}. For images, use padding='same' "
                 "and equal strides in each branch."
             )
-        return array_namespace(*parts).concat(parts, axis=axis)
+        return rearranged(lambda *xs: array_namespace(*xs).concat(xs, axis=axis), *parts)
 
 
 def add(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
@@ -61,3 +105,28 @@ def add(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
 def concatenate(inputs: Sequence[Any], axis: int = -1, **options: Unpack[LayerOptions]) -> Any:
     """Return `Concatenate(axis)(inputs)`."""
     return Concatenate(axis, **options)(inputs)
+
+
+def average(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
+    """Return `Average()(inputs)`."""
+    return Average(**options)(inputs)
+
+
+def subtract(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
+    """Return `Subtract()(inputs)`."""
+    return Subtract(**options)(inputs)
+
+
+def multiply(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
+    """Return `Multiply()(inputs)`."""
+    return Multiply(**options)(inputs)
+
+
+def maximum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
+    """Return `Maximum()(inputs)`."""
+    return Maximum(**options)(inputs)
+
+
+def minimum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
+    """Return `Minimum()(inputs)`."""
+    return Minimum(**options)(inputs)

@@ -1,19 +1,134 @@
-"""Normalization."""
+"""Layers that standardise their input, then apply a learned scale and shift."""
 
 import math
+from collections.abc import Sequence
 from typing import Unpack
 
-from xpnet import initializers, ops
+from xpnet import initializers, ops, regularizers
 from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_rank, feature_axis
+from xpnet.layers.checks import as_axes, check_rank, feature_axes, spread
 from xpnet.layers.symbols import OpenShape
 
 
-class BatchNormalization(Layer):
+class _AffineOptions(LayerOptions, total=False):
+    beta_initializer: initializers.InitializerLike
+    gamma_initializer: initializers.InitializerLike
+    beta_regularizer: regularizers.RegularizerLike
+    gamma_regularizer: regularizers.RegularizerLike
+
+
+class _Affine(Layer):
+    """Owns `gamma` and `beta`, with one value for each position along some axes."""
+
+    def __init__(
+        self,
+        epsilon: float,
+        center: bool,
+        scale: bool,
+        beta_initializer: initializers.InitializerLike = "zeros",
+        gamma_initializer: initializers.InitializerLike = "ones",
+        beta_regularizer: regularizers.RegularizerLike = None,
+        gamma_regularizer: regularizers.RegularizerLike = None,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.epsilon = positive(epsilon, f"{type(self).__name__}'s epsilon")
+        self.center, self.scale = flag(center, "center"), flag(scale, "scale")
+        self._configure("beta", beta_initializer, beta_regularizer)
+        self._configure("gamma", gamma_initializer, gamma_regularizer)
+
+    def _add_affine(self, input_shape: OpenShape, axes: Sequence[int]) -> OpenShape:
+        check_rank(input_shape, "(batch, ..., channels)", at_least=2)
+        self._shape = tuple(input_shape[a] for a in feature_axes(axes, len(input_shape)))
+        self.gamma = self._add_configured("gamma", self._shape) if self.scale else None
+        self.beta = self._add_configured("beta", self._shape) if self.center else None
+        return self._shape
+
+    def _fitting(self, x: Array, axes: Sequence[int]) -> tuple[int, ...]:
+        """Count `axes` from 0, refusing lengths other than the weights'."""
+        found = feature_axes(axes, x.ndim)
+        if (lengths := tuple(x.shape[axis] for axis in found)) != self._shape:
+            built, given = ("x".join(map(str, shape)) for shape in (self._shape, lengths))
+            raise ShapeError(f"it was built for {built} channels, not {given}.")
+        return found
+
+    def _standardised(self, x: Array, axes: tuple[int, ...]) -> Array:
+        if math.prod(x.shape[axis] for axis in axes) == 1:
+            raise ShapeError(
+                "it would standardise each value alone, which always gives 0. Normalise over "
+                "more values, or remove the layer."
+            )
+        xp = array_namespace(x)
+        centred = x - xp.mean(x, axis=axes, keepdims=True)
+        variance = xp.mean(centred * centred, axis=axes, keepdims=True)
+        return centred * (1 / xp.sqrt(variance + self.epsilon))
+
+    def _affine(self, y: Array, axes: tuple[int, ...]) -> Array:
+        y = y if self.gamma is None else y * spread(self.gamma.value, axes, y.ndim)
+        return y if self.beta is None else y + spread(self.beta.value, axes, y.ndim)
+
+
+class LayerNormalization(_Affine):
+    """Standardise each row over `axis`, one or several: Ba and others (2016)."""
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **options: Unpack[_AffineOptions],
+    ) -> None:
+        super().__init__(epsilon, center, scale, **options)
+        self.axis = as_axes(axis, "axis")
+
+    def build(self, input_shape: OpenShape) -> None:
+        self._add_affine(input_shape, self.axis)
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        axes = self._fitting(x, self.axis)
+        return self._affine(self._standardised(x, axes), axes)
+
+
+class GroupNormalization(_Affine):
+    """Standardise each row within `groups` runs of channels: Wu and He (2018).
+
+    `groups=-1` gives each channel its own, which is instance normalization.
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **options: Unpack[_AffineOptions],
+    ) -> None:
+        super().__init__(epsilon, center, scale, **options)
+        self.groups = -1 if groups == -1 else integer(groups, "GroupNormalization's groups")
+        self.axis = integer(axis, "axis", minimum=-64)
+
+    def build(self, input_shape: OpenShape) -> None:
+        (channels,) = self._add_affine(input_shape, [self.axis])
+        if channels is None or channels % self.groups:
+            raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        xp, (axis,) = array_namespace(x), self._fitting(x, [self.axis])
+        groups = x.shape[axis] if self.groups == -1 else self.groups
+        grouped = xp.reshape(x, (*x.shape[:axis], groups, -1, *x.shape[axis + 1 :]))
+        within = tuple(a for a in range(1, grouped.ndim) if a != axis)
+        return self._affine(xp.reshape(self._standardised(grouped, within), x.shape), (axis,))
+
+
+class BatchNormalization(_Affine):
     """Ioffe and Szegedy (2015): `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
 
     Training uses the batch's statistics, and tracks its mean and unbiased variance. `momentum`
@@ -30,24 +145,18 @@ class BatchNormalization(Layer):
         scale: bool = True,
         beta_initializer: initializers.InitializerLike = "zeros",
         gamma_initializer: initializers.InitializerLike = "ones",
+        *,
+        beta_regularizer: regularizers.RegularizerLike = None,
+        gamma_regularizer: regularizers.RegularizerLike = None,
         **options: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(**options)
+        roles = beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer
+        super().__init__(epsilon, center, scale, *roles, **options)
         self.axis = integer(axis, "axis", minimum=-64)
         self.momentum = number(momentum, "BatchNormalization's momentum", below=1)
-        self.epsilon = positive(epsilon, "BatchNormalization's epsilon")
-        self.center, self.scale = flag(center, "center"), flag(scale, "scale")
-        self.beta_initializer = initializers.get(beta_initializer)
-        self.gamma_initializer = initializers.get(gamma_initializer)
 
     def build(self, input_shape: OpenShape) -> None:
-        check_rank(input_shape, "(batch, ..., channels)", at_least=2)
-        shape = (input_shape[feature_axis(self.axis, len(input_shape))],)
-        self.gamma = self.beta = None
-        if self.scale:
-            self.gamma = self.add_weight(shape, self.gamma_initializer, name="gamma")
-        if self.center:
-            self.beta = self.add_weight(shape, self.beta_initializer, name="beta")
+        shape = self._add_affine(input_shape, [self.axis])
         self.moving_mean = self.add_weight(shape, "zeros", trainable=False, name="moving_mean")
         self.moving_variance = self.add_weight(
             shape, "ones", trainable=False, name="moving_variance"
@@ -56,28 +165,25 @@ class BatchNormalization(Layer):
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        xp, axis = array_namespace(x), feature_axis(self.axis, x.ndim)
-        (channels,) = self.moving_mean.shape
-        if x.shape[axis] != channels:
-            raise ShapeError(f"it was built for {channels} channels, not {x.shape[axis]}.")
-        others = tuple(a for a in range(x.ndim) if a != axis)
+        xp, axes = array_namespace(x), self._fitting(x, [self.axis])
+        others = tuple(a for a in range(x.ndim) if a not in axes)
         count = math.prod(x.shape[a] for a in others)
 
-        def spread(per_channel: Array) -> Array:
-            return xp.reshape(per_channel, (channels, *[1] * (x.ndim - axis - 1)))
+        def along(per_channel: Array) -> Array:
+            return spread(per_channel, axes, x.ndim)
 
         if training and self.trainable and count > 1:
             mean = xp.mean(x, axis=others)
-            centred = x - spread(mean)
+            centred = x - along(mean)
             variance = xp.mean(centred * centred, axis=others)
             self._track(
                 ops.stop_gradient(mean), ops.stop_gradient(variance) * (count / (count - 1))
             )
         else:
-            centred, variance = x - spread(self.moving_mean.value), self.moving_variance.value
+            centred, variance = x - along(self.moving_mean.value), self.moving_variance.value
         gain = 1.0 if self.gamma is None else self.gamma.value
-        y = centred * spread(gain / xp.sqrt(variance + self.epsilon))
-        return y if self.beta is None else y + spread(self.beta.value)
+        y = centred * along(gain / xp.sqrt(variance + self.epsilon))
+        return y if self.beta is None else y + along(self.beta.value)
 
     def _track(self, mean: Array, variance: Array) -> None:
         xp = array_namespace(mean)

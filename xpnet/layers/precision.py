@@ -57,6 +57,11 @@ def rearranged(move: Callable[..., Array], *parts: Array) -> Array:
     return y
 
 
+def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """Return `x` in another shape."""
+    return rearranged(lambda x: array_namespace(x).reshape(x, shape), x)
+
+
 def exact(x: Array) -> Array:
     """Return `x` in the dtype that it had before `cast`, with the digits that it had then."""
     if id(x) not in _rounded.get({}):

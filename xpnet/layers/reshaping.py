@@ -10,13 +10,14 @@ from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions
 from xpnet.layers.checks import one_array
+from xpnet.layers.precision import rearranged, reshaped
 
 
 class Flatten(Layer):
     """Make each row a vector, with the last axis changing fastest."""
 
     def call(self, x: Array) -> Array:
-        return array_namespace(one_array(x)).reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+        return reshaped(x, (one_array(x).shape[0], math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):
@@ -38,4 +39,19 @@ class Reshape(Layer):
                 f"a row's {size} values do not make shape {self.target_shape}. Change "
                 "target_shape, which leaves out the batch."
             )
-        return array_namespace(x).reshape(x, (x.shape[0], *shape))
+        return reshaped(x, (x.shape[0], *shape))
+
+
+class Permute(Layer):
+    """Put the axes after the batch in the order `dims`, which counts them from 1."""
+
+    def __init__(self, dims: Sequence[int], **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        if not isinstance(dims, tuple | list) or {*dims} != {*range(1, len(dims) + 1)}:
+            raise ValueError(f"dims names each axis from 1 once, as in (2, 1), not {dims!r}.")
+        self.dims = tuple(integer(axis, "Each of dims") for axis in dims)
+
+    def call(self, x: Array) -> Array:
+        if one_array(x).ndim != len(self.dims) + 1:
+            raise ShapeError(f"dims={self.dims} must name all {x.ndim - 1} axes after the batch.")
+        return rearranged(lambda x: array_namespace(x).permute_dims(x, (0, *self.dims)), x)

@@ -18,7 +18,7 @@ from xpnet.layers.precision import rearranged
 Margins: TypeAlias = int | Sequence[int | Sequence[int]]
 
 
-def _margins(given: Any, rank: int, what: str) -> tuple[tuple[int, ...], ...]:
+def _margins(given: Any, rank: int, what: str) -> tuple[Any, ...]:
     """Return `(before, after)` for each axis. With one axis, a flat pair is those two."""
     if not isinstance(given, tuple | list) or (rank == 1 and len(given) == 2):
         given = [given] * rank

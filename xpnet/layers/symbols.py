@@ -30,6 +30,17 @@ def _not_an_array(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
     )
 
 
+def _merging(name: str) -> Callable[[Symbol, Symbol], Any]:
+    def merge(symbol: Symbol, other: Symbol) -> Any:
+        from xpnet.layers import merging  # Layers make symbols, so they import this module.
+
+        if not isinstance(other, Symbol):
+            _not_an_array(symbol)
+        return getattr(merging, name)([symbol, other])
+
+    return merge
+
+
 @dataclass(eq=False, repr=False)
 class Symbol:
     """An array that a model will be given, or will compute. `xpnet.Input` makes the first."""
@@ -54,13 +65,8 @@ class Symbol:
         trial = (batch, *[other] * self.ndim)
         return Spec(tuple(n or trial[axis] for axis, n in enumerate(self.shape)), self.dtype)
 
-    def __add__(self, other: Symbol) -> Any:
-        from xpnet.layers.merging import add  # Layers make symbols, so they import this module.
-
-        return add([self, other]) if isinstance(other, Symbol) else _not_an_array(self)
-
-    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_an_array
-    __array__ = __getitem__ = _not_an_array
+    __add__, __sub__, __mul__ = _merging("add"), _merging("subtract"), _merging("multiply")
+    __radd__ = __rsub__ = __rmul__ = __truediv__ = __array__ = __getitem__ = _not_an_array
 
 
 @dataclass(eq=False)

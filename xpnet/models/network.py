@@ -10,9 +10,8 @@ from xpnet.arguments import choose
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves, trace
-from xpnet.layers import Input, Layer
+from xpnet.layers import Input, Layer, precision
 from xpnet.layers.base import shapes_of
 from xpnet.layers.symbols import TRIALS, Call, Symbol, calls_between, substitute, symbols_in
 from xpnet.models.order import by_depth
@@ -140,9 +139,8 @@ class Network(Layer):
         for x, symbol, what in given:
             if isinstance(x, list | tuple):
                 raise ShapeError(f"{what} must be one array, not {len(x)}. Join rows with stack.")
-            xp = array_namespace(x)
-            x = xp.reshape(x, fitted_shape(x, symbol, what))
-            arrays.append(xp.astype(x, getattr(xp, symbol.dtype.name), copy=False))
+            x = precision.reshaped(x, fitted_shape(x, symbol, what))
+            arrays.append(precision.cast(x, symbol.dtype))
         return ports.pack(arrays)
 
     def _drawing(self) -> contextlib.AbstractContextManager[None]:

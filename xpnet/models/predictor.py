@@ -17,6 +17,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers.symbols import TRIALS
 from xpnet.losses import Hinge, Loss
+from xpnet.models.ids import check_ids, takes_ids
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities
@@ -136,7 +137,7 @@ class Predictor(Network):
             [caller.asarray(y) for y in part]
             for part in map_rows(self._programs, key, forward, table, home, size)
         ]
-        if call and count == 1 and columns[0] is x:
+        if call and count == 1 and columns[0] is x and not takes_ids(self):
             _, program = self._programs.get(key, forward, table.specs(1), home)
             self._last[0] = call, assignments, program, self._connected()
         with caller.scope():
@@ -173,7 +174,11 @@ class Predictor(Network):
             columns[title] = column = arrays.as_numbers(arrays.as_array(value, title), title)
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
-        return list(columns.values()), arrays.count_rows(columns)
+        count = arrays.count_rows(columns)
+        if takes_ids(self):
+            table = Table([placed(c, self._backend) for c in columns.values()], np.arange(count))
+            check_ids(self._forward, table, self._programs, self._backend, what)
+        return list(columns.values()), count
 
     def _check_headers(self, x: Any, known: Sequence[Header], what: str) -> None:
         if known:

@@ -9,6 +9,7 @@ from xpnet.backends import Array
 from xpnet.data.labels import listed
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
+from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Hinge, Loss
 
 
@@ -45,6 +46,8 @@ class Output:
 
 def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array | None:
     """Return a traced output as probabilities, or `None` if nothing says how."""
+    if links.is_log_softmax(y_pred):
+        return array_namespace(y_pred).exp(y_pred)
     output = Output.of("", y_pred)
     if output.link or (isinstance(loss, Crossentropy) and loss.from_logits is False):
         return y_pred

@@ -1,0 +1,96 @@
+"""Looking vectors up by id."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xpnet import initializers, regularizers
+from xpnet.arguments import integer
+from xpnet.backends import Array, dtype_of, to_numpy
+from xpnet.errors import DataError
+from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
+from xpnet.layers import precision
+from xpnet.layers.base import Layer
+from xpnet.layers.checks import one_array
+from xpnet.layers.symbols import OpenShape
+
+_FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
+
+_lookups: contextvars.ContextVar[list[tuple["Embedding", Array]]]
+_lookups = contextvars.ContextVar("lookups")
+
+
+@contextlib.contextmanager
+def lookups() -> Iterator[list[tuple["Embedding", Array]]]:
+    """List each Embedding that is called within the block, with the ids that it gets."""
+    token = _lookups.set([])
+    try:
+        yield _lookups.get()
+    finally:
+        _lookups.reset(token)
+
+
+class Embedding(Layer):
+    """Replace each id from 0 to `input_dim - 1` with a learned vector of `output_dim` numbers.
+
+    Any other id is refused. Only inside `xpnet.jit` and `xpnet.grad`, which cannot raise on a
+    value, does it give NaN. `weights` is a table to start from.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: initializers.InitializerLike = "uniform",
+        embeddings_regularizer: regularizers.RegularizerLike = None,
+        *,
+        weights: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.input_dim = integer(input_dim, "Embedding's input_dim")
+        self.output_dim = integer(output_dim, "Embedding's output_dim")
+        self._configure("embeddings", embeddings_initializer, embeddings_regularizer)
+        if weights is not None:
+            self.build(())
+            self.set_weights(weights if np.ndim(weights[0]) == 2 else [weights])
+
+    def build(self, input_shape: OpenShape) -> None:
+        self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
+
+    def call(self, x: Array) -> Array:
+        ids, xp = precision.exact(one_array(x)), array_namespace(x)
+        if dtype_of(ids).itemsize < 4:
+            ids = xp.astype(ids, xp.float32)
+        _lookups.get([]).append((self, ids))
+        known = self.knows(ids)
+        if recording.current() is None and not xp.all(known):
+            raise DataError(self.refusal(to_numpy(ids)[~to_numpy(known)][0]))
+        rows = xp.astype(ids, xp.int32)
+        rows = xp.reshape(xp.where(known, rows, xp.full_like(rows, self.input_dim)), (-1,))
+        vectors = xp.take(self.embeddings.value, rows, axis=0)
+        return xp.reshape(vectors, (*ids.shape, self.output_dim))
+
+    def knows(self, ids: Array) -> Array:
+        """Tell which of `ids` have a vector."""
+        count = min(self.input_dim, _FLOAT32_IDS) if dtype_of(ids) == "float32" else self.input_dim
+        known = (ids >= 0) & (ids < count)
+        return known & (array_namespace(ids).floor(ids) == ids)
+
+    def refusal(self, bad: Any) -> str:
+        """Say what is wrong with an id that `knows` rejects."""
+        if bad % 1 == 0 and 0 <= bad < self.input_dim:
+            return (
+                f"the id {bad:.0f} is a float32, which cannot tell ids from {_FLOAT32_IDS} on "
+                "apart. Pass integers, to an Input with dtype='int32'."
+            )
+        fix = "Raise input_dim" if bad >= self.input_dim else "Number the ids from 0, unscaled"
+        shown = int(bad) if bad % 1 == 0 else bad
+        return (
+            f"ids are whole numbers from 0 to {self.input_dim - 1}, not {shown}. {fix}, or map "
+            "unknown ones to an id of their own."
+        )
