@@ -23,11 +23,11 @@ def _reduce(on: Backend, node: Node, x: Array) -> Array:
 
 
 def _sum(on: Backend, node: Node, x: Array) -> Array:
-    # NumPy adds leading axes up one row after another, and float32 loses digits on a long
-    # run of them. One axis at a time, folded in half until it is short, avoids such runs.
+    # NumPy and CuPy add leading axes up one row after another, and float32 loses digits on a
+    # long run of them. One axis at a time, folded in half until it is short, avoids such runs.
     for axis in node.param:
         before = (slice(None),) * axis
-        while (length := x.shape[axis]) > _LONGEST_RUN and on.name != "cupy":
+        while (length := x.shape[axis]) > _LONGEST_RUN:
             half = length // 2
             folded = x[*before, :half, ...] + x[*before, length - half :, ...]
             x = on.xp.concat([folded, x[*before, half : length - half, ...]], axis=axis)
@@ -39,15 +39,20 @@ def _scalar(on: Backend, value: float, like: Array) -> Array:
     return on.xp.full((), value, dtype=like.dtype, device=on.device)
 
 
+def _clamp(on: Backend, x: Array, low: float, high: float) -> Array:
+    # array-api-compat's `clip` assigns through masks, each of which waits for a GPU.
+    return on.xp.minimum(on.xp.maximum(x, _scalar(on, low, x)), _scalar(on, high, x))
+
+
 def _erf(on: Backend, node: Node, x: Array) -> Array:
     # erf(x) = 2/sqrt(pi) exp(-x^2) sum(2^n x^(2n+1) / (2n+1)!!), whose terms share one sign.
     xp = on.xp
     limit, terms = (4.0, 48) if node.dtype.itemsize == 4 else (6.0, 110)  # Past it, erf is 1.
-    x = xp.clip(x, -limit, limit)
+    x = _clamp(on, x, -limit, limit)
     total, ratio = xp.ones_like(x), 2 * x * x
     for n in range(terms, 0, -1):
         total = 1 + total * ratio / (2 * n + 1)
-    return xp.clip(total * x * xp.exp(-x * x) * (2 / math.sqrt(math.pi)), -1.0, 1.0)
+    return _clamp(on, total * x * xp.exp(-x * x) * (2 / math.sqrt(math.pi)), -1.0, 1.0)
 
 
 def _floor_divide(on: Backend, node: Node, a: Array, b: Array) -> Array:
@@ -81,7 +86,7 @@ def _scatter_add(on: Backend, node: Node, values: Array, rows: Array) -> Array:
         values = xp.concat([summed, values[-reach:, ...]])
         reach *= 2
     targets = xp.arange(node.shape[0], dtype=rows.dtype, device=on.device)
-    first = xp.clip(xp.searchsorted(rows, targets), 0, count - 1)
+    first = _clamp(on, xp.searchsorted(rows, targets), 0, count - 1)
     found = xp.reshape(xp.take(rows, first) == targets, (node.shape[0], *trailing))
     return xp.where(found, xp.take(values, first, axis=0), zero)
 
