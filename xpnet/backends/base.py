@@ -35,7 +35,8 @@ def to_numpy(array: Array) -> np.ndarray[Any, Any]:
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if compat.is_cupy_array(array):
-        return np.asarray(array.get())
+        with array.device:  # The copy has to follow that GPU's current stream.
+            return np.asarray(array.get())
     if compat.is_torch_array(array):
         return np.asarray(array.detach().cpu())
     if hasattr(array, "__dlpack__") and not compat.is_jax_array(array):

@@ -14,6 +14,8 @@ from xpnet.backends.base import Array, Backend, dtype_of, to_numpy
 from xpnet.errors import BackendError
 
 _DLPACK_CUDA = 2
+# CuPy sends an array through a pinned copy, rounded up to a power of two, and never frees that.
+_PINNED_UP_TO = 64 * 2**20
 _INSTALL = "Install xpnet's `cuda12` or `cuda13` extra, whichever CUDA version nvidia-smi shows."
 _FORKED = (
     "this process was forked after its parent had started using the GPU, and CUDA does not "
@@ -59,6 +61,11 @@ class CupyBackend(Backend):
                 else:
                     host = to_numpy(value)
                     value = np.asarray(host, dtype=dtype or dtype_of(host), order="C")
+                    if value.nbytes > _PINNED_UP_TO:
+                        sent = cupy.empty(value.shape, value.dtype)
+                        sent.set(value)
+                        cupy.cuda.get_current_stream().synchronize()
+                        return sent
             return cupy.asarray(value, dtype=dtype)
 
     def free_bytes(self) -> int:
