@@ -55,6 +55,9 @@ def test_a_final_log_softmax_gives_crossentropy_and_probabilities(backend):
     assert model.evaluate(x, [0])[0] == pytest.approx(0.169846, rel=1e-5)
     for each in (model, xpnet.Sequential(model.layers)):
         np.testing.assert_allclose(each.predict_proba(x), np.exp(x) / np.exp(x).sum(), rtol=1e-5)
+    model.compile("sgd", "binary_crossentropy", jit=backend.jit)
+    expected = F.binary_cross_entropy(torch.tensor(x).softmax(-1), torch.eye(3)[:1]).item()
+    assert model.evaluate(x, [[1, 0, 0]])[0] == pytest.approx(expected, rel=1e-5)
     with pytest.raises(ValueError, match="from_logits"):
         model.compile("sgd", xpnet.losses.Crossentropy(from_logits=False))
     with pytest.raises(ValueError, match="one unit"):

@@ -85,7 +85,7 @@ class Crossentropy(Loss):
         link, logits = links.split_link(y_pred)
         self._check_link(y_pred, link)
         binary = self.is_binary(y_pred.shape[-1], link)
-        if link == "softmax" and binary:
+        if binary and (link == "softmax" or links.is_log_softmax(y_pred)):
             logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
