@@ -1,0 +1,168 @@
+"""Each example runs briefly on the packaged images, and has to learn from them."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpnet
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+HEADER = ",".join(["label", *(f"pixel{i}" for i in range(784))])
+ROW = "3" + ",0" * 784
+SAMPLE = ("--data", "fashion-sample")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    """Run a script as `python` would. Return what it printed, and its variables."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments), "--backend", "numpy"])
+        names = runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        return capsys.readouterr().out, names
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def fashion():
+    return xpnet.datasets.load("fashion-sample")
+
+
+def write_csv(path, images, labels, header=""):
+    table = np.column_stack([labels, images.reshape(-1, 784)])
+    np.savetxt(path, table, "%d", ",", header=header, comments="", encoding="utf-8")
+    return path
+
+
+def numbers(pattern, text):
+    """Return the numbers that stand where `pattern` has #."""
+    found = re.search(pattern.replace("#", r"\s*(\d[\d.e+-]*)"), text)
+    assert found, text
+    return [float(number) for number in found.groups()]
+
+
+def assert_drawn(path):
+    from matplotlib.image import imread
+
+    assert imread(path)[..., :3].std() > 0.1
+
+
+def test_fashion_mlp_has_the_tutorials_layers_and_learns(run):
+    text, _ = run("fashion_mlp.py", *SAMPLE, "--epochs", 3)
+    assert re.search(r"235,500\n.*30,100\n.*1,010\n", text)
+    assert "Trainable params: 266,610\nNon-trainable params: 0\n" in text
+    assert "Predicted Trouser for an image labelled Trouser" in text
+    assert numbers("Test accuracy:#%", text)[0] > 75
+
+
+def test_fit_and_the_hand_written_loop_agree_on_a_sorted_file(run, fashion, tmp_path):
+    rows = np.argsort(fashion.y_train[:2000])
+    path = write_csv(tmp_path / "a.csv", fashion.x_train[rows], fashion.y_train[rows], HEADER)
+    text, names = run("digits_csv.py", path, "--epochs", 8)
+    assert "on 400 rows, after training on 1,600" in text
+    for activation in ["relu", "tanh", "sigmoid"]:
+        fitted, by_hand = numbers(f"{activation}#%#%", text)
+        assert min(fitted, by_hand) > 60
+    # The last network is the sigmoid one, which has no kink to magnify rounding.
+    for ours, theirs in zip(names["model"].get_weights(), names["weights"], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_xor_is_learned_and_sigmoid_gradients_vanish(run):
+    text, _ = run("xor.py")
+    sgd, momentum, adam = (
+        numbers(f"{name} learned XOR in#", text)[0] for name in ["SGD", "momentum", "Adam"]
+    )
+    assert max(momentum, adam) < sgd / 2
+    for a, b in np.ndindex(2, 2):
+        assert numbers(f"{a} xor {b} =#", text) == pytest.approx([a ^ b], abs=0.05)
+    first, last = numbers("sigmoid: gradient# in layer 1,#", text)
+    assert first < last / 4**6  # Nine slopes of at most 1/4 lie between them.
+    first, last = numbers("tanh: gradient# in layer 1,#", text)
+    assert first > last / 10
+    assert_drawn("xor.png")
+
+
+def test_xor_says_when_it_has_not_learned(run):
+    text, _ = run("xor.py", "--epochs", 1)
+    assert text.count("is still at loss") == 3
+    assert "learned" not in text
+
+
+@pytest.mark.parametrize("hidden", [[], [16, 8, 4]])
+def test_one_class_against_the_rest(run, fashion, tmp_path, hidden):
+    train = write_csv(tmp_path / "a.csv", fashion.x_train[:2000], fashion.y_train[:2000])
+    test = write_csv(tmp_path / "b.csv", fashion.x_test, fashion.y_test)
+    text, names = run("one_digit.py", train, "--test", test, "--hidden", *hidden)
+    model = names["model"]
+    assert len(names["x"]) == 2000  # The first row is no header.
+    assert [len(bias) for bias in model.get_weights()[1::2]] == [*hidden, 1]
+    said, true = model.predict(fashion.x_test.reshape(-1, 784))[:, 0] > 0.5, fashion.y_test == 1
+    f1 = 2 * np.sum(said & true) / (said.sum() + true.sum())
+    assert numbers("Test F1:#", text) == pytest.approx([f1], abs=1e-4)
+    assert f1 > 0.9
+
+
+@pytest.mark.parametrize("script", ["digits_csv.py", "one_digit.py"])
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (None, "Cannot read"),
+        ("", "no rows"),
+        (HEADER, "no rows"),
+        ("1,2,3", "3 columns, not 785"),
+        (f"{ROW}\n1,2", "columns changed from 785 to 2"),
+        (f"{HEADER[6:]}\n{ROW[2:]}", "'pixel0'"),
+        (f"\ufeff{HEADER}\r\n{ROW}\r\n1{ROW}", "row 2, column 1 holds 13"),
+        (f"{ROW}.5", "column 785 holds 0.5"),
+        (f"{ROW}256", "column 785 holds 256"),
+        (f"{ROW[:-1]}nan", "column 785 holds nan"),
+        (f"{ROW}\n" * 30, "2 different digits"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_an_unusable_file_is_named_with_the_reason(run, script, content, reason):
+    if content is not None:
+        Path("digits.csv").write_bytes(content.encode())
+    with pytest.raises(SystemExit, match=f"(?s)(?=.*'digits.csv').*{reason}"):
+        run(script, "digits.csv")
+
+
+def test_a_digit_that_the_file_lacks_is_refused(run, fashion, tmp_path):
+    path = write_csv(tmp_path / "a.csv", fashion.x_train[:50], fashion.y_train[:50] % 2)
+    with pytest.raises(SystemExit, match="digit 6 is in 0 training"):
+        run("one_digit.py", path, "--digit", 6)
+
+
+def test_simple_cnn_has_the_originals_layers_and_learns(run):
+    text, names = run("simple_cnn.py", *SAMPLE, "--epochs", 2)
+    sizes = [(9, 8), (25, 8), (14 * 14 * 16, 512), (512, 128), (128, 10), (10, 10)]
+    model = names["model"]
+    assert model.count_params() == sum((inputs + 1) * units for inputs, units in sizes)
+    squares = sum(np.sum(kernel**2) for kernel in model.get_weights()[::2])
+    assert model.penalty() == pytest.approx(names["L2"] * squares, rel=1e-4)
+    mixed = model.get_layer("tanh_or_relu")(np.full((1, 1, 1, 16), -1, np.float32))
+    np.testing.assert_allclose(mixed.ravel(), [0, 0, np.tanh(-1)] * 5 + [0], rtol=1e-5)
+    assert numbers("Test accuracy:#%", text)[0] > 65
+
+
+def test_simple_cnns_plain_variant_learns(run):
+    text, _ = run("simple_cnn.py", *SAMPLE, "--mlp", "--epochs", 2)
+    assert "Conv2D" not in text
+    assert numbers("Test accuracy:#%", text)[0] > 65
+
+
+def test_autoencoder_redraws_better_than_the_mean_image(run, fashion):
+    text, _ = run("autoencoder.py", *SAMPLE, "--epochs", 2)
+    blind = np.mean((fashion.x_test - fashion.x_train.mean(axis=0)) ** 2) / 255**2
+    for name in ["autoencoder", "PCA"]:
+        assert numbers(f"error, {name}:#", text)[0] < blind / 3
+    assert_drawn("autoencoder.png")
