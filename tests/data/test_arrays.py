@@ -131,3 +131,12 @@ def test_fit_makes_no_float_copy_of_images_and_memory_is_flat(backend):
         tracemalloc.stop()
     assert held[-1][1] < x.nbytes / 2
     assert held[-1][0] - held[0][0] < 200_000
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_an_array_known_only_through_dlpack_is_read_in_place():
+    assert np.shares_memory(arrays.as_array(OnlyDLPack(X), "x"), X)

@@ -55,8 +55,7 @@ class CupyBackend(Backend):
 
         with self.scope():
             if not compat.is_cupy_array(value):
-                on_gpu = getattr(value, "__dlpack_device__", lambda: (0,))()[0] == _DLPACK_CUDA
-                if on_gpu:
+                if gpu_holding(value) is not None:
                     value = cupy.from_dlpack(value.detach() if hasattr(value, "detach") else value)
                 else:
                     host = to_numpy(value)
@@ -92,6 +91,12 @@ class CupyBackend(Backend):
         with self.scope():
             target[...] = value
         return target
+
+
+def gpu_holding(value: object) -> int | None:
+    """Return the number of the GPU that DLPack says an array is on, if it is on one."""
+    kind, index = getattr(value, "__dlpack_device__", lambda: (0, 0))()
+    return int(index) if kind == _DLPACK_CUDA else None
 
 
 def _refuse_fork() -> None:

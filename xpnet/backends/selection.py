@@ -12,7 +12,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends.base import NUMPY, Array, Backend
-from xpnet.backends.gpu import open_gpu
+from xpnet.backends.gpu import gpu_holding, open_gpu
 from xpnet.errors import BackendError, BackendFallbackWarning, warn
 
 BackendLike: TypeAlias = str | Backend | ModuleType | None
@@ -69,8 +69,11 @@ def available_backends() -> list[str]:
 
 def backend_of(value: Array) -> Backend:
     """Return the backend that an array lives on: NumPy for lists, numbers and data frames."""
-    if isinstance(value, np.ndarray | np.generic) or not compat.is_array_api_obj(value):
+    if isinstance(value, np.ndarray | np.generic):
         return NUMPY
+    if not compat.is_array_api_obj(value):
+        index = gpu_holding(value)
+        return NUMPY if index is None else open_gpu(index)
     if compat.is_cupy_array(value):
         return open_gpu(value.device.id)
     xp = compat.array_namespace(value)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
@@ -25,8 +26,10 @@ def as_array(value: Any, what: str) -> Array:
             array = np.asarray(value)
         except ValueError as error:
             raise DataError(f"The rows of {what} must all have the same shape: {error}") from error
-    else:
+    elif compat.is_array_api_obj(value):
         array = value
+    else:  # It offers only DLPack, so NumPy or CuPy has to look at it.
+        array = backend_of(value).asarray(value)
     if array.ndim == 0:
         kind = "None" if value is None else f"a {type(value).__name__}"
         raise DataError(f"{what} must be an array with one row for each example, not {kind}.")
