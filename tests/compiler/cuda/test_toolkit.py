@@ -50,7 +50,7 @@ def sources_of(graphs, target):
 
 def training_step(name, monkeypatch):
     graphs, workload = [], WORKLOADS[name]
-    monkeypatch.setattr(Interpreter, "_sweep", lambda self, *_: graphs.append(self.graph))
+    monkeypatch.setattr(Interpreter, "_sweep", lambda self, *_: graphs.append(self.graph) or [])
     x, y = workloads.make_data(workload, workload.batch_size)
     with_xpnet.build(workload, "numpy", False).fit(x, y, batch_size=len(x), epochs=1, verbose=0)
     return gathering(graphs[0])
