@@ -171,3 +171,8 @@ def test_lists_and_numbers_are_float32():
 def test_mistakes_are_explained(prepare, mistake, error, message):
     with pytest.raises(error, match=message):
         prepare(mistake)(sample((1, 3, 3, 2)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erf_reaches_one_exactly(backend, dtype):
+    assert run(backend, ops.erf, np.array([-1e30, -7, 7, np.inf], dtype)).tolist() == [-1, -1, 1, 1]

@@ -52,7 +52,8 @@ def _erf(on: Backend, node: Node, x: Array) -> Array:
     total, ratio = xp.ones_like(x), 2 * x * x
     for n in range(terms, 0, -1):
         total = 1 + total * ratio / (2 * n + 1)
-    return _clamp(on, total * x * xp.exp(-x * x) * (2 / math.sqrt(math.pi)), -1.0, 1.0)
+    series = _clamp(on, total * x * xp.exp(-x * x) * (2 / math.sqrt(math.pi)), -1.0, 1.0)
+    return xp.where(xp.abs(x) == limit, x / limit, series)
 
 
 def _floor_divide(on: Backend, node: Node, a: Array, b: Array) -> Array:

@@ -12,6 +12,8 @@ REFERENCES = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "erf": np.vectorize(math.erf),
 }
 

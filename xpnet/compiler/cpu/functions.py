@@ -1,13 +1,18 @@
-"""Vectorised float32 `exp`, `log`, `tanh`, `erf` and their relatives, each within 4 ulp."""
+"""Vectorised float32 `exp`, `log`, `tanh`, `erf`, `sin` and their relatives, within 4 ulp."""
 
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from xpnet.compiler.cpu.vectors import INT32, Vector
 
 _LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
+LARGEST_ANGLE = 2.0**20  # For `sine`.
+_HALF_PI_HIGH = 1.5707963267341256  # 33 bits, so its product with any quadrant is exact.
+_HALF_PI_LOW = 6.077100506506192e-11
 _SQRT_HALF_BITS = 0x3F3504F3
 # log(erfc(x)) on [1, 4], by least squares weighted with erfc(x), from the constant term up.
 _LOG_ERFC = (
@@ -86,3 +91,17 @@ def erf(x: Vector) -> Vector:
     near_zero = size * _polynomial(size * size, series)
     near_one = x.lift(1) - exp(_polynomial(size, _LOG_ERFC))
     return (size < 1).select(near_zero, near_one).intrinsic("copysign", x)
+
+
+def sine(x: Vector, quarter_turns: int) -> Vector:
+    """Return `sin(x + quarter_turns * pi / 2)`, for angles up to `LARGEST_ANGLE`."""
+    shifted = x * (2 / math.pi) + _ROUNDER
+    n = (shifted - _ROUNDER).cast(np.dtype("float64"))
+    r = (x.cast(n.dtype) - n * _HALF_PI_HIGH - n * _HALF_PI_LOW).cast(x.dtype)
+    sin, cos = (
+        _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(6)])
+        for odd in (1, 0)
+    )
+    quadrant = shifted.convert("bitcast", INT32) + quarter_turns
+    value = (quadrant & 1).equals(0).select(r * sin, cos)
+    return (quadrant & 2).equals(0).select(value, -value)

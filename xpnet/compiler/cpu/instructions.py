@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from xpnet.compiler.cpu import functions
-from xpnet.compiler.cpu.ir import scalar_type
-from xpnet.compiler.cpu.vectors import Vector
+from xpnet.compiler.cpu.ir import Flag, scalar_type
+from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive
 
@@ -30,6 +30,20 @@ def _c_library(name: str, float32: Instruction | None = None) -> Instruction:
         return result
 
     return call
+
+
+def _trigonometric(name: str, quarter_turns: int) -> Instruction:
+    """Use the vectorised function, unless some lane's angle is too large for it."""
+    exact = _c_library(name)
+
+    def float32(x: Vector) -> Vector:
+        function, result = x.function, Register(functions.sine(x, quarter_turns))
+        large = (x.intrinsic("fabs") > functions.LARGEST_ANGLE).fold(operator.or_)
+        with function.when(Flag(function, function.value(f"extractelement {large}, i32 0"))):
+            result.set(exact(x))
+        return result.get()
+
+    return _c_library(name, float32)
 
 
 def _abs(x: Vector) -> Vector:
@@ -80,8 +94,8 @@ INSTRUCTIONS: dict[Primitive, Instruction] = {
     Primitive.LOG1P: _c_library("log1p", functions.log1p),
     Primitive.TANH: _c_library("tanh", functions.tanh),
     Primitive.ERF: _c_library("erf", functions.erf),
-    Primitive.SIN: _c_library("sin"),
-    Primitive.COS: _c_library("cos"),
+    Primitive.SIN: _trigonometric("sin", 0),
+    Primitive.COS: _trigonometric("cos", 1),
     Primitive.POW: _c_library("pow"),
     Primitive.ADD: operator.add,
     Primitive.SUBTRACT: operator.sub,
