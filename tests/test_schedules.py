@@ -125,3 +125,22 @@ def test_a_curve_of_no_given_length_spans_each_fit(backend, kind):
     assert model.get_weights()[1].item() == pytest.approx(-sum(rates))
     model.fit([0.0] * 12, [0.0] * 12, initial_epoch=1, **options)
     assert model.get_weights()[1].item() == pytest.approx(-sum(rates + rates[3:]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [schedules.CosineDecay, schedules.OneCycle])
+def test_training_on_after_a_schedule_has_run_out_warns(backend, kind):
+    x, y = np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4)
+    model = echo(backend, 2, optimizer=SGD(kind(0.1)))
+    for _ in range(2):
+        model.fit(x, y, epochs=2, batch_size=2, verbose=0)
+    with pytest.warns(UserWarning, match="has run its 8 steps"):
+        model.train_on_batch(x, y)
+    model.optimizer.learning_rate = kind(0.1, 8)  # Counted from the optimizer's first update.
+    with pytest.warns(UserWarning, match="has run its 8 steps"):
+        model.fit(x, y, batch_size=2, verbose=0)
+    model.optimizer.learning_rate = schedules.CosineDecay(0.1, 8, alpha=0.1)
+    model.fit(x, y, batch_size=2, verbose=0)
+    model.optimizer.learning_rate = schedules.CosineDecay(0.1, warmup_steps=5)
+    with pytest.warns(UserWarning, match="makes 4 updates"):
+        model.fit(x, y, batch_size=2, verbose=0)

@@ -11,7 +11,7 @@ import numpy as np
 from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import NUMPY, Array, is_array
 from xpnet.checked import Check, Checked, fraction, optional, size
-from xpnet.errors import TraceError
+from xpnet.errors import TraceError, warn
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace
@@ -28,6 +28,7 @@ __all__ = [
 Schedule = Callable[[Array], Array]
 """Takes the number of updates so far, as a float32 array without axes, and returns the rate."""
 
+_NEGLIGIBLE = 1e-4  # As a share of a schedule's peak.
 _count = functools.partial(integer, minimum=0)
 
 
@@ -134,6 +135,21 @@ class FiniteSchedule(LearningRateSchedule):
         """The number of steps that was given, if any."""
         raise NotImplementedError
 
+    @property
+    def vanishes(self) -> bool:
+        """Whether the curve ends at a rate too low to learn with."""
+        raise NotImplementedError
+
+    def warn_if_spent(self, step: int) -> None:
+        """Warn if training is about to go on past the end, where it would learn nothing."""
+        done, length = self._placed(step)
+        if done >= length and self.vanishes:
+            warn(
+                f"{type(self).__name__} has run its {length} steps and stays at a rate of "
+                f"{self(step):.1g}, so further training learns next to nothing. Give it more "
+                "steps, or assign a new optimizer.learning_rate."
+            )
+
     def span(self, first: int, count: int) -> None:
         """Stretch a curve of no given length over `count` updates, from the step `first`."""
         if self.length is None and self._span != (first, count):
@@ -183,6 +199,18 @@ class CosineDecay(FiniteSchedule):
     def length(self) -> int | None:
         return self.decay_steps and self.warmup_steps + self.decay_steps
 
+    @property
+    def vanishes(self) -> bool:
+        return self.alpha < _NEGLIGIBLE
+
+    def span(self, first: int, count: int) -> None:
+        if self.length is None and self.warmup_steps >= count:
+            warn(
+                f"This fit makes {count} updates, so CosineDecay will not get past its warm-up. "
+                f"Lower warmup_steps from {self.warmup_steps}."
+            )
+        super().span(first, count)
+
     def rate(self, step: Array) -> Array:
         step, length = self._placed(step)
         start, peak = self.initial_learning_rate, self.warmup_target
@@ -227,6 +255,10 @@ class OneCycle(FiniteSchedule):
     @property
     def length(self) -> int | None:
         return self.total_steps
+
+    @property
+    def vanishes(self) -> bool:
+        return 1 / (self.div_factor * self.final_div_factor) < _NEGLIGIBLE
 
     def rate(self, step: Array) -> Array:
         step, length = self._placed(step)

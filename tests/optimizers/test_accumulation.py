@@ -48,3 +48,23 @@ def test_train_on_batch_weights_batches_by_their_rows(backend):
     model.train_on_batch([0.0], [8.0])
     model.train_on_batch([0.0] * 3, [4.0] * 3)
     assert model.predict([0.0]).item() == 5  # The mean of the four targets.
+
+
+def test_a_weight_that_sits_batches_out_gets_no_old_gradient(backend):
+    weights = [xpnet.Variable(0.0, backend=backend.backend) for _ in range(2)]
+    optimizer = SGD(1, gradient_accumulation_steps=2)
+    both = backend.prepare(lambda g: optimizer.apply([g, g], weights))
+    first = backend.prepare(lambda g: optimizer.apply([g], weights[:1]))
+    for step, gradient in [
+        (both, 100),
+        (both, 300),
+        (first, 8),
+        (both, 2),
+        (both, 64),
+        (first, 0),
+        (both, 0),
+        (both, 0),
+    ]:
+        step(backend.float32(gradient))
+    # The second weight's updates: the mean of 100 and 300, half of 2, none, and 0.
+    assert [float(w.numpy()) for w in weights] == pytest.approx([-200 - 5 - 32, -200 - 1])

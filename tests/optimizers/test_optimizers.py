@@ -283,3 +283,14 @@ def test_bad_pairs_change_nothing():
     with pytest.raises(ValueError, match="until it is built"):
         optimizer.apply([], [])
     assert (first.numpy().item(), optimizer.iterations) == (1, 0)
+
+
+def test_a_weight_counts_only_its_own_steps_however_often_it_is_frozen(backend):
+    weights = [xpnet.Variable(0.0, backend=backend.backend) for _ in range(2)]
+    optimizer = xpnet.optimizers.Adam(1)
+    both = backend.prepare(lambda g: optimizer.apply([g, g], weights))
+    first = backend.prepare(lambda g: optimizer.apply([g], weights[:1]))
+    for step in [both, both, *[first] * 20, both, first, both]:
+        step(backend.float32(1))
+    # With the right bias correction, a constant gradient moves a weight by the rate each time.
+    assert [float(w.numpy()) for w in weights] == pytest.approx([-25, -4], rel=1e-5)

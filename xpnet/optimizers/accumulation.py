@@ -9,34 +9,40 @@ from xpnet.optimizers.state import Changes, Pairs, beside, scalar
 
 
 class Accumulator:
-    """The mean gradient over the rows of the batches since the last update."""
+    """The mean gradient over the rows of the batches since the last update.
+
+    A batch during which a weight is frozen gives it a gradient of zero.
+    """
 
     def __init__(self) -> None:
         self.batches = scalar("accumulated_batches")
         self._rows = scalar("accumulated_rows", "float32")
-        self.means: dict[Variable, Variable] = {}
+        self.sums: dict[Variable, Variable] = {}
 
     @property
     def variables(self) -> list[Variable]:
-        return [self.batches, self._rows, *self.means.values()] if self.means else []
+        return [self.batches, self._rows, *self.sums.values()] if self.sums else []
 
     def build(self, weights: Sequence[Variable]) -> None:
         for weight in weights:
-            if weight not in self.means:
-                self.means[weight] = beside(weight, "accumulated")
+            if weight not in self.sums:
+                self.sums[weight] = beside(weight, "accumulated")
 
     def add(self, pairs: Pairs, rows: int, limit: int) -> tuple[Pairs, Array, Changes]:
         """Return the means with this batch in them, whether it is the last, and the new state."""
-        batches = self.batches.value
-        xp = array_namespace(batches)
-        first, last = batches == 0, batches + 1 >= limit
-        total = xp.where(first, xp.zeros_like(self._rows.value), self._rows.value) + rows
-        share = rows / total
-        changes = {
-            self.batches: xp.where(last, xp.zeros_like(batches), batches + 1),
-            self._rows: total,
-        }
+        state = {variable: variable.value for variable in self.variables}
+        state[self.batches] = state[self.batches] + 1
+        state[self._rows] = state[self._rows] + rows
         for gradient, weight in pairs:
-            mean = self.means[weight]
-            changes[mean] = xp.where(first, gradient, mean.value * (1 - share) + gradient * share)
-        return [(changes[self.means[weight]], weight) for _, weight in pairs], last, changes
+            state[self.sums[weight]] = state[self.sums[weight]] + gradient * rows
+        last, share = state[self.batches] >= limit, 1 / state[self._rows]
+        xp = array_namespace(last)
+        # An update also clears the sum of a weight that is frozen by then.
+        kept = {v: xp.where(last, xp.zeros_like(value), value) for v, value in state.items()}
+        return [(state[self.sums[weight]] * share, weight) for _, weight in pairs], last, kept
+
+    def drain(self, weights: Sequence[Variable]) -> tuple[Pairs, Changes]:
+        """Return the means so far of those `weights` that have any, and the emptied state."""
+        xp, share = array_namespace(self._rows.value), 1 / self._rows.value
+        means = [(self.sums[w].value * share, w) for w in weights if w in self.sums]
+        return means, {variable: xp.zeros_like(variable.value) for variable in self.variables}

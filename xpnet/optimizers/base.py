@@ -78,7 +78,7 @@ class Optimizer(Checked):
         self._rate = scalar("learning_rate", "float32")  # With a schedule, a factor on it.
         self._iterations = scalar("iterations")
         self._state: dict[Variable, dict[str, Variable]] = {}
-        # Weights that join later, when they are unfrozen, count their steps from then.
+        # Each weight counts its own updates. Those that were never trained apart share a clock.
         self._clocks: dict[Variable, Variable] = {}
         self._accumulator, self._averages = Accumulator(), Averages()
         self.learning_rate = learning_rate
@@ -132,7 +132,7 @@ class Optimizer(Checked):
     @property
     def pending(self) -> int:
         """How many batches have accumulated since the last update."""
-        return int(self._accumulator.batches.numpy()) if self._accumulator.means else 0
+        return int(self._accumulator.batches.numpy()) if self._accumulator.sums else 0
 
     @property
     def variables(self) -> list[Variable]:
@@ -159,9 +159,8 @@ class Optimizer(Checked):
     def build(self, weights: Sequence[Variable]) -> None:
         """Make the state that these weights lack, on their backend."""
         with recording.recording(None):
-            clock = scalar("step")
+            self._assign_clocks(weights)
             for weight in weights:
-                self._clocks.setdefault(weight, clock)
                 state = self._state.setdefault(weight, {})
                 state |= {slot: beside(weight, slot) for slot in self.slots() if slot not in state}
             if (self.gradient_accumulation_steps or 1) > 1:
@@ -169,6 +168,18 @@ class Optimizer(Checked):
             if self.use_ema:
                 self._averages.build(weights)
             self.move(weights[0].backend)
+
+    def _assign_clocks(self, weights: Sequence[Variable]) -> None:
+        """Give `weights` clocks that no other weight has."""
+        chosen = set(weights)
+        shared = {None, *(clock for weight, clock in self._clocks.items() if weight not in chosen)}
+        leaving = {w: old for w in weights if (old := self._clocks.get(w)) in shared}
+        clocks = {old: scalar("step") for old in leaving.values()}
+        for old, clock in clocks.items():
+            if old is not None:
+                clock.assign(old.numpy())
+        if leaving:  # A new dict, so that steps compiled with the old clocks are traced again.
+            self._clocks = self._clocks | {w: clocks[old] for w, old in leaving.items()}
 
     def move(self, backend: Backend) -> None:
         """Move the state to another backend."""
@@ -202,17 +213,18 @@ class Optimizer(Checked):
         """Update `weights` now with the batches that are pending, as `fit` does after an epoch."""
         if not self.pending:
             return
-        changes: Changes = {self._accumulator.batches: 0}
-        means = self._accumulator.means
         with self._rate.backend.scope():
-            if weights := [weight for weight in weights if weight in means]:
-                self.build(weights)
-                changes |= self._changes([(means[weight].value, weight) for weight in weights])
+            means, changes = self._accumulator.drain(weights)
+            if means:
+                self.build([weight for _, weight in means])
+                changes |= self._changes(means)
             _assign(changes)
 
     @contextlib.contextmanager
     def training(self, model: Any) -> Iterator[None]:
         """With `use_ema`, give `model` its trained weights in the block, and the averages after."""
+        if isinstance(self._schedule, FiniteSchedule):
+            self._schedule.warn_if_spent(self.iterations)
         if self._averages:
             with uninterrupted():
                 if self.use_ema:
