@@ -23,8 +23,8 @@ MeasureFunction: TypeAlias = Callable[[Array, Array], Array]
 M = TypeVar("M", bound="Measure")
 
 SEVERAL_LABELS = (
-    "If a row can have several labels, use the metric 'binary_accuracy', or give precision, "
-    "recall, F1 or AUC multi_label=True"
+    "If a row can have several labels, or none, use the metric 'binary_accuracy', or give "
+    "precision, recall, F1 or AUC multi_label=True"
 )
 
 
@@ -32,6 +32,13 @@ def holds_indices(targets: Shape, output: Shape) -> bool:
     """Tell whether targets have the shape of one class index for each vector of the output."""
     leading = tuple(output[:-1])
     return len(output) > 1 and output[-1] > 1 and tuple(targets) in (leading, (*leading, 1))
+
+
+def lacks_one_class(xp: Any, rows: Array) -> Array:
+    """Mark the rows of targets that hold several classes, or none."""
+    rows = xp.astype(rows, xp.float32)
+    marks = xp.sum(xp.astype(rows > 0.5, xp.float32), axis=-1)
+    return (marks > 1) | (xp.max(rows, axis=-1) <= 0)
 
 
 def same_but_for_last_axis(a: Shape, b: Shape) -> bool:
@@ -133,8 +140,7 @@ class Measure(recording.Watched):
         elif expected == "signs":
             yield (labels == 0) | (xp.abs(labels) == 1), "targets of -1 and 1, or of 0 and 1"
         elif expected == "one class":
-            marks = xp.sum(xp.astype(labels > 0.5, xp.float32), axis=-1)
-            yield marks <= 1, f"one class a row. {SEVERAL_LABELS}"
+            yield ~lacks_one_class(xp, labels), f"one class a row. {SEVERAL_LABELS}"
 
     def _normalized(self, mean: Array, weights: Array) -> Array:
         """Turn the mean of the weighted values into the result."""

@@ -74,3 +74,18 @@ def test_nan_outputs_do_not_pass_for_class_zero(backend):
 def test_a_threshold_is_a_probability(backend):
     model = echo(backend, 1, metrics=[metrics.BinaryAccuracy(threshold=0.6)])
     assert model.evaluate([[0.3], [0.5]], [0, 1])[1] == 1  # Probabilities 0.574 and 0.622.
+
+
+@pytest.mark.parametrize("name", ["accuracy", "f1", "auc"])
+def test_a_row_without_a_class_does_not_pass_for_class_zero(backend, name):
+    y, p = np.array([[0, 1, 0], [0, 0, 0]]), np.full((2, 3), 1 / 3)
+    with pytest.raises(DataError, match="row 1 marks several classes, or none"):
+        echo(backend, 3, "softmax", "mse", metrics=[name]).evaluate(p, y)
+    with pytest.raises(DataError, match="one class a row"):
+        metrics.get(name)(y, p)
+
+
+@pytest.mark.parametrize("name", ["accuracy", "binary_accuracy", "top_k_accuracy"])
+def test_nan_from_elsewhere_is_no_right_answer(name):
+    with pytest.raises(DataError, match="without NaN"):
+        metrics.get(name)(np.zeros(2, int), np.full((2, 6), np.nan))

@@ -1,5 +1,7 @@
 """Each score equals scikit-learn's of all rows, in `evaluate` and in `fit`, at any batch size."""
 
+import gc
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -242,3 +244,48 @@ def test_metrics_declare_their_direction(backend):
         | dict.fromkeys([*highest, "gain"], "max")
         | {"lambda": None}
     )
+
+
+@pytest.mark.parametrize("name", ["mean_absolute_error", "mean_squared_error"])
+def test_a_weighted_error_is_a_weighted_mean(name):
+    expected = getattr(require("sklearn.metrics"), name)(LABELS, LOGITS, sample_weight=WEIGHTS)
+    for metric in (metrics.get(name), getattr(metrics, name.title().replace("_", ""))()):
+        assert float(metric(LABELS, LOGITS, WEIGHTS)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("activation", [None, "sigmoid"])
+def test_a_classifier_is_scored_by_its_probabilities_whatever_its_ending(backend, activation):
+    sk, p = require("sklearn.metrics"), 1 / (1 + np.exp(-LOGITS.astype("f8")))
+    names = ["mse", "r2", "crossentropy"]
+    model = echo(backend, 5, activation, "binary_crossentropy", metrics=names)
+    y, flat = LABELS.ravel(), p.ravel()
+    expected = [sk.brier_score_loss(y, flat), sk.r2_score(LABELS, p), sk.log_loss(y, flat)]
+    assert model.evaluate(LOGITS, LABELS)[1:] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("curve", ["ROC", "PR"])
+def test_auc_of_many_tied_rows_of_which_some_have_weights(curve):
+    sk, rng = require("sklearn.metrics"), np.random.default_rng(0)
+    y = rng.random(150_000) < 0.6
+    scores, weights = (y + rng.normal(size=y.size)).round(2).astype("f4"), rng.random(y.size)
+    oracle = sk.roc_auc_score if curve == "ROC" else sk.average_precision_score
+    metric, weights[:1000] = metrics.AUC(curve=curve), 1
+    assert metric(y, scores) == pytest.approx(oracle(y, scores))
+    metric.update_state(y[:1000], scores[:1000])
+    assert metric.result() == pytest.approx(oracle(y[:1000], scores[:1000]))
+    metric.update_state(y[1000:], scores[1000:], weights[1000:])
+    assert metric.result() == pytest.approx(oracle(y, scores, sample_weight=weights))
+
+
+def test_a_model_lets_go_of_the_outputs_that_it_ranked():
+    x = sample((200, 5000, 1)).astype("float32")
+    model = xpnet.Sequential([xpnet.layers.Dense(1)])
+    model.compile("sgd", "crossentropy", ["auc"], jit=False)
+    model.fit(x[:40], x[:40] > 0, verbose=0)
+    tracemalloc.start()
+    try:
+        model.fit(x, x > 0, verbose=0)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < x.size  # The ranking takes 5 bytes a value.
+    finally:
+        tracemalloc.stop()

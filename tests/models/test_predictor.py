@@ -9,7 +9,7 @@ import xpnet
 from nets import blobs, classifier, compiled, echo
 from numerics import require, sample
 from xpnet import layers, transforms
-from xpnet.errors import ShapeError
+from xpnet.errors import DivergenceError, ShapeError
 
 X, Y = blobs()
 
@@ -76,7 +76,12 @@ def test_the_link_comes_from_the_activation_the_loss_or_classes(
     if loss:
         model.compile("sgd", loss, jit=backend.jit)
     np.testing.assert_allclose(model.predict_proba([[0, np.log(3)]]), [expected], rtol=1e-6)
-    assert model.predict_classes([[0, np.log(3)]]).tolist() == ["b" if classes else 1]
+    likeliest = model.predict_classes([[0, np.log(3)]], multi_label=False)
+    assert likeliest.tolist() == ["b" if classes else 1]
+    flags = activation == "sigmoid" or loss == "binary_crossentropy"
+    assert model.predict_classes([[0, np.log(3)]]).tolist() == (
+        [[0, 1]] if flags else likeliest.tolist()
+    )
 
 
 @pytest.mark.parametrize("method", ["predict_proba", "predict_classes"])
@@ -176,3 +181,23 @@ def test_a_regression_beside_classes_keeps_its_numbers(backend):
     classes, chances = model.predict_classes([[1, 1.5]]), model.predict_proba([[1, 1]])
     assert (classes["kind"].tolist(), classes["price"].tolist()) == (["b"], [[-1, -1.5]])
     assert (chances["kind"].tolist(), chances["price"].tolist()) == ([[0.5, 0.5]], [[-1, -1]])
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss"), [("sigmoid", "mse"), (None, "binary_crossentropy"), (None, "hinge")]
+)
+def test_classes_come_back_in_the_form_that_training_showed(backend, activation, loss):
+    model = echo(
+        backend, 3, activation, loss, optimizer=xpnet.optimizers.SGD(0), classes=list("abc")
+    )
+    x, flags = np.array([[1.0, 2, -1], [-3, -2, -1]]), [[1, 1, 0], [0, 0, 0]]
+    model.train_on_batch(x, np.eye(3)[:2])
+    assert model.predict_classes(x).tolist() == ["b", "c"]
+    assert model.predict_classes(x, multi_label=True).tolist() == flags
+    model.fit(x, np.array(flags, float), verbose=0)
+    model.train_on_batch(x, np.eye(3)[:2])  # One such batch does not make the labels rivals.
+    assert model.predict_classes(x).tolist() == flags
+    assert model.predict_classes(x, multi_label=False).tolist() == ["b", "c"]
+    model.weights[1].assign(np.array([0, np.nan, 0], "float32"))
+    with pytest.raises(DivergenceError, match="row 0"):
+        model.predict_classes(x)

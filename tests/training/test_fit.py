@@ -194,7 +194,7 @@ def test_a_loss_that_stops_being_finite_is_reported_with_its_step(backend, bad):
 def test_ctrl_c_leaves_a_usable_model(backend, monkeypatch):
     model, finished = classifier(backend), sweeps.Pace.finished
 
-    def interrupt_in_the_second_epoch(pace, steps):
+    def interrupt_in_the_second_epoch(pace, steps, results):
         finished(pace, steps)
         if model.optimizer.iterations > 10:
             os.kill(os.getpid(), signal.SIGINT)
@@ -299,3 +299,20 @@ def test_a_single_step_with_nothing_to_train_warns_too(backend):
     with pytest.warns(UserWarning, match="no trainable weights") as caught:
         model.train_on_batch(X, Y)
     assert caught[0].filename == __file__
+
+
+def test_calls_return_about_a_million_values_at_most(monkeypatch):
+    monkeypatch.setattr(sweeps, "_CALL_SECONDS", 1e6)
+    model, x = xpnet.Sequential([xpnet.layers.Dense(1)]), np.ones((64, 2**16, 1), "float32")
+    sizes = []
+
+    class Watched(xpnet.metrics.RootMeanSquaredError):
+        def tally(self):
+            tally = super().tally()
+            tally.update = lambda arrays, weights: sizes.append(arrays[0].size)
+            return tally
+
+    model.compile("sgd", "mse", [Watched()], jit=False)
+    model.fit(x, x, batch_size=2, verbose=0)
+    model.evaluate(x, x)
+    assert (sum(sizes), max(sizes)) == (2 * x.size, 2**20)

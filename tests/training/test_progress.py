@@ -52,3 +52,22 @@ def test_silence_unless_asked(capsys):
     assert capsys.readouterr() == ("", "")
     model.evaluate(X, Y, verbose=2)
     assert re.fullmatch(f"{SCORES}\n", capsys.readouterr().out)
+
+
+def test_small_scores_keep_three_digits_without_an_exponent():
+    logs = {"a": 0.0009743, "b": 0.0031, "c": 0.5, "d": -250000.0, "e": 3e-12, "f": float("nan")}
+    assert progress.describe(logs) == (
+        "a: 0.000974 - b: 0.00310 - c: 0.5000 - d: -250000.0000 - e: 3.00e-12 - f: nan"
+    )
+
+
+def test_scores_too_wide_for_a_line_break_before_validation(capsys):
+    model = xpnet.Sequential([xpnet.layers.Dense(3)])
+    model.compile("sgd", "crossentropy", ["precision", "recall", "f1"], jit=False)
+    model.fit(X, Y, validation_split=0.2)
+    lines = capsys.readouterr().out.splitlines()
+    assert [re.findall(r"(\w+): ", line) for line in lines] == [
+        ["loss", "precision", "recall", "f1"],
+        ["val_loss", "val_precision", "val_recall", "val_f1"],
+    ]
+    assert max(map(len, lines)) <= 100

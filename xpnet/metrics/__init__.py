@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from xpnet import losses
-from xpnet.losses import MeanAbsoluteError, MeanSquaredError
 from xpnet.measures import FromFunction, Measure, MeasureFunction, named
 from xpnet.metrics.accuracy import (
     Accuracy,
@@ -17,7 +16,12 @@ from xpnet.metrics.accuracy import (
 from xpnet.metrics.base import Metric
 from xpnet.metrics.fscores import F1Score, FBetaScore, Precision, Recall
 from xpnet.metrics.ranking import AUC
-from xpnet.metrics.regression import R2Score, RootMeanSquaredError
+from xpnet.metrics.regression import (
+    MeanAbsoluteError,
+    MeanSquaredError,
+    R2Score,
+    RootMeanSquaredError,
+)
 from xpnet.metrics.reports import (
     ClassificationReport,
     ConfusionMatrix,
@@ -52,6 +56,7 @@ __all__ = [
 MetricLike: TypeAlias = str | Measure | MeasureFunction
 
 _NAMED: dict[str, Callable[..., Measure]] = {
+    **losses.NAMED,
     "accuracy": Accuracy,
     "acc": Accuracy,
     "binary_accuracy": BinaryAccuracy,
@@ -65,11 +70,14 @@ _NAMED: dict[str, Callable[..., Measure]] = {
     "f1": F1Score,
     "f1_score": F1Score,
     "auc": AUC,
+    "mae": MeanAbsoluteError,
+    "mean_absolute_error": MeanAbsoluteError,
+    "mse": MeanSquaredError,
+    "mean_squared_error": MeanSquaredError,
     "rmse": RootMeanSquaredError,
     "root_mean_squared_error": RootMeanSquaredError,
     "r2": R2Score,
     "r2_score": R2Score,
-    **losses.NAMED,
 }
 
 

@@ -29,6 +29,7 @@ class Metric(Measure):
                     f"{self.name!r} takes probabilities. Apply xpnet.ops.sigmoid or softmax first."
                 )
         yield from super().conditions(y_true, y_pred)
+        yield ~array_namespace(y_pred).isnan(y_pred), "predictions without NaN"
 
 
 class PooledMetric(Metric, abc.ABC):
@@ -44,10 +45,6 @@ class PooledMetric(Metric, abc.ABC):
     def observe(self, y_true: Array, y_pred: Array, link: Link | None, ndim: int) -> list[Array]:
         y_pred = y_pred[:, None] if y_pred.ndim == 1 else y_pred
         return self.observations(self._aligned(y_true, y_pred), y_pred, link)
-
-    def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
-        yield from super().conditions(y_true, y_pred)
-        yield ~array_namespace(y_pred).isnan(y_pred), "predictions without NaN"
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
         """Return the score of real arrays."""

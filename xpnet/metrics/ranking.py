@@ -14,6 +14,8 @@ from xpnet.metrics.counts import Average
 from xpnet.metrics.fscores import AVERAGES
 from xpnet.tallies import Host, Tally
 
+_BLOCK = 2**16
+
 
 class AUC(ClassMetric):
     """The chance that a positive row outranks a negative one, with a tie counting half.
@@ -58,36 +60,71 @@ class Ranking(Tally):
 
     def __init__(self, roc: bool, average: Average) -> None:
         self._roc, self._average = roc, average
-        self._parts: list[tuple[Host, Host, Host]] = []
+        self._parts: list[tuple[Host, Host]] = []
+        self._weights: list[Host | None] = []
 
     def update(self, arrays: list[Host], weights: Host | None) -> None:
         truth, scores = arrays
-        weights = np.ones(len(truth)) if weights is None else weights
-        self._parts.append((truth, scores.copy(), weights))  # The caller may reuse its array.
+        self._parts.append((truth, scores.copy()))  # The caller may reuse its array.
+        self._weights.append(weights)
 
     def result(self) -> float:
-        truth, scores, weights = map(np.concatenate, zip(*self._parts, strict=True))
+        truth, scores, weights = self._joined()
         if self._average == "micro":
-            return self._area(truth.ravel(), scores.ravel(), np.repeat(weights, truth.shape[1]))
-        areas = np.array(
-            [self._area(t, s, weights) for t, s in zip(truth.T, scores.T, strict=True)]
-        )
+            weights = None if weights is None else np.repeat(weights, truth.shape[1])
+            truth, scores = truth.reshape(-1, 1), scores.reshape(-1, 1)
+        columns = zip(truth.T, scores.T, strict=True)
+        areas, sizes = np.array([self._area(t.copy(), s, weights) for t, s in columns]).T
         defined = ~np.isnan(areas)
         if not defined.any():
             return math.nan
-        shares = weights @ truth[:, defined] if self._average == "weighted" else None
+        shares = sizes[defined] if self._average == "weighted" else None
         return float(np.average(areas[defined], weights=shares))
 
-    def _area(self, truth: Host, scores: Host, weights: Host) -> float:
-        order = np.argsort(-scores)
-        scores, weights = scores[order], weights[order]
-        positive = weights * np.ascontiguousarray(truth)[order]
-        ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True))  # Of runs of ties.
-        hits, false = np.cumsum(positive)[ends], np.cumsum(weights - positive)[ends]
-        gains = np.diff(hits, prepend=0)
-        if not hits[-1] or (self._roc and not false[-1]):
-            return math.nan
-        if self._roc:
-            outranked = np.diff(false, prepend=0) * (hits - gains / 2)
-            return float(outranked.sum() / (hits[-1] * false[-1]))
-        return float((gains * hits / np.where(hits > 0, hits + false, 1)).sum() / hits[-1])
+    def _joined(self) -> tuple[Host, Host, Host | None]:
+        """Return all cases, and keep them in place of their parts."""
+        weights = None
+        if any(part is not None for part in self._weights):
+            pairs = zip(self._parts, self._weights, strict=True)
+            weights = np.concatenate([np.ones(len(t)) if w is None else w for (t, _), w in pairs])
+        truth, scores = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts, self._weights = [(truth, scores)], [weights]
+        return truth, scores, weights
+
+    def _area(self, truth: Host, scores: Host, weights: Host | None) -> tuple[float, float]:
+        """Return one class's area, as a mean over its true cases, and their weight."""
+        true, false = _Sorted(truth, scores, weights), _Sorted(~truth, scores, weights)
+        if not true.total or (self._roc and not false.total):
+            return math.nan, true.total
+        area = 0.0
+        for start in range(0, len(true.scores), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            levels = true.scores[block]
+            below = false.below(levels, "left")
+            if self._roc:
+                heights = (below + false.below(levels, "right")) / (2 * false.total)
+            else:
+                hits = true.total - true.below(levels, "left")
+                heights = hits / np.where(hits > 0, hits + (false.total - below), 1)
+            area += (heights if true.weights is None else heights * true.weights[block]).sum()
+        return area / true.total, true.total
+
+
+class _Sorted:
+    """The chosen cases, by rising score. Without weights, they take no memory beyond the scores."""
+
+    def __init__(self, chosen: Host, scores: Host, weights: Host | None) -> None:
+        self.scores, self.weights = scores[chosen], None
+        if weights is None:
+            self.scores.sort()
+            self.total = float(len(self.scores))
+        else:
+            order = np.argsort(self.scores)
+            self.scores, self.weights = self.scores[order], weights[chosen][order]
+            self._sums = np.append(0, np.cumsum(self.weights))
+            self.total = float(self._sums[-1])
+
+    def below(self, levels: Host, side: Literal["left", "right"]) -> Host:
+        """Return the weight of the cases under each level. Ties count only on the "right"."""
+        counts = np.searchsorted(self.scores, levels, side)
+        return np.asarray(counts if self.weights is None else self._sums[counts])

@@ -1,16 +1,37 @@
-"""Scores of a regression that are no mean over rows."""
+"""Scores of a regression."""
 
 import math
 from typing import Any, Literal
 
 import numpy as np
 
+from xpnet import losses
 from xpnet.arguments import choose
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link
-from xpnet.metrics.base import PooledMetric
+from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.tallies import Host, Mean, Tally
+
+
+class MeanSquaredError(Metric):
+    """The mean of `(y_pred - y_true)**2`. Unlike the loss, it divides by the weights' sum."""
+
+    direction = "min"
+    takes_indices = False
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        return losses.MeanSquaredError().call(y_true, y_pred)
+
+
+class MeanAbsoluteError(Metric):
+    """The mean of `|y_pred - y_true|`. Unlike the loss, it divides by the weights' sum."""
+
+    direction = "min"
+    takes_indices = False
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        return losses.MeanAbsoluteError().call(y_true, y_pred)
 
 
 class RootMeanSquaredError(PooledMetric):

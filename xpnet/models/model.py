@@ -136,7 +136,7 @@ class Model(Reporter):
             validation = validation and validation.resident(self.backend)
             hooks.attach(self, validation is not None)
 
-        self._remember(x, classes)
+        self._remember(x, training, classes)
         self.history, trainer = history, self._prepared()[2]
         loop = Loop(
             self, trainer, training, validation, order, span, size, validation_size, hooks, level
@@ -181,7 +181,7 @@ class Model(Reporter):
         with self._undone_on_error(self._ports is None):
             table, classes = self._table(x, y, learn_classes=True)
             table = self._weighted(table, classes, sample_weight, class_weight)
-        self._remember(x, classes)
+        self._remember(x, table, classes)
         trainer = self._prepared()[2]
         with trainer.exclusive():
             ((_, logs),) = trainer.train(table, len(table.rows), self.backend)
@@ -301,8 +301,18 @@ class Model(Reporter):
     def _headers_in(self, x: Any) -> list[Header]:
         return list(map(header_of, self._connected()[0].match(x, "x")))
 
-    def _remember(self, x: Any, classes: list[Any]) -> None:
-        """Keep the names of the columns and classes that training is about to use."""
+    def _remember(self, x: Any, table: Table, classes: list[Any]) -> None:
+        """Keep the names of the columns and classes, and the kind of labels, that training uses."""
+        count, known = len(self.inputs), self._several_labels
+        outputs, goals = self._describe(table.columns[:count]), self._prepared()[1].goals
+        seen = map(targets.has_several_labels, table.columns[count:], outputs, goals)
+        kinds = {
+            goal.name: several or known.get(goal.name, False)
+            for goal, several in zip(goals, seen, strict=True)
+            if several is not None
+        }
+        if kinds != known:
+            self._several_labels = kinds
         if not self._headers and any(headers := self._headers_in(x)):
             self._headers = headers
         if classes != self._classes_by_output():

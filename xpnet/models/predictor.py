@@ -1,12 +1,12 @@
 """The part of a model that checks inputs and predicts."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from xpnet.arguments import integer
+from xpnet.arguments import flag, integer
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
 from xpnet.data import arrays
 from xpnet.data.frames import Header, check_header
@@ -20,13 +20,14 @@ from xpnet.losses import Hinge, Loss
 from xpnet.models.ids import check_ids, takes_ids
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
-from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities
+from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities, reading
 from xpnet.training.sweeps import Table, map_rows
 from xpnet.transforms import Programs
 
 Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
 _NO_CLASS = -1
+_FLAG = "int8"  # Class indices are wider.
 _NO_CALL = (None, None, None, None)
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
@@ -35,6 +36,7 @@ class Predictor(Network):
     """A network with class names, and programs that run it on rows of data."""
 
     _headers: Sequence[Header] = ()  # Of the data frames that each input was first trained on.
+    _several_labels: Mapping[str, bool] = {}  # By output, whether training rows have had them.
 
     def __init__(
         self,
@@ -66,18 +68,35 @@ class Predictor(Network):
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return the last layer's output, as the kind of array that `x` is. It prints nothing."""
-        return self._predict("output", lambda y, loss, named: y, x, batch_size, verbose)
+        return self._predict("output", lambda name, y, *_: y, x, batch_size, verbose)
 
     def predict_proba(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return a probability for each output unit: for one unit, that of the second class."""
         return self._predict("probabilities", _probabilities, x, batch_size, verbose)
 
-    def predict_classes(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+    def predict_classes(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        *,
+        multi_label: bool | None = None,
+    ) -> Any:
         """Return each row's likeliest class: its entry in `classes`, or else its index.
 
+        Where a row can have several labels, return an int8 0 or 1 for each unit. That goes by the
+        targets that the model was trained on, or else by its ending, unless `multi_label` says.
         Beside outputs with classes, that of a regression comes back as from `predict`.
         """
-        found = leaves(self._predict("classes", _likeliest, x, batch_size, verbose))
+        several = None if multi_label is None else flag(multi_label, "multi_label")
+
+        def decide(name: str, y: Array, loss: Loss | None, has_classes: bool) -> Array:
+            output = Output.of(name, y)
+            apart = reading(output.link, output.units, loss) == "sigmoid"
+            flags = self._several_labels.get(name, apart) if several is None else several
+            return (_flags if flags and output.units > 1 else _likeliest)(y, loss, has_classes)
+
+        found = leaves(self._predict(("classes", several), decide, x, batch_size, verbose))
         for indices in found:
             if dtype_of(indices).kind == "i" and arrays.bounds(indices)[0] == _NO_CLASS:
                 raise DivergenceError(
@@ -85,7 +104,7 @@ class Predictor(Network):
                     "so it has no class. Check that row's scale, and the weights for NaN."
                 )
         named = [
-            indices if classes is None else _labels(classes, indices)
+            indices if classes is None or dtype_of(indices) == _FLAG else _labels(classes, indices)
             for indices, classes in zip(found, self._classes_by_output(), strict=True)
         ]
         return self._connected()[1].pack(named)
@@ -106,7 +125,12 @@ class Predictor(Network):
         self.close()
 
     def _predict(
-        self, key: str, convert: Callable[..., Array], x: Any, batch_size: int | None, verbose: Any
+        self,
+        key: Hashable,
+        convert: Callable[..., Array],
+        x: Any,
+        batch_size: int | None,
+        verbose: Any,
     ) -> Any:
         verbosity(verbose)
         # Serving calls predict on one row after another. Until any attribute of any layer is
@@ -126,8 +150,8 @@ class Predictor(Network):
             outputs = list(zip(self._forward(batch, False), self._losses(), named, strict=True))
             mixed = not all(is_quantity(*output) for output in outputs)
             return [
-                output[0] if mixed and is_quantity(*output) else convert(*output)
-                for output in outputs
+                output[0] if mixed and is_quantity(*output) else convert(name, *output)
+                for name, output in zip(self._connected()[1].names, outputs, strict=True)
             ]
 
         caller, home = backend_of(columns[0]), self._backend
@@ -247,7 +271,7 @@ def verbosity(verbose: Any) -> int:
     return 1 if verbose == "auto" else int(verbose)
 
 
-def _probabilities(y: Array, loss: Loss | None, has_classes: bool) -> Array:
+def _probabilities(name: str, y: Array, loss: Loss | None, has_classes: bool) -> Array:
     found = probabilities(y, loss, has_classes)
     if found is None and isinstance(loss, Hinge):
         raise ValueError("A hinge loss trains margins, not probabilities. Use predict.")
@@ -265,6 +289,12 @@ def _likeliest(y: Array, loss: Loss | None, has_classes: bool) -> Array:
     second = xp.astype(chances(y, loss, has_classes, "predict_classes") > 0.5, xp.int32)
     second = xp.where(xp.isnan(y), _NO_CLASS, second)
     return second[..., 0] if y.ndim > 1 else second
+
+
+def _flags(y: Array, loss: Loss | None, has_classes: bool) -> Array:
+    xp = array_namespace(y)
+    likely = xp.astype(chances(y, loss, has_classes, "predict_classes") > 0.5, xp.int32)
+    return xp.astype(xp.where(xp.isnan(y), _NO_CLASS, likely), _FLAG)
 
 
 def _labels(classes: Sequence[Any], indices: Array) -> Array:

@@ -9,12 +9,11 @@ from xpnet.arguments import choose
 from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError
-from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves
 from xpnet.losses import Hinge
-from xpnet.measures import same_but_for_last_axis
+from xpnet.measures import lacks_one_class, same_but_for_last_axis
 from xpnet.models.predictor import Predictor
-from xpnet.training.outputs import chances, reading
+from xpnet.training.outputs import reading
 
 
 class Reporter(Predictor):
@@ -59,10 +58,10 @@ class Reporter(Predictor):
 
         if output.units > 1 and y.shape == (count, *output.shape):
             arrays.check_fits(y := arrays.as_numbers(y, "y"), "y")
-            several = (np.count_nonzero(y > 0.5, axis=-1) > 1).any() or not y.any(axis=-1).all()
+            several = arrays.find(y, lacks_one_class) is not None
             apart = reading(output.link, output.units, loss) == "sigmoid"
             if several or (apart and not prefer_rivals):
-                found = leaves(self._predict("labels", _labels, x, None, 0))[index]
+                found = leaves(self.predict_classes(x, multi_label=True))[index]
                 return y > 0.5, found, classes, True
             truth = y.argmax(axis=-1)
         else:
@@ -70,17 +69,9 @@ class Reporter(Predictor):
             truth = labels.to_indices(
                 np.where(y == -1, 0, y) if signs else y, classes, len(classes), "y"
             )
-        found = leaves(self.predict_classes(x))[index]
+        found = leaves(self.predict_classes(x, multi_label=False))[index]
         if not same_but_for_last_axis(truth.shape, found.shape):
             raise ShapeError(
                 f"y has shape {y.shape}, but the predicted classes have {tuple(found.shape)}."
             )
         return np.asarray(classes)[truth], found, classes, False
-
-
-def _labels(y: Any, loss: Any, has_classes: bool) -> Any:
-    """Return 1 for each label that is likelier than not, 0 for the others, and NaN for NaN."""
-    xp = array_namespace(y)
-    return xp.where(
-        xp.isnan(y), y, xp.astype(chances(y, loss, has_classes, "The report") > 0.5, y.dtype)
-    )

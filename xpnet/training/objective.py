@@ -8,8 +8,8 @@ from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link, split_link
-from xpnet.losses import Loss
+from xpnet.links import Link, is_raw, split_link
+from xpnet.losses import Crossentropy, Loss
 from xpnet.measures import Direction, Measure, Targets, units_of
 from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.training.outputs import Output, chances, reading
@@ -34,8 +34,9 @@ class Goal:
         return measure.expects(output.units, self.link_for(measure, output.link, output.units))
 
     def link_for(self, measure: Measure, link: Link | None, units: int) -> Link | None:
-        """Return the model's link, or for a pooled metric the one that the loss implies."""
-        return reading(link, units, self.loss) if isinstance(measure, PooledMetric) else link
+        """Return the link that the loss implies if `measure` reads one, else the model's."""
+        reads = isinstance(measure, PooledMetric | Crossentropy)
+        return reading(link, units, self.loss) if reads else link
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,12 @@ def _as_seen_by(
     """Return the output, as probabilities if the metric wants those, and its link."""
     units = units_of(y_pred)
     link = goal.link_for(metric, split_link(y_pred)[0], units)
-    if isinstance(metric, Metric) and metric.wants_probabilities(units, link):
+    wanted = isinstance(metric, Metric) and metric.wants_probabilities(units, link)
+    if isinstance(goal.loss, Crossentropy):
+        # These scores must not depend on whether the model applies its softmax or sigmoid itself.
+        guesses = isinstance(metric, Crossentropy) and metric.from_logits is None
+        wanted |= not metric.takes_indices or (guesses and is_raw(y_pred))
+    if wanted:
         y_pred = chances(y_pred, goal.loss, named, f"The metric {metric.name!r}")
     return y_pred, link
 

@@ -1,5 +1,7 @@
 """Showing progress: a bar in a terminal, and plain lines anywhere else."""
 
+import math
+import shutil
 import sys
 import time
 from typing import Any, Self
@@ -8,14 +10,34 @@ from xpnet.callbacks import Logs
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 30.0
+_LOG_WIDTH = 100
 
 
 def describe(logs: Logs) -> str:
     """Spell scores as `loss: 0.1234 - accuracy: 0.9876`."""
-    return " - ".join(
-        f"{name}: {value:{'.4f' if value == 0 or 1e-3 <= abs(value) < 1e5 else '.3e'}}"
-        for name, value in logs.items()
-    )
+    return " - ".join(f"{name}: {_spelt(value)}" for name, value in logs.items())
+
+
+def _spelt(value: float) -> str:
+    """Use four decimals, or as many as three digits need. Only extremes get an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:.4f}"
+    power = math.floor(math.log10(abs(value)))
+    return f"{value:.{max(4, 2 - power)}f}" if -7 <= power < 9 else f"{value:.2e}"
+
+
+def _wrapped(head: str, logs: Logs, width: int) -> str:
+    """Fit scores into `width`: on one line, or else with validation starting a line of its own."""
+    if len(whole := f"{head} - {describe(logs)}") <= width:
+        return whole
+    lines = [head]
+    for name, value in logs.items():
+        score = describe({name: value})
+        if name == "val_loss" or len(f"{lines[-1]} - {score}") > width:
+            lines.append(f"  {score}")
+        else:
+            lines[-1] += f" - {score}"
+    return "\n".join(lines)
 
 
 class Progress:
@@ -47,11 +69,12 @@ class Progress:
             print(f"{self._title} - step {steps}/{self._steps} - {describe(logs)}", flush=True)
 
     def finish(self, logs: Logs) -> None:
-        """Print the epoch's line."""
+        """Print the epoch's scores."""
         if self._verbose:
             seconds = time.perf_counter() - self._start
             took = f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
-            print(f"{self._title} - {took} - {describe(logs)}", flush=True)
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _LOG_WIDTH
+            print(_wrapped(f"{self._title} - {took}", logs, width), flush=True)
 
     def _draw(self, steps: int, logs: Logs) -> None:
         if self._bar is None:

@@ -1,5 +1,6 @@
 """Running a program over many rows, in calls short enough for progress and Ctrl-C."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,6 +16,7 @@ from xpnet.transforms import Programs
 
 _CALL_SECONDS = 0.1
 _GROWTH = 32  # One quick call is no proof that a far longer one would be quick too.
+_CALL_ELEMENTS = 2**20  # Of results, which tallies copy several times over.
 _INFERENCE_ELEMENTS = 2**18
 
 _steps_per_call: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
@@ -39,17 +41,20 @@ class Table:
 
 
 class Pace:
-    """Sizes a program's calls by how long its earlier ones took. Results never depend on it."""
+    """Sizes a program's calls by earlier ones' time and memory. Results never depend on it."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self.steps = _steps_per_call.get(program, 1)
         self._start = time.perf_counter()
 
-    def finished(self, steps: int) -> None:
-        """Note that `steps` steps have run since this object was made."""
+    def finished(self, steps: int, results: Sequence[Array] = ()) -> None:
+        """Note that `steps` steps have run since this object was made, and what they gave."""
         seconds = max(time.perf_counter() - self._start, 1e-9)
-        fitting = max(1, int(steps * _CALL_SECONDS / seconds))
+        elements = sum(math.prod(result.shape) for result in results)
+        fitting = max(
+            1, int(steps * min(_CALL_SECONDS / seconds, _CALL_ELEMENTS / (elements or 1)))
+        )
         if steps == self.steps or seconds > _CALL_SECONDS:
             _steps_per_call[self._program] = min(fitting, steps * _GROWTH)
 
@@ -82,7 +87,7 @@ def map_rows(
         with program.backend.scope():
             flat = [xp.reshape(y, (steps * size, *y.shape[2:]))[: len(rows), ...] for y in stacked]
         yield flat
-        pace.finished(steps)
+        pace.finished(steps, stacked)
         start += len(rows)
 
 

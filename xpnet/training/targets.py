@@ -10,11 +10,18 @@ from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError, warn
 from xpnet.graph.tracing import Spec, trace
 from xpnet.losses import Crossentropy, Hinge
-from xpnet.measures import SEVERAL_LABELS, Measure, Targets, holds_indices, same_but_for_last_axis
+from xpnet.measures import (
+    SEVERAL_LABELS,
+    Measure,
+    Targets,
+    holds_indices,
+    lacks_one_class,
+    same_but_for_last_axis,
+)
 from xpnet.metrics import Accuracy, TopKCategoricalAccuracy
 from xpnet.metrics.base import PooledMetric
 from xpnet.training.objective import Goal
-from xpnet.training.outputs import Output, is_regression
+from xpnet.training.outputs import Output, is_regression, reading
 
 
 def find_classes(y: Array, output: Output, goal: Goal, what: str) -> list[Any] | None:
@@ -88,6 +95,14 @@ def strata(column: Array, output: Output, goal: Goal) -> Any:
     return values[:, 0] > 0.5 if output.units == 1 else values.argmax(axis=1)
 
 
+def has_several_labels(column: Array, output: Output, goal: Goal) -> bool | None:
+    """Tell whether any encoded row has several labels, or none. `None` if the loss rules it out."""
+    apart = reading(output.link, output.units, goal.loss) == "sigmoid"
+    if output.units == 1 or not (apart or isinstance(goal.loss, Hinge)):
+        return None
+    return column.ndim > len(output.shape) and arrays.find(column, lacks_one_class) is not None
+
+
 def _check_takes_indices(measure: Measure, output: Output) -> None:
     """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
     if not measure.takes_indices:
@@ -135,16 +150,12 @@ def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> N
             "rows or probabilities that sum to 1. If a row can have several labels, or none, use "
             "loss='binary_crossentropy'."
         )
-    if expected == "one class" and (bad := arrays.find(y, _marks_several)):
+    if expected == "one class" and (bad := arrays.find(y, lacks_one_class)):
         raise DataError(
-            f"In {what}, {bad[0]} marks several classes, but {measure.name!r} needs one. "
-            f"{SEVERAL_LABELS}."
+            f"In {what}, {bad[0]} marks several classes, or none, but {measure.name!r} needs one."
+            f" {SEVERAL_LABELS}."
         )
 
 
 def _sums_off_one(xp: Any, rows: Array) -> Array:
     return xp.abs(xp.sum(xp.astype(rows, xp.float32), axis=-1) - 1) > 0.01
-
-
-def _marks_several(xp: Any, rows: Array) -> Array:
-    return xp.count_nonzero(xp.astype(rows, xp.float32) > 0.5, axis=-1) > 1

@@ -70,7 +70,8 @@ class Trainer:
                 with self._model.optimizer.training(self._model):
                     yield
             finally:
-                self._busy = False
+                # An AUC's ledger holds every output of the pass.
+                self._busy, self._ledger = False, Ledger(self._objective)
 
     def train(
         self, table: Table, batch_size: int, backend: Backend, stepwise: bool = False
@@ -88,7 +89,7 @@ class Trainer:
             stacked = program.sweep(table.columns, rows)
             *sums, finite_steps = self._totals.sums.numpy().tolist()  # Waits for a GPU.
             ledger.add(stacked)
-            pace.finished(count)
+            pace.finished(count, stacked)
             done, steps = done + rows.size, steps + count
             if not np.isfinite(sums[0]):
                 raise self._diverged(
