@@ -289,3 +289,25 @@ def test_a_model_lets_go_of_the_outputs_that_it_ranked():
         assert tracemalloc.get_traced_memory()[0] < x.size  # The ranking takes 5 bytes a value.
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("activation", [None, "softmax", "log_softmax"])
+def test_rival_classes_score_the_same_whatever_the_ending(backend, activation):
+    sk, y, p = require("sklearn.metrics"), np.eye(5)[CLASSES], softmax(LOGITS)
+    model = echo(backend, 5, activation, metrics=["kld", "mae"])
+    expected = [sk.log_loss(y, p), sk.mean_absolute_error(y, p)]
+    assert model.evaluate(LOGITS, y)[1:] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_class_that_never_occurs_leaves_the_macro_average_and_a_label_does_not():
+    y = np.eye(3)[[0, 2]]
+    assert metrics.F1Score()(y, y) == 1
+    assert metrics.F1Score(multi_label=True)(y, y) == pytest.approx(2 / 3)
+
+
+def test_auc_keeps_its_own_copy_of_a_reused_buffer():
+    metric, scores = metrics.AUC(), np.array([[0.1], [0.2]], "float32")
+    metric.update_state([0, 0], scores)
+    scores += 0.5
+    metric.update_state([1, 1], scores)
+    assert metric.result() == 1

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import xpnet
 from nets import assert_same_weights, blobs, classifier, echo
 from xpnet.callbacks import EarlyStopping, LambdaCallback
 from xpnet.optimizers import SGD
@@ -85,3 +86,15 @@ def test_a_layer_frozen_after_training_keeps_its_averages(backend):
     model.fit(*blobs(), batch_size=30, callbacks=[watch], verbose=0)
     assert_same_weights(before, during[0])
     assert_same_weights(before, first.get_weights())
+
+
+def test_averaging_that_is_switched_off_and_on_starts_afresh(backend):
+    dense = xpnet.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+    model = xpnet.Sequential([xpnet.Input((1,)), dense])
+    optimizer = SGD(1, use_ema=True, ema_momentum=0.5)
+    model.compile(optimizer, lambda y_true, y_pred: -y_pred, jit=backend.jit)
+    seen = []
+    for optimizer.use_ema in (True, True, False, True):  # Each step adds 1.
+        model.train_on_batch(np.ones((1, 1)), np.ones(1))
+        seen.append(model.get_weights()[0].item())
+    assert seen == pytest.approx([1, 5 / 3, 8 / 3, 11 / 3])

@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link, is_raw, split_link
+from xpnet.links import Link, is_log_softmax, is_raw, split_link
 from xpnet.losses import Crossentropy, Loss
 from xpnet.measures import Direction, Measure, Targets, units_of
 from xpnet.metrics.base import Metric, PooledMetric
@@ -136,7 +136,9 @@ def _as_seen_by(
     if isinstance(goal.loss, Crossentropy):
         # These scores must not depend on whether the model applies its softmax or sigmoid itself.
         guesses = isinstance(metric, Crossentropy) and metric.from_logits is None
-        wanted |= not metric.takes_indices or (guesses and is_raw(y_pred))
+        wanted |= not metric.takes_indices or (
+            guesses and is_raw(y_pred) and not is_log_softmax(y_pred)
+        )
     if wanted:
         y_pred = chances(y_pred, goal.loss, named, f"The metric {metric.name!r}")
     return y_pred, link
