@@ -99,6 +99,15 @@ def gpu_holding(value: object) -> int | None:
     return int(index) if kind == _DLPACK_CUDA else None
 
 
+def free_bytes_after(error: MemoryError, backend: Backend) -> int | None:
+    """Return the free memory of a GPU that has run out, or `None` if the host has."""
+    if not isinstance(backend, CupyBackend):
+        return None
+    import cupy
+
+    return backend.free_bytes() if isinstance(error, cupy.cuda.memory.OutOfMemoryError) else None
+
+
 def _refuse_fork() -> None:
     if _started_in not in (None, os.getpid()):
         raise BackendError(f"The GPU cannot be used: {_FORKED}")

@@ -1,6 +1,6 @@
 """The interpreter: runs a graph one primitive at a time, on any Array API library."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import LEAVES, VIEWS, Primitive
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.reference import REFERENCE
+from xpnet.graph.sliding import patch_bytes
 
 
 class Interpreter(Program):
@@ -20,15 +21,14 @@ class Interpreter(Program):
         self._constants: dict[Node, Array] = {}
         self._reads: list[Node] = []
         graph, computed = self.graph, []
+        fixed: dict[Node, None] = {}  # An ordered set.
         for node in graph.nodes():
             if node.op is Primitive.READ:
                 self._reads.append(node)
             elif node.op is Primitive.INPUT:
                 continue
-            elif node.op in LEAVES or (node.op in VIEWS and node.operands[0] in self._constants):
-                with backend.scope():
-                    operands = (self._constants[operand] for operand in node.operands)
-                    self._constants[node] = REFERENCE[node.op](backend, node, *operands)
+            elif node.op in LEAVES or (node.op in VIEWS and node.operands[0] in fixed):
+                fixed[node] = None
             else:
                 computed.append(node)
         needed = {*graph.outputs, *graph.updates.values()}
@@ -37,6 +37,25 @@ class Interpreter(Program):
             self._steps.append((node, set(node.operands) - needed))
             needed.update(node.operands)
         self._steps.reverse()
+        self._guarded(self._make_constants, fixed)
+
+    def _make_constants(self, nodes: Iterable[Node]) -> None:
+        with self.backend.scope():
+            for node in nodes:
+                operands = (self._constants[operand] for operand in node.operands)
+                self._constants[node] = REFERENCE[node.op](self.backend, node, *operands)
+
+    def _bytes_needed(self, share: float) -> float:
+        live: dict[Node, float] = {}
+        total = peak = 0.0
+        for node, finished in self._steps:
+            stored = node.size * node.dtype.itemsize * (node.op is not Primitive.BROADCAST)
+            live[node] = share * stored
+            total += live[node]
+            # A primitive may hold a second array of its result's size.
+            peak = max(peak, total + live[node] + patch_bytes(self.backend, node, share))
+            total -= sum(live.pop(operand, 0) for operand in finished)
+        return super()._bytes_needed(share) + peak
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
         graph, backend = self.graph, self.backend

@@ -1,18 +1,22 @@
 """What every engine offers: a graph made ready to run on one backend."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from xpnet.backends import Array, Backend, dtype_of
+from xpnet.backends.gpu import free_bytes_after
 from xpnet.errors import BackendError, ShapeError
+from xpnet.graph.exhaustion import out_of_memory
 from xpnet.graph.groups import ungrouped
 from xpnet.graph.nodes import Graph
 from xpnet.graph.recording import Assumptions
 
 Rows = np.ndarray[Any, np.dtype[np.int64]]
+_Result = TypeVar("_Result")
 
 
 class Program(abc.ABC):
@@ -37,6 +41,9 @@ class Program(abc.ABC):
     def __call__(self, *inputs: Array) -> list[Array]:
         """Run the graph once, on arrays of any library."""
         self._refuse_moved_variables()
+        return self._guarded(self._place_and_run, inputs)
+
+    def _place_and_run(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = []
         for node, value in zip(self.graph.inputs, inputs, strict=True):
             arrays.append(self.backend.asarray(value, node.dtype))
@@ -68,7 +75,18 @@ class Program(abc.ABC):
                 )
             if lowest < 0 or highest >= column.shape[0]:
                 raise IndexError(f"Rows {lowest} to {highest} lie outside {column.shape[0]} rows.")
-        return self._sweep(columns, rows)
+        return self._guarded(self._sweep, columns, rows)
+
+    def _guarded(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Do `work`, and explain it if a GPU runs out of memory."""
+        try:
+            return work(*arguments)
+        except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # They hold the step's arrays.
+            free = free_bytes_after(error, self.backend)
+            if free is None:
+                raise
+            raise out_of_memory(self.graph, self._bytes_needed, free) from error
 
     def _refuse_moved_variables(self) -> None:
         if (now := Assumptions.assignments) != self._checked:
@@ -76,6 +94,11 @@ class Program(abc.ABC):
                 if variable.moves != moves:
                     raise BackendError(f"{variable!r} was moved. Trace the function again.")
             self._checked = now
+
+    def _bytes_needed(self, share: float) -> float:
+        """Estimate a step's memory for a share of its batch. Engines add their temporaries."""
+        ends = (*self.graph.inputs, *self.graph.outputs)
+        return share * sum(node.size * node.dtype.itemsize for node in ends)
 
     @abc.abstractmethod
     def _run(self, inputs: Sequence[Array]) -> list[Array]: ...

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from xpnet.backends import Array, Backend
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Window, Windows, as_slice, count_taps, taps
+from xpnet.graph.primitives import Primitive, Window, Windows, as_slice, count_taps, taps
 
 # Elements in a block of patches: about a cache on a CPU, enough to hide launches on a GPU.
 _BLOCK = {"numpy": 2**20}
@@ -68,6 +68,15 @@ def _blocks(on: Backend, images: int, elements: int) -> list[slice]:
     """Split a batch whose patches hold so many elements in all."""
     size = max(1, _BLOCK.get(on.name, _DEFAULT_BLOCK) * images // max(elements, 1))
     return [slice(start, min(start + size, images)) for start in range(0, max(images, 1), size)]
+
+
+def patch_bytes(on: Backend, node: Node, share: float) -> float:
+    """Return the size of the patches that computing `node` takes, for a share of its batch."""
+    if node.op not in (Primitive.CONV, Primitive.CONV_KERNEL_GRAD):
+        return 0
+    x, outputs = node.operands[0], node if node.op is Primitive.CONV else node.operands[1]
+    elements = math.prod(outputs.shape[:-1]) * count_taps(node.param) * x.shape[-1]
+    return min(share * elements, _BLOCK.get(on.name, _DEFAULT_BLOCK)) * node.dtype.itemsize
 
 
 def _matrix(on: Backend, x: Array) -> Array:

@@ -106,9 +106,10 @@ def test_a_failed_launch_raises(recorder, monkeypatch):
 
 def test_a_step_too_large_for_memory_names_a_batch_size_that_fits(monkeypatch):
     free = 2**30
-    monkeypatch.setattr(host.HostDevice, "free_bytes", lambda self: free, raising=False)
+    monkeypatch.setattr("xpnet.graph.program.free_bytes_after", lambda error, backend: free)
     program = host.HostProgram(centring(2**46), NUMPY)
-    with pytest.raises(DeviceMemoryError, match=r"needs [\d,]+ MiB.* 1,024 MiB is free") as caught:
-        program._single  # noqa: B018 - This allocates the arena.
+    with pytest.raises(DeviceMemoryError, match=r"about [\d,]+ MiB.* 1,024 MiB is free") as caught:
+        program(np.broadcast_to(np.float32(0), (2**46, 512)))
     size = int(re.search(r"batch_size=(\d+)", str(caught.value))[1])
-    assert free / 8 < plan(centring(size), Target(8)).arena.nbytes <= free
+    input_and_output = 2 * size * 512 * 4
+    assert free / 8 < plan(centring(size), Target(8)).arena.nbytes + input_and_output <= free

@@ -58,13 +58,14 @@ def test_data_that_does_not_fit_streams_to_the_same_weights(gpu, cupy):
         np.testing.assert_array_equal(trained("fashion_mlp", gpu, x, y), expected)
 
 
-def test_running_out_of_memory_names_a_batch_size_that_fits(gpu, cupy):
+@pytest.mark.parametrize("jit", [False, True])
+def test_running_out_of_memory_names_a_batch_size_that_fits(gpu, cupy, jit):
     stack = [xpnet.Input((32, 32, 1)), layers.Conv2D(64, 3), layers.GlobalAveragePooling2D()]
     model = xpnet.Sequential([*stack, layers.Dense(3)], backend=gpu)
-    model.compile("sgd", "crossentropy", jit=True)
+    model.compile("sgd", "crossentropy", jit=jit)
     x, y, before = sample((4096, 32, 32, 1)), np.arange(4096) % 3, model.get_weights()
     with room_for(cupy, 200):
-        with pytest.raises(DeviceMemoryError, match=r"needs [\d,]+ MiB") as caught:
+        with pytest.raises(DeviceMemoryError, match=r"about [\d,]+ MiB") as caught:
             model.fit(x, y, epochs=1, batch_size=4096, verbose=0)
         for old, new in zip(before, model.get_weights(), strict=True):
             np.testing.assert_array_equal(old, new)

@@ -69,9 +69,6 @@ class Device:
                 if wait:
                     self._finished.synchronize()
 
-    def free_bytes(self) -> int:
-        return self._backend.free_bytes()
-
     def keep(self, arrays: Sequence[Array]) -> None:
         """Hold on to memory that captured graphs refer to."""
         self._memory += arrays

@@ -14,10 +14,8 @@ from xpnet.backends import Array, Backend
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda.code import VECTOR, width_for
 from xpnet.compiler.cuda.plan import Plan, plan
-from xpnet.compiler.cuda.tasks import power_below
 from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.compiler.simplify import gathering
-from xpnet.errors import DeviceMemoryError
 from xpnet.graph.nodes import Graph
 from xpnet.graph.program import Program, Rows
 
@@ -34,6 +32,7 @@ class CudaProgram(Program):
     def __init__(self, graph: Graph, backend: Backend) -> None:
         super().__init__(graph, backend)
         self._device = self._open_device()
+        self._arena_bytes = 0
 
     def _open_device(self) -> Device:
         from xpnet.compiler.cuda.device import Device
@@ -43,11 +42,19 @@ class CudaProgram(Program):
 
     @functools.cached_property
     def _single(self) -> _Step:
-        return _Step(self.graph, self.backend, self._device)
+        return self._compile(self.graph)
 
     @functools.cached_property
     def _gathering(self) -> _Step:
-        return _Step(gathering(self.graph), self.backend, self._device)
+        return self._compile(gathering(self.graph))
+
+    def _compile(self, graph: Graph) -> _Step:
+        planned = plan(graph, self._device.target)
+        self._arena_bytes = planned.arena.nbytes
+        return _Step(planned, len(graph.inputs) + len(graph.outputs), self.backend, self._device)
+
+    def _bytes_needed(self, share: float) -> float:
+        return super()._bytes_needed(share) + share * self._arena_bytes
 
     def _in_place(self, array: Array, width: int) -> bool:
         """Tell whether kernels can read an array where it is, `width` elements at a time."""
@@ -61,12 +68,13 @@ class CudaProgram(Program):
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._device.turn():
+            step = self._single
             arrays = [
                 x if self._in_place(x, VECTOR) else self.backend.allocate(x, x.dtype)
                 for x in inputs
             ]
             outputs = self._outputs()
-            self._single.run([], [*arrays, *outputs], 1)
+            step.run([], [*arrays, *outputs], 1)
         return outputs
 
     def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
@@ -88,14 +96,10 @@ class CudaProgram(Program):
 class _Step:
     """A plan with its memory, and its graphs for each number of steps."""
 
-    def __init__(self, graph: Graph, backend: Backend, device: Device) -> None:
-        self._device = device
-        self.plan = plan(graph, device.target)
-        try:
-            arena = backend.xp.empty(self.plan.arena.nbytes, dtype=np.uint8)
-        except MemoryError:
-            raise _too_large(graph, self.plan, device.free_bytes()) from None
-        self._frame = device.new_frame(len(graph.inputs) + len(graph.outputs))
+    def __init__(self, planned: Plan, slots: int, backend: Backend, device: Device) -> None:
+        self.plan, self._device = planned, device
+        arena = backend.xp.empty(planned.arena.nbytes, dtype=np.uint8)
+        self._frame = device.new_frame(slots)
         self._addresses: dict[Buffer, int] = {}
         memory = [arena, self._frame]
         for buffer in self.plan.buffers:
@@ -129,19 +133,3 @@ class _Step:
                 device.write_frame(self._frame, [*fixed, *parts])
                 self._replays[count]()
                 done += count
-
-
-def _too_large(graph: Graph, step: Plan, free: int) -> DeviceMemoryError:
-    needed = step.arena.nbytes
-    problem = (
-        f"This step needs {needed / 2**20:,.0f} MiB of GPU memory, "
-        f"and {free / 2**20:,.0f} MiB is free"
-    )
-    batch = graph.inputs[-1].shape[0] if graph.inputs and graph.inputs[-1].shape else 1
-    # Not all of the arena shrinks with the batch, so leave a wide margin.
-    fitting = min(batch // 2, batch * free // (2 * needed))
-    if not fitting:
-        return DeviceMemoryError(f"{problem}. Free some, or use a smaller model or smaller inputs.")
-    return DeviceMemoryError(
-        f"{problem}, with batches of {batch:,}. Use batch_size={power_below(fitting)} or less."
-    )
