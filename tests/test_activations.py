@@ -68,3 +68,7 @@ def test_the_sigmoid_in_silu_is_not_taken_for_a_link(backend):
     logits = F.silu(torch.tensor([[3.0, 1, 0]]))
     loss = echo(backend, 3, "silu").evaluate([[3.0, 1, 0]], [1])[0]
     assert loss == pytest.approx(F.cross_entropy(logits, torch.tensor([1])).item(), rel=1e-5)
+
+
+def test_bytes_are_computed_as_float32():
+    assert activations.tanh(np.array([1], "uint8")).tolist() == pytest.approx([0.761594])

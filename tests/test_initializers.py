@@ -3,6 +3,7 @@ import pytest
 
 import xpnet
 from xpnet import initializers, layers
+from xpnet.arguments import snake_case
 
 
 @pytest.mark.parametrize(
@@ -56,3 +57,20 @@ def test_truncated_normal_and_constant():
     assert initializers.Constant([1, 2])((2, 2)).tolist() == [[1, 2], [1, 2]]
     with pytest.raises(ValueError, match="cannot fill"):
         initializers.Constant([1, 2])((3,))
+
+
+@pytest.mark.parametrize(("mode", "fan"), [("fan_in", 300), ("fan_out", 1050), ("fan_avg", 675)])
+def test_variance_scaling(mode, fan):
+    values = initializers.VarianceScaling(3, mode, "untruncated_normal", 0)((3, 5, 20, 70))
+    assert values.var() == pytest.approx(3 / fan, rel=0.04)
+    assert values.max() > 3 * values.std()
+
+
+def test_each_class_has_a_lower_case_spelling():
+    for name in set(initializers.__all__) - {"get"}:
+        assert getattr(initializers, snake_case(name)) is type(initializers.get(name))
+
+
+def test_weights_cannot_start_from_nan():
+    with pytest.raises(ValueError, match="initializer of 'kernel' gave NaN"):
+        layers.Dense(2, kernel_initializer=lambda shape: np.full(shape, np.nan))([[1]])

@@ -57,3 +57,7 @@ def test_what_is_no_regularizer_is_refused():
         regularizers.L2(-1)
     with pytest.raises(ValueError, match="Sum it"):
         xpnet.Sequential([layers.Dense(1, kernel_regularizer=abs, input_dim=2)]).penalty()
+
+
+def test_a_factor_left_out_of_l1_l2_is_zero():
+    assert regularizers.l1_l2(l1=0.5)(np.array([3.0, -4.0])) == 3.5

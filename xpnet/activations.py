@@ -50,6 +50,7 @@ def linear(x: Array) -> Array:
 
 def tanh(x: Array) -> Array:
     """Return the hyperbolic tangent of `x`."""
+    x = floating(x)
     return array_namespace(x).tanh(x)
 
 

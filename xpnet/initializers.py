@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet.arguments import choose, integer, number, snake_case
+from xpnet.arguments import choose, integer, number, positive, snake_case
 from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
@@ -28,6 +28,7 @@ __all__ = [
     "RandomNormal",
     "RandomUniform",
     "TruncatedNormal",
+    "VarianceScaling",
     "Zeros",
     "get",
 ]
@@ -137,80 +138,89 @@ class RandomUniform(_Random):
         return self._generator().uniform(self.minval, self.maxval, shape).astype(dtype)
 
 
-class _Scaled(_Random):
-    """Random values whose variance depends on how many inputs and outputs a unit has."""
+class VarianceScaling(_Random):
+    """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean."""
 
-    normal: ClassVar[bool] = False
-
-    def variance(self, fan_in: int, fan_out: int) -> float:
-        raise NotImplementedError
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        choose(mode, _INPUT_SHARES, "mode")
+        choose(distribution, _DRAWS, "distribution")
+        self.scale, self.mode, self.distribution = positive(scale, "scale"), mode, distribution
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
-        std = math.sqrt(self.variance(inputs * math.prod(window), outputs * math.prod(window)))
-        rng = self._generator()
-        if not self.normal:
-            limit = math.sqrt(3) * std
-            return rng.uniform(-limit, limit, shape).astype(dtype)
-        return (_truncated(rng, shape) * (std / _TRUNCATED_STD)).astype(dtype)
+        share = _INPUT_SHARES[self.mode]
+        fan = math.prod(window) * (share * inputs + (1 - share) * outputs)
+        draw = _DRAWS[self.distribution]
+        return draw(self._generator(), math.sqrt(self.scale / fan), shape).astype(dtype)
 
 
-class GlorotUniform(_Scaled):
+_INPUT_SHARES = {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5}
+_DRAWS: dict[str, Callable[["np.random.Generator", float, Shape], Array]] = {
+    "truncated_normal": lambda rng, std, shape: _truncated(rng, shape) * (std / _TRUNCATED_STD),
+    "untruncated_normal": lambda rng, std, shape: rng.normal(0, std, shape),
+    "uniform": lambda rng, std, shape: rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape),
+}
+
+
+class _Preset(VarianceScaling):
+    settings: ClassVar[tuple[float, str, str]]
+
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(*self.settings, seed)
+
+
+class GlorotUniform(_Preset):
     """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
-        return 2 / (fan_in + fan_out)
+    settings = 1, "fan_avg", "uniform"
 
 
-class GlorotNormal(GlorotUniform):
+class GlorotNormal(_Preset):
     """Truncated normal with variance `2 / (fan_in + fan_out)`."""
 
-    normal = True
+    settings = 1, "fan_avg", "truncated_normal"
 
 
-class HeUniform(_Scaled):
+class HeUniform(_Preset):
     """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
-        return 2 / fan_in
+    settings = 2, "fan_in", "uniform"
 
 
-class HeNormal(HeUniform):
+class HeNormal(_Preset):
     """Truncated normal with variance `2 / fan_in`."""
 
-    normal = True
+    settings = 2, "fan_in", "truncated_normal"
 
 
-class LecunUniform(_Scaled):
+class LecunUniform(_Preset):
     """Uniform with variance `1 / fan_in`: LeCun and others (1998)."""
 
-    def variance(self, fan_in: int, fan_out: int) -> float:
-        return 1 / fan_in
+    settings = 1, "fan_in", "uniform"
 
 
-class LecunNormal(LecunUniform):
+class LecunNormal(_Preset):
     """Truncated normal with variance `1 / fan_in`, which suits SELU."""
 
-    normal = True
+    settings = 1, "fan_in", "truncated_normal"
 
+
+# Keras has these spellings too.
+glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
+glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
+random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
+zeros, ones, constant = Zeros, Ones, Constant
+orthogonal, variance_scaling = Orthogonal, VarianceScaling
 
 _NAMED: dict[str, Callable[[], Initializer]] = {
-    snake_case(kind.__name__): kind
-    for kind in (
-        Zeros,
-        Ones,
-        RandomNormal,
-        RandomUniform,
-        GlorotUniform,
-        GlorotNormal,
-        HeUniform,
-        HeNormal,
-        LecunUniform,
-        LecunNormal,
-        TruncatedNormal,
-        Orthogonal,
-        Constant,
-    )
+    snake_case(name): globals()[name] for name in __all__ if name != "get"
 }
 _NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 

@@ -48,13 +48,12 @@ class L2(L1L2):
         super().__init__(l2=l2)
 
 
-def l1_l2(l1: float = 0.01, l2: float = 0.01) -> L1L2:
-    """Return both penalties, each on by default."""
-    return L1L2(l1, l2)
-
-
-l1, l2 = L1, L2
-_NAMED: dict[str, Callable[[], Regularizer]] = {"l1": L1, "l2": L2, "l1_l2": l1_l2}
+l1, l2, l1_l2 = L1, L2, L1L2
+_NAMED: dict[str, Callable[[], Regularizer]] = {
+    "l1": L1,
+    "l2": L2,
+    "l1_l2": lambda: L1L2(0.01, 0.01),
+}
 
 
 def get(regularizer: RegularizerLike) -> Regularizer | None:

@@ -7,6 +7,7 @@ import xpnet
 from nets import compiled
 from numerics import require, run, sample
 from xpnet import layers
+from xpnet.backends import to_numpy
 from xpnet.errors import DataError, ShapeError
 
 
@@ -68,3 +69,65 @@ def test_bad_data_changes_nothing():
     with pytest.raises(ShapeError, match=r"statistics of shape \(2,\)"):
         layer.adapt(np.ones((2, 3)))
     assert layer.mean.numpy().tolist() == [2, 2]
+
+
+def test_data_is_refused_until_there_are_statistics(backend):
+    x, layer = np.array([[1.0], [5.0]]), layers.Normalization()
+    stack = [xpnet.Input((1,)), xpnet.Sequential([layer]), layers.Dense(1, None, False, "ones")]
+    model = compiled(backend, stack, "mse")
+    initial, traced = model.get_weights(), xpnet.jit(lambda x: model(x))
+    uses = [model.fit, model.evaluate, model.train_on_batch, lambda x, y: model(x)]
+    for _ in range(2):
+        for use in (lambda x, y: model.predict(x[:1]), *uses):
+            with pytest.raises(DataError, match=rf"{layer.name}.*adapt\(x_train\)"):
+                use(x, x)
+        assert np.isnan(to_numpy(traced(backend.asarray(x)))).all()
+        layer.adapt(x)
+        assert to_numpy(traced(backend.asarray(x))).tolist() == [[-1], [1]]
+        assert model.predict(x[:1]).tolist() == [[-1]]
+        model.set_weights(initial)
+
+
+def test_statistics_may_come_from_elsewhere(backend):
+    def predicted(give):
+        layer = layers.Normalization()
+        model = compiled(backend, [xpnet.Input((2,)), layer], "mse")
+        give(layer)
+        return model.predict([[3, 7]]).tolist()
+
+    assert predicted(lambda n: n.set_weights([[0, 1], [1, 4], 0])) == [[3, 3]]  # Keras counts 0.
+    assert predicted(lambda n: n.mean.assign([0, 1])) == [[3, 6]]
+    assert predicted(lambda n: n.adapt([[-1, 1], [1, -1]])) == [[3, 7]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_errors_are_no_variance(dtype):
+    column = np.full((3, 1), 0.3, dtype)
+    column[1] = np.nextafter(column[1], 1)
+    np.testing.assert_allclose(adapted(column)([[0.8]]), [[0.5]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "weights"),
+    [(layers.Normalization, [[1], [-2], 5]), (layers.BatchNormalization, [[1], [0], [3], [-2]])],
+)
+def test_a_negative_variance_is_refused(kind, weights):
+    model = xpnet.Sequential([xpnet.Input((1,)), kind()])
+    before = model.get_weights()
+    with pytest.raises(DataError, match="variance' cannot be negative"):
+        model.set_weights(weights)
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+@pytest.mark.parametrize("bad", [[], "a", np.nan, [1, np.inf]])
+def test_settings_must_be_finite_numbers(bad):
+    with pytest.raises(ValueError, match="offset must be finite"):
+        layers.Rescaling(1, bad)
+    with pytest.raises(ValueError, match="must be finite"):
+        layers.Normalization(mean=bad, variance=1)
+
+
+@pytest.mark.parametrize("scale", [[[1], [2]], [1, 2], [[[1]]]])
+def test_rescaling_treats_all_rows_alike(scale):
+    with pytest.raises(ShapeError, match="one for each channel"):
+        layers.Rescaling(scale)(np.ones((2, 3)))

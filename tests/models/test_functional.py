@@ -219,3 +219,15 @@ def test_two_outputs_of_one_layer_get_names_of_their_own():
     model.compile("sgd", "mse")
     scores = model.evaluate([1], {"head_1": [0], "head": [1]}, return_dict=True)
     assert scores == {"loss": 17, "head_loss": 1, "head_1_loss": 16}
+
+
+def test_open_axes_take_long_windows_and_large_crops():
+    stack = [layers.Conv1D(1, 1000, kernel_initializer="ones"), layers.MaxPooling1D(300)]
+    model = xpnet.Sequential([xpnet.Input((None, 1)), *stack])
+    model.compile("sgd", "mse")
+    assert model.output_shape == (None, None, 1)
+    assert model.evaluate(np.ones((1, 1600, 1)), np.full((1, 2, 1), 998), verbose=0)[0] == 4
+    with pytest.raises(ValueError, match="does not fit its 999 input"):
+        model.predict(np.ones((1, 999, 1)))
+    crop = xpnet.Sequential([xpnet.Input((None, None, 3)), layers.RandomCrop(512, 512)])
+    assert crop.output_shape == (None, 512, 512, 3)

@@ -56,6 +56,13 @@ class _Frame(NamedTuple):
 _frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
 _numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
+# What to do about arguments that Keras scripts often pass.
+_INSTEAD = {
+    "alpha": " A leaky ReLU's slope is `negative_slope`.",
+    "data_format": " Channels always come last. If yours come first, begin with layers.Permute.",
+    "input_length": " Leave it out: the length comes from xpnet.Input or the data.",
+}
+
 
 class Layer(Weighted):
     """A computation with weights. Subclasses define `call`, and make weights in `build`.
@@ -91,10 +98,9 @@ class Layer(Weighted):
                 vars(kind)["__init__"] for kind in type(self).mro() if "__init__" in vars(kind)
             )
             known = {name for init in inits for name in inspect.signature(init).parameters}
-            raise TypeError(
-                f"{type(self).__name__} has no argument {min(unknown)!r}."
-                + suggestion(min(unknown), known - {"self", "options", "unknown", "args", "kwargs"})
-            )
+            known -= {"self", "options", "unknown", "args", "kwargs"}
+            hint = _INSTEAD.get(first := min(unknown)) or suggestion(first, known)
+            raise TypeError(f"{type(self).__name__} has no argument {first!r}.{hint}")
         if name is not None:
             self.name = label(name)
         if not flag(trainable, "trainable"):

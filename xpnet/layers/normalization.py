@@ -9,6 +9,7 @@ from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, spread
 from xpnet.layers.symbols import OpenShape
@@ -184,6 +185,9 @@ class BatchNormalization(_Affine):
         gain = 1.0 if self.gamma is None else self.gamma.value
         y = centred * along(gain / xp.sqrt(variance + self.epsilon))
         return y if self.beta is None else y + along(self.beta.value)
+
+    def _variances(self) -> list[Variable]:
+        return [self.moving_variance] if self.built else []
 
     def _track(self, mean: Array, variance: Array) -> None:
         xp = array_namespace(mean)

@@ -8,16 +8,21 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.arguments import flag
-from xpnet.backends import Array, to_numpy
+from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
-from xpnet.errors import ShapeError
+from xpnet.errors import DataError, ShapeError
+from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
 from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
 from xpnet.layers.symbols import OpenShape
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
+_ADAPT = (
+    "has no mean and variance yet. Call its adapt(x_train) first, or give it mean= and variance=."
+)
 
 
 class Rescaling(Layer):
@@ -30,19 +35,19 @@ class Rescaling(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        if not (np.isfinite(scale).all() and np.isfinite(offset).all()):
-            raise ValueError(f"Rescaling needs finite numbers, not {scale!r} and {offset!r}.")
-        self.scale = np.asarray(scale, float).tolist()
-        self.offset = np.asarray(offset, float).tolist()
+        self.scale = _numbers(scale, "Rescaling's scale", np.float32).tolist()
+        self.offset = _numbers(offset, "Rescaling's offset", np.float32).tolist()
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        xp, device = array_namespace(x), compat.device(x)
+        xp, device, row = array_namespace(x), compat.device(x), (1, *x.shape[1:])
+        for shape in map(np.shape, (self.scale, self.offset)):
+            pairs = zip(shape[::-1], row[::-1], strict=False)
+            if len(shape) > x.ndim or any(n not in (1, length) for n, length in pairs):
+                raise ShapeError("scale and offset are each one number, or one for each channel.")
         y = x * xp.asarray(self.scale, dtype=x.dtype, device=device)
         if np.any(self.offset):
             y = y + xp.asarray(self.offset, dtype=x.dtype, device=device)
-        if y.shape != x.shape:
-            raise ShapeError("scale and offset must each be one number, or one for each channel.")
         return y
 
 
@@ -51,6 +56,9 @@ class Normalization(Layer):
 
     They are given, or found by `adapt`. The sums are done in float64 on the data as it came, so
     timestamps keep their last digits. A feature that never varied is only shifted.
+
+    Data is refused until there are statistics. Only inside `xpnet.jit` and `xpnet.grad`, which
+    cannot raise on a value, does it give NaN.
     """
 
     def __init__(
@@ -67,11 +75,13 @@ class Normalization(Layer):
             raise ValueError(
                 "Give Normalization both mean and variance, or neither and call adapt."
             )
-        self._given = None if mean is None else [np.array(v, float) for v in (mean, variance)]
-        if self._given and (
-            not all(np.isfinite(v).all() for v in self._given) or (self._given[1] < 0).any()
-        ):
-            raise ValueError("Normalization needs a finite mean, and a variance of at least 0.")
+        self._given = None
+        self._adapted = mean is not None  # If not, the weights may have been assigned one by one.
+        if mean is not None:
+            what = "Normalization's mean and variance"
+            self._given = [_numbers(values, what, np.float64) for values in (mean, variance)]
+            if (self._given[1] < 0).any():
+                raise ValueError(f"Normalization's variance must be at least 0, not {variance!r}.")
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
@@ -106,8 +116,27 @@ class Normalization(Layer):
         xp, axes = array_namespace(x), self._axes(x.shape)
         mean, variance = (spread(v.value, axes, x.ndim) for v in (self.mean, self.variance))
         scale = xp.sqrt(xp.where(variance > 0, variance, xp.ones_like(variance)))
+        if not self._adapted:
+            if recording.current() is None and self._blank():
+                raise DataError(f"it {_ADAPT}")
+            scale = xp.where(self._blank(), xp.full_like(scale, math.nan), scale)
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
+
+    def _blank(self) -> Array:
+        """Tell whether the weights are the initial ones. Keras leaves `count` at 0 in `adapt`."""
+        with self.mean.backend.scope():
+            mean, variance = self.mean.value, self.variance.value
+            return array_namespace(mean).all(
+                (mean == 0) & (variance == 1) & (self.count.value == 0)
+            )
+
+    def _variances(self) -> list[Variable]:
+        return [self.variance] if self.built else []
+
+    def _after_set_weights(self) -> None:
+        if self.built and self._given is None:
+            self._adapted = not self._blank()
 
     def _kept(self, shape: OpenShape) -> OpenShape:
         return tuple(shape[axis] for axis in feature_axes(self.axis, len(shape)))
@@ -119,6 +148,28 @@ class Normalization(Layer):
                 "to data of the shape that it is called on."
             )
         return feature_axes(self.axis, len(shape))
+
+
+def check_adapted(model: Layer) -> None:
+    """Refuse a model in which a Normalization has no statistics."""
+    for layer in model._family():
+        if (
+            isinstance(layer, Normalization)
+            and layer.built
+            and not layer._adapted
+            and layer._blank()
+        ):
+            raise DataError(f"{layer!r} {_ADAPT}")
+
+
+def _numbers(given: Any, what: str, dtype: Any) -> Array:
+    """Return an argument as float64 values, each of which is finite as `dtype`."""
+    values = to_numpy(given)
+    if values.dtype.kind in "biuf" and values.size:
+        values = values.astype(float)
+        if (np.abs(values) <= float(np.finfo(dtype).max)).all():
+            return values
+    raise ValueError(f"{what} must be finite {np.dtype(dtype)} numbers, not {given!r}.")
 
 
 def _moments(data: Array, kept: tuple[int, ...]) -> list[Any]:
@@ -137,4 +188,7 @@ def _moments(data: Array, kept: tuple[int, ...]) -> list[Any]:
         gap, count = centre - mean, count + size
         squares += np.vecdot(values, values)[:, None] + gap**2 * (size * (count - size) / count)
         mean += gap * (size / count)
-    return [(origin + mean).reshape(shape), (squares / count).reshape(shape), np.array(count)]
+    mean, variance = origin + mean, squares / count
+    if (dtype := dtype_of(data)) in ("float32", "float64"):  # 0.3 and 0.1 + 0.2 are one value.
+        variance[np.sqrt(variance) <= np.finfo(dtype).eps * np.abs(mean)] = 0
+    return [mean.reshape(shape), variance.reshape(shape), np.array(count)]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from xpnet.errors import ShapeError
 from xpnet.graph.nodes import DType
-from xpnet.graph.tracing import Spec, leaves, map_leaves, trace
+from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace
 
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer
@@ -18,7 +20,10 @@ OpenShape: TypeAlias = tuple[Any, ...]
 
 # What to trace with in place of `None`: (batch, any other axis). The lengths of a result that
 # differ between the two trials are open too.
-TRIALS = ((2, 384), (3, 768))
+_TRIALS = ((2, 384), (3, 768))
+# By the number of open axes, how much longer to try for a window or crop that does not fit those.
+# A layer may make a real array of a row's size while it is traced.
+_LONGER = {1: 256, 2: 4}
 
 _serials = itertools.count()
 
@@ -98,12 +103,28 @@ def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
     return map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Symbol) else leaf, tree)
 
 
+def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int = 1) -> list[Trace]:
+    """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
+
+    def attempt(factor: int) -> list[Trace]:
+        sizes = _TRIALS[:trials]
+        return [trace(run, [s.spec(batch, n * factor) for s in symbols]) for batch, n in sizes]
+
+    try:
+        return attempt(1)
+    except ShapeError:
+        if factor := _LONGER.get(max(symbol.shape[1:].count(None) for symbol in symbols)):
+            with contextlib.suppress(ShapeError):
+                return attempt(factor)
+        raise
+
+
 def connect(layer: Layer, arguments: Any) -> Call:
     """Record a call on symbols, finding the result's shapes by tracing."""
     call = Call(layer, map_leaves(lambda leaf: leaf, arguments))  # The caller's lists may change.
     sources = call.sources
     run: Callable[..., Any] = lambda *xs: call.run(dict(zip(sources, xs, strict=True)))  # noqa: E731
-    first, second = (trace(run, [s.spec(*trial) for s in sources]).result for trial in TRIALS)
+    first, second = (traced.result for traced in trace_open(run, sources, trials=2))
     others = iter(leaves(second))
 
     def symbol(spec: Any) -> Symbol:

@@ -101,7 +101,10 @@ class Weighted(recording.Watched):
         if (found := tuple(to_numpy(values).shape)) != shape:
             raise ShapeError(f"the initializer of {name!r} gave shape {found}, not {shape}.")
         path = f"{self.name}/{name}"
-        return Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
+        made = Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
+        if trainable and not np.isfinite(made.numpy()).all():
+            raise DataError(f"the initializer of {name!r} gave NaN or infinity as {made.dtype}.")
+        return made
 
     def _children(self) -> list[Any]:
         found = leaves(list(vars(self).values()))
@@ -151,6 +154,13 @@ class Weighted(recording.Watched):
                         "trained. Make layers in `__init__` or `build`, not in `call`, and keep "
                         "each in an attribute, a list or a dict."
                     )
+
+    def _variances(self) -> list[Variable]:
+        """Return the weights of this layer's own that cannot be negative."""
+        return []
+
+    def _after_set_weights(self) -> None:
+        """React to new weights, set on this layer or on one that holds it."""
 
     def _move_own(self, backend: Backend) -> None:
         for variable in (*self._own_weights(), *self._state):
@@ -208,6 +218,7 @@ class Weighted(recording.Watched):
             raise ShapeError(f"{self!r} has {len(mine)} weights, not {len(weights)}.{unbuilt}")
         with np.errstate(over="ignore"):
             arrays = [to_numpy(new).astype(w.dtype) for w, new in zip(mine, weights, strict=True)]
+        variances = {weight for layer in self._family() for weight in layer._variances()}
         for weight, array in zip(mine, arrays, strict=True):
             if array.shape != weight.shape:
                 raise ShapeError(
@@ -216,9 +227,16 @@ class Weighted(recording.Watched):
                 )
             if not np.isfinite(array).all():
                 raise DataError(f"The new value of {weight.name!r} holds NaN or infinity.")
+            if weight in variances and (array < 0).any():
+                raise DataError(
+                    f"The variance {weight.name!r} cannot be negative. Pass arrays in the order of "
+                    "get_weights()."
+                )
         with uninterrupted():
             for weight, array in zip(mine, arrays, strict=True):
                 weight.assign(array)
+            for layer in self._family():
+                layer._after_set_weights()
 
 
 def _penalty_of(weight: Variable, regularizer: regularizers.Regularizer) -> Array:

@@ -14,8 +14,7 @@ from xpnet.data import arrays, split_rows
 from xpnet.data.frames import Header, header_of
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
-from xpnet.graph.tracing import Spec, trace
-from xpnet.layers.symbols import TRIALS
+from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
 from xpnet.measures import Direction
 from xpnet.models.compiling import Settings
@@ -237,13 +236,12 @@ class Model(Reporter):
     def _check(self, objective: Objective) -> None:
         """Raise now what a built-in loss would say about the model's last layer."""
         self._describe()
-        specs: list[Spec] = [symbol.spec(*TRIALS[0]) for symbol in self.inputs]
 
         def attempt(*batch: Array) -> None:
             for goal, y in zip(objective.goals, self._forward(batch, False), strict=True):
                 goal.loss.check_ending(y)
 
-        trace(attempt, specs)
+        trace_open(attempt, self.inputs)
 
     def _table(
         self, x: Any, y: Any, classes: Any = None, prefix: str = "", *, learn_classes: bool = False

@@ -10,10 +10,10 @@ from xpnet.arguments import choose
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.tracing import leaves, map_leaves, trace
+from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Input, Layer, precision
 from xpnet.layers.base import shapes_of
-from xpnet.layers.symbols import TRIALS, Call, Symbol, calls_between, substitute, symbols_in
+from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in, trace_open
 from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.models.summary import summarize
@@ -215,9 +215,8 @@ class Network(Layer):
     def _inner_shapes(self) -> dict[Layer, Any]:
         """Find the output shape of each layer that a subclass's `call` runs."""
         entries, _ = self._connected()
-        specs = [symbol.spec(*TRIALS[0]) for symbol in entries.symbols]
-        with self._entered(specs, False) as frame:
-            trace(lambda *batch: self(entries.pack(batch)), specs)
+        with self._entered(entries.symbols, False) as frame:
+            trace_open(lambda *batch: self(entries.pack(batch)), entries.symbols)
         return frame.called
 
 

@@ -1,5 +1,6 @@
 """The part of a model that checks inputs and predicts."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
@@ -14,8 +15,9 @@ from xpnet.data.labels import as_classes
 from xpnet.errors import DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import Spec, leaves, trace
-from xpnet.layers.symbols import TRIALS
+from xpnet.graph.tracing import leaves
+from xpnet.layers.preprocessing import check_adapted
+from xpnet.layers.symbols import trace_open
 from xpnet.losses import Hinge, Loss
 from xpnet.models.ids import check_ids, takes_ids
 from xpnet.models.network import Network
@@ -199,6 +201,7 @@ class Predictor(Network):
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
+        check_adapted(self)
         if takes_ids(self):
             table = Table([placed(c, self._backend) for c in columns.values()], np.arange(count))
             check_ids(self._forward, table, self._programs, self._backend, what)
@@ -233,13 +236,12 @@ class Predictor(Network):
         known = self._described.get(key)
         if known is None or not known[0].hold():
             entries, exits = self._connected()
-            specs = [symbol.spec(*TRIALS[1]) for symbol in entries.symbols]
+            symbols = list(entries.symbols)
             if key:
-                specs = [
-                    Spec((s.shape[0], *row), s.dtype) for s, row in zip(specs, key, strict=True)
-                ]
+                pairs = zip(symbols, key, strict=True)
+                symbols = [dataclasses.replace(s, shape=(None, *row)) for s, row in pairs]
             with _building:
-                traced = trace(lambda *xs: self._outputs_of(xs, exits), specs)
+                (traced,) = trace_open(lambda *xs: self._outputs_of(xs, exits), symbols)
             self._described.clear()
             known = self._described[key] = traced.assumptions, traced.result
         return known[1]
