@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import xpnet
 from nets import echo
 from xpnet.errors import DataError
 from xpnet.optimizers import SGD
@@ -42,3 +43,12 @@ def test_other_columns_than_in_training_are_refused(backend, frame, message):
 def test_a_word_among_numbers_is_found(backend):
     with pytest.raises(DataError, match="'high' at row 1, column 1"):
         echo(backend, 2).predict(Frame(age=[None, 2], dose=[3, "high"]))
+
+
+def test_columns_must_be_in_the_order_that_a_normalization_was_adapted_to():
+    normalization = xpnet.layers.Normalization()
+    normalization.adapt(TRAINING)
+    model = xpnet.Sequential([xpnet.Input((2,)), normalization])
+    assert model.predict(TRAINING).tolist() == [[-1, -1], [1, 1]]
+    with pytest.raises(DataError, match=r"has \['dose', 'age'\]"):
+        model.predict(Frame(dose=[3], age=[1]))

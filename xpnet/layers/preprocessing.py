@@ -10,6 +10,7 @@ import numpy as np
 from xpnet.arguments import flag
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
+from xpnet.data.frames import Header, check_header, header_of
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
@@ -76,6 +77,7 @@ class Normalization(Layer):
                 "Give Normalization both mean and variance, or neither and call adapt."
             )
         self._given = None
+        self._header: Header = None  # Of the data frame that it was adapted to.
         self._adapted = mean is not None  # If not, the weights may have been assigned one by one.
         if mean is not None:
             what = "Normalization's mean and variance"
@@ -102,6 +104,7 @@ class Normalization(Layer):
         """Take the mean and the variance from `data`, which should hold training rows only."""
         if self._given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
+        header = header_of(data)
         data = arrays.as_numbers(arrays.as_array(data, "data"), "data")
         arrays.check_fits(data, "data")
         one_channel = self.built and self._built_for[data.ndim :] == (1,)
@@ -110,6 +113,7 @@ class Normalization(Layer):
             self._prepare(data)
             moments = _moments(data, self._axes(data.shape))
         self.set_weights(moments)
+        self._header = header
 
     def call(self, x: Array) -> Array:
         x = precision.exact(one_array(x))
@@ -122,6 +126,14 @@ class Normalization(Layer):
             scale = xp.where(self._blank(), xp.full_like(scale, math.nan), scale)
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
+
+    def _check_ready_for(self, inputs: Sequence[Any]) -> None:
+        """Refuse a model's inputs without statistics, or with their columns in another order."""
+        if self.built and not self._adapted and self._blank():
+            raise DataError(f"{self!r} {_ADAPT}")
+        for value in inputs if self._header else ():
+            if {*(header_of(value) or ())} == {*(self._header or ())}:
+                check_header(value, self._header, f"the input of {self!r}")
 
     def _blank(self) -> Array:
         """Tell whether the weights are the initial ones. Keras leaves `count` at 0 in `adapt`."""
@@ -148,18 +160,6 @@ class Normalization(Layer):
                 "to data of the shape that it is called on."
             )
         return feature_axes(self.axis, len(shape))
-
-
-def check_adapted(model: Layer) -> None:
-    """Refuse a model in which a Normalization has no statistics."""
-    for layer in model._family():
-        if (
-            isinstance(layer, Normalization)
-            and layer.built
-            and not layer._adapted
-            and layer._blank()
-        ):
-            raise DataError(f"{layer!r} {_ADAPT}")
 
 
 def _numbers(given: Any, what: str, dtype: Any) -> Array:

@@ -12,15 +12,9 @@ import numpy as np
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.errors import DataError
 from xpnet.graph.tracer import array_namespace
-from xpnet.layers import Embedding, Layer
 from xpnet.layers.embedding import lookups
 from xpnet.training.sweeps import Table, map_rows
 from xpnet.transforms import Programs
-
-
-def takes_ids(model: Layer) -> bool:
-    """Tell whether there is an Embedding inside."""
-    return any(isinstance(layer, Embedding) for layer in model._family())
 
 
 def check_ids(

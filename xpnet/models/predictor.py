@@ -16,10 +16,10 @@ from xpnet.errors import DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves
-from xpnet.layers.preprocessing import check_adapted
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Hinge, Loss
-from xpnet.models.ids import check_ids, takes_ids
+from xpnet.models.demands import Demands
+from xpnet.models.ids import check_ids
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities, reading
@@ -53,6 +53,7 @@ class Predictor(Network):
         super().__init__(inputs, outputs, name, trainable, backend)
         self._programs = Programs()
         self._described: dict[Any, tuple[Assumptions, list[Output]]] = {}
+        self._demands = Demands()
         self._last: list[Any] = [_NO_CALL]  # In a list, since assigning would itself count.
         self.classes = classes
 
@@ -163,7 +164,7 @@ class Predictor(Network):
             [caller.asarray(y) for y in part]
             for part in map_rows(self._programs, key, forward, table, home, size)
         ]
-        if call and count == 1 and columns[0] is x and not takes_ids(self):
+        if call and count == 1 and columns[0] is x and not self._demands.takes_ids:
             _, program = self._programs.get(key, forward, table.specs(1), home)
             self._last[0] = call, assignments, program, self._connected()
         with caller.scope():
@@ -194,15 +195,14 @@ class Predictor(Network):
                 self._connect_for(self._built_for or self._shapes_in(x, what))
         ports, columns = self._connected()[0], {}
         self._check_headers(x, self._headers, what)
-        for value, symbol, title in zip(
-            ports.match(x, what), ports.symbols, ports.titles(what), strict=True
-        ):
+        values = list(ports.match(x, what))
+        for value, symbol, title in zip(values, ports.symbols, ports.titles(what), strict=True):
             columns[title] = column = arrays.as_numbers(arrays.as_array(value, title), title)
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
-        check_adapted(self)
-        if takes_ids(self):
+        self._demands.check(self, values)
+        if self._demands.takes_ids:
             table = Table([placed(c, self._backend) for c in columns.values()], np.arange(count))
             check_ids(self._forward, table, self._programs, self._backend, what)
         return list(columns.values()), count
