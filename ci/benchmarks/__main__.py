@@ -31,6 +31,7 @@ def parse_options():
         help="default: all; only speed on a GPU, or when workloads or engines are named",
     )
     add("--seconds", type=float, help="time spent timing each case; default: 4, on a GPU 1.5")
+    add("--rounds", type=int, help="turns for xpnet and its fastest rival; default: 4, on a GPU 1")
     add("--full", action="store_true", help="epochs of 50,000 to 60,000 rows for every case")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     options = parser.parse_args()
@@ -43,6 +44,7 @@ def parse_options():
     wanted = options.engines or set(known) - ONLY_ON_REQUEST[options.backend]
     options.engines = [engine for engine in known if engine in wanted]
     options.seconds = options.seconds or (1.5 if gpu else 4)
+    options.rounds = options.rounds or (1 if gpu else 4)
     return options
 
 

@@ -60,11 +60,21 @@ def run(options):
     ]
     results = {name: {} for name in options.workloads}
     start = time.monotonic()
-    for group in [cases] if gpu else [[case] for case in cases]:
+
+    def measure(group):
         for (name, engine), result in _run_together(group, options):
-            results[name][engine] = result
+            results[name][engine] = _better(results[name].get(engine), result)
             outcome = result.get("error") or f"{result['ms']:.4g} ms, loss {result['loss']:.3f}"
             print(f"[{time.monotonic() - start:3.0f} s] {name}, {engine}: {outcome}")
+
+    for group in [cases] if gpu else [[case] for case in cases]:
+        measure(group)
+    # A virtual machine's cores move nearer and farther apart, so one turn each can mislead.
+    for _ in range(options.rounds - 1):
+        for name, row in results.items():
+            if (rival := _comparison(row, options)[0]) in row:
+                measure([(name, "xpnet")])
+                measure([(name, rival)])
     flops = peak.gpu_flops() if gpu else peak.cpu_flops()
     _report(results, flops, options)
     ours = [
@@ -74,6 +84,15 @@ def run(options):
         if not _is_rival(engine, options)
     ]
     return {"peak_flops": flops, "results": results, "ok": all("ms" in each for each in ours)}
+
+
+def _better(old, new):
+    """Keep the faster round, and every round's time. A failure in any round stands."""
+    if old is None or "error" in new:
+        return new
+    return min(old, new, key=lambda result: result["ms"]) | {
+        "rounds_ms": [*old.get("rounds_ms", [old["ms"]]), new["ms"]]
+    }
 
 
 def _is_rival(engine, options):
