@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xpnet.compiler.kernels import Buffer, Storage
+from xpnet.compiler.rounding import ceil_div
 
 
 class Arena(NamedTuple):
@@ -30,7 +31,7 @@ def plan_memory(steps: Iterable[Iterable[Buffer]], alignment: int) -> Arena:
         for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
             if buffer in offsets:
                 continue
-            size, start = -(-buffer.nbytes // alignment) * alignment, 0
+            size, start = ceil_div(buffer.nbytes, alignment) * alignment, 0
             for taken, end, _ in live:
                 if start + size <= taken:
                     break

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from xpnet.compiler.cpu.ir import Int, unravel
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
-from xpnet.compiler.cpu.stage import Stage, ceil_div, element_cycles
+from xpnet.compiler.cpu.stage import Stage, element_cycles
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
+from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Primitive, Window, count_taps
 
 

@@ -9,17 +9,11 @@ from collections.abc import Iterator
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
 from xpnet.compiler.cpu.microkernel import Depth, Tile, choose_tiling
-from xpnet.compiler.cpu.stage import (
-    CHUNK_CYCLES,
-    MAX_CHUNKS,
-    Stage,
-    ceil_div,
-    element_cycles,
-    even_block,
-)
+from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.rounding import ceil_div, power_below
 from xpnet.compiler.simplify import Rewriter
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Windows, taps
@@ -94,7 +88,7 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
     cycles = dy.elements / channels * tiling.cycles * rows / segment
     room = _PARTIAL_BYTES // (rows * stride * root.dtype.itemsize)
     groups = max(1, min(math.prod(blocks), MAX_CHUNKS, room, int(cycles / CHUNK_CYCLES)))
-    groups = 1 << groups.bit_length() - 1
+    groups = power_below(groups)
     shares = min(len(tiles), ceil_div(16, groups))  # Few groups: threads divide the tiles too.
     partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
 

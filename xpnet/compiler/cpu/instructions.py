@@ -1,15 +1,12 @@
 """The instructions for each elementwise primitive and each reduction."""
 
-import math
 import operator
 from collections.abc import Callable
-
-import numpy as np
 
 from xpnet.compiler.cpu import functions
 from xpnet.compiler.cpu.ir import Flag, scalar_type
 from xpnet.compiler.cpu.vectors import Register, Vector
-from xpnet.graph.nodes import DType, Node
+from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
 
 Instruction = Callable[..., Vector]
@@ -128,12 +125,3 @@ def compute(node: Node, *operands: Vector) -> Vector:
     if node.op is Primitive.CAST:
         return operands[0].cast(node.dtype)
     return INSTRUCTIONS[node.op](*operands)
-
-
-def neutral(op: Primitive, dtype: DType) -> float:
-    """Return the value that a reduction starts from."""
-    if op in (Primitive.SUM, Primitive.PROD):
-        return op is Primitive.PROD
-    if dtype.kind == "f":
-        return -math.inf if op is Primitive.MAX else math.inf
-    return np.iinfo(dtype).min if op is Primitive.MAX else np.iinfo(dtype).max

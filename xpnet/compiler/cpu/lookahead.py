@@ -7,10 +7,11 @@ than it computes. Its products therefore pause now and then to prefetch a piece 
 from collections.abc import Iterator, Sequence
 
 from xpnet.compiler.cpu.ir import Int
-from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, ceil_div
+from xpnet.compiler.cpu.stage import CACHE_LINE, Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import INT64
 from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.rounding import ceil_div
 from xpnet.compiler.simplify import ANY_LENGTH
 
 _STEPS_PER_PIECE = 32  # Of depth. Faster than this, memory does not keep up.

@@ -4,19 +4,13 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from xpnet.compiler.cpu.instructions import COMBINE, neutral
+from xpnet.compiler.cpu.instructions import COMBINE
 from xpnet.compiler.cpu.ir import BOOL, Int
-from xpnet.compiler.cpu.stage import (
-    CHUNK_CYCLES,
-    MAX_CHUNKS,
-    Stage,
-    ceil_div,
-    element_cycles,
-    even_block,
-)
+from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, store
-from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
+from xpnet.compiler.rounding import ceil_div
 
 _LONGEST_RUN = 1024  # Additions into one float before its total is put aside, for accuracy.
 
@@ -83,9 +77,7 @@ def _accumulate(
 ) -> list[list[Register]]:
     """Return, for each of `vectors`, each reduction's total over one part."""
     width = vectors[0][1].width
-    starts = [
-        Vector.constant(stage, neutral(n.op, n.dtype), n.dtype, width) for n, _ in kernel.reductions
-    ]
+    starts = [Vector.constant(stage, neutral(n), n.dtype, width) for n, _ in kernel.reductions]
     totals = [[Register(value) for value in starts] for _ in vectors]
     for point, partial in _walk(stage, kernel, kernel.axes, index, width, start, block):
         for (column, lanes), row in zip(vectors, totals, strict=True):

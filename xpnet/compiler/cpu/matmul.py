@@ -8,9 +8,10 @@ from xpnet.compiler.cpu.ir import Int, Pointer
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import pack, packing_stage
-from xpnet.compiler.cpu.stage import Stage, ceil_div, element_cycles, even_block
+from xpnet.compiler.cpu.stage import Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
+from xpnet.compiler.rounding import ceil_div
 
 _PANEL_BYTES = 128 * 1024  # The part of B that a column of tiles reads again and again.
 _UNITS = 8  # The least number of blocks to aim for, so that threads can share them evenly.

@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, Pointer
-from xpnet.compiler.cpu.stage import Stage, ceil_div
+from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load, store
 from xpnet.compiler.kernels import Kernel
+from xpnet.compiler.rounding import ceil_div, power_above
 from xpnet.graph.nodes import DType
 
 
@@ -39,7 +40,7 @@ def choose_tiling(
     target: Target, dtype: DType, rows: int, columns: int, most_vectors: int = 8
 ) -> Tiling:
     """Pick the tile that fits the registers and covers `rows` x `columns` in the fewest cycles."""
-    lanes = min(target.lanes(dtype.itemsize), 1 << (columns - 1).bit_length())
+    lanes = min(target.lanes(dtype.itemsize), power_above(columns))
     vectors = ceil_div(columns, lanes)
 
     def step(height: int, width: int) -> float:

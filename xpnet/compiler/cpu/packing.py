@@ -4,10 +4,11 @@ import math
 
 from xpnet.compiler.cpu.ir import Int, Pointer
 from xpnet.compiler.cpu.microkernel import Tiling
-from xpnet.compiler.cpu.stage import Stage, ceil_div
+from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, View
+from xpnet.compiler.rounding import ceil_div
 
 
 def pack(

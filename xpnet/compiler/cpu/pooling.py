@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from xpnet.compiler.cpu.ir import BOOL, Condition, Int, dot
-from xpnet.compiler.cpu.stage import Stage, ceil_div, element_cycles
+from xpnet.compiler.cpu.stage import Stage, element_cycles
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import INT32, Register, Vector
 from xpnet.compiler.kernels import Kernel
+from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Primitive, Windows, count_taps
 
 _UNROLLED_TAPS = 9

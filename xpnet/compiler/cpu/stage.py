@@ -8,6 +8,7 @@ from xpnet.compiler.cpu.ir import Function, Index, Int, Pointer, dot, unravel
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
+from xpnet.compiler.rounding import ceil_div, power_above
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Shape
 
@@ -16,10 +17,6 @@ MAX_CHUNKS = 64
 CHUNK_CYCLES = 8_000  # Less work than this is not worth handing to another core.
 _NEAR_BYTES = 2**20
 _COLUMN_BLOCK = 1024  # Elements.
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def even_block(total: int, limit: int, multiple: int = 1) -> int:
@@ -91,7 +88,7 @@ class Stage(Function):
 
     def width(self, columns: int) -> int:
         """Choose the number of lanes for a row of so many elements."""
-        return min(self.target.lanes(), 1 << (columns - 1).bit_length())
+        return min(self.target.lanes(), power_above(columns))
 
     def columns(self, count: int, width: int, unroll: int = 1) -> Iterator[tuple[Int, Lanes]]:
         """Loop over a row, a vector at a time. The partial vector at its end has its own body."""

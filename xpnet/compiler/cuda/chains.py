@@ -7,8 +7,9 @@ from xpnet.compiler.cuda.code import THREADS, Code
 from xpnet.compiler.cuda.instructions import c_type
 from xpnet.compiler.cuda.loops import Loop
 from xpnet.compiler.cuda.schedule import Group
-from xpnet.compiler.cuda.tasks import Generated, ceil_div, power_below
+from xpnet.compiler.cuda.tasks import Generated
 from xpnet.compiler.kernels import Buffer, Storage
+from xpnet.compiler.rounding import ceil_div, power_below
 
 _SHARED_BYTES = 24 * 1024
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.graph.nodes import DType, Node
+from xpnet.graph.nodes import DType
 from xpnet.graph.primitives import Primitive
 
 _TYPES = {
@@ -102,16 +102,3 @@ def multiply_add(dtype: DType, a: str, b: str, total: str) -> str:
     return instruction(
         Primitive.ADD, dtype, [instruction(Primitive.MULTIPLY, dtype, [a, b]), total]
     )
-
-
-def neutral(reduction: Node) -> str:
-    """Spell the value that a reduction starts from."""
-    dtype = reduction.dtype
-    lowest: float
-    highest: float
-    if dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    values = {Primitive.SUM: 0, Primitive.PROD: 1, Primitive.MAX: lowest, Primitive.MIN: highest}
-    return literal(values[reduction.op], dtype)

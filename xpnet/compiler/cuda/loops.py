@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import THREADS, Address, Code, Position
-from xpnet.compiler.cuda.instructions import REDUCERS, c_type, instruction, neutral
-from xpnet.compiler.cuda.tasks import Generated, Target, Use, ceil_div, power_above, power_below
-from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.cuda.instructions import REDUCERS, c_type, instruction, literal
+from xpnet.compiler.cuda.tasks import Generated, Target, Use
+from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
+from xpnet.compiler.rounding import ceil_div, power_above, power_below
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
 
@@ -102,7 +103,10 @@ class Loop(Generated):
                 f"const bool active = threadIdx.x < {slots * lanes} && done + slot < {per_block}"
                 f" && o < {self.outputs};"
             )
-            totals = [code.let(f"splat<{width}>({neutral(t)})", "auto") for t in self.totals]
+            totals = [
+                code.let(f"splat<{width}>({literal(neutral(t), t.dtype)})", "auto")
+                for t in self.totals
+            ]
             if totals:
                 with code.block("if (active)"):
                     self._emit_terms(code, width, lanes, totals)

@@ -5,9 +5,10 @@ import math
 from xpnet.compiler.cuda.code import Code, Position, width_for
 from xpnet.compiler.cuda.loops import SumOfParts
 from xpnet.compiler.cuda.products import Factor, Product
-from xpnet.compiler.cuda.tasks import Generated, Target, Use, ceil_div
+from xpnet.compiler.cuda.tasks import Generated, Target, Use
 from xpnet.compiler.cuda.tiling import Tiling
 from xpnet.compiler.kernels import Buffer, Kernel
+from xpnet.compiler.rounding import ceil_div
 
 
 def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> list[Generated]:

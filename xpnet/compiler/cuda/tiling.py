@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import THREADS
 from xpnet.compiler.cuda.products import Factor, Product
-from xpnet.compiler.cuda.tasks import Target, ceil_div, power_above
+from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.rounding import ceil_div, power_above
 
 SHARED_BYTES = 64 * 1024
 """The most that a block may have on every supported GPU."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import digits
+from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Shape, Windows
 
 
@@ -53,7 +54,7 @@ def reader(windows: Windows, inputs: Shape, outputs: Shape, pixel: str, tap: str
 
 def overlaps(windows: Windows) -> list[int]:
     """Return, for each axis, the most windows that cover one position."""
-    return [-(-window.span // window.stride) for window in windows]
+    return [ceil_div(window.span, window.stride) for window in windows]
 
 
 def coverer(
