@@ -1,0 +1,53 @@
+"""Data whose rows are read only when they are needed."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.graph.program import Rows
+
+
+class LazyRows(abc.ABC):
+    """An array that is read in parts. Subclasses set `shape` and `dtype`, and define `take`.
+
+    `fit`, `evaluate` and `predict` take one as `x`, and read it a block of rows at a time, one
+    block ahead of the model, in another thread.
+    """
+
+    shape: tuple[int, ...]
+    """The number of rows, and then the shape of each."""
+    dtype: np.dtype[Any]
+
+    @abc.abstractmethod
+    def take(self, rows: Rows) -> np.ndarray[Any, Any]:
+        """Return these rows, in this order. Row numbers may repeat."""
+
+    def identity(self) -> object:
+        """Return text or an array that differs for other data, by which a checkpoint knows it.
+
+        By default it is up to 64 rows, evenly spaced.
+        """
+        return self.take(np.unique(np.linspace(0, len(self) - 1, 64).astype(np.int64)))
+
+    def whole(self) -> np.ndarray[Any, Any] | None:
+        """Return all rows if they are in memory by now, which spares copying them in blocks."""
+        return None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+class Labelled:
+    """Inputs with their targets, which `fit` and `evaluate` take in place of `x` and `y`.
+
+    `classes`, if given, names the class indices in `y`.
+    """
+
+    def __init__(self, x: Any, y: Any, classes: Sequence[Any] | None = None) -> None:
+        self.x, self.y, self.classes = x, y, classes
