@@ -1,5 +1,6 @@
-"""Checking arrays and labels, and splitting rows."""
+"""Tables, folders of images, and splitting rows."""
 
 from xpnet.data.splitting import split_rows
+from xpnet.data.tables import Table
 
-__all__ = ["split_rows"]
+__all__ = ["Table", "split_rows"]

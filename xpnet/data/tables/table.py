@@ -1,0 +1,143 @@
+"""Named, typed columns that remember where they came from."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from xpnet.arguments import suggestion
+from xpnet.errors import DataError
+
+Kind: TypeAlias = Literal["number", "date", "text"]
+Layout: TypeAlias = Mapping[str, Any]
+
+KINDS: dict[str, Kind] = {"f": "number", "M": "date", "O": "text"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """What `read_table` returns. `table[name]` is a NumPy array of one of three kinds.
+
+    | Kind     | Type             | A missing value |
+    |----------|------------------|-----------------|
+    | "number" | float64          | NaN             |
+    | "date"   | datetime64[ms]   | NaT             |
+    | "text"   | objects, all str | None            |
+    """
+
+    columns: Mapping[str, NDArray[Any]]
+    source: str
+    """The file's name, or "the data frame"."""
+    lines: NDArray[np.int64]
+    """Where each row starts in the source, counting from 1."""
+    unit: str = "line"
+    """What `lines` counts: a text file has lines, and other sources have rows."""
+    header: bool = True
+    """Whether the source named the columns. If not, they are "column 1", "column 2" and so on."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told about how the source was read."""
+    spelling: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """How the source writes missing values, decimals and dates."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: KINDS[values.dtype.kind] for name, values in self.columns.items()}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, column: str | int) -> NDArray[Any]:
+        return self.columns[self.find(column)]
+
+    def __repr__(self) -> str:
+        return f"<Table of {len(self):,} rows from {self.source}: {some(self.columns)}>"
+
+    def find(self, column: str | int) -> str:
+        """Return the name of a column, given its name in any letter case or its position from 1."""
+        if isinstance(column, str) and (name := match(column, self.columns)) is not None:
+            return name
+        if str(column).isdecimal() and 1 <= int(column) <= len(self.columns):
+            return self.names[int(column) - 1]
+        choices = f"one of {some(self.columns)}, or " if self.header else ""
+        raise DataError(
+            f"{self.source} has no column {column!r}.{suggestion(str(column), self.columns)} "
+            f"Give {choices}a position from 1 to {len(self.columns)}."
+        )
+
+    def is_missing(self, column: str | int) -> NDArray[np.bool_]:
+        """Tell which rows have no value in a column."""
+        values = self[column]
+        absent = np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+        return np.asarray(absent)
+
+    def where(self, row: int, column: str | None = None) -> str:
+        """Name a row, counted from 0, or one of its cells: "ages.csv, line 7, column 'age'"."""
+        return place(self.source, self.unit, int(self.lines[row]), column)
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        """Return the rows chosen by indices, a mask or a slice. They keep their lines."""
+        index = rows if isinstance(rows, slice) else np.atleast_1d(rows)
+        if not isinstance(index, slice) and not index.size:
+            index = slice(0)
+        columns = {name: values[index] for name, values in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, lines=self.lines[index])
+
+    def drop(self, *columns: str | int) -> Self:
+        """Return the table without these columns."""
+        dropped = {self.find(column) for column in columns}
+        kept = {name: values for name, values in self.columns.items() if name not in dropped}
+        return dataclasses.replace(self, columns=kept)
+
+    def layout(self, used: Iterable[str] | None = None, target: str | None = None) -> Layout:
+        """Describe this table in plain values, for `read_table(new_rows, like=layout)`.
+
+        New rows must have the `used` columns, by default all, and may have the `target`. Those
+        are read as the kinds that they have here. Other columns are not checked.
+        """
+        kinds = self.kinds
+        wanted = set(kinds if used is None else used) | {target}
+        return {
+            "names": self.names,
+            "kinds": [kind if name in wanted else None for name, kind in kinds.items()],
+            "target": target,
+            "header": self.header,
+            **self.spelling,
+        }
+
+
+def match(name: str, names: Iterable[str]) -> str | None:
+    """Return `name` if it is in `names`, or else the only one that differs in case and spacing."""
+    if name in names:
+        return name
+    close = [each for each in names if folded(each) == folded(name)]
+    return close[0] if len(close) == 1 else None
+
+
+def folded(name: str) -> str:
+    """Return what is left of a name without letter case, spaces and underscores."""
+    return "".join(name.replace("_", " ").casefold().split())
+
+
+def place(source: str, unit: str, line: int, column: str | None = None) -> str:
+    """Name a line or a cell for a message."""
+    return f"{source}, {unit} {line}" + ("" if column is None else f", column {column!r}")
+
+
+def some(values: Iterable[Any], most: int = 12) -> str:
+    """List the first few of `values`."""
+    every = list(values)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(repr, every[:most])) + more
