@@ -1,0 +1,85 @@
+"""A model's inference graph with its weights as constants, which exporters start from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from xpnet.backends import NUMPY
+from xpnet.compiler.simplify import Rewriter, simplify
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import Primitive
+from xpnet.graph.tracing import Spec, trace
+from xpnet.layers.symbols import Symbol
+from xpnet.models import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    """A simplified graph without Variables, and what its inputs and outputs are called.
+
+    What depends on no input is a CONSTANT, or computed from the BROADCAST of one. Convolutions
+    may be grouped.
+    """
+
+    graph: Graph
+    input_names: list[str]
+    output_names: list[str]
+    classes: list[Sequence[Any] | None]  # For each output.
+    features: Sequence[str]  # The columns that the preprocessing takes, if they have names.
+
+
+def entries(model: Model) -> list[Symbol]:
+    """Describe what an exported model takes: its inputs, before any preprocessing."""
+    if not isinstance(model, Model):
+        raise TypeError(f"Only an xpnet.Model or Sequential can be exported, not {model!r}.")
+    inputs = model.inputs
+    if (front := model.preprocessing) is None:
+        return inputs
+    return [dataclasses.replace(inputs[0], shape=(None, *front.shape), dtype=front.dtype)]
+
+
+def freeze(model: Model, batch: int = 1) -> Frozen:
+    """Freeze `model.predict`, after `preprocessing.numbers`, for batches of this size."""
+    symbols = entries(model)
+    for symbol in symbols:
+        if None in symbol.shape[1:]:
+            raise ValueError(
+                f"The input {symbol.name!r} has shape {symbol.shape}, but this export needs every "
+                "length after the first. Call the model on an xpnet.Input that gives them."
+            )
+    return freeze_for(model, [symbol.spec(batch, 0) for symbol in symbols])
+
+
+def freeze_for(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> Frozen:
+    """Freeze for these shapes and dtypes. `keep_ranges` leaves IOTA nodes as they are."""
+    model._demands.check(model, [])
+    graph = trace(lambda *batch: model._forward(batch, False), specs).graph
+    if graph.updates:
+        raise ValueError(
+            f"The model changes {next(iter(graph.updates))!r} whenever it predicts, as it does by "
+            "drawing random numbers, and an exported model has no state. Do that only when "
+            "`training` is true."
+        )
+    rules = [_read, _fold] if keep_ranges else [_read, _fold, _count]
+    inputs, outputs = model._connected()
+    features = model.preprocessing.features if model.preprocessing else ()
+    classes = model._classes_by_output()
+    return Frozen(simplify(graph, rules), inputs.names, outputs.names, classes, features)
+
+
+def _read(new: Rewriter, node: Node) -> Node | None:
+    return new.constant(node.param.numpy()) if node.op is Primitive.READ else None
+
+
+def _fold(new: Rewriter, node: Node) -> Node | None:
+    known = node.operands and all(x.op is Primitive.CONSTANT for x in node.operands)
+    return _computed(new, node) if known and node.op is not Primitive.BROADCAST else None
+
+
+def _count(new: Rewriter, node: Node) -> Node | None:
+    return _computed(new, node) if node.op is Primitive.IOTA else None
+
+
+def _computed(new: Rewriter, node: Node) -> Node:
+    return new.constant(Interpreter(Graph([], [node], {}), NUMPY)()[0])
