@@ -1,7 +1,8 @@
-"""Data frames are read by position, so their columns must stay as they were in training."""
+"""A data frame's columns are matched by name to those that a model was trained on."""
 
 from typing import Any, TypeAlias
 
+from xpnet.arguments import suggestion
 from xpnet.data.labels import listed
 from xpnet.errors import DataError
 
@@ -15,12 +16,21 @@ def header_of(value: Any) -> Header:
 
 
 def check_header(value: Any, known: Header, what: str) -> None:
-    """Refuse a data frame whose columns are not `known`, in that order."""
+    """Refuse a data frame that lacks one of the `known` columns, or has it twice."""
     found = header_of(value)
-    if found and known and found != known:
-        missing = sorted({*known} - {*found})
-        fault = f"lacks the column {missing[0]!r}" if missing else f"has {listed(found)}"
+    if not found or not known or found == known:
+        return
+    present = set(found)
+    if missing := [name for name in known if name not in present]:
         raise DataError(
-            f"The training data has the columns {listed(known)}, but {what} {fault}. Select the "
-            "same columns in the same order."
+            f"{what} lacks the column{'s' * (len(missing) > 1)} {listed(missing)[1:-1]}, which the "
+            f"training data has.{suggestion(missing[0], present - {*known})}"
         )
+    if len(present) < len(found) and (twice := [n for n in known if found.count(n) > 1]):
+        raise DataError(f"{what} has two columns named {twice[0]!r}. Rename or drop one.")
+
+
+def by_name(value: Any, known: Header, what: str) -> Any:
+    """Return the `known` columns of a data frame, in that order, and anything else as it is."""
+    check_header(value, known, what)
+    return value if not known or header_of(value) in (None, known) else value[known]

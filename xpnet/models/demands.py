@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from xpnet.data.frames import Header, header_of
 from xpnet.graph.recording import Assumptions
 from xpnet.layers import Embedding, Layer, Normalization
 
@@ -16,10 +17,20 @@ class Demands:
 
     def check(self, model: Layer, inputs: list[Any]) -> None:
         """Refuse inputs that a Normalization is not ready for, and update `takes_ids`."""
+        self._look(model)
+        for layer in self._normalizations:
+            layer._check_ready_for(inputs)
+
+    def order_for(self, model: Layer, value: Any) -> Header:
+        """Return a frame's columns as a Normalization that was adapted to them has them."""
+        self._look(model)
+        names = {*(header_of(value) or ())}
+        headers = (layer._header for layer in self._normalizations)
+        return next((header for header in headers if header and {*header} == names), None)
+
+    def _look(self, model: Layer) -> None:
         if (now := Assumptions.assignments) != self._assignments:
             family = list(model._family())
             self._normalizations = [layer for layer in family if isinstance(layer, Normalization)]
             self.takes_ids = any(isinstance(layer, Embedding) for layer in family)
             self._assignments = now
-        for layer in self._normalizations:
-            layer._check_ready_for(inputs)

@@ -10,13 +10,14 @@ import numpy as np
 from xpnet.arguments import flag, integer
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
 from xpnet.data import arrays
-from xpnet.data.frames import Header, check_header
+from xpnet.data.frames import Header, by_name, header_of
 from xpnet.data.labels import as_classes
+from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import leaves
-from xpnet.layers.symbols import trace_open
+from xpnet.graph.tracing import Spec, leaves, trace
+from xpnet.layers.symbols import Symbol, trace_open
 from xpnet.losses import Hinge, Loss
 from xpnet.models.demands import Demands
 from xpnet.models.ids import check_ids
@@ -30,6 +31,7 @@ Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
 _NO_CLASS = -1
 _FLAG = "int8"  # Class indices are wider.
+_ENCODE = "model.preprocessing = xpnet.data.TableEncoder.fit(x_train) does that for a table."
 _NO_CALL = (None, None, None, None)
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
@@ -39,6 +41,7 @@ class Predictor(Network):
 
     _headers: Sequence[Header] = ()  # Of the data frames that each input was first trained on.
     _several_labels: Mapping[str, bool] = {}  # By output, whether training rows have had them.
+    _preprocessing: Preprocessing | None = None
 
     def __init__(
         self,
@@ -68,6 +71,27 @@ class Predictor(Network):
             self._classes: Any = {name: as_classes(names) for name, names in classes.items()}
         else:
             self._classes = None if classes is None else as_classes(classes)
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """What turns the x of fit, evaluate and predict into the network's input."""
+        return self._preprocessing
+
+    @preprocessing.setter
+    def preprocessing(self, given: Preprocessing | None) -> None:
+        if given is not None and not isinstance(given, Preprocessing):
+            raise TypeError(
+                "preprocessing takes a Preprocessing, such as xpnet.data.TableEncoder.fit(table), "
+                f"not {given!r}."
+            )
+        if given is not None and self._ports is not None:
+            shape = _encoded_shape(given)
+            if len(self.inputs) > 1 or not _takes(self.inputs[0], shape):
+                raise ShapeError(
+                    f"The preprocessing gives one array of shape {shape}, but the model takes "
+                    f"{self.input_shape}. Start it with xpnet.Input({shape[1:]})."
+                )
+        self._preprocessing = given
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return the last layer's output, as the kind of array that `x` is. It prints nothing."""
@@ -138,14 +162,16 @@ class Predictor(Network):
         verbosity(verbose)
         # Serving calls predict on one row after another. Until any attribute of any layer is
         # assigned, everything but the check of the values would come out as it did last time.
+        x = self._numbers(x, "x")
         call = type(x) is np.ndarray and batch_size is None and (key, x.shape, x.dtype)
         last_call, assignments, program, ports = self._last[0]
         if call == last_call and assignments == Assumptions.assignments:
-            arrays.check_fits(x, "x", ports[0].symbols[0].dtype)
+            if self._preprocessing is None:
+                arrays.check_fits(x, "x", ports[0].symbols[0].dtype)
             return ports[1].pack(list(map(to_numpy, program(x))))
 
         assignments = Assumptions.assignments
-        columns, count = self._input_columns(x)
+        columns, count = self._checked(x, "x")
         self._describe(columns)
 
         def forward(*batch: Array) -> list[Array]:
@@ -174,8 +200,18 @@ class Predictor(Network):
             return self._connected()[1].pack(list(joined))
 
     def _forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
+        """Run the network on arrays that are shaped like `_sources`."""
+        if self._preprocessing is not None:
+            batch = list(map(self._preprocessing.transform, batch))
         inputs = dict(zip(self._connected()[0].names, batch, strict=True))
         return leaves(self(inputs, training=training))
+
+    def _sources(self) -> list[Symbol]:
+        """Describe the arrays that programs take: the inputs, before any preprocessing."""
+        if (front := self._preprocessing) is None:
+            return self.inputs
+        self._connect_for(_encoded_shape(front))
+        return [dataclasses.replace(self.inputs[0], shape=(None, *front.shape), dtype=front.dtype)]
 
     def _losses(self) -> Sequence[Loss | None]:
         return [None] * len(self.outputs)
@@ -190,14 +226,25 @@ class Predictor(Network):
 
     def _input_columns(self, x: Any, what: str = "x") -> tuple[list[Array], int]:
         """Return a checked array for each input, and the number of rows."""
+        return self._checked(self._numbers(x, what), what)
+
+    def _numbers(self, x: Any, what: str) -> Any:
+        return x if self._preprocessing is None else self._preprocessing.numbers(x, what)
+
+    def _checked(self, x: Any, what: str) -> tuple[list[Array], int]:
         if self._ports is None:
             with _building:
-                self._connect_for(self._built_for or self._shapes_in(x, what))
+                if self._preprocessing is not None:
+                    self._connect_for(_encoded_shape(self._preprocessing))
+                else:
+                    self._connect_for(self._built_for or self._shapes_in(x, what))
         ports, columns = self._connected()[0], {}
-        self._check_headers(x, self._headers, what)
-        values = list(ports.match(x, what))
+        values = ports.match(self._by_name(x, self._headers, what), what)
         for value, symbol, title in zip(values, ports.symbols, ports.titles(what), strict=True):
-            columns[title] = column = arrays.as_numbers(arrays.as_array(value, title), title)
+            if self._preprocessing is not None:
+                columns[title] = value
+                continue
+            columns[title] = column = _as_numbers(value, title)
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
@@ -207,13 +254,25 @@ class Predictor(Network):
             check_ids(self._forward, table, self._programs, self._backend, what)
         return list(columns.values()), count
 
+    def _by_name(self, x: Any, known: Sequence[Header], what: str) -> Any:
+        """Give each frame in `x` the `known` columns, or else a Normalization's order."""
+        ports = self._connected()[0]
+        values = ports.match(x, what)
+        if self._preprocessing is not None or not any(map(header_of, values)):
+            return x
+        headers = known or [self._demands.order_for(self, value) for value in values]
+        matched = map(by_name, values, headers, ports.titles(what))
+        return dict(zip(ports.names, matched, strict=True))
+
+    def _headers_in(self, x: Any) -> list[Header]:
+        """Return the names of each input's columns, in the order that the model reads them."""
+        if self._preprocessing is not None:
+            return []
+        matched = self._by_name(x, self._headers, "x")
+        return list(map(header_of, self._connected()[0].match(matched, "x")))
+
     def _check_headers(self, x: Any, known: Sequence[Header], what: str) -> None:
-        if known:
-            ports = self._connected()[0]
-            for value, header, title in zip(
-                ports.match(x, what), known, ports.titles(what), strict=True
-            ):
-                check_header(value, header, title)
+        self._by_name(x, known, what)
 
     def _shapes_in(self, x: Any, what: str) -> Any:
         """Return the shapes to build the model for, refusing data that should not decide them."""
@@ -222,7 +281,7 @@ class Predictor(Network):
         batches = isinstance(x, list | tuple) and x and all(getattr(a, "ndim", 0) > 1 for a in x)
         if batches and self._may_take_several():
             return [self._shapes_in(part, what) for part in x]
-        column = arrays.as_numbers(arrays.as_array(x, what), what)
+        column = _as_numbers(x, what)
         arrays.check_fits(column, what)
         return tuple(column.shape)
 
@@ -235,8 +294,7 @@ class Predictor(Network):
         key = columns and tuple(tuple(column.shape[1:]) for column in columns)
         known = self._described.get(key)
         if known is None or not known[0].hold():
-            entries, exits = self._connected()
-            symbols = list(entries.symbols)
+            symbols, exits = self._sources(), self._connected()[1]
             if key:
                 pairs = zip(symbols, key, strict=True)
                 symbols = [dataclasses.replace(s, shape=(None, *row)) for s, row in pairs]
@@ -259,6 +317,24 @@ class Predictor(Network):
             outputs.append(Output.of(name, y))
             outputs[-1].check_classes(classes)
         return outputs
+
+
+def _as_numbers(value: Any, what: str) -> Array:
+    try:
+        return arrays.as_numbers(arrays.as_array(value, what), what)
+    except DataError as error:
+        if header_of(value) and len(value):
+            error.args = (f"{error} {_ENCODE}",)
+        raise
+
+
+def _encoded_shape(front: Preprocessing) -> tuple[Any, ...]:
+    return None, *trace(front.transform, [Spec((2, *front.shape), front.dtype)]).result.shape[1:]
+
+
+def _takes(symbol: Symbol, shape: tuple[Any, ...]) -> bool:
+    pairs = zip(symbol.shape, shape, strict=False)
+    return symbol.ndim == len(shape) and all(wanted in (None, n) for wanted, n in pairs)
 
 
 def placed(column: Array, backend: Backend) -> Array:

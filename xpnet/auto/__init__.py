@@ -1,0 +1,5 @@
+"""From a table, a folder of images or a data set's name to a trained model."""
+
+from xpnet.auto.result import Result
+
+__all__ = ["Result"]
