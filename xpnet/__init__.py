@@ -1,5 +1,8 @@
 """Build, train and ship MLPs and CNNs on NumPy or CuPy."""
 
+import importlib
+from types import ModuleType
+
 from xpnet import (
     activations,
     callbacks,
@@ -56,3 +59,15 @@ __all__ = [
     "use_backend",
     "value_and_grad",
 ]
+
+_ON_FIRST_USE = ("applications", "auto", "interop", "plots", "sklearn", "testing")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _ON_FIRST_USE:
+        return importlib.import_module(f"xpnet.{name}")
+    raise AttributeError(f"module 'xpnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_ON_FIRST_USE})
