@@ -8,7 +8,7 @@ from xpnet.backends import NUMPY
 from xpnet.compiler.simplify import Rewriter, simplify
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph, Node
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
@@ -33,10 +33,7 @@ def entries(model: Model) -> list[Symbol]:
     """Describe what an exported model takes: its inputs, before any preprocessing."""
     if not isinstance(model, Model):
         raise TypeError(f"Only an xpnet.Model or Sequential can be exported, not {model!r}.")
-    inputs = model.inputs
-    if (front := model.preprocessing) is None:
-        return inputs
-    return [dataclasses.replace(inputs[0], shape=(None, *front.shape), dtype=front.dtype)]
+    return model._sources()
 
 
 def freeze(model: Model, batch: int = 1) -> Frozen:
@@ -73,7 +70,10 @@ def _read(new: Rewriter, node: Node) -> Node | None:
 
 
 def _fold(new: Rewriter, node: Node) -> Node | None:
-    known = node.operands and all(x.op is Primitive.CONSTANT for x in node.operands)
+    # `simplify` leaves elementwise work only the broadcasts that its operands need to meet.
+    narrowed = (Primitive.BROADCAST,) if node.op in ELEMENTWISE else ()
+    sources = [x.operands[0] if x.op in narrowed else x for x in node.operands]
+    known = sources and all(x.op is Primitive.CONSTANT for x in sources)
     return _computed(new, node) if known and node.op is not Primitive.BROADCAST else None
 
 
