@@ -1,0 +1,9 @@
+"""Drop-in replacements for scikit-learn's `MLPClassifier` and `MLPRegressor`."""
+
+from xpnet.extras import need
+
+need("sklearn", "sklearn")
+
+from xpnet.sklearn.estimators import MLPClassifier, MLPRegressor  # noqa: E402
+
+__all__ = ["MLPClassifier", "MLPRegressor"]
