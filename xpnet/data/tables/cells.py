@@ -1,0 +1,91 @@
+"""What each source hands over: columns whose kinds are not settled yet."""
+
+import dataclasses
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import datetime, time
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Cells(NamedTuple):
+    """A column of text, with each value once: row `i` holds `values[codes[i]]`."""
+
+    values: list[str]
+    codes: NDArray[np.integer]
+
+
+Column: TypeAlias = Cells | NDArray[Any]
+"""Text, or an array of numbers or dates that the source had already typed."""
+
+
+@dataclasses.dataclass
+class Raw:
+    """A table before its names are checked and its cells are read."""
+
+    source: str
+    unit: str
+    names: list[str] | None
+    columns: list[Column]
+    lines: NDArray[np.int64]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    separator: str | None = None
+    decimal: str | None = None
+    """The decimal mark of the columns that the source has converted, if that is known."""
+    skippable: bool = False
+    """Whether the option `skip` applies."""
+    text: Sequence[int] = ()
+    """The positions of columns that the source declares to be categories."""
+
+
+def spell(value: Any) -> str:
+    """Write any value as a cell, so that 3, 3.0 and " 3" are one category and None is empty."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip())
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, bytes):
+        return spell(value.decode(errors="backslashreplace"))
+    text = "" if value is None else str(value)
+    if isinstance(value, datetime) and text != "NaT" and value.timetz() == time():
+        return str(value.date())
+    return "" if text in ("NaT", "<NA>") else text
+
+
+def cells_of(values: Iterable[Any]) -> Cells:
+    """Spell each value, and keep each spelling once."""
+    seen: dict[str, int] = {}
+    codes = [seen.setdefault(v if type(v) is str else spell(v), len(seen)) for v in values]
+    return Cells([spell(value) for value in seen], np.array(codes, np.intp))
+
+
+def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
+    """Keep numbers and dates that are typed already, and spell anything else."""
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "m":
+            return np.asarray(values / np.timedelta64(1, "s"))
+        if values.dtype.kind in "iufM":
+            return values
+        values = values.tolist()
+    if all(type(value) in (int, float) or value is None for value in values):
+        return np.array(values, np.float64)
+    return cells_of(values)
+
+
+def as_cells(column: Column) -> Cells:
+    """Spell a column of numbers or dates."""
+    if isinstance(column, Cells):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    moments = values.dtype.kind == "M"
+    every = values.astype("datetime64[us]").tolist() if moments else values
+    return Cells([spell(value) for value in every], codes)
+
+
+def lines_named(unit: str, lines: Sequence[int]) -> str:
+    """Name some lines: "line 3", "lines 3, 4, 5 and 20 more"."""
+    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+    return f"{unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"

@@ -1,0 +1,220 @@
+"""Finding the table among a file's rows: titles above it, its header, notes below it."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet.data.tables.cells import Raw, column_of, lines_named, spell
+from xpnet.data.tables.dates import is_date
+from xpnet.data.tables.numbers import is_blank, is_number
+from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.table import folded, place
+from xpnet.errors import DataError
+
+SAMPLE = 100
+"""How many rows decide the separator and the header."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[Any]
+
+
+def is_empty(row: Row) -> bool:
+    return not any(map(spell, row.cells))
+
+
+def filled(row: Row) -> list[str]:
+    return [cell for cell in map(spell, row.cells) if cell]
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
+def usual_width(rows: Iterable[Row]) -> tuple[int, int]:
+    """Return the commonest width above 1, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+class Grid:
+    """Rows of cells, from a text file or a sheet. The first rows settle the table's shape."""
+
+    def __init__(self, rows: Iterable[Row], source: str, unit: str, options: Options) -> None:
+        self.source, self.unit, self.options = source, unit, options
+        self.notes: list[str] = []
+        if options.skip:
+            self.left_out(sorted(options.skip), "as asked")
+        ahead, self.rows = itertools.tee(row for row in rows if row.line not in options.skip)
+        sample = list(itertools.islice(itertools.filterfalse(is_empty, ahead), SAMPLE))
+        if not sample:
+            raise DataError(f"{source} is empty.")
+        self.width = usual_width(sample)[0]
+        self.used = max(len(filled(row)) for row in sample)
+        titles = len(list(itertools.takewhile(self.is_title, sample[:-1]))) if self.width > 1 else 0
+        has_header = self.has_header(sample[titles:])
+        if not has_header:  # Then what looked like a title may be a header or a sparse row.
+            titles = len(list(itertools.takewhile(self.is_remark, sample[:titles])))
+            has_header = self.has_header(sample[titles:])
+        if titles:
+            self.left_out([row.line for row in sample[:titles]], "above the table")
+        self.sample = sample[titles + has_header :]
+        if not self.sample:
+            raise DataError(f"{source} has a header, but no rows below it.")
+        self.names = self.names_in(sample[titles]) if has_header else None
+        self.start = sample[titles].line + 1 if has_header and self.width == 1 else 0
+        self.start = self.start or self.sample[0].line
+
+    def left_out(self, lines: Sequence[int], why: str) -> None:
+        self.notes.append(f"{self.source}: left out {lines_named(self.unit, lines)}, {why}.")
+
+    def is_remark(self, row: Row) -> bool:
+        """Tell whether a row is a comment or one piece of prose."""
+        cells = filled(row)
+        lone = len(cells) == 1 and not is_number(cells[0])
+        if len(row.cells) != self.width:
+            return lone or cells[0].startswith("#")
+        return lone and self.width > 2 and " " in cells[0]
+
+    def is_title(self, row: Row) -> bool:
+        """Tell whether a row is too sparse to be the header."""
+        count = len(filled(row))
+        indexed = len(row.cells) == self.width == 2 and not spell(row.cells[0])  # As in ",name".
+        known = {folded(name) for name in self.options.like.get("names", ())}
+        named = all(folded(cell) in known for cell in filled(row))
+        return not named and (self.is_remark(row) or (2 * count <= self.used and not indexed))
+
+    def has_header(self, rows: list[Row]) -> bool:
+        """Tell whether the first of `rows` holds names, by how it differs from those below it."""
+        if self.options.header is not None:
+            return self.options.header
+        first = [spell(cell) for cell in rows[0].cells]
+        like = self.options.like
+        if like.get("header") and {folded(name) for name in like["names"]} & {
+            folded(cell) for cell in first if not is_number(cell)
+        }:
+            return True
+        if like and not like["header"] and len(rows) == 1:
+            return False
+        below = [row.cells for row in rows[1:] if len(row.cells) >= len(first)]
+        names, values, recurring, strange = [], [], [], []
+        for cell, *column in zip(first, *below, strict=False):
+            if is_blank(cell) or cell in self.options.missing:
+                continue
+            counts = Counter(each for each in map(spell, column) if not is_blank(each))
+            probes = list(counts)[:7]
+            if is_value(cell):
+                values.append(cell)
+            elif 2 * sum(map(is_value, probes)) > len(probes):
+                names.append(cell)
+            elif cell in counts:
+                recurring.append(cell)
+            elif counts.total() >= 20 and min(counts.values()) > 2:
+                strange.append(cell)
+        if not values:
+            return bool(names) or 2 * len(recurring) <= len(filled(rows[0]))
+        if len(names) >= len(values) or (counts_up(rows[0]) and not any(map(counts_up, rows[1:2]))):
+            return True
+        if names or (strange and not recurring and not like):
+            raise DataError(
+                f"{place(self.source, self.unit, rows[0].line)} may be a header or data: it has "
+                f"{values[0]!r}, but {(names or strange)[0]!r} is unlike the cells below it. "
+                f"Pass {option('header', True)} or {option('header', False)}."
+            )
+        return False
+
+    def names_in(self, row: Row) -> list[str]:
+        """Return a name for each column, allowing for a separator at the end of some lines."""
+        names = [spell(cell) for cell in row.cells]
+        while len(names) > self.width and not names[-1]:
+            names.pop()
+        if len(names) < self.width and not any(
+            spell(cell) for each in self.sample for cell in each.cells[len(names) :]
+        ):
+            names += [""] * (self.width - len(names))
+        if len(names) == self.width - 1 and len(self.sample) > 2:  # R leaves row names unnamed.
+            counted = [spell(each.cells[0]) for each in self.sample[:3]] == ["1", "2", "3"]
+            names[:0] = [""] * counted
+        if len(names) != self.width:
+            raise self.ragged(self.sample[0], f"the header in {self.unit} {row.line} has", names)
+        return names
+
+    def ragged(self, row: Row, others: str, names: Sequence[str]) -> DataError:
+        """Describe a row that has too few or too many cells."""
+        count = len(row.cells)
+        fault = (
+            f"so it ends before {names[count] or f'column {count + 1}'!r}"
+            if count < len(names)
+            else f"so {spell(row.cells[len(names)])[:40]!r} in column {len(names) + 1} is extra"
+        )
+        return DataError(
+            f"{place(self.source, self.unit, row.line)} has {count} cell{'s' * (count != 1)} where "
+            f"{others} {len(names)}, {fault}. Mend it, with quotes around any text that holds "
+            f"the separator, or leave it out with {option('skip', row.line)}."
+        )
+
+    def body(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield the rows of data, and the empty ones. Refuse any of another width."""
+        footer: list[Row] = []
+        gap = False
+        for row in rows:
+            if row.line < self.start:
+                continue
+            if is_empty(row):
+                gap = True
+                yield row
+            elif len(row.cells) != self.width and row.cells[0].startswith("# "):
+                self.left_out([row.line], "a comment")
+            elif gap and len(row.cells) != self.width and self.is_remark(row):
+                footer.append(row)
+            elif footer or len(row.cells) != self.width:
+                names = self.names or [""] * self.width
+                raise self.ragged([*footer, row][0], "the other rows have", names)
+            else:
+                gap = False
+                yield row
+        if footer:
+            self.left_out([row.line for row in footer], "below the table")
+
+    def read(self) -> Raw:
+        """Return the whole table."""
+        rows = list(self.body(self.rows))
+        while rows and len(rows[-1].cells) <= 1 and is_empty(rows[-1]):
+            rows.pop()
+        if self.width == 1:  # Here an empty line is a missing value.
+            rows = [Row(row.line, row.cells or [""]) for row in rows]
+        elif empty := [row.line for row in rows if is_empty(row)]:
+            self.left_out(empty, "where every cell is empty")
+            rows = list(itertools.filterfalse(is_empty, rows))
+        if len(rows) > 2 and is_total(rows):
+            self.left_out([rows.pop().line], "a row of totals")
+        if not rows:
+            raise DataError(f"{self.source} has a header, but no rows below it.")
+        columns = [column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
+        lines = np.array([row.line for row in rows], np.int64)
+        return Raw(self.source, self.unit, self.names, columns, lines, self.notes, skippable=True)
+
+
+def counts_up(row: Row) -> bool:
+    """Tell whether a row's numbers are column names such as 0, 1, 2 or 2019, 2020."""
+    numbers = [cell for cell in filled(row) if is_number(cell)]
+    if len(numbers) < 2 or not all(cell.isascii() and cell.isdigit() for cell in numbers):
+        return False
+    first = int(numbers[0])
+    likely = (first == 0 and len(numbers) > 2) or 1900 <= first <= 2100
+    return likely and numbers == [str(first + step) for step in range(len(numbers))]
+
+
+def says_total(cell: Any) -> bool:
+    return bool(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", spell(cell)))
+
+
+def is_total(rows: list[Row]) -> bool:
+    """Tell whether the last row, and no other, is labelled as a total."""
+    at = next(index for index, cell in enumerate(rows[-1].cells) if spell(cell))
+    return says_total(rows[-1].cells[at]) and sum(says_total(row.cells[at]) for row in rows) == 1

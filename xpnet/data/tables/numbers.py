@@ -1,0 +1,65 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 40%, (7), 5 kg."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+CURRENCIES = "$€£¥₹₩₽"
+BLANKS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "\\n"}
+    | {"?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+)
+"""What means "no value" among numbers or dates, in lower case."""
+
+PARTS = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<currency>[{CURRENCIES}]?) ?(?P<late_sign>-?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?P<last_sign>-?) ?(?P<unit>[%{CURRENCIES}]|°?[^\W\d_]+(?:/[^\W\d_]+)?[23]?|°)?"
+)
+DIGITS = {  # By decimal mark. India groups digits as 12,34,567.
+    ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(,[0-9][0-9])*([,' ][0-9]{3})+)(\.[0-9]*)?"),
+    ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]*)?"),
+}
+LONGEST = 400
+
+
+def parse(cell: str, decimal: str) -> tuple[float, str] | None:
+    """Return the number in a cell and the unit beside it, or None if it is not a number."""
+    if len(cell) > LONGEST:
+        return None
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+        cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    if cell.startswith("(") and cell.endswith(")"):
+        cell = "-" + cell[1:-1]
+    if not (parts := PARTS.fullmatch(cell)):
+        return (float(cell), "") if re.fullmatch(r"(?ai)[-+]?inf(inity)?", cell) else None
+    sign = parts["sign"] + parts["late_sign"] + parts["last_sign"]
+    if len(sign) > 1 or not DIGITS[decimal].fullmatch(parts["digits"]):
+        return None
+    digits = re.sub(f"[^0-9{decimal}]", "", parts["digits"]).replace(",", ".")
+    value = float(sign + digits + (parts["exponent"] or ""))
+    unit = parts["currency"] + (parts["unit"] or "")
+    return value / 100 if unit == "%" else value, unit
+
+
+def is_number(cell: str) -> bool:
+    """Tell whether a cell is a number under either decimal mark, with no letters beside it."""
+    found = parse(cell, ".") or parse(cell, ",")
+    return found is not None and found[1] in ("", "%", *CURRENCIES)
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in BLANKS
+
+
+def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
+    """Map each decimal mark to the first cell that needs it, and "either" to one such as 1,234."""
+    marks: dict[str, str] = {}
+    for cell in cells:
+        if "," in cell or ("." in cell and "." not in marks):
+            point, comma = parse(cell, "."), parse(cell, ",")
+            if point != comma:
+                marks.setdefault("either" if point and comma else "." if point else ",", cell)
+    return marks

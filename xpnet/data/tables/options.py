@@ -1,0 +1,58 @@
+"""The choices that a caller can make about how a table is read."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from xpnet.arguments import flag, integer
+from xpnet.data.tables.table import Layout
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclasses.dataclass
+class Options:
+    """The arguments of `read_table`, checked."""
+
+    missing: Collection[Any]
+    text: Collection[str | int]
+    header: bool | None
+    separator: str | None
+    decimal: str | None
+    dayfirst: bool | None
+    encoding: str | None
+    sheet: str | int | None
+    skip: Collection[int]
+    like: Layout
+
+    def __post_init__(self) -> None:
+        marks = [*several(self.missing), *self.like.get("missing", ())]
+        self.missing = list(dict.fromkeys(str(mark).strip() for mark in marks))
+        self.text = several(self.text)
+        self.skip = {integer(line, "A line in skip") for line in several(self.skip)}
+        for name in ("header", "dayfirst"):
+            if getattr(self, name) is not None:
+                setattr(self, name, flag(getattr(self, name), name))
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.separator is not None:
+            self.separator = SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(self.separator) != 1 or self.separator in '"\r\n':
+                raise ValueError(
+                    f"separator must be one character, 'tab' or 'space', not {self.separator!r}."
+                )
+
+
+def several(value: Any) -> list[Any]:
+    """Return a list, given a list, one value or None."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def option(name: str, value: Any) -> str:
+    """Spell an option for both Python and the command line."""
+    if isinstance(value, bool):
+        return f"{name}={value} (--{'' if value else 'no-'}{name})"
+    plain = isinstance(value, int) or value.isidentifier()
+    return f"{name}={value!r} (--{name} {value if plain else repr(value)})"

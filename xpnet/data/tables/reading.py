@@ -1,0 +1,154 @@
+"""`read_table`: from a file or a data frame to named, typed columns."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from xpnet.arguments import suggestion
+from xpnet.data.tables.cells import Cells, Column, Raw, spell
+from xpnet.data.tables.kinds import Converter
+from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.sources import open_table
+from xpnet.data.tables.table import Kind, Layout, Table, folded, some
+from xpnet.errors import DataError
+
+
+def read_table(
+    data: Any,
+    *,
+    missing: str | float | Iterable[str | float] | None = (),
+    text: str | int | Iterable[str | int] = (),
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    skip: int | Iterable[int] = (),
+    like: Layout | None = None,
+) -> Table:
+    """Read a table of numbers, dates and text. Whatever is left at None is worked out.
+
+    Where the data can be read in two ways, a `DataError` names the cell and the option that
+    settles it. `Table.notes` tells of every row that was left out.
+
+    Args:
+        data: The path of a CSV, TSV, Excel or Parquet file, gzipped or not; a pandas, Polars or
+            PyArrow table; a dict of columns; one row or a list of rows as dicts; or a matrix.
+        missing: Values that mean "no value", such as -200. Empty cells always do, and so do
+            "NA", "?" and the like among numbers and dates.
+        text: Columns to read as categories whatever they hold, by name or position from 1.
+        header: Whether the first row holds the names of the columns.
+        separator: What stands between cells. " " means any run of spaces and tabs.
+        decimal: "." or ",".
+        dayfirst: Whether 01/02/2024 is in February.
+        encoding: The name of a text encoding, such as "cp1250".
+        sheet: A workbook's sheet, by name or position from 1. By default, the largest.
+        skip: Lines of a file or rows of a sheet to leave out, counted from 1.
+        like: `Table.layout()` of a model's training data. Columns are matched to it by name, or by
+            position if there is no header, and are read as the same kinds.
+    """
+    given: Any = (missing, text, header, separator, decimal, dayfirst, encoding, sheet, skip)
+    options = Options(*given, like=like or {})  # type: ignore[misc]
+    raw = open_table(data, options)
+    columns = named(raw, options.like)
+    lookup = Table(dict.fromkeys(columns, np.empty(0)), raw.source, raw.lines)
+    stated: dict[str, Kind] = {lookup.find(column): "text" for column in options.text}
+    if like:
+        trained = dict(zip(like["names"], like["kinds"], strict=True))
+        stated = {name: trained.get(name) or unused(columns[name]) for name in columns}
+    else:
+        declared = {id(raw.columns[index]) for index in raw.text}
+        stated |= {name: "text" for name, column in columns.items() if id(column) in declared}
+    converter = Converter(raw, options)
+    kinds = {name: stated.get(name) or converter.kind(name, columns[name]) for name in columns}
+    converter.settle(columns, kinds)
+    values = {n: converter.read(n, columns[n], kinds[n], guessed=not like) for n in columns}
+    before = data.spelling if isinstance(data, Table) else {}
+    spelling = {
+        "missing": list(dict.fromkeys([*before.get("missing", ()), *options.missing])),
+        "decimal": before.get("decimal", converter.decimal),
+        "dayfirst": before.get("dayfirst", converter.dayfirst),
+        "units": before.get("units", {n: unit for n, unit in converter.units.items() if unit}),
+    }
+    has_header = raw.names is not None or bool(like and like["header"])
+    return Table(values, raw.source, raw.lines, raw.unit, has_header, tuple(raw.notes), spelling)
+
+
+def unused(column: Column) -> Kind:
+    """Return a kind that a column can be read as without fail."""
+    if isinstance(column, Cells):
+        return "text"
+    return "date" if column.dtype.kind == "M" else "number"
+
+
+def is_empty(column: Column) -> bool:
+    return not any(column.values) if isinstance(column, Cells) else bool(np.isnan(column).all())
+
+
+def named(raw: Raw, like: Layout) -> dict[str, Column]:
+    """Give each column a name of its own: as in `like`, where there is one that matches."""
+    columns = list(raw.columns)
+    if raw.names is None:
+        count = len(like["names"]) if like else 1
+        while len(columns) > count and is_empty(columns[-1]):
+            columns.pop()
+        return dict(zip(by_position(raw, len(columns), like), columns, strict=True))
+    found: dict[str, Column] = {}
+    for position, (given, column) in enumerate(zip(raw.names, columns, strict=True), 1):
+        name = " ".join(spell(given).split()) if "\n" in given else spell(given)
+        if not name and is_empty(column):
+            continue
+        name = first = name or f"column {position}"
+        while name in found:
+            name = f"{name} ({position})"
+        if name != first:
+            raw.notes.append(f"{raw.source} has {first!r} twice. The second is now {name!r}.")
+        found[name] = column
+    return by_name(raw, found, like) if like else found
+
+
+def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
+    """Name the columns of a table that has no header."""
+    if not like:
+        if raw.skippable:
+            raw.notes.append(
+                f"{raw.source} has no header, so its columns are numbered from 1. If its first "
+                f"row is one, pass {option('header', True)}."
+            )
+        return [f"column {position}" for position in range(1, count + 1)]
+    every = list(like["names"])
+    inputs = [name for name in every if name != like["target"]]
+    if count not in (len(every), len(inputs)):
+        raise DataError(
+            f"{raw.source} has no header and {count} columns, but the model needs {len(inputs)}"
+            f"{', or one more with the target' * (inputs != every)}: {some(inputs)}."
+        )
+    if like["header"]:
+        raw.notes.append(f"{raw.source} has no header, so its columns are matched by position.")
+    return every if count == len(every) else inputs
+
+
+def by_name(raw: Raw, found: dict[str, Column], like: Layout) -> dict[str, Column]:
+    """Spell names as in `like` if they differ only in case or spacing. Refuse absent columns."""
+    absent = {folded(name): name for name in like["names"] if name not in found}
+    spellings, known = Counter(map(folded, found)), set(like["names"])
+    renamed = {
+        absent.get(folded(name), name)
+        if name not in known and spellings[folded(name)] == 1
+        else name: column
+        for name, column in found.items()
+    }
+    pairs = zip(like["names"], like["kinds"], strict=True)
+    lacking = [n for n, kind in pairs if kind and n not in renamed and n != like["target"]]
+    if lacking and not like["header"] and known.isdisjoint(renamed):
+        raw.notes.append(f"The training data had no header, so {raw.source} is read by position.")
+        return dict(zip(by_position(raw, len(found), like), found.values(), strict=True))
+    if lacking:
+        raise DataError(
+            f"{raw.source} lacks the column{'s' * (len(lacking) > 1)} {some(lacking)}, which the "
+            f"model needs.{suggestion(lacking[0], set(renamed) - known)} It has {some(found)}."
+        )
+    return renamed

@@ -1,0 +1,160 @@
+"""Opening whatever holds a table: a file, known by its first bytes, or something in memory."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xpnet.arguments import suggestion
+from xpnet.data.tables import delimited
+from xpnet.data.tables.cells import Raw, column_of
+from xpnet.data.tables.grid import Grid, Row, is_empty
+from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.table import Table, match, some
+from xpnet.errors import DataError
+from xpnet.extras import need
+
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+TEXT_OPTIONS = ("separator", "encoding")
+FILE_OPTIONS = (*TEXT_OPTIONS, "sheet", "skip", "header")
+
+
+def open_table(data: Any, options: Options) -> Raw:
+    """Return the columns of a file or of an object in memory."""
+    if not isinstance(data, str | os.PathLike):
+        refuse(options, FILE_OPTIONS, "data in memory")
+        return from_memory(data)
+    source, path = os.fspath(data), Path(data).expanduser()
+    if path.is_dir():
+        raise DataError(f"{source} is a folder, not a table.")
+    if not path.exists():
+        near = [each.name for each in path.parent.glob("*")]
+        raise FileNotFoundError(f"There is no file {source}.{suggestion(path.name, near)}")
+    content = path.read_bytes()
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.decompress(content)
+        except (OSError, EOFError, zlib.error) as error:
+            raise DataError(f"{source} is a damaged gzip file: {error}.") from None
+    if content.startswith(WORKBOOKS):
+        refuse(options, TEXT_OPTIONS, f"the workbook {source}")
+        return from_workbook(content, source, options)
+    if content.startswith(b"PAR1\x15"):
+        refuse(options, FILE_OPTIONS, f"the Parquet file {source}")
+        return from_parquet(content, source)
+    refuse(options, ("sheet",), f"the text file {source}")
+    if content[:64].lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!", b"<html")):
+        raise DataError(f"{source} holds JSON, XML or HTML. Save it as CSV, Excel or Parquet.")
+    return delimited.read(content, source, options)
+
+
+def refuse(options: Options, names: tuple[str, ...], what: str) -> None:
+    """Refuse options that would have no effect."""
+    for name in names:
+        if getattr(options, name) not in (None, set()):
+            raise ValueError(f"The option {name!r} does not apply to {what}.")
+
+
+def from_workbook(content: bytes, source: str, options: Options) -> Raw:
+    """Read the chosen sheet, or else the one with the most cells."""
+    calamine = need("python_calamine", "data")
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = book.sheet_names
+        if options.sheet is not None:
+            numbered = {str(number): name for number, name in enumerate(names, 1)}
+            chosen = match(str(options.sheet), names) or numbered.get(str(options.sheet))
+            if chosen is None:
+                raise DataError(f"{source} has no sheet {options.sheet!r}, only {some(names)}.")
+            names = [chosen]
+        sheets = [book.get_sheet_by_name(name) for name in names]
+    except calamine.CalamineError as error:
+        raise DataError(
+            f"{source} is not a workbook that can be read ({error}). If it is a zip archive, "
+            "unpack it."
+        ) from None
+    sheets = sorted((each for each in sheets if each.height), key=lambda s: -s.height * s.width)
+    if not sheets:
+        raise DataError(f"{source} is empty.")
+    sheet, *others = sheets
+    cells = ([None if cell == "" else cell for cell in row] for row in sheet.to_python())
+    rows = [Row(line, row) for line, row in enumerate(cells, sheet.start[0] + 1)]
+    while rows and is_empty(rows[-1]):
+        rows.pop()
+    named = f"{source}, sheet {sheet.name!r}" if others or options.sheet else source
+    raw = Grid(rows, named, "row", options).read()
+    if others:
+        raw.notes.append(
+            f"{source}: read the largest sheet, {sheet.name!r}. For another, pass "
+            f"{option('sheet', others[0].name)}."
+        )
+    return raw
+
+
+def from_parquet(content: bytes, source: str) -> Raw:
+    arrow, parquet = need("pyarrow", "data"), need("pyarrow.parquet", "data")
+    try:
+        table = parquet.ParquetFile(arrow.BufferReader(content)).read()
+    except (arrow.ArrowException, OSError) as error:
+        raise DataError(f"{source} is a damaged Parquet file: {error}") from None
+    pairs = zip(table.column_names, table.columns, strict=True)
+    return from_columns([pair for pair in pairs if not pair[0].startswith("__index_")], source)
+
+
+def from_memory(data: Any) -> Raw:
+    """Read a Table, a data frame, a dict of columns, one row or many as dicts, or a matrix."""
+    if isinstance(data, Table):
+        raw = from_columns(list(data.columns.items()), data.source)
+        raw.names = raw.names if data.header else None
+        raw.unit, raw.lines, raw.notes = data.unit, data.lines, list(data.notes)
+        raw.text = [index for index, kind in enumerate(data.kinds.values()) if kind == "text"]
+        return raw
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    if hasattr(data, "items"):  # A dict, a pandas DataFrame, or one of its rows.
+        pairs = [(name, each if np.iterable(each) else [each]) for name, each in data.items()]
+        pairs = [(name, [each] if isinstance(each, str) else each) for name, each in pairs]
+    elif hasattr(data, "get_columns"):
+        pairs = [(column.name, column) for column in data.get_columns()]
+    elif hasattr(data, "column_names"):
+        pairs = list(zip(data.column_names, data.columns, strict=True))
+    else:
+        matrix = data if isinstance(data, np.ndarray) else np.array(data, object)
+        if matrix.ndim != 2:
+            raise DataError(
+                "A table is a file's path, a data frame, a dict of columns or rows of one length, "
+                f"not this {type(data).__name__} of shape {matrix.shape}."
+            )
+        pairs = list(enumerate(matrix.T))
+    return from_columns(pairs, "the data frame" if hasattr(data, "columns") else "the data")
+
+
+def from_columns(pairs: list[tuple[Any, Any]], source: str) -> Raw:
+    """Read named columns of any library. Names that are 0, 1, 2 and so on are no header."""
+    if not pairs or not len(pairs[0][1]):
+        raise DataError(f"{source} has no rows.")
+    count = len(pairs[0][1])
+    columns, text = [], []
+    for index, (name, column) in enumerate(pairs):
+        if len(column) != count:
+            raise DataError(
+                f"{source} has {count} rows in column {pairs[0][0]!r}, "
+                f"but {len(column)} in {name!r}."
+            )
+        kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+        if kind.startswith(("categor", "enum", "dictionary")):
+            text.append(index)
+            column = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+        values = np.asarray(column) if hasattr(column, "__array__") else list(column)
+        if isinstance(values, np.ndarray) and values.ndim > 1:
+            raise DataError(f"{source}, column {name!r} holds arrays, not single values.")
+        columns.append(column_of(values))
+    keys = [name for name, _ in pairs]
+    names = None if keys == list(range(len(keys))) else [str(key) for key in keys]
+    return Raw(source, "row", names, columns, np.arange(1, count + 1), text=text)
