@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 from xpnet.arguments import number, suggestion
 from xpnet.graph.recording import Watched
+from xpnet.storage import Recorded
 
 Check = Callable[[Any, str], Any]
 """Takes a value and the words that name it. Returns the value to keep, or raises."""
 
 
-class Checked(Watched):
+class Checked(Watched, Recorded):
     """`checks` has a function for each setting, and adds to those of the base classes.
 
     xpnet's own classes refuse any other public attribute, which would have no effect.

@@ -38,6 +38,14 @@ class DeviceMemoryError(XpnetError, MemoryError):
     """A step needs more GPU memory than is free."""
 
 
+class ModelFileError(XpnetError, ValueError):
+    """A file is damaged, foreign or newer, or does not fit the model."""
+
+
+class SaveError(XpnetError, ValueError):
+    """A model holds something that a file cannot."""
+
+
 class BackendFallbackWarning(UserWarning):
     """A GPU was asked for, and the CPU is used instead."""
 

@@ -14,6 +14,7 @@ from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
+from xpnet.storage import Recorded
 
 __all__ = [
     "Constant",
@@ -39,21 +40,21 @@ InitializerLike: TypeAlias = str | Initializer
 _TRUNCATED_STD = 0.87962566103423978  # Of a standard normal cut off at -2 and 2.
 
 
-class Zeros:
+class Zeros(Recorded):
     """All zeros."""
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         return np.zeros(shape, dtype)
 
 
-class Ones:
+class Ones(Recorded):
     """All ones."""
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         return np.ones(shape, dtype)
 
 
-class Constant:
+class Constant(Recorded):
     """One number everywhere, or an array that broadcasts to the weight's shape."""
 
     def __init__(self, value: Any = 0.0) -> None:
@@ -70,7 +71,7 @@ class Constant:
             ) from None
 
 
-class _Random:
+class _Random(Recorded):
     """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
     def __init__(self, seed: int | None = None) -> None:

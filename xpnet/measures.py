@@ -12,6 +12,7 @@ from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link, split_link
+from xpnet.storage import Recorded
 from xpnet.tallies import Mean, Tally
 
 Targets: TypeAlias = Literal[
@@ -57,7 +58,7 @@ def mean_beyond(values: Array, ndim: int) -> Array:
     return array_namespace(values).mean(values, axis=further) if further else values
 
 
-class Measure(recording.Watched):
+class Measure(recording.Watched, Recorded):
     """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`."""
 
     takes_indices: ClassVar[bool] = True

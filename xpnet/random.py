@@ -20,6 +20,7 @@ from xpnet.graph import recording
 from xpnet.graph.creation import as_shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.storage import rebuilding
 
 __all__ = ["Stream", "bernoulli", "normal", "seed", "uniform"]
 
@@ -29,23 +30,33 @@ _active: contextvars.ContextVar["Stream | None"] = contextvars.ContextVar("strea
 active_stream = _active.get
 _loose: dict[Backend, "Stream"] = {}  # For draws outside any model.
 _loose_key: int | None = None
+_given: int | None = None
 
 
 def seed(n: int) -> None:
     """Fix the initial weights, shuffling and dropout of the models made from now on."""
-    global _seeds, _loose_key
+    global _seeds, _loose_key, _given
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"A seed is a non-negative integer, not {n!r}.")
+    if rebuilding.current():
+        return
     with _lock:
-        _seeds = np.random.SeedSequence(n)
+        _seeds, _given = np.random.SeedSequence(n), int(n)
         _loose_key = int(_seeds.generate_state(1)[0])
         for stream in _loose.values():
             stream.restart(_loose_key)
 
 
+def given_seed() -> int | None:
+    """Return the argument of the last `seed`, if there was one."""
+    return _given
+
+
 def next_seed() -> int:
     """Return the next of the 32-bit seeds that follow from `seed`, or from the system's entropy."""
     global _seeds
+    if rebuilding.current():
+        return 0  # The file has whatever came of the seed.
     with _lock:
         _seeds = _seeds or np.random.SeedSequence()
         return int(_seeds.spawn(1)[0].generate_state(1)[0])

@@ -10,6 +10,7 @@ from xpnet.arguments import choose, number
 from xpnet.backends import Array
 from xpnet.graph.recording import Watched
 from xpnet.graph.tracer import array_namespace
+from xpnet.storage import Recorded
 
 __all__ = ["L1", "L1L2", "L2", "get", "l1", "l1_l2", "l2"]
 
@@ -17,7 +18,7 @@ Regularizer: TypeAlias = Callable[[Array], Array]
 RegularizerLike: TypeAlias = str | Regularizer | None
 
 
-class L1L2(Watched):
+class L1L2(Watched, Recorded):
     """`l1 * sum(|w|) + l2 * sum(w ** 2)`, with no factor of a half."""
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:

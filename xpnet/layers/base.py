@@ -9,6 +9,7 @@ import functools
 import inspect
 import itertools
 import math
+import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Never, Self, TypedDict
@@ -33,6 +34,7 @@ from xpnet.layers import precision
 from xpnet.layers.checks import one_array
 from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
 from xpnet.layers.weights import Weighted
+from xpnet.storage import rebuilding
 
 
 class LayerOptions(TypedDict, total=False):
@@ -76,13 +78,19 @@ class Layer(Weighted):
     declared_shape: OpenShape | None = None
     _built_for: Any = None  # The input shape.
     _calls: tuple[Call, ...] = ()
+    _unsaved = frozenset({"name", "built"})
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        stem = snake_case(cls.__name__) or "layer"
-        number = 0 if kwargs.get("name") else next(_numbers[stem])
-        self.name = f"{stem}_{number}" if number else stem
+        self.name = _stem(cls) if kwargs.get("name") else next_name(cls)
         return self
+
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"name": self.name}  # A copy uses up no automatic name.
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Its calls lead to every layer before it. A model that is copied puts its own back.
+        return vars(self) | {"_calls": tuple(call for call in self._calls if not call.sources)}
 
     def __init__(
         self,
@@ -225,6 +233,23 @@ class Layer(Weighted):
         return sum(math.prod(weight.shape) for weight in self.weights)
 
 
+def _stem(kind: type) -> str:
+    return snake_case(kind.__name__) or "layer"
+
+
+def next_name(kind: type) -> str:
+    """Return an automatic name for a layer of this class."""
+    if allowance := rebuilding.current():  # The file names it, once it is made.
+        return f"{_stem(kind)}#{next(allowance.numbers)}"
+    number = next(_numbers[_stem(kind)])
+    return f"{_stem(kind)}_{number}" if number else _stem(kind)
+
+
+def has_automatic_name(layer: Layer) -> bool:
+    """Tell whether a layer's name is one that `next_name` gives."""
+    return bool(re.fullmatch(rf"{re.escape(_stem(type(layer)))}(_\d+)?", layer.name))
+
+
 def as_float(x: Array) -> Array:
     """Return one array as float32."""
     return precision.cast(one_array(x), np.float32)
@@ -251,7 +276,7 @@ def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
     def run(layer: Layer, input_shape: Any) -> None:
         if layer.built:
             return
-        with recording.recording(None), layer._undone_on_error():
+        with recording.recording(None), layer._undone_on_error(), layer._completing():
             build(layer, input_shape)
             if not layer.trainable:
                 layer.trainable = False  # Reaches the layers that `build` made.

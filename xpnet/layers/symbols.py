@@ -83,6 +83,10 @@ class Call:
     result: Any = None
     serial: int = field(default_factory=_serials.__next__)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Another process has counted differently. A call's sources are restored before it.
+        vars(self).update(state, serial=next(_serials))
+
     @property
     def sources(self) -> list[Symbol]:
         return symbols_in(self.arguments)

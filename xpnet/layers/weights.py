@@ -18,9 +18,10 @@ from xpnet.graph import recording
 from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
+from xpnet.storage import Recorded, rebuilding
 
 
-class Weighted(recording.Watched):
+class Weighted(recording.Watched, Recorded):
     """Finds Variables and inner layers in its attributes, also inside lists, tuples and dicts."""
 
     name: str
@@ -97,10 +98,12 @@ class Weighted(recording.Watched):
                 f"the weight {name!r} would have shape {shape}. Give the Input a fixed length on "
                 "that axis, or remove the axis with global pooling."
             )
+        path = f"{self.name}/{name}"
+        if allowance := rebuilding.current():
+            return allowance.blank(shape, dtype, trainable, path)
         values = initializers.get(initializer)(shape)
         if (found := tuple(to_numpy(values).shape)) != shape:
             raise ShapeError(f"the initializer of {name!r} gave shape {found}, not {shape}.")
-        path = f"{self.name}/{name}"
         made = Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
         if trainable and not np.isfinite(made.numpy()).all():
             raise DataError(f"the initializer of {name!r} gave NaN or infinity as {made.dtype}.")
@@ -109,6 +112,9 @@ class Weighted(recording.Watched):
     def _children(self) -> list[Any]:
         found = leaves(list(vars(self).values()))
         return list(dict.fromkeys(leaf for leaf in found if isinstance(leaf, Weighted)))
+
+    def _holdings(self) -> tuple[list[Variable], list[Any]]:
+        return [*self._own_weights(), *self._state], self._children()
 
     def _family(self, seen: set[Weighted] | None = None) -> Iterator[Weighted]:
         """Yield this layer and every layer inside it, each once."""

@@ -82,8 +82,8 @@ NAMED: dict[str, Callable[..., Loss]] = {
 }
 
 
-class _FunctionLoss(FromFunction, Loss):
-    pass
+class FunctionLoss(FromFunction, Loss):
+    """A plain function `f(y_true, y_pred)` as a loss."""
 
 
 def _function(name: str) -> Callable[..., Array]:
@@ -127,4 +127,4 @@ def get(loss: LossLike) -> Loss:
             f"{loss.name!r} is a metric, which cannot be trained on. Put it in metrics=."
         )
     loss = name_of(loss)
-    return _FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")
+    return FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from xpnet.arguments import choose
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
@@ -19,12 +19,16 @@ from xpnet.models.ports import Ports, fitted_shape
 from xpnet.models.summary import summarize
 from xpnet.random import Stream, active_stream, next_seed
 
+if TYPE_CHECKING:
+    from xpnet.saving.state import State
+
 
 class Network(Layer):
     """Layers wired from inputs to outputs, or called by a subclass's own `call`."""
 
     _ports: tuple[Ports, Ports] | None = None
     _wiring: tuple[Call, ...] = ()
+    _unsaved = frozenset({"optimizer", "history", "stop_training", "preprocessing"})
 
     def __init__(
         self, inputs: Any, outputs: Any, name: str | None, trainable: bool, backend: BackendLike
@@ -58,6 +62,33 @@ class Network(Layer):
                 layer._backend = target
         self._backend_is_chosen = True
         return self
+
+    def get_state(self, *, copy: bool = True) -> "State":
+        """Return all that training changes, as `(arrays by name, values for JSON)`.
+
+        Without `copy`, the arrays are good only until the next step.
+        """
+        from xpnet.saving.state import get_state  # It builds on models, as all of saving does.
+
+        return get_state(self, copy=copy)
+
+    def set_state(self, state: "State") -> None:
+        """Go back to a state of this model, or of one that was made in the same way."""
+        from xpnet.saving.state import set_state
+
+        set_state(self, state)
+
+    def outline(self) -> dict[str, str]:
+        """Describe the layers and the compile settings in text, to compare with another model's."""
+        from xpnet.saving.outline import outline
+
+        return outline(self)
+
+    def _completing(self) -> contextlib.AbstractContextManager[None]:  # type: ignore[override]
+        return super()._completing() if self._has_own_build() else contextlib.nullcontext()
+
+    def _has_own_build(self) -> bool:
+        return type(self).build is not Network.build
 
     def _move_own(self, backend: Backend) -> None:
         super()._move_own(backend)
@@ -105,7 +136,7 @@ class Network(Layer):
             names[:] = [f"output_{number}" for number in range(1, len(names) + 1)]
 
     def _prepare(self, inputs: Any) -> None:
-        if type(self).build is not Network.build:
+        if self._has_own_build():
             super()._prepare(inputs)
         if not self.built:
             self.built, self._built_for = True, shapes_of(inputs)

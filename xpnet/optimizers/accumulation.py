@@ -1,11 +1,12 @@
 """Gathering the gradients of several batches into one update."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.state import Changes, Pairs, beside, scalar
+from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
 
 
 class Accumulator:
@@ -27,6 +28,16 @@ class Accumulator:
         for weight in weights:
             if weight not in self.sums:
                 self.sums[weight] = beside(weight, "accumulated")
+
+    def get_state(self, weights: Sequence[Variable]) -> dict[str, Any]:
+        sums = [self.sums.get(weight) for weight in weights]
+        return {"batches": number_in(self.batches), "rows": number_in(self._rows), "sums": sums}
+
+    def set_state(self, state: dict[str, Any], weights: Sequence[Variable]) -> None:
+        self.batches.assign(state["batches"])
+        self._rows.assign(state["rows"])
+        pairs = zip(weights, state["sums"], strict=True)
+        self.sums = {w: restored(a, w, "accumulated") for w, a in pairs if a is not None}
 
     def add(self, pairs: Pairs, rows: int, limit: int) -> tuple[Pairs, Array, Changes]:
         """Return the means with this batch in them, whether it is the last, and the new state."""

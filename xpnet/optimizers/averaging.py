@@ -1,10 +1,10 @@
 """Moving averages of the weights, which stand in for them between spells of training."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.state import Changes, beside, flushed, scalar
+from xpnet.optimizers.state import Changes, beside, flushed, number_in, restored, scalar
 
 
 class _Average(NamedTuple):
@@ -34,6 +34,22 @@ class Averages:
                 self._of[weight] = _Average(
                     beside(weight, "average"), mass, beside(weight, "trained")
                 )
+
+    def get_state(self, weight: Variable) -> dict[str, Any] | None:
+        if weight not in self._of:
+            return None
+        mean, mass, trained = self._of[weight]
+        aside = trained if weight in self._in_place else None
+        return {"mean": mean, "mass": number_in(mass), "trained": aside}
+
+    def set_state(self, state: dict[str, Any], weight: Variable) -> None:
+        self.build([weight])
+        average = self._of[weight]._replace(mean=restored(state["mean"], weight, "average"))
+        average.mass.assign(state["mass"])
+        if state["trained"] is not None:
+            average = average._replace(trained=restored(state["trained"], weight, "trained"))
+            self._in_place.add(weight)
+        self._of[weight] = average
 
     def add(self, weights: Changes, momentum: float) -> Changes:
         """Return the state after taking in these new values of the weights."""

@@ -17,7 +17,7 @@ from xpnet.graph.variable import Variable
 from xpnet.optimizers.accumulation import Accumulator
 from xpnet.optimizers.averaging import Averages
 from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
-from xpnet.optimizers.state import Changes, Pairs, beside, scalar
+from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
 from xpnet.schedules import FiniteSchedule, Schedule, check_schedule, value_at
 
 Rate = float | Schedule
@@ -114,11 +114,15 @@ class Optimizer(Checked):
         """Multiply the rate from now on. A schedule keeps its shape, and nothing is compiled."""
         self._set_rate(self._rate_as_given * positive(factor, "factor"))
 
-    def plan(self, epochs: range, batches: int) -> None:
-        """Stretch a schedule of no given length over a `fit` of these epochs, counted from 0."""
+    def plan(self, epochs: range, batches: int, begun_at: int | None = None) -> None:
+        """Stretch a schedule of no given length over a `fit` of these epochs, counted from 0.
+
+        A fit that resumes gives `begun_at`, the `iterations` at which it first began.
+        """
         if epochs and isinstance(self._schedule, FiniteSchedule):
             updates = -(-batches // (self.gradient_accumulation_steps or 1))
-            self._schedule.span(self.iterations - epochs.start * updates, epochs.stop * updates)
+            first = self.iterations if begun_at is None else begun_at
+            self._schedule.span(first - epochs.start * updates, epochs.stop * updates)
 
     def _set_rate(self, rate: float) -> None:
         self._rate_as_given = size(rate, "learning_rate")
@@ -141,6 +145,54 @@ class Optimizer(Checked):
         extras = [*self._accumulator.variables, *self._averages.variables]
         clocks = dict.fromkeys(self._clocks.values())
         return [self._iterations, self._rate, *clocks, *slots, *extras]
+
+    def get_state(self, weights: Sequence[Variable]) -> dict[str, Any]:
+        """Return the state for these weights as dicts and lists of numbers and Variables."""
+        clocks = list(dict.fromkeys(self._clocks[w] for w in weights if w in self._clocks))
+        return {
+            "rate": self._rate_as_given,
+            "scheduled": self._schedule is not None,
+            "span": self._schedule._span if isinstance(self._schedule, FiniteSchedule) else None,
+            "iterations": self.iterations,
+            "clocks": [number_in(clock) for clock in clocks],
+            "weights": [
+                {
+                    "clock": clocks.index(self._clocks[weight]),
+                    "slots": dict(self._state[weight]),
+                    "average": self._averages.get_state(weight),
+                }
+                if weight in self._state
+                else None
+                for weight in weights
+            ],
+            "accumulated": self._accumulator.get_state(weights),
+        }
+
+    def set_state(self, state: dict[str, Any], weights: Sequence[Variable]) -> None:
+        """Replace all state with that from `get_state`, taking over the NumPy arrays in it."""
+        if state["scheduled"] and self._schedule is None:
+            raise ValueError("The state is of an optimizer with a schedule, and this has none.")
+        pairs = [(w, entry) for w, entry in zip(weights, state["weights"], strict=True) if entry]
+        clocks = [scalar("step") for _ in state["clocks"]]
+        for clock, count in zip(clocks, state["clocks"], strict=True):
+            clock.assign(integer(count, "A count of updates", 0))
+        slots = {w: {k: restored(a, w, k) for k, a in e["slots"].items()} for w, e in pairs}
+        accumulator, averages = Accumulator(), Averages()
+        accumulator.set_state(state["accumulated"], weights)
+        for weight, entry in pairs:
+            if entry["average"]:
+                averages.set_state(entry["average"], weight)
+        self._clocks = {weight: clocks[entry["clock"]] for weight, entry in pairs}
+        self._state, self._accumulator, self._averages = slots, accumulator, averages
+        self._iterations.assign(integer(state["iterations"], "iterations", 0))
+        self._set_rate(state["rate"])
+        if not state["scheduled"]:
+            self._schedule = None
+        elif state["span"] and isinstance(self._schedule, FiniteSchedule):
+            first, count = map(int, state["span"])
+            self._schedule._span = first, count
+        if weights:
+            self.move(weights[0].backend)
 
     def slots(self) -> Sequence[str]:
         """Name the arrays kept beside each weight. They start as zeros."""

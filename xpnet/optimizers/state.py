@@ -1,10 +1,14 @@
 """Making and keeping the arrays that an optimizer holds beside the weights."""
 
+from typing import Any
+
 import numpy as np
 
 from xpnet.backends import Array
+from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.storage.rebuilding import holding
 
 Pairs = list[tuple[Array, Variable]]
 """Each gradient with its weight."""
@@ -36,6 +40,18 @@ def running_square(old: Array, value: Array, decay: float) -> Array:
 def scalar(name: str, dtype: str = "int32") -> Variable:
     """Make a number that starts at zero."""
     return Variable(0, dtype=dtype, trainable=False, name=name)
+
+
+def number_in(variable: Variable) -> Any:
+    """Return the value of a `scalar` as a Python number."""
+    return variable.numpy().item()
+
+
+def restored(array: Array, like: Variable, name: str) -> Variable:
+    """Make a Variable for saved state, of the shape and dtype of `like`."""
+    if (array.shape, array.dtype) != (like.shape, like.dtype):
+        raise ShapeError(f"The optimizer's {name!r} does not fit {like!r}.")
+    return holding(array, f"{like.name}/{name}", trainable=False)
 
 
 def beside(weight: Variable, name: str) -> Variable:

@@ -1,0 +1,92 @@
+"""Replacing a file in one step: write alongside, sync, rename."""
+
+import contextlib
+import errno
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_SUFFIX = ".partial"
+_FIXES = {
+    errno.ENOENT: "Its folder does not exist: create it first.",
+    errno.ENOSPC: "The disk is full: free some space, or choose another disk.",
+    errno.EACCES: "It or its folder is read-only: choose another place.",
+    errno.EROFS: "Its disk is read-only: choose another place.",
+    errno.EISDIR: "That is a folder: give a file's name.",
+}
+
+
+@contextlib.contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
+    with _draft(path) as (draft, target):
+        mode = (target if target.exists() else draft).stat().st_mode
+        yield draft
+        with open(draft, "r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        os.replace(draft, target)
+    with contextlib.suppress(OSError):  # Windows and some network disks cannot sync a folder.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
+    """Like `open(path, mode, **options)`, but a failure leaves any earlier file as it was."""
+    if "b" not in mode:
+        options.setdefault("encoding", "utf-8")
+    with atomic_path(path) as draft, open(draft, mode, **options) as file:
+        yield file
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise now what writing to `path` would raise, short of the disk filling up."""
+    with _draft(path):
+        pass
+
+
+def remove_leftovers(path: PathLike) -> None:
+    """Delete what killed processes left while writing `path`. No other may be writing it now."""
+    target = Path(os.path.realpath(path))
+    for folder in target.parent.glob(f"{glob.escape(_prefix(target))}*{_SUFFIX}"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _prefix(target: Path) -> str:
+    return f".{target.name[:40]}."
+
+
+@contextlib.contextmanager
+def _draft(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """Yield an empty file of the same name in a hidden folder, and the file that `path` means."""
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    try:
+        if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "It is a device or a pipe, and not a file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        with tempfile.TemporaryDirectory(
+            _SUFFIX, _prefix(target), target.parent, ignore_cleanup_errors=True
+        ) as folder:
+            draft = Path(folder, target.name)
+            draft.touch()
+            yield draft, target
+    except OSError as error:
+        about_another = error.filename and _SUFFIX not in str(error.filename)
+        if error.errno is None or (about_another and str(error.filename) != str(target)):
+            raise
+        reason = _FIXES.get(error.errno, f"{error.strerror}.")
+        kept = " The earlier file is unchanged." if os.path.isfile(target) else ""
+        raise OSError(error.errno, f"Cannot write {os.fspath(path)!r}. {reason}{kept}") from None

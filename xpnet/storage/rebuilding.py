@@ -1,0 +1,64 @@
+"""What is different while a model is rebuilt from a file.
+
+No seed or automatic name is used up and no initializer runs. The file's size limits the memory
+and the work that its description may ask for.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import NUMPY, Array
+from xpnet.errors import ModelFileError
+from xpnet.graph.creation import checked_dtype
+from xpnet.graph.variable import Variable
+
+
+@dataclasses.dataclass
+class Allowance:
+    """The bytes of weights, and the calls of layers by models, that a file may still ask for."""
+
+    weight_bytes: int
+    calls: int
+    numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def blank(self, shape: tuple[int, ...], dtype: Any, trainable: bool, name: str) -> Variable:
+        """Make a Variable of zeros, which take no memory until they are written to."""
+        self.weight_bytes -= math.prod(shape) * checked_dtype(dtype).itemsize
+        if self.weight_bytes < 0:
+            raise ModelFileError(f"the weight {name!r} of shape {shape} is larger than the file.")
+        return holding(np.zeros(shape, checked_dtype(dtype)), name, trainable, aligned=False)
+
+    def spend(self, calls: int) -> None:
+        self.calls -= calls
+        if self.calls < 0:
+            raise ModelFileError("its models call one another too many times over.")
+
+
+def holding(array: Array, name: str, trainable: bool, *, aligned: bool = True) -> Variable:
+    """Make a Variable that takes a NumPy array over, with no copy if engines can use it as it is."""
+    variable = Variable(0, dtype=array.dtype, trainable=trainable, name=name, backend=NUMPY)
+    misplaced = aligned and array.ctypes.data % 64
+    variable.storage = NUMPY.allocate(array, array.dtype) if misplaced else array
+    variable.shape = array.shape
+    return variable
+
+
+_current: contextvars.ContextVar[Allowance | None] = contextvars.ContextVar("load", default=None)
+current = _current.get
+
+
+@contextlib.contextmanager
+def within(allowance: Allowance) -> Iterator[None]:
+    """Rebuild within the block."""
+    token = _current.set(allowance)
+    try:
+        yield
+    finally:
+        _current.reset(token)

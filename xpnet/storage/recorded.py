@@ -1,0 +1,172 @@
+"""Objects that remember their constructor's arguments, and what has been assigned since."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import Variable
+
+SCALARS = (type(None), bool, int, float, str)
+DELETED = object()
+_COPIED_BYTES = 2**20  # A larger array is kept as it is, and not copied.
+_serials = itertools.count()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    """How an object came to be. A shallow copy of the object shares it, so it never changes."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    serial: int = dataclasses.field(default_factory=_serials.__next__)
+    # The attributes that were assigned before `build`.
+    early: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # As the constructor or `build` left them: the attributes, and the settings of plain objects in
+    # them; the Variables; the inner layers. `made` is None while either is running.
+    made: dict[str, Any] | None = None
+    fields: dict[str, Any] = dataclasses.field(default_factory=dict)
+    variables: tuple[Variable, ...] = ()
+    layers: tuple[Any, ...] = ()
+
+
+class _Recording(abc.ABCMeta):
+    if not TYPE_CHECKING:
+
+        def __call__(cls, /, *args, **kwargs):
+            self = cls.__new__(cls, *args, **kwargs)
+            vars(self)["_record"] = Record(*map_leaves(_private, (args, kwargs)))
+            self.__init__(*args, **kwargs)
+            self._take_stock()
+            return self
+
+        @property
+        def __signature__(cls):
+            return inspect.signature(functools.partial(cls.__init__, None))
+
+
+class Recorded(metaclass=_Recording):
+    """Needs no config method: it is rebuilt from its constructor's arguments and its Variables.
+
+    Public attributes that are assigned later are saved too. Private ones are saved only if a
+    user's class brought them in.
+    """
+
+    _record: Record
+    _unsaved: ClassVar[frozenset[str]] = frozenset()
+    """Public attributes that are no settings."""
+
+    def _amend(self, **changes: Any) -> None:
+        vars(self)["_record"] = dataclasses.replace(self._record, **changes)
+
+    def _attributes(self) -> dict[str, Any]:
+        hidden = reserved(type(self))
+        ours = is_ours(type(self))
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in hidden and not (ours and name.startswith("_"))
+        }
+
+    def _holdings(self) -> tuple[list[Variable], list[Any]]:
+        """Return the Variables and the layers that this object holds directly."""
+        return [x for x in leaves(self._attributes()) if isinstance(x, Variable)], []
+
+    def _take_stock(self) -> None:
+        made, (variables, layers) = map_leaves(lambda x: x, self._attributes()), self._holdings()
+        self._amend(
+            made=made,
+            fields={name: found for name, value in made.items() if (found := _fields(value))},
+            variables=tuple(dict.fromkeys(variables)),
+            layers=tuple(layers),
+        )
+
+    def _changes(self) -> dict[str, Any]:
+        """Return the attributes that are not as the constructor or `build` left them."""
+        made, fields = self._record.made or {}, self._record.fields
+        return {
+            name: value
+            for name, value in (dict.fromkeys(made, DELETED) | self._attributes()).items()
+            if not same(value, made.get(name, DELETED))
+            or not same(_fields(value), fields.get(name, []))
+        }
+
+    @contextlib.contextmanager
+    def _completing(self) -> Iterator[None]:
+        """Count what the block assigns as part of making the object."""
+        if (before := self._record).made is None:
+            yield
+            return
+        self._amend(early=map_leaves(lambda x: x, self._changes()), made=None)
+        try:
+            yield
+        except BaseException:
+            vars(self)["_record"] = before
+            raise
+        self._take_stock()
+
+
+def is_ours(thing: Any) -> bool:
+    """Tell whether xpnet defines a class or a function."""
+    return str(getattr(thing, "__module__", "")).startswith("xpnet.")
+
+
+def is_plain_instance(value: Any) -> bool:
+    """Tell whether `value` is of a user's class whose whole state is in its attributes."""
+    kind = type(value)
+    hooks = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
+    return (
+        hasattr(value, "__dict__")
+        and kind.__module__ != "builtins"
+        and not (is_ours(kind) or isinstance(value, Recorded) or getattr(kind, "__slots__", ()))
+        and all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
+    )
+
+
+def same(a: Any, b: Any) -> bool:
+    """Compare containers by content, numbers and text by value, and all else by identity."""
+    if a is b:
+        return True
+    if isinstance(a, dict) and isinstance(b, dict):
+        return same(list(a.items()), list(b.items()))
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, (*SCALARS, np.generic)) and bool(a == b or (a != a and b != b))
+
+
+@functools.cache
+def reserved(kind: type) -> frozenset[str]:
+    """Return the attributes that xpnet's own classes among the bases keep their books in."""
+    names: set[str] = set()
+    unsaved: set[str] = set()
+    for base in filter(is_ours, kind.__mro__):
+        unsaved |= vars(base).get("_unsaved", frozenset())
+        names |= {*vars(base), *inspect.get_annotations(base)}
+        for member in vars(base).values():
+            method = getattr(member, "fset", member)
+            if inspect.isfunction(method):
+                names |= {*inspect.unwrap(method).__code__.co_names}
+    return frozenset(name for name in names if name.startswith("_")) | unsaved
+
+
+def _private(value: Any) -> Any:
+    """Copy an array that the caller could go on to change."""
+    small = isinstance(value, np.ndarray) and value.nbytes <= _COPIED_BYTES
+    return value.copy() if small and value.flags.writeable else value
+
+
+def _fields(value: Any) -> list[dict[str, Any]]:
+    return [
+        {k: v for k, v in vars(leaf).items() if isinstance(v, SCALARS) and not k.startswith("_")}
+        for leaf in leaves(value)
+        if is_plain_instance(leaf)
+    ]

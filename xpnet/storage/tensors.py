@@ -1,0 +1,130 @@
+"""Safetensors files with a JSON document, a format version and a checksum of everything."""
+
+import json
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from xpnet.backends.base import aligned_empty
+from xpnet.errors import ModelFileError
+from xpnet.storage.atomic import PathLike, atomic_path
+
+Arrays: TypeAlias = dict[str, np.ndarray[Any, Any]]
+
+VERSION = 1
+DTYPES = {
+    "BOOL": np.dtype(bool),
+    **{f"{kind.upper()}{8 * n}": np.dtype(f"<{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)},
+    **{f"F{8 * n}": np.dtype(f"<f{n}") for n in (2, 4, 8)},
+}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_LONGEST_HEADER = 2**24  # Parsed, JSON can take 30 times its length.
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive, as Keras and PyTorch write",
+    b"\x89HDF": "an HDF5 file, as Keras writes",
+    b"\x80": "a pickle, which xpnet never opens as that could run any code",
+    b"\x08": "perhaps an ONNX file, which xpnet.interop.from_onnx reads",
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+}
+
+
+def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, kind: str) -> None:
+    """Replace the file at `path` atomically. `kind` is a noun, such as "model", for its content."""
+    plain = {k: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for k, a in arrays.items()}
+    text = json.dumps(document, separators=(",", ":"))
+    metadata = {"format": "xpnet", "version": str(VERSION), "kind": kind, "document": text}
+    metadata["checksum"] = _checksum(metadata, plain)
+    with atomic_path(path) as draft:
+        try:
+            safetensors.numpy.save_file(plain, draft, metadata)
+        except safetensors.SafetensorError as error:
+            if code := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
+            raise
+        with open(draft, "rb") as file:
+            if _header_length(file) > _LONGEST_HEADER:
+                raise ModelFileError(
+                    f"The description in {os.fspath(path)!r} would pass the limit of "
+                    f"{_LONGEST_HEADER >> 20} MiB. Keep long lists of numbers in NumPy arrays."
+                )
+
+
+def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays, Any]:
+    """Return the arrays and the document of an undamaged file of this kind, or of one of these."""
+    kinds, path = (kind,) if isinstance(kind, str) else kind, os.path.expanduser(path)
+    with open(path, "rb") as file:
+        try:
+            metadata, arrays = _read(path, file)
+            if metadata["kind"] not in kinds:
+                raise ModelFileError(f"holds xpnet {metadata['kind']!r} data, and no {kinds[0]}.")
+            return arrays, json.loads(metadata["document"])
+        except (safetensors.SafetensorError, KeyError, ValueError, RecursionError) as error:
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                fault = str(error) if isinstance(error, ModelFileError) else _damaged(repr(error))
+                raise ModelFileError(f"{path!r} {fault}") from None
+    return read_tensors(path, kind=kind)  # Another process replaced it between two reads.
+
+
+def _read(path: str, file: BinaryIO) -> tuple[dict[str, str], Arrays]:
+    start = file.read(32)
+    if start[8:9] != b"{":
+        known = (what for signature, what in _SIGNATURES.items() if start.startswith(signature))
+        guess = next(known, "damaged, or of another format" if start else "empty")
+        raise ModelFileError(f"is not an xpnet file. It is {guess}.")
+    if (length := _header_length(file)) > _LONGEST_HEADER:
+        raise ModelFileError(_damaged(f"it declares a header of {length:,} bytes"))
+    # The library checks that the shapes fill the file exactly.
+    with safetensors.safe_open(path, "np") as opened:
+        metadata = opened.metadata() or {}
+        _check_version(metadata)
+        parts = {name: opened.get_slice(name) for name in opened.offset_keys()}
+        arrays = {
+            name: aligned_empty(tuple(part.get_shape()), DTYPES[part.get_dtype()])
+            for name, part in parts.items()
+        }
+    file.seek(8 + length)
+    for array in arrays.values():  # Read where Variables can keep them, to spare a copy.
+        file.readinto(_bytes(array))  # type: ignore[attr-defined]
+    if _checksum(metadata, arrays) != metadata["checksum"]:
+        raise ModelFileError(_damaged("its checksum does not match"))
+    return metadata, arrays
+
+
+def _check_version(metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != "xpnet":
+        raise ModelFileError("is a safetensors file that xpnet did not write, or a damaged one.")
+    if metadata["version"] != str(VERSION):
+        raise ModelFileError(
+            f"has format version {reprlib.repr(metadata['version'])}, and this xpnet reads up to "
+            f"version {VERSION}. Upgrade xpnet; if it is up to date, the file is damaged."
+        )
+
+
+def _damaged(detail: str) -> str:
+    return f"is damaged or cut short ({detail[:200]}). Copy it again, or use an earlier file."
+
+
+def _header_length(file: BinaryIO) -> int:
+    file.seek(0)
+    return int.from_bytes(file.read(8), "little")
+
+
+def _bytes(array: np.ndarray[Any, Any]) -> Any:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _checksum(metadata: Mapping[str, str], arrays: Arrays) -> str:
+    digest = xxhash.xxh3_128()
+    for key in ("version", "kind", "document"):
+        digest.update(f"{metadata[key]}\n".encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}\n{_CODES[array.dtype]}\n{list(array.shape)}\n".encode())
+        digest.update(_bytes(array))
+    return digest.hexdigest()
