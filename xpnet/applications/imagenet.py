@@ -1,0 +1,72 @@
+"""What networks trained on ImageNet share: class names, pixel statistics and timm's files."""
+
+import os
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from xpnet import layers
+from xpnet.errors import DataError
+from xpnet.extras import need
+from xpnet.models import Model
+
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_STATISTICS = ("weight", "bias", "running_mean", "running_var")
+
+
+def imagenet_classes() -> list[str]:
+    """Return the 1,000 class names, in the order of the output units."""
+    text = (resources.files(__package__) / "imagenet-classes.txt").read_text(encoding="utf-8")
+    return [line for line in text.splitlines() if not line.startswith("#")]
+
+
+def standardiser() -> layers.Rescaling:
+    """Return the layer that takes RGB from 0 to 255 to ImageNet's mean and deviation."""
+    scale, offset = 1 / (255 * _DEVIATION), -_MEAN / _DEVIATION
+    return layers.Rescaling(scale.tolist(), offset.tolist(), name="standardise")
+
+
+def fetch(repository: str) -> str:
+    """Return the path of a Hugging Face repository's weights, downloading them the first time."""
+    hub = need("huggingface_hub", "pretrained")
+    try:
+        return str(hub.hf_hub_download(repository, "model.safetensors"))
+    except OSError as error:
+        raise DataError(
+            f"Cannot download the weights of {repository}: {error} Fetch model.safetensors from "
+            f"https://huggingface.co/{repository} another way, and pass its path as `weights`."
+        ) from error
+
+
+def assign(model: Model, path: str | os.PathLike[str]) -> None:
+    """Give each layer the tensors that PyTorch saved under its name."""
+    path = os.path.expanduser(path)
+    try:
+        tensors = safetensors.numpy.load_file(path)
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise DataError(
+            f"Cannot read {path!r} as a safetensors file: {error}. `weights` is 'imagenet', None, "
+            "or the path of timm's model.safetensors."
+        ) from error
+    foreign = f"{path!r} does not hold the weights of a {model.name}:"
+    values = {}
+    for layer in model.layers:
+        roles = _STATISTICS[: len(layer.weights)]
+        for role, weight in zip(roles, layer.weights, strict=True):
+            if (key := f"{layer.name}.{role}") not in tensors:
+                raise DataError(f"{foreign} it has no {key!r}.")
+            values[weight] = _channels_last(tensors.pop(key))
+            if values[weight].shape != weight.shape:
+                raise DataError(f"{foreign} its {key!r} has another shape.")
+    # A deeper ResNet has every tensor of a shallower one.
+    if extra := [k for k in tensors if not k.startswith("fc.") and "num_batches" not in k]:
+        raise DataError(f"{foreign} it also has {min(extra)!r}.")
+    model.set_weights([values[weight] for weight in model.weights])
+
+
+def _channels_last(tensor: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Reorder PyTorch's `(out, in, *size)`."""
+    return np.ascontiguousarray(tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T)

@@ -1,0 +1,115 @@
+"""From a picture in any size and mode to uint8 pixels of one shape."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xpnet.errors import DataError
+from xpnet.extras import need
+
+T = TypeVar("T")
+Pixels = np.ndarray[Any, np.dtype[np.uint8]]
+Shape = tuple[int, int, int]
+
+# Pillow knows more, but hands some, such as EPS, to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
+_GREY = ("1", "L", "LA", "I", "F")
+_ORIENTATION = 0x0112
+_RUN = 16  # Pictures that a thread takes at a time.
+_NAMED = 5  # Unreadable files in one message.
+
+
+def decode(source: Any, shape: Shape, crop: float | None) -> Pixels:
+    """Return the pixels of a file, a Pillow image or a uint8 array, upright and resized."""
+    pillow, (height, width, channels) = need("PIL.Image", "data"), shape
+    with _opened(source) as image:
+        if image is not source:
+            # A JPEG decodes much faster at a half, a quarter or an eighth of its size.
+            image.draft(None, (round(2 * max(height, width) / (crop or 1)),) * 2)
+        image = _eight_bit(need("PIL.ImageOps", "data").exif_transpose(image))
+        if image.has_transparency_data:
+            white = pillow.new("RGBA", image.size, "white")
+            image = pillow.alpha_composite(white, image.convert("RGBA"))
+        if image.mode != (mode := "RGB" if channels == 3 else "L"):
+            image = image.convert("RGB").convert(mode)
+        box = None if crop is None else _middle(image.size, (width, height), crop)
+        return np.asarray(image.resize((width, height), pillow.BICUBIC, box)).reshape(shape)
+
+
+def measure(path: str) -> Shape:
+    """Return a file's upright height, width and 1 or 3 channels, reading only its header."""
+    with _opened(path) as image:
+        width, height = image.size
+        # PNG's own getexif would decode the pixels, and TIFF's size is upright already.
+        turn = need("PIL.Image", "data").Image.getexif(image).get(_ORIENTATION)
+        if turn in (5, 6, 7, 8) and image.format != "TIFF":
+            width, height = height, width
+        return height, width, 1 if image.mode.partition(";")[0] in _GREY else 3
+
+
+def in_parallel(work: Callable[[T], None], items: Sequence[T]) -> None:
+    """Do `work` on each item in threads, and raise one error for all unreadable pictures."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from xpnet.compiler.cpu.threads import thread_count
+
+    def attempt(start: int) -> list[str]:
+        faults = []
+        for item in items[start : start + _RUN]:
+            try:
+                work(item)
+            except DataError as error:
+                faults.append(str(error))
+        return faults
+
+    with ThreadPoolExecutor(thread_count()) as pool:
+        faults = [f for some in pool.map(attempt, range(0, len(items), _RUN)) for f in some]
+    if faults:
+        more = f" And {len(faults) - _NAMED} more." if len(faults) > _NAMED else ""
+        them = "it" if len(faults) == 1 else "them"
+        raise DataError(f"{' '.join(faults[:_NAMED])}{more} Replace or remove {them}.")
+
+
+@contextlib.contextmanager
+def _opened(source: Any) -> Iterator[Any]:
+    pillow, is_file = need("PIL.Image", "data"), isinstance(source, str | os.PathLike)
+    try:
+        if is_file:
+            pillow.init()
+            formats = [name for name in _FORMATS if name in pillow.OPEN]
+            # Given a path, Pillow maps an uncompressed TIFF, and scrambles a rotated one.
+            with open(source, "rb") as file, pillow.open(file, formats=formats) as image:
+                yield image
+        elif isinstance(source, np.ndarray):
+            yield pillow.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        else:
+            yield source
+    except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        if isinstance(error, pillow.UnidentifiedImageError):
+            reason = "it is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PNM or AVIF file"
+        name = os.fspath(source) if is_file else source
+        raise DataError(f"Cannot read the image {name!r}: {reason.rstrip('.')}.") from error
+
+
+def _eight_bit(image: Any) -> Any:
+    """Scale deep grey images, which Pillow's own conversion would clip to white."""
+    white = {"I": 65535, "F": 1}.get(image.mode.partition(";")[0])
+    if white is None:
+        return image
+    values = np.asarray(image, np.float32)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}"
+        )
+    return need("PIL.Image", "data").fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+
+
+def _middle(size: tuple[int, int], wanted: tuple[int, int], share: float) -> tuple[float, ...]:
+    """Return `share` of the largest centred box that has the proportions of `wanted`."""
+    scale = share * min(size[0] / wanted[0], size[1] / wanted[1])
+    left, top = (max(0, (had - scale * new) / 2) for had, new in zip(size, wanted, strict=True))
+    return left, top, size[0] - left, size[1] - top

@@ -1,0 +1,130 @@
+"""A folder with a subfolder of images for each class."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from xpnet.arguments import integer
+from xpnet.data.images.decoding import Shape, in_parallel, measure
+from xpnet.data.images.listing import Listing, PathLike, class_name, has_classes, parts_of, top_of
+from xpnet.data.images.preprocessing import ImagePreprocessing
+from xpnet.data.images.rows import CACHE_BYTES, ImageRows
+from xpnet.data.labels import as_classes, listed
+from xpnet.data.lazy import Labelled
+from xpnet.data.splitting import split_rows
+from xpnet.errors import DataError, warn
+from xpnet.graph.program import Rows
+
+_LONGEST = 224
+
+
+class ImageFolder(Labelled):
+    """The images in `root/<class>/`, which `fit` and `evaluate` take in place of `x` and `y`.
+
+    `size` defaults to the images' median, shrunk to at most 224 pixels a side, and `channels` to 1
+    if all are grey. `crop` is as for `ImagePreprocessing`. `classes` defaults to the folders' names,
+    sorted. Decoded images are kept if all of them fit in `cache_bytes`.
+    """
+
+    x: ImageRows
+    classes: list[Any]
+
+    def __init__(
+        self,
+        root: PathLike,
+        size: int | Sequence[int] | None = None,
+        *,
+        channels: int | None = None,
+        crop: float | None = None,
+        classes: Sequence[Any] | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        integer(cache_bytes, "cache_bytes", 0)
+        known = [] if classes is None else as_classes(classes)
+        self.root = top_of(root, list(map(class_name, known)))
+        if parts := parts_of(self.root):
+            raise DataError(
+                f"{self.root!r} is divided into {' and '.join(sorted(parts))} images. Pass one of "
+                f"them, such as {parts['train']!r}, or use ImageFolder.train_test."
+            )
+        listing = Listing()
+        found = listing.classes(self.root)
+        known = known or sorted(found)
+        index = {class_name(name): n for n, name in enumerate(known)}
+        if unknown := sorted(found.keys() - index.keys()):
+            raise DataError(
+                f"{self.root!r} has the folders {listed(unknown)}, which are not among the classes "
+                f"{listed(known)}. Rename them or move them away."
+            )
+        paths = [path for each in found.values() for path in each]
+        y = np.repeat([index[name] for name in found], [len(each) for each in found.values()])
+        height, width, colours = _usual_shape(paths)
+        self.preprocessing = ImagePreprocessing(
+            shrunk((height, width), _LONGEST) if size is None else size,
+            colours if channels is None else channels,
+            crop,
+        )
+        super().__init__(ImageRows(paths, self.preprocessing.shape, crop, cache_bytes), y, known)
+        self.ignored = listing.ignored
+        listing.report()
+
+    @classmethod
+    def train_test(
+        cls, root: PathLike, *, fraction: float = 0.2, seed: int = 0, **options: Any
+    ) -> tuple[Self, Self]:
+        """Return images to train on and images to test on, with the same classes and shape.
+
+        They come from `root`'s train folder and its test or validation folder. Without those,
+        `fraction` of each class is held out. `options` are the constructor's.
+        """
+        top = top_of(root)
+        parts = parts_of(top)
+        training, held = cls(parts.get("train", top), **options), None
+        for path in (parts[part] for part in ("test", "validation") if part in parts):
+            if held is None and has_classes(path):
+                *size, channels = training.preprocessing.shape
+                alike = {"size": size, "channels": channels, "classes": training.classes}
+                held = cls(path, **options | alike)
+            else:
+                why = "another folder is tested on" if held else "it has no folders of classes"
+                warn(f"Left out {path!r}: {why}.")
+        if held is not None:
+            return training, held
+        kept, out = split_rows(len(training), fraction, seed=seed, strata=training.y)
+        return training.subset(kept), training.subset(out)
+
+    @property
+    def paths(self) -> list[str]:
+        """The file of each row."""
+        return list(self.x.sources)
+
+    def subset(self, rows: Rows | Sequence[int] | slice) -> Self:
+        """Return a folder with only these rows."""
+        part, x, chosen = copy.copy(self), self.x, np.arange(len(self))[rows]
+        part.x = ImageRows([x.sources[n] for n in chosen], x.row_shape, x.crop, x.cache_bytes)
+        part.y = self.y[chosen]
+        return part
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ImageFolder {self.root!r}: {len(self):,} images of shape {self.x.row_shape}, "
+            f"{len(self.classes)} classes>"
+        )
+
+
+def shrunk(size: Sequence[int], longest: int) -> tuple[int, ...]:
+    """Return a size with the same proportions and no side above `longest`."""
+    return tuple(max(1, round(side * min(1, longest / max(size)))) for side in size)
+
+
+def _usual_shape(paths: Sequence[str]) -> Shape:
+    """Read every header, which also finds the files that are no images before any training."""
+    shapes: list[Shape] = []
+    in_parallel(lambda path: shapes.append(measure(path)), paths)
+    height, width, _ = np.median(shapes, axis=0)
+    return int(height), int(width), max(channels for *_, channels in shapes)

@@ -1,0 +1,106 @@
+"""How a model turns pictures into its input."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.arguments import integer, integers, positive
+from xpnet.data import arrays
+from xpnet.data.images.listing import Listing
+from xpnet.data.images.rows import CACHE_BYTES, ImageRows
+from xpnet.data.lazy import LazyRows
+from xpnet.data.preprocessing import Preprocessing
+from xpnet.errors import DataError, ShapeError, warn
+
+
+class ImagePreprocessing(Preprocessing):
+    """Lets a model take paths, folders and Pillow images, as pixels from 0 to 255.
+
+    `size` is one length or `(height, width)`, and `channels` 1 or 3. A picture is stretched to that
+    size. With `crop` it keeps its proportions instead: of the largest centred part that has the
+    right ones, that share of each side is taken.
+    """
+
+    dtype = np.dtype(np.float32)  # What exports take. Pixels stay uint8 until the first layer.
+
+    def __init__(
+        self, size: int | Sequence[int], channels: int = 3, crop: float | None = None
+    ) -> None:
+        height, width = integers(size, 2, "An image's size")
+        if integer(channels, "channels") not in (1, 3):
+            raise ValueError(f"channels must be 1 for grey or 3 for colour, not {channels}.")
+        if crop is not None and positive(crop, "crop") > 1:
+            raise ValueError(f"crop is a share of each side, up to 1, not {crop!r}.")
+        self.shape: tuple[int, int, int] = height, width, channels
+        self.crop = crop
+
+    def numbers(self, raw: Any, what: str = "x") -> Any:
+        if isinstance(raw, ImageRows):
+            same = (raw.row_shape, raw.crop) == (self.shape, self.crop)
+            return raw if same else ImageRows(raw.sources, self.shape, self.crop, raw.cache_bytes)
+        if (pictures := pictures_in(raw, what)) is not None:
+            return ImageRows(pictures, self.shape, self.crop, CACHE_BYTES)
+        lazy = isinstance(raw, LazyRows)
+        x = raw if lazy else arrays.as_numbers(arrays.as_array(raw, what), what)
+        row = tuple(x.shape[1:])
+        if row != self.shape and (*row, 1) != self.shape:
+            if isinstance(x, np.ndarray) and x.dtype == np.uint8 and row[2:] in ((1,), (3,), (4,)):
+                return ImageRows(x, self.shape, self.crop, CACHE_BYTES)
+            raise ShapeError(
+                f"{what} has shape {tuple(x.shape)}, but the model takes images of shape "
+                f"{self.shape}, one for each row. Paths, and lists of uint8 images of any size, "
+                "are resized for you."
+            )
+        if not lazy:
+            arrays.check_fits(x, what)
+            if isinstance(x, np.ndarray) and x.dtype.kind == "f" and 0 < x.max() <= 1:
+                warn(f"{what} is at most 1, but this model takes pixels from 0 to 255.")
+        return x
+
+
+def pictures_in(raw: Any, what: str = "x") -> list[Any] | None:
+    """List the pictures of a file, a folder, a Pillow image or a list of them; else `None`."""
+    if _is_picture(raw):
+        raw = [raw]
+    elif getattr(raw, "ndim", None) == 1 and np.asarray(raw).dtype.kind in "OUT":
+        raw = np.asarray(raw).tolist()
+    elif not isinstance(raw, list | tuple):
+        return None
+    if not any(_is_picture(each) or _is_pixels(each) for each in raw):
+        return None
+    listing, found = Listing(), []
+    for row, each in enumerate(raw):
+        if isinstance(each, str | os.PathLike):
+            found += _files(os.path.expanduser(each), listing)
+        elif _is_picture(each) or _is_pixels(each):
+            found.append(each)
+        else:
+            raise DataError(
+                f"Row {row} of {what} is a {type(each).__name__}, not a path, a Pillow image or a "
+                "uint8 array of shape (height, width, channels)."
+            )
+    listing.report()
+    return found
+
+
+def _files(path: str, listing: Listing) -> list[str]:
+    if not os.path.exists(path):
+        raise DataError(f"There is no file or folder {path!r}.")
+    if not (found := listing.images(path) if os.path.isdir(path) else [path]):
+        raise DataError(f"There are no images in {path!r}.")
+    return found
+
+
+def _is_picture(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) or hasattr(value, "getbands")
+
+
+def _is_pixels(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        and value.dtype == np.uint8
+        and value.ndim >= 2
+        and value.shape[2:] in ((), (1,), (3,), (4,))
+    )
