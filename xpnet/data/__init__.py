@@ -1,9 +1,17 @@
 """Tables, folders of images, and splitting rows."""
 
-from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.encoding import TableEncoder
+from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.splitting import split_rows
 from xpnet.data.tables import Table, read_table
 
-__all__ = ["ImageFolder", "ImagePreprocessing", "Preprocessing", "Table", "TableEncoder", "read_table", "split_rows"]
+__all__ = [
+    "ImageFolder",
+    "ImagePreprocessing",
+    "Preprocessing",
+    "Table",
+    "TableEncoder",
+    "read_table",
+    "split_rows",
+]

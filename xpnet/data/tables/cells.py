@@ -44,7 +44,7 @@ class Raw:
 def spell(value: Any) -> str:
     """Write any value as a cell, so that 3, 3.0 and " 3" are one category and None is empty."""
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", value.strip()).replace("\N{NO-BREAK SPACE}", " ")
     if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     if isinstance(value, bytes):

@@ -48,8 +48,6 @@ class Grid:
     def __init__(self, rows: Iterable[Row], source: str, unit: str, options: Options) -> None:
         self.source, self.unit, self.options = source, unit, options
         self.notes: list[str] = []
-        if options.skip:
-            self.left_out(sorted(options.skip), "as asked")
         ahead, self.rows = itertools.tee(row for row in rows if row.line not in options.skip)
         sample = list(itertools.islice(itertools.filterfalse(is_empty, ahead), SAMPLE))
         if not sample:
@@ -64,11 +62,13 @@ class Grid:
         if titles:
             self.left_out([row.line for row in sample[:titles]], "above the table")
         self.sample = sample[titles + has_header :]
+        if has_header and len(self.sample) > 3 and is_units(*self.sample[:4]):
+            self.left_out([self.sample.pop(0).line], "which has units or no values")
         if not self.sample:
             raise DataError(f"{source} has a header, but no rows below it.")
         self.names = self.names_in(sample[titles]) if has_header else None
-        self.start = sample[titles].line + 1 if has_header and self.width == 1 else 0
-        self.start = self.start or self.sample[0].line
+        lone = has_header and self.width == 1  # Its first values may be empty lines.
+        self.start = sample[titles].line + 1 if lone else self.sample[0].line
 
     def left_out(self, lines: Sequence[int], why: str) -> None:
         self.notes.append(f"{self.source}: left out {lines_named(self.unit, lines)}, {why}.")
@@ -208,6 +208,18 @@ def counts_up(row: Row) -> bool:
     first = int(numbers[0])
     likely = (first == 0 and len(numbers) > 2) or 1900 <= first <= 2100
     return likely and numbers == [str(first + step) for step in range(len(numbers))]
+
+
+def is_units(first: Row, *others: Row) -> bool:
+    """Tell whether a row has marks such as "mm" or "-" above numbers, and no number of its own."""
+    if any(map(is_value, filled(first))):
+        return False
+    columns = zip(first.cells, *(row.cells for row in others), strict=False)
+    marks, words = [], []
+    for cell, *below in (map(spell, column) for column in columns):
+        (marks if any(map(is_number, below)) else words).append(cell)
+    named = sum(not is_blank(mark) or mark == "-" for mark in marks)
+    return named > 1 and all(map(is_blank, words))
 
 
 def says_total(cell: Any) -> bool:

@@ -27,6 +27,8 @@ class Converter:
         self.missing_numbers = [each[0] for each in found if each]
         self.decimal, self.dayfirst = options.decimal, options.dayfirst
         self.units: dict[str, str] = {}
+        self.marks: dict[str, dict[str, str]] = {}
+        self.orders: dict[str, dict[bool | None, str]] = {}
 
     def is_value(self, cell: str) -> bool:
         return cell not in self.missing and not numbers.is_blank(cell)
@@ -86,8 +88,6 @@ class Converter:
 
     def settle(self, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
         """Learn from the cells that can be read in only one way how to read the others."""
-        self.marks: dict[str, dict[str, str]] = {}
-        self.orders: dict[str, dict[bool | None, str]] = {}
         for name, column in columns.items():
             if isinstance(column, Cells) and kinds[name] != "text":
                 cells = list(filter(self.is_value, column.values))
@@ -145,20 +145,22 @@ class Converter:
                     "may have a decimal mark or a thousands mark. Say which mark is the decimal "
                     f"one: {option('decimal', '.')} or {option('decimal', ',')}.",
                 )
+        parsed = {cell: numbers.parse(cell, decimal or ".") for cell in cells.values}
         trained = name in like.get("names", ())
-        if trained:
-            self.units[name] = dict(like["units"]).get(name, "")
+        units = (each[1] for cell, each in parsed.items() if each and self.is_value(cell))
+        usual_unit = like["units"].get(name, "") if trained else next(filter(None, units), "")
+        if usual_unit:
+            self.units[name] = usual_unit
 
         def read(cell: str) -> float | None:
-            found = numbers.parse(cell, decimal or ".")
-            if found is None:
+            if (found := parsed[cell]) is None:
                 return {"true": 1.0, "false": 0.0}.get(cell.lower()) if trained else None
             value, unit = found
-            known = self.units.setdefault(name, unit) if unit or cell.strip("-0.,") else unit
-            if (known == "" and unit in numbers.CURRENCIES) or (trained and known + unit == "%"):
-                self.units[name] = known = unit
-            bare = not unit and (trained or known in numbers.CURRENCIES)
-            return value if unit == known or bare else None
+            if unit and usual_unit:
+                return value if unit == usual_unit else None
+            if unit:
+                return value if unit in ("%", *numbers.CURRENCIES) else None
+            return None if usual_unit == "%" and abs(value) > 1 else value  # 12 among 12%.
 
         return read
 

@@ -21,6 +21,7 @@ DIGITS = {  # By decimal mark. India groups digits as 12,34,567.
     ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(,[0-9][0-9])*([,' ][0-9]{3})+)(\.[0-9]*)?"),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]*)?"),
 }
+PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]+)?") for mark in ".,"}
 LONGEST = 400
 
 
@@ -28,6 +29,8 @@ def parse(cell: str, decimal: str) -> tuple[float, str] | None:
     """Return the number in a cell and the unit beside it, or None if it is not a number."""
     if len(cell) > LONGEST:
         return None
+    if PLAIN[decimal].fullmatch(cell):
+        return float(cell.replace(",", ".")), ""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
@@ -58,7 +61,9 @@ def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
     """Map each decimal mark to the first cell that needs it, and "either" to one such as 1,234."""
     marks: dict[str, str] = {}
     for cell in cells:
-        if "," in cell or ("." in cell and "." not in marks):
+        if any(
+            mark in cell and not (mark in marks and PLAIN[mark].fullmatch(cell)) for mark in ".,"
+        ):
             point, comma = parse(cell, "."), parse(cell, ",")
             if point != comma:
                 marks.setdefault("either" if point and comma else "." if point else ",", cell)

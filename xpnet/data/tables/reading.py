@@ -12,7 +12,7 @@ from xpnet.data.tables.kinds import Converter
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.sources import open_table
 from xpnet.data.tables.table import Kind, Layout, Table, folded, some
-from xpnet.errors import DataError
+from xpnet.errors import DataError, warn
 
 
 def read_table(
@@ -32,7 +32,7 @@ def read_table(
     """Read a table of numbers, dates and text. Whatever is left at None is worked out.
 
     Where the data can be read in two ways, a `DataError` names the cell and the option that
-    settles it. `Table.notes` tells of every row that was left out.
+    settles it. Every row that is left out is named in a warning, and in `Table.notes`.
 
     Args:
         data: The path of a CSV, TSV, Excel or Parquet file, gzipped or not; a pandas, Polars or
@@ -71,10 +71,18 @@ def read_table(
         "missing": list(dict.fromkeys([*before.get("missing", ()), *options.missing])),
         "decimal": before.get("decimal", converter.decimal),
         "dayfirst": before.get("dayfirst", converter.dayfirst),
-        "units": before.get("units", {n: unit for n, unit in converter.units.items() if unit}),
+        "units": before.get("units", converter.units),
     }
+    for note in raw.notes:
+        warn(note)
+    notes = (*(data.notes if isinstance(data, Table) else ()), *raw.notes)
+    if raw.names is None and raw.skippable and header is None and not like:
+        notes += (
+            f"{raw.source} has no header, so its columns are numbered from 1. If its first row "
+            f"is one, pass {option('header', True)}.",
+        )
     has_header = raw.names is not None or bool(like and like["header"])
-    return Table(values, raw.source, raw.lines, raw.unit, has_header, tuple(raw.notes), spelling)
+    return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling)
 
 
 def unused(column: Column) -> Kind:
@@ -113,11 +121,6 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
 def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
     """Name the columns of a table that has no header."""
     if not like:
-        if raw.skippable:
-            raw.notes.append(
-                f"{raw.source} has no header, so its columns are numbered from 1. If its first "
-                f"row is one, pass {option('header', True)}."
-            )
         return [f"column {position}" for position in range(1, count + 1)]
     every = list(like["names"])
     inputs = [name for name in every if name != like["target"]]
@@ -126,7 +129,7 @@ def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
             f"{raw.source} has no header and {count} columns, but the model needs {len(inputs)}"
             f"{', or one more with the target' * (inputs != every)}: {some(inputs)}."
         )
-    if like["header"]:
+    if like["header"] and raw.skippable:
         raw.notes.append(f"{raw.source} has no header, so its columns are matched by position.")
     return every if count == len(every) else inputs
 

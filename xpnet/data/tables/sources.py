@@ -111,7 +111,7 @@ def from_memory(data: Any) -> Raw:
     if isinstance(data, Table):
         raw = from_columns(list(data.columns.items()), data.source)
         raw.names = raw.names if data.header else None
-        raw.unit, raw.lines, raw.notes = data.unit, data.lines, list(data.notes)
+        raw.unit, raw.lines = data.unit, data.lines
         raw.text = [index for index, kind in enumerate(data.kinds.values()) if kind == "text"]
         return raw
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):

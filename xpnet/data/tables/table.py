@@ -1,6 +1,7 @@
 """Named, typed columns that remember where they came from."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
@@ -128,7 +129,7 @@ def match(name: str, names: Iterable[str]) -> str | None:
 
 def folded(name: str) -> str:
     """Return what is left of a name without letter case, spaces and underscores."""
-    return "".join(name.replace("_", " ").casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
 
 def place(source: str, unit: str, line: int, column: str | None = None) -> str:

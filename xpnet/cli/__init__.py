@@ -1,0 +1,28 @@
+"""The command line: arguments in, the public API called, results out."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from xpnet.cli import terminal
+from xpnet.cli.commands import app
+from xpnet.errors import XpnetError
+
+__all__ = ["main"]
+
+MISTAKES = (XpnetError, ValueError, OSError, ModuleNotFoundError, MemoryError)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 0, with 2 after a mistake, or with 130 after Ctrl-C."""
+    terminal.prepare()
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: terminal.note(str(message))
+        try:
+            app(arguments, prog_name="xpnet")
+        except MISTAKES as error:
+            if os.environ.get("XPNET_TRACEBACK"):
+                raise
+            terminal.fail(error)
+            sys.exit(2)

@@ -1,0 +1,245 @@
+"""The commands. Each checks its outputs, makes one call, and shows what came of it."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import xpnet
+from xpnet.cli import machine, outputs, terminal
+from xpnet.cli.reading import with_reading
+from xpnet.data.tables.table import some
+from xpnet.data.tables.writing import write_csv
+from xpnet.extras import need
+from xpnet.storage import atomic_write
+
+app = typer.Typer(
+    help="Train a neural network on a table or a folder of images, and put it to use.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A table, a folder of images, or a data set's name.")
+]
+Saved = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
+Backend = Annotated[str | None, Option(metavar="NAME", help="numpy, cupy, cupy:N or auto.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def columns(help: str, *names: str) -> Any:
+    return Option(*names, metavar="COLUMN", help=f"{help} May be repeated.")
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        terminal.say(f"xpnet {machine.version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def common(
+    version: Annotated[
+        bool, Option("--version", callback=show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@with_reading
+def train(
+    data: Data,
+    target: Annotated[
+        list[str] | None, columns("What to predict: a name, or a position from 1.")
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="MODEL", help="By default, DATA's name with .xpnet.")
+    ] = None,
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        Option(case_sensitive=False, help="By default, worked out from the target."),
+    ] = None,
+    ignore: Annotated[list[str] | None, columns("Do not learn from a column.")] = None,
+    keep: Annotated[list[str] | None, columns("Use a column that would be left out.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="By default, worked out.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Fixes the split and the training.")] = 0,
+    refit: Annotated[bool, Option(help="After scoring, train anew on all a table's rows.")] = True,
+    pretrained: Annotated[
+        str | None, Option(metavar="NAME", help="For images, start from resnet18 or resnet50.")
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(metavar="N", help="The side that images are resized to.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, Option(metavar="FOLDER", help="Save progress there, and resume from it.")
+    ] = None,
+    backend: Backend = None,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Write a page with scores and plots.")
+    ] = None,
+    json: Json = False,
+    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
+    **reading: Any,
+) -> None:
+    """Train a model, score it on held-out rows, and save it."""
+    out = outputs.model_path(data, out)
+    outputs.check([out, report], [data])
+    if report is not None:
+        if outputs.suffix(report) not in (".html", ".htm"):
+            raise ValueError(f"--report writes a web page, so {report!r} must end in .html.")
+        need("matplotlib", "plot")
+    result = xpnet.auto.train(
+        data,
+        target or None,
+        task=task,
+        ignore=ignore or None,
+        keep=keep or None,
+        epochs=epochs,
+        seed=seed,
+        refit=refit,
+        pretrained=pretrained,
+        image_size=image_size,
+        checkpoint=checkpoint,
+        backend=backend,
+        verbose=0 if quiet else "auto",
+        **reading,
+    )
+    result.model.save(out)
+    for note in result.notes:
+        terminal.note(note)
+    terminal.tell(f"Saved the model as {out}")
+    if report is not None:
+        from xpnet.auto.report import write_report
+
+        write_report(result, report)
+        terminal.tell(f"Saved the report as {report}")
+    if json:
+        terminal.say_json({**result.to_dict(), "model": out})
+    else:
+        guess = "commonest class" if result.task == "classification" else "mean"
+        terminal.say(
+            f"{result.task.capitalize()}, scored on {len(result.held_y):,} held-out rows. "
+            f"The baseline always gives the {guess}."
+        )
+        terminal.say_scores({"model": result.scores, "baseline": result.baseline})
+
+
+@app.command()
+@with_reading
+def evaluate(
+    model: Saved,
+    data: Data,
+    target: Annotated[list[str] | None, columns("By default, the one trained on.")] = None,
+    backend: Backend = None,
+    json: Json = False,
+    **reading: Any,
+) -> None:
+    """Score a model on labelled data."""
+    loaded = xpnet.load(model, backend=backend)
+    scores = xpnet.auto.evaluate(loaded, data, target or None, **reading)
+    if json:
+        terminal.say_json(scores)
+    else:
+        terminal.say_scores({"model": scores})
+
+
+@app.command()
+@with_reading
+def predict(
+    model: Saved,
+    data: Data,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="A .csv or .tsv file. By default, the screen.")
+    ] = None,
+    copy: Annotated[
+        list[str] | None, columns("Put a column of DATA, such as an ID, first.")
+    ] = None,
+    backend: Backend = None,
+    **reading: Any,
+) -> None:
+    """Write CSV with a prediction for each row or image, in order."""
+    out = None if out == "-" else out
+    outputs.check([out], [model, data])
+    if out and outputs.suffix(out) in (".xpnet", ".xls", ".xlsx", ".parquet", ".json", ".gz"):
+        raise ValueError(f"Predictions are written as CSV, so name {out} {Path(out).stem}.csv.")
+    loaded = xpnet.load(model, backend=backend)
+    answers = xpnet.auto.predict(loaded, data, copy=copy or None, **reading)
+    if out is None:
+        write_csv(answers, sys.stdout)
+        sys.stdout.flush()
+        return
+    with atomic_write(out, "w", newline="") as file:
+        write_csv(answers, file, "\t" if outputs.suffix(out) == ".tsv" else ",")
+    terminal.tell(f"Saved {len(answers['prediction']):,} predictions as {out}")
+
+
+@app.command()
+def summary(model: Saved) -> None:
+    """Show a model's layers, what it reads and what it predicts."""
+    loaded = xpnet.load(model, backend="numpy")
+    loaded.summary(print_fn=terminal.say)
+    front = loaded.preprocessing
+    facts = {
+        "Inputs": getattr(front, "features", None),
+        "Target": getattr(front, "targets", None),
+        "Classes": loaded.classes,
+    }
+    for name, values in facts.items():
+        if values:
+            terminal.say(f"{name}: {some(values, 50)}")
+
+
+@app.command()
+@with_reading
+def export(
+    model: Saved,
+    out: Annotated[
+        str, Argument(metavar="OUT", help="NAME.onnx, or NAME.c with NAME.h beside it.")
+    ],
+    quantize: Annotated[
+        Literal["int8"] | None, Option(help="For C, compute in integers. Needs --calibration.")
+    ] = None,
+    calibration: Annotated[
+        str | None, Option(metavar="DATA", help="Typical rows or images, for --quantize.")
+    ] = None,
+    **reading: Any,
+) -> None:
+    """Write a model as ONNX or as C."""
+    path, kind = Path(out), outputs.suffix(out)
+    if kind not in (".onnx", ".c"):
+        raise ValueError(f"OUT must end in .onnx or .c, which {out!r} does not.")
+    if quantize and kind == ".onnx":
+        raise ValueError("--quantize is for C. Leave it out, or let OUT end in .c.")
+    if (quantize is None) != (calibration is None) or (reading and calibration is None):
+        raise ValueError(
+            "Give both --quantize int8 and --calibration DATA, with typical rows or images, or "
+            "neither. The options for reading a table apply to that DATA."
+        )
+    files = [path] if kind == ".onnx" else [path.with_suffix(".c"), path.with_suffix(".h")]
+    outputs.check(files, [model, calibration])
+    loaded = xpnet.load(model, backend="numpy")
+    if kind == ".onnx":
+        xpnet.interop.to_onnx(loaded, path)
+    else:
+        rows = None if calibration is None else xpnet.auto.inputs(loaded, calibration, **reading)
+        needs = xpnet.interop.to_c(
+            loaded, path.parent, name=path.stem, quantize=quantize, calibration=rows
+        )
+        terminal.say(str(needs))
+    terminal.tell(f"Saved {' and '.join(map(str, files))}")
+
+
+@app.command()
+def info(json: Json = False) -> None:
+    """Show the backends and devices, and why a GPU is not usable."""
+    facts = machine.describe()
+    if json:
+        terminal.say_json(facts)
+    else:
+        terminal.say("\n".join(f"{name:<17}{fact}" for name, fact in facts.items()))

@@ -1,0 +1,72 @@
+"""Results go to standard output, and all else to standard error. No text is acted on."""
+
+import io
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from xpnet.data.tables.writing import visible
+
+_VALUE = r"""(?:'[^']*'|"[^"]*"|\w+)"""
+_BOTH_SPELLINGS = re.compile(rf"\b\w+={_VALUE} \((--[\w-]+(?: {_VALUE})?)\)")
+_noted: set[str] = set()
+
+
+def prepare() -> None:
+    """Write UTF-8 to pipes and files, and never fail on a letter that a terminal lacks."""
+    _noted.clear()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def say(text: str) -> None:
+    """Print a result."""
+    print("\n".join(map(visible, text.split("\n"))), flush=True)
+
+
+def tell(text: str) -> None:
+    """Print what is not a result. An option that is spelled for Python too loses that spelling."""
+    print(visible(_BOTH_SPELLINGS.sub(r"\1", text)), file=sys.stderr, flush=True)
+
+
+def note(text: str) -> None:
+    """Print a note, unless it has come as a warning already."""
+    if text not in _noted:
+        _noted.add(text)
+        tell(f"Note: {text}")
+
+
+def fail(error: BaseException) -> None:
+    """Print an error's message."""
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    for line in f"Error: {text or 'There is not enough memory.'}".split("\n"):
+        tell(line)
+
+
+def say_json(values: Mapping[str, Any]) -> None:
+    """Print strict JSON, in which a score that is not finite is null."""
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: strict(each) for key, each in value.items()}
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    say(json.dumps(strict(values), indent=2))
+
+
+def say_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
+    """Print a row for each score. With several columns, each has a heading."""
+    names = list(next(iter(columns.values())))
+    rows = [["", *columns]] * (len(columns) > 1)
+    for name in names:
+        values = (scores.get(name, math.nan) for scores in columns.values())
+        rows.append([name, *(f"{v:.4f}" if 0.01 <= abs(v) < 1e3 else f"{v:.6g}" for v in values)])
+    width = max(map(len, names))
+    for name, *cells in rows:
+        say(name.ljust(width) + "".join(cell.rjust(13) for cell in cells))
