@@ -4,17 +4,18 @@ import time
 from contextlib import ExitStack, closing
 
 from . import peak
+from .drawn import find
 from .engines import ENGINES
 from .report import print_table
 from .worker import Worker, WorkerError
-from .workloads import WORKLOADS, matrix_flops
+from .workloads import matrix_flops
 
 PREPARE_TIMEOUT = 150
 MEASURE_TIMEOUT = 60
 
 
 def _contends(name, engine, backend):
-    if len(WORKLOADS[name].shape) == 1:
+    if len(find(name).shape) == 1:
         return engine != "torch-graph-nhwc"
     # On the CPU, XLA's convolutions are slower inside a loop than outside, up to many times.
     return (backend, engine) != ("numpy", "jax-scan")
@@ -31,7 +32,7 @@ def _run_together(cases, options):
     with ExitStack() as stack:
         workers = {}
         for name, engine in cases:
-            rows = _rows(WORKLOADS[name], options.backend, engine, options.full)
+            rows = _rows(find(name), options.backend, engine, options.full)
             worker = Worker(options.backend, engine, name, rows, options.seconds)
             workers[name, engine] = stack.enter_context(closing(worker))
         deadline = time.monotonic() + PREPARE_TIMEOUT
@@ -132,7 +133,7 @@ def _report(results, flops, options):
             [
                 name,
                 *(_cell(row.get(engine), "ms", ".4g") for engine in engines),
-                f"{1000 * matrix_flops(WORKLOADS[name]) / flops:.2g}",
+                f"{1000 * matrix_flops(find(name)) / flops:.2g}",
                 *_comparison(row, options),
             ]
             for name, row in results.items()

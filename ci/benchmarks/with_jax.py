@@ -18,77 +18,160 @@ class State(NamedTuple):
     steps: Any
 
 
+ACTIVATIONS = {
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
+}
+
+
+def _layout(x):
+    return ("NHWC", "HWIO", "NHWC") if x.ndim == 4 else ("NWC", "WIO", "NWC")
+
+
+def _convolve(x, kernel, stride, padding):
+    strides, groups = (stride,) * (x.ndim - 2), x.shape[-1] // kernel.shape[-2]
+    return lax.conv_general_dilated(x, kernel, strides, padding, None, None, _layout(x), groups)
+
+
+def _standardised(x, axes):
+    mean = x.mean(axes, keepdims=True)
+    variance = jnp.maximum((x * x).mean(axes, keepdims=True) - mean * mean, 0)
+    return (x - mean) * lax.rsqrt(variance + spec.NORM_EPSILON)
+
+
+def _run(layers, x, *context):
+    for layer in layers:
+        x = _apply(layer, x, *context)
+    return x
+
+
 def _apply(layer, x, weights, statistics, key):
     """Consume the layer's entry in `weights`; append any batch statistics to `statistics`."""
+    context, space = (weights, statistics, key), tuple(range(1, x.ndim - 1))
+    pool = (1, *(2 for _ in space), 1)
     match layer:
         case spec.Dense():
             kernel, bias = weights.pop(0)
             return x @ kernel + bias
-        case spec.Conv(padding=padding):
+        case spec.Conv(padding=padding, stride=stride):
             kernel, bias = weights.pop(0)
-            layout = ("NHWC", "HWIO", "NHWC")
-            y = lax.conv_general_dilated(x, kernel, (1, 1), padding.upper(), None, None, layout)
-            return y + bias
+            return _convolve(x, kernel, stride, padding.upper()) + bias
+        case spec.Depthwise(stride=stride):
+            kernel, bias = weights.pop(0)
+            return _convolve(x, kernel.mT, stride, "SAME") + bias
+        case spec.Transposed():
+            kernel, bias = weights.pop(0)
+            return lax.conv_transpose(x, kernel, (2, 2), "SAME", None, _layout(x), True) + bias
+        case spec.Embedding():
+            return weights.pop(0)[0].at[x].get(mode="promise_in_bounds")
         case spec.SideBySide(branches):
-            outputs = [_apply(conv, x, weights, statistics, key) for conv in branches]
-            return jnp.concatenate(outputs, axis=-1)
+            return jnp.concatenate([_apply(conv, x, *context) for conv in branches], axis=-1)
+        case spec.Residual(main, shortcut):
+            return _run(main, x, *context) + _run(shortcut, x, *context)
         case spec.Activation(name):
-            return getattr(jax.nn, name)(x)
+            return (ACTIVATIONS.get(name) or getattr(jax.nn, name))(x)
         case spec.MaxPool():
-            return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+            return lax.reduce_window(x, -jnp.inf, lax.max, pool, pool, "VALID")
+        case spec.AveragePool():
+            return lax.reduce_window(x, 0.0, lax.add, pool, pool, "VALID") / 2 ** len(space)
+        case spec.GlobalAverage():
+            return x.mean(space)
         case spec.BatchNorm():
             scale, shift = weights.pop(0)
-            mean = x.mean((0, 1, 2))
-            variance = jnp.maximum((x * x).mean((0, 1, 2)) - mean * mean, 0)
+            mean = x.mean((0, *space))
+            variance = jnp.maximum((x * x).mean((0, *space)) - mean * mean, 0)
             statistics.append([mean, variance])
             return (x - mean) * (scale * lax.rsqrt(variance + spec.NORM_EPSILON)) + shift
+        case spec.LayerNorm():
+            scale, shift = weights.pop(0)
+            return _standardised(x, -1) * scale + shift
+        case spec.GroupNorm(groups):
+            scale, shift = weights.pop(0)
+            grouped = x.reshape(len(x), -1, groups, x.shape[-1] // groups)
+            return _standardised(grouped, (1, 3)).reshape(x.shape) * scale + shift
+        case spec.Gate():
+            slope, shift = weights.pop(0)
+            return x * jax.nn.sigmoid(slope * x + shift)
         case spec.Dropout(rate):
-            return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+            kept = jax.random.bernoulli(jax.random.fold_in(key, len(weights)), 1 - rate, x.shape)
+            return jnp.where(kept, x / (1 - rate), 0)
         case spec.Flatten():
             return x.reshape(len(x), -1)
     raise TypeError(f"Unknown layer {layer!r}")
 
 
 def _average(old, new, decay):
-    return jax.tree.map(lambda a, b: decay * a + (1 - decay) * b, old, new)
+    return decay * old + (1 - decay) * new
 
 
-def _adam(moments, grads, steps):
-    beta_1, beta_2 = spec.ADAM_BETAS
-    mean = _average(moments[0], grads, beta_1)
-    square = _average(moments[1], jax.tree.map(jnp.square, grads), beta_2)
-
-    def direction(m, v):
-        return m / (1 - beta_1**steps) / (jnp.sqrt(v / (1 - beta_2**steps)) + spec.ADAM_EPSILON)
-
-    return jax.tree.map(direction, mean, square), (mean, square)
+def _direction(name, steps, weight, grad, moments):
+    """Return what the learning rate multiplies, and the new moments."""
+    (beta_1, beta_2), epsilon = spec.ADAM_BETAS, spec.ADAM_EPSILON
+    first, second, *rest = *moments, 0, 0
+    mean, square = _average(first, grad, beta_1), _average(second, grad * grad, beta_2)
+    scale = jnp.sqrt(square / (1 - beta_2**steps)) + epsilon
+    match name:
+        case "sgd":
+            return grad, ()
+        case "momentum":
+            return (velocity := 0.9 * first + grad), (velocity,)
+        case "adam":
+            return mean / (1 - beta_1**steps) / scale, (mean, square)
+        case "adamw":
+            return mean / (1 - beta_1**steps) / scale + spec.WEIGHT_DECAY * weight, (mean, square)
+        case "adamax":
+            peak = jnp.maximum(beta_2 * second, abs(grad))
+            return mean / (1 - beta_1**steps) / (peak + epsilon), (mean, peak)
+        case "nadam":
+            now, then = (beta_1 * (1 - 0.96 ** (t / 250) / 2) for t in (steps, steps + 1))
+            product = jnp.where(steps == 1, now, rest[0] * now)
+            blend = (1 - now) / (1 - product) * grad + then / (1 - product * then) * mean
+            return blend / scale, (mean, square, product)
+        case "rmsprop":
+            square = _average(first, grad * grad, 0.9)
+            return grad / (jnp.sqrt(square) + epsilon), (square,)
+        case "adagrad":
+            return grad * lax.rsqrt(0.1 + (total := first + grad * grad)), (total,)
+        case "adadelta":
+            square = _average(first, grad * grad, 0.95)
+            change = grad * jnp.sqrt((second + epsilon) / (square + epsilon))
+            return change, (square, _average(second, change * change, 0.95))
+        case "lion":
+            return jnp.sign(mean), (_average(first, grad, 0.99),)
+    raise ValueError(f"Unknown optimizer {name!r}")
 
 
 def initial_state(workload):
-    layers = spec.initial_weights(workload)
+    layers = [arrays for _, arrays in spec.initial_weights(workload)]
     weights = [layer[:2] for layer in layers]
     statistics = [layer[2:] for layer in layers if layer[2:]]
-    moments = jax.tree.map(np.zeros_like, (weights,) * 2 if workload.optimizer == "adam" else ())
+
+    def zeros(weight):
+        shapes = jax.eval_shape(partial(_direction, workload.optimizer), 1.0, weight, weight, ())[1]
+        return tuple(np.zeros(each.shape, np.float32) for each in shapes)
+
+    moments = [zeros(weight) for weight in jax.tree.leaves(weights)]
     return jax.tree.map(jnp.array, State(weights, statistics, moments, np.int32(0)))
 
 
 def train_step(workload, state, x, y):
     def loss_and_statistics(weights):
-        logits, weights, statistics = x, list(weights), []
-        key = jax.random.fold_in(jax.random.key(0), state.steps)
-        for layer in workload.layers:
-            logits = _apply(layer, logits, weights, statistics, key)
-        chosen = jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits)
-        return -chosen.sum(1).mean(), statistics
+        key, statistics = jax.random.fold_in(jax.random.key(0), state.steps), []
+        logits = _run(workload.layers, x, list(weights), statistics, key)
+        surprise = -(jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits)).sum(1)
+        losses = 1 - jnp.exp(-surprise) + surprise if workload.own_loss else surprise
+        return losses.mean(), statistics
 
-    (loss, statistics), moves = jax.value_and_grad(loss_and_statistics, has_aux=True)(state.weights)
-    moments, steps = state.moments, state.steps + 1
-    if workload.optimizer == "adam":
-        moves, moments = _adam(moments, moves, steps.astype(jnp.float32))
-    rate = workload.learning_rate
-    weights = jax.tree.map(lambda weight, move: weight - rate * move, state.weights, moves)
-    statistics = _average(state.statistics, statistics, spec.NORM_MOMENTUM)
-    return State(weights, statistics, moments, steps), loss
+    (loss, statistics), grads = jax.value_and_grad(loss_and_statistics, has_aux=True)(state.weights)
+    (weights, tree), steps = jax.tree.flatten(state.weights), state.steps + 1
+    direction = partial(_direction, workload.optimizer, steps.astype(jnp.float32))
+    moves, moments = zip(
+        *map(direction, weights, jax.tree.leaves(grads), state.moments), strict=True
+    )
+    weights = [w - workload.learning_rate * move for w, move in zip(weights, moves, strict=True)]
+    average = partial(_average, decay=spec.NORM_MOMENTUM)
+    statistics = jax.tree.map(average, state.statistics, statistics)
+    return State(tree.unflatten(weights), statistics, list(moments), steps), loss
 
 
 def _gather_and_step(workload, x, y, state, rows):

@@ -6,6 +6,22 @@ from xpnet import layers
 from . import workloads as spec
 
 
+class Gate(xpnet.Layer):
+    def build(self, input_shape):
+        self.slope = self.add_weight(shape=input_shape[-1:], initializer="ones")
+        self.shift = self.add_weight(shape=input_shape[-1:], initializer="zeros")
+
+    def call(self, x):
+        return x * xpnet.ops.sigmoid(self.slope * x + self.shift)
+
+
+def own_loss(y_true, y_pred):
+    xp = xpnet.array_namespace(y_pred)
+    right = xp.reshape(y_true, (-1, 1)) == xp.arange(y_pred.shape[1], dtype=y_true.dtype)
+    log_chance = xp.sum(xp.where(right, xpnet.ops.log_softmax(y_pred), 0), axis=1)
+    return 1 - xp.exp(log_chance) - log_chance
+
+
 def _apply(described, x):
     # An activation goes in the `activation` argument where it can, as users write it.
     described = list(described)
@@ -20,17 +36,38 @@ def _apply(described, x):
 
 
 def _apply_one(layer, activation, x):
+    def of_rank(name):
+        return getattr(layers, name.format(len(x.shape) - 2))
+
     match layer:
         case spec.Dense(units):
             return layers.Dense(units, activation=activation)(x)
-        case spec.Conv(filters, size, padding):
-            return layers.Conv2D(filters, size, padding=padding, activation=activation)(x)
+        case spec.Conv(filters, size, padding, stride):
+            return of_rank("Conv{}D")(filters, size, stride, padding, activation=activation)(x)
+        case spec.Depthwise(size, stride):
+            return of_rank("DepthwiseConv{}D")(size, stride, "same")(x)
+        case spec.Transposed(filters, size):
+            return layers.Conv2DTranspose(filters, size, 2, "same")(x)
+        case spec.Embedding(ids, width):
+            return layers.Embedding(ids, width)(x)
+        case spec.Residual(main, shortcut):
+            return layers.Add()([_apply(main, x), _apply(shortcut, x)])
         case spec.SideBySide(branches):
             return layers.Concatenate()([_apply_one(conv, activation, x) for conv in branches])
         case spec.Activation(name):
             return layers.Activation(name)(x)
         case spec.MaxPool():
-            return layers.MaxPooling2D(2)(x)
+            return of_rank("MaxPooling{}D")(2)(x)
+        case spec.AveragePool():
+            return of_rank("AveragePooling{}D")(2)(x)
+        case spec.GlobalAverage():
+            return of_rank("GlobalAveragePooling{}D")()(x)
+        case spec.LayerNorm():
+            return layers.LayerNormalization(epsilon=spec.NORM_EPSILON)(x)
+        case spec.GroupNorm(groups):
+            return layers.GroupNormalization(groups, epsilon=spec.NORM_EPSILON)(x)
+        case spec.Gate():
+            return Gate()(x)
         case spec.BatchNorm():
             settings = {"momentum": spec.NORM_MOMENTUM, "epsilon": spec.NORM_EPSILON}
             return layers.BatchNormalization(**settings)(x)
@@ -43,19 +80,32 @@ def _apply_one(layer, activation, x):
 
 def build(workload, backend, jit="auto"):
     """The workload's model with xpnet's own initial weights, ready for `fit`."""
-    inputs = xpnet.Input(workload.shape)
+    takes_ids = isinstance(workload.layers[0], spec.Embedding)
+    inputs = xpnet.Input(workload.shape, dtype="int32" if takes_ids else "float32")
     model = xpnet.Model(inputs, _apply(workload.layers, inputs), backend=backend)
-    rate = workload.learning_rate
-    if workload.optimizer == "adam":
-        optimizer = xpnet.optimizers.Adam(rate, *spec.ADAM_BETAS, epsilon=spec.ADAM_EPSILON)
+    if workload.optimizer == "momentum":
+        optimizer = xpnet.optimizers.SGD(momentum=0.9)
     else:
-        optimizer = xpnet.optimizers.SGD(rate)
-    model.compile(optimizer=optimizer, loss="crossentropy", jit=jit)
+        optimizer = xpnet.optimizers.get(workload.optimizer)
+    optimizer.learning_rate = workload.learning_rate
+    model.compile(optimizer, own_loss if workload.own_loss else "crossentropy", jit=jit)
     return model
 
 
 def set_initial_weights(model, workload):
-    model.set_weights([array for layer in spec.initial_weights(workload) for array in layer])
+    # `model.layers` goes by depth, which mixes a block with its shortcut.
+    met = {}
+
+    def visit(call):
+        if call.layer not in met:
+            for source in call.sources:
+                visit(source.call)
+            met[call.layer] = call.layer.weights
+
+    visit(model.outputs[0].call)
+    weighted = (layer for layer, weights in met.items() if weights)
+    for layer, (_, arrays) in zip(weighted, spec.initial_weights(workload), strict=True):
+        layer.set_weights(arrays)
 
 
 class Trainer:

@@ -15,9 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from .drawn import find
 from .engines import ENGINES, ENVIRONMENTS
 from .memory import peak_resident_bytes
-from .workloads import WORKLOADS, make_data
+from .workloads import make_data
 
 ROOT = Path(__file__).parents[2]
 MAX_EPOCHS = 10
@@ -96,7 +97,7 @@ def main(backend, engine, name, rows, seconds):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     library, options = ENGINES[backend][engine]
-    workload, gpu = WORKLOADS[name], backend == "cupy"
+    workload, gpu = find(name), backend == "cupy"
     module = importlib.import_module(f".with_{library}", __package__)
     trainer = module.Trainer(workload, *make_data(workload, rows), gpu, **options)
     print(json.dumps("ready"), file=replies, flush=True)

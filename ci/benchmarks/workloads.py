@@ -1,4 +1,4 @@
-"""The six workloads, described once for every library: layers, weights, data and arithmetic."""
+"""Workloads, described once for every library: layers, weights, data and arithmetic."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from xpnet import datasets
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-7
+WEIGHT_DECAY = 0.004
 NORM_MOMENTUM = 0.99
 NORM_EPSILON = 1e-3
 
@@ -23,6 +24,42 @@ class Conv:
     filters: int
     size: int
     padding: str
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    """With same padding."""
+
+    size: int
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """Doubles the height and the width. `size` is even."""
+
+    filters: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Embedding:
+    ids: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Residual:
+    """The sum of two runs of layers on one input."""
+
+    layers: tuple
+    shortcut: tuple = ()
+
+
+@dataclass(frozen=True)
+class GroupNorm:
+    groups: int
 
 
 @dataclass(frozen=True)
@@ -42,14 +79,37 @@ class Dropout:
     rate: float
 
 
+@dataclass(frozen=True)
 class MaxPool:
-    """2x2, stride 2."""
+    """Size 2, stride 2."""
 
 
+@dataclass(frozen=True)
+class AveragePool:
+    """Size 2, stride 2."""
+
+
+@dataclass(frozen=True)
+class GlobalAverage:
+    pass
+
+
+@dataclass(frozen=True)
 class BatchNorm:
     pass
 
 
+@dataclass(frozen=True)
+class LayerNorm:
+    pass
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A layer that no library has: `x * sigmoid(slope * x + shift)`, by channel."""
+
+
+@dataclass(frozen=True)
 class Flatten:
     pass
 
@@ -67,6 +127,8 @@ class Workload:
     short_rows: int
     """Few enough for a slow engine to finish an epoch in seconds."""
     learning_rate: float = 0.001
+    own_loss: bool = False
+    """Add one minus the right class's probability, in a loss that no library has."""
 
 
 RELU, TANH = Activation("relu"), Activation("tanh")
@@ -114,65 +176,108 @@ WORKLOADS = {
 # fmt: on
 
 
-def _weighted_layers(layers, shape):
-    """Yield `(layer, input shape, output shape)` for the layers with weights, in order."""
+def shape_after(layers, shape):
+    """Return one row's shape after `layers`."""
     for layer in layers:
-        before = shape
+        *space, channels = shape
         match layer:
             case Dense(units):
-                shape = (units,)
-            case Conv(filters, size, padding):
+                shape = (*space, units)
+            case Conv(filters, size, padding, stride):
                 lost = size - 1 if padding == "valid" else 0
-                shape = (shape[0] - lost, shape[1] - lost, filters)
+                shape = (*(math.ceil((n - lost) / stride) for n in space), filters)
+            case Depthwise(_, stride):
+                shape = (*(math.ceil(n / stride) for n in space), channels)
+            case Transposed(filters):
+                shape = (*(2 * n for n in space), filters)
+            case Embedding(_, width):
+                shape = (*shape, width)
+            case Residual(main):
+                shape = shape_after(main, shape)
             case SideBySide(branches):
-                for branch in branches:
-                    yield from _weighted_layers([branch], shape)
-                shape = (*shape[:2], sum(branch.filters for branch in branches))
-            case MaxPool():
-                shape = (shape[0] // 2, shape[1] // 2, shape[2])
+                shape = (*space, sum(branch.filters for branch in branches))
+            case MaxPool() | AveragePool():
+                shape = (*(n // 2 for n in space), channels)
+            case GlobalAverage():
+                shape = (channels,)
             case Flatten():
                 shape = (math.prod(shape),)
-        if isinstance(layer, Dense | Conv | BatchNorm):
-            yield layer, before, shape
+    return shape
 
 
-def _window(layer):
-    return (layer.size, layer.size) if isinstance(layer, Conv) else ()
+def _simple_layers(layers, shape):
+    """Yield `(layer, input shape, output shape)` in order, going inside branches."""
+    for layer in layers:
+        before, shape = shape, shape_after([layer], shape)
+        match layer:
+            case Residual(main, shortcut):
+                yield from _simple_layers(main, before)
+                yield from _simple_layers(shortcut, before)
+            case SideBySide(branches):
+                for branch in branches:
+                    yield from _simple_layers([branch], before)
+            case _:
+                yield layer, before, shape
+
+
+def _kernel_shape(layer, before, after):
+    window = (getattr(layer, "size", 1),) * (len(before) - 1)
+    match layer:
+        case Dense():
+            return before[-1], after[-1]
+        case Conv():
+            return *window, before[-1], after[-1]
+        case Depthwise():
+            return *window, before[-1], 1
+        case Transposed():
+            return *window, after[-1], before[-1]
+    return None
 
 
 def initial_weights(workload):
-    """One list of arrays per layer with weights, in Keras's layout and order."""
+    """`(layer, arrays)` for each layer with weights, in Keras's layout and order."""
     rng = np.random.default_rng(0)
     weights = []
-    for layer, (*_, inputs), (*_, outputs) in _weighted_layers(workload.layers, workload.shape):
-        if isinstance(layer, BatchNorm):
-            weights.append([np.full(outputs, value, np.float32) for value in (1, 0, 0, 1)])
+    for layer, before, after in _simple_layers(workload.layers, workload.shape):
+        if shape := _kernel_shape(layer, before, after):
+            limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
+            arrays = [rng.uniform(-limit, limit, shape), np.zeros(after[-1])]
+        elif isinstance(layer, Embedding):
+            arrays = [rng.uniform(-0.5, 0.5, (layer.ids, layer.width))]
+        elif isinstance(layer, BatchNorm | LayerNorm | GroupNorm | Gate):
+            values = (1, 0, 0, 1) if isinstance(layer, BatchNorm) else (1, 0)
+            arrays = [np.full(after[-1], value) for value in values]
         else:
-            limit = math.sqrt(6 / (math.prod(_window(layer)) * (inputs + outputs)))
-            kernel = rng.uniform(-limit, limit, (*_window(layer), inputs, outputs))
-            weights.append([kernel.astype(np.float32), np.zeros(outputs, np.float32)])
+            continue
+        weights.append((layer, [array.astype(np.float32) for array in arrays]))
     return weights
 
 
 def matrix_flops(workload):
     """Operations in one step's direct convolutions and matrix products."""
     total = 0
-    for layer, before, after in _weighted_layers(workload.layers, workload.shape):
-        if not isinstance(layer, BatchNorm):
+    for layer, before, after in _simple_layers(workload.layers, workload.shape):
+        if shape := _kernel_shape(layer, before, after):
             # Forward, the kernel's gradient, and the input's gradient unless that is the data.
             passes = 2 if before is workload.shape else 3
-            total += 2 * passes * math.prod(_window(layer)) * before[-1] * math.prod(after)
+            positions = before if isinstance(layer, Transposed) else after
+            total += 2 * passes * math.prod(shape) * math.prod(positions[:-1])
     return total * workload.batch_size
 
 
 def make_data(workload, rows):
-    """Real images in [0, 1] with their labels: `fashion-sample`, repeated up to `rows`."""
+    """Real pixels in [0, 1] with their labels: `fashion-sample`, repeated up to `rows`."""
     sample = datasets.load("fashion-sample")
-    images = sample.x_train[:rows]
+    images, labels = sample.x_train[:rows], np.resize(sample.y_train, rows)
+    if isinstance(first := workload.layers[0], Embedding):  # Some words are far commoner.
+        words = np.random.default_rng(0).zipf(1.2, (rows, *workload.shape))
+        return (words % first.ids).astype(np.int32), labels
     if workload.shape == (32, 32, 3):
         grey = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)])
         images = np.concatenate([grey, grey[:, ::-1], grey[:, :, ::-1]], axis=-1)
-    picks = np.arange(rows) % len(images)
-    x = images.reshape(-1, *workload.shape)[picks].astype(np.float32)
+    x = np.empty((rows, *workload.shape), np.float32)
+    for start in range(0, x.size, images.size):  # No second copy, which would be the peak memory.
+        part = x.reshape(-1)[start : start + images.size]
+        part[:] = images.reshape(-1)[: len(part)]
     x /= 255
-    return x, sample.y_train[picks]
+    return x, labels

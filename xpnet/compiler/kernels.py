@@ -28,12 +28,13 @@ class Storage(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """A run of `size` elements."""
+    """A run of `size` elements. A `steady` one is the same in every step until weights change."""
 
     size: int
     dtype: DType
     storage: Storage = Storage.ARENA
     source: Any = None
+    steady: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -53,9 +53,9 @@ def _narrow(node: Node) -> Node:
     return node.operands[0] if node.op is Primitive.BROADCAST else node
 
 
-def _is_one(node: Node) -> bool:
+def _is(node: Node, value: float) -> bool:
     node = _narrow(node)
-    return node.op is Primitive.CONSTANT and node.size == 1 and node.param.item() == 1
+    return node.op is Primitive.CONSTANT and node.size == 1 and node.param.item() == value
 
 
 def drop_empty_arrays(new: Rewriter, node: Node) -> Node | None:
@@ -77,9 +77,9 @@ def drop_identities(new: Rewriter, node: Node) -> Node | None:
         return node.operands[0]
     if node.op in (Primitive.RESHAPE, Primitive.BROADCAST, Primitive.CONCAT):
         return node.operands[0] if node.operands[0].shape == node.shape else None
-    if node.op in (Primitive.MULTIPLY, Primitive.DIVIDE) and _is_one(node.operands[1]):
+    if node.op in (Primitive.MULTIPLY, Primitive.DIVIDE) and _is(node.operands[1], 1):
         return node.operands[0]
-    if node.op is Primitive.MULTIPLY and _is_one(node.operands[0]):
+    if node.op is Primitive.MULTIPLY and _is(node.operands[0], 1):
         return node.operands[1]
     return None
 
@@ -116,12 +116,44 @@ def fold_constants(new: Rewriter, node: Node) -> Node | None:
         return new.constant(REFERENCE[node.op](NUMPY, node, *(x.param for x in node.operands)))
 
 
+def mask_before_unpooling(new: Rewriter, node: Node) -> Node | None:
+    """Only a window's maximum gets a gradient, so a ReLU's mask can test the pooled values."""
+    if node.op is not Primitive.WHERE:
+        return None
+    test, masked, unpooled = node.operands
+    if test.op is not Primitive.LESS_EQUAL or unpooled.op is not Primitive.UNPOOL:
+        return None
+    (x, limit), (dy, *argmax) = test.operands, unpooled.operands
+    if not (_is(masked, 0) and _is(limit, 0) and argmax and argmax[0].operands == (x,)):
+        return None
+    if argmax[0].op is not Primitive.POOL_ARGMAX:
+        return None
+    pooled = new.make(Primitive.MAX_POOL, [x], dy.shape, x.dtype, unpooled.param)
+    test = new.make(test.op, [pooled, new.filled(0, pooled)], dy.shape, test.dtype)
+    dy = new.make(node.op, [test, new.filled(0, dy), dy], dy.shape, dy.dtype)
+    return new.make(unpooled.op, [dy, *argmax], node.shape, node.dtype, unpooled.param)
+
+
+def sum_before_unpooling(new: Rewriter, node: Node) -> Node | None:
+    """Unpooling to maxima moves values within an image's channel, and so keeps their sum."""
+    if node.op is not Primitive.SUM or (unpooled := node.operands[0]).op is not Primitive.UNPOOL:
+        return None
+    spatial = {axis for axis, length in enumerate(unpooled.shape[1:-1], 1) if length > 1}
+    if len(unpooled.operands) == 1 or not spatial <= set(node.param):
+        return None
+    dy = unpooled.operands[0]
+    axes = tuple(axis for axis in node.param if dy.shape[axis] > 1)
+    return new.make(node.op, [dy], node.shape, node.dtype, axes) if axes else None
+
+
 RULES: tuple[Rule, ...] = (
     drop_empty_arrays,
     drop_identities,
     merge_views,
     broadcast_last,
     fold_constants,
+    mask_before_unpooling,
+    sum_before_unpooling,
 )
 
 

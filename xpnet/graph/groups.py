@@ -30,17 +30,28 @@ def count_groups(node: Node) -> int:
     return images.shape[-1] // kernel.shape[-2] if kernel.shape[-2] else 1
 
 
-def ungrouped(graph: Graph) -> Graph:
+def is_channelwise(node: Node) -> bool:
+    """Tell whether a convolution has several groups, each of one input and one output channel."""
+    kernel = node if node.op is Primitive.CONV_KERNEL_GRAD else node.operands[-1]
+    return 1 < count_groups(node) == kernel.shape[-1] and kernel.shape[-2] == 1
+
+
+def ungrouped(graph: Graph, keep_channelwise: bool = False) -> Graph:
     """Return a graph that computes the same with no grouped convolution."""
     nodes = graph.nodes()
-    if all(count_groups(node) == 1 for node in nodes):
+    grouped = {
+        node
+        for node in nodes
+        if count_groups(node) > 1 and not (keep_channelwise and is_channelwise(node))
+    }
+    if not grouped:
         return graph
     state = recording.Recording()
     new: dict[Node, Tracer] = {}
     with recording.recording(state):
         for node in nodes:
             state.origin, operands = node.origin, [new[operand] for operand in node.operands]
-            if count_groups(node) > 1:
+            if node in grouped:
                 new[node] = _expand(node, *operands)
             elif operands:
                 new[node] = emit(node.op, operands, node.shape, node.dtype, node.param)

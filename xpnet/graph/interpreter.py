@@ -1,6 +1,7 @@
 """The interpreter: runs a graph one primitive at a time, on any Array API library."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xpnet.graph.primitives import LEAVES, VIEWS, Primitive
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.reference import REFERENCE
 from xpnet.graph.sliding import patch_bytes
+from xpnet.graph.timing import Timing, Work
 
 
 class Interpreter(Program):
@@ -43,7 +45,7 @@ class Interpreter(Program):
         with self.backend.scope():
             for node in nodes:
                 operands = (self._constants[operand] for operand in node.operands)
-                self._constants[node] = REFERENCE[node.op](self.backend, node, *operands)
+                self._constants[node] = self._compute(node, *operands)
 
     def _bytes_needed(self, share: float) -> float:
         live: dict[Node, float] = {}
@@ -57,14 +59,33 @@ class Interpreter(Program):
             total -= sum(live.pop(operand, 0) for operand in finished)
         return super()._bytes_needed(share) + peak
 
-    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+    def timed(self, *inputs: Array) -> list[Timing]:
+        timings = []
+
+        def compute(node: Node, *operands: Array) -> Array:
+            start, result = time.perf_counter(), self._compute(node, *operands)
+            if self.backend.name != "numpy" and node.size:  # Reading a value waits for the device.
+                float(result[(0,) * result.ndim])
+            timings.append(Timing(Work.of([node]), time.perf_counter() - start, 1))
+            return result
+
+        self._run(self._placed(inputs), compute)
+        return timings
+
+    def _compute(self, node: Node, *operands: Array) -> Array:
+        return REFERENCE[node.op](self.backend, node, *operands)
+
+    def _run(
+        self, inputs: Sequence[Array], compute: Callable[..., Array] | None = None
+    ) -> list[Array]:
+        compute = compute or self._compute
         graph, backend = self.graph, self.backend
         values = self._constants | dict(zip(graph.inputs, inputs, strict=True))
         values.update((node, node.param.storage) for node in self._reads)
         with backend.scope():
             for node, finished in self._steps:
                 operands = [values[operand] for operand in node.operands]
-                values[node] = REFERENCE[node.op](backend, node, *operands)
+                values[node] = compute(node, *operands)
                 for operand in finished:
                     del values[operand]
             outputs = [backend.allocate(values[node], node.dtype) for node in graph.outputs]

@@ -14,6 +14,7 @@ from xpnet.graph.exhaustion import out_of_memory
 from xpnet.graph.groups import ungrouped
 from xpnet.graph.nodes import Graph
 from xpnet.graph.recording import Assumptions
+from xpnet.graph.timing import Timing
 
 Rows = np.ndarray[Any, np.dtype[np.int64]]
 _Result = TypeVar("_Result")
@@ -25,8 +26,10 @@ class Program(abc.ABC):
     A program may be called from several threads at once if its graph updates nothing.
     """
 
+    _has_channelwise_convolution = False
+
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph = ungrouped(graph)
+        self.graph = ungrouped(graph, self._has_channelwise_convolution)
         self.backend = backend
         self.variables = graph.variables()
         for variable in self.variables:
@@ -43,13 +46,20 @@ class Program(abc.ABC):
         self._refuse_moved_variables()
         return self._guarded(self._place_and_run, inputs)
 
+    def timed(self, *inputs: Array) -> list[Timing]:
+        """Run the graph at least once, and return how long each piece of the last run took."""
+        raise BackendError("This engine runs a step as a whole. Compile with jit=False to profile.")
+
     def _place_and_run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(self._placed(inputs))
+
+    def _placed(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = []
         for node, value in zip(self.graph.inputs, inputs, strict=True):
             arrays.append(self.backend.asarray(value, node.dtype))
             if arrays[-1].shape != node.shape:
                 raise ShapeError(f"Expected shape {node.shape}, got {tuple(arrays[-1].shape)}.")
-        return self._run(arrays)
+        return arrays
 
     def sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         """Run the graph once for each batch of `rows`, and return each output, stacked by step.

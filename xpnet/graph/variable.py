@@ -22,6 +22,15 @@ def _operator(apply: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array],
     return forward, lambda self, other: apply(other, self.value)
 
 
+class _Writes:
+    """`latest` is replaced after any Variable is written, so engines can keep what they derive."""
+
+    latest = object()
+
+
+writes = _Writes()
+
+
 class Variable(recording.Watched):
     """An array that can be assigned to: a weight, a running statistic or a counter.
 
@@ -30,6 +39,7 @@ class Variable(recording.Watched):
     otherwise. Arithmetic operators and indexing act on its `value`.
     """
 
+    writes = 0  # How often it has been assigned, other than by compiled code.
     __array_priority__ = 1000  # NumPy's operators defer to ours.
     __add__, __radd__ = _operator(operator.add)
     __sub__, __rsub__ = _operator(operator.sub)
@@ -57,6 +67,9 @@ class Variable(recording.Watched):
         self.storage = self.backend.allocate(initial, self.dtype)
         self.shape: Shape = tuple(self.storage.shape)
         self.moves = 0  # Engines may keep the storage's address for as long as this stays.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"storage": to_numpy(self.storage)}  # The reader may have no GPU.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy needs storage of its own, aligned as engines expect.
@@ -102,6 +115,8 @@ class Variable(recording.Watched):
     def store(self, array: Array) -> None:
         """Take over an engine's result, which has the right backend, shape and dtype."""
         self.__dict__["storage"] = self.backend.overwrite(self.storage, array)
+        self.__dict__["writes"] = self.writes + 1
+        writes.latest = object()
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the value on the host."""

@@ -33,29 +33,28 @@ def guard_everything(at_end):
     from xpnet.backends import base
     from xpnet.compiler.cpu import executable
     from xpnet.compiler.kernels import Storage
+    from xpnet.compiler.memory import Arena
 
     allocate = functools.partial(guarded, at_end=at_end)
     base.aligned_empty = executable.aligned_empty = allocate
-    build, run = executable._Workspace.__init__, executable.Executable.run
+    run = executable.Executable.run
 
     def copy(array):
         result = allocate(array.shape, array.dtype)
         result[...] = array
         return result
 
-    def build_apart(self, code):
-        build(self, code)
-        buffers = [buffer for _, used, _ in code.stages for buffer in used]
-        self.apart = {
-            b: allocate((b.size,), b.dtype) for b in buffers if b.storage is Storage.ARENA
-        }
-        for slot, buffer in enumerate(buffers):
-            if buffer in self.apart:
-                self.addresses[slot] = self.apart[buffer].ctypes.data
+    def plan_apart(steps, alignment):
+        """Leave the arena empty, and reach each buffer by its distance from address 0."""
+        buffers = {b for step in steps for b in step if b.storage is Storage.ARENA}
+        kept.extend(arrays := [allocate((b.size,), b.dtype) for b in buffers])
+        return Arena({b: a.ctypes.data for b, a in zip(buffers, arrays, strict=True)}, 0)
 
-    executable._Workspace.__init__ = build_apart
-    executable.Executable.run = lambda self, inputs, steps: run(
-        self, list(map(copy, inputs)), steps
+    kept, address = [], executable.address
+    executable.plan_memory = plan_apart
+    executable.address = lambda array: address(array) if array.size else 0
+    executable.Executable.run = lambda self, *inputs, **options: run(
+        self, *map(copy, inputs), **options
     )
 
 

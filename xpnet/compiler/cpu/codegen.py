@@ -1,10 +1,10 @@
 """From a graph to its stages, and from stages to the text of one LLVM module."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xpnet.compiler.cpu import loops, pooling, rows
-from xpnet.compiler.cpu.conv import conv
-from xpnet.compiler.cpu.conv_kernel_grad import conv_kernel_grad, pad_few_channels
+from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
+from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
 from xpnet.compiler.cpu.stage import Stage
@@ -12,17 +12,19 @@ from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Kernel
 from xpnet.compiler.simplify import simplify
+from xpnet.compiler.steady import mark_steady
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive
+from xpnet.graph.timing import Work
 
 _THREAD_CYCLES = 100_000  # The least work in a step that pays for one more thread.
 
 Generator = Callable[[Kernel, Target], Iterator[Stage]]
 
 GENERATORS: dict[Primitive, Generator] = {
-    Primitive.CONV: conv,
-    Primitive.CONV_INPUT_GRAD: conv,
-    Primitive.CONV_KERNEL_GRAD: conv_kernel_grad,
+    Primitive.CONV: convolution,
+    Primitive.CONV_INPUT_GRAD: convolution,
+    Primitive.CONV_KERNEL_GRAD: convolution,
     Primitive.MAX_POOL: pooling.pool,
     Primitive.SUM_POOL: pooling.pool,
     Primitive.POOL_ARGMAX: pooling.pool,
@@ -34,17 +36,29 @@ GENERATORS: dict[Primitive, Generator] = {
 
 def kernel_stages(
     kernel: Kernel, target: Target, lookahead: Lookahead | None = None
-) -> Iterable[Stage]:
+) -> Iterator[Stage]:
+    steady = all(view.buffer.steady for view in kernel.writes())
     if kernel.roots and kernel.roots[0].op is Primitive.MATMUL:
-        return matmul(kernel, target, lookahead)
-    if kernel.roots:
-        return GENERATORS[kernel.roots[0].op](kernel, target)
-    return (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
+        stages = matmul(kernel, target, None if steady else lookahead)
+    elif kernel.roots:
+        stages = GENERATORS[kernel.roots[0].op](kernel, target)
+    else:
+        stages = (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
+    nodes = [
+        *kernel.roots,
+        *kernel.body,
+        *(node for node, _ in (*kernel.reductions, *kernel.stores)),
+    ]
+    work = Work.of(nodes)
+    for stage in stages:
+        stage.work, stage.steady = work, stage.steady or steady
+        yield stage
 
 
 def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
     kernels = fuse(simplify(graph, [pad_few_channels]))
+    mark_steady(kernels, graph.updates)
     stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
     if useful_threads(stages) > 1 or not (lookahead := Lookahead.find(kernels)):
         return stages
@@ -54,7 +68,8 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
 
 def useful_threads(stages: Sequence[Stage]) -> int:
     """Count the threads that a step has enough work for."""
-    return max(1, int(sum(stage.cycles for stage in stages if stage.chunks > 1) / _THREAD_CYCLES))
+    shared = sum(stage.cycles for stage in stages if stage.chunks > 1 and not stage.steady)
+    return max(1, int(shared / _THREAD_CYCLES))
 
 
 def module_text(stages: Sequence[Stage], target: Target) -> tuple[str, list[str]]:

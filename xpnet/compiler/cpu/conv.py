@@ -9,13 +9,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, unravel
-from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
+from xpnet.compiler.cpu.microkernel import (
+    ChannelwiseTile,
+    Depth,
+    Tile,
+    Tiling,
+    choose_tiling,
+    finish_row,
+)
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import Stage, element_cycles
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
-from xpnet.graph.primitives import Primitive, Window, count_taps
+from xpnet.graph.groups import is_channelwise
+from xpnet.graph.primitives import Primitive, Window
+
+_NEAR_WEIGHT_BYTES = 32 * 1024
 
 
 class _Axis(NamedTuple):
@@ -97,30 +107,40 @@ def _cut(
     return list(kinds), tiles
 
 
+def slid_weights(kernel: Kernel) -> View:
+    """Return the weights as they slide over the source: for a gradient, flipped and transposed."""
+    weights, rank = kernel.operands[1], len(kernel.shape) - 2
+    if kernel.roots[0].op is Primitive.CONV:
+        return weights
+    flips = [range(n)[:: -1 if axis < rank else 1] for axis, n in enumerate(weights.shape)]
+    if is_channelwise(kernel.roots[0]):
+        return weights.slice(flips)
+    return weights.slice(flips).transpose([*range(rank), rank + 1, rank])
+
+
 def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
-    (root,), (x, weights) = kernel.roots, kernel.operands
-    backwards, rank = root.op is Primitive.CONV_INPUT_GRAD, len(root.param)
-    if backwards:
-        flips = [range(n)[:: -1 if axis < rank else 1] for axis, n in enumerate(weights.shape)]
-        weights = weights.slice(flips).transpose([*range(rank), rank + 1, rank])
+    (root,), x, weights = kernel.roots, kernel.operands[0], slid_weights(kernel)
+    backwards = root.op is Primitive.CONV_INPUT_GRAD
     *outer, last = (
         _Axis.of(w, n, backwards) for w, n in zip(root.param, x.shape[1:], strict=False)
     )
     *lines, length, channels = kernel.shape
-    tiling = choose_tiling(target, root.dtype, ceil_div(length, last.down), channels)
+    channelwise, row = is_channelwise(root), ceil_div(length, last.down)
+    tiling = choose_tiling(target, root.dtype, row, channels, 4 if channelwise else 8)
     packer, packed = packing_stage(weights, tiling, target)
     yield packer
 
     stage = Stage(target)
-    cycles = count_taps(root.param) * x.shape[-1] * tiling.cycles / math.prod(a.down for a in outer)
+    cycles = math.prod(weights.shape[:-1]) * tiling.cycles / math.prod(a.down for a in outer)
     cycles += length * channels * element_cycles(kernel, target)
     first, stop = stage.share(math.prod(lines), cycles * math.prod(lines))
-    # Lines come inside panels, so that a chunk reuses one panel of the weights at a time.
-    for column in stage.loop(0, channels, tiling.columns):
-        for line in stage.loop(first, stop):
-            _write_line(
-                stage, kernel, packed, tiling, [*outer, last], [*unravel(line, lines), 0, column]
-            )
+    # A chunk reuses one panel of large weights at a time. With small ones it finishes each line.
+    band = 1 if packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else math.prod(lines)
+    for top in stage.loop(first, stop, band):
+        for column in stage.loop(0, channels, tiling.columns):
+            for line in stage.loop(top, stage.minimum(top + band, stop)):
+                index = [*unravel(line, lines), 0, column]
+                _write_line(stage, kernel, packed, tiling, [*outer, last], index)
     yield stage
 
 
@@ -143,14 +163,17 @@ def _write_line(
     over_lines = [
         Depth(taps, *steps) for (taps, _, _), steps in zip(reads, outer_steps, strict=True)
     ]
-    over_channels = Depth(x.shape[-1], 1, tiling.columns)
+    over_channels = Depth(packed.shape[-2], 1, tiling.columns)
+    kind_of_tile, a = (
+        (ChannelwiseTile, a + column) if is_channelwise(kernel.roots[0]) else (Tile, a)
+    )
     kinds, tiles = _cut(last, length, tiling.rows)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, channels):
         for number in stage.loop(0, len(tiles)):
             kind, rows, start, base = stage.look_up(tiles, number)
             for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
-                tile = Tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
+                tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
                 for run in runs:
                     offsets = {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows}
                     depth = [*over_lines, Depth(run.taps, *last_steps), over_channels]

@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterator
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
-from xpnet.compiler.cpu.microkernel import Depth, Tile, choose_tiling
+from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, choose_tiling
 from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div, power_below
 from xpnet.compiler.simplify import Rewriter
+from xpnet.graph.groups import is_channelwise
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Windows, taps
 
@@ -40,14 +41,14 @@ def pad_few_channels(new: Rewriter, node: Node) -> Node | None:
 
 
 def _cut(
-    x: View, windows: Windows, segment: int, height: int
+    x: View, windows: Windows, inputs: int, segment: int, height: int
 ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
     """Cut each `segment` rows of the kernel into tiles.
 
     Return the different kinds of tile, as their rows' offsets in `x`, and for each tile its kind,
     first row and offset, then the start and stop of the positions that it covers on each axis.
     """
-    rows = [(tap, channel) for tap in taps(windows) for channel in range(x.shape[-1])]
+    rows = [(tap, channel) for tap in taps(windows) for channel in range(inputs)]
 
     def offset(tap: tuple[int, ...], channel: int) -> int:
         return channel + sum(
@@ -73,11 +74,11 @@ def _cut(
 def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
     (root,), (x, dy) = kernel.roots, kernel.operands
     windows, rows, channels = root.param, math.prod(kernel.shape[:-1]), kernel.shape[-1]
-    segment = x.shape[-1]
+    segment, channelwise = kernel.shape[-2], is_channelwise(root)
     if segment < _FEW_CHANNELS:
         segment = rows if rows <= 32 else segment * windows[-1].size
     tiling = choose_tiling(target, root.dtype, segment, channels)
-    kinds, tiles = _cut(x, windows, segment, tiling.rows)
+    kinds, tiles = _cut(x, windows, kernel.shape[-2], segment, tiling.rows)
     stride = ceil_div(channels, tiling.lanes) * tiling.lanes
 
     # A block is a band of one image's first axis, or a few whole images.
@@ -118,14 +119,14 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
                             starts, stops, moves, dy.strides, strict=False
                         )
                     ]
-                    a = stage.address(x) + (dot(starts, moves) + offset)
+                    a = stage.address(x) + (dot(starts, moves) + offset + column * channelwise)
                     b, saved = (
                         stage.address(dy, starts) + column,
                         stage.address(partials, [group, row]) + column,
                     )
                     for width in stage.piece(column, tiling.columns, channels):
                         for offsets in (kinds[n] for n in stage.case(kind, len(kinds))):
-                            tile = Tile(
+                            tile = (ChannelwiseTile if channelwise else Tile)(
                                 stage, root.dtype, len(offsets), width, tiling.lanes, padded=False
                             )
                             with stage.when(block > first):

@@ -5,6 +5,9 @@ a cursor over its own range of them; a thread that finishes its range takes from
 So data tends to stay with one core, and a thread that is late or asleep holds nobody up. A cursor
 packs (stage, end, next) into one word, so a single atomic addition claims a chunk, whenever it
 happens to arrive.
+
+Helpers watch one shared control block, and linger for a moment after a call, since waking a thread
+takes longer than predicting one row. A call that finds that block taken runs alone on its own.
 """
 
 import enum
@@ -16,19 +19,22 @@ WORDS_PER_LINE = 16  # Words that different threads write lie two cache lines ap
 
 
 class Control(enum.IntEnum):
-    """The 64-bit words of the block that one call's threads share."""
+    """The 64-bit words of a control block. A program's own has one thread and no cursors."""
 
     STAGES = 0  # Address of (function, buffers, chunks) for each stage.
     STAGE_COUNT = 1
     MOVES = 2  # Address of (address of a word, increment), applied after each step.
     MOVE_COUNT = 3
-    THREADS = 4
-    SCRATCH = 5  # Address of thread 0's.
-    SCRATCH_BYTES = 6  # For each thread.
+    SCRATCH = 4  # Address of thread 0's.
+    SCRATCH_BYTES = 5  # For each thread.
+    THREADS = 6
     YIELD = 7  # C function that lets another thread run.
     SLEEP = 8  # C function that sleeps for NAP.
     NAP = 9
-    STOP = 10  # Set once the helpers may leave.
+    BUSY = 10  # In the shared block: the threads of the call that has taken it, or 0.
+    SHARED = 11  # In a program's block: the address of the shared one, if it wants help.
+    WANTED = 12  # In a program's block: the threads that it has work for.
+    STEPS = 13  # In a program's block.
     DONE = WORDS_PER_LINE  # Chunks finished so far.
     CURSORS = 2 * WORDS_PER_LINE
 
@@ -137,7 +143,8 @@ define internal i1 @has_chunk(i64 %cursor) alwaysinline {
 define internal i64 @work(ptr %control, i64 %me) {
 entry:
   %threads = call i64 @word(ptr %control, i64 $THREADS)
-  br label %look
+  %wanted = icmp ult i64 %me, %threads
+  br i1 %wanted, label %look, label %end
 look:
   %tried = phi i64 [0, %entry], [%tried, %claim], [%tried, %run], [%tried.1, %move]
   %ran = phi i64 [0, %entry], [%ran, %claim], [%ran.1, %run], [%ran, %move]
@@ -169,7 +176,8 @@ count:
   %before = atomicrmw add ptr %done, i64 %ran release
   br label %end
 end:
-  ret i64 %ran
+  %total = phi i64 [0, %entry], [%ran, %report], [%ran, %count]
+  ret i64 %total
 }
 
 ; Spin briefly, then offer the core to others, then sleep.
@@ -206,8 +214,10 @@ try:
 rest:
   call void @wait(ptr %control, i64 %times)
   %times.1 = add i64 %times, 1
-  %stop = call i64 @word(ptr %control, i64 $STOP)
-  %needed = icmp eq i64 %stop, 0
+  %busy = call i64 @word(ptr %control, i64 $BUSY)
+  %running = icmp ugt i64 %busy, %me
+  %lingering = icmp ult i64 %times, 2048
+  %needed = or i1 %running, %lingering
   br i1 %needed, label %try, label %end
 end:
   call void @set_mode(i64 %mode)
@@ -294,8 +304,7 @@ end:
   ret void
 }
 
-; Run one or more steps, then dismiss the helpers.
-define void @lead(ptr %control, i64 %steps) {
+define internal void @run_steps(ptr %control, i64 %steps) {
 entry:
   %mode = call i64 @flush_subnormals()
   br label %step
@@ -306,16 +315,40 @@ step:
   %more = icmp ult i64 %n.1, %steps
   br i1 %more, label %step, label %end
 end:
-  %stop = getelementptr i64, ptr %control, i64 $STOP
-  store atomic i64 1, ptr %stop release, align 8
   call void @set_mode(i64 %mode)
+  ret void
+}
+
+; Run one or more steps, with the helpers if they are wanted and free.
+define void @lead(ptr %own) {
+entry:
+  %steps = call i64 @word(ptr %own, i64 $STEPS)
+  %threads = call i64 @word(ptr %own, i64 $WANTED)
+  %small = icmp eq i64 %threads, 1
+  br i1 %small, label %alone, label %ask
+ask:
+  %shared = call ptr @pointer(ptr %own, i64 $SHARED)
+  %busy = getelementptr i64, ptr %shared, i64 $BUSY
+  %answer = cmpxchg ptr %busy, i64 0, i64 %threads acq_rel acquire
+  %free = extractvalue {i64, i1} %answer, 1
+  br i1 %free, label %together, label %alone
+alone:
+  call void @run_steps(ptr %own, i64 %steps)
+  ret void
+together:
+  %program = load [$THREADS x i64], ptr %own
+  store [$THREADS x i64] %program, ptr %shared
+  %count = getelementptr i64, ptr %shared, i64 $THREADS
+  store atomic i64 %threads, ptr %count release, align 8
+  call void @run_steps(ptr %shared, i64 %steps)
+  store atomic i64 0, ptr %busy release, align 8
   ret void
 }
 """
 
 
 def driver_text(target: Target) -> str:
-    """Return the module that defines `lead(control, steps)` and `help(control, thread)`."""
+    """Return the module that defines `lead(control)` and `help(control, thread)`."""
     names = {word.name: word.value for word in Control}
     flush = 0x8040 if target.is_x86 else 1 << 24
     portable = string.Template(_PORTABLE).substitute(names, LINE=WORDS_PER_LINE, FLUSH=flush)

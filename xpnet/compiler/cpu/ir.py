@@ -123,6 +123,13 @@ class Pointer:
             name if kind == "i64" else self.function.value(f"sext {kind} {name} to i64"),
         )
 
+    def unless(self, wanted: Condition, other: Pointer) -> Pointer:
+        """Return this address if `wanted` holds, and otherwise the other."""
+        if isinstance(wanted, bool):
+            return self if wanted else other
+        text = f"select i1 {wanted.name}, ptr {self.name}, ptr {other.name}"
+        return Pointer(self.function, self.function.value(text), self.dtype)
+
     def prefetch(self) -> None:
         """Ask for this address to be brought into the second-level cache. Any address is safe."""
         self.function.call(

@@ -41,12 +41,13 @@ def _plan(a: View, b: View, target: Target) -> _Plan:
     panels = ceil_div(columns, tiling.columns)
     small = depth * abs(b.strides[-2]) * dtype.itemsize <= _PANEL_BYTES
     as_is = (b.strides[-1] == 1 or columns == 1) and (small or rows <= tiling.rows)
+    kept = b.buffer.steady and not (as_is and small)  # Packed once for many steps.
     if by_rows:
         height = min(_WIDE_BLOCK[0], ceil_div(rows, _UNITS))
         width = even_block(columns, _WIDE_BLOCK[1], tiling.columns)
     else:
         least, most = _TALL_BLOCK_ROWS
-        height = min(most, max(1 if as_is else least, ceil_div(rows * panels, _UNITS)))
+        height = min(most, max(1 if as_is or kept else least, ceil_div(rows * panels, _UNITS)))
         width = tiling.columns
     height = even_block(rows, height, tiling.rows)
     # Lines that lie a multiple of 512 bytes apart compete for the same few cache sets.
@@ -57,8 +58,8 @@ def _plan(a: View, b: View, target: Target) -> _Plan:
         width,
         even_block(depth, _PANEL_BYTES // (tiling.columns * dtype.itemsize)),
         packs_a=crowded and depth > 16 and panels > 1,
-        packs_b=not as_is and rows <= 2 * height,
-        prepacks_b=not as_is and rows > 2 * height,
+        packs_b=not (as_is or kept) and rows <= 2 * height,
+        prepacks_b=kept or (not as_is and rows > 2 * height),
     )
 
 

@@ -112,6 +112,18 @@ class Tile:
                 total.set(left.intrinsic("fmuladd", vector, total.get()))
 
 
+class ChannelwiseTile(Tile):
+    """Multiplies each column of B by the same column of A, as a depthwise convolution does."""
+
+    def _step(self, a: Pointer, rows: Mapping[int, int], b: Pointer) -> None:
+        right = [load(b + column, lanes) for column, lanes in self._vectors]
+        for row, offset in rows.items():
+            pairs = zip(self._vectors, right, strict=True)
+            for total, ((column, lanes), vector) in zip(self._totals[row], pairs, strict=True):
+                left = load(a + (offset + column), lanes)
+                total.set(left.intrinsic("fmuladd", vector, total.get()))
+
+
 def _merged(depth: Sequence[Depth]) -> list[Depth]:
     """Make one loop of any two that walk on evenly through both A and B."""
     loops = [depth[-1]]

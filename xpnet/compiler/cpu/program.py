@@ -10,12 +10,15 @@ from xpnet.backends import Array
 from xpnet.compiler.cpu.executable import Executable
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.program import Program, Rows
+from xpnet.graph.timing import Timing
 
 _STAGING_BYTES = 2**24
 
 
 class CpuProgram(Program):
     """Runs a graph as native code, which is compiled when first needed."""
+
+    _has_channelwise_convolution = True
 
     @functools.cached_property
     def _once(self) -> Executable:
@@ -26,8 +29,10 @@ class CpuProgram(Program):
         return Executable(gathering(self.graph), stepping=True)
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = self._once.run([np.asarray(x, order="C") for x in inputs], 1)
-        return [output[0, ...] for output in outputs]
+        return self._once.run(*[np.asarray(x, order="C") for x in inputs])
+
+    def timed(self, *inputs: Array) -> list[Timing]:
+        return self._once.timed(*[np.asarray(x, order="C") for x in self._placed(inputs)])
 
     def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         if all(column.flags.c_contiguous and column.dtype.isnative for column in columns):
@@ -49,4 +54,4 @@ class CpuProgram(Program):
 
     def _steps(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         # Each step may look at the next one's row numbers, so the last needs a successor.
-        return self._sweeping.run([*columns, np.concatenate([rows, rows[-1:]])], len(rows))
+        return self._sweeping.run(*columns, np.concatenate([rows, rows[-1:]]), steps=len(rows))

@@ -11,6 +11,7 @@ from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.compiler.rounding import ceil_div, power_above
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Shape
+from xpnet.graph.timing import Work
 
 CACHE_LINE = 64
 MAX_CHUNKS = 64
@@ -43,6 +44,8 @@ class Stage(Function):
         self.buffers: dict[Buffer, Pointer] = {}
         self.chunks = 1
         self.cycles = 0.0
+        self.work = Work("", "", 0)
+        self.steady = False  # Whether it reads steady buffers alone.
         self.scratch_bytes = 0
 
     def address(self, view: View, index: Sequence[Int] = ()) -> Pointer:

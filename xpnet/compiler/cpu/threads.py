@@ -1,4 +1,4 @@
-"""The threads that help with a native call. Each spends the call inside one ctypes function."""
+"""The threads that help with a native call. Each works inside one ctypes function."""
 
 import ctypes
 import functools
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnet.backends.base import aligned_empty
 from xpnet.compiler.cpu.driver import WORDS_PER_LINE, Control, driver_text
 from xpnet.compiler.cpu.native import Library
 from xpnet.compiler.cpu.stage import MAX_CHUNKS
@@ -19,7 +20,8 @@ from xpnet.compiler.cpu.target import Target
 Words = np.ndarray[Any, np.dtype[np.int64]]
 
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_LEAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_HELP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def address(array: np.ndarray[Any, Any]) -> int:
@@ -50,68 +52,63 @@ def _quota() -> int:
     return max(1, allowed // period)
 
 
-class _Pool:
-    """Daemon threads, started when first needed. A forked child starts its own."""
+class Team:
+    """The driver's machine code, and up to `size - 1` daemon threads, started when first needed."""
 
-    def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[tuple[Any, Words, int]] = queue.SimpleQueue()
-        self.size = 0
-
-    def grow(self, size: int) -> None:
-        while self.size < size:
-            self.size += 1
-            threading.Thread(target=self._serve, name="xpnet", daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            # Holding `control` keeps it alive for a helper that arrives after the call has ended.
-            function, control, thread = self.jobs.get()
-            function(address(control), thread)
-
-
-@functools.cache
-def _pool(process: int) -> _Pool:
-    return _Pool()
-
-
-class Driver:
-    """The driver's machine code, and the system functions that it waits with."""
-
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, size: int) -> None:
+        self.size = size
         self._library = Library(driver_text(target), target)
-        self._lead = _ENTRY(self._library.address("lead"))
-        self._help = _ENTRY(self._library.address("help"))
-        if sys.platform == "win32":
-            functions, nap = (
-                (ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep),
-                1,
-            )
-        else:
-            functions, nap = (ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).usleep), 100
-        self._waiting = [*(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions), nap]
+        self.lead = _LEAD(self._library.address("lead"))
+        self._help = _HELP(self._library.address("help"))
+        self._shared = aligned_empty((Control.CURSORS + size * WORDS_PER_LINE,), np.int64)
+        self._disband()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._disband)
 
-    def control(self, stages: Words, moves: Words, scratch: np.ndarray[Any, Any]) -> Words:
-        """Describe a program whose threads each have one row of `scratch`."""
-        words = np.zeros(Control.CURSORS + len(scratch) * WORDS_PER_LINE, np.int64)
-        words[Control.STAGES : Control.STOP] = [
+    def _disband(self) -> None:
+        if sys.platform == "win32":
+            system, nap = ctypes.windll.kernel32, 1
+            functions = system.SwitchToThread, system.Sleep
+        else:
+            system, nap = ctypes.CDLL(None), 100
+            functions = system.sched_yield, system.usleep
+        waiting = (ctypes.cast(function, ctypes.c_void_p).value for function in functions)
+        self._shared[:] = 0
+        self._shared[Control.THREADS : Control.BUSY] = [1, *waiting, nap]
+        self._bells: dict[int, queue.SimpleQueue[None]] = {}
+        self._asleep = dict.fromkeys(range(1, self.size), True)
+
+    def control(self, stages: Words, moves: Words, scratch: Words, threads: int) -> Words:
+        """Describe a program to `lead`. `scratch` has a row for each of the team's threads."""
+        words = np.zeros(Control.DONE, np.int64)
+        words[: Control.YIELD] = [
             *(stages.ctypes.data, len(stages), moves.ctypes.data, len(moves)),
-            *(len(scratch), scratch.ctypes.data, scratch.shape[1], *self._waiting),
+            *(scratch.ctypes.data, scratch.shape[1], 1),
         ]
+        words[Control.SHARED : Control.STEPS + 1] = self._shared.ctypes.data, threads, 1
         return words
 
-    def run(self, template: Words, steps: int) -> None:
-        """Run a program `steps` times over."""
-        if (threads := template.item(Control.THREADS)) == 1:
-            self._lead(address(template), steps)
-            return
-        control, pool = template.copy(), _pool(os.getpid())
-        pool.grow(threads - 1)
-        try:
-            for thread in range(1, threads):
-                pool.jobs.put((self._help, control, thread))
-            self._lead(address(control), steps)
-        finally:
-            control[Control.STOP] = 1  # Ctrl-C may have come before the call.
+    def wake(self, threads: int) -> None:
+        """Have the helpers of a call with so many threads look for work."""
+        for number in range(1, threads) if self._asleep else ():
+            if number in self._asleep:
+                bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+                if self._bells.setdefault(number, bell) is bell:
+                    threading.Thread(
+                        None, self._serve, "xpnet", (number, bell), daemon=True
+                    ).start()
+                self._bells[number].put(None)
+
+    def _serve(self, number: int, bell: queue.SimpleQueue[None]) -> None:
+        while True:
+            # A call may have begun while this thread waited for the interpreter's lock.
+            if self._shared[Control.BUSY] <= number:
+                bell.get()
+            self._asleep.pop(number, None)
+            while not bell.empty():
+                bell.get()
+            self._help(address(self._shared), number)
+            self._asleep[number] = True
 
 
-driver = functools.cache(Driver)
+team = functools.cache(Team)

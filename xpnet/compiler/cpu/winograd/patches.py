@@ -1,0 +1,122 @@
+"""Cutting images into patches, and transforming a patch along each axis."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xpnet.compiler.cpu.ir import Condition, Int, Pointer, dot, unravel
+from xpnet.compiler.cpu.stage import CACHE_LINE, Stage
+from xpnet.compiler.cpu.vectors import load, store
+from xpnet.compiler.cpu.winograd.matrices import POINTS, Matrix, Transforms, multiply, transforms
+from xpnet.compiler.kernels import Buffer, Storage, View
+from xpnet.compiler.rounding import ceil_div
+from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Shape
+
+FLOAT = np.dtype("float32")
+TRANSFORM_CYCLES = 3.5  # For a vector at one position of a patch.
+STREAM_CYCLES = 6  # For a cache line from beyond the second level.
+_LEAST_CHANNELS = 16  # Few channels are usually raw data, whose outliers should stay local.
+_MOST_POSITIONS = 64
+
+Locate = Callable[[Sequence[Int]], Pointer]
+
+
+class Patches(NamedTuple):
+    """The patches that cover a batch of results. `grid` counts images, then patches by axis."""
+
+    axes: list[Transforms]
+    grid: Shape
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(len(axis.patch) for axis in self.axes)
+
+    @property
+    def results(self) -> Shape:
+        return tuple(len(axis.result) for axis in self.axes)
+
+    @property
+    def positions(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.grid)
+
+    def corner(self, number: Int) -> list[Int]:
+        """Return a patch's image and first result."""
+        steps = (1, *self.results)
+        return [n * step for n, step in zip(unravel(number, self.grid), steps, strict=True)]
+
+
+def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patches]:
+    """Yield each way to cut up a convolution, given the shapes of its kernel and its results."""
+    plain = all(w.stride == w.dilation == 1 for w in root.param)
+    if root.dtype != FLOAT or not plain or min(kernel[-2:]) < _LEAST_CHANNELS:
+        return
+    options = [
+        [transforms(size, taps) for size in POINTS if size > taps > 1 or size == taps == 1]
+        for taps in kernel[:-2]
+    ]
+    for axes in itertools.product(*options):
+        grid = (ceil_div(n, len(axis.result)) for axis, n in zip(axes, results[1:], strict=False))
+        patches = Patches(list(axes), (results[0], *grid))
+        if 1 < patches.positions <= _MOST_POSITIONS:
+            yield patches
+
+
+def planes(stage: Stage, count: int, size: int) -> tuple[Pointer, int]:
+    """Reserve `count` runs of `size` floats, and return their stride, which spares cache sets."""
+    line = CACHE_LINE // FLOAT.itemsize
+    stride = (ceil_div(size, line) | 1) * line
+    return stage.scratch(count * stride, FLOAT), stride
+
+
+def laid_out(start: Pointer, shape: Sequence[int], stride: int) -> Locate:
+    """Locate the positions of a row-major `shape` that lie `stride` apart."""
+    strides = [stride * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return lambda index: start + dot(index, strides)
+
+
+def in_image(
+    stage: Stage, images: View, corner: Sequence[Int], shifts: Sequence[int], channel: Int
+) -> Locate:
+    """Locate the positions of a patch. Those beyond the image read zeros."""
+    zeros = np.zeros(images.shape[-1], FLOAT)
+    nothing = stage.address(Buffer(zeros.size, FLOAT, Storage.CONSTANT, zeros).view(zeros.shape))
+
+    def locate(index: Sequence[Int]) -> Pointer:
+        position = [n + at - shift for n, at, shift in zip(index, corner[1:], shifts, strict=True)]
+        inside: Condition = True
+        for at, shift, length in zip(position, shifts, images.shape[1:], strict=False):
+            inside = inside & (shift <= 0 or at >= 0) & (at < length)
+        return stage.address(images, [corner[0], *position, channel]).unless(inside, nothing)
+
+    return locate
+
+
+def transform(
+    stage: Stage, matrices: Sequence[Matrix], source: Locate, sink: Locate, channels: int
+) -> None:
+    """Multiply by a matrix along each axis. The sink has room for whole vectors of channels."""
+    lanes, shape = stage.target.lanes(), [matrix.shape[1] for matrix in matrices]
+    passes = [(axis, matrix) for axis, matrix in enumerate(matrices) if matrix.size > 1]
+    for done, (axis, matrix) in enumerate(passes, start=1):
+        shape[axis], into = len(matrix), sink
+        if done < len(passes):
+            start, stride = planes(stage, math.prod(shape), channels)
+            into = laid_out(start, shape, stride)
+        for rest in stage.nest([*shape[:axis], *shape[axis + 1 :]]):
+            inputs, outputs = (
+                [locate([*rest[:axis], n, *rest[axis:]]) for n in range(count)]
+                for locate, count in zip((source, into), matrix.shape[::-1], strict=True)
+            )
+            for column, part in stage.columns(channels, lanes, unroll=2):
+                vectors = [load(at + column, part) for at in inputs]
+                for at, vector in zip(outputs, multiply(matrix, vectors), strict=True):
+                    store(vector, at + column)
+        source = into
