@@ -1,0 +1,194 @@
+"""Float C against `predict`, compiled with every warning and both sanitizers."""
+
+import c_programs
+import numpy as np
+import pytest
+
+import xpnet
+from xpnet import activations, layers, ops
+from xpnet.interop import to_c
+
+RNG = np.random.default_rng(0)
+
+
+class Apply(xpnet.Layer):
+    def __init__(self, function, **options):
+        super().__init__(**options)
+        self.function = function
+
+    def call(self, x):
+        return self.function(xpnet.array_namespace(x), x)
+
+
+def side_by_side(shape, branches, dtype="float32"):
+    x = xpnet.Input(shape, dtype=dtype)
+    model = xpnet.Model(x, [(b if isinstance(b, xpnet.Layer) else Apply(b))(x) for b in branches])
+    model.set_weights([RNG.uniform(0.1, 0.5, w.shape) + w for w in model.get_weights()])
+    return model
+
+
+def check(model, folder, *inputs, c_type="float", **options):
+    got = c_programs.run(to_c(model, folder, **options), model, *inputs, c_type=c_type)
+    with np.errstate(all="ignore"):
+        wanted = model(list(inputs) if len(inputs) > 1 else inputs[0])
+    for symbol, a, b in zip(model.outputs, got, wanted, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, err_msg=symbol.name)
+
+
+def test_image_layers(tmp_path):
+    branches = [
+        layers.Conv2D(5, (3, 2), (2, 1), "same", activation="relu"),
+        layers.Conv2D(6, 2, dilation_rate=2, groups=2, padding="same"),
+        layers.Conv2D(1, (7, 6)),
+        layers.DepthwiseConv2D(3, depth_multiplier=2),
+        layers.SeparableConv2D(3, 3, 2, "same"),
+        layers.Conv2DTranspose(3, (3, 2), (2, 3), "same"),
+        layers.Conv2DTranspose(2, 2, dilation_rate=2),
+        layers.MaxPooling2D(3, 2, "same"),
+        layers.AveragePooling2D(2, ceil_mode=True),
+        layers.GlobalAveragePooling2D(),
+        layers.GlobalMaxPooling2D(),
+        layers.BatchNormalization(),
+        layers.LayerNormalization(),
+        layers.GroupNormalization(2),
+        layers.Normalization(mean=[1, 2, 3, 4], variance=[4, 3, 2, 1]),
+        layers.PReLU(shared_axes=[1, 2]),
+        layers.ZeroPadding2D(((1, 0), (2, 1))),
+        layers.Cropping2D(1),
+        layers.UpSampling2D(2, interpolation="bilinear"),
+        layers.Permute((3, 1, 2)),
+        layers.Dense(3),
+        layers.Dropout(0.5),
+    ]
+    check(side_by_side((7, 6, 4), branches), tmp_path, RNG.normal(size=(3, 7, 6, 4)))
+
+
+def test_activations_and_user_code_even_on_nan_and_infinity(tmp_path):
+    branches = [
+        *(layers.Activation(name) for name in activations.__all__ if name != "get"),
+        lambda xp, x: xp.sin(x) * xp.cos(x) + xp.abs(x) ** 1.5 - xp.floor(x),
+        lambda xp, x: xp.minimum(x, -x) / xp.prod(x, axis=1, keepdims=True),
+        lambda xp, x: x @ x.mT,
+        lambda xp, x: xp.concat([xp.flip(x, axis=2), x[:, :, ::2]], axis=2),
+        lambda xp, x: xp.cumulative_sum(xp.where(xp.isfinite(x), x, 0.0), axis=2),
+        lambda xp, x: xp.argmax(x, axis=2),
+        lambda xp, x: xp.any(x > 1, axis=1) ^ xp.all(xp.astype(x, xp.bool), axis=1),
+        lambda xp, x: xp.astype(xp.exp(xp.astype(x, xp.float64)), xp.float32),
+        lambda xp, x: xp.ones_like(x),
+    ]
+    x = RNG.normal(size=(4, 3, 5)).astype("float32") * 2
+    x[0, 0, 0], x[1, 1, 1], x[2, 2, 2] = np.nan, -np.inf, 0
+    check(side_by_side((3, 5), branches), tmp_path, x)
+
+
+def test_integers_wrap_around_without_undefined_behaviour(tmp_path):
+    branches = [
+        lambda xp, x: (x * 65537 + x - 2**30) & 1023,
+        lambda xp, x: (x // xp.flip(x, axis=1)) % 1000,
+        lambda xp, x: ((-x << 3) >> 22) | (xp.abs(x) >> 20),
+        lambda xp, x: (
+            xp.astype(x, xp.uint8) // 3 + xp.astype(xp.astype(x, xp.uint8) >= 0, xp.uint8)
+        ),
+        lambda xp, x: xp.max(xp.astype(x, xp.int64), axis=1, keepdims=True) >> 12,
+    ]
+    x = np.array([[-(2**31), 2**31 - 1, 0, -1], [-7, 7, 2, 2], [5, -9, -4, 0]], "int32")
+    model = side_by_side((4,), branches, "int32")
+    check(model, tmp_path, x, c_type="int32_t", input_dtype="int32")
+
+
+def test_several_inputs_and_an_embedding(tmp_path):
+    ids, signal, unused = xpnet.Input((3,), dtype="int32"), xpnet.Input((3, 4)), xpnet.Input((2,))
+    joined = layers.Add()([layers.Embedding(9, 4)(ids), signal])
+    model = xpnet.Model([ids, signal, unused], [layers.Conv1D(2, 2, padding="causal")(joined), ids])
+    inputs = RNG.integers(9, size=(5, 3)), RNG.normal(size=(5, 3, 4)), np.ones((5, 2))
+    check(model, tmp_path, *inputs)
+    inputs = np.array([[9, 1, 1], [-1, 1, 1], [np.nan, 1e30, 1]]), inputs[1][:3], inputs[2][:3]
+    unknown, _ = c_programs.run(to_c(model, tmp_path), model, *inputs)
+    assert np.isnan(unknown).any(axis=(1, 2)).all()
+
+
+def test_a_table_model_takes_its_raw_numbers(tmp_path):
+    table = {"size": [1.5, np.nan, 900, 4] * 5, "kind": ["a", "b", "c", "a"] * 5}
+    model = xpnet.Sequential([layers.Dense(3, "tanh"), layers.Dense(2)])
+    model.preprocessing = xpnet.data.TableEncoder.fit(table)
+    wanted, export = model.predict(table), to_c(model, tmp_path)
+    got = c_programs.run(export, model, model.preprocessing.numbers(table, "x"))
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
+    assert '"size",\n    "kind",' in export.source.read_text()
+
+
+def test_float64_input_keeps_the_last_digits_of_a_timestamp(tmp_path):
+    x = 1.7e9 + np.arange(8.0)[:, None]
+    scaling = layers.Normalization(mean=1.7e9, variance=4)
+    model = xpnet.Sequential([xpnet.Input((1,), dtype="float64"), scaling])
+    got = c_programs.run(to_c(model, tmp_path, input_dtype="float64"), model, x, c_type="double")
+    np.testing.assert_array_equal(got[:, 0], np.arange(8) / 2)
+
+
+def test_tiny_weights_survive_and_softmax_does_not_overflow(tmp_path):
+    x = xpnet.Input((3,))
+    model = xpnet.Model(x, [layers.Dense(3, use_bias=False)(x), layers.Softmax()(x)])
+    weights = np.array([[2.5e-8, 1, -3e38], [1e-37, 1 / 3, 16777216], [0, -0.1, 1e10]], "float32")
+    model.set_weights([weights])
+    export = to_c(model, tmp_path)
+    assert "2.50000003e-08f" in export.source.read_text()
+    products, chances = c_programs.run(export, model, np.vstack([np.eye(3), [800, 799, 0]]))
+    np.testing.assert_array_equal(products[:3], weights)
+    np.testing.assert_allclose(chances[3], [0.731059, 0.268941, 0], atol=1e-6)
+
+
+def test_names_stay_text(tmp_path):
+    names = ['say "hi"\\', "??/", "*/ int x; /*", "é1 猫", "%s\n#error", "\x017"]
+    dense = layers.Dense(len(names), name="*??\\")
+    model = xpnet.Sequential([xpnet.Input((2,), name='in"*'), dense], classes=names)
+    loop = "for (int i = 0; i < 6; i++) { fputs(My_net_classes[i], stdout); putchar(0); }"
+    export = to_c(model, tmp_path / "new" / "folder", "My_net")
+    program = c_programs.build(export, f"int main(void) {{ {loop} return 0; }}")
+    assert c_programs.tool(program).decode().split("\0")[:-1] == names
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_reported_memory_is_what_the_compiler_allocates(tmp_path, quantize):
+    stack = [layers.Conv2D(5, 3, activation="relu"), layers.MaxPooling2D(), layers.Conv2D(7, 2)]
+    stack += [layers.Activation("tanh"), layers.Flatten(), layers.Dense(3, "softmax")]
+    model = xpnet.Sequential([xpnet.Input((12, 11, 3)), *stack], classes=["cat", "horse", "ox"])
+    rows = RNG.normal(size=(8, 12, 11, 3)) if quantize else None
+    export = to_c(model, tmp_path, quantize=quantize, calibration=rows)
+    sections, needed = c_programs.cortex_m4_sections(export)
+    assert (sections[".bss"], sections[".data"]) == (export.ram_bytes, 0)
+    assert sections[".rodata"] == export.flash_bytes
+    assert needed <= {"expf", "tanhf"}
+    assert f"#define NET_RAM_BYTES {export.ram_bytes}\n" in export.header.read_text()
+    if not quantize:  # The first image and its pool, whose memory all later results reuse.
+        assert export.ram_bytes == 4 * (10 * 9 * 5 + 5 * 4 * 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "my-net"}, "'my-net' starts C identifiers"),
+        ({"name": "../net"}, "C identifiers"),
+        ({"name": "math"}, "hide C's own header"),
+        ({"quantize": "int4"}, "None or 'int8'"),
+        ({"quantize": "int8"}, "go together"),
+        ({"calibration": np.ones((4, 2))}, "go together"),
+        ({"quantize": "int8", "calibration": np.ones((4, 3))}, "calibration"),
+        ({"quantize": "int8", "calibration": np.ones((0, 2))}, "calibration"),
+        ({"quantize": "int8", "calibration": np.full((4, 2), np.nan)}, "calibration"),
+        ({"quantize": "int8", "calibration": [[0.5, 1]], "input_dtype": "uint8"}, "0.5"),
+        ({"input_dtype": "float16"}, "Unknown input_dtype"),
+    ],
+)
+def test_bad_arguments_write_nothing(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        to_c(xpnet.Sequential([xpnet.Input((2,)), layers.Dense(2)]), tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_gradient_inside_prediction_is_refused_by_name(tmp_path):
+    def saliency(xp, x):
+        return xpnet.grad(lambda x: xp.sum(ops.max_pool(x, 2)))(x)
+
+    model = xpnet.Sequential([xpnet.Input((4, 1)), Apply(saliency, name="saliency")])
+    with pytest.raises(ValueError, match="saliency.* has no C code"):
+        to_c(model, tmp_path)

@@ -1,0 +1,69 @@
+"""`to_c`."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from xpnet.arguments import choose
+from xpnet.errors import warn
+from xpnet.interop.c import calibrate
+from xpnet.interop.c.passes import prepared
+from xpnet.interop.c.quantize import quantized
+from xpnet.interop.c.report import CExport
+from xpnet.interop.c.source import Source, check_name
+from xpnet.interop.frozen import freeze
+from xpnet.models import Model
+from xpnet.storage import atomic_write
+
+_INPUT_DTYPES = {
+    name: np.dtype(name)
+    for name in ("float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
+}
+_LARGE_ERROR = 0.15
+
+
+def to_c(
+    model: Model,
+    folder: str | os.PathLike[str],
+    name: str = "net",
+    quantize: Literal["int8"] | None = None,
+    calibration: Any = None,
+    *,
+    input_dtype: str = "float32",
+) -> CExport:
+    """Write `name.c` and `name.h`, in which `name_predict(input, output)` predicts one row.
+
+    `quantize="int8"` computes in integers, scaled for the `calibration` rows: typical data, in
+    any form that `predict` takes. `input_dtype` is the type that `input` points to.
+    """
+    check_name(name)
+    dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
+    if quantize not in (None, "int8"):
+        raise ValueError(f"quantize must be None or 'int8', not {quantize!r}.")
+    if (quantize is None) != (calibration is None):
+        raise ValueError(
+            "quantize='int8' and calibration go together. Pass both, with a few hundred typical "
+            "rows as calibration, or neither."
+        )
+    columns = None if quantize is None else calibrate.sample(model, calibration, dtype)
+    frozen = freeze(model)
+    graph, error = prepared(frozen.graph, dtype), None
+    float_layers: tuple[str, ...] = ()
+    if columns is not None:
+        exact = graph
+        graph, float_layers = quantized(exact, calibrate.find_ranges(exact, columns))
+        if (error := calibrate.relative_error(exact, graph, columns)) > _LARGE_ERROR:
+            warn(
+                f"On the calibration rows, int8 is off by {error:.0%} of the outputs' spread. "
+                "Inputs of very different sizes or with outliers cause this: standardise them "
+                "with a Normalization layer and train again, or leave quantize out."
+            )
+    program = Source(name, graph, frozen)
+    source, header = (Path(folder, name + suffix).expanduser() for suffix in (".c", ".h"))
+    source.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(header) as header_file, atomic_write(source) as source_file:
+        for file, lines in ((header_file, program.header()), (source_file, program.source())):
+            file.writelines(f"{line}\n".encode() for line in lines)
+    return CExport(source, header, program.ram_bytes, program.flash_bytes, error, float_layers)

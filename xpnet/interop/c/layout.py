@@ -1,0 +1,123 @@
+"""Where every buffer is in the C program: in `weights`, in `arena`, or behind an argument."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
+from xpnet.compiler.memory import plan_memory
+from xpnet.compiler.rounding import ceil_div
+from xpnet.interop.c.passes import Values
+from xpnet.interop.c.spelling import c_type, literal, tag
+
+_MOST_ELEMENTS = 2**31 - 1  # Loops count in int32_t.
+
+
+class Layout:
+    """Names elements. One struct and one union hold everything, so their sizes are exact."""
+
+    def __init__(
+        self, kernels: Sequence[Kernel], inputs: Sequence[str], outputs: Sequence[str]
+    ) -> None:
+        steps = [[view.buffer for view in (*k.reads(), *k.writes())] for k in kernels]
+        dtypes = {b.dtype for step in steps for b in step if b.storage is Storage.ARENA}
+        self._dtypes = sorted(dtypes, key=tag)
+        self._arena = plan_memory(steps, max((dtype.itemsize for dtype in dtypes), default=1))
+        if self._arena.nbytes > _MOST_ELEMENTS:
+            raise ValueError(
+                f"One row needs {self._arena.nbytes:,} bytes of working memory, and C export "
+                "handles up to 2 GB. Use a smaller input."
+            )
+        self._arguments = {Storage.INPUT: inputs, Storage.OUTPUT: outputs}
+        self._members: dict[Hashable, tuple[str, Values]] = {}
+        self._names: dict[Buffer, str] = {}
+
+    @property
+    def ram_bytes(self) -> int:
+        return self._arena.nbytes
+
+    @property
+    def weight_bytes(self) -> int:
+        arrays = [values for _, values in self._members.values()]
+        alignment = max((values.itemsize for values in arrays), default=1)
+        return ceil_div(sum(values.nbytes for values in arrays), alignment) * alignment
+
+    def argument(self, buffer: Buffer) -> str | None:
+        """Return the name of the argument that points to a buffer, if one does."""
+        names = self._arguments.get(buffer.storage)
+        return names[buffer.source] if names else None
+
+    def element(self, view: View, index: Sequence[str]) -> str:
+        """Spell the element of a view at one variable, or "0", for each axis."""
+        buffer, offset = view.buffer, view.offset
+        if buffer.storage is Storage.ARENA:
+            # C lets memory change its type only if each access names the union.
+            name = f"arena.{tag(buffer.dtype)}"
+            offset += self._arena.offsets[buffer] // buffer.dtype.itemsize
+        elif buffer.storage is not Storage.CONSTANT:
+            name = self.argument(buffer) or ""
+        elif view.elements == 1:
+            return literal(buffer.source.flat[offset].item(), buffer.dtype)
+        else:
+            name = self._member(buffer)
+        return f"{name}[{linear(offset, list(zip(index, view.strides, strict=True)))}]"
+
+    def declarations(self) -> Iterator[str]:
+        # Widest first, so that no padding comes between the members.
+        members = sorted(self._members.values(), key=lambda member: -member[1].itemsize)
+        if members:
+            yield "static const struct {"
+            for name, values in members:
+                shape = "x".join(str(n) for n in values.shape if n > 1)
+                yield f"    {c_type(values.dtype)} {name}[{values.size}]; /* {shape} */"
+            yield "} weights = {"
+            for name, values in members:
+                yield f"    .{name} = {{"
+                yield from _rows(values)
+                yield "    },"
+            yield "};\n"
+        if self._dtypes:
+            yield "/* Intermediate results. Those that are not needed together share memory. */"
+            yield "static union {"
+            for dtype in self._dtypes:
+                yield f"    {c_type(dtype)} {tag(dtype)}[{self.ram_bytes // dtype.itemsize}];"
+            yield "} arena;\n"
+
+    def _member(self, buffer: Buffer) -> str:
+        if buffer not in self._names:
+            key, name = (buffer.dtype, buffer.source.tobytes()), f"w{len(self._members)}"
+            self._names[buffer], _ = self._members.setdefault(key, (name, buffer.source))
+        return f"weights.{self._names[buffer]}"
+
+
+def stored_by(view: View, axis: int) -> View:
+    """Store a constant with `axis` outermost, so that the loops over the others read in order."""
+    buffer = view.buffer
+    if buffer.storage is not Storage.CONSTANT or not view.elements == buffer.size > 1:
+        return view
+    axis %= len(view.shape)
+    order = [axis, *(other for other in range(len(view.shape)) if other != axis)]
+    moved = view.transpose(order)
+    lengths = [n if stride else 1 for n, stride in zip(moved.shape, moved.strides, strict=True)]
+    strides = [stride * buffer.dtype.itemsize for stride in moved.strides]
+    flat = buffer.source.reshape(-1)[moved.offset :]
+    values = np.lib.stride_tricks.as_strided(flat, lengths, strides).copy()
+    stored = Buffer(buffer.size, buffer.dtype, Storage.CONSTANT, values).view(values.shape)
+    return stored.broadcast(moved.shape).transpose(np.argsort(order).tolist())
+
+
+def linear(offset: int, terms: Sequence[tuple[str, int]]) -> str:
+    """Spell `offset` plus each variable times its factor."""
+    parts = [
+        f"{'-' * (factor < 0)}{name}" + (f" * {abs(factor)}" if abs(factor) != 1 else "")
+        for name, factor in terms
+        if factor and name != "0"
+    ]
+    return " + ".join([*parts, str(offset)] if offset or not parts else parts).replace("+ -", "- ")
+
+
+def _rows(values: Values) -> Iterator[str]:
+    flat, width = values.reshape(-1), {1: 15, 2: 11, 4: 5, 8: 3}[values.itemsize]
+    for start in range(0, flat.size, width):
+        numbers = flat[start : start + width].tolist()
+        yield " " * 8 + ", ".join([literal(number, values.dtype) for number in numbers]) + ","

@@ -1,0 +1,73 @@
+"""A kernel as the body of a C function."""
+
+import collections
+from collections.abc import Sequence
+
+from xpnet.compiler.kernels import Kernel, neutral
+from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Primitive
+from xpnet.interop.c.code import Code, numbered
+from xpnet.interop.c.layout import Layout
+from xpnet.interop.c.roots import RESULT, Root
+from xpnet.interop.c.spelling import CANNOT_OVERFLOW, Expressions, c_type, literal
+
+_LONGEST = 60  # Characters in an expression that is not given a name.
+_REDUCERS = {
+    Primitive.SUM: Primitive.ADD,
+    Primitive.PROD: Primitive.MULTIPLY,
+    Primitive.MAX: Primitive.MAXIMUM,
+    Primitive.MIN: Primitive.MINIMUM,
+}
+
+
+def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
+    """Loop over the kept axes and, within them, over the reduced ones."""
+    kernel, code = kernel if kernel.roots else kernel.flattened(), Code()
+    names = numbered("i", len(kernel.shape))
+    kept = [1 if axis in kernel.axes else n for axis, n in enumerate(kernel.shape)]
+    reduced = [n if axis in kernel.axes else 1 for axis, n in enumerate(kernel.shape)]
+    totals = list(zip(numbered("total", len(kernel.reductions)), kernel.reductions, strict=True))
+    with code.loops(names, kept) as outer:
+        for total, (node, _) in totals:
+            code.assign(f"{c_type(node.dtype)} {total}", literal(neutral(node), node.dtype))
+        with code.loops(names, reduced) as inner:
+            index = list(map(max, outer, inner))  # A name comes after "0".
+            for root in kernel.roots:
+                Root(code, layout, spell, root, index).write(kernel.operands)
+            values = _compute(kernel, index, code, layout, spell)
+            for node, view in kernel.stores:
+                code.assign(layout.element(view, index), values[node])
+            for total, (node, _) in totals:
+                operands = [total, values[node.operands[0]]]
+                code.assign(total, spell.apply(_REDUCERS[node.op], node.dtype, operands))
+        for total, (_, view) in totals:
+            code.assign(layout.element(view, outer), total)
+    return code.lines
+
+
+def _compute(
+    kernel: Kernel, index: Sequence[str], code: Code, layout: Layout, spell: Expressions
+) -> dict[Node, str]:
+    """Spell each value. Those that are long or used twice become variables."""
+    users = [*kernel.body, *(node for node, _ in kernel.reductions)]
+    uses = collections.Counter(x for node in users for x in node.operands)
+    uses.update(node for node, _ in kernel.stores)
+    values, named = dict.fromkeys(kernel.roots, RESULT), 0
+    for node in (*kernel.loads, *kernel.body):
+        if node in kernel.loads:
+            text = layout.element(kernel.loads[node], index)
+        else:
+            text = _operation(node, [values[x] for x in node.operands], spell)
+        is_number = node in kernel.loads and "[" not in text
+        if not is_number and (uses[node] > 1 or len(text) > _LONGEST):
+            code.assign(f"const {c_type(node.dtype)} v{named}", text)
+            text, named = f"v{named}", named + 1
+        values[node] = text
+    return values
+
+
+def _operation(node: Node, operands: Sequence[str], spell: Expressions) -> str:
+    dtype = node.operands[-1].dtype
+    if node.op is Primitive.CAST:
+        return spell.cast(operands[0], dtype, node.dtype)
+    return spell.apply(node.op, dtype, operands, wraps=node.param != CANNOT_OVERFLOW)
