@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array
-Recorded = object
+from xpnet.storage import Recorded
 
 
 class Preprocessing(Recorded):

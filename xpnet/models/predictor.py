@@ -12,8 +12,9 @@ from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype
 from xpnet.data import arrays
 from xpnet.data.frames import Header, by_name, header_of
 from xpnet.data.labels import as_classes
+from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.errors import DivergenceError, ShapeError
+from xpnet.errors import DataError, DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, trace
@@ -59,6 +60,10 @@ class Predictor(Network):
         self._demands = Demands()
         self._last: list[Any] = [_NO_CALL]  # In a list, since assigning would itself count.
         self.classes = classes
+
+    def __getstate__(self) -> dict[str, Any]:
+        caches = {"_described": {}, "_demands": Demands(), "_last": [_NO_CALL]}
+        return super().__getstate__() | caches
 
     @property
     def classes(self) -> Any:
@@ -183,7 +188,8 @@ class Predictor(Network):
                 for name, output in zip(self._connected()[1].names, outputs, strict=True)
             ]
 
-        caller, home = backend_of(columns[0]), self._backend
+        caller = NUMPY if isinstance(columns[0], LazyRows) else backend_of(columns[0])
+        home = self._backend
         table = Table([placed(column, home) for column in columns], np.arange(count))
         size = batch_size if batch_size is None else integer(batch_size, "batch_size")
         parts = [
@@ -229,6 +235,7 @@ class Predictor(Network):
         return self._checked(self._numbers(x, what), what)
 
     def _numbers(self, x: Any, what: str) -> Any:
+        x = x.x if isinstance(x, Labelled) else x
         return x if self._preprocessing is None else self._preprocessing.numbers(x, what)
 
     def _checked(self, x: Any, what: str) -> tuple[list[Array], int]:
@@ -339,7 +346,7 @@ def _takes(symbol: Symbol, shape: tuple[Any, ...]) -> bool:
 
 def placed(column: Array, backend: Backend) -> Array:
     """Return a column that `backend`'s programs can gather from."""
-    return column if isinstance(column, np.ndarray) else backend.asarray(column)
+    return column if isinstance(column, np.ndarray | LazyRows) else backend.asarray(column)
 
 
 def verbosity(verbose: Any) -> int:

@@ -1,0 +1,103 @@
+"""The three things that can be done with any kind of data."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from xpnet.arguments import choose, flag, integer
+from xpnet.auto import answers, images
+from xpnet.auto.result import Result, Task
+from xpnet.auto.training import train_table
+from xpnet.backends import BackendLike, get_backend
+from xpnet.data.encoding import TableEncoder
+from xpnet.data.encoding.encoder import Columns
+from xpnet.data.tables import Table, read_table
+from xpnet.models import Model
+from xpnet.models.predictor import verbosity
+
+
+def train(
+    data: Any,
+    target: Columns = None,
+    *,
+    task: Task | None = None,
+    ignore: Columns = None,
+    keep: Columns = None,
+    epochs: int | None = None,
+    refit: bool = True,
+    seed: int = 0,
+    backend: BackendLike = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    pretrained: str | None = None,
+    image_size: int | None = None,
+    verbose: Any = "auto",
+    **reading: Any,
+) -> Result:
+    """Train a model on a table, a folder of images or a named data set, and score it.
+
+    A table needs its `target`: a column's name, its position from 1, or a list of them. The task,
+    the network, the learning rate and the number of epochs are worked out unless they are given.
+    With `refit`, a table's model is trained anew on all rows once it has been scored. `reading`,
+    such as `missing=-200`, goes to `read_table`. Progress goes to standard error.
+    """
+    if task is not None:
+        choose(task, dict.fromkeys(["classification", "regression"]), "task")
+    common: dict[str, Any] = {
+        "epochs": None if epochs is None else integer(epochs, "epochs"),
+        "seed": integer(seed, "seed", 0),
+        "backend": get_backend(backend),
+        "checkpoint": None if checkpoint is None else Path(checkpoint),
+        "verbose": verbosity(verbose),
+    }
+    refit = flag(refit, "refit")
+    if images.is_images(data):
+        regression = task if task == "regression" else None
+        _refuse("images", target=target, task=regression, ignore=ignore, keep=keep, **reading)
+        return images.train_images(data, pretrained=pretrained, image_size=image_size, **common)
+    _refuse("a table", pretrained=pretrained, image_size=image_size)
+    table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
+    return train_table(table, target, task=task, ignore=ignore, keep=keep, refit=refit, **common)
+
+
+def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) -> dict[str, float]:
+    """Score a model on labelled data. The first score is "accuracy" or "r2".
+
+    A model from `train` knows its `target`. Rows that lack it are left out with a warning.
+    """
+    if _are_images(model, data):
+        _refuse("images", target=target, **reading)
+        return images.evaluate_images(model, data)
+    return answers.evaluate_table(model, answers.read_for(model, data, reading), target)
+
+
+def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) -> dict[str, Any]:
+    """Return columns by name, "prediction" among them, with one row for each row or image.
+
+    A table's columns in `copy`, such as an identifier, come first.
+    """
+    if _are_images(model, data):
+        _refuse("images", copy=copy, **reading)
+        return images.predict_images(model, data)
+    table = answers.read_for(model, data, reading)
+    predicted = answers.predict_table(model, table)
+    return answers.copied(table, copy, predicted) | predicted
+
+
+def inputs(model: Model, data: Any, **reading: Any) -> Any:
+    """Return `data` as the x that the model's own methods take."""
+    if _are_images(model, data):
+        _refuse("images", **reading)
+        return images.inputs(model, data)[0]
+    return answers.inputs_of(model, answers.read_for(model, data, reading), ())
+
+
+def _are_images(model: Model, data: Any) -> bool:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a Model, such as result.model, not {model!r}.")
+    return not isinstance(model.preprocessing, TableEncoder) and images.is_images(data)
+
+
+def _refuse(kind: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and value not in ((), []):
+            raise ValueError(f"{name}={value!r} does not apply to {kind}. Leave it out.")

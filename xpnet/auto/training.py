@@ -1,0 +1,113 @@
+"""From a table and the name of its target to a scored model."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpnet import random
+from xpnet.auto import targets
+from xpnet.auto.answers import table_scores
+from xpnet.auto.ensemble import Ensemble
+from xpnet.auto.plan import Plan
+from xpnet.auto.result import Result, Task
+from xpnet.auto.scores import class_scores, number_scores
+from xpnet.backends import Backend
+from xpnet.data import split_rows
+from xpnet.data.encoding.encoder import Columns, TableEncoder, names_in
+from xpnet.data.encoding.fields import codes
+from xpnet.data.tables.options import option
+from xpnet.data.tables.table import Table, some
+from xpnet.errors import DataError
+
+_FEWEST_ROWS = 10
+_HELD_OUT = 0.2
+_MOST_HELD_OUT = 10_000
+_ROUGH_BELOW = 100
+
+
+def train_table(
+    whole: Table,
+    target: Columns,
+    *,
+    task: Task | None,
+    ignore: Columns,
+    keep: Columns,
+    epochs: int | None,
+    refit: bool,
+    seed: int,
+    backend: Backend,
+    checkpoint: Path | None,
+    verbose: int,
+) -> Result:
+    """Do what `xpnet.auto.train` does for a table."""
+    if not (names := names_in(whole, target)):
+        raise DataError(
+            f"{whole.source} needs a target, the column to predict, as in "
+            f"{option('target', whole.names[-1] if whole.header else len(whole.names))}. Give one "
+            f"of {some(whole.names)}, or a position from 1 to {len(whole.names)}."
+        )
+    table, unlabelled = targets.labelled_rows(whole, names)
+    task, reasons = targets.choose_task(table, names, task)
+    if len(table) < _FEWEST_ROWS:
+        raise DataError(
+            f"{table.source} has {len(table)} rows with a target. Training, stopping and scoring "
+            f"need at least {_FEWEST_ROWS}."
+        )
+    classes, respelt = None, list[str]()
+    if task == "classification":
+        classes, respelt = targets.classes_of(table, names[0])
+        y = codes(table[names[0]], classes).astype(np.int32)
+    else:
+        y = targets.quantities(table, names)
+    share = min(_HELD_OUT, _MOST_HELD_OUT / len(table))
+    kept, held = split_rows(len(table), share, seed=seed, strata=y if classes else None)
+
+    def start(rows: Any, message: str) -> tuple[Ensemble, Sequence[str]]:
+        part = table.take(rows)
+        encoder = TableEncoder.fit(part, names, ignore=ignore, keep=keep)
+        plan = Plan.of(len(kept), encoder.width, len(classes or names))
+        if verbose:
+            print(f"Training on {len(part):,} rows, {message}.", file=sys.stderr, flush=True)
+        random.seed(seed)
+        return Ensemble(plan, encoder, part, y[rows], classes, backend), encoder.notes
+
+    ensemble, columns = start(kept, f"with {len(held):,} more held out")
+    tested, history, epochs = ensemble.search(epochs, seed, _in(checkpoint, "scored"), verbose)
+    model, remarks = tested, []
+    if refit:
+        ensemble, columns = start(slice(None), f"the held-out ones too, for {epochs} epochs")
+        model = ensemble.train(epochs, _in(checkpoint, "final"), verbose)
+        remarks.append(
+            f"The scores are from {len(held):,} rows that were held out of training. The final "
+            f"model was then trained on all {len(table):,} rows."
+        )
+    if len(held) < _ROUGH_BELOW:
+        remarks.append(f"With only {len(held)} held-out rows, the scores are rough.")
+    return Result(
+        model=model,
+        tested=tested,
+        task=task,
+        history=history,
+        scores=table_scores(tested, table.take(held), names),
+        baseline=_baseline(y[kept], y[held], task),
+        held_x=table.take(held),
+        held_y=np.asarray(classes)[y[held]] if classes else y[held],
+        training_rows=len(kept),
+        source=table.source,
+        targets=tuple(names),
+        notes=(*whole.notes, *unlabelled, *reasons, *respelt, *columns, *remarks),
+    )
+
+
+def _baseline(known: NDArray[Any], held: NDArray[Any], task: Task) -> dict[str, float]:
+    if task == "classification":
+        return class_scores(held, np.bincount(known).argmax(keepdims=True))
+    return number_scores(held, known.mean(axis=0))
+
+
+def _in(checkpoint: Path | None, stage: str) -> Path | None:
+    return checkpoint and checkpoint / stage

@@ -1,0 +1,96 @@
+"""Preprocessing for tables."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from xpnet.backends import Array
+from xpnet.data.encoding import roles, scaling
+from xpnet.data.encoding.fields import OTHER, Field, Numbers
+from xpnet.data.preprocessing import Preprocessing
+from xpnet.data.tables import Table, read_table
+from xpnet.data.tables.options import several
+from xpnet.data.tables.table import Layout, some
+from xpnet.errors import DataError
+
+Columns: TypeAlias = str | int | Iterable[str | int] | None
+
+
+class TableEncoder(Preprocessing):
+    """Scales numbers, fills in missing values, and spreads categories and dates out, by name.
+
+    `TableEncoder.fit(training_rows)` makes one. `width` is the size of the network's input, and
+    `notes` says what was left out.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        fields: Sequence[Sequence[Any]],
+        statistics: scaling.Statistics,
+        targets: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.layout, self.targets, self.notes = layout, tuple(targets), tuple(notes)
+        self._fields, self._statistics = [Field(*field) for field in fields], statistics
+        self.features = [field.name for field in self._fields]
+        self.shape = (len(fields),)
+        self.width = sum(block.shape[1] for block in statistics.values())
+
+    @classmethod
+    def fit(
+        cls, data: Any, target: Columns = None, *, ignore: Columns = (), keep: Columns = ()
+    ) -> Self:
+        """Learn from training rows: a frame, a `Table`, or whatever else `read_table` takes.
+
+        The columns in `target` and `ignore` are not inputs. Those in `keep` are, even if they
+        look like identifiers or free text.
+        """
+        whole = data if isinstance(data, Table) else read_table(data)
+        targets, kept = names_in(whole, target), names_in(whole, keep)
+        table = whole.drop(*targets, *names_in(whole, ignore))
+        left_out, fields = collections.defaultdict[str, list[str]](list), []
+        for name in table.names:
+            if name not in kept and (reason := roles.reason_to_leave_out(table, name)):
+                left_out[reason].append(name)
+            else:
+                fields += roles.fields_of(table, name)
+        notes = [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items()]
+        columns = [field.numbers(table) for field in fields]
+        if not (statistics := scaling.fit(fields, columns)):
+            raise DataError(" ".join([f"{table.source} has no column to learn from.", *notes]))
+        notes += [
+            f"In {field.column!r}, {len(field.levels):,} common categories are told apart. The "
+            f"others, in {rare:,} of {len(table):,} rows, count as one."
+            for field, column in zip(fields, columns, strict=True)
+            if field.part == "category" and (rare := np.count_nonzero(column == OTHER))
+        ]
+        layout = whole.layout({field.column for field in fields}, next(iter(targets), None))
+        return cls(layout, list(map(list, fields)), statistics, targets, notes)
+
+    @property
+    def categories(self) -> Mapping[str, Sequence[Any]]:
+        """For each categorical feature, the values that `numbers` codes as 0, 1 and so on."""
+        return {field.name: field.levels for field in self._fields if field.part == "category"}
+
+    def numbers(self, raw: Any, what: str = "x") -> Numbers:
+        """Return float64 columns named by `features`. NaN is missing, and -1 a new category."""
+        table = read_table(raw, like=self.layout)
+        numbers = np.empty((len(table), *self.shape))
+        for place, field in enumerate(self._fields):
+            numbers[:, place] = field.numbers(table)
+        return numbers
+
+    def transform(self, x: Array) -> Array:
+        """Return `width` float32 columns for a batch of `numbers`."""
+        return scaling.apply(self._statistics, x)
+
+    def __repr__(self) -> str:
+        return f"<TableEncoder of {some(self.features)} into {self.width:,} inputs>"
+
+
+def names_in(table: Table, columns: Columns) -> list[str]:
+    """Return the names of one column or several, each given by name or by position from 1."""
+    return list(dict.fromkeys(map(table.find, several(columns))))
