@@ -26,6 +26,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
 from xpnet.random import seed
+from xpnet.saving import load
 from xpnet.transforms import grad, jit, value_and_grad
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "initializers",
     "jit",
     "layers",
+    "load",
     "losses",
     "metrics",
     "models",

@@ -6,6 +6,7 @@ int32 arithmetic. Nothing else is state, so no backend's own generator is involv
 
 import contextlib
 import contextvars
+import copy
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,24 @@ def next_seed() -> int:
     with _lock:
         _seeds = _seeds or np.random.SeedSequence()
         return int(_seeds.spawn(1)[0].generate_state(1)[0])
+
+
+@contextlib.contextmanager
+def unspent() -> Iterator[None]:
+    """After the block, seeds and draws outside models go on from where they were before it."""
+    global _seeds, _loose_key
+    with _lock:
+        seeds, key = copy.deepcopy(_seeds), _loose_key
+        states = {backend: stream.state.numpy() for backend, stream in _loose.items()}
+    try:
+        yield
+    finally:
+        with _lock:
+            _seeds, _loose_key = seeds, key
+            for backend in _loose.keys() - states.keys():
+                del _loose[backend]
+            for backend, state in states.items():
+                _loose[backend].state.assign(state)
 
 
 class Stream:

@@ -29,10 +29,13 @@ class Programs:
     """A bounded cache of traced functions, each retraced once an attribute it read changes."""
 
     def __init__(self, jit: Jit = "auto", capacity: int = 32) -> None:
-        self._jit = jit
+        self.jit = jit
         self._capacity = capacity
         self._entries: OrderedDict[Hashable, tuple[Trace, Program]] = OrderedDict()
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.jit, self._capacity)  # A copy compiles its own.
 
     def get(
         self, key: Hashable, function: Function, specs: Sequence[Spec], backend: Backend
@@ -49,7 +52,7 @@ class Programs:
                 if any(v.backend != traced.backend for v in traced.graph.variables()):
                     # A random draw that came before any Variable took the arguments' backend.
                     traced = trace(function, specs, traced.backend)
-                entry = traced, build_program(traced.graph, traced.backend, self._jit)
+                entry = traced, build_program(traced.graph, traced.backend, self.jit)
             self._entries[key] = entry
             if len(self._entries) > self._capacity:
                 self._entries.popitem(last=False)

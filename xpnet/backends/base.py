@@ -64,6 +64,12 @@ class Backend:
     def __deepcopy__(self, memo: object) -> "Backend":
         return self
 
+    def __copy__(self) -> "Backend":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _numpy, ()  # Neither a module nor every library's device can be pickled.
+
     def with_tf32(self) -> "Backend":
         """Return this backend with leave to round the factors of float32 products to 11 bits.
 
@@ -136,6 +142,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
     memory: np.ndarray[Any, Any] = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return np.ndarray(shape, dtype, memory, start)
+
+
+def _numpy() -> Backend:
+    return NUMPY
 
 
 # NumPy 2 follows the standard itself; its array-api-compat wrapper takes 0.1 s to import.

@@ -38,6 +38,9 @@ class CupyBackend(Backend):
 
     __hash__ = Backend.__hash__
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.device.id, self.tf32)
+
     def with_tf32(self) -> Backend:
         return dataclasses.replace(self, tf32=True)
 
@@ -160,3 +163,11 @@ def _working_gpu(index: int) -> Backend:
 
 def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[:200]
+
+
+def _reopened(index: int, tf32: bool) -> Backend:
+    """Unpickle a GPU's backend, as NumPy with a warning on a machine that lacks that GPU."""
+    from xpnet.backends.selection import get_backend  # It opens GPUs, so it imports this module.
+
+    backend = get_backend(f"cupy:{index}")
+    return backend.with_tf32() if tf32 else backend

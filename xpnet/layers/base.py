@@ -56,6 +56,9 @@ class _Frame(NamedTuple):
 
 
 _frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
+observer: contextvars.ContextVar[Callable[[str, Layer, Any], None] | None]
+observer = contextvars.ContextVar("observer", default=None)
+"""Is told the path, the layer and the result of each call inside the outermost."""
 _numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 # What to do about arguments that Keras scripts often pass.
@@ -167,6 +170,8 @@ class Layer(Weighted):
                 self._check_holds(frame.called)
             else:
                 frame.called[self] = shapes_of(result)
+                if watch := observer.get():
+                    watch(frame.prefix[:-1], self, result)
             return _single_precision(result)
 
     def _accept(self, inputs: Any) -> Any:

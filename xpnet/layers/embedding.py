@@ -57,7 +57,7 @@ class Embedding(Layer):
         self._configure("embeddings", embeddings_initializer, embeddings_regularizer)
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
-                self._amend(kwargs=self._record.kwargs | {"weights": None})
+                self._amend(kwargs=self._provenance.kwargs | {"weights": None})
             self.build(())
             self.set_weights(weights if np.ndim(weights[0]) == 2 else [weights])
 

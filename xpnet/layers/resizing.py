@@ -29,6 +29,8 @@ def _margins(given: Any, rank: int, what: str) -> tuple[Any, ...]:
         )
     return tuple(integers(pair, 2, what, minimum=0) for pair in given)
 
+_MOST_PHASES = 4096
+
 
 class ZeroPadding(Layer):
     """Add zeros: one width, one for each axis, or `(before, after)` for each axis."""
@@ -101,6 +103,8 @@ def _interpolated(x: Array, size: Sequence[int]) -> Array:
 
 def _interpolated_along(x: Array, axis: int, factor: int) -> Array:
     """Mix each value with its two neighbours. Beyond an edge, the edge's value goes on."""
+    if factor > _MOST_PHASES:
+        raise ShapeError(f"bilinear interpolation takes a size up to {_MOST_PHASES}, not {factor}.")
     xp, length, lead = array_namespace(x), x.shape[axis], (slice(None),) * axis
     wide = xp.concat([x[*lead, :1, ...], x, x[*lead, -1:, ...]], axis=axis)
     offsets = [(phase + 0.5) / factor - 0.5 for phase in range(factor)]

@@ -24,6 +24,10 @@ class Settings:
         weights = 1.0 if loss_weights is None else loss_weights
         self._weights = map_leaves(lambda weight: number(weight, "A loss weight"), weights)
 
+    def arguments(self) -> dict[str, Any]:
+        """Return the settings under the names that `compile` takes."""
+        return {"loss": self._loss, **self._metrics, "loss_weights": self._weights}
+
     def objective(self, ports: Ports) -> Objective:
         """Give each output its loss, weight and metrics."""
         columns = (

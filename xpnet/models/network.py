@@ -1,25 +1,27 @@
 """A model's structure: its inputs, outputs and layers, and the backend that they live on."""
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from xpnet.arguments import choose
+from xpnet.arguments import choose, flag
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Input, Layer, precision
-from xpnet.layers.base import shapes_of
+from xpnet.layers.base import has_automatic_name, next_name, shapes_of
 from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in, trace_open
 from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.models.summary import summarize
 from xpnet.random import Stream, active_stream, next_seed
+from xpnet.storage import rebuilding
+from xpnet.storage.atomic import PathLike
 
 if TYPE_CHECKING:
+    from xpnet.models.model import Model
     from xpnet.saving.state import State
 
 
@@ -28,12 +30,14 @@ class Network(Layer):
 
     _ports: tuple[Ports, Ports] | None = None
     _wiring: tuple[Call, ...] = ()
+    _transient = frozenset({"_ready", "_running_fits"})  # Left out of copies.
     _unsaved = frozenset({"optimizer", "history", "stop_training", "preprocessing"})
 
     def __init__(
         self, inputs: Any, outputs: Any, name: str | None, trainable: bool, backend: BackendLike
     ) -> None:
         super().__init__(name=name)
+        self._simplify_record(inputs, outputs)
         self._backend = get_backend(backend)
         self._backend_is_chosen = backend is not None
         self._stream = Stream(backend=self._backend)
@@ -43,6 +47,29 @@ class Network(Layer):
             self._adopt(self.layers)
         if not trainable:
             self.trainable = False
+
+    def _simplify_record(self, inputs: Any, outputs: Any) -> None:
+        """Forget the arguments that a file holds in other ways, or must not hold."""
+        if self._is_plain():
+            ports = () if inputs is None else map_leaves(lambda symbol: symbol, (inputs, outputs))
+            self._amend(args=ports, kwargs={})
+        elif "backend" in self._provenance.kwargs:
+            self._amend(kwargs=self._provenance.kwargs | {"backend": None})
+
+    def _is_plain(self) -> bool:
+        """Tell whether the constructor is that of Model or Sequential, which makes no layers."""
+        return type(self).__init__.__module__.startswith("xpnet.models.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With the calls first and in order, copying never recurses along the whole network.
+        state = {"_wiring": self._wiring} | super().__getstate__()
+        return {name: value for name, value in state.items() if name not in self._transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for call in self._wiring:
+            if call not in call.layer._calls:
+                call.layer._calls += (call,)
 
     @functools.cached_property
     def _backend(self) -> Backend:  # Hidden by the attribute that `__init__` sets.
@@ -63,12 +90,33 @@ class Network(Layer):
         self._backend_is_chosen = True
         return self
 
+    def save(self, path: PathLike, *, include_optimizer: bool = True) -> None:
+        """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
+
+        Without the optimizer's state the file is smaller, and further training starts it afresh.
+        """
+        from xpnet.saving.files import save  # It builds on models, as all of saving does.
+
+        save(cast("Model", self), path, flag(include_optimizer, "include_optimizer"))
+
+    def save_weights(self, path: PathLike) -> None:
+        """Write the weights alone. Unlike `save`, this works whatever the layers hold."""
+        from xpnet.saving.weights import save_weights
+
+        save_weights(self, path)
+
+    def load_weights(self, path: PathLike) -> None:
+        """Take the weights, by position, from a file that `save_weights` or `save` wrote."""
+        from xpnet.saving.weights import load_weights
+
+        load_weights(self, path)
+
     def get_state(self, *, copy: bool = True) -> "State":
         """Return all that training changes, as `(arrays by name, values for JSON)`.
 
         Without `copy`, the arrays are good only until the next step.
         """
-        from xpnet.saving.state import get_state  # It builds on models, as all of saving does.
+        from xpnet.saving.state import get_state
 
         return get_state(self, copy=copy)
 
@@ -110,7 +158,8 @@ class Network(Layer):
             raise ValueError("The same Input is listed twice. Make one for each array.")
         wiring = calls_between(ports[0].symbols, ports[1].symbols)
         sources = [symbol.call.layer for symbol in ports[0].symbols if not symbol.call.sources]
-        check_names([*sources, *(call.layer for call in wiring)])
+        if check_names([*sources, *(call.layer for call in wiring)]):
+            ports = Ports(inputs, "input"), Ports(outputs, "output")
         self._ports, self._wiring, self.built = ports, tuple(wiring), True
         self._wired_layers = list(dict.fromkeys([*by_depth(ports[1].structure, wiring), *sources]))
 
@@ -179,8 +228,14 @@ class Network(Layer):
         return (active_stream() or self._stream).active()
 
     def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        if allowance := rebuilding.current():
+            allowance.spend(1 + self._breadth())
         with self._drawing():
             return super()._invoke(inputs, args, kwargs, training)
+
+    def _breadth(self) -> int:
+        """Count the calls of layers in one call of this model, as far as they are known."""
+        return len(self._wiring)
 
     def call(self, inputs: Any) -> Any:
         if not self._wiring and self._ports is None:
@@ -251,11 +306,19 @@ class Network(Layer):
         return frame.called
 
 
-def check_names(layers: list[Layer]) -> None:
-    """Refuse two layers of one name."""
-    counts = collections.Counter(layer.name for layer in set(layers))
-    if twice := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"Two layers of the model are named {twice[0]!r}. Rename one.")
+def check_names(layers: list[Layer]) -> bool:
+    """Refuse two layers of one name, and tell whether any had to be renamed.
+
+    Automatic names repeat where layers were loaded or copied. The later layer gets another.
+    """
+    first = {layer.name: layer for layer in reversed(layers)}
+    repeats = [layer for layer in dict.fromkeys(layers) if first[layer.name] is not layer]
+    if chosen := [layer.name for layer in repeats if not has_automatic_name(layer)]:
+        raise ValueError(f"Two layers of the model are named {chosen[0]!r}. Rename one.")
+    for layer in repeats:
+        while first.setdefault(layer.name, layer) is not layer:
+            layer.name = next_name(type(layer))
+    return bool(repeats)
 
 
 def _inputs_for(shapes: Any) -> Any:

@@ -63,6 +63,13 @@ class Sequential(Model):
         self._stack = [*self._stack, *layers]
         self._adopt(layers)
 
+    def _restack(self, layers: list[Layer]) -> None:
+        """Replace the layers, and forget the input."""
+        if any(self in set(layer._family()) for layer in set(layers)):
+            raise ValueError(f"{self!r} cannot be a layer of itself.")
+        self._stack, self._wired_layers = layers, []
+        self._ports, self._wiring = None, ()
+
     def pop(self) -> Layer:
         """Remove the top layer, and return it."""
         if not self._stack:
@@ -71,6 +78,9 @@ class Sequential(Model):
         if self._ports is not None:
             self._wire(self.input, self._wiring[-1].arguments[0][0])
         return layer
+
+    def _breadth(self) -> int:
+        return len(self._stack)
 
     def call(self, inputs: Any) -> Any:
         return _chain(self._stack, inputs)

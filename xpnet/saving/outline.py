@@ -45,7 +45,7 @@ def outline(model: Any) -> dict[str, str]:
 
 
 def _facts(layer: Any) -> Iterator[tuple[str, Any]]:
-    yield from (layer._attributes() if is_ours(type(layer)) else _settings(layer)).items()
+    yield from (layer._saved_attributes() if is_ours(type(layer)) else _settings(layer)).items()
     yield "trainable", layer.trainable
     if isinstance(layer, Network) and layer._ports is not None:
         yield "inputs", layer.inputs
@@ -57,11 +57,11 @@ def _facts(layer: Any) -> Iterator[tuple[str, Any]]:
 
 def _settings(owner: Recorded) -> dict[str, Any]:
     """Return the constructor's arguments by name, with any attributes in their place."""
-    record = owner._record
+    record = owner._provenance
     names = inspect.signature(type(owner)).parameters
     given = dict(zip(names, record.args, strict=False)) | record.kwargs
     defaults = {name: p.default for name, p in names.items() if p.default is not p.empty}
-    found = defaults | given | owner._attributes()
+    found = defaults | given | owner._saved_attributes()
     return {name: value for name, value in found.items() if name not in ("name", "backend")}
 
 

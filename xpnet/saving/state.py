@@ -3,6 +3,7 @@
 Layers and weights go by position, so automatic names do not matter.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpnet.backends import to_numpy
@@ -32,6 +33,11 @@ def variables_of(model: Layer) -> list[Variable]:
     """List the weights, and then the other Variables that layers keep."""
     others = (variable for layer in layers_of(model) for variable in layer._state)
     return list(dict.fromkeys([*model.weights, *others]))
+
+
+def on_host(variable: Variable) -> Any:
+    """Return a Variable's value as a NumPy array, which may be its own storage."""
+    return to_numpy(variable.storage).astype(variable.dtype, copy=False)
 
 
 def learned(layer: Layer) -> dict[str, Any]:
@@ -75,7 +81,7 @@ def get_state(model: Any, *, copy: bool = True) -> State:
         if not isinstance(leaf, Variable):
             return leaf
         name = name or f"optimizer/{len(arrays)}"
-        arrays[name] = leaf.numpy() if copy else to_numpy(leaf.storage)
+        arrays[name] = leaf.numpy() if copy else on_host(leaf)
         return {"array": name}
 
     variables = variables_of(model)
@@ -102,7 +108,8 @@ def set_state(model: Any, state: State) -> None:
             raise ModelFileError(f"The state has no array that fits {variable!r}.")
     with uninterrupted():
         if (optimizer := model.optimizer) is not None and "optimizer" in values:
-            optimizer.set_state(_with_arrays(values["optimizer"], arrays), variables)
+            saved = with_arrays(values["optimizer"], lambda name: arrays[name].copy())
+            optimizer.set_state(saved, variables)
             for owner, settings in zip(
                 (optimizer, optimizer.schedule), values["settings"], strict=True
             ):
@@ -136,7 +143,7 @@ def _by_output(known: dict[str, Any], layer: Any, old: list[str]) -> dict[str, A
 
 def _settings(owner: Any) -> dict[str, Any]:
     """Return the numbers and text that a callback may have changed."""
-    attributes = owner._attributes() if isinstance(owner, Recorded) else {}
+    attributes = owner._saved_attributes() if isinstance(owner, Recorded) else {}
     return {
         name: value
         for name, value in attributes.items()
@@ -151,9 +158,10 @@ def _assign(owner: Any, values: dict[str, Any]) -> None:
             setattr(owner, name, value)
 
 
-def _with_arrays(tree: Any, arrays: Arrays) -> Any:
+def with_arrays(tree: Any, find: Callable[[str], Any]) -> Any:
+    """Replace each `{"array": name}` in JSON values."""
     if isinstance(tree, dict):
         if tree.keys() == {"array"} and isinstance(tree["array"], str):
-            return arrays[tree["array"]].copy()
-        return {key: _with_arrays(value, arrays) for key, value in tree.items()}
-    return [_with_arrays(value, arrays) for value in tree] if isinstance(tree, list) else tree
+            return find(tree["array"])
+        return {key: with_arrays(value, find) for key, value in tree.items()}
+    return [with_arrays(value, find) for value in tree] if isinstance(tree, list) else tree

@@ -9,6 +9,7 @@ import contextvars
 import dataclasses
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,27 +23,33 @@ from xpnet.graph.variable import Variable
 
 @dataclasses.dataclass
 class Allowance:
-    """The bytes of weights, and the calls of layers by models, that a file may still ask for."""
+    """The bytes of memory, and the calls of layers by models, that a file may still ask for."""
 
-    weight_bytes: int
+    memory: int
     calls: int
     numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def blank(self, shape: tuple[int, ...], dtype: Any, trainable: bool, name: str) -> Variable:
         """Make a Variable of zeros, which take no memory until they are written to."""
-        self.weight_bytes -= math.prod(shape) * checked_dtype(dtype).itemsize
-        if self.weight_bytes < 0:
-            raise ModelFileError(f"the weight {name!r} of shape {shape} is larger than the file.")
+        size = math.prod(map(operator.index, shape)) * checked_dtype(dtype).itemsize
+        self.take(size, f"a weight of shape {shape}")
         return holding(np.zeros(shape, checked_dtype(dtype)), name, trainable, aligned=False)
 
+    def take(self, size: int, what: str) -> None:
+        """Count `size` bytes, before they are allocated."""
+        self.memory -= size
+        if self.memory < 0:
+            raise ModelFileError(f"it asks for {what}, which is far larger than the file.")
+
     def spend(self, calls: int) -> None:
+        """Count calls of layers, before they are traced."""
         self.calls -= calls
         if self.calls < 0:
             raise ModelFileError("its models call one another too many times over.")
 
 
 def holding(array: Array, name: str, trainable: bool, *, aligned: bool = True) -> Variable:
-    """Make a Variable that takes a NumPy array over, with no copy if engines can use it as it is."""
+    """Make a Variable that takes a NumPy array over, unless engines need an aligned copy."""
     variable = Variable(0, dtype=array.dtype, trainable=trainable, name=name, backend=NUMPY)
     misplaced = aligned and array.ctypes.data % 64
     variable.storage = NUMPY.allocate(array, array.dtype) if misplaced else array

@@ -42,7 +42,7 @@ class _Recording(abc.ABCMeta):
 
         def __call__(cls, /, *args, **kwargs):
             self = cls.__new__(cls, *args, **kwargs)
-            vars(self)["_record"] = Record(*map_leaves(_private, (args, kwargs)))
+            vars(self)["_provenance"] = Record(*map_leaves(_private, (args, kwargs)))
             self.__init__(*args, **kwargs)
             self._take_stock()
             return self
@@ -59,14 +59,14 @@ class Recorded(metaclass=_Recording):
     user's class brought them in.
     """
 
-    _record: Record
+    _provenance: Record
     _unsaved: ClassVar[frozenset[str]] = frozenset()
     """Public attributes that are no settings."""
 
     def _amend(self, **changes: Any) -> None:
-        vars(self)["_record"] = dataclasses.replace(self._record, **changes)
+        vars(self)["_provenance"] = dataclasses.replace(self._provenance, **changes)
 
-    def _attributes(self) -> dict[str, Any]:
+    def _saved_attributes(self) -> dict[str, Any]:
         hidden = reserved(type(self))
         ours = is_ours(type(self))
         return {
@@ -77,10 +77,13 @@ class Recorded(metaclass=_Recording):
 
     def _holdings(self) -> tuple[list[Variable], list[Any]]:
         """Return the Variables and the layers that this object holds directly."""
-        return [x for x in leaves(self._attributes()) if isinstance(x, Variable)], []
+        return [x for x in leaves(self._saved_attributes()) if isinstance(x, Variable)], []
 
     def _take_stock(self) -> None:
-        made, (variables, layers) = map_leaves(lambda x: x, self._attributes()), self._holdings()
+        made, (variables, layers) = (
+            map_leaves(lambda x: x, self._saved_attributes()),
+            self._holdings(),
+        )
         self._amend(
             made=made,
             fields={name: found for name, value in made.items() if (found := _fields(value))},
@@ -88,12 +91,12 @@ class Recorded(metaclass=_Recording):
             layers=tuple(layers),
         )
 
-    def _changes(self) -> dict[str, Any]:
+    def _reassigned(self) -> dict[str, Any]:
         """Return the attributes that are not as the constructor or `build` left them."""
-        made, fields = self._record.made or {}, self._record.fields
+        made, fields = self._provenance.made or {}, self._provenance.fields
         return {
             name: value
-            for name, value in (dict.fromkeys(made, DELETED) | self._attributes()).items()
+            for name, value in (dict.fromkeys(made, DELETED) | self._saved_attributes()).items()
             if not same(value, made.get(name, DELETED))
             or not same(_fields(value), fields.get(name, []))
         }
@@ -101,14 +104,14 @@ class Recorded(metaclass=_Recording):
     @contextlib.contextmanager
     def _completing(self) -> Iterator[None]:
         """Count what the block assigns as part of making the object."""
-        if (before := self._record).made is None:
+        if (before := self._provenance).made is None:
             yield
             return
-        self._amend(early=map_leaves(lambda x: x, self._changes()), made=None)
+        self._amend(early=map_leaves(lambda x: x, self._reassigned()), made=None)
         try:
             yield
         except BaseException:
-            vars(self)["_record"] = before
+            vars(self)["_provenance"] = before
             raise
         self._take_stock()
 

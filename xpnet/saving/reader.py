@@ -1,0 +1,235 @@
+"""Making a model by following a file's steps. docs/format.md specifies them."""
+
+import collections
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from xpnet import optimizers
+from xpnet.arguments import choose, flag, label
+from xpnet.backends import NUMPY, use_backend
+from xpnet.errors import ModelFileError
+from xpnet.graph import recording
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import Variable
+from xpnet.layers import Input, InputLayer, Layer
+from xpnet.layers.symbols import Symbol, symbols_in
+from xpnet.models import Model, Sequential
+from xpnet.models.compiling import Settings
+from xpnet.saving.state import teach, with_arrays
+from xpnet.storage import rebuilding
+from xpnet.storage.recorded import Record, Recorded, is_ours, reserved
+from xpnet.storage.tensors import Arrays
+from xpnet.storage.values import Decoder
+from xpnet.transforms import Programs
+
+T = TypeVar("T")
+Step = dict[str, Any]
+
+_SPARE_BYTES = 2**26  # For weights that a constructor makes and drops.
+_SPARE_CALLS, _CALLS_A_STEP = 5000, 20
+
+
+class Reader(Decoder):
+    """A method `_do_<name>` takes each step. Variables stay blank until `fill`."""
+
+    def __init__(self, arrays: Arrays, document: Step, custom: Mapping[str, Any]) -> None:
+        size, steps = sum(array.nbytes for array in arrays.values()), len(document["steps"])
+        limits = rebuilding.Allowance(2 * size + _SPARE_BYTES, _SPARE_CALLS + _CALLS_A_STEP * steps)
+        super().__init__(arrays, custom, limits)
+        self._document = document
+        self._tensors = {key: self.arrays.pop(key) for key in document["variables"]}
+        self._made: list[Any] = []
+        # A later constructor may change the layers that it is given, so these run again at the end.
+        self._settings: dict[int, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._begun = Record((), {}).serial
+        self.variables: dict[str, Variable] = {}
+
+    def read(self) -> Model:
+        """Return the model, on NumPy."""
+        with rebuilding.within(self.allowance), use_backend(NUMPY), recording.recording(None):
+            for step in self._document["steps"]:
+                if not hasattr(self, f"_do_{step['do']}"):
+                    raise ModelFileError(f"the step {step['do']!r} is no part of the format.")
+                self._made.append(getattr(self, f"_do_{step['do']}")(step))
+            for setting in leaves(self._settings):
+                setting()
+        model = self._object(self._document["model"], Model)
+        known = set(self.variables.values())
+        for layer in model._family():
+            if lacking := [v for v in layer._holdings()[0] if v not in known]:
+                raise ModelFileError(
+                    f"it has no values for {lacking[0]!r}. A layer's weights and inner layers "
+                    "must be made by its `__init__` or `build`, or be passed to it."
+                )
+        return model
+
+    def fill(self) -> None:
+        """Give each Variable its tensor."""
+        for key, variable in self.variables.items():
+            entry = self._document["variables"][key]
+            variable.name, variable.trainable = str(entry["name"]), flag(entry["trainable"], key)
+            if variable.backend == NUMPY:
+                variable.storage = self._tensors[key]
+            else:
+                variable.assign(self._tensors[key])
+
+    def _object(self, number: Any, kind: type[T]) -> T:
+        if not isinstance(found := self._made[number], kind):
+            raise ModelFileError(f"step {number} makes no {kind.__name__}.")
+        return found
+
+    def _as_object(self, number: int) -> Recorded:
+        return self._object(number, Recorded)
+
+    def _as_symbol(self, place: list[int]) -> Symbol:
+        return symbols_in(self._made[place[0]])[place[1]]
+
+    def _as_variable(self, key: str) -> Variable:
+        if key not in self.variables:
+            array = self._tensors[key]
+            self.variables[key] = self.allowance.blank(array.shape, array.dtype, True, key)
+        return self.variables[key]
+
+    def _do_new(self, step: Step) -> Recorded:
+        kind = self._as_name(step["class"])
+        if not (isinstance(kind, type) and issubclass(kind, Recorded)):
+            raise ModelFileError(
+                f"{step['class']!r} must be a class of layer, loss or the like, not {kind!r}."
+            )
+        return kind(*self.decode(step["args"]), **self.fields(step["kwargs"]))
+
+    def _do_part(self, step: Step) -> Recorded:
+        owner, name = self._as_object(step["object"]), step["attribute"]
+        if name is None:
+            found = [x for x in owner._provenance.layers if not isinstance(x, InputLayer)]
+        else:
+            found = leaves((owner._provenance.made or {}).get(name))
+        parts = [x for x in found if isinstance(x, Recorded)][step["position"] :]
+        part = parts[0] if parts else None
+        if (
+            part is None
+            or type(part).__name__ != step["class"]
+            or part._provenance.serial < self._begun
+        ):
+            raise ModelFileError(
+                f"{type(owner).__name__} no longer makes a {step['class']!r} for "
+                f"{name or 'its layers'!r}. Pass the class as it was when the model was saved."
+            )
+        return part
+
+    def _do_set(self, step: Step) -> None:
+        thing, values = self._as_object(step["object"]), self.fields(step["attributes"])
+        kind = type(thing)
+        for name in values:
+            member = inspect.getattr_static(kind, name, None)
+            ours = is_ours(kind) and (name.startswith("_") or hasattr(member, "__get__"))
+            if ours or name in reserved(kind) or inspect.isfunction(member):
+                raise ModelFileError(f"it would replace {name!r} in a {kind.__name__}.")
+
+        def assign() -> None:
+            for name, value in values.items():
+                if is_ours(kind):
+                    setattr(thing, name, value)
+                else:
+                    vars(thing)[name] = value
+
+        assign()
+        self._settings[id(thing)].append(assign)
+
+    def _do_build(self, step: Step) -> None:
+        layer = self._object(step["object"], Layer)
+        layer.build(self.decode(step["shape"]))
+        self._settings.pop(id(layer), None)  # `build` has had the last word on those so far.
+
+    def _do_variables(self, step: Step) -> None:
+        owner, keys = self._as_object(step["object"]), step["tensors"]
+        made = owner._provenance.variables
+        if len(made) != len(keys):
+            raise ModelFileError(f"{owner!r} makes {len(made)} weights, and not {len(keys)}.")
+        for variable, key in zip(made, keys, strict=True):
+            array = self._tensors[key]
+            if (variable.shape, variable.dtype) != (array.shape, array.dtype):
+                raise ModelFileError(
+                    f"the weight {key!r} is {array.dtype}{list(array.shape)}, but "
+                    f"{type(owner).__name__} makes {variable.dtype}{list(variable.shape)}."
+                )
+            if (shared := self.variables.setdefault(key, variable)) is not variable:
+                _replace(owner, variable, shared)
+
+    def _do_layer(self, step: Step) -> None:
+        layer = self._object(step["object"], Layer)
+
+        def assign() -> None:
+            layer.name, layer._trainable = label(step["name"]), flag(step["trainable"], "trainable")
+
+        assign()
+        layer.built = layer.built or flag(step["built"], "built")
+        self._settings[id(layer)].append(assign)
+
+    def _do_input(self, step: Step) -> Symbol:
+        return Input(step["shape"], dtype=self._as_dtype(step["dtype"]), name=step["name"])
+
+    def _do_call(self, step: Step) -> Any:
+        layer, args = self._object(step["object"], Layer), self.decode(step["args"])
+        if not symbols_in(args[:1]):
+            raise ModelFileError(f"it would run {layer!r} on something other than symbols.")
+        return layer(*args, **self.fields(step["kwargs"]))
+
+    def _do_stack(self, step: Step) -> None:
+        model = self._object(step["object"], Sequential)
+        self.allowance.spend(len(step["layers"]))
+        model._restack([self._object(number, Layer) for number in step["layers"]])
+
+    def _do_connect(self, step: Step) -> None:
+        model, inputs = self._object(step["object"], Model), self.decode(step["inputs"])
+        if inputs is not None:
+            if model._ports is None:
+                model._connect(inputs)
+            for symbol, saved in zip(model.inputs, symbols_in(inputs), strict=True):
+                if not symbol.call.sources:
+                    symbol.call.layer.name = saved.name
+            for ports, names in zip(model._connected(), step["names"], strict=True):
+                ports.names = [label(name) for name, _ in zip(names, ports.names, strict=True)]
+        model._built_for = self.decode(step["shape"])
+
+    def _do_learned(self, step: Step) -> None:
+        layer, known = self._object(step["object"], Layer), self.fields(step["values"])
+        self._settings[id(layer)].append(lambda: teach(layer, known))
+
+    def _do_preprocessing(self, step: Step) -> None:
+        self._object(step["object"], Model).preprocessing = self.decode(step["value"])
+
+    def _do_compile(self, step: Step) -> None:
+        model, names = self._object(step["object"], Model), ("metrics", "weighted_metrics")
+        given = (self.decode(step[name]) for name in ("loss", *names, "loss_weights"))
+        model._settings, model._ready = Settings(*given), None
+        model.optimizer = optimizers.get(self.decode(step["optimizer"]))
+        model._programs = Programs(choose(str(step["jit"]), _JIT, "jit"))
+
+    def _do_optimizer(self, step: Step) -> None:
+        optimizer = self._object(step["object"], optimizers.Optimizer)
+        if (schedule := self.decode(step["schedule"])) is not None:
+            optimizer.learning_rate = schedule
+        weights = [self.variables[key] for key in step["tensors"]]
+        if len(set(weights)) < len(weights):
+            raise ModelFileError("an optimizer lists a weight twice.")
+        optimizer.set_state(with_arrays(step["state"], self._as_array), weights)
+
+
+_JIT: dict[str, Any] = {"auto": "auto", "True": True, "False": False}
+
+
+def _replace(owner: Recorded, old: Variable, new: Variable) -> None:
+    """Tie a weight: wherever `owner` holds `old`, put `new`."""
+
+    def swap(leaf: Any) -> Any:
+        return new if leaf is old else leaf
+
+    for name, value in vars(owner).items():
+        if any(leaf is old for leaf in leaves(value)):
+            vars(owner)[name] = map_leaves(swap, value)
+    if isinstance(owner, Layer):
+        owner._regularizers = {swap(w): entry for w, entry in owner._regularizers.items()}
+    record = owner._provenance
+    owner._amend(made=map_leaves(swap, record.made), variables=map_leaves(swap, record.variables))

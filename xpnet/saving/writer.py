@@ -1,0 +1,284 @@
+"""Describing a model as the steps that make it again. docs/format.md specifies them."""
+
+import contextlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Backend
+from xpnet.errors import SaveError
+from xpnet.graph.tracer import Tracer
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import Variable
+from xpnet.layers import InputLayer, Layer
+from xpnet.layers.symbols import Symbol, symbols_in
+from xpnet.models import Model, Sequential
+from xpnet.optimizers import Optimizer
+from xpnet.saving.state import learned, on_host
+from xpnet.storage.recorded import DELETED, SCALARS, Recorded, is_ours
+from xpnet.storage.values import Encoder
+
+
+class _Unfinished(Exception):
+    """A value refers to an object whose own arguments are still being described."""
+
+
+class Writer(Encoder):
+    """Collects `steps`, and the `variables` that they name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[dict[str, Any]] = []
+        self.variables: dict[Variable, str] = {}
+        # By `id`, as a user's class may define equality.
+        self._numbers: dict[int, int] = {}
+        self._parts: dict[int, tuple[Recorded, dict[str, Any]]] = {}
+        self._unfinished: set[int] = set()
+        self._postponed: list[tuple[Recorded, dict[str, Any]]] = []
+        self._models: list[Model] = []
+        self._optimizers: list[Optimizer] = []
+        self._wired: Any = None  # The model whose arguments are being described, and its symbols.
+        self._symbols: dict[Symbol, Any] = {}
+
+    def write(self, model: Model, include_optimizer: bool) -> int:
+        """Describe a model and all that it refers to, and return its number."""
+        number = self._number(model)
+        while self._postponed or self._models:
+            if self._postponed:
+                self._set(*self._postponed.pop(0))
+            else:
+                self._compile(self._models.pop(0))
+        for optimizer in self._optimizers:
+            self._optimize(optimizer, list(self.variables) if include_optimizer else None)
+        return number
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, Recorded):
+            return {"object": self._number(value)}
+        if isinstance(value, Variable):
+            if value not in self.variables:
+                self.variables[value] = self.keep(on_host(value), value.name)
+            return {"variable": self.variables[value]}
+        if isinstance(value, Symbol):
+            return self._symbol(value)
+        if isinstance(value, Backend | ModuleType) and self._wired is not None:
+            return None  # Loading chooses the backend.
+        return super().encode(value)
+
+    def _step(self, do: str, target: Recorded | None = None, **fields: Any) -> int:
+        """Add a step. What it makes goes by its position."""
+        head = {} if target is None else {"object": self._number(target)}
+        self.steps.append({"do": do, **head, **fields})
+        return len(self.steps) - 1
+
+    def _number(self, thing: Recorded) -> int:
+        if id(thing) in self._numbers:
+            return self._numbers[id(thing)]
+        if id(thing) in self._parts:
+            owner, place = self._parts[id(thing)]
+            kind = type(thing).__name__
+            self._numbers[id(thing)] = self._step("part", owner, **place, **{"class": kind})
+            return self._numbers[id(thing)]
+        if id(thing) in self._unfinished:
+            raise _Unfinished
+        record = thing._provenance
+        self._unfinished.add(id(thing))
+        try:
+            with _blaming(thing), self._wiring(thing):
+                fields = {
+                    "class": self.name(type(thing)),
+                    "args": self.encode(list(record.args)),
+                    "kwargs": self.fields(record.kwargs),
+                }
+        finally:
+            self._unfinished.remove(id(thing))
+        number = self._numbers[id(thing)] = self._step("new", None, **fields)
+        self._complete(thing, record.serial, {id(x) for x in leaves([record.args, record.kwargs])})
+        return number
+
+    def _complete(self, thing: Recorded, since: int, given: set[int]) -> None:
+        """Describe what became of an object after its constructor.
+
+        The outermost constructor began at the serial `since`, and was `given` these objects.
+        """
+        record = thing._provenance
+        with _blaming(thing):
+            self._set(thing, record.early)
+            if isinstance(thing, Layer):
+                self._build(thing)
+            if record.variables:
+                keys = [self.encode(variable)["variable"] for variable in record.variables]
+                self._step("variables", thing, tensors=keys)
+            parts, borrowed = self._claim_parts(thing, since, given)
+        for part in parts:
+            self._complete(part, since, given)
+        with _blaming(thing):
+            current = thing._saved_attributes()
+            values = {name: current[name] for name in current if name in borrowed}
+            if not is_ours(type(thing)):  # Its constructor may draw them, or read them from a file.
+                values |= {
+                    k: v for k, v in current.items() if _is_data(v) and not _passed(v, given)
+                }
+            self._set(thing, values | thing._reassigned())
+            if isinstance(thing, Layer):
+                self._layer(thing)
+        if isinstance(thing, Optimizer):
+            self._optimizers.append(thing)
+            with _blaming(thing):
+                self.encode(thing.schedule)
+
+    def _claim_parts(self, owner: Recorded, since: int, given: set[int]) -> tuple[list[Any], Any]:
+        """Find the objects that `owner` made, and its attributes with any from elsewhere."""
+        record, parts, borrowed = owner._provenance, [], set()
+        places = [
+            (leaf, {"attribute": name, "position": position})
+            for name, value in (record.made or {}).items()
+            for position, leaf in enumerate(x for x in leaves(value) if isinstance(x, Recorded))
+        ]
+        inner = [layer for layer in record.layers if not isinstance(layer, InputLayer)]
+        if not (isinstance(owner, Model) and owner._is_plain() and record.serial == since):
+            places += [(x, {"attribute": None, "position": i}) for i, x in enumerate(inner)]
+        for part, place in places:
+            known = id(part) in self._numbers or id(part) in self._parts
+            if not known and id(part) not in self._unfinished and part._provenance.serial > since:
+                self._parts[id(part)] = owner, place
+                parts.append(part)
+            elif id(part) not in given and place["attribute"] not in record.early:
+                borrowed.add(place["attribute"])
+        return parts, borrowed
+
+    def _set(self, thing: Recorded, values: dict[str, Any]) -> None:
+        encoded = {}
+        for name, value in values.items():
+            if any(isinstance(leaf, Tracer) for leaf in leaves(value)):
+                continue  # `call` left it there, and will again.
+            with _blaming(thing, name):
+                if value is DELETED:
+                    raise SaveError("it has been deleted. Assign None instead.")
+                try:
+                    encoded[name] = self.encode(value)
+                except _Unfinished:
+                    self._postponed.append((thing, {name: value}))
+        if encoded:
+            self._step("set", thing, attributes=encoded)
+
+    def _build(self, layer: Layer) -> None:
+        if late := [
+            v for v in (*layer._weights, *layer._state) if v not in layer._provenance.variables
+        ]:
+            raise SaveError(f"{late[0]!r} was added afterwards. Make it in `__init__` or `build`.")
+        if layer._built_for is not None and (
+            not isinstance(layer, Model) or layer._has_own_build()
+        ):
+            self._step("build", layer, shape=self.encode(layer._built_for))
+
+    def _layer(self, layer: Layer) -> None:
+        flags = {"name": layer.name, "trainable": layer.trainable, "built": layer.built}
+        self._step("layer", layer, **flags)
+        if isinstance(layer, Sequential):
+            self._step("stack", layer, layers=[self._number(each) for each in layer.layers])
+        if isinstance(layer, Model):
+            self._connect(layer)
+            self._models.append(layer)
+        if known := learned(layer):
+            self._step("learned", layer, values=self.fields(known))
+
+    def _connect(self, model: Model) -> None:
+        fields = {"shape": self.encode(model._built_for), "inputs": None, "names": None}
+        if model._ports is not None:
+            with self._wiring(model):
+                fields["inputs"] = self.encode(model.input)
+            fields["names"] = [ports.names for ports in model._ports]
+        self._step("connect", model, **fields)
+
+    @contextlib.contextmanager
+    def _wiring(self, thing: Recorded) -> Iterator[None]:
+        outer = self._wired, self._symbols
+        self._wired, self._symbols = thing if isinstance(thing, Model) else None, {}
+        try:
+            yield
+        finally:
+            self._wired, self._symbols = outer
+
+    def _symbol(self, symbol: Symbol) -> Any:
+        model, known = self._wired, self._symbols
+        if symbol not in known and model is not None and model._ports is not None:
+            if symbol in model.inputs:
+                fields = {"name": symbol.name, "shape": list(symbol.shape[1:])}
+                number = self._step("input", None, **fields, dtype=symbol.dtype.name)
+                known[symbol] = {"symbol": [number, 0]}
+            else:
+                self._calls(model)
+        if symbol not in known:
+            raise SaveError(f"{symbol!r} is not part of its model's wiring.")
+        return known[symbol]
+
+    def _calls(self, model: Model) -> None:
+        for call in model._wiring:
+            args, kwargs = call.arguments
+            kwargs = {k: v for k, v in kwargs.items() if (k, v is None) != ("training", True)}
+            self._number(call.layer)
+            with _blaming(call.layer):
+                fields = {"args": self.encode(list(args)), "kwargs": self.fields(kwargs)}
+            number = self._step("call", call.layer, **fields)
+            for position, symbol in enumerate(symbols_in(call.result)):
+                if symbol not in model.inputs:
+                    self._symbols[symbol] = {"symbol": [number, position]}
+
+    def _compile(self, model: Model) -> None:
+        with _blaming(model):
+            if model.preprocessing is not None:
+                self._step("preprocessing", model, value=self.encode(model.preprocessing))
+            if model._settings is not None:
+                given = {"optimizer": model.optimizer, "jit": model._programs.jit}
+                fields = self.fields(given | model._settings.arguments())
+                self._step("compile", model, **fields)
+
+    def _optimize(self, optimizer: Optimizer, variables: list[Variable] | None) -> None:
+        weights = [variable for variable in variables or () if variable in optimizer._state]
+        state = optimizer.get_state(weights)
+        if variables is None:
+            state |= {"iterations": 0, "span": None}
+            state["accumulated"] |= {"batches": 0, "rows": 0.0}
+
+        def tensor(leaf: Any) -> Any:
+            is_slot = isinstance(leaf, Variable)
+            return (
+                {"array": self.keep(on_host(leaf), f"optimizer/{leaf.name}")} if is_slot else leaf
+            )
+
+        self._step(
+            "optimizer",
+            optimizer,
+            schedule=self.encode(optimizer.schedule),
+            tensors=[self.variables[weight] for weight in weights],
+            state=map_leaves(tensor, state),
+        )
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind in "biuf"
+    return type(value) in SCALARS
+
+
+def _passed(value: Any, given: set[int]) -> bool:
+    """Tell whether `value` is an array that is saved as an argument already."""
+    return isinstance(value, np.ndarray) and id(value) in given
+
+
+@contextlib.contextmanager
+def _blaming(thing: Recorded, attribute: str | None = None) -> Iterator[None]:
+    """Name the innermost object that cannot be saved."""
+    try:
+        yield
+    except SaveError as error:
+        if not str(error).startswith("Cannot save"):
+            title = repr(thing) if isinstance(thing, Layer) else type(thing).__name__
+            where = f"the attribute {attribute!r} of {title}" if attribute else title
+            error.args = (f"Cannot save {where}: {error}",)
+        raise
