@@ -1,44 +1,118 @@
-"""The part of a model that shows how it fares on each class."""
+"""The part of a model that shows how it fares on each class, and where it errs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnet import metrics
-from xpnet.arguments import choose
+from xpnet.arguments import choose, integer
 from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
+from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.tracing import leaves
 from xpnet.losses import Hinge
 from xpnet.measures import lacks_one_class, same_but_for_last_axis
-from xpnet.models.predictor import Predictor
-from xpnet.training.outputs import reading
+from xpnet.models.inspector import Inspector
+from xpnet.tallies import Host
+from xpnet.training.outputs import chances, is_regression, reading
 
 
-class Reporter(Predictor):
+class Mistake(NamedTuple):
+    """One row that a model gets wrong."""
+
+    row: int
+    truth: Any
+    answer: Any
+    confidence: float | None
+    """The probability that a classifier gave its answer."""
+    inputs: Host
+    """The row of the first input, as numbers: for a path, the image's pixels."""
+
+    def __repr__(self) -> str:
+        sure = "" if self.confidence is None else f", with probability {self.confidence:.3f}"
+        return f"<Row {self.row}: {self.truth!r} taken for {self.answer!r}{sure}>"
+
+
+class Reporter(Inspector):
     """A predictor with reports. `y` holds the targets of one output, which `output` names."""
 
     def confusion_matrix(
-        self, x: Any, y: Any, *, sample_weight: Any = None, output: str | None = None
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
     ) -> metrics.ConfusionMatrix:
         """Count how often each class is taken for each other. The result prints as a table."""
-        *compared, multi_label = self._compared(x, y, output, prefer_rivals=True)
-        if multi_label:
-            raise DataError(
-                "A confusion matrix needs one class a row, but y marks several, or none. Use "
-                "classification_report."
-            )
-        return metrics.confusion_matrix(*compared, sample_weight=sample_weight)
+        return metrics.confusion_matrix(*self._rivals(x, y, output), sample_weight=sample_weight)
 
     def classification_report(
-        self, x: Any, y: Any, *, sample_weight: Any = None, output: str | None = None
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
     ) -> metrics.ClassificationReport:
         """Give each class's precision, recall and F1. The result prints as a table."""
         *compared, multi_label = self._compared(x, y, output)
         return metrics.classification_report(
             *compared, sample_weight=sample_weight, multi_label=multi_label
         )
+
+    def worst_mistakes(
+        self, x: Any, y: Any = None, count: int = 12, *, output: str | None = None
+    ) -> list[Mistake]:
+        """Return the wrong answers that the model is surest of, or a regression's largest errors."""
+        count, index = integer(count, "count"), self._output_index(x, output)
+        x, y = _unpacked(x, y)
+        if regression := self._is_regression(index):
+            truth, answers = self._values(x, y, output)
+            worst = np.arange(len(truth)), np.abs(answers - truth).argmax(axis=1)
+            truth, answers = truth[worst], answers[worst]
+            sizes = np.abs(answers - truth)
+        else:
+            truth, answers = (to_numpy(each) for each in self._rivals(x, y, output)[:2])
+            if truth.size != len(truth):
+                raise ShapeError(f"worst_mistakes needs one class a row, not shape {truth.shape}.")
+            truth, answers = truth.ravel(), answers.ravel()
+            found = leaves(self._predict("chances", _chances, x, None, 0))[index]
+            found = to_numpy(found).reshape(len(truth), -1)
+            sizes = found.max(axis=1) if found.shape[1] > 1 else 0.5 + np.abs(found[:, 0] - 0.5)
+        wrong = np.flatnonzero(truth != answers)
+        rows = wrong[np.argsort(-sizes[wrong], kind="stable")[:count]]
+        if not len(rows):
+            return []
+        sure = [None] * len(rows) if regression else sizes[rows].tolist()
+        inputs = to_numpy(arrays.take(self._input_columns(x)[0][0], rows))
+        return list(
+            map(Mistake, rows.tolist(), truth[rows].tolist(), answers[rows].tolist(), sure, inputs)
+        )
+
+    def _output_index(self, x: Any, name: str | None) -> int:
+        if self._ports is None:
+            self._input_columns(x.x if isinstance(x, Labelled) else x)
+        names = self._connected()[1].names
+        if name is None and len(names) > 1:
+            raise ValueError(f"The model has the outputs {names}. Choose one with output=.")
+        return choose(name or names[0], {each: i for i, each in enumerate(names)}, "output")
+
+    def _is_regression(self, index: int) -> bool:
+        loss = self._losses()[index]
+        marked = self._classes_by_output()[index] or self._describe()[index].link
+        return not marked and (loss is None or is_regression(loss))
+
+    def _values(self, x: Any, y: Any, name: str | None = None) -> tuple[Host, Host]:
+        """Return a regression's true and predicted values, each as `(rows, targets)`."""
+        index, (x, y) = self._output_index(x, name), _unpacked(x, y)
+        truth = to_numpy(arrays.as_numbers(arrays.as_array(y, "y"), "y"))
+        arrays.check_fits(truth, "y")
+        answers = to_numpy(leaves(self.predict(x))[index])
+        if len(truth) != len(answers) or truth.size != answers.size:
+            raise ShapeError(f"y has shape {truth.shape}, but the predictions {answers.shape}.")
+        return truth.reshape(len(truth), -1).astype(float), answers.reshape(len(truth), -1)
+
+    def _rivals(self, x: Any, y: Any, name: str | None = None) -> tuple[Any, Any, list[Any]]:
+        """Return each row's one true and one predicted label, and the classes."""
+        truth, answers, classes, multi_label = self._compared(x, y, name, prefer_rivals=True)
+        if multi_label:
+            raise DataError(
+                "This needs one class a row, but y marks several, or none. Use "
+                "classification_report."
+            )
+        return truth, answers, classes
 
     def _compared(
         self, x: Any, y: Any, name: str | None, prefer_rivals: bool = False
@@ -47,12 +121,9 @@ class Reporter(Predictor):
 
         Sigmoid units with one-hot targets can be read either way.
         """
-        columns, _ = self._input_columns(x)
-        names, y = self._connected()[1].names, to_numpy(arrays.as_array(y, "y"))
-        count = arrays.count_rows({"x": columns[0], "y": y})
-        if name is None and len(names) > 1:
-            raise ValueError(f"The model has the outputs {names}. Choose one with output=.")
-        index = choose(name or names[0], {each: i for i, each in enumerate(names)}, "output")
+        x, y = _unpacked(x, y)
+        columns, y = self._input_columns(x)[0], to_numpy(arrays.as_array(y, "y"))
+        count, index = arrays.count_rows({"x": columns[0], "y": y}), self._output_index(x, name)
         output, loss = self._describe(columns)[index], self._losses()[index]
         classes = list(self._classes_by_output()[index] or range(output.class_count))
 
@@ -75,3 +146,16 @@ class Reporter(Predictor):
                 f"y has shape {y.shape}, but the predicted classes have {tuple(found.shape)}."
             )
         return np.asarray(classes)[truth], found, classes, False
+
+
+def _unpacked(x: Any, y: Any) -> tuple[Any, Any]:
+    """Take a `Labelled` apart, with its classes' names in place of their indices."""
+    if not isinstance(x, Labelled):
+        return x, y
+    if y is not None:
+        raise DataError("x has its own labels, so leave y out.")
+    return x.x, x.y if x.classes is None else np.asarray(x.classes)[x.y]
+
+
+def _chances(name: str, y: Any, loss: Any, has_classes: bool) -> Any:
+    return chances(y, loss, has_classes, "worst_mistakes")

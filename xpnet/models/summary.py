@@ -1,5 +1,6 @@
 """The table that `model.summary()` prints."""
 
+import html
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,18 @@ from xpnet.layers import Layer
 from xpnet.layers.symbols import Call
 
 
+class Summary(str):
+    """The text of a summary, which a notebook shows as a table."""
+
+    table: str
+
+    def _repr_html_(self) -> str:
+        return self.table
+
+
 def summarize(
     model: Layer, layers: Sequence[Layer], calls: Sequence[Call], unwired: Mapping[Layer, object]
-) -> str:
+) -> Summary:
     """Return the table. Where layers branch, it also says what feeds each one.
 
     `unwired` has the output shapes of layers that are in no call.
@@ -36,17 +46,30 @@ def summarize(
         for name, shape, count, sources in rows
     ]
     rule = "-" * max(map(len, lines))
-    return "\n".join(
-        [
-            f'Model: "{model.name}"',
-            lines[0],
-            rule,
-            *lines[1:],
-            rule,
-            f"Total params: {_count(model.weights):,}",
-            f"Trainable params: {_count(model.trainable_weights):,}",
-            f"Non-trainable params: {_count(model.non_trainable_weights):,}",
-        ]
+    title = f'Model: "{model.name}"'
+    totals = [
+        f"Total params: {_count(model.weights):,}",
+        f"Trainable params: {_count(model.trainable_weights):,}",
+        f"Non-trainable params: {_count(model.non_trainable_weights):,}",
+    ]
+    summary = Summary("\n".join([title, lines[0], rule, *lines[1:], rule, *totals]))
+    summary.table = _html(title, [row[: 3 if chain else 4] for row in rows], totals)
+    return summary
+
+
+def _html(title: str, rows: Sequence[Sequence[str]], totals: Sequence[str]) -> str:
+    def line(tag: str, row: Sequence[str]) -> str:
+        # A notebook leaves dollar signs alone within <code>.
+        cells = (
+            f'<{tag} style="text-align:{side}"><code style="background:none">'
+            f"{html.escape(cell)}</code></{tag}>"
+            for cell, side in zip(row, ("left", "left", "right", "left"), strict=False)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    return (
+        f"<p><code>{html.escape(title)}</code></p><table><thead>{line('th', rows[0])}</thead><tbody>"
+        f"{''.join(line('td', row) for row in rows[1:])}</tbody></table><p>{'<br>'.join(totals)}</p>"
     )
 
 

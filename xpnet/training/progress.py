@@ -1,4 +1,4 @@
-"""Showing progress: a bar in a terminal, and plain lines anywhere else."""
+"""Showing progress: a bar in a terminal or a notebook, and plain lines anywhere else."""
 
 import math
 import shutil
@@ -11,6 +11,11 @@ from xpnet.callbacks import Logs
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 30.0
 _LOG_WIDTH = 100
+
+
+def in_notebook() -> bool:
+    """Tell whether printed text goes to a Jupyter cell."""
+    return any(kind.__module__.startswith("ipykernel.") for kind in type(sys.stdout).__mro__)
 
 
 def describe(logs: Logs) -> str:
@@ -43,10 +48,11 @@ def _wrapped(head: str, logs: Logs, width: int) -> str:
 class Progress:
     """One epoch's report. `verbose` is 0 for none, 1 for all, and 2 for the last line alone."""
 
-    def __init__(self, title: str, steps: int, verbose: int) -> None:
+    def __init__(self, title: str, steps: int | None, verbose: int) -> None:
         self._title, self._steps, self._verbose = title, steps, verbose
         self._start = self._shown = time.perf_counter()
         self._bar: Any = None
+        self._written = 0  # The length of a notebook's unfinished line.
 
     def __enter__(self) -> Self:
         return self
@@ -54,19 +60,28 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.stop()
+        if self._written:
+            print(f"\r{' ' * self._written}\r", end="", flush=True)
 
     def update(self, steps: int, logs: Logs) -> None:
         """Show the state of an unfinished epoch, if the last showing is long enough ago."""
         if self._verbose != 1:
             return
         now, terminal = time.perf_counter(), sys.stdout.isatty()
-        if now - self._shown < (_BAR_SECONDS if terminal else _LINE_SECONDS):
+        if now - self._shown < (_BAR_SECONDS if terminal or in_notebook() else _LINE_SECONDS):
             return
         self._shown = now
         if terminal:
             self._draw(steps, logs)
+            return
+        count = f"{steps}/{self._steps}" if self._steps else str(steps)
+        if in_notebook():  # It obeys a carriage return, but cannot move the cursor.
+            bar = f"{'█' * (15 * steps // self._steps):░<15} " if self._steps else ""
+            line = f"{self._title} {bar}{count} {describe(logs)}"[:_LOG_WIDTH].ljust(self._written)
+            self._written = len(line)
+            print(f"\r{line}", end="", flush=True)
         else:
-            print(f"{self._title} - step {steps}/{self._steps} - {describe(logs)}", flush=True)
+            print(f"{self._title} - step {count} - {describe(logs)}", flush=True)
 
     def finish(self, logs: Logs) -> None:
         """Print the epoch's scores."""

@@ -1,0 +1,192 @@
+"""One HTML page about a trained model, which needs no other file, no script and no network."""
+
+import base64
+import html
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xpnet.auto.result import Result
+from xpnet.data.tables import Table
+from xpnet.extras import need
+from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
+from xpnet.storage import atomic_write, check_writable
+
+_MOST_CROSSED = 20  # Classes in the confusion matrix.
+_MOST_CLASSES = 100
+_MOST_COLUMNS = 30
+_SCORES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "r2": "R²",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+}
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: white;
+  max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h2, summary { margin-top: 2.2rem; font-size: 1.25rem; font-weight: bold; }
+div { overflow-x: auto; }
+table { border-collapse: collapse; font-size: .92rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .3rem .7rem; border-bottom: 1px solid #dde2e8; text-align: right;
+  white-space: nowrap; unicode-bidi: isolate; }
+th:first-child, td:first-child { text-align: left; }
+img { max-width: 100%; height: auto; }
+</style>
+"""
+
+
+def check_report(path: str | os.PathLike[str]) -> None:
+    """Raise now, before any training, what `write_report` would."""
+    need("matplotlib", "plot")
+    check_writable(path)
+
+
+def write_report(result: Result, path: str | os.PathLike[str]) -> None:
+    """Write the scores, mistakes, training curves and layers of what `auto.train` returned."""
+    page = _HEAD + "\n".join(_page(result)) + "\n</html>\n"
+    with atomic_write(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(page)
+
+
+def _page(result: Result) -> Iterator[str]:
+    from xpnet import plots
+
+    targets = ", ".join(result.targets)
+    title = (
+        f"Predicting {targets} in {result.source}" if targets else f"Classifying {result.source}"
+    )
+    classifies = result.task == "classification"
+    yield _tag("title", title) + _tag("h1", title)
+    refitted = " The final model was then trained anew, on all rows."
+    yield _tag(
+        "p",
+        f"Trained on {result.training_rows:,} rows, and tested on {len(result.held_y):,} held-out "
+        f"rows. The baseline always answers with the {'commonest class' if classifies else 'mean'}."
+        f"{'' if result.model is result.tested else refitted}",
+    )
+    scores = [
+        [
+            _SCORES.get(name, name),
+            *(_score(name, each[name]) for each in (result.scores, result.baseline)),
+        ]
+        for name in result.scores
+    ]
+    yield _table(["On the held-out rows", "Model", "Baseline"], scores)
+    if result.notes:
+        yield _tag("h2", "Notes") + f"<ul>{''.join(_tag('li', n) for n in result.notes)}</ul>"
+    if classifies:
+        yield from _classes(result)
+    else:
+        figure = plots.predictions(
+            result.tested, result.held_x, result.held_y, names=result.targets
+        )
+        yield _tag("h2", "Predictions") + _image(figure, "Predicted against true values")
+    yield from _mistakes(result)
+    if result.history.history:
+        yield _tag("h2", "Training") + _image(plots.history(result.history), "Scores by epoch")
+    yield f"<details><summary>Layers</summary><div>{result.model._repr_html_()}</div></details>"
+
+
+def _classes(result: Result) -> Iterator[str]:
+    compared = result.tested._rivals(result.held_x, result.held_y)
+    rows = list(classification_report(*compared).items())
+    yield _tag("h2", "Classes")
+    if len(rows) > _MOST_CLASSES:
+        yield _tag("p", f"These {_MOST_CLASSES} of the {len(rows):,} classes have the lowest F1.")
+        rows = sorted(rows, key=lambda row: (not row[1]["support"], row[1]["f1"]))[:_MOST_CLASSES]
+    shares = ("precision", "recall", "f1")
+    lines = [
+        [name, *(f"{row[s]:.1%}" for s in shares), f"{row['support']:,.0f}"] for name, row in rows
+    ]
+    yield _table(["Class", "Precision", "Recall", "F1", "Rows"], lines)
+    yield _tag("h2", "Confusion") + _confusion(confusion_matrix(*compared))
+
+
+def _confusion(matrix: ConfusionMatrix) -> str:
+    """Make a table, not a plot: a browser has fonts for every class name."""
+    if len(matrix.classes) > _MOST_CROSSED:
+        return _table(["True", "Predicted", "Rows"], matrix.mistakes(_MOST_CROSSED))
+    shades = 0.6 * matrix.counts / np.maximum(matrix.counts.sum(axis=1, keepdims=True), 1)
+    rows = [[name, *counts] for name, counts in zip(matrix.classes, matrix.counts, strict=True)]
+    return _table(["True \\ predicted", *matrix.classes], rows, np.pad(shades, ((0, 0), (1, 0))))
+
+
+def _mistakes(result: Result) -> Iterator[str]:
+    from xpnet.plots.answers import draw_mistakes
+
+    x, mistakes = result.held_x, result.tested.worst_mistakes(result.held_x, result.held_y)
+    yield _tag("h2", "Worst mistakes")
+    if not mistakes:
+        yield _tag("p", "Every held-out row is right.")
+    elif isinstance(x, Table):
+        names = [name for name in x.names if name not in result.targets][:_MOST_COLUMNS]
+        sure = mistakes[0].confidence is not None
+        rows = [
+            [
+                *(x.lines[m.row], m.truth, m.answer),
+                f"{m.confidence:.0%}" if sure else m.answer - m.truth,
+                *("" if x.is_missing(name)[m.row] else x[name][m.row] for name in names),
+            ]
+            for m in mistakes
+        ]
+        head = [x.unit.title(), "True", "Predicted", "Confidence" if sure else "Error"]
+        yield _table([*head, *names], rows)
+    else:
+        yield _image(
+            draw_mistakes(mistakes), "; ".join(f"{m.truth} taken for {m.answer}" for m in mistakes)
+        )
+        sources = getattr(x, "sources", None)
+        if sources is not None and isinstance(sources[0], str):
+            rows = [
+                [os.path.join(*Path(sources[m.row]).parts[-2:]), m.row, m.truth, m.answer]
+                for m in mistakes
+            ]
+            yield _table(["File", "Row", "True", "Predicted"], rows)
+
+
+def _score(name: str, value: float) -> str:
+    return (
+        f"{value:.1%}" if "accuracy" in name else f"{value:z.3f}" if name == "r2" else _cell(value)
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    return str(value) if len(str(value)) <= 80 else f"{str(value)[:79]}…"
+
+
+def _tag(name: str, text: str, attributes: str = "") -> str:
+    """The one way in which text gets between tags."""
+    return f"<{name}{attributes}>{html.escape(text)}</{name}>"
+
+
+def _table(head: Sequence[Any], rows: Iterable[Sequence[Any]], shades: Any = None) -> str:
+    def cell(value: Any, shade: float) -> str:
+        return _tag(
+            "td", _cell(value), f' style="background:rgba(49,130,189,{shade:.2f})"' if shade else ""
+        )
+
+    lines = ["".join(_tag("th", _cell(name)) for name in head)]
+    for i, row in enumerate(rows):
+        lines.append("".join(map(cell, row, [0] * len(row) if shades is None else shades[i])))
+    return f"<div><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table></div>"
+
+
+def _image(figure: Any, description: str) -> str:
+    """Embed a figure with two pixels for each of the page's, which dense screens can show."""
+    data, width = base64.b64encode(figure.png(180)).decode(), round(90 * figure.get_figwidth())
+    alt = html.escape(description)
+    return f'<img width="{width}" alt="{alt}" src="data:image/png;base64,{data}">'

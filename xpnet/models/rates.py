@@ -1,0 +1,88 @@
+"""Finding a learning rate by raising it until the loss blows up."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpnet import random
+from xpnet.arguments import integer, positive
+from xpnet.callbacks import Callback, Logs
+from xpnet.errors import DivergenceError
+from xpnet.models.probes import Sample
+from xpnet.tallies import Host
+
+_MARGIN = 5  # The loss is lowest just before it blows up, which is too late to train at.
+_SMOOTHING = 0.02  # The width of the bell curve, as a share of the steps.
+_ROWS = 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RateSearch:
+    """The loss after one step at each of the rising `rates`, and the rate to train with."""
+
+    rates: Host
+    losses: Host
+    smoothed: Host
+    suggestion: float
+
+    def __float__(self) -> float:
+        return self.suggestion
+
+    def __repr__(self) -> str:
+        return f"<RateSearch suggesting {self.suggestion:g}>"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the loss against the rate, and return the Matplotlib figure."""
+        from xpnet import plots
+
+        return plots.learning_rate(self, ax=ax)
+
+
+class _Ramp(Callback):
+    """Raises the rate after each step. The loss is always of the same rows, so it is smooth."""
+
+    def __init__(self, rates: Host, measure: Callable[[], Any]) -> None:
+        self.rates, self._measure = rates, measure
+        self.start = float(measure())
+        self.ceiling = self.start + 3 * abs(self.start)
+        self.losses: list[float] = []
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        self.model.optimizer.learning_rate = float(self.rates[len(self.losses)])
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self.losses.append(float(self._measure()))
+        blown = not self.losses[-1] <= self.ceiling
+        self.model.stop_training = blown or len(self.losses) == len(self.rates)
+
+
+def search(
+    model: Any, x: Any, y: Any, span: tuple[float, float, int], batch_size: int, **weights: Any
+) -> RateSearch:
+    """Train a copy of `model` for some steps, at rates from low to high."""
+    low, high, steps = span
+    if positive(low, "low") >= positive(high, "high"):
+        raise ValueError(f"low must be below high, but they are {low:g} and {high:g}.")
+    rates = np.geomspace(low, high, integer(steps, "steps", 10))
+    with random.unspent(), copy.deepcopy(model) as trial:
+        sample = Sample(trial, x, y, _ROWS, **weights)
+        ramp = _Ramp(rates, sample.program(sample.loss, jit="auto"))
+        trial.optimizer.use_ema, trial.optimizer.learning_rate = False, low
+        with contextlib.suppress(DivergenceError):
+            trial.fit(
+                x, y, epochs=steps, batch_size=batch_size, callbacks=ramp, verbose=0, **weights
+            )
+    losses, places = np.array(ramp.losses), np.arange(len(ramp.losses))
+    bells = np.exp(-0.5 * (np.subtract.outer(places, places) / (_SMOOTHING * steps)) ** 2)
+    smoothed = bells @ np.fmin(losses, ramp.ceiling) / bells.sum(axis=1)
+    if not smoothed.min(initial=np.inf) < ramp.start:
+        raise DivergenceError(
+            f"The loss of {ramp.start:g} fell at no rate from {low:g} to "
+            f"{rates[places.max(initial=0)]:g}. Scale inputs and targets to about 1, or lower low=."
+        )
+    best = float(rates[smoothed.argmin()])
+    return RateSearch(rates[places], losses, smoothed, float(f"{best / _MARGIN:.1e}"))
