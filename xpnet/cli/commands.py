@@ -12,7 +12,6 @@ from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading
 from xpnet.data.tables.table import some
 from xpnet.data.tables.writing import write_csv
-from xpnet.extras import need
 from xpnet.storage import atomic_write
 
 app = typer.Typer(
@@ -93,7 +92,9 @@ def train(
     if report is not None:
         if outputs.suffix(report) not in (".html", ".htm"):
             raise ValueError(f"--report writes a web page, so {report!r} must end in .html.")
-        need("matplotlib", "plot")
+        from xpnet.auto.report import check_report, write_report
+
+        check_report(report)
     result = xpnet.auto.train(
         data,
         target or None,
@@ -115,8 +116,6 @@ def train(
         terminal.note(note)
     terminal.tell(f"Saved the model as {out}")
     if report is not None:
-        from xpnet.auto.report import write_report
-
         write_report(result, report)
         terminal.tell(f"Saved the report as {report}")
     if json:

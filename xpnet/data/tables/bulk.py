@@ -1,5 +1,6 @@
-"""Large text files, parsed by PyArrow. It serves only those that `Grid.read` would read alike."""
+"""Large text files, parsed by Polars. It serves only those that `Grid.read` would read alike."""
 
+import contextlib
 import itertools
 import re
 from typing import Any
@@ -8,103 +9,125 @@ import numpy as np
 
 from xpnet.data.tables.cells import Cells, Column, Raw, spell
 from xpnet.data.tables.grid import Grid, says_total
-from xpnet.data.tables.numbers import decimal_marks
+from xpnet.data.tables.numbers import BLANKS, PLAIN, decimal_marks, is_blank, is_number
 from xpnet.data.tables.table import folded
 from xpnet.extras import need
 
-BLOCK_BYTES = 8 << 20
-NULLS = ["", "NA", "N/A", "NaN", "null", "NULL", "?", " ?", " "]
+ODD = re.compile(r'[\r\n]|^ +"')
+"""A cell that spans lines, or whose quotes Polars has not seen."""
 
 
 def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     """Return the table, or None if it is irregular: ragged, or with line breaks in its cells."""
     if any(line >= grid.start for line in grid.options.skip):
         return None
-    arrow, csv = need("pyarrow", "data"), need("pyarrow.csv", "data")
+    polars = need("polars", "data")
     above = itertools.islice(re.finditer(rb"\r\n?|\n", data), grid.start - 1)
     start = max((newline.end() for newline in above), default=0)
-    end = len(data) - len(tail := data[-4096:]) + len(tail.rstrip(b"\r\n "))
-    body = arrow.py_buffer(memoryview(data)[start:end])
-    keys = [str(index) for index in range(grid.width)]
-    marks = decimal_marks({spell(cell) for row in grid.sample for cell in row.cells})
-    decimal = grid.options.decimal or ("," if "," in marks else ".")
-    # Only cells that are numbers beyond doubt are left to PyArrow to convert.
-    settled = grid.options.decimal or ("." in marks) != ("," in marks)
-    plain = settled or (separator == "," and "," not in marks)
-
-    def parse(texts: list[str], only: list[str]) -> Any:
-        return csv.read_csv(
-            arrow.BufferReader(body),
-            csv.ReadOptions(column_names=keys, block_size=BLOCK_BYTES),
-            csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, newlines_in_values=b'"' in data
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(texts, arrow.string()),
-                include_columns=only,
-                null_values=NULLS,
-                decimal_point=decimal,
-                check_utf8=False,
-            ),
-        )
-
-    trusted = ("string", "int64", "double") if plain else ("string", "int64")
-    try:
-        table = parse(text_columns(grid, keys), keys)
-        found = dict(zip(keys, table.columns, strict=True))
-        if others := [key for key in keys if str(found[key].type) not in trusted]:
-            found.update(zip(others, parse(others, others).columns, strict=True))
-    except arrow.ArrowInvalid:
+    if data.count(b"\n", 0, start) != grid.start - 1:
         return None
-    columns = [convert(column) for column in found.values()]
-    texts = [column for column in columns if isinstance(column, Cells)]
-    odd = re.compile(r'[\r\n]|^ +"')
-    for values, codes in texts:
-        if says_total(values[codes[-1]]) or any(map(odd.search, values)):
+    samples = [set(cells) for cells in zip(*(row.cells for row in grid.sample), strict=False)]
+    marks = decimal_marks(map(spell, set().union(*samples)))
+    settled = grid.options.decimal or ("." in marks) != ("," in marks)
+    decimal = grid.options.decimal or ("," if "," in marks else ".")
+    doubtful = not settled and (separator != "," or "," in marks)
+    texts = text_columns(grid)
+    plain = {cell for cell in set().union(*samples) if not cell or PLAIN["."].fullmatch(cell)}
+    whole = {cell for cell in plain if "." not in cell and len(cell) < 9}
+    points = not doubtful and decimal == "."
+    floats = {n: polars.Float64 for n, cells in enumerate(samples) if points and cells <= plain}
+    integers = {n: polars.Int32 for n, cells in enumerate(samples) if cells <= whole}
+    for types in (floats | integers, floats, {}):  # The fastest first. Later rows may not fit it.
+        schema = {
+            str(n): polars.String if n in texts else types.get(n, polars.String)
+            for n in range(grid.width)
+        }
+        with contextlib.suppress(polars.exceptions.PolarsError):
+            frame = polars.read_csv(
+                data,
+                has_header=False,
+                separator=separator,
+                schema=schema,
+                skip_lines=grid.start - 1,
+            )
+            break
+    else:
+        return None
+    frame = frame.rechunk().cast({polars.Int32: polars.Float64})
+    columns: list[Column] = []
+    inside = 0  # How many separators are within quotes.
+    for index, (column, sample) in enumerate(zip(frame.get_columns(), samples, strict=False)):
+        if column.dtype != polars.String:
+            columns.append(column.to_numpy())
+            continue
+        inside += column.str.count_matches(separator, literal=True).sum()
+        numeric = index not in texts and all(
+            is_number(c) or is_blank(c) for c in map(spell, sample)
+        )
+        found = as_numbers(column, None if doubtful else decimal) if numeric else None
+        if found is None and (found := as_cells(column)) is None:
             return None
-    columns = [
-        Cells([spell(value) for value in each.values], each.codes)
-        if isinstance(each, Cells)
-        else each
-        for each in columns
-    ]
-    raw = Raw(grid.source, "line", grid.names, columns, grid.start + np.arange(len(table)))
-    if empty := empty_rows(raw, data, separator):
-        grid.left_out(raw.lines[empty].tolist(), "where every cell is empty")
-        raw.lines = np.delete(raw.lines, empty)
+        columns.append(found)
+    lines = grid.start + np.arange(frame.height)
+    raw = Raw(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
+    raw.decimal = decimal if settled else None
+    empty = empty_rows(raw, data, separator)
+    # Polars fills short rows with nulls, so only a count shows that there are none.
+    parts = np.array_split(np.frombuffer(data, np.uint8)[start:], 1 + len(data) // 2**18)
+    outside = sum(np.count_nonzero(part == ord(separator)) for part in parts) - inside
+    expected = (frame.height - len(empty)) * (grid.width - 1) + sum(empty.values())
+    if outside != expected or len(columns) != grid.width:
+        return None
+    if empty:
+        kept = np.delete(np.arange(frame.height), list(empty))
+        raw.lines = lines[kept]
         raw.columns = [
-            Cells(each.values, np.delete(each.codes, empty))
-            if isinstance(each, Cells)
-            else np.delete(each, empty)
+            each._replace(codes=each.codes[kept]) if isinstance(each, Cells) else each[kept]
             for each in columns
         ]
-    raw.notes, raw.skippable = grid.notes, True
-    raw.decimal = decimal if settled else None
+    ends = (each.values[each.codes[-1]] for each in raw.columns if isinstance(each, Cells))
+    if any(map(says_total, ends)):
+        return None
+    if told := [lines[row] for row, count in empty.items() if count or lines[row] < raw.lines[-1]]:
+        grid.left_out(told, "where every cell is empty")
     return raw
 
 
-def text_columns(grid: Grid, keys: list[str]) -> list[str]:
+def text_columns(grid: Grid) -> set[int]:
     """Return the columns that may be asked for as text, where 007 must not become 7."""
     like = grid.options.like
     kinds = zip(like.get("names", ()), like.get("kinds", ()), strict=True)
     wanted = [*grid.options.text, *(name for name, kind in kinds if kind == "text")]
-    if not wanted or grid.names is None:
-        return keys if wanted else []
+    if grid.names is None or (like and not like["header"]):
+        return set(range(grid.width if wanted else 0))
     names = {folded(str(name)) for name in wanted}
-    pairs = zip(keys, grid.names, strict=True)
-    return [key for key, name in pairs if {folded(name), str(int(key) + 1)} & names]
+    return {n for n, name in enumerate(grid.names) if {folded(name), str(n + 1)} & names}
 
 
-def convert(column: Any) -> Column:
-    """Turn one of PyArrow's columns into ours."""
-    if str(column.type) != "string":
-        return np.asarray(column.to_numpy(), np.float64)
-    encoded = column.dictionary_encode().combine_chunks()
-    return Cells(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
+def as_numbers(column: Any, decimal: str | None) -> Column | None:
+    """Convert a column that has only plain numbers and blanks. With no `decimal`, whole ones."""
+    column = column.str.strip_chars()
+    if decimal != "." and column.str.contains(".", literal=True).any():
+        return None
+    if decimal == ",":
+        column = column.str.replace(",", ".", literal=True)
+    numbers = column.cast(float, strict=False)
+    others = column.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
+    return numbers.to_numpy() if others.is_in(list(BLANKS)).all() else None
 
 
-def empty_rows(raw: Raw, data: bytes, separator: str) -> list[int]:
-    """Return the rows that hold nothing but separators."""
+def as_cells(column: Any) -> Cells | None:
+    """Convert a column of text, unless it has an odd cell."""
+    column = column.fill_null("")
+    values = column.unique(maintain_order=True).to_list()
+    if any(map(ODD.search, values)):
+        return None
+    codes = column.cast(need("polars", "data").Enum(values)).to_physical().to_numpy()
+    return Cells([spell(value) for value in values], codes)
+
+
+def empty_rows(raw: Raw, data: bytes, separator: str) -> dict[int, int]:
+    """Return the rows that hold nothing but separators, and how many of them."""
     rows = np.arange(len(raw.lines))
     for column in raw.columns:
         if isinstance(column, Cells):
@@ -112,6 +135,6 @@ def empty_rows(raw: Raw, data: bytes, separator: str) -> list[int]:
         else:
             rows = rows[np.isnan(column[rows])]
         if not rows.size:
-            return []
-    lines, nothing = data.splitlines(), separator.encode() + b' \t"'
-    return [row for row in rows.tolist() if not lines[raw.lines[row] - 1].strip(nothing)]
+            return {}
+    lines, mark = data.split(b"\n")[raw.lines[0] - 1 :], separator.encode()
+    return {r: lines[r].count(mark) for r in rows.tolist() if not lines[r].strip(mark + b' \t\r"')}

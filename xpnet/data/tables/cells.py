@@ -16,6 +16,8 @@ class Cells(NamedTuple):
 
     values: list[str]
     codes: NDArray[np.integer]
+    typed: frozenset[str] = frozenset()
+    """The values that were numbers in the source, so that their point is a decimal one."""
 
 
 Column: TypeAlias = Cells | NDArray[Any]
@@ -72,7 +74,8 @@ def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
         values = values.tolist()
     if all(type(value) in (int, float) or value is None for value in values):
         return np.array(values, np.float64)
-    return cells_of(values)
+    typed = frozenset(spell(value) for value in values if isinstance(value, float))
+    return cells_of(values)._replace(typed=typed)
 
 
 def as_cells(column: Column) -> Cells:

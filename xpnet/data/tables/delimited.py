@@ -17,8 +17,8 @@ from xpnet.errors import DataError
 
 SEPARATORS = "\t;|,"
 """In order of preference: a comma is the most likely to be part of a cell."""
-BULK_BYTES = 1 << 20
-"""From this size, PyArrow's speed repays importing it."""
+BULK_BYTES = 1 << 19
+"""From this size, Polars's speed repays importing it."""
 
 
 def read(data: bytes, source: str, options: Options) -> Raw:

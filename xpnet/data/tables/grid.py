@@ -53,7 +53,7 @@ class Grid:
         if not sample:
             raise DataError(f"{source} is empty.")
         self.width = usual_width(sample)[0]
-        self.used = max(len(filled(row)) for row in sample)
+        self.used = max(len(filled(row)) for row in sample[:: 1 + len(sample) // 10])
         titles = len(list(itertools.takewhile(self.is_title, sample[:-1]))) if self.width > 1 else 0
         has_header = self.has_header(sample[titles:])
         if not has_header:  # Then what looked like a title may be a header or a sparse row.
@@ -106,13 +106,14 @@ class Grid:
         for cell, *column in zip(first, *below, strict=False):
             if is_blank(cell) or cell in self.options.missing:
                 continue
-            counts = Counter(each for each in map(spell, column) if not is_blank(each))
-            probes = list(counts)[:7]
             if is_value(cell):
                 values.append(cell)
-            elif 2 * sum(map(is_value, probes)) > len(probes):
+                continue
+            others = (each for each in map(spell, column) if not is_blank(each))
+            probes = list(itertools.islice(others, 5))
+            if 2 * sum(map(is_value, probes)) > len(probes):
                 names.append(cell)
-            elif cell in counts:
+            elif cell in (counts := Counter([*probes, *others])):
                 recurring.append(cell)
             elif counts.total() >= 20 and min(counts.values()) > 2:
                 strange.append(cell)

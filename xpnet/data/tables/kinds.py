@@ -92,7 +92,9 @@ class Converter:
             if isinstance(column, Cells) and kinds[name] != "text":
                 cells = list(filter(self.is_value, column.values))
                 if kinds[name] == "number":
-                    self.marks[name] = numbers.decimal_marks(cells)
+                    self.marks[name] = numbers.decimal_marks(
+                        c for c in cells if c not in column.typed
+                    )
                 else:
                     self.orders[name] = dates.orders(cells)
         marks = {mark for found in self.marks.values() for mark in found if mark != "either"}
@@ -146,6 +148,7 @@ class Converter:
                     f"one: {option('decimal', '.')} or {option('decimal', ',')}.",
                 )
         parsed = {cell: numbers.parse(cell, decimal or ".") for cell in cells.values}
+        parsed |= {cell: (float(cell), "") for cell in cells.typed if cell}
         trained = name in like.get("names", ())
         units = (each[1] for cell, each in parsed.items() if each and self.is_value(cell))
         usual_unit = like["units"].get(name, "") if trained else next(filter(None, units), "")

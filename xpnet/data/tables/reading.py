@@ -11,7 +11,7 @@ from xpnet.data.tables.cells import Cells, Column, Raw, spell
 from xpnet.data.tables.kinds import Converter
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.sources import open_table
-from xpnet.data.tables.table import Kind, Layout, Table, folded, some
+from xpnet.data.tables.table import Kind, Layout, Table, folded, numbered, some
 from xpnet.errors import DataError, warn
 
 
@@ -81,7 +81,8 @@ def read_table(
             f"{raw.source} has no header, so its columns are numbered from 1. If its first row "
             f"is one, pass {option('header', True)}.",
         )
-    has_header = raw.names is not None or bool(like and like["header"])
+    has_header = raw.names is not None and (data.header if isinstance(data, Table) else True)
+    has_header |= bool(like and like["header"])
     return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling)
 
 
@@ -121,7 +122,7 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
 def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
     """Name the columns of a table that has no header."""
     if not like:
-        return [f"column {position}" for position in range(1, count + 1)]
+        return numbered(count)
     every = list(like["names"])
     inputs = [name for name in every if name != like["target"]]
     if count not in (len(every), len(inputs)):

@@ -15,7 +15,7 @@ from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import Raw, column_of
 from xpnet.data.tables.grid import Grid, Row, is_empty
 from xpnet.data.tables.options import Options, option
-from xpnet.data.tables.table import Table, match, some
+from xpnet.data.tables.table import Table, match, numbered, some
 from xpnet.errors import DataError
 from xpnet.extras import need
 
@@ -67,8 +67,8 @@ def from_workbook(content: bytes, source: str, options: Options) -> Raw:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = book.sheet_names
         if options.sheet is not None:
-            numbered = {str(number): name for number, name in enumerate(names, 1)}
-            chosen = match(str(options.sheet), names) or numbered.get(str(options.sheet))
+            by_number = {str(number): name for number, name in enumerate(names, 1)}
+            chosen = match(str(options.sheet), names) or by_number.get(str(options.sheet))
             if chosen is None:
                 raise DataError(f"{source} has no sheet {options.sheet!r}, only {some(names)}.")
             names = [chosen]
@@ -97,20 +97,19 @@ def from_workbook(content: bytes, source: str, options: Options) -> Raw:
 
 
 def from_parquet(content: bytes, source: str) -> Raw:
-    arrow, parquet = need("pyarrow", "data"), need("pyarrow.parquet", "data")
+    polars = need("polars", "data")
     try:
-        table = parquet.ParquetFile(arrow.BufferReader(content)).read()
-    except (arrow.ArrowException, OSError) as error:
+        columns = polars.read_parquet(content).get_columns()
+    except (polars.exceptions.PolarsError, polars.exceptions.PanicException, OSError) as error:
         raise DataError(f"{source} is a damaged Parquet file: {error}") from None
-    pairs = zip(table.column_names, table.columns, strict=True)
-    return from_columns([pair for pair in pairs if not pair[0].startswith("__index_")], source)
+    return from_columns([(c.name, c) for c in columns if not c.name.startswith("__index_")], source)
 
 
 def from_memory(data: Any) -> Raw:
     """Read a Table, a data frame, a dict of columns, one row or many as dicts, or a matrix."""
     if isinstance(data, Table):
         raw = from_columns(list(data.columns.items()), data.source)
-        raw.names = raw.names if data.header else None
+        raw.names = None if data.names == numbered(len(data.names)) else data.names
         raw.unit, raw.lines = data.unit, data.lines
         raw.text = [index for index, kind in enumerate(data.kinds.values()) if kind == "text"]
         return raw

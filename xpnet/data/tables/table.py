@@ -119,6 +119,11 @@ class Table:
         }
 
 
+def numbered(count: int) -> list[str]:
+    """Return the names of columns that have no header."""
+    return [f"column {position}" for position in range(1, count + 1)]
+
+
 def match(name: str, names: Iterable[str]) -> str | None:
     """Return `name` if it is in `names`, or else the only one that differs in case and spacing."""
     if name in names:
