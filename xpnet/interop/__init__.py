@@ -1,9 +1,6 @@
 """Bringing models in from other tools, and shipping them out."""
 
 from xpnet.interop.c import to_c
-
-__all__ = ["to_c"]
-
 from xpnet.interop.onnx import from_onnx, to_onnx
 
-__all__ = ["from_onnx", "to_onnx"]
+__all__ = ["from_onnx", "to_c", "to_onnx"]

@@ -13,6 +13,7 @@ from xpnet.storage.recorded import Recorded, is_ours
 
 HOMES: dict[str, tuple[str, ...]] = {
     "data": ("xpnet.data.encoding", "xpnet.data.images"),
+    "interop": ("xpnet.interop.onnx",),
 }
 """By part, the modules with Recorded classes that `import xpnet` may not load."""
 

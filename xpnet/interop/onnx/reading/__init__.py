@@ -1,0 +1,1 @@
+"""Turning an ONNX file into a model."""

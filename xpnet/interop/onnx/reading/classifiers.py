@@ -1,0 +1,102 @@
+"""Giving scikit-learn's exports the ending of a network: one array of scores, and class names."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnet.interop.onnx.reading.files import Source, Step
+from xpnet.interop.onnx.reading.tensors import Unsupported
+
+_ML = "ai.onnx.ml."
+_LINKS = {"NONE": "Identity", "SOFTMAX": "Softmax", "LOGISTIC": "Sigmoid"}
+REWRITTEN = (f"{_ML}LinearClassifier", f"{_ML}LinearRegressor", f"{_ML}ZipMap")
+
+
+def rewrite(source: Source) -> None:
+    """Drop predicted labels, which `predict_classes` gives, and spell out the linear models."""
+    makers, labels = source.makers(), {}
+    for title, name in source.outputs.items():
+        if (step := makers.get(name)) and step.op == f"{_ML}ZipMap":
+            source.outputs[title], source.classes[title] = step.inputs[0], _names(step)
+        elif found := _label(source, makers, name):
+            labels[title] = found
+    for title, (scores, classes) in labels.items():
+        if len(source.outputs) == 1:
+            source.outputs[title] = scores
+        elif len(source.outputs) == 2:
+            del source.outputs[title]
+        if classes and len(source.outputs) == 1:
+            source.classes[next(iter(source.outputs))] = classes
+    source.prune()
+    source.steps = [new for step in source.steps for new in _linear(source, step)]
+    makers = source.makers()
+    source.steps = [new for step in source.steps for new in _plainly(source, makers, step)]
+    source.prune()
+
+
+def _names(step: Step) -> list[Any]:
+    return next((v for key, v in step.attributes.items() if key.startswith("classlabels")), [])
+
+
+def _label(source: Source, makers: dict[str, Step], name: str) -> tuple[str, list[Any]] | None:
+    """If a tensor is a predicted label, return the scores that it comes from, and the classes."""
+    while (step := makers.get(name)) and step.op in ("Identity", "Cast", "Reshape"):
+        name = step.inputs[0]
+    if step is None:
+        return None
+    if step.op == f"{_ML}LinearClassifier" and name == step.outputs[0]:
+        return step.outputs[1], _names(step)
+    if step.op == f"{_ML}Binarizer" and len(source.outputs) == 2:
+        before = makers.get(step.inputs[0])
+        return (step.inputs[0], []) if before and before.op == "Sigmoid" else None
+    if step.op == f"{_ML}ArrayFeatureExtractor" and step.inputs[0] in source.constants:
+        before = makers.get(step.inputs[1])
+        if before and before.op == "ArgMax":
+            return before.inputs[0], source.constants[step.inputs[0]].ravel().tolist()
+    return None
+
+
+def _linear(source: Source, step: Step) -> list[Step]:
+    if step.op not in REWRITTEN[:2]:
+        return [step]
+    settings, result = step.attributes, step.outputs[-1]
+    units = settings.get("targets") or len(_names(step))
+    bias = np.array(settings.get("intercepts", [0] * units), "float32")
+    if settings["post_transform"] not in _LINKS or bias.size != units:
+        raise Unsupported(
+            f"{step.op} is supported with a row of coefficients for each result, and a "
+            f"post_transform among {', '.join(_LINKS)}"
+        )
+    kernel = np.array(settings["coefficients"], "float32").reshape(units, -1).T
+    link = _LINKS[settings["post_transform"]]
+    if link == "Sigmoid" and units == 2 and not (bias.sum() or kernel.sum(axis=1).any()):
+        link, kernel, bias = "Softmax", kernel / 2, bias / 2  # The sigmoids of -z and z.
+    weights, biases, product, total = (f"{result}:{part}" for part in ("w", "b", "xw", "z"))
+    source.constants |= {weights: kernel, biases: bias}
+    return [
+        Step("MatMul", [step.inputs[0], weights], [product]),
+        Step("Add", [product, biases], [total]),
+        Step(link, [total], [result], {"axis": -1} if link == "Softmax" else {}),
+    ]
+
+
+def _plainly(source: Source, makers: dict[str, Step], step: Step) -> list[Step]:
+    """End in a bare Softmax where the file has an equivalent, so that a loss finds the logits."""
+    before = [makers.get(name, Step("", [], [])) for name in step.inputs]
+    ops = [each.op for each in before]
+    if step.op == f"{_ML}Normalizer" and step.attributes["norm"] == "L1" and ops == ["Softmax"]:
+        if before[0].attributes["axis"] == -1:
+            return [Step("Identity", step.inputs, step.outputs)]
+    elif (
+        step.op == "Concat" and ops == ["Sub", "Sigmoid"] and before[0].inputs[1] == step.inputs[1]
+    ):
+        one, logit = source.constants.get(before[0].inputs[0]), before[1].inputs[0]
+        added = makers.get(logit, step)
+        bias = source.constants.get(added.inputs[-1]) if added.op == "Add" else None
+        if np.all(one == 1) and np.shape(bias) == (1, 1) and step.attributes["axis"] in (1, -1):
+            pair = f"{logit}:pair"
+            return [
+                Step("Pad", [logit], [pair], {"pads": [1, 0], "axes": [-1], "mode": "constant"}),
+                Step("Softmax", [pair], step.outputs, {"axis": -1}),
+            ]
+    return [step]

@@ -1,0 +1,107 @@
+"""An imported model: a layer for each of the file's operators."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xpnet import layers
+from xpnet.arguments import choose
+from xpnet.backends import BackendLike
+from xpnet.graph import recording
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.tracing import Spec, fill, leaves, trace
+from xpnet.interop.onnx.layout import channels_last
+from xpnet.interop.onnx.reading import operators
+from xpnet.interop.onnx.reading.tensors import Batch, Tensor
+from xpnet.models import Model
+
+NATIVE: dict[str, type[layers.Layer]] = {
+    "BatchNormalization": layers.BatchNormalization,
+    "Dropout": layers.Dropout,
+}
+"""The operators that act differently in training, which are left to these layers."""
+
+
+class Operator(layers.Layer):
+    """One ONNX operator. It reads and writes tensors by name, inside an `OnnxModel`.
+
+    `constants` are its fixed inputs. `weights` gives the stored shape and the order of the axes
+    of each input that it trains, which later operators may read too.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        reads: Sequence[str],
+        writes: Sequence[str],
+        attributes: Mapping[str, Any],
+        constants: Mapping[str, Any],
+        weights: Mapping[str, tuple[Sequence[int], Sequence[int]]],
+        *,
+        name: str,
+    ) -> None:
+        super().__init__(name=name)
+        choose(op, operators.OPERATORS | NATIVE, "ONNX operator")
+        self._op, self._reads, self._writes = op, list(reads), list(writes)
+        self._settings, self._constants = dict(attributes), dict(constants)
+        self._orders = {key: tuple(order) for key, (_, order) in weights.items()}
+        for key, (shape, _) in weights.items():
+            self.add_weight(shape, "zeros", name=f"input_{self._reads.index(key)}")
+        self.inner = NATIVE[op](**attributes, name=f"{name}_layer") if op in NATIVE else None
+        self.built = True
+
+    def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
+        """Add this operator's results to `tensors`."""
+        for (key, order), weight in zip(self._orders.items(), self._weights, strict=True):
+            tensors[key] = Tensor(weight.value, order)
+        for key, array in self._constants.items():
+            tensors[key] = Tensor(array, tuple(range(array.ndim)), literal=True)
+        results = self([tensors[key] if key else None for key in self._reads], batch)
+        tensors.update(zip(self._writes, leaves(results), strict=True))
+
+    def call(self, inputs: list[Any], batch: Batch | None) -> Any:
+        if self.inner is None:
+            results = operators.run(self._op, inputs, self._settings, batch)[: len(self._writes)]
+            return results if len(results) > 1 else results[0]
+        (x,) = inputs
+        order = x.order if self._op == "Dropout" else channels_last(x.rank)
+        return Tensor(self.inner(x.stored(order)), order)
+
+
+class OnnxModel(Model):
+    """What `from_onnx` returns.
+
+    `inputs` gives each input's tensor, row shape and dtype by name, and `outputs` each output's
+    tensor. `batch` is the batch size that the file fixes, if it does.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, tuple[str, Sequence[int | None], str]],
+        outputs: Mapping[str, str],
+        steps: Sequence[Operator],
+        batch: int | None,
+        *,
+        name: str | None = None,
+        backend: BackendLike = None,
+    ) -> None:
+        super().__init__(name=name, backend=backend)
+        self.steps = list(steps)
+        self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
+        self._batch = batch
+        self._adopt(self.layers)
+        symbols = [
+            layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()
+        ]
+        self._connect(symbols if len(symbols) > 1 else symbols[0])
+        self._connected()[1].names[:] = outputs
+
+    def call(self, inputs: Any) -> Any:
+        arrays = leaves(inputs)
+        if recording.current() is None:  # Operators are written for tracing alone.
+            traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
+            return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
+        tensors = dict(zip(self._taken, map(Tensor.of, arrays), strict=True))
+        for step in self.steps:
+            step.run(tensors, Batch(self._batch, arrays[0].shape[0]))
+        results = [tensors[key].value for key in self._given.values()]
+        return results if len(results) > 1 else results[0]

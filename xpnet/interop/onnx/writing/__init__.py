@@ -1,0 +1,1 @@
+"""Turning a model into an ONNX file."""

@@ -1,0 +1,167 @@
+"""`to_onnx`: tracing a model at several sizes, and writing what the traces share."""
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.arguments import integer
+from xpnet.compiler.simplify import simplify
+from xpnet.errors import ShapeError, TraceError
+from xpnet.extras import need
+from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
+from xpnet.graph.primitives import Primitive as Op
+from xpnet.graph.tracing import Spec, trace
+from xpnet.interop.frozen import Frozen, entries, freeze_for
+from xpnet.interop.onnx.layout import plain
+from xpnet.interop.onnx.writing import moving, windows
+from xpnet.interop.onnx.writing.builder import Builder, Stored
+from xpnet.interop.onnx.writing.elementwise import elementwise
+from xpnet.interop.onnx.writing.patterns import PATTERNS
+from xpnet.interop.onnx.writing.terms import Length, NotFree, Term, merge
+from xpnet.layers.symbols import Symbol
+from xpnet.models import Model
+from xpnet.storage import atomic_write
+
+OPSET, _IR_VERSION = 18, 8
+_LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.
+_BATCHES = (2, 13, 4099, 6)
+
+WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
+    **dict.fromkeys(ELEMENTWISE, elementwise),
+    **dict.fromkeys(REDUCTIONS, moving.reduce),
+    Op.IOTA: moving.iota,
+    Op.RESHAPE: moving.reshape,
+    Op.TRANSPOSE: moving.transpose,
+    Op.SLICE: moving.slice_,
+    Op.PAD: moving.pad,
+    Op.CONCAT: moving.concat,
+    Op.TAKE: moving.take,
+    Op.SCATTER_ADD: moving.scatter_add,
+    Op.MATMUL: moving.matmul,
+    Op.CONV: windows.conv,
+    Op.CONV_INPUT_GRAD: windows.conv_transpose,
+    Op.CONV_KERNEL_GRAD: windows.conv_kernel_grad,
+    Op.MAX_POOL: windows.max_pool,
+    Op.SUM_POOL: windows.sum_pool,
+    Op.POOL_ARGMAX: windows.pool_argmax,
+    Op.UNPOOL: windows.unpool,
+}
+
+
+def to_onnx(
+    model: Model, path: str | os.PathLike[str], *, input_shape: Any = None, dtype: Any = None
+) -> None:
+    """Write what `model.predict` computes, with its numeric preprocessing and its class names.
+
+    The batch size stays free, as does each `None` in an input's shape, unless `input_shape` gives
+    one row's shape. `dtype` is what the file takes. Either may be a dict by input name.
+    """
+    need("onnx", "onnx")
+    trials = _trials(_inputs(model, input_shape, dtype))
+    try:
+        try:
+            proto = _proto(model.name, [freeze_for(model, specs) for specs in trials])
+        except NotFree:  # A constant may have been made from a range as long as the batch.
+            proto = _proto(model.name, [freeze_for(model, s, keep_ranges=True) for s in trials])
+    except (NotFree, ShapeError) as error:
+        fix = (
+            "Pass input_shape= to fix the lengths that are None."
+            if len(trials) > 3
+            else "Compute each row on its own, and use x.shape[0] only as a length."
+        )
+        raise TraceError(
+            f"{model!r} cannot be exported for inputs of any size: {str(error).rstrip('.')}. {fix}"
+        ) from None
+    with atomic_write(path, "wb") as file:
+        file.write(proto.SerializeToString())
+
+
+def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """Return the shape of a row and the dtype for each of the file's inputs."""
+    symbols, ports, found = entries(model), model._connected()[0], []
+    settings = [
+        ports.by_name(given, what, None) if isinstance(given, Mapping) else [given] * len(symbols)
+        for what, given in (("input_shape", shapes), ("dtype", dtypes))
+    ]
+    for name, symbol, shape, dtype in zip(ports.names, symbols, *settings, strict=True):
+        row = symbol.shape[1:]
+        shape = row if shape is None else shape
+        if (
+            not isinstance(shape, tuple | list)
+            or len(shape) != len(row)
+            or any(wanted not in (None, n) for wanted, n in zip(row, shape, strict=True))
+        ):
+            raise ShapeError(f"input_shape={shape!r} does not fit {name!r}, whose rows are {row}.")
+        lengths = tuple(n if n is None else integer(n, "Each length in input_shape") for n in shape)
+        found.append((lengths, np.dtype(_usual(model, symbol) if dtype is None else dtype)))
+    return found
+
+
+def _usual(model: Model, symbol: Symbol) -> Any:
+    """Take float32 for a preprocessing's numbers, as ONNX's users expect, where that loses nothing."""
+    if model.preprocessing is None:
+        return symbol.dtype
+    graph = simplify(trace(model.preprocessing.transform, [symbol.spec(1, 256)]).graph)
+    if graph.outputs == graph.inputs:
+        return model.inputs[0].dtype
+    for term in merge([graph])[2]:
+        if term.op is Op.DIVIDE and term.operands[0].op is Op.SUBTRACT:
+            centre, scale = (each.operands[1].narrow.constant for each in (term.operands[0], term))
+            if centre is not None and scale is not None and np.any(abs(centre) > 1e3 * abs(scale)):
+                return symbol.dtype
+    return np.float32 if symbol.dtype.kind == "f" else symbol.dtype
+
+
+def _trials(inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
+    """Give each free axis lengths of its own: odd and even at every stride, and one far longer."""
+    most = max(shape.count(None) for shape, _ in inputs)
+    long, trials = {1: 2**16, 2: 2**10}.get(most, 0), []
+    for trial, batch in enumerate(_BATCHES[: 4 if most else 3]):
+        unit = 64 if most > 2 else 256
+        lengths = (
+            unit * (n + 1) + (-1, 0, 1, long + 2)[(trial + n) % 4] for n in itertools.count()
+        )
+        trials.append([Spec((batch, *(n or next(lengths) for n in s)), d) for s, d in inputs])
+    return trials
+
+
+def _proto(name: str, traces: Sequence[Frozen]) -> Any:
+    frozen, (inputs, outputs, terms) = traces[0], merge([each.graph for each in traces])
+    taken = frozen.input_names
+    results = [f"{each}_output" if each in taken else each for each in frozen.output_names]
+    add = Builder([*taken, *results])
+    free: dict[Length, str] = {inputs[0].shape[0]: "batch"}
+    for title, term in zip(taken, inputs, strict=True):
+        add.keep(term, Stored(title, plain(term.rank)))
+        free = {n: f"{title}_{a}" for a, n in enumerate(term.shape) if isinstance(n, tuple)} | free
+    for add.term in terms:
+        if add.term.op in WRITERS:  # Constants and broadcasts are written where they are used.
+            matches = filter(None, (pattern(add, add.term) for pattern in PATTERNS))
+            add.keep(add.term, next(matches, None) or WRITERS[add.term.op](add, add.term))
+    nodes, constants = add.finish(dict(zip(results, map(add.get, outputs), strict=True)))
+    if (size := sum(array.nbytes for array in constants.values())) > _LARGEST:
+        raise ValueError(f"The weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2.")
+    helper = add.onnx.helper
+
+    def port(title: str, term: Term) -> Any:
+        shape = [n if isinstance(n, int) else free.get(n) for n in term.shape]
+        kind = helper.np_dtype_to_tensor_dtype(term.dtype)
+        return helper.make_tensor_value_info(title, kind, shape)
+
+    weights = [add.onnx.numpy_helper.from_array(x, title) for title, x in constants.items()]
+    ports = list(map(port, taken, inputs)), list(map(port, results, outputs))
+    proto = helper.make_model(
+        helper.make_graph(nodes, name, *ports, weights),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="xpnet",
+    )
+    named = {title: list(c) for title, c in zip(results, frozen.classes, strict=True) if c}
+    notes = {"classes": named if len(results) > 1 else named.get(results[0])}
+    notes["features"] = list(frozen.features)
+    helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in notes.items() if v})
+    return proto
