@@ -1,6 +1,7 @@
 """Writing the body of a C function."""
 
 import contextlib
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -16,14 +17,15 @@ class Code:
 
     def add(self, statement: str) -> None:
         indent = "    " * self._depth
-        self.lines += textwrap.wrap(
-            statement,
+        lines = textwrap.wrap(
+            re.sub(r"\[.*?\]", lambda index: index[0].replace(" ", "\0"), statement),
             100,
             initial_indent=indent,
             subsequent_indent=indent + "    ",
             break_long_words=False,
             break_on_hyphens=False,
         )
+        self.lines += [line.replace("\0", " ") for line in lines]  # Indices stay in one piece.
 
     def assign(self, target: str, expression: str) -> None:
         self.add(f"{target} = {bare(expression)};")

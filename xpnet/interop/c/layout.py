@@ -16,6 +16,8 @@ _MOST_ELEMENTS = 2**31 - 1  # Loops count in int32_t.
 class Layout:
     """Names elements. One struct and one union hold everything, so their sizes are exact."""
 
+    step = 0  # The number of the step being written, after which new constants are named.
+
     def __init__(
         self, kernels: Sequence[Kernel], inputs: Sequence[str], outputs: Sequence[str]
     ) -> None:
@@ -85,7 +87,8 @@ class Layout:
 
     def _member(self, buffer: Buffer) -> str:
         if buffer not in self._names:
-            key, name = (buffer.dtype, buffer.source.tobytes()), f"w{len(self._members)}"
+            key = buffer.dtype, buffer.source.tobytes()
+            name = f"step{self.step}_{len(self._members)}"
             self._names[buffer], _ = self._members.setdefault(key, (name, buffer.source))
         return f"weights.{self._names[buffer]}"
 

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from xpnet.compiler.simplify import RULES
+from xpnet.compiler.simplify import drop_identities, merge_views
 from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, VIEWS, Primitive, count_taps
@@ -57,7 +57,7 @@ class _Quantizer:
     """Offers each value in every form that it can take. The graph keeps only those used."""
 
     def __init__(self, ranges: Ranges) -> None:
-        self._ranges, self._new = ranges, Arithmetic(RULES)
+        self._ranges, self._new = ranges, Arithmetic([drop_identities, merge_views])
         self.floats: dict[Node, Node] = {}
         self.fixed: dict[Node, Fixed] = {}
         self._rounded: dict[Node, Fixed] = {}  # Floats that a product has needed as bytes.

@@ -31,7 +31,10 @@ class Source:
         self._texts = {t: texts for t, texts in zip(titles, lists, strict=True) if texts}
         kernels = fuse(graph, tiny=0)
         self._layout = Layout(kernels, inputs, outputs)
-        self._steps = [(k, write_step(k, self._layout, self._spell)) for k in kernels]
+        self._steps = []
+        for number, kernel in enumerate(kernels, start=1):
+            self._layout.step = number
+            self._steps.append((kernel, write_step(kernel, self._layout, self._spell)))
         self.ram_bytes = self._layout.ram_bytes
         self.flash_bytes = self._layout.weight_bytes + sum(
             len(texts) * _width(texts) for texts in self._texts.values()
@@ -69,10 +72,10 @@ class Source:
             used = [argument for argument in self._pointers if argument in touched]
             idle = {argument: None for argument in idle if argument not in used}
             pointers = ", ".join(self._pointers[argument] for argument in used)
-            yield f"\n/* {_title(kernel)} */\nstatic void step_{number}({pointers or 'void'})\n{{"
-            yield from [*lines, "}"]
+            yield f"/* {_title(kernel)} */\nstatic void step_{number}({pointers or 'void'})\n{{"
+            yield from [*lines, "}\n"]
             calls.append(f"    step_{number}({', '.join(used)});")
-        yield f"\n{self._signature()}\n{{"
+        yield f"{self._signature()}\n{{"
         yield from [*(f"    (void){argument};" for argument in idle), *calls, "}"]
 
     def _signature(self) -> str:

@@ -136,7 +136,7 @@ class Expressions:
         name = f"{stem}_{tag(dtype)}"
         parameters = ", ".join(f"{c_type(dtype)} {letter}" for letter in "ab"[: len(operands)])
         head = f"static inline {c_type(result)} {name}({parameters})"
-        self.functions[name] = f"{head} {{ return {body}; }}"
+        self.functions[name] = f"{head}\n{{\n    return {body};\n}}\n"
         return _call(name, operands)
 
 

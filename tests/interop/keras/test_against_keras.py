@@ -1,0 +1,202 @@
+"""Files that the installed Keras writes, against its own predictions."""
+
+import importlib
+import os
+
+import numpy as np
+import pytest
+
+import xpnet
+from xpnet.errors import ModelFileError
+from xpnet.graph.tracing import leaves
+from xpnet.interop import from_keras
+
+RNG = np.random.default_rng(0)
+both_formats = pytest.mark.parametrize("suffix", [".keras", ".h5"])
+
+
+@pytest.fixture(scope="module")
+def keras():
+    os.environ.setdefault("KERAS_BACKEND", "torch")
+    in_ci = os.environ.get("CI") == "true"
+    return importlib.import_module("keras") if in_ci else pytest.importorskip("keras")
+
+
+def imported(model, path):
+    """Give every weight its own values, save, and read the file."""
+    for weight in model.weights:
+        if "float" in str(weight.dtype):
+            low = 0.1 if "variance" in weight.name else -0.5
+            weight.assign(RNG.uniform(low, 0.5, tuple(weight.shape)).astype("float32"))
+    model.save(path)
+    return from_keras(path)
+
+
+def check(model, path, x):
+    ours = imported(model, path)
+    pairs = zip(ours.outputs, leaves(ours(x)), leaves(model.predict(x, verbose=0)), strict=True)
+    for symbol, got, wanted in pairs:
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5, err_msg=symbol.name)
+    return ours
+
+
+def side_by_side(keras, shape, branches, path):
+    x = keras.Input(shape)
+    model = keras.Model(x, [layer(x) for layer in branches])
+    return check(model, path, RNG.normal(size=(3, *shape)).astype("float32") * 3)
+
+
+@both_formats
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_spatial_layers(keras, tmp_path, suffix, data_format, rank):
+    def layer(name, *arguments, **options):
+        if rank > 1 or not name.startswith(("Crop", "UpSampling", "SpatialDropout")):
+            options["data_format"] = data_format
+        return getattr(keras.layers, name.replace("#", f"{rank}D"))(*arguments, **options)
+
+    branches = [
+        layer("Conv#", 3, (3, 2, 1)[:rank], strides=2, padding="same", activation="softmax"),
+        layer("Conv#", 4, 2, dilation_rate=2, groups=2, use_bias=False),
+        layer("Conv#Transpose", 3, 3, strides=2, padding="same", activation="relu"),
+        layer("Conv#Transpose", 2, 2, strides=3),
+        layer("MaxPooling#", 3, 2, "same"),
+        layer("AveragePooling#", 2),
+        layer("GlobalAveragePooling#"),
+        layer("GlobalMaxPooling#", keepdims=True),
+        layer("ZeroPadding#", (1, 2, 0)[: max(rank, 2)]),
+        layer("Cropping#", 1),
+        layer("UpSampling#", 2),
+        layer("SpatialDropout#", 0.5),
+        layer("Flatten"),
+    ]
+    if rank < 3:
+        branches += [
+            layer("DepthwiseConv#", 3, depth_multiplier=2),
+            layer("SeparableConv#", 5, 2, strides=2, depth_multiplier=2, padding="same"),
+        ]
+    if rank == 2:
+        branches += [layer("UpSampling#", (2, 3), interpolation="bilinear")]
+    if rank == 1:
+        branches += [layer("Conv#", 2, 3, padding="causal", dilation_rate=2)]
+    side_by_side(keras, (4, *(5, 7)[: rank - 1], 6), branches, tmp_path / f"m{suffix}")
+
+
+@both_formats
+def test_other_layers(keras, tmp_path, suffix):
+    k = keras.layers
+    branches = [
+        *(k.Activation(name) for name in xpnet.activations.__all__ if name != "get"),
+        *(k.Dense(3, "tanh"), k.Dense(2, use_bias=False), k.Reshape((-1, 5)), k.Permute((2, 3, 1))),
+        *(k.ReLU(2.0, 0.1, 0.5), k.ReLU(6), k.LeakyReLU(0.25), k.ELU(0.7), k.Softmax(1)),
+        *(k.PReLU(), k.PReLU(shared_axes=[1, 2]), k.Identity()),
+        *(k.BatchNormalization(), k.BatchNormalization(1, epsilon=0.1, scale=False)),
+        *(k.LayerNormalization([1, 3], center=False), k.GroupNormalization(2)),
+        *(k.Normalization(), k.Normalization(axis=None, mean=1, variance=4, invert=True)),
+        k.Normalization(mean=[1, 2, 3, 4, 5, 6], variance=[0, 1, 2, 3, 4, 5]),
+        *(k.Rescaling(0.5, -1), k.Rescaling([1, 2, 3, 4, 5, 6])),
+        *(k.Dropout(0.5, (None, 1, 1, 6), seed=1), k.GaussianNoise(1)),
+        *(k.RandomFlip(), k.RandomTranslation(0.1, 0.2)),
+        k.AveragePooling2D(3, 1, "same"),
+    ]
+    side_by_side(keras, (4, 5, 6), branches, tmp_path / f"m{suffix}")
+
+
+@both_formats
+def test_merged_shared_and_nested_layers(keras, tmp_path, suffix):
+    k = keras.layers
+    frozen = k.Dense(4, trainable=False, name="frozen")
+    stack = keras.Sequential([keras.Input((4,)), frozen, k.BatchNormalization(), k.Dense(4)])
+    a, b = keras.Input((4,)), keras.Input((4,))
+    pair = keras.Model([a, b], [stack(a), k.Dense(4)(k.Subtract()([a, b]))], name="pair")
+    x, ids = keras.Input((4,), name="x"), keras.Input((3,), dtype="int32", name="ids")
+    shared = k.Dense(4, "tanh", name="shared")
+    words = k.GlobalAveragePooling1D()(k.Embedding(7, 4)(ids))
+    first = pair([shared(k.Dense(4)(shared(x))), words], training=False)
+    second = pair([first[1], frozen(x)])
+    merges = (k.Add, k.Average, k.Multiply, k.Maximum, k.Minimum, k.Concatenate)
+    joined = k.Concatenate()([merge()([*first, second[0]]) for merge in merges])
+    model = keras.Model({"x": x, "ids": ids}, {"joined": joined, "second": second[1]})
+    rows = {"x": RNG.normal(size=(5, 4)).astype("float32"), "ids": RNG.integers(7, size=(5, 3))}
+    ours = check(model, tmp_path / f"m{suffix}", rows)
+    assert not ours.get_layer("frozen").trainable
+    assert suffix == ".h5" or ours.count_params() == model.count_params()
+
+
+def test_arithmetic_on_tensors(keras, tmp_path):
+    x = keras.Input((3,))
+    y = keras.layers.Dense(3)(x)
+    check(keras.Model(x, (x + y) * y - x), tmp_path / "m.keras", np.float32([[1, 2, 3]]))
+
+
+@both_formats
+def test_a_flattened_channels_first_map_keeps_its_order(keras, tmp_path, suffix):
+    first = {"data_format": "channels_first"}
+    x = keras.Input((3, 1, 2))
+    y = keras.layers.MaxPooling2D(1, **first)(x)
+    model = keras.Model(x, [keras.layers.Flatten()(y), keras.layers.Flatten(**first)(y)])
+    image = np.arange(6.0).reshape(1, 1, 2, 3).transpose(0, 3, 1, 2)
+    as_stored, moved = imported(model, tmp_path / f"m{suffix}").predict(image)
+    assert (as_stored.tolist(), moved.tolist()) == ([[0, 3, 1, 4, 2, 5]], [[0, 1, 2, 3, 4, 5]])
+
+
+def test_an_imported_model_fine_tunes_and_saves(keras, tmp_path):
+    k = keras.layers
+    base = keras.Sequential([k.Dense(8), k.BatchNormalization()], name="base")
+    base.trainable = False
+    model = keras.Sequential([base, k.Dense(2, kernel_regularizer=keras.regularizers.L2(0.25))])
+    model.build((None, 3))
+    x = RNG.normal(size=(200, 3)).astype("float32")
+    ours = check(model, tmp_path / "m.keras", x)
+    assert isinstance(ours, xpnet.Sequential)
+    assert ours.layers[-1].kernel_regularizer.l2 == 0.25
+    ours.compile(xpnet.optimizers.Adam(0.02), "crossentropy")
+    losses = ours.fit(x, (x[:, 0] > 0) * 1, epochs=5, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+    for got, wanted in zip(ours.get_layer("base").get_weights(), base.get_weights(), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    ours.save(tmp_path / "m.xpnet")
+    np.testing.assert_allclose(xpnet.load(tmp_path / "m.xpnet")(x), ours(x), atol=1e-6)
+
+
+def test_differences_in_training_and_precision_are_a_warning(keras, tmp_path):
+    k = keras.layers
+    stack = [k.RandomRotation(0.1), k.RandomZoom(0.1), k.RandomContrast(0.1), k.AlphaDropout(0.1)]
+    stack += [k.RandomBrightness(0.1), k.GaussianDropout(0.1), k.ActivityRegularization(0.1)]
+    stack += [k.Dense(2, kernel_constraint="non_neg"), k.ReLU(dtype="float64")]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *stack])
+    with pytest.warns(UserWarning, match="(?s)RandomRotation.*kernel_constraint.*not float64"):
+        check(model, tmp_path / "m.keras", RNG.normal(size=(2, 4, 4, 3)).astype("float32"))
+
+
+def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
+    class Dense(keras.layers.Dense):
+        """Not Keras's, though it has its name."""
+
+    k, x = keras.layers, keras.Input((3, 2))
+    outputs = [
+        k.Lambda(lambda x: x * 2, name="a")(x),
+        keras.Sequential([k.GRU(2, name="b")])(x),
+        Dense(2, name="c")(x),
+        k.Dense(2, lambda x: x * 2, name="d")(x),
+        k.Dense(2, "celu", name="e")(x),
+        k.Embedding(5, 2, mask_zero=True, name="f")(x),
+        k.Dropout(0.5, name="g")(x, training=True),
+        k.Dense(2, lora_rank=1, name="h")(x),
+        x * 2,
+    ]
+    keras.Model(x, outputs).save(tmp_path / "m.keras")
+    with pytest.raises(ModelFileError) as caught:
+        from_keras(tmp_path / "m.keras")
+    for line in [
+        "'a' (Lambda): it holds Python code",
+        "'b' (GRU): xpnet has no such layer",
+        "'c' (Dense): xpnet has no such layer",
+        "'d' (Dense): xpnet lacks a custom activation",
+        "'e' (Dense): xpnet lacks activation='celu'",
+        "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
+        "'g': xpnet lacks a call with 'training' set to True",
+        "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
+        "a constant as an argument",
+    ]:
+        assert line in str(caught.value)

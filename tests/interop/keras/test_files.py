@@ -1,0 +1,171 @@
+"""Files from older versions of Keras, and files that must be refused."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from real_data import load_or_skip
+
+from xpnet.errors import ModelFileError
+from xpnet.interop import from_keras
+
+KERNEL = np.float32([[1, 2], [3, 4]])
+
+
+def dense(name="d", **config):
+    settings = {"name": name, "units": 2, "use_bias": False, "batch_input_shape": [None, 2]}
+    return {"class_name": "Dense", "config": settings | config}
+
+
+def write_h5(path, *entries, version="2.2.4", backend="tensorflow", config=None, weights=None):
+    """Write a file as Keras 2 does. By default it is one Dense layer."""
+    config = config or {"class_name": "Sequential", "config": list(entries or [dense()])}
+    with h5py.File(path, "w") as file:
+        file.attrs.update(model_config=json.dumps(config), keras_version=version, backend=backend)
+        for layer, arrays in (weights or {"d": {"d/kernel:0": KERNEL}}).items():
+            group = file.create_group(f"model_weights/{layer}")
+            group.attrs["weight_names"] = np.array(list(arrays), "S")
+            group.update(arrays)
+    return path
+
+
+def write_keras(path, config, weights):
+    with h5py.File(path.with_suffix(".h5"), "w") as file:
+        file.update(weights)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("metadata.json", '{"keras_version": "2.13.1"}')
+        archive.writestr("config.json", config)
+        archive.write(path.with_suffix(".h5"), "model.weights.h5")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "accuracy"),
+    [("keras3.keras", 0.965), ("keras2-lenet.h5", 0.986), ("tfkeras-lenet.h5", 0.981)],
+)
+def test_published_models_reach_their_accuracy(name, accuracy):
+    path = Path(os.environ.get("XPNET_DATA", ""), "models", f"mnist-{name}")
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{path} is missing")
+    mnist, model = load_or_skip("mnist"), from_keras(path, classes=range(10))
+    answers = model.predict_classes(mnist.x_test[:1000, ..., 0] / 255)
+    assert np.mean(answers == mnist.y_test[:1000]) == pytest.approx(accuracy)
+
+
+def test_keras_2_spellings_and_its_steeper_hard_sigmoid(tmp_path):
+    leaky = {"class_name": "LeakyReLU", "config": {"name": "a/b", "alpha": 0.25}}
+    model = from_keras(write_h5(tmp_path / "m.h5", dense(), leaky))
+    assert model(np.float32([[-4, 0]])).tolist() == [[-1, -2]]
+    model = from_keras(write_h5(tmp_path / "m.h5", dense(activation="hard_sigmoid")))
+    np.testing.assert_allclose(model(np.float32([[1, 0], [2, 0]])), [[0.7, 0.9], [0.9, 1]], 1e-6)
+
+
+def test_keras_2_numbers_a_nested_models_calls_from_1_and_lists_frozen_weights_last(tmp_path):
+    inner = {"name": "inner", "layers": [dense("d", trainable=False), dense("d_1")]}
+    calls = [[["x", 0, 0, {}]], [["inner", 1, 0, {}]]]
+    entries = [
+        {"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [None, 2]}},
+        {"class_name": "Sequential", "config": inner, "inbound_nodes": calls},
+    ]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["inner", 2, 0]]}
+    config = {"class_name": "Model", "config": {"name": "m", "layers": entries, **ends}}
+    weights = {"inner": {"d_1_1/kernel:0": KERNEL.T, "d_1/kernel:0": KERNEL}}
+    model = from_keras(write_h5(tmp_path / "m.h5", config=config, weights=weights))
+    np.testing.assert_array_equal(model(np.eye(2)), KERNEL @ KERNEL.T @ KERNEL @ KERNEL.T)
+
+
+def test_keras_2_13_archives_written_on_windows(tmp_path):
+    config = {"class_name": "Sequential", "config": {"layers": [dense("a"), dense("b")]}}
+    place = "_layer_checkpoint_dependencies\\{}/vars/0".format
+    weights = {place("dense"): KERNEL, place("dense_2"): KERNEL.T}
+    model = from_keras(write_keras(tmp_path / "m.keras", json.dumps(config), weights))
+    np.testing.assert_array_equal(model(np.eye(2)), KERNEL @ KERNEL.T)
+
+
+def test_code_in_a_file_is_never_run(tmp_path):
+    marker = tmp_path / "ran"
+    call = {"function": "mkdir", "module": "os", "arguments": {"path": str(marker)}}
+    entries = [{"class_name": "Lambda", "config": call}, {"class_name": "\x1b[2J", "config": {}}]
+    with pytest.raises(ModelFileError, match="never run") as caught:
+        from_keras(write_h5(tmp_path / "m.h5", dense(), *entries))
+    assert not marker.exists()
+    assert "\x1b" not in str(caught.value)
+
+
+CONV = {"class_name": "Conv1D", "config": {"filters": 1, "kernel_size": 1}}
+BILINEAR = {"class_name": "UpSampling2D", "config": {"interpolation": "bilinear"}}
+
+
+@pytest.mark.parametrize(
+    ("entry", "options", "message"),
+    [
+        (dense(temperature=2), {}, "'temperature' set to 2"),
+        (dense(units=3), {}, r"shapes \[\(2, 3\)\], not \[\(2, 2\)\]"),
+        (dense(units=10**12), {}, "far larger than the file"),
+        (dense(batch_input_shape=[None, 10**10, 2]), {}, "one row may hold at most"),
+        (dense(batch_input_shape=None), {}, "input's shape"),
+        (dense(units="two"), {}, "units must be an integer"),
+        (dense("other"), {}, "no weights for 'other'"),
+        (dense(), {"weights": {"d": {"k": KERNEL * np.nan}}}, "NaN"),
+        (dense(), {"version": "1.2.2"}, "only Keras 2 and 3"),
+        (CONV, {"backend": "theano"}, "flipped kernels"),
+        (BILINEAR, {}, "before 2.4"),
+        ({"class_name": "Dense"}, {}, "damaged"),
+    ],
+)
+def test_unusable_descriptions(tmp_path, entry, options, message):
+    with pytest.raises(ModelFileError, match=f"(?s)m.h5.*{message}"):
+        from_keras(write_h5(tmp_path / "m.h5", entry, **options))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("link", "is a link"),
+        ("external", "another file"),
+        ("virtual", "another file"),
+        ("huge", "declares"),
+        ("unwritten", "holds no numbers"),
+    ],
+)
+def test_weights_must_be_in_the_file(tmp_path, kind, message):
+    name, other = "model_weights/d/d/kernel:0", str(write_h5(tmp_path / "other.h5"))
+    with h5py.File(write_h5(tmp_path / "m.h5"), "a") as file:
+        del file[name]
+        if kind == "link":
+            file[name] = h5py.ExternalLink(other, name)
+        elif kind == "virtual":
+            layout = h5py.VirtualLayout((2, 2), "f4")
+            layout[:] = h5py.VirtualSource(other, name, (2, 2))
+            file.create_virtual_dataset(name, layout)
+        else:
+            external = [(other, 0, 16)] if kind == "external" else None
+            shape = (10**6, 10**6) if kind == "huge" else (2, 2)
+            file.create_dataset(name, shape, "f4", external=external)
+    with pytest.raises(ModelFileError, match=message):
+        from_keras(tmp_path / "m.h5")
+
+
+def test_an_archive_that_unpacks_to_far_more_than_its_size(tmp_path):
+    with pytest.raises(ModelFileError, match="declares"):
+        from_keras(write_keras(tmp_path / "m.keras", " " * 2**25, {}))
+
+
+def test_foreign_and_truncated_files(tmp_path):
+    with zipfile.ZipFile(tmp_path / "zip", "w") as archive:
+        archive.writestr("data.pkl", "")
+    h5py.File(tmp_path / "weights", "w").close()
+    (tmp_path / "empty").touch()
+    (tmp_path / "cut h5").write_bytes(write_h5(tmp_path / "m.h5").read_bytes()[:2000])
+    (tmp_path / "cut zip").write_bytes((tmp_path / "zip").read_bytes()[:40])
+    expected = {"zip": "without metadata.json", "weights": "save_weights", "empty": "neither"}
+    expected |= {"cut h5": "damaged", "cut zip": "damaged", ".": "SavedModel"}
+    for name, message in expected.items():
+        with pytest.raises(ModelFileError, match=message):
+            from_keras(tmp_path / name)
+    with pytest.raises(FileNotFoundError):
+        from_keras(tmp_path / "absent.keras")

@@ -1,0 +1,73 @@
+"""`from_keras`."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from xpnet.backends import BackendLike, get_backend, use_backend
+from xpnet.errors import ModelFileError, XpnetError, warn
+from xpnet.interop.keras import files
+from xpnet.interop.keras.parts import parse
+from xpnet.interop.keras.weights import load_weights
+from xpnet.interop.keras.wiring import build_model
+from xpnet.models import Model
+from xpnet.storage import rebuilding
+
+_SPARE_BYTES = 2**24
+_MOST_CALLS = 100_000
+# What zipfile, h5py, json and the walk over a configuration raise for a damaged file.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
+    *(LookupError, TypeError, AttributeError, ValueError),
+)
+
+
+def from_keras(
+    path: str | os.PathLike[str],
+    *,
+    classes: Sequence[Any] | None = None,
+    backend: BackendLike = None,
+) -> Model:
+    """Read a `.keras` or `.h5` file of Keras 2 or 3 as an ordinary model, not yet compiled.
+
+    The model takes the file's own input layout. Nothing in the file is run.
+    """
+    path, home = Path(path).expanduser(), get_backend(backend)
+    try:
+        files.refuse_folder(path)
+        with open(path, "rb") as handle, use_backend(home):
+            try:
+                with files.opened(handle, path) as file:
+                    model = _read(file)
+            except XpnetError as error:
+                raise ModelFileError(str(error)) from None
+            except _DAMAGE as error:
+                raise ModelFileError(f"it is damaged ({error!r:.200}). Save it again.") from error
+    except ModelFileError as error:
+        error.args = (f"Cannot import {os.fspath(path)!r}: {error}",)
+        raise
+    model.classes = classes
+    return model
+
+
+def _read(file: files.KerasFile) -> Model:
+    root, findings = parse(file)
+    if findings.refused:
+        raise ModelFileError(_listed("these layers are not supported.", findings.refused))
+    if not root.is_model:
+        raise ModelFileError("it holds a single layer. Save a Sequential or functional model.")
+    # A rehearsal without weights stops a description that asks for more than the file holds.
+    with rebuilding.within(rebuilding.Allowance(4 * file.weight_bytes + _SPARE_BYTES, _MOST_CALLS)):
+        build_model(parse(file)[0])
+    model = build_model(root)
+    load_weights(root, file)
+    if findings.changed:
+        warn(_listed("The imported model differs from Keras's.", findings.changed))
+    return model
+
+
+def _listed(title: str, lines: list[str]) -> str:
+    return "\n- ".join([title, *lines])

@@ -1,0 +1,168 @@
+"""Turning a Keras layer's configuration into xpnet layers. Every key is accounted for."""
+
+import dataclasses
+import inspect
+import re
+from typing import Any
+
+import numpy as np
+
+from xpnet import activations, layers, regularizers
+from xpnet.interop.keras.files import KerasFile
+from xpnet.layers import Layer
+
+_RENAMED = {
+    "BatchNormalizationV1": "BatchNormalization",
+    "SyncBatchNormalization": "BatchNormalization",
+    "ThresholdedReLU": "ReLU",
+}
+_RENAMED_KEYS = {("LeakyReLU", "alpha"): "negative_slope", ("ReLU", "theta"): "threshold"}
+_ONLY_IN_TRAINING = {"ActivityRegularization", "AlphaDropout", "GaussianDropout"} | {
+    f"Random{what}" for what in ("Brightness", "Contrast", "Rotation", "Zoom")
+}
+# These say where data enters, or how to compute the same result.
+_WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
+# Keys that xpnet's layer may lack, with the values at which they do nothing.
+_NEUTRAL = {
+    **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
+    "autocast": True,
+    "groups": 1,
+    "renorm_momentum": 0.99,
+}
+# Operations that Keras 3 records, as for `a + b`, and that a layer of their name also does.
+_OPERATIONS = {"Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate"}
+
+
+@dataclasses.dataclass
+class Findings:
+    """What cannot be imported, and what is imported with a difference."""
+
+    refused: list[str] = dataclasses.field(default_factory=list)
+    changed: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Converted:
+    """A layer, whether its data has channels first, and an activation to run after it."""
+
+    layer: Layer
+    channels_first: bool = False
+    after: list[Layer] = dataclasses.field(default_factory=list)
+
+
+def is_built_in(entry: dict[str, Any]) -> bool:
+    """Tell Keras's own classes from a user's that have the same name."""
+    module = entry.get("module", "keras") or ""
+    if re.match(r"keras\.(src\.)?ops", module):
+        return entry["class_name"] in _OPERATIONS
+    return module.partition(".")[0] in ("keras", "tf_keras")
+
+
+def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]) -> Converted:
+    """Make the layer, or raise a ValueError that lists what stands in the way."""
+    kind, config = _RENAMED.get(entry["class_name"], entry["class_name"]), plain(entry["config"])
+    if kind == "Lambda":
+        raise ValueError("it holds Python code, which is never run")
+    if kind == "RandomCrop":
+        raise ValueError("what it predicts differs between versions of Keras")
+    if is_built_in(entry) and kind in {"Identity", *_ONLY_IN_TRAINING}:
+        notes += ["its effect on training is dropped"] * (kind != "Identity")
+        return Converted(layers.Activation("linear", name=name))
+    maker = getattr(layers, kind) if kind in layers.__all__ and is_built_in(entry) else None
+    if not isinstance(maker, type) or maker is Layer:
+        raise ValueError("xpnet has no such layer")
+    layout = config.pop("data_format", None) or "channels_last"
+    problems = [] if layout in ("channels_last", "channels_first") else [f"data_format={layout!r}"]
+    problems += _precision(config.pop("dtype", None), notes) + _outdated(kind, config, file)
+    accepted, settings = _parameters(maker), {}
+    for key, value in config.items():
+        key = _RENAMED_KEYS.get((kind, key), key)
+        if key in _WITHOUT_EFFECT or key.endswith("_initializer"):
+            continue
+        if key.endswith(("_regularizer", "_constraint")) and value is not None:
+            if key in accepted and (penalty := _penalty(value)):
+                settings[key] = penalty
+            else:
+                notes.append(f"its {key!r} is dropped, which matters only in training")
+        elif key == "activation" and value not in (None, *activations.__all__):
+            problems.append(
+                "a custom activation" if isinstance(value, dict) else f"{key}={value!r}"
+            )
+        elif key in accepted:
+            settings[key] = value
+        elif value is not None and value != _NEUTRAL.get(key) and not _implied(kind, key):
+            problems.append(f"{key!r} set to {value!r:.60}")
+    if problems:
+        raise ValueError(f"xpnet lacks {' and '.join(problems)}")
+    if kind == "BatchNormalization" and isinstance(axes := settings.get("axis"), list):
+        settings["axis"] = axes[0] if len(axes) == 1 else axes
+    if kind == "Normalization" and settings.get("variance") is not None:
+        settings["variance"] = floored(settings["variance"]).tolist()
+    after = _split_activation(settings, name, layout, file)
+    return Converted(maker(**settings | {"name": name}), layout == "channels_first", after)
+
+
+def floored(variance: Any) -> Any:
+    """Keras's Normalization divides by at least 1e-7, where xpnet's leaves a constant unscaled."""
+    return np.where(np.less(variance, 0), variance, np.maximum(variance, 1e-14))
+
+
+def plain(value: Any) -> Any:
+    """Undo the wrapping that Keras gives tuples and arrays."""
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("class_name") in ("__tuple__", "__numpy__", "__tensor__"):
+        inner = value.get("config", value)
+        return plain(inner["value" if "value" in inner else "items"])
+    return {key: plain(item) for key, item in value.items()}
+
+
+def _parameters(maker: type) -> set[str]:
+    inits = (vars(kind)["__init__"] for kind in maker.mro() if "__init__" in vars(kind))
+    found = (p for init in inits for p in inspect.signature(init).parameters.values())
+    return {p.name for p in found if p.kind is not p.VAR_KEYWORD} - {"self", "args", "weights"}
+
+
+def _implied(kind: str, key: str) -> bool:
+    return kind.startswith("SpatialDropout") and key == "noise_shape"
+
+
+def _precision(policy: Any, notes: list[str]) -> list[str]:
+    name = (
+        policy["config"].get("name", "a quantized policy") if isinstance(policy, dict) else policy
+    )
+    if name in ("mixed_float16", "mixed_bfloat16", "float16", "float64"):
+        notes.append(f"it computes in float32, not {name}")
+    elif name not in (None, "float32"):
+        return [f"the dtype {name!r}"]
+    return []
+
+
+def _outdated(kind: str, config: dict[str, Any], file: KerasFile) -> list[str]:
+    """List the results that early Keras computed differently."""
+    if file.backend == "theano" and "Conv" in kind:
+        return ["Theano's flipped kernels"]
+    if file.version < (2, 4) and config.get("interpolation") == "bilinear":
+        return ["the bilinear interpolation of Keras before 2.4"]
+    return []
+
+
+def _penalty(entry: Any) -> regularizers.L1L2 | None:
+    if entry["class_name"] not in ("L1", "L2", "L1L2") or not is_built_in(entry):
+        return None
+    return regularizers.L1L2(**entry["config"])
+
+
+def _split_activation(
+    settings: dict[str, Any], name: str, layout: str, file: KerasFile
+) -> list[Layer]:
+    """Take out an activation that xpnet's layer would apply differently."""
+    activation, before = settings.get("activation"), []
+    if activation == "hard_sigmoid" and file.version < (3, 0):  # Its slope was 1/5, and is 1/6.
+        before = [layers.Rescaling(6 / 5, name=f"{name}.slope")]
+    elif layout != "channels_first" or activation not in ("softmax", "log_softmax"):
+        return []
+    settings["activation"] = "linear"
+    return [*before, layers.Activation(activation, name=f"{name}.activation")]

@@ -1,0 +1,112 @@
+"""Finding each layer's weights in a file."""
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpnet.errors import ModelFileError
+from xpnet.interop.keras.files import KerasFile, text
+from xpnet.interop.keras.parts import Part
+from xpnet.interop.keras.settings import floored
+from xpnet.layers import Layer, Normalization
+
+Found: TypeAlias = Iterator[tuple[Layer, list[Any]]]
+
+
+def load_weights(model: Part, file: KerasFile) -> None:
+    if file.legacy is None:
+        found = _by_class(model, _tree(file.datasets), set())
+    else:
+        found = _by_name(model, file.legacy)
+    for layer, datasets in found:
+        shapes, wanted = [d.shape for d in datasets], [weight.shape for weight in layer.weights]
+        if shapes != wanted:
+            raise ModelFileError(f"{layer.name!r} needs weights of shapes {wanted}, not {shapes}.")
+        if any(d.dtype.kind not in "fiu" or not d.id.get_storage_size() for d in datasets):
+            raise ModelFileError(f"it is damaged: a weight of {layer.name!r} holds no numbers.")
+        arrays = [np.asarray(dataset[()]) for dataset in datasets]
+        if isinstance(layer, Normalization):  # A count of 0 would mean that it is not adapted.
+            arrays[1:] = floored(arrays[1].astype(float)), np.maximum(arrays[2], 1)
+        layer.set_weights(arrays)
+
+
+def _tree(datasets: dict[str, Any]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for path, dataset in datasets.items():
+        *groups, name = path.split("/")
+        functools.reduce(lambda tree, group: tree.setdefault(group, {}), groups, root)[name] = (
+            dataset
+        )
+    return root
+
+
+def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
+    """Search a `.keras` file, whose groups are named after classes: dense, dense_1, ...
+
+    The numbers rise with the layers, but Keras 2.12 and 2.13 skip some.
+    """
+    groups = collections.defaultdict(list)
+    for name, group in (
+        tree.get("layers") or tree.get("_layer_checkpoint_dependencies", {})
+    ).items():
+        stem, number = re.split(r"_(?=\d+$)", name) if re.search(r"_\d+$", name) else (name, "0")
+        groups[stem.replace("_", "")].append((int(number), group))
+    queues = {stem: iter(sorted(found, key=lambda pair: pair[0])) for stem, found in groups.items()}
+    for child, _ in model.children:
+        if any(part not in seen for part, _ in child.weighted()):
+            _, group = next(queues.get(child.kind.lower(), iter(())), (0, None))
+            if group is None:
+                raise ModelFileError(f"it is damaged: it has no weights for {child.name!r}.")
+            if child.converted:
+                seen.add(child)
+                yield (
+                    child.converted.layer,
+                    [group["vars"][k] for k in sorted(group["vars"], key=int)],
+                )
+            else:
+                yield from _by_class(child, group, seen)
+    if spare := [stem for stem, queue in queues.items() if next(queue, None)]:
+        raise ModelFileError(f"it has weights for a {spare[0]!r} layer that it does not describe.")
+
+
+def _by_name(model: Part, root: Any) -> Found:
+    """Search an `.h5` file, which has a group for each layer of the outermost model."""
+    for child, _ in model.children:
+        if not any(child.weighted()):
+            continue
+        if child.name not in root:
+            raise ModelFileError(f"it is damaged: it has no weights for {child.name!r}.")
+        group = root[child.name]
+        chunks = (f"weight_names{number}" for number in itertools.count())
+        keys = list(itertools.takewhile(group.attrs.__contains__, chunks)) or ["weight_names"]
+        datasets = {text(name): group[text(name)] for key in keys for name in group.attrs[key]}
+        if child.converted:
+            yield child.converted.layer, list(datasets.values())
+        else:
+            yield from _nested(child, datasets)
+
+
+def _nested(model: Part, datasets: dict[str, Any]) -> Found:
+    """Share out a nested model's weights, which are listed together, the trainable ones first."""
+    scopes = collections.defaultdict(list)
+    for name, dataset in datasets.items():
+        scopes[name.rpartition("/")[0]].append(dataset)
+    owners = dict(model.weighted())
+    named = [[s for s in scopes if f"/{s}".endswith(f"/{part.name}")] for part in owners]
+    if len(scopes) == len(owners) and all(len(found) == 1 for found in named):
+        yield from zip(owners.values(), (scopes[found[0]] for found in named), strict=True)
+        return
+    # Names repeat at different depths, or TensorFlow has numbered them.
+    order = sorted(owners, key=lambda part: not owners[part].trainable_weights)
+    pairs = list(zip(order, scopes, strict=False))
+    if len(scopes) != len(owners) or any(part.name not in scope for part, scope in pairs):
+        raise ModelFileError(
+            f"the weights of the nested model {model.name!r} cannot be matched with its layers. "
+            "In Keras, save it as a .keras file."
+        )
+    yield from ((owners[part], scopes[scope]) for part, scope in pairs)

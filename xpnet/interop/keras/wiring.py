@@ -1,0 +1,128 @@
+"""Connecting parts into models."""
+
+import collections
+import math
+from typing import Any
+
+from xpnet import layers
+from xpnet.errors import ModelFileError
+from xpnet.graph.tracing import leaves
+from xpnet.interop.keras.parts import Part, arguments, is_reference, references_in
+from xpnet.interop.keras.settings import plain
+from xpnet.layers import Input, Layer
+from xpnet.layers.symbols import Symbol
+from xpnet.models import Model, Sequential
+
+_MOST_VALUES = 2**28  # In one row of any layer's output.
+
+
+def build_model(part: Part, x: Symbol | None = None) -> Model:
+    """Build a model. A Sequential that does not know its input takes the shape of `x`."""
+    model = _sequential(part, x) if part.kind == "Sequential" else _functional(part)
+    if not part.config.get("trainable", True):
+        model.trainable = False
+    return model
+
+
+def _sequential(part: Part, given: Symbol | None) -> Model:
+    children = [child for child, _ in part.children]
+    inputs = [child for child in children[:1] if child.kind == "InputLayer"]
+    first = part
+    while first.children and not _declared(first):
+        first = first.children[0][0]
+    if shape := (_declared(inputs[0]) if inputs else None) or _declared(first):
+        x = _input(inputs[0]) if inputs else _checked(Input(shape[1:]))
+    elif given:
+        x = Input(given.shape[1:], dtype=given.dtype)
+    else:
+        raise ModelFileError("it does not give its input's shape. Build it before saving it.")
+    stack: list[Any] = [x]
+    for child in children[len(inputs) :]:
+        x = _call(child, x)
+        stack += child.built
+    return Sequential(stack, name=part.safe_name)
+
+
+def _functional(part: Part) -> Model:
+    inputs, outputs = (plain(part.config[f"{side}_layers"]) for side in ("input", "output"))
+    calls = [(child, [arguments(call) for call in made]) for child, made in part.children]
+    keras_3 = any(isinstance(c, dict) and "args" in c for _, made in part.children for c in made)
+    # A nested model's calls are numbered from 0 or 1, depending on its kind and on the version.
+    numbers = collections.defaultdict(list)
+    for name, number, *_ in references_in([outputs, *(a for _, made in calls for a, _ in made)]):
+        numbers[name].append(number)
+    inner = {
+        c.name: min(numbers[c.name], default=0) for c, _ in calls if c.is_model and not keras_3
+    }
+    final = {c.name: 1 for c, _ in calls if c.is_model and c.kind != "Sequential"}
+    results = {c.name: [[_input(c)]] if c.kind == "InputLayer" else [] for c, _ in calls}
+
+    def resolve(value: Any, bases: dict[str, int]) -> Any:
+        if is_reference(value):
+            return results[value[0]][value[1] - bases.get(value[0], 0)][value[2]]
+        if isinstance(value, dict):
+            return {key: resolve(value[key], bases) for key in sorted(value)}
+        found = [resolve(item, bases) for item in value]
+        return found[0] if len(found) == 1 else found
+
+    while waiting := [(c, made) for c, made in calls if len(results[c.name]) < len(made)]:
+        before = sum(map(len, results.values()))
+        for child, made in waiting:  # A shared layer's later calls may need later layers.
+            for given, options in made[len(results[child.name]) :]:
+                try:
+                    x = resolve(given, inner)
+                except IndexError:
+                    break
+                results[child.name].append(leaves(_call(child, x, options.get("training"))))
+        if sum(map(len, results.values())) == before:
+            raise ModelFileError(f"it is damaged: {waiting[0][0].name!r} never gets its input.")
+    exits = resolve(outputs, final if keras_3 else inner)
+    return Model(resolve(inputs, {}), exits, name=part.safe_name)
+
+
+def _call(part: Part, x: Any, training: bool | None = None) -> Any:
+    part.built = part.built or _layers_for(part, x)
+    for layer in part.built:
+        x = _checked(layer(x, training=training))
+    return x
+
+
+def _layers_for(part: Part, x: Any) -> list[Layer]:
+    """Data stays in the file's layout, so a layer that takes channels first sits between Permutes."""
+    if part.converted is None:
+        return [build_model(part, x)]
+    layer, after = part.converted.layer, part.converted.after
+    if not part.converted.channels_first or x.ndim < 3:
+        return [layer, *after]
+    space = range(2, x.ndim)
+    to_last = layers.Permute((*space, 1), name=f"{layer.name}.channels_last")
+    if part.kind == "Flatten" or (
+        part.kind.startswith("Global") and not part.config.get("keepdims")
+    ):
+        return [to_last, layer]
+    back = layers.Permute((x.ndim - 1, *range(1, x.ndim - 1)), name=f"{layer.name}.channels_first")
+    return [to_last, layer, back, *after]
+
+
+def _declared(part: Part) -> Any:
+    """Return the input shape, with its batch, that a part records."""
+    keys = ("build_input_shape", "input_shape") if part.is_model else ()
+    shapes = (part.config.get(key) for key in ("batch_shape", "batch_input_shape", *keys))
+    return plain(next(filter(None, shapes), None))
+
+
+def _input(part: Part) -> Symbol:
+    dtype = part.config.get("dtype") or "float32"
+    dtype = "float32" if "float16" in dtype else dtype
+    symbol: Symbol = _checked(Input(_declared(part)[1:], dtype=dtype, name=part.safe_name))
+    return symbol
+
+
+def _checked(x: Any) -> Any:
+    for symbol in leaves(x):
+        if math.prod(filter(None, symbol.shape)) > _MOST_VALUES:
+            raise ModelFileError(
+                f"{symbol.name!r} has shape {symbol.shape}, and one row may hold at most "
+                f"{_MOST_VALUES:,} values."
+            )
+    return x
