@@ -50,7 +50,7 @@ def freeze(model: Model, batch: int = 1) -> Frozen:
 
 def freeze_for(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> Frozen:
     """Freeze for these shapes and dtypes. `keep_ranges` leaves IOTA nodes as they are."""
-    model._demands.check(model, [])
+    model._demands.check(model)
     graph = trace(lambda *batch: model._forward(batch, False), specs).graph
     if graph.updates:
         raise ValueError(

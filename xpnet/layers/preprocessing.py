@@ -10,7 +10,7 @@ import numpy as np
 from xpnet.arguments import flag
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
-from xpnet.data.frames import Header, check_header, header_of
+from xpnet.data.frames import Header, header_of
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
@@ -127,13 +127,10 @@ class Normalization(Layer):
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
 
-    def _check_ready_for(self, inputs: Sequence[Any]) -> None:
-        """Refuse a model's inputs without statistics, or with their columns in another order."""
+    def _check_ready(self) -> None:
+        """Refuse to take a model's inputs without statistics."""
         if self.built and not self._adapted and self._blank():
             raise DataError(f"{self!r} {_ADAPT}")
-        for value in inputs if self._header else ():
-            if {*(header_of(value) or ())} == {*(self._header or ())}:
-                check_header(value, self._header, f"the input of {self!r}")
 
     def _blank(self) -> Array:
         """Tell whether the weights are the initial ones. Keras leaves `count` at 0 in `adapt`."""

@@ -15,11 +15,11 @@ class Demands:
         self._normalizations: list[Normalization] = []
         self.takes_ids = False
 
-    def check(self, model: Layer, inputs: list[Any]) -> None:
-        """Refuse inputs that a Normalization is not ready for, and update `takes_ids`."""
+    def check(self, model: Layer) -> None:
+        """Refuse a Normalization that is not ready, and update `takes_ids`."""
         self._look(model)
         for layer in self._normalizations:
-            layer._check_ready_for(inputs)
+            layer._check_ready()
 
     def order_for(self, model: Layer, value: Any) -> Header:
         """Return a frame's columns as a Normalization that was adapted to them has them."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnet.arguments import flag, integer
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
-from xpnet.data import arrays
+from xpnet.data import arrays, streams
 from xpnet.data.frames import Header, by_name, header_of
 from xpnet.data.labels import as_classes
 from xpnet.data.lazy import Labelled, LazyRows
@@ -165,6 +165,10 @@ class Predictor(Network):
         verbose: Any,
     ) -> Any:
         verbosity(verbose)
+        if type(x) is not np.ndarray and streams.is_source(x):
+            batches = streams.inputs_of(x, len(self.inputs) if self._ports else 1)
+            found = [leaves(self._predict(key, convert, b, batch_size, verbose)) for b in batches]
+            return self._joined(found, backend_of(found[0][0]))
         # Serving calls predict on one row after another. Until any attribute of any layer is
         # assigned, everything but the check of the values would come out as it did last time.
         x = self._numbers(x, "x")
@@ -199,6 +203,9 @@ class Predictor(Network):
         if call and count == 1 and columns[0] is x and not self._demands.takes_ids:
             _, program = self._programs.get(key, forward, table.specs(1), home)
             self._last[0] = call, assignments, program, self._connected()
+        return self._joined(parts, caller)
+
+    def _joined(self, parts: list[list[Array]], caller: Backend) -> Any:
         with caller.scope():
             joined = (
                 parts[0] if len(parts) == 1 else map(caller.xp.concat, zip(*parts, strict=True))
@@ -255,7 +262,7 @@ class Predictor(Network):
             fitted_shape(column, symbol, title)
             arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
-        self._demands.check(self, values)
+        self._demands.check(self)
         if self._demands.takes_ids:
             table = Table([placed(c, self._backend) for c in columns.values()], np.arange(count))
             check_ids(self._forward, table, self._programs, self._backend, what)
@@ -328,7 +335,7 @@ class Predictor(Network):
 
 def _as_numbers(value: Any, what: str) -> Array:
     try:
-        return arrays.as_numbers(arrays.as_array(value, what), what)
+        return arrays.as_inputs(arrays.as_array(value, what), what)
     except DataError as error:
         if header_of(value) and len(value):
             error.args = (f"{error} {_ENCODE}",)

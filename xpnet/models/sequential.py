@@ -65,8 +65,6 @@ class Sequential(Model):
 
     def _restack(self, layers: list[Layer]) -> None:
         """Replace the layers, and forget the input."""
-        if any(self in set(layer._family()) for layer in set(layers)):
-            raise ValueError(f"{self!r} cannot be a layer of itself.")
         self._stack, self._wired_layers = layers, []
         self._ports, self._wiring = None, ()
 

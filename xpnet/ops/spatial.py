@@ -1,6 +1,7 @@
 """Convolution and pooling, in any number of dimensions."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -12,6 +13,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.graph.tracer import array_namespace
 from xpnet.ops.dispatch import apply, floating
+from xpnet.storage import rebuilding
 
 Padding: TypeAlias = Literal["valid", "same", "causal"]
 Sizes: TypeAlias = int | Sequence[int]
@@ -109,8 +111,11 @@ def average_pool(
     x = floating(x)
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
     total = apply(Primitive.SUM_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
-    sides = []
-    for window, length in zip(windows, x.shape[1:-1], strict=True):
+    sides, axes = [], list(zip(windows, x.shape[1:-1], strict=True))
+    if all(w.source(0, 0) >= 0 and w.source(w.outputs(n) - 1, 0) + w.size <= n for w, n in axes):
+        return total / math.prod(window.size for window in windows)
+    rebuilding.check_table(math.prod(total.shape[1:-1]))
+    for window, length in axes:
         first = window.source(0, 0) + window.stride * np.arange(window.outputs(length))
         sides.append(np.minimum(first + window.size, length) - np.maximum(first, 0))
     counts = functools.reduce(np.multiply.outer, sides)[..., None]

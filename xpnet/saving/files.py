@@ -87,7 +87,7 @@ def load(
 def _by_name(given: CustomObjects) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
-    things = [given] if callable(given) else list(given or ())
+    things: list[Any] = [given] if callable(given) else list(given or ())
     if nameless := [thing for thing in things if not hasattr(thing, "__name__")]:
         raise TypeError(
             f"custom_objects holds classes and functions, such as [MyLayer], not {nameless[0]!r}."

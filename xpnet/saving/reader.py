@@ -67,8 +67,7 @@ class Reader(Decoder):
     def fill(self) -> None:
         """Give each Variable its tensor."""
         for key, variable in self.variables.items():
-            entry = self._document["variables"][key]
-            variable.name, variable.trainable = str(entry["name"]), flag(entry["trainable"], key)
+            variable.trainable = flag(self._document["variables"][key]["trainable"], "trainable")
             if variable.backend == NUMPY:
                 variable.storage = self._tensors[key]
             else:
@@ -88,8 +87,13 @@ class Reader(Decoder):
     def _as_variable(self, key: str) -> Variable:
         if key not in self.variables:
             array = self._tensors[key]
-            self.variables[key] = self.allowance.blank(array.shape, array.dtype, True, key)
+            self.variables[key] = self.allowance.blank(
+                array.shape, array.dtype, True, self._name(key)
+            )
         return self.variables[key]
+
+    def _name(self, key: str) -> str:
+        return str(self._document["variables"][key]["name"])
 
     def _do_new(self, step: Step) -> Recorded:
         kind = self._as_name(step["class"])
@@ -154,6 +158,7 @@ class Reader(Decoder):
                     f"the weight {key!r} is {array.dtype}{list(array.shape)}, but "
                     f"{type(owner).__name__} makes {variable.dtype}{list(variable.shape)}."
                 )
+            variable.name = self._name(key)
             if (shared := self.variables.setdefault(key, variable)) is not variable:
                 _replace(owner, variable, shared)
 

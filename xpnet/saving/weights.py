@@ -46,7 +46,7 @@ def load_weights(model: Network, path: PathLike) -> None:
         ]
     with uninterrupted():
         for weight, array in weights.items():
-            weight.assign(array)
+            weight.store(weight.backend.asarray(array))
         for layer in model._family():
             layer._after_set_weights()
         for variable, array in state.items():

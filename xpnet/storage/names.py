@@ -52,7 +52,8 @@ def built_in(name: str) -> Any:
 
 def subclasses(kind: type) -> Iterator[type]:
     """Yield xpnet's own classes that derive from `kind`."""
-    for child in filter(is_ours, type.__subclasses__(kind)):
+    children: list[type] = kind.__subclasses__()
+    for child in filter(is_ours, children):
         yield child
         yield from subclasses(child)
 

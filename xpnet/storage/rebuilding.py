@@ -61,6 +61,14 @@ _current: contextvars.ContextVar[Allowance | None] = contextvars.ContextVar("loa
 current = _current.get
 
 
+def check_table(entries: int) -> None:
+    """Keep a file from having a huge table worked out while its layers are traced."""
+    if current() and entries > 2**24:
+        raise ModelFileError(
+            f"it asks for a table of {entries:,} numbers, over the limit of 2**24."
+        )
+
+
 @contextlib.contextmanager
 def within(allowance: Allowance) -> Iterator[None]:
     """Rebuild within the block."""

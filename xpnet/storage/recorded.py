@@ -39,6 +39,8 @@ class Record:
 
 class _Recording(abc.ABCMeta):
     if not TYPE_CHECKING:
+        # Those of ABCMeta are several times slower, and every walk over a model uses them.
+        __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__
 
         def __call__(cls, /, *args, **kwargs):
             self = cls.__new__(cls, *args, **kwargs)
@@ -128,7 +130,7 @@ def is_plain_instance(value: Any) -> bool:
     return (
         hasattr(value, "__dict__")
         and kind.__module__ != "builtins"
-        and not (is_ours(kind) or isinstance(value, Recorded) or getattr(kind, "__slots__", ()))
+        and not (is_ours(kind) or isinstance(value, Recorded) or getattr(kind, "__slots__", False))
         and all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
     )
 

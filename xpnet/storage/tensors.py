@@ -1,10 +1,12 @@
 """Safetensors files with a JSON document, a format version and a checksum of everything."""
 
+import io
+import itertools
 import json
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -26,6 +28,7 @@ DTYPES = {
 }
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _LONGEST_HEADER = 2**24  # Parsed, JSON can take 30 times its length.
+_BLOCK = 2**18
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive, as Keras and PyTorch write",
     b"\x89HDF": "an HDF5 file, as Keras writes",
@@ -72,7 +75,7 @@ def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays
     return read_tensors(path, kind=kind)  # Another process replaced it between two reads.
 
 
-def _read(path: str, file: BinaryIO) -> tuple[dict[str, str], Arrays]:
+def _read(path: str, file: io.BufferedReader) -> tuple[dict[str, str], Arrays]:
     start = file.read(32)
     if start[8:9] != b"{":
         known = (what for signature, what in _SIGNATURES.items() if start.startswith(signature))
@@ -89,10 +92,15 @@ def _read(path: str, file: BinaryIO) -> tuple[dict[str, str], Arrays]:
             name: aligned_empty(tuple(part.get_shape()), DTYPES[part.get_dtype()])
             for name, part in parts.items()
         }
-    file.seek(8 + length)
-    for array in arrays.values():  # Read where Variables can keep them, to spare a copy.
-        file.readinto(_bytes(array))  # type: ignore[attr-defined]
-    if _checksum(metadata, arrays) != metadata["checksum"]:
+    ends = itertools.accumulate((array.nbytes for array in arrays.values()), initial=8 + length)
+    starts = dict(zip(arrays, ends, strict=False))
+
+    def fetch(name: str, offset: int, block: Any) -> None:
+        # Straight to where a Variable can keep it, and hashed while it is in the cache.
+        file.seek(starts[name] + offset)
+        file.readinto(block)
+
+    if _checksum(metadata, arrays, fetch) != metadata["checksum"]:
         raise ModelFileError(_damaged("its checksum does not match"))
     return metadata, arrays
 
@@ -116,15 +124,18 @@ def _header_length(file: BinaryIO) -> int:
     return int.from_bytes(file.read(8), "little")
 
 
-def _bytes(array: np.ndarray[Any, Any]) -> Any:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _checksum(metadata: Mapping[str, str], arrays: Arrays) -> str:
+def _checksum(
+    metadata: Mapping[str, str], arrays: Arrays, fetch: Callable[..., None] | None = None
+) -> str:
     digest = xxhash.xxh3_128()
     for key in ("version", "kind", "document"):
         digest.update(f"{metadata[key]}\n".encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}\n{_CODES[array.dtype]}\n{list(array.shape)}\n".encode())
-        digest.update(_bytes(array))
+        data: Any = array.reshape(-1).view(np.uint8)
+        for offset in range(0, len(data), _BLOCK):
+            block = data[offset : offset + _BLOCK]
+            if fetch:
+                fetch(name, offset, block)
+            digest.update(block)
     return digest.hexdigest()

@@ -75,12 +75,14 @@ class Encoder:
 
     def keep(self, array: np.ndarray[Any, Any], name: str = "array") -> str:
         """Add a tensor, and return the unique name that it gets."""
-        key = f"{name}#{len(self.arrays)}" if name in self.arrays else name
+        key = name
+        while key in self.arrays or key == "__metadata__":
+            key += f"#{len(self.arrays)}"
         self.arrays[key] = array
         return key
 
     def _array(self, array: np.ndarray[Any, Any]) -> Any:
-        if array.dtype.newbyteorder("<") in DTYPES.values():
+        if array.dtype.kind in "biuf" and array.dtype.newbyteorder("<") in DTYPES.values():
             return {"array": self.keep(array)}
         if array.dtype.kind in "Mm":
             return {"times": [array.dtype.name, self.keep(array.astype(np.int64))]}
