@@ -92,8 +92,9 @@ def _plainly(source: Source, makers: dict[str, Step], step: Step) -> list[Step]:
     ):
         one, logit = source.constants.get(before[0].inputs[0]), before[1].inputs[0]
         added = makers.get(logit, step)
-        bias = source.constants.get(added.inputs[-1]) if added.op == "Add" else None
-        if np.all(one == 1) and np.shape(bias) == (1, 1) and step.attributes["axis"] in (1, -1):
+        bias = source.constants.get(added.inputs[-1])
+        single = added.op == "Add" and bias is not None and bias.shape == (1, 1)
+        if np.all(one == 1) and single and step.attributes["axis"] in (1, -1):
             pair = f"{logit}:pair"
             return [
                 Step("Pad", [logit], [pair], {"pads": [1, 0], "axes": [-1], "mode": "constant"}),

@@ -166,7 +166,7 @@ def _array(tensor: Any, folder: Path) -> Any:
 
 
 def _external(entry: dict[str, str], folder: Path) -> bytes:
-    """Read a tensor from another file, which must lie in the model's folder once links are followed."""
+    """Read from another file, which must lie in the model's folder once links are followed."""
     location = entry.get("location", "")
     target = Path(os.path.realpath(folder / location))
     if PureWindowsPath(location).anchor or not target.is_relative_to(os.path.realpath(folder)):

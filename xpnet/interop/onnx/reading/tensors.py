@@ -8,15 +8,27 @@ import numpy as np
 
 from xpnet.backends import Array
 from xpnet.errors import XpnetError
-from xpnet.graph import namespace as xp
+from xpnet.graph import namespace
 from xpnet.graph.primitives import Shape
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import Order, after_reshape, places, plain
 
+xp: Any = namespace  # Operators are only ever traced.
+
 # By ONNX's number for an element type. Half precision is computed in float32.
 DTYPES = {
-    **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64"},
-    **{9: "bool", 10: "float32", 11: "float64", 12: "uint32", 13: "uint64"},
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float32",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
 }
 
 

@@ -102,7 +102,7 @@ def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...
 
 
 def _usual(model: Model, symbol: Symbol) -> Any:
-    """Take float32 for a preprocessing's numbers, as ONNX's users expect, where that loses nothing."""
+    """Take a preprocessing's numbers as float32, as is usual, unless they vary too little."""
     if model.preprocessing is None:
         return symbol.dtype
     graph = simplify(trace(model.preprocessing.transform, [symbol.spec(1, 256)]).graph)

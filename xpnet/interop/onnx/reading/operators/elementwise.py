@@ -7,8 +7,7 @@ from typing import Any
 
 from xpnet import activations, ops
 from xpnet.backends import Array
-from xpnet.graph import namespace as xp
-from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, dtype_for, shared_order
+from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, dtype_for, shared_order, xp
 
 
 def each(function: Callable[..., Array]) -> Callable[..., Tensor]:
@@ -77,8 +76,8 @@ def _gelu(x: Array, approximate: str) -> Array:
     return activations.gelu(x, approximate == "tanh")
 
 
-_SAME_NAME = ("Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log", "Sin")
-_SAME_NAME += ("Cos", "Tanh", "Add", "Equal", "Less", "Greater", "Where", "IsNaN")
+_SAME_NAME = ["Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log", "Sin"]
+_SAME_NAME += ["Cos", "Tanh", "Add", "Equal", "Less", "Greater", "Where", "IsNaN"]
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(xp, name.lower()) for name in _SAME_NAME},
     **{name: getattr(xp, f"logical_{name.lower()}") for name in ("And", "Or", "Xor", "Not")},

@@ -9,10 +9,9 @@ import numpy as np
 
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph import namespace as xp
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.reading.operators.shapes import target
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers
+from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers, xp
 
 # Where outputs `i` of `new` lie among `old` inputs, for a scale `s`.
 _POSITIONS: dict[str, Callable[..., Any]] = {

@@ -9,10 +9,9 @@ import numpy as np
 
 from xpnet import ops
 from xpnet.errors import ShapeError
-from xpnet.graph import namespace as xp
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import places
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers, shared_order
+from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers, shared_order, xp
 
 
 def _constant_of_shape(shape: Tensor, value: Any = None) -> Tensor:
@@ -60,7 +59,7 @@ def _transpose(x: Tensor, perm: list[int] | None = None) -> Tensor:
 def _expand(x: Tensor, shape: Tensor, batch: Batch | None) -> Tensor:
     lengths = numbers(shape, "a shape")
     lengths = target(shape, batch) if len(lengths) == x.rank else lengths
-    lengths = xp.broadcast_shapes(x.shape, tuple(lengths))
+    lengths = list(xp.broadcast_shapes(x.shape, tuple(lengths)))
     if len(lengths) > x.rank:
         return Tensor.of(xp.broadcast_to(x.value, lengths))
     return x.like(xp.broadcast_to(x.array, [lengths[axis] for axis in x.order]))
@@ -71,10 +70,13 @@ def _tile(x: Tensor, repeats: Tensor) -> Tensor:
     return x.like(xp.tile(x.array, [counts[axis] for axis in x.order]))
 
 
-def _concat(*parts: Tensor, axis: int) -> Tensor:
-    order = shared_order(parts)
-    (axis,) = checked_axes(axis, parts[0].shape)
-    return Tensor(xp.concat([part.stored(order) for part in parts], axis=order.index(axis)), order)
+def _concat(*parts: Tensor, axis: int, batch: Batch | None) -> Tensor:
+    order, (axis,), arrays = shared_order(parts), checked_axes(axis, parts[0].shape), []
+    for part in parts:
+        if batch and batch.declared == 1 and part.literal and axis:  # The same for every row.
+            part = Tensor.of(xp.broadcast_to(part.array, batch.resized(list(part.shape))))
+        arrays.append(part.stored(order))
+    return Tensor(xp.concat(arrays, axis=order.index(axis)), order)
 
 
 def _cut(x: Tensor, cuts: dict[int, slice]) -> Tensor:

@@ -7,12 +7,11 @@ from typing import Any
 
 from xpnet import ops
 from xpnet.backends import Array
-from xpnet.graph import namespace as xp
 from xpnet.graph.elementwise import root_of_squares
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import channels_last, without
 from xpnet.interop.onnx.reading.operators.elementwise import each
-from xpnet.interop.onnx.reading.tensors import Tensor, numbers
+from xpnet.interop.onnx.reading.tensors import Tensor, numbers, xp
 
 
 def _gemm(

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.graph import namespace as xp
 from xpnet.interop.onnx.reading.operators.shapes import gather
 from xpnet.interop.onnx.reading.operators.statistics import lp_norm
-from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported
+from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, xp
 
 
 def _scaler(x: Tensor, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Tensor:

@@ -11,10 +11,9 @@ import numpy as np
 from xpnet import ops
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph import namespace as xp
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.interop.onnx.layout import Order, channels_last
-from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported
+from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, xp
 from xpnet.ops import spatial
 from xpnet.ops.dispatch import apply, floating
 
