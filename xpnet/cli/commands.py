@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import xpnet
+from xpnet.arguments import suggestion
 from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading
 from xpnet.data.tables.table import some
@@ -23,8 +24,25 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+
+def spelled_right(data: str) -> str:
+    """Catch a misspelt data set, which would otherwise be reported as a missing file."""
+    names = xpnet.datasets.names()
+    if data not in names and not Path(data).suffix and not Path(data).expanduser().exists():
+        raise FileNotFoundError(
+            f"There is no file, folder or data set called {data!r}.{suggestion(data, names)} The "
+            f"data sets are {some(names)}."
+        )
+    return data
+
+
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A table, a folder of images, or a data set's name.")
+    str,
+    Argument(
+        metavar="DATA",
+        callback=spelled_right,
+        help="A table, a folder of images, or a data set's name.",
+    ),
 ]
 Saved = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
 Backend = Annotated[str | None, Option(metavar="NAME", help="numpy, cupy, cupy:N or auto.")]
@@ -225,13 +243,13 @@ def export(
     loaded = xpnet.load(model, backend="numpy")
     if kind == ".onnx":
         xpnet.interop.to_onnx(loaded, path)
+        terminal.tell(f"Saved the model as {out}")
     else:
         rows = None if calibration is None else xpnet.auto.inputs(loaded, calibration, **reading)
         needs = xpnet.interop.to_c(
             loaded, path.parent, name=path.stem, quantize=quantize, calibration=rows
         )
         terminal.say(str(needs))
-    terminal.tell(f"Saved {' and '.join(map(str, files))}")
 
 
 @app.command()

@@ -66,7 +66,8 @@ def say_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
     rows = [["", *columns]] * (len(columns) > 1)
     for name in names:
         values = (scores.get(name, math.nan) for scores in columns.values())
-        rows.append([name, *(f"{v:.4f}" if 0.01 <= abs(v) < 1e3 else f"{v:.6g}" for v in values)])
+        digits = ".4f" if name.endswith(("accuracy", "r2")) else ".5g"
+        rows.append([name, *(format(v, ",.0f" if 1e4 <= v < 1e9 else digits) for v in values)])
     width = max(map(len, names))
     for name, *cells in rows:
         say(name.ljust(width) + "".join(cell.rjust(13) for cell in cells))

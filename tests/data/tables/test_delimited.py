@@ -37,6 +37,7 @@ NOTED = {
     "line 2, above": "\n# units: none, kg\n" + CLEAN.replace("\n", ",\n"),
     "line 1, above the": "sep=;\n" + CLEAN.replace(",", ";"),
     "lines 3, 4, where every cell is empty": CLEAN.replace("Al", ",,\n\nAl"),
+    "line 2, where every": CLEAN.replace("Zoë", ",,\nZoë"),
     "line 2, which has units": CLEAN.replace("Zoë", ",cm,kg\nZoë"),
     "line 6, a row of totals": CLEAN + "Total,10,1249.25\n",
     "line 7, below": CLEAN + "\nSource: the office\n",
@@ -70,6 +71,12 @@ def test_na_is_a_category_in_text_and_missing_among_numbers(read):
     assert table.names == ["region", "sales"]
     assert table["region"].tolist() == ["EU", "NA", "None"]
     assert_array_equal(table["sales"], [1, np.nan, 3])
+    assert "--missing NA" in table.notes[0]
+    assert read("region,sales\nEU,1\nNA,2\n", missing="NA")["region"].tolist() == ["EU", None]
+
+
+def test_saying_that_there_is_no_header_keeps_a_row_that_looks_like_a_title(read):
+    assert len(read("New York,,\nRome,1,2\nOslo,3,4\n", header=False)) == 3
 
 
 def test_a_row_of_missing_marks_is_not_an_empty_row(read):

@@ -33,6 +33,8 @@ def test_only_the_columns_in_use_are_checked(read, like):
     assert len(read("id,Zip Code,day,dose\n1,a,,1\n2,a,,1\nx,a,,1\n", like=like)) == 3
     with pytest.raises(DataError, match="line 2, column 'dose': 'high' is not a number like the t"):
         read("Zip Code,day,dose\na,,high\n", like=like)
+    with pytest.raises(ValueError, match="'dose' was not text in training"):
+        read("Zip Code,day,dose\na,,1\n", like=like, text="dose")
     with pytest.raises(DataError, match=r"lacks the column 'dose'.*Did you mean 'doses'"):
         read("Zip Code,day,doses\na,,1\n", like=like)
 

@@ -19,8 +19,10 @@ ODD = re.compile(r'[\r\n]|^ +"')
 
 def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     """Return the table, or None if it is irregular: ragged, or with line breaks in its cells."""
-    if any(line >= grid.start for line in grid.options.skip):
-        return None
+    if skip := {line for line in grid.options.skip if line >= grid.start}:
+        if b"\r" in data.replace(b"\r\n", b"") or b'"' in data:  # Lines may not be rows.
+            return None
+        data = b"\n".join(b"" if n in skip else s for n, s in enumerate(data.split(b"\n"), 1))
     polars = need("polars", "data")
     above = itertools.islice(re.finditer(rb"\r\n?|\n", data), grid.start - 1)
     start = max((newline.end() for newline in above), default=0)
@@ -88,7 +90,8 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     ends = (each.values[each.codes[-1]] for each in raw.columns if isinstance(each, Cells))
     if any(map(says_total, ends)):
         return None
-    if told := [lines[row] for row, count in empty.items() if count or lines[row] < raw.lines[-1]]:
+    inner = (lines[row] for row, count in empty.items() if count or lines[row] < raw.lines[-1])
+    if told := [line for line in inner if line not in skip]:
         grid.left_out(told, "where every cell is empty")
     return raw
 

@@ -54,11 +54,7 @@ class Grid:
             raise DataError(f"{source} is empty.")
         self.width = usual_width(sample)[0]
         self.used = max(len(filled(row)) for row in sample[:: 1 + len(sample) // 10])
-        titles = len(list(itertools.takewhile(self.is_title, sample[:-1]))) if self.width > 1 else 0
-        has_header = self.has_header(sample[titles:])
-        if not has_header:  # Then what looked like a title may be a header or a sparse row.
-            titles = len(list(itertools.takewhile(self.is_remark, sample[:titles])))
-            has_header = self.has_header(sample[titles:])
+        titles, has_header = self.top_of(sample)
         if titles:
             self.left_out([row.line for row in sample[:titles]], "above the table")
         self.sample = sample[titles + has_header :]
@@ -67,11 +63,25 @@ class Grid:
         if not self.sample:
             raise DataError(f"{source} has a header, but no rows below it.")
         self.names = self.names_in(sample[titles]) if has_header else None
-        lone = has_header and self.width == 1  # Its first values may be empty lines.
-        self.start = sample[titles].line + 1 if lone else self.sample[0].line
+        self.start = self.sample[0].line
+        if has_header:  # Empty rows may come between the header and the first full one.
+            last = sample[len(sample) - len(self.sample) - 1]
+            self.start = (
+                last.line + 1 + sum(str(cell).count("\n") for cell in last.cells) * (unit == "line")
+            )
 
     def left_out(self, lines: Sequence[int], why: str) -> None:
         self.notes.append(f"{self.source}: left out {lines_named(self.unit, lines)}, {why}.")
+
+    def top_of(self, sample: list[Row]) -> tuple[int, bool]:
+        """Count the titles above the table, and tell whether a header follows them."""
+        above = sample[:-1] if self.width > 1 and self.options.header is not False else []
+        titles = len(list(itertools.takewhile(self.is_title, above)))
+        if self.options.header is None and self.has_header(sample[titles:]):
+            return titles, True
+        # What looked like a title may be a sparse header, or a sparse row of data.
+        titles = len(list(itertools.takewhile(self.is_remark, above[:titles])))
+        return titles, self.has_header(sample[titles:])
 
     def is_remark(self, row: Row) -> bool:
         """Tell whether a row is a comment or one piece of prose."""
@@ -216,7 +226,8 @@ def is_units(first: Row, *others: Row) -> bool:
     if any(map(is_value, filled(first))):
         return False
     columns = zip(first.cells, *(row.cells for row in others), strict=False)
-    marks, words = [], []
+    marks: list[str] = []
+    words: list[str] = []
     for cell, *below in (map(spell, column) for column in columns):
         (marks if any(map(is_number, below)) else words).append(cell)
     named = sum(not is_blank(mark) or mark == "-" for mark in marks)

@@ -128,7 +128,7 @@ class Converter:
         values = [None if cell in self.missing else cell for cell in cells.values]
         if all(cell is None or cell.lower() in BOOLEANS for cell in values):
             values = [cell and BOOLEANS[cell.lower()] for cell in values]
-        return np.array(values, object)[cells.codes]
+        return np.array(values, object).take(cells.codes)
 
     def number_parser(self, name: str, cells: Cells) -> Callable[[str], float | None]:
         """Return what reads this column's numbers, which must agree in decimal mark and unit."""

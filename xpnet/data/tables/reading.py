@@ -1,7 +1,7 @@
 """`read_table`: from a file or a data frame to named, typed columns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ def read_table(
     stated: dict[str, Kind] = {lookup.find(column): "text" for column in options.text}
     if like:
         trained = dict(zip(like["names"], like["kinds"], strict=True))
+        if fixed := [name for name in stated if trained.get(name) not in (None, "text")]:
+            raise ValueError(
+                f"{fixed[0]!r} was not text in training, so it cannot be read as text."
+            )
         stated = {name: trained.get(name) or unused(columns[name]) for name in columns}
     else:
         declared = {id(raw.columns[index]) for index in raw.text}
@@ -76,14 +80,27 @@ def read_table(
     for note in raw.notes:
         warn(note)
     notes = (*(data.notes if isinstance(data, Table) else ()), *raw.notes)
-    if raw.names is None and raw.skippable and header is None and not like:
-        notes += (
-            f"{raw.source} has no header, so its columns are numbered from 1. If its first row "
-            f"is one, pass {option('header', True)}.",
-        )
+    if not like and not isinstance(data, Table):
+        notes += tuple(hints(raw, options, {n: columns[n] for n in kinds if kinds[n] == "text"}))
     has_header = raw.names is not None and (data.header if isinstance(data, Table) else True)
     has_header |= bool(like and like["header"])
     return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling)
+
+
+def hints(raw: Raw, options: Options, texts: dict[str, Column]) -> Iterator[str]:
+    """Tell of choices that lose nothing, but that the user may want to make otherwise."""
+    if raw.names is None and raw.skippable and options.header is None:
+        yield (
+            f"{raw.source} has no header, so its columns are numbered from 1. If its first row "
+            f"is one, pass {option('header', True)}."
+        )
+    for mark in ("NA", "N/A", "NaN", "NULL", "?"):
+        names = [n for n, each in texts.items() if isinstance(each, Cells) and mark in each.values]
+        if names and mark not in options.missing:
+            yield (
+                f"{mark!r} is read as text in {some(names, 5)}. If it means that the value is "
+                f"missing, pass {option('missing', mark)}."
+            )
 
 
 def unused(column: Column) -> Kind:

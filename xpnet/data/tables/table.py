@@ -1,6 +1,7 @@
 """Named, typed columns that remember where they came from."""
 
 import dataclasses
+import functools
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
@@ -46,7 +47,7 @@ class Table:
     def names(self) -> list[str]:
         return list(self.columns)
 
-    @property
+    @functools.cached_property
     def kinds(self) -> dict[str, Kind]:
         return {name: KINDS[values.dtype.kind] for name, values in self.columns.items()}
 
