@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -135,11 +136,11 @@ def test_the_onnx_file_predicts_the_quadrants():
 
 
 def test_c_is_exported_with_and_without_quantizing():
-    assert "RAM" in run("export points.xpnet net.c").out
-    assert "net_predict" in Path("net.h").read_text()
-    assert "int8" in run("export points.xpnet q.c --quantize int8 --calibration points.csv").out
-    assert "const int8_t" in Path("q.c").read_text()
-    assert "const int8_t" not in Path("net.c").read_text()
+    plain = run("export points.xpnet net.c").out
+    small = run("export points.xpnet q.c --quantize int8 --calibration points.csv").out
+    assert "net_predict" in Path("net.h").read_text() and "q_predict" in Path("q.c").read_text()
+    flash = [int(re.search(r"Flash: ([\d,]+)", out)[1].replace(",", "")) for out in (plain, small)]
+    assert flash[1] < flash[0] / 2
 
 
 def test_info_names_every_backend():
