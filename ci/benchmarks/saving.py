@@ -1,7 +1,7 @@
 """Time and peak memory of saving and loading 100 MB of weights, against bare safetensors.
 
-Run `python -m ci.benchmarks.saving [FOLDER]`. Both sides sync what they write, and both read from
-the page cache.
+Run `python -m ci.benchmarks.saving [FOLDER]`. Both sides sync the file and its folder, and both
+read from the page cache.
 """
 
 import multiprocessing
@@ -20,7 +20,7 @@ import xpnet
 from .memory import peak_resident_bytes
 from .report import print_table
 
-ROUNDS = 9
+ROUNDS = 21
 WIDTH, DEPTH = 2048, 6
 BASELINES = {
     "save": "bare save",
@@ -39,8 +39,10 @@ def _actions(folder):
 
     def bare_save():
         safetensors.numpy.save_file(arrays, folder / "bare")
-        with open(folder / "bare", "r+b") as file:
-            os.fsync(file.fileno())
+        for path in (folder / "bare", folder):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
 
     def bare_load_and_assign():
         found = safetensors.numpy.load_file(folder / "bare")

@@ -15,8 +15,12 @@ import pytest
         "training.md",
         "losses.md",
         "custom.md",
+        "saving.md",
         "optimizers.md",
         "callbacks.md",
+        "checkpoints.md",
+        "streaming.md",
+        "onnx.md",
     ],
 )
 def test_examples_run(backend, page, tmp_path, monkeypatch):

@@ -156,6 +156,7 @@ class Block(xpnet.Layer):
         super().__init__(**options)
         self.paths = {"wide": [Dense(width, lambda x: x * x), layers.Dropout(0.1)]}
         self.projection = np.random.default_rng().normal(size=(4, 4)).astype("float32")
+        self.shift = layers.Rescaling(1.0, np.random.default_rng().normal())
         self._gain = np.sqrt(np.float32(width))
 
     def build(self, input_shape):
@@ -168,7 +169,9 @@ class Block(xpnet.Layer):
         if training:
             self.seen.assign(self.seen + 1)
         wide = self.paths["wide"][1](self.paths["wide"][0](x))
-        return self.back(wide) * self.gate.value / float(self._gain) + x @ self.projection
+        return (
+            self.back(wide) * self.gate.value / float(self._gain) + self.shift(x) @ self.projection
+        )
 
 
 class Net(xpnet.Model):

@@ -95,13 +95,13 @@ class Writer(Encoder):
         finally:
             self._unfinished.remove(id(thing))
         number = self._numbers[id(thing)] = self._step("new", None, **fields)
-        self._complete(thing, record.serial, {id(x) for x in leaves([record.args, record.kwargs])})
+        self._complete(thing, thing, {id(x) for x in leaves([record.args, record.kwargs])})
         return number
 
-    def _complete(self, thing: Recorded, since: int, given: set[int]) -> None:
+    def _complete(self, thing: Recorded, root: Recorded, given: set[int]) -> None:
         """Describe what became of an object after its constructor.
 
-        The outermost constructor began at the serial `since`, and was `given` these objects.
+        It is `root` or a part of it, and the constructor of `root` was `given` these objects.
         """
         record = thing._provenance
         with _blaming(thing):
@@ -111,13 +111,14 @@ class Writer(Encoder):
             if record.variables:
                 keys = [self.encode(variable)["variable"] for variable in record.variables]
                 self._step("variables", thing, tensors=keys)
-            parts, borrowed = self._claim_parts(thing, since, given)
+            parts, borrowed = self._claim_parts(thing, root._provenance.serial, given)
         for part in parts:
-            self._complete(part, since, given)
+            self._complete(part, root, given)
         with _blaming(thing):
             current = thing._saved_attributes()
             values = {name: current[name] for name in current if name in borrowed}
-            if not is_ours(type(thing)):  # Its constructor may draw them, or read them from a file.
+            # A user's constructor may draw numbers, or read them from a file.
+            if not is_ours(type(thing)) or (isinstance(thing, Layer) and not is_ours(type(root))):
                 values |= {
                     k: v for k, v in current.items() if _is_data(v) and not _passed(v, given)
                 }

@@ -9,6 +9,7 @@ import contextvars
 import dataclasses
 import itertools
 import math
+import mmap
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +34,9 @@ class Allowance:
         """Make a Variable of zeros, which take no memory until they are written to."""
         size = math.prod(map(operator.index, shape)) * checked_dtype(dtype).itemsize
         self.take(size, f"a weight of shape {shape}")
-        return holding(np.zeros(shape, checked_dtype(dtype)), name, trainable, aligned=False)
+        # np.zeros would write to memory that the process has used before.
+        memory = mmap.mmap(-1, size) if size > 2**20 else bytearray(size)
+        return holding(np.ndarray(shape, checked_dtype(dtype), memory), name, trainable)
 
     def take(self, size: int, what: str) -> None:
         """Count `size` bytes, before they are allocated."""
@@ -48,11 +51,10 @@ class Allowance:
             raise ModelFileError("its models call one another too many times over.")
 
 
-def holding(array: Array, name: str, trainable: bool, *, aligned: bool = True) -> Variable:
+def holding(array: Array, name: str, trainable: bool) -> Variable:
     """Make a Variable that takes a NumPy array over, unless engines need an aligned copy."""
     variable = Variable(0, dtype=array.dtype, trainable=trainable, name=name, backend=NUMPY)
-    misplaced = aligned and array.ctypes.data % 64
-    variable.storage = NUMPY.allocate(array, array.dtype) if misplaced else array
+    variable.storage = NUMPY.allocate(array, array.dtype) if array.ctypes.data % 64 else array
     variable.shape = array.shape
     return variable
 
