@@ -17,6 +17,8 @@ from xpnet.layers.precision import rearranged
 
 Margins: TypeAlias = int | Sequence[int | Sequence[int]]
 
+_MOST_PHASES = 4096
+
 
 def _margins(given: Any, rank: int, what: str) -> tuple[Any, ...]:
     """Return `(before, after)` for each axis. With one axis, a flat pair is those two."""
@@ -28,8 +30,6 @@ def _margins(given: Any, rank: int, what: str) -> tuple[Any, ...]:
             f"{rank} axes, not {given!r}."
         )
     return tuple(integers(pair, 2, what, minimum=0) for pair in given)
-
-_MOST_PHASES = 4096
 
 
 class ZeroPadding(Layer):
