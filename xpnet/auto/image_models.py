@@ -65,8 +65,8 @@ def fine_tuned(data: Labelled, mirror: bool, network: ResNet) -> Plan:
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
     features = np.concatenate([base.predict(pixels(data.x, part)) for part in parts])
     top.set_weights(_probe(features, data.y[rows], top.units))
-    _compile(model, rate=3e-4, decay=0.01)
-    return Plan(model, min(8, max(2, round(110 / math.sqrt(count)))), 32)
+    _compile(model, rate=0.001, decay=0.01)
+    return Plan(model, min(8, max(2, round(135 / math.sqrt(count)))), 32)
 
 
 def can_mirror(data: Labelled) -> bool:

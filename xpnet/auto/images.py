@@ -105,7 +105,7 @@ def train_images(
         task="classification",
         history=history,
         scores=class_scores(classes[held.y], model.predict_classes(held.x)),
-        baseline=class_scores(held.y, np.bincount(training.y).argmax(keepdims=True)),
+        baseline=class_scores(held.y, np.bincount(training.y).argmax(0, keepdims=True)),
         held_x=held.x,
         held_y=classes[held.y],
         training_rows=count,
@@ -179,7 +179,7 @@ def _parts(data: Any, seed: int) -> tuple[str, Labelled, Labelled]:
 def _folder(data: Any) -> str:
     if isinstance(data, list | tuple) or is_image(os.fspath(data)):
         raise DataError("Single images have no classes. Pass a folder with a subfolder for each.")
-    return os.fspath(data)
+    return str(os.fspath(data))
 
 
 def _to_score(data: Any) -> str:

@@ -24,8 +24,8 @@ class ImageFolder(Labelled):
     """The images in `root/<class>/`, which `fit` and `evaluate` take in place of `x` and `y`.
 
     `size` defaults to the images' median, shrunk to at most 224 pixels a side, and `channels` to 1
-    if all are grey. `crop` is as for `ImagePreprocessing`. `classes` defaults to the folders' names,
-    sorted. Decoded images are kept if all of them fit in `cache_bytes`.
+    if all are grey. `crop` is as for `ImagePreprocessing`. `classes` defaults to the folders'
+    names, sorted. Decoded images are kept if all of them fit in `cache_bytes`.
     """
 
     x: ImageRows
@@ -85,15 +85,21 @@ class ImageFolder(Labelled):
         for path in (parts[part] for part in ("test", "validation") if part in parts):
             if held is None and has_classes(path):
                 *size, channels = training.preprocessing.shape
-                alike = {"size": size, "channels": channels, "classes": training.classes}
+                alike: dict[str, Any] = {
+                    "size": size,
+                    "channels": channels,
+                    "classes": training.classes,
+                }
                 held = cls(path, **options | alike)
             else:
                 why = "another folder is tested on" if held else "it has no folders of classes"
                 warn(f"Left out {path!r}: {why}.")
-        if held is not None:
-            return training, held
-        kept, out = split_rows(len(training), fraction, seed=seed, strata=training.y)
-        return training.subset(kept), training.subset(out)
+        return training.split(fraction, seed=seed) if held is None else (training, held)
+
+    def split(self, fraction: float = 0.2, *, seed: int = 0) -> tuple[Self, Self]:
+        """Return the images to train on, and a random `fraction` of each class to hold out."""
+        kept, held = split_rows(len(self), fraction, seed=seed, strata=self.y)
+        return self.subset(kept), self.subset(held)
 
     @property
     def paths(self) -> list[str]:
