@@ -315,4 +315,4 @@ def test_calls_return_about_a_million_values_at_most(monkeypatch):
     model.compile("sgd", "mse", [Watched()], jit=False)
     model.fit(x, x, batch_size=2, verbose=0)
     model.evaluate(x, x)
-    assert (sum(sizes), max(sizes)) == (2 * x.size, 2**20)
+    assert (sum(sizes), max(sizes)) == (2 * x.size, 2**18)

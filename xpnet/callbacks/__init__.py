@@ -5,6 +5,7 @@ from xpnet.callbacks.base import CallbackList as CallbackList
 from xpnet.callbacks.base import Logs as Logs
 from xpnet.callbacks.csv_logger import CSVLogger
 from xpnet.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
+from xpnet.callbacks.saving import ModelCheckpoint
 from xpnet.callbacks.stopping import EarlyStopping
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "History",
     "LambdaCallback",
     "LearningRateScheduler",
+    "ModelCheckpoint",
     "ReduceLROnPlateau",
 ]

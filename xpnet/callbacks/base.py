@@ -25,6 +25,9 @@ class Callback:
     """Override any hook. Set `self.model.stop_training = True` to end `fit`.
 
     Epoch hooks cost no speed. A batch hook makes `fit` return to Python after every step.
+
+    A checkpoint keeps the attributes that a callback changes, and puts them back after
+    `on_train_begin`. To choose what it keeps, define `get_state()` and `set_state(state)`.
     """
 
     model: Any = None
@@ -106,6 +109,8 @@ class CallbackList:
                     f"{type(callback).__name__}.{min(unknown)} would never be called. "
                     f"The hooks are {', '.join(_HOOKS)}."
                 )
+        self.stopper: int | None = None
+        """The position of the callback that set `stop_training`."""
         self.watches_batches = any(
             _overrides(callback, hook) for callback in self.callbacks for hook in _BATCH_HOOKS
         )
@@ -127,8 +132,11 @@ class CallbackList:
             callback.params = params
 
     def notify(self, hook: str, *args: Any) -> None:
-        for callback in self.callbacks:
+        for position, callback in enumerate(self.callbacks):
+            stopped = callback.model.stop_training
             getattr(callback, hook)(*args)
+            if callback.model.stop_training != stopped:
+                self.stopper = None if stopped else position
 
 
 def _overrides(callback: Callback, hook: str) -> bool:

@@ -3,8 +3,6 @@
 import csv
 import numbers
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,8 @@ from typing import Any
 from xpnet.arguments import flag
 from xpnet.backends import is_array, to_numpy
 from xpnet.callbacks.base import Callback, Forecast, Logs
+from xpnet.data.tables.writing import inert
+from xpnet.storage import atomic_path
 
 
 class CSVLogger(Callback):
@@ -45,33 +45,51 @@ class CSVLogger(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._header: list[str] | None = None
+        self._saved_rows: int | None = None
+
+    def get_state(self) -> list[list[str]] | None:
+        """Return the table so far, for a checkpoint."""
+        return self._read() if self.append or self._header else None
+
+    def set_state(self, rows: list[list[str]] | None) -> None:
+        """Go back to a checkpoint's table, but keep what other runs have appended."""
+        if rows is None:
+            return
+        present, self._saved_rows = self._read(), max(len(rows), 1)
+        if present != rows and (not self.append or present == rows[: len(present)]):
+            self._replace(rows)
+        if not self.append:
+            self._header = rows[0]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         cells = {_cell(name): _cell(value) for name, value in {"epoch": epoch, **logs}.items()}
         if self._header is None:
-            self._header = self._start(list(cells))
+            self._header = self._start(list(cells), epoch)
         if new := [name for name in cells if name not in self._header]:
             self._header += new
             self._widen(self._header)
         self._write(self._path, "a", [[cells.get(name, "") for name in self._header]])
 
-    def _start(self, names: list[str]) -> list[str]:
+    def _start(self, names: list[str], epoch: int) -> list[str]:
         """Make the file ready for a row, and return its header."""
         if not (self.append and (rows := self._read())):
             self._write(self._path, "w", [names])
             return names
+        last = dict(zip(rows[0], rows[-1], strict=False)).get("epoch")
+        if len(rows) - 1 == self._saved_rows and last == str(epoch):
+            self._replace(rows[:-1])  # The run was killed between that row and its checkpoint.
         if not self._path.read_bytes().endswith(b"\n"):
             self._write(self._path, "a", [[]])
         return rows[0]
 
     def _widen(self, header: list[str]) -> None:
-        """Write the table anew beside the old one, so that a failure loses no row."""
-        rows = [row + [""] * (len(header) - len(row)) for row in self._read()[1:]]
-        with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
-            draft = Path(folder, self._path.name)
-            self._write(draft, "w", [header, *rows])
-            shutil.copymode(self._path, draft)
-            draft.replace(self._path)
+        self._replace(
+            [header, *(row + [""] * (len(header) - len(row)) for row in self._read()[1:])]
+        )
+
+    def _replace(self, rows: list[list[str]]) -> None:
+        with atomic_path(self._path) as draft:
+            self._write(draft, "w", rows)
 
     def _read(self) -> list[list[str]]:
         if not self._path.exists():
@@ -90,5 +108,4 @@ def _cell(value: Any) -> str:
         value = to_numpy(value).tolist()
     if isinstance(value, numbers.Real):
         return str(value)
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return inert(str(value))

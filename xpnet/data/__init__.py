@@ -2,6 +2,7 @@
 
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.images import ImageFolder, ImagePreprocessing
+from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.splitting import split_rows
 from xpnet.data.tables import Table, read_table
@@ -9,6 +10,8 @@ from xpnet.data.tables import Table, read_table
 __all__ = [
     "ImageFolder",
     "ImagePreprocessing",
+    "Labelled",
+    "LazyRows",
     "Preprocessing",
     "Table",
     "TableEncoder",

@@ -8,7 +8,11 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
+from xpnet.data import mapped
+from xpnet.data.lazy import LazyRows
 from xpnet.errors import DataError
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.program import Rows
 
 _HOST_BLOCK = 2**16  # Elements: a second look at a block finds it in the cache.
 _LARGE_BLOCK = 2**26  # For a GPU.
@@ -19,7 +23,9 @@ def as_array(value: Any, what: str) -> Array:
     """Return an array with at least one row, of any dtype, on the backend where it already is."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise DataError(f"{what} has masked values. Fill them in, or drop their rows.")
-    if isinstance(value, np.ndarray) or not is_array(value):
+    if isinstance(value, LazyRows):
+        array: Array = value
+    elif isinstance(value, np.ndarray) or not is_array(value):
         if hasattr(value, "toarray"):
             raise DataError(f"{what} is sparse. Convert it with .toarray().")
         try:
@@ -55,11 +61,60 @@ def as_numbers(array: Array, what: str) -> Array:
     dtype = dtype_of(array)
     if dtype.kind not in "biuf":
         raise DataError(f"{what} must hold real numbers, not {dtype}. Encode it as numbers first.")
+    if isinstance(array, LazyRows):
+        return _Numbers(array, what)
     if dtype.kind == "b":
         return array.view(np.uint8) if host else backend_of(array).asarray(array, np.uint8)
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         return backend_of(array).asarray(array, np.float32 if dtype.itemsize < 4 else np.float64)
     return array
+
+
+def as_inputs(array: Array, what: str) -> Array:
+    """Like `as_numbers`, but a large float16 file is converted only as it is read."""
+    if mapped.large_map(array) and array.dtype == np.float16:
+        check_fits(array, what)
+        return _Numbers(array, what)
+    return as_numbers(array, what)
+
+
+class _Numbers(LazyRows):
+    """Rows that are converted and checked as they are read."""
+
+    def __init__(self, source: Array, what: str) -> None:
+        self._source, self._what, self.shape = source, what, tuple(source.shape)
+        self.dtype = dtype_of(as_numbers(np.zeros(1, source.dtype), what))
+
+    def take(self, rows: Rows) -> np.ndarray[Any, Any]:
+        block: np.ndarray[Any, Any] = as_numbers(take(self._source, rows), self._what)
+        if self.dtype.kind == "f" and not _surely_finite(block):
+            for row, values in zip(rows, block, strict=True):
+                check_fits(values[None], self._what, first_row=row)
+        return block
+
+    def identity(self) -> object:
+        return self._source.identity() if isinstance(self._source, LazyRows) else self._source
+
+    def whole(self) -> np.ndarray[Any, Any] | None:
+        found = self._source.whole() if isinstance(self._source, LazyRows) else None
+        return found if found is not None and found.dtype == self.dtype else None
+
+
+def take(column: Array, rows: Rows) -> Array:
+    """Return some rows of any column."""
+    if isinstance(column, LazyRows):
+        block, shape = np.asarray(column.take(rows)), (len(rows), *column.shape[1:])
+        if (block.shape, block.dtype) != (shape, column.dtype):
+            raise DataError(
+                f"{type(column).__name__}.take gave {block.dtype}{list(block.shape)}, but its "
+                f"dtype and shape promise {np.dtype(column.dtype)}{list(shape)}."
+            )
+        return block
+    if mapping := mapped.large_map(column):
+        return mapped.gather(mapping, column, rows)
+    backend = backend_of(column)
+    with backend.scope():
+        return backend.xp.take(column, backend.asarray(rows), axis=0)
 
 
 def _is_no_number(value: Any) -> bool:
@@ -86,18 +141,28 @@ def blocks(array: Array, size: int | None = None) -> Iterator[tuple[int, Array]]
     """Yield the first row's number and a view, for runs of rows of bounded size."""
     size = size or (_HOST_BLOCK if isinstance(array, np.ndarray) else _LARGE_BLOCK)
     rows, step = array.shape[0], max(1, size // math.prod(array.shape[1:]))
+    mapping, released = mapped.large_map(array), 0
     for start in range(0, rows, step):
-        yield start, array[start : min(start + step, rows), ...]
+        stop = min(start + step, rows)
+        yield start, array[start:stop, ...]
+        if mapping and (stop == rows or stop - released >= 64 * step):
+            mapped.release(mapping, array[released:stop])
+            released = stop
 
 
 def bounds(array: Array) -> tuple[float, float]:
     """Return the least and the greatest value."""
+    if mapped.large_map(array):
+        ends = np.array([(block.min(), block.max()) for _, block in blocks(array)])
+        return float(ends.min()), float(ends.max())
     backend = backend_of(array)
     with backend.scope():
         return float(backend.xp.min(array)), float(backend.xp.max(array))
 
 
-def find(array: Array, is_bad: Callable[[Any, Array], Array]) -> tuple[str, Any] | None:
+def find(
+    array: Array, is_bad: Callable[[Any, Array], Array], first_row: int = 0
+) -> tuple[str, Any] | None:
     """Return the place and value of the first element, or vector, that `is_bad(xp, rows)` marks."""
     backend = backend_of(array)
     with backend.scope():
@@ -107,17 +172,21 @@ def find(array: Array, is_bad: Callable[[Any, Array], Array]) -> tuple[str, Any]
                 row, *rest = map(int, np.unravel_index(np.argmax(to_numpy(bad)), bad.shape))
                 within = f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
                 value = to_numpy(block[row, *rest, ...])
-                return f"row {start + row}{within if rest else ''}", value
+                return f"row {first_row + start + row}{within if rest else ''}", value
     return None
 
 
-def check_fits(array: Array, what: str, dtype: Any = np.float32) -> None:
+def check_fits(array: Array, what: str, dtype: Any = np.float32, first_row: int = 0) -> None:
     """Refuse values that a cast to `dtype` would not keep, such as NaN, infinity and 1e39."""
     source, dtype = dtype_of(array), np.dtype(dtype)
+    if isinstance(array, LazyRows):  # Floats are checked as they are read.
+        if dtype.kind != "f" and not np.can_cast(source, dtype):
+            raise DataError(f"{what} has the dtype {source}, but its Input takes {dtype}.")
+        return
     if dtype.kind == "f":
         if source.kind != "f" or _surely_finite(array):
             return
-        culprit = find(array, lambda xp, rows: ~(xp.abs(rows) <= _FLOAT32_MAX))
+        culprit = find(array, lambda xp, rows: ~(xp.abs(rows) <= _limit(source)), first_row)
         fix = "Fill in, rescale or drop such values."
     else:
         if np.can_cast(source, dtype):
@@ -128,6 +197,21 @@ def check_fits(array: Array, what: str, dtype: Any = np.float32) -> None:
         raise DataError(
             f"{what} holds {culprit[1]} at {culprit[0]}, which is no {dtype} number. {fix}"
         )
+
+
+def unfit_rows(batch: Array, dtype: Any) -> Array:
+    """Mark the rows of a traced batch that `check_fits` would refuse."""
+    xp, source, dtype = array_namespace(batch), dtype_of(batch), np.dtype(dtype)
+    if source.kind != "f" if dtype.kind == "f" else np.can_cast(source, dtype):
+        return xp.zeros(batch.shape[0], dtype=xp.bool)
+    rows = xp.reshape(batch, (batch.shape[0], -1))
+    if dtype.kind == "f":
+        return ~xp.all(xp.abs(rows) <= _limit(source), axis=1)
+    return xp.any(_changed_by_cast(xp, rows, dtype), axis=1)
+
+
+def _limit(dtype: np.dtype[Any]) -> float:
+    return _FLOAT32_MAX if dtype.itemsize > 2 else float(np.finfo(dtype).max)
 
 
 def _changed_by_cast(xp: Any, rows: Array, dtype: np.dtype[Any]) -> Array:
@@ -142,6 +226,13 @@ def _surely_finite(array: Array) -> bool:
         return low >= -_FLOAT32_MAX and high <= _FLOAT32_MAX
     if array.flags.f_contiguous:
         array = array.T
+    if mapped.large_map(array):
+        return all(_block_is_finite(block) for _, block in blocks(array))
+    return _block_is_finite(array)
+
+
+def _block_is_finite(array: np.ndarray[Any, Any]) -> bool:
     if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
         return math.isfinite(np.vdot(array, array))
-    return all(b.min() >= -_FLOAT32_MAX and b.max() <= _FLOAT32_MAX for _, b in blocks(array))
+    limit = _limit(array.dtype)
+    return all(b.min() >= -limit and b.max() <= limit for _, b in blocks(array))

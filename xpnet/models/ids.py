@@ -4,17 +4,28 @@ The model itself works the ids out, so they may pass through any layers on their
 only what its outputs need, so nothing after an Embedding runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from xpnet.backends import Array, Backend, to_numpy
+from xpnet.data import arrays
 from xpnet.errors import DataError
 from xpnet.graph.tracer import array_namespace
-from xpnet.layers.embedding import lookups
+from xpnet.layers.embedding import Embedding, lookups
 from xpnet.training.sweeps import Table, map_rows
 from xpnet.transforms import Programs
+
+
+def unknown_ids(found: Iterable[tuple[Embedding, Array]], count: int) -> Array:
+    """Mark which of `count` rows made a look-up of an id that has no vector."""
+    xp = array_namespace()
+    wrong = xp.zeros(count, dtype=xp.bool)
+    for layer, ids in found:
+        rows = count if ids.shape[:1] == (count,) else 1  # Positions are the same for all.
+        wrong = wrong | xp.any(~xp.reshape(layer.knows(ids), (rows, -1)), axis=1)
+    return wrong
 
 
 def check_ids(
@@ -23,21 +34,16 @@ def check_ids(
     """Refuse rows for which `forward(batch, training)` looks up an id that has no vector."""
 
     def wrong_rows(*batch: Array) -> list[Array]:
-        xp, count = array_namespace(), batch[0].shape[0]
-        wrong = xp.zeros(count, dtype=xp.bool)
         with lookups() as found:
             forward(batch, False)
-        for layer, ids in found:
-            rows = count if ids.shape[:1] == (count,) else 1  # Positions are the same for all.
-            wrong = wrong | xp.any(~xp.reshape(layer.knows(ids), (rows, -1)), axis=1)
-        return [wrong]
+        return [unknown_ids(found, batch[0].shape[0])]
 
     parts = map_rows(programs, "ids", wrong_rows, table, backend, None)
     wrong = np.concatenate([to_numpy(flags) for (flags,) in parts])
     if wrong.any():
         row = int(wrong.argmax())
         try:  # On real arrays, the layer says what is wrong.
-            forward([column[row : row + 1, ...] for column in table.columns], False)
+            forward([arrays.take(column, np.array([row])) for column in table.columns], False)
         except DataError as error:
             raise DataError(f"Row {row} of {what} does not suit {error}") from None
         raise DataError(f"Row {row} of {what} gives an Embedding an id that it does not have.")

@@ -1,37 +1,31 @@
 """The model that users train."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
-
-import numpy as np
 
 from xpnet import optimizers
 from xpnet.arguments import choose, flag, integer, number
 from xpnet.backends import Array, Backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
-from xpnet.data import arrays, split_rows
-from xpnet.data.frames import Header, header_of
-from xpnet.errors import DataError
-from xpnet.graph.program import Rows
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
 from xpnet.measures import Direction
 from xpnet.models.compiling import Settings
+from xpnet.models.intake import Examples, Intake, held_out
 from xpnet.models.ports import Ports
-from xpnet.models.predictor import placed, verbosity
-from xpnet.models.reporter import Reporter
-from xpnet.training import targets
+from xpnet.models.predictor import verbosity
+from xpnet.schedules import FiniteSchedule
 from xpnet.training.loop import Loop
 from xpnet.training.objective import Objective, Scores
 from xpnet.training.progress import describe
-from xpnet.training.sweeps import Table
 from xpnet.training.trainer import Trainer
-from xpnet.training.weighting import Weighing, by_output
 from xpnet.transforms import Programs
 
 
-class Model(Reporter):
+class Model(Intake):
     """The layers that lead from `inputs` to `outputs`, each one symbol or a list or dict of them.
 
     A subclass may instead keep layers in attributes and define `call`. `classes` labels the
@@ -43,7 +37,6 @@ class Model(Reporter):
     stop_training = False
     _settings: Settings | None = None
     _ready: tuple[Ports, Objective, Trainer] | None = None
-    _epochs_shuffled = 0
     _running_fits = 0
 
     def compile(
@@ -89,11 +82,13 @@ class Model(Reporter):
         shuffle: bool = True,
         validation_split: float = 0.0,
         split: Literal["random", "tail"] = "random",
-        validation_data: tuple[Any, ...] | None = None,
+        validation_data: Any = None,
         validation_batch_size: int | None = None,
         class_weight: Any = None,
         sample_weight: Any = None,
         callbacks: Iterable[Callback] | Callback | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: float = 180.0,
         initial_epoch: int = 0,
         verbose: Any = "auto",
     ) -> History:
@@ -104,7 +99,11 @@ class Model(Reporter):
         progress, and 2 for one line an epoch. Everything is checked before any weight changes.
 
         `sample_weight` and `class_weight`, a dict by class or "balanced", multiply each row's loss.
-        Validation leaves class weights out.
+        Validation leaves class weights out. In place of `x` and `y`, pass an `xpnet.data.Labelled`,
+        or a source of `(x, y)` batches that can be read again in each epoch.
+
+        `checkpoint` names a folder to save to after each epoch, every `checkpoint_every` seconds
+        within one, and on Ctrl-C or SIGTERM. The same call then resumes; `epochs` is the total.
         """
         history, level = History(), verbosity(verbose)
         given = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
@@ -112,39 +111,40 @@ class Model(Reporter):
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         size = 32 if batch_size is None else integer(batch_size, "batch_size")
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
-        order: Callable[[Rows], Rows] = self._shuffled if flag(shuffle, "shuffle") else np.asarray
         tail = choose(split, {"random": False, "tail": True}, "split")
         if number(validation_split, "validation_split", below=1) and validation_data is not None:
             raise ValueError("Pass validation_split or validation_data, not both.")
-        if validation_data is not None and not _is_data(validation_data):
-            raise ValueError("validation_data must be a pair, (x, y), or (x, y, sample_weight).")
+        held: Any = (validation_split, tail) if validation_split else None
+        held = held if validation_data is None else held_out(validation_data)
+        examples, shuffle = Examples(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
+        if examples.batched and size != 32:
+            raise ValueError("x already comes in batches, so leave batch_size out.")
+        every = number(checkpoint_every, "checkpoint_every")
+        self._require_loss()
 
-        with self._undone_on_error(self._ports is None):
-            training, classes = self._table(x, y, learn_classes=True)
-            validation = None
-            if validation_split:
-                training, validation = self._split(training, validation_split, tail)
-                validation = self._weighted(validation, classes, sample_weight)
-            elif validation_data is not None:
-                self._check_headers(validation_data[0], self._headers_in(x), "validation x")
-                held_x, held_y, weights, *_ = *validation_data, None
-                validation = self._table(held_x, held_y, classes, "validation ")[0]
-                validation = self._weighted(validation, classes, weights, prefix="validation ")
-            training = self._weighted(training, classes, sample_weight, class_weight)
-            training = training.resident(self.backend)
-            validation = validation and validation.resident(self.backend)
-            hooks.attach(self, validation is not None)
+        with contextlib.ExitStack() as stack:
+            with self._learning_from(x):
+                sizes = size, validation_size
+                seen, training, validation = self._feeds(examples, held, sizes, shuffle, span.start)
+                for feed in filter(None, (training, validation)):
+                    stack.callback(feed.close)
+                self._check_schedule(training.steps)
+                hooks.attach(self, validation is not None)
+                loop = Loop(self, self._prepared()[2], training, validation, span, hooks, level)
+                if checkpoint is not None:
+                    from xpnet.training.checkpoint import Checkpoint  # filelock is slow to import.
 
-        self._remember(x, training, classes)
-        self.history, trainer = history, self._prepared()[2]
-        loop = Loop(
-            self, trainer, training, validation, order, span, size, validation_size, hooks, level
-        )
-        self._running_fits += 1
-        try:
-            loop.run()
-        finally:
-            self._running_fits -= 1
+                    facts = self._identity(seen, training, None if validation_split else validation)
+                    facts |= {"batch_size": size, "shuffle": shuffle, "initial_epoch": span.start}
+                    facts["validation_split"] = f"{validation_split:g}" + " at the tail" * tail
+                    loop.keeper = stack.enter_context(Checkpoint.at(checkpoint, every, loop, facts))
+            self._remember(seen)
+            self.history = history
+            self._running_fits += 1
+            try:
+                loop.run()
+            finally:
+                self._running_fits -= 1
         return history
 
     def evaluate(
@@ -160,9 +160,12 @@ class Model(Reporter):
     ) -> Any:
         """Return the loss and metrics over all rows. `verbose=1` or 2 also prints them."""
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
+        self._require_loss()
         with self._undone_on_error(self._ports is None):
-            table = self._weighted(*self._table(x, y), sample_weight, class_weight)
-        logs = self._prepared()[2].score(table.resident(self.backend), size, self.backend)
+            seen = self._take_in(Examples(x, y, sample_weight, class_weight))
+        tables = seen.feed.once() if seen.feed else self._feed(seen.table, size).tables()
+        with contextlib.closing(tables):
+            logs = self._prepared()[2].score(tables, size)
         if loud:
             print(describe(logs))
         return logs if return_dict else Scores.of(logs)
@@ -177,13 +180,17 @@ class Model(Reporter):
         return_dict: bool = False,
     ) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
+        self._require_loss()
         with self._undone_on_error(self._ports is None):
-            table, classes = self._table(x, y, learn_classes=True)
-            table = self._weighted(table, classes, sample_weight, class_weight)
-        self._remember(x, table, classes)
+            seen = self._table(x, y, learn_classes=True)
+            table = self._weighted(seen.table, seen.classes, sample_weight, class_weight)
+        self._remember(seen)
+        if table.streamed:
+            (table,) = table.blocks(len(table.rows))
         trainer = self._prepared()[2]
-        with trainer.exclusive():
-            ((_, logs),) = trainer.train(table, len(table.rows), self.backend)
+        with trainer.exclusive(current := trainer.new_pass()):
+            trainer.train(current, table, 0, len(table.rows))
+        logs = current.ledger.logs()
         return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
 
     @property
@@ -209,15 +216,18 @@ class Model(Reporter):
             return super()._losses()
         return [goal.loss for goal in self._prepared()[1].goals]
 
-    def _prepared(self) -> tuple[Ports, Objective, Trainer]:
+    def _require_loss(self) -> Settings:
         if self._settings is None:
             raise ValueError(
                 f"{self!r} has no loss yet. First call "
                 "model.compile(optimizer='adam', loss='crossentropy'), or loss='mse' for numbers."
             )
-        ports = self._connected()[1]
+        return self._settings
+
+    def _prepared(self) -> tuple[Ports, Objective, Trainer]:
+        settings, ports = self._require_loss(), self._connected()[1]
         if self._ready is None or self._ready[0] is not ports:
-            objective = self._settings.objective(ports)
+            objective = settings.objective(ports)
             trainer = Trainer(
                 self, lambda *args: self._measure(objective, *args), objective, self._programs
             )
@@ -241,104 +251,16 @@ class Model(Reporter):
             for goal, y in zip(objective.goals, self._forward(batch, False), strict=True):
                 goal.loss.check_ending(y)
 
-        trace_open(attempt, self.inputs)
+        trace_open(attempt, self._sources())
 
-    def _table(
-        self, x: Any, y: Any, classes: Any = None, prefix: str = "", *, learn_classes: bool = False
-    ) -> tuple[Table, list[Any]]:
-        """Check data and change nothing. Also return each output's classes, as `y` shows them."""
-        if self._settings is None:
-            self._prepared()
-        if y is None:
-            raise DataError(f"{prefix}y must be an array of targets, not None. Pass x and y apart.")
-        inputs, _ = self._input_columns(x, f"{prefix}x")
-        ports, objective, _ = self._prepared()
-        titles, outputs = ports.titles(f"{prefix}y"), self._describe(inputs)
-        given = list(map(arrays.as_array, ports.match(y, f"{prefix}y"), titles))
-        count = arrays.count_rows(
-            {f"{prefix}x": inputs[0], **dict(zip(titles, given, strict=True))}
-        )
-        classes = classes or self._classes_by_output()
-        if learn_classes:
-            classes = [
-                known or targets.find_classes(column, output, goal, title)
-                for known, column, output, goal, title in zip(
-                    classes, given, outputs, objective.goals, titles, strict=True
-                )
-            ]
-        encoded = map(targets.encode, given, outputs, objective.goals, classes, titles)
-        columns = [placed(column, self.backend) for column in (*inputs, *encoded)]
-        return Table(columns, np.arange(count)), classes
-
-    def _weighted(
-        self,
-        table: Table,
-        classes: list[Any],
-        by_sample: Any,
-        by_class: Any = None,
-        prefix: str = "",
-    ) -> Table:
-        """Return the table with a column of weights for each output, if there are any weights."""
-        if by_sample is None and by_class is None:
-            return table
-        (ports, objective, _), count = self._prepared(), len(self.inputs)
-        given = [
-            ports.by_name(by_output(weights, ports.names, what), prefix + what, None)
-            for weights, what in ((by_sample, "sample_weight"), (by_class, "class_weight"))
-        ]
-        outputs, losses = self._describe(table.columns[:count]), [g.loss for g in objective.goals]
-        parts = map(Weighing, table.columns[count:], outputs, losses, classes)
-        columns = [
-            part.weights(samples, kinds, table.rows, title)
-            for part, samples, kinds, title in zip(
-                parts, *given, ports.titles(f"{prefix}sample_weight"), strict=True
+    def _check_schedule(self, steps: int | None) -> None:
+        schedule = self.optimizer.schedule
+        if steps is None and isinstance(schedule, FiniteSchedule) and schedule.length is None:
+            raise ValueError(
+                f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give "
+                "the source a __len__, or the schedule a number of steps."
             )
-        ]
-        return Table([*table.columns, *columns], table.rows)
-
-    def _headers_in(self, x: Any) -> list[Header]:
-        return list(map(header_of, self._connected()[0].match(x, "x")))
-
-    def _remember(self, x: Any, table: Table, classes: list[Any]) -> None:
-        """Keep the names of the columns and classes, and the kind of labels, that training uses."""
-        count, known = len(self.inputs), self._several_labels
-        outputs, goals = self._describe(table.columns[:count]), self._prepared()[1].goals
-        seen = map(targets.has_several_labels, table.columns[count:], outputs, goals)
-        kinds = {
-            goal.name: several or known.get(goal.name, False)
-            for goal, several in zip(goals, seen, strict=True)
-            if several is not None
-        }
-        if kinds != known:
-            self._several_labels = kinds
-        if not self._headers and any(headers := self._headers_in(x)):
-            self._headers = headers
-        if classes != self._classes_by_output():
-            found = dict(zip(self._connected()[1].names, classes, strict=True))
-            self.classes = classes[0] if len(found) == 1 else {k: v for k, v in found.items() if v}
-
-    def _split(self, table: Table, fraction: float, tail: bool) -> tuple[Table, Table]:
-        # No seed of the model's: one that reuses another's layers would validate on their rows.
-        strata = None if tail else self._strata(table)
-        kept, held = split_rows(len(table.rows), fraction, strata=strata, tail=tail)
-        columns = table.resident(self.backend).columns
-        return Table(columns, kept), Table(columns, held)
-
-    def _strata(self, table: Table) -> Any:
-        """Return each row's class in the first output that has classes."""
-        count = len(self.inputs)
-        outputs, goals = self._describe(table.columns[:count]), self._prepared()[1].goals
-        found = map(targets.strata, table.columns[count:], outputs, goals)
-        return next((each for each in found if each is not None), None)
-
-    def _shuffled(self, rows: Rows) -> Rows:
-        self._epochs_shuffled += 1
-        return np.random.default_rng([self._seed, self._epochs_shuffled]).permutation(rows)
 
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
     return None if size is None else integer(size, what)
-
-
-def _is_data(value: Any) -> bool:
-    return isinstance(value, tuple | list) and len(value) in (2, 3)

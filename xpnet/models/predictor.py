@@ -1,6 +1,7 @@
 """The part of a model that checks inputs and predicts."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
@@ -18,14 +19,16 @@ from xpnet.errors import DataError, DivergenceError, ShapeError
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, trace
+from xpnet.layers.embedding import lookups
 from xpnet.layers.symbols import Symbol, trace_open
 from xpnet.losses import Hinge, Loss
 from xpnet.models.demands import Demands
-from xpnet.models.ids import check_ids
+from xpnet.models.ids import check_ids, unknown_ids
 from xpnet.models.network import Network
 from xpnet.models.ports import Ports, fitted_shape
+from xpnet.models.shortcuts import Shortcuts
 from xpnet.training.outputs import Output, cannot_tell, chances, is_quantity, probabilities, reading
-from xpnet.training.sweeps import Table, map_rows
+from xpnet.training.sweeps import Table, map_rows, program_for
 from xpnet.transforms import Programs
 
 Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
@@ -33,7 +36,7 @@ Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 _NO_CLASS = -1
 _FLAG = "int8"  # Class indices are wider.
 _ENCODE = "model.preprocessing = xpnet.data.TableEncoder.fit(x_train) does that for a table."
-_NO_CALL = (None, None, None, None)
+_FEW_ROWS = 256
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
 
@@ -58,11 +61,11 @@ class Predictor(Network):
         self._programs = Programs()
         self._described: dict[Any, tuple[Assumptions, list[Output]]] = {}
         self._demands = Demands()
-        self._last: list[Any] = [_NO_CALL]  # In a list, since assigning would itself count.
+        self._shortcuts = Shortcuts()
         self.classes = classes
 
     def __getstate__(self) -> dict[str, Any]:
-        caches = {"_described": {}, "_demands": Demands(), "_last": [_NO_CALL]}
+        caches = {"_described": {}, "_demands": Demands()}
         return super().__getstate__() | caches
 
     @property
@@ -148,7 +151,7 @@ class Predictor(Network):
             if isinstance(layer, Predictor):
                 layer._programs.clear()
                 layer._described.clear()
-                layer._last = [_NO_CALL]
+                layer._shortcuts.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -164,46 +167,52 @@ class Predictor(Network):
         batch_size: int | None,
         verbose: Any,
     ) -> Any:
-        verbosity(verbose)
-        if type(x) is not np.ndarray and streams.is_source(x):
-            batches = streams.inputs_of(x, len(self.inputs) if self._ports else 1)
-            found = [leaves(self._predict(key, convert, b, batch_size, verbose)) for b in batches]
-            return self._joined(found, backend_of(found[0][0]))
-        # Serving calls predict on one row after another. Until any attribute of any layer is
-        # assigned, everything but the check of the values would come out as it did last time.
-        x = self._numbers(x, "x")
-        call = type(x) is np.ndarray and batch_size is None and (key, x.shape, x.dtype)
-        last_call, assignments, program, ports = self._last[0]
-        if call == last_call and assignments == Assumptions.assignments:
-            if self._preprocessing is None:
-                arrays.check_fits(x, "x", ports[0].symbols[0].dtype)
-            return ports[1].pack(list(map(to_numpy, program(x))))
+        if verbose != "auto":
+            verbosity(verbose)
+        if type(x) is not np.ndarray or self._preprocessing is not None:
+            if streams.is_source(x):
+                batches = streams.inputs_of(x, len(self.inputs) if self._ports else 1)
+                found = [leaves(self._predict(key, convert, b, batch_size, 0)) for b in batches]
+                return self._joined(found, backend_of(found[0][0]))
+            x = self._numbers(x, "x")
+        plain = type(x) is np.ndarray and batch_size is None
+        if plain and (known := self._shortcuts.predict(key, x)) is not None:
+            return known
 
         assignments = Assumptions.assignments
-        columns, count = self._checked(x, "x")
+        columns, count = self._checked(x, "x", values=False)
         self._describe(columns)
-
-        def forward(*batch: Array) -> list[Array]:
-            named = [classes is not None for classes in self._classes_by_output()]
-            outputs = list(zip(self._forward(batch, False), self._losses(), named, strict=True))
-            mixed = not all(is_quantity(*output) for output in outputs)
-            return [
-                output[0] if mixed and is_quantity(*output) else convert(name, *output)
-                for name, output in zip(self._connected()[1].names, outputs, strict=True)
-            ]
-
+        forward = functools.partial(self._converted, convert)
         caller = NUMPY if isinstance(columns[0], LazyRows) else backend_of(columns[0])
-        home = self._backend
-        table = Table([placed(column, home) for column in columns], np.arange(count))
+        table = Table([placed(column, self._backend) for column in columns], np.arange(count))
         size = batch_size if batch_size is None else integer(batch_size, "batch_size")
-        parts = [
-            [caller.asarray(y) for y in part]
-            for part in map_rows(self._programs, key, forward, table, home, size)
-        ]
-        if call and count == 1 and columns[0] is x and not self._demands.takes_ids:
-            _, program = self._programs.get(key, forward, table.specs(1), home)
-            self._last[0] = call, assignments, program, self._connected()
+        work, parts = (self._programs, key, forward, table, self._backend, size), []
+        for *part, unfit in map_rows(*work):
+            if to_numpy(unfit).any():
+                self._checked(x, "x")  # This says what is wrong, and where.
+            parts.append([caller.asarray(y) for y in part])
+        if plain and count <= _FEW_ROWS and columns[0] is x and x.dtype.isnative:
+            program = program_for(*work)
+            if count <= program.graph.inputs[0].shape[0]:
+                self._shortcuts.add(key, x, program, self._connected()[1], assignments)
         return self._joined(parts, caller)
+
+    def _converted(self, convert: Callable[..., Array], *batch: Array) -> list[Array]:
+        """Return each output, then which rows do not suit the model, which costs no extra pass."""
+        with lookups() as found:
+            results = self._forward(batch, False)
+        unfit = unknown_ids(found, batch[0].shape[0])
+        if self._preprocessing is None:
+            for column, symbol in zip(batch, self.inputs, strict=True):
+                unfit = unfit | arrays.unfit_rows(column, symbol.dtype)
+        named = [classes is not None for classes in self._classes_by_output()]
+        outputs = list(zip(results, self._losses(), named, strict=True))
+        mixed = not all(is_quantity(*output) for output in outputs)
+        converted = (
+            output[0] if mixed and is_quantity(*output) else convert(name, *output)
+            for name, output in zip(self._connected()[1].names, outputs, strict=True)
+        )
+        return [*converted, unfit]
 
     def _joined(self, parts: list[list[Array]], caller: Backend) -> Any:
         with caller.scope():
@@ -245,7 +254,7 @@ class Predictor(Network):
         x = x.x if isinstance(x, Labelled) else x
         return x if self._preprocessing is None else self._preprocessing.numbers(x, what)
 
-    def _checked(self, x: Any, what: str) -> tuple[list[Array], int]:
+    def _checked(self, x: Any, what: str, values: bool = True) -> tuple[list[Array], int]:
         if self._ports is None:
             with _building:
                 if self._preprocessing is not None:
@@ -253,17 +262,18 @@ class Predictor(Network):
                 else:
                     self._connect_for(self._built_for or self._shapes_in(x, what))
         ports, columns = self._connected()[0], {}
-        values = ports.match(self._by_name(x, self._headers, what), what)
-        for value, symbol, title in zip(values, ports.symbols, ports.titles(what), strict=True):
+        given = ports.match(self._by_name(x, self._headers, what), what)
+        for value, symbol, title in zip(given, ports.symbols, ports.titles(what), strict=True):
             if self._preprocessing is not None:
                 columns[title] = value
                 continue
             columns[title] = column = _as_numbers(value, title)
             fitted_shape(column, symbol, title)
-            arrays.check_fits(column, title, symbol.dtype)
+            if values or isinstance(column, LazyRows):
+                arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
         self._demands.check(self)
-        if self._demands.takes_ids:
+        if values and self._demands.takes_ids:
             table = Table([placed(c, self._backend) for c in columns.values()], np.arange(count))
             check_ids(self._forward, table, self._programs, self._backend, what)
         return list(columns.values()), count

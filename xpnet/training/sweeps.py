@@ -1,15 +1,21 @@
 """Running a program over many rows, in calls short enough for progress and Ctrl-C."""
 
+import contextlib
+import functools
 import math
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xpnet.backends import Array, Backend, dtype_of
+from xpnet.data import arrays
+from xpnet.data.lazy import LazyRows
+from xpnet.data.mapped import large_map
+from xpnet.data.streams import prefetched
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.tracing import Spec
 from xpnet.transforms import Programs
@@ -17,7 +23,8 @@ from xpnet.transforms import Programs
 _CALL_SECONDS = 0.1
 _GROWTH = 32  # One quick call is no proof that a far longer one would be quick too.
 _CALL_ELEMENTS = 2**20  # Of results, which tallies copy several times over.
-_INFERENCE_ELEMENTS = 2**18
+_PROBE_ROWS = 4
+_BLOCK_BYTES = 2**23
 
 _steps_per_call: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
 
@@ -28,6 +35,13 @@ class Table:
 
     columns: Sequence[Array]
     rows: Rows
+    origins: Rows | None = None
+    """For a block of a larger table, each row's number there."""
+
+    @functools.cached_property
+    def streamed(self) -> bool:
+        """Whether some column is read a block of rows at a time."""
+        return any(isinstance(c, LazyRows) or large_map(c) for c in self.columns)
 
     def specs(self, batch_size: int) -> list[Spec]:
         """Describe one batch."""
@@ -35,9 +49,33 @@ class Table:
 
     def resident(self, backend: Backend) -> "Table":
         """Return the table with its columns on the device, as far as they fit."""
+        if self.streamed:
+            return self
         distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
         moved = {key: backend.resident(column) for key, column in distinct.items()}
         return Table([moved[id(column)] for column in self.columns], self.rows)
+
+    def blocks(self, batch_size: int) -> Generator["Table", None, None]:
+        """Yield the rows in order, in tables of whole batches that programs can gather from."""
+        table = Table(list(map(_at_hand, self.columns)), self.rows) if self.streamed else self
+        if not table.streamed:
+            yield table
+            return
+        columns = table.columns
+        batch_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.specs(batch_size))
+        size = batch_size * max(1, _BLOCK_BYTES // batch_bytes)
+
+        def read(start: int) -> Table:
+            rows, distinct = self.rows[start : start + size], {id(c): c for c in columns}
+            found = {key: arrays.take(column, rows) for key, column in distinct.items()}
+            return Table([found[id(column)] for column in columns], np.arange(len(rows)), rows)
+
+        yield from prefetched(map(read, range(0, len(self.rows), size)))
+
+
+def _at_hand(column: Array) -> Array:
+    whole = column.whole() if isinstance(column, LazyRows) else None
+    return column if whole is None else whole
 
 
 class Pace:
@@ -59,6 +97,22 @@ class Pace:
             _steps_per_call[self._program] = min(fitting, steps * _GROWTH)
 
 
+def program_for(
+    programs: Programs,
+    key: Hashable,
+    function: Callable[..., Any],
+    table: Table,
+    backend: Backend,
+    batch_size: int | None,
+) -> Program:
+    """Return `function` for batches of one of a few sizes, so that few programs are ever built."""
+    bits = (len(table.rows) - 1).bit_length()  # They are 1, 4, 16, 64, 256, 512, 1024 and so on.
+    size = 1 << (bits if bits > 8 else bits + bits % 2)
+    if batch_size is None and size > _PROBE_ROWS:
+        batch_size = programs.get(key, function, table.specs(_PROBE_ROWS), backend)[1].best_batch
+    return programs.get(key, function, table.specs(min(size, batch_size or size)), backend)[1]
+
+
 def map_rows(
     programs: Programs,
     key: Hashable,
@@ -67,18 +121,22 @@ def map_rows(
     backend: Backend,
     batch_size: int | None,
 ) -> Iterator[list[Array]]:
-    """Yield `function`'s arrays for one run of rows after another.
+    """Yield `function`'s arrays for one run of rows after another. Repeated rows pad the last."""
+    program = program_for(programs, key, function, table, backend, batch_size)
+    size = program.graph.inputs[0].shape[0]
+    if not table.streamed:
+        yield from _map_block(program, table, size)
+        return
+    with contextlib.closing(table.blocks(size)) as blocks:
+        for block in blocks:
+            yield from _map_block(program, block, size)
 
-    Batches are padded with repeated rows to one of a few sizes, so few programs are ever built.
-    """
-    count = len(table.rows)
-    bits = (count - 1).bit_length()  # The sizes are 1, 4, 16, 64, 256, 512, 1024 and so on.
-    size = min(batch_size or _inference_batch(table), 1 << (bits if bits > 8 else bits + bits % 2))
-    _, program = programs.get(key, function, table.specs(size), backend)
+
+def _map_block(program: Program, table: Table, size: int) -> Iterator[list[Array]]:
+    xp, start, count = program.backend.xp, 0, len(table.rows)
     if count == size == table.columns[0].shape[0]:
         yield program(*table.columns)
         return
-    xp, start = program.backend.xp, 0
     while start < count:
         pace = Pace(program)
         rows = table.rows[start : start + pace.steps * size]
@@ -89,9 +147,3 @@ def map_rows(
         yield flat
         pace.finished(steps, stacked)
         start += len(rows)
-
-
-def _inference_batch(table: Table) -> int:
-    """Choose a power of two, from 4 to 256, that keeps a batch of inputs near a megabyte."""
-    width = max(int(np.prod(column.shape[1:])) for column in table.columns)
-    return 1 << min(8, max(2, (_INFERENCE_ELEMENTS // width).bit_length() - 1))

@@ -43,6 +43,27 @@ def find_classes(y: Array, output: Output, goal: Goal, what: str) -> list[Any] |
     return names
 
 
+def named(
+    y: Array, names: Sequence[Any], classes: Sequence[Any] | None, output: Output, what: str
+) -> tuple[Array, list[Any]]:
+    """Return the labels that `y` indexes in `names`, and the model's `classes`, or else `names`."""
+    names = np.asarray(names).tolist()
+    if classes is None:
+        output.check_classes(classes := labels.as_classes(names))
+    if not labels.is_text(y) and y.ndim <= len(output.shape):
+        indices = labels.to_indices(y, None, len(names), what)
+        if isinstance(names[0], str) and not isinstance(classes[0], str):
+            names = [{str(each): each for each in classes}.get(name, name) for name in names]
+        same = names == list(classes) and isinstance(names[0], str)
+        y = indices if same else np.asarray(names)[indices]
+    elif not labels.is_text(y) and names != list(classes):
+        raise DataError(
+            f"{what} has the classes {labels.listed(names)}, but the model has "
+            f"{labels.listed(classes)}. Give it one class index a row."
+        )
+    return y, list(classes)
+
+
 def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, what: str) -> Array:
     """Return `y` as a column to train on: int32 class indices, or numbers as they are stored."""
     shape = (y.shape[0], *output.shape)

@@ -1,8 +1,10 @@
 """The training step as one graph, and scoring."""
 
 import contextlib
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,25 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.training.ledger import Ledger
 from xpnet.training.objective import Objective
+from xpnet.training.rollback import Rollback, first_not_finite
 from xpnet.training.sweeps import Pace, Table, map_rows
 from xpnet.transforms import Programs, grad
+
+_SANE_LOSS = 1e6
+_OWN_CODE = "look for a log, a root or a division of zero in your own layer or loss"
+
+
+@dataclass
+class Pass:
+    """How far training has come in one epoch, or in a lone step, which has no `epoch`."""
+
+    epoch: int | None
+    ledger: Ledger
+    steps: int = 0
+    rows: int = 0
+    finished: bool = False
+    totals: Sequence[Array] = ()
+    """The values of `Totals.variables` to go on from, in a pass that is resumed."""
 
 
 class Totals:
@@ -26,11 +45,12 @@ class Totals:
         self._zeros = np.zeros(count, np.float32)
         self.sums = Variable(self._zeros, trainable=False, name="totals")
         self.excess = Variable(self._zeros, trainable=False, name="totals_excess")
+        self.variables = self.sums, self.excess
 
-    def reset(self, backend: Backend) -> None:
-        for variable in (self.sums, self.excess):
+    def reset(self, backend: Backend, values: Sequence[Array] = ()) -> None:
+        for variable, value in zip(self.variables, values or [self._zeros] * 2, strict=True):
             variable.move(backend)
-            variable.assign(self._zeros)
+            variable.store(backend.asarray(value))
 
     def add(self, values: Array) -> None:
         old, values = self.sums.value, values - self.excess.value
@@ -51,14 +71,35 @@ class Trainer:
     ) -> None:
         self._model, self._measure = model, measure
         self._objective, self._programs = objective, programs
-        self._ledger = Ledger(objective)
         # The last total counts the steps until one is not finite.
         self._totals = Totals(len(objective.means) + 1)
+        self._rollback = Rollback(self._totals.variables)
         self._lock, self._busy = threading.RLock(), False
 
+    def new_pass(self, epoch: int | None = None) -> Pass:
+        return Pass(epoch, Ledger(self._objective))
+
+    def state_of(self, current: Pass) -> dict[str, Any]:
+        """Return the pass under way as plain data."""
+        totals = [variable.numpy() for variable in self._totals.variables]
+        counts = {"steps": current.steps, "rows": current.rows, "finished": current.finished}
+        return {"ledger": current.ledger.get_state(), "totals": totals, **counts}
+
+    def pass_from(self, epoch: int, state: dict[str, Any]) -> Pass:
+        """Return the pass that `state_of` described."""
+        ledger = Ledger(self._objective)
+        ledger.set_state(state["ledger"])
+        return Pass(epoch, ledger, *(state[k] for k in ("steps", "rows", "finished", "totals")))
+
+    def forget(self) -> None:
+        """Drop the copy that a divergence would go back to."""
+        with self._lock:
+            if not self._busy:
+                self._rollback = Rollback(self._totals.variables)
+
     @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Hold the totals and the weights for one call of `train`. Other threads wait."""
+    def exclusive(self, current: Pass) -> Iterator[None]:
+        """Hold the totals and the weights for the steps of one pass. Other threads wait."""
         with self._lock:
             if self._busy:
                 raise RuntimeError(
@@ -67,69 +108,104 @@ class Trainer:
                 )
             try:
                 self._busy = True
+                self._totals.reset(self._model.backend, current.totals)
                 with self._model.optimizer.training(self._model):
                     yield
             finally:
-                # An AUC's ledger holds every output of the pass.
-                self._busy, self._ledger = False, Ledger(self._objective)
+                self._busy = False
 
     def train(
-        self, table: Table, batch_size: int, backend: Backend, stepwise: bool = False
-    ) -> Iterator[tuple[int, Logs]]:
-        """Take one pass over the rows, now and then yielding the steps and the scores so far."""
-        self._totals.reset(backend)
-        self._ledger = ledger = Ledger(self._objective)
-        done = steps = 0
-        while done < len(table.rows):
-            size = min(batch_size, len(table.rows) - done)
-            _, program = self._programs.get((self, "train"), self._step, table.specs(size), backend)
-            pace = Pace(program)
-            count = 1 if stepwise else min(pace.steps, (len(table.rows) - done) // size)
-            rows: Rows = table.rows[done : done + count * size].reshape(count, size)
-            stacked = program.sweep(table.columns, rows)
-            *sums, finite_steps = self._totals.sums.numpy().tolist()  # Waits for a GPU.
-            ledger.add(stacked)
-            pace.finished(count, stacked)
-            done, steps = done + rows.size, steps + count
-            if not np.isfinite(sums[0]):
-                raise self._diverged(
-                    f"The loss stopped being finite at step {int(finite_steps) + 1}, and the "
-                    "weights may be ruined."
-                )
-            ledger.set_sums(sums, done)
-            yield steps, ledger.logs(complete=done == len(table.rows))
+        self, current: Pass, table: Table, start: int, batch_size: int, one_step: bool = False
+    ) -> int:
+        """Take steps for a short while, on the rows from `start` on. Return how many they used."""
+        left = len(table.rows) - start
+        size, backend = min(batch_size, left), self._model.backend
+        _, program = self._programs.get((self, "train"), self._step, table.specs(size), backend)
+        self._rollback.before(program, current.epoch, current.steps)
+        pace = Pace(program)
+        count = 1 if one_step else min(pace.steps, left // size)
+        rows: Rows = table.rows[start : start + count * size].reshape(count, size)
+        stacked = program.sweep(table.columns, rows)
+        *sums, finite_steps = to_numpy(self._totals.sums.storage).tolist()  # Waits for a GPU.
+        if not math.isfinite(sums[0]):
+            index = min(max(int(finite_steps) - current.steps, 0), count - 1)
+            batch = Table(table.columns, np.sort(rows[index]), table.origins)
+            raise self._loss_diverged(current, current.steps + index + 1, batch)
+        current.ledger.add(stacked, leading=2)
+        current.steps, current.rows = current.steps + count, current.rows + rows.size
+        current.ledger.set_sums(sums, current.rows)
+        self._rollback.after(count, sums[0] / current.rows)
+        pace.finished(count, stacked)
+        return rows.size
 
-    def scores(self) -> Logs:
-        """Return every score of a pass of `train` that was cut short."""
-        return self._ledger.logs()
-
-    def check_weights(self, backend: Backend) -> None:
+    def check_weights(self) -> None:
         """Notice a last step that ruined the weights. Any earlier one shows in the next loss."""
-        xp, weights = backend.xp, self._model.trainable_weights
-        with backend.scope():
-            finite = [xp.all(xp.isfinite(backend.asarray(w.storage))) for w in weights]
-            if finite and not (flags := to_numpy(xp.stack(finite))).all():
-                name = weights[flags.argmin()].name
-                raise self._diverged(f"The last step left NaN or infinity in the weight {name!r}.")
+        with self._lock:
+            if (weight := first_not_finite(self._model.trainable_weights)) is None:
+                return
+            with contextlib.nullcontext() if self._busy else self.exclusive(self.new_pass()):
+                raise DivergenceError(
+                    f"The last step left NaN or infinity in the weight {weight.name!r}."
+                    f"{self._go_back()} Its loss was finite but its gradient was not, or was too "
+                    f"large: {_OWN_CODE}, or {self._lower_the_rate()}."
+                )
 
-    def _diverged(self, what: str) -> DivergenceError:
-        return DivergenceError(
-            f"{what} Rebuild the model with a learning rate below "
-            f"{self._model.optimizer.learning_rate:g}, scale inputs and targets to about 1, or "
-            "look for a log, a root or a division of zero in your own layer or loss."
-        )
+    def _loss_diverged(self, current: Pass, step: int, batch: Table) -> DivergenceError:
+        """Go back to finite weights, and try the batch on them to find the likely cause."""
+        at = "in this step" if current.epoch is None else f"at step {step}"
+        message = f"The loss stopped being finite {at}.{self._go_back()}"
+        losses = np.concatenate([to_numpy(part[0]) for part in self._scored(batch, None)])
+        bad = ~np.isfinite(losses)
+        if bad.any() and (abs(losses[~bad]) < _SANE_LOSS).all():
+            row = batch.rows[bad.argmax()]
+            cause = (
+                f"Row {row if batch.origins is None else batch.origins[row]} has no finite loss "
+                f"with those either, so the likely cause is in the data: check that row's scale, "
+                f"or {_OWN_CODE}."
+            )
+        else:
+            cause = (
+                f"The likely cause is too large a step: {self._lower_the_rate()}, or scale inputs "
+                f"and targets to about 1. Otherwise {_OWN_CODE}."
+            )
+        return DivergenceError(f"{message} {cause}")
 
-    def score(self, table: Table, batch_size: int | None, backend: Backend) -> Logs:
-        """Return each score over the rows, in inference mode."""
+    def _go_back(self) -> str:
+        if not self._rollback.restore():
+            return ""
+        (epoch, step), steps = self._rollback.place, self._rollback.steps
+        if epoch is None:
+            when = f"{steps} step{'s' * (steps > 1)} before it" if steps else "just before it"
+        else:
+            when = f"after step {step} of" if step else "at the start of"
+            when += f" epoch {epoch + 1}"
+        self._rollback = Rollback(self._totals.variables)
+        return f" The model is back at the weights that it had {when}."
+
+    def _lower_the_rate(self) -> str:
+        return f"use a learning rate below {self._model.optimizer.learning_rate:g}"
+
+    def score(
+        self,
+        tables: Iterable[Table],
+        batch_size: int | None,
+        pause: Callable[[], object] = lambda: None,
+    ) -> Logs:
+        """Return each score over the rows, in inference mode. Call `pause` now and then."""
         count, ledger = len(self._objective.means), Ledger(self._objective)
-        sums = np.zeros(count)
-        for part in map_rows(
-            self._programs, (self, "score"), self._rows, table, backend, batch_size
-        ):
-            sums += [to_numpy(values).sum(dtype=np.float64) for values in part[:count]]
-            ledger.add(part[count:])
-        ledger.set_sums(sums.tolist(), len(table.rows))
+        sums, rows = [0.0] * count, 0
+        for table in tables:
+            rows += len(table.rows)
+            for part in self._scored(table, batch_size):
+                sums = list(map(_added, sums, part[:count]))
+                ledger.add(part[count:])
+                pause()
+        ledger.set_sums(sums, rows)
         return ledger.logs()
+
+    def _scored(self, table: Table, batch_size: int | None) -> Iterator[list[Array]]:
+        backend = self._model.backend
+        return map_rows(self._programs, (self, "score"), self._rows, table, backend, batch_size)
 
     def _rows(self, *columns: Array) -> list[Array]:
         means, observed = self._measure(columns, False)
@@ -151,3 +227,10 @@ class Trainer:
         finite = xp.isfinite(self._totals.sums.value[0] + sums[0])
         self._totals.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
         return list(observed)
+
+
+def _added(total: float, values: Array) -> float:
+    """Add one value after another, so that it does not matter how many come at once."""
+    terms = to_numpy(values).astype(np.float64)
+    terms[0] += total
+    return float(np.add.accumulate(terms)[-1])

@@ -1,0 +1,255 @@
+"""Streamed data gives what the same rows give from memory."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import xpnet
+from nets import assert_same_weights, blobs, classifier, compiled, echo
+from numerics import require
+from xpnet import callbacks, layers
+from xpnet.data import Labelled, LazyRows, mapped
+from xpnet.errors import DataError, ModelFileError
+from xpnet.training import feeds, sweeps
+
+X, Y = blobs()
+QUIET = {"epochs": 2, "verbose": 0}
+compiled_only = pytest.mark.parametrize(
+    "backend", ["numpy-compiled", "cupy-compiled"], indirect=True
+)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(sweeps, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(mapped, "_LARGE_BYTES", 100)
+    monkeypatch.setattr(mapped, "_WINDOW_BYTES", 300)
+    yield
+    assert not [thread for thread in threading.enumerate() if "prefetch" in thread.name]
+
+
+class Rows(LazyRows):
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.sizes = array, array.shape, array.dtype, []
+
+    def take(self, rows):
+        self.sizes.append(len(rows))
+        return self.array[rows]
+
+
+class Batches:
+    """Fills one buffer again and again, and shuffles by the epoch if `seed` is given."""
+
+    def __init__(self, x=X, y=Y, seed=None):
+        self.x, self.y, self.seed, self.order = x, y, seed, np.arange(len(x))
+
+    def set_epoch(self, epoch):
+        if self.seed is not None:
+            self.order = np.random.default_rng([self.seed, epoch]).permutation(len(self.x))
+
+    def __iter__(self):
+        buffer = np.empty_like(self.x[:9])
+        for rows in self.order.reshape(-1, 9):
+            buffer[:] = self.x[rows]
+            yield buffer, self.y[rows]
+
+
+class Indexed:
+    """Like Keras's PyDataset."""
+
+    def __init__(self):
+        self.rng, self.order = np.random.default_rng(0), np.arange(90)
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        rows = self.order[9 * index : 9 * index + 9]
+        return X[rows], Y[rows]
+
+    def on_epoch_end(self):
+        self.rng.shuffle(self.order)
+
+
+def memmap(folder, array=X, mode="r"):
+    np.save(folder / "x.npy", array)
+    return np.load(folder / "x.npy", mmap_mode=mode)
+
+
+def outcome(backend, *data, **options):
+    xpnet.seed(0)
+    model = classifier(backend)
+    history = model.fit(*data, **QUIET | options).history
+    return history, [weight.tobytes() for weight in model.get_weights()], model
+
+
+@pytest.mark.parametrize("kind", ["lazy", "memmap", "half", "columns"])
+def test_streamed_rows_train_score_and_predict_as_arrays_do(backend, tmp_path, kind):
+    array = {"half": X.astype("float16"), "columns": np.asfortranarray(X)}.get(kind, X)
+    x = Rows(array) if kind == "lazy" else memmap(tmp_path, array)
+    options = {"batch_size": 8, "validation_split": 0.2, "class_weight": "balanced"}
+    *found, model = outcome(backend, x, Y, **options)
+    assert found == list(outcome(backend, array, Y, **options)[:2])
+    assert model.evaluate(x, Y, batch_size=16) == model.evaluate(array, Y, batch_size=16)
+    np.testing.assert_array_equal(model.predict(x, 16), model.predict(array, 16))
+    assert kind != "lazy" or max(x.sizes) <= 24
+
+
+@compiled_only
+def test_a_mapped_array_can_be_its_own_target_and_keeps_unwritten_changes(backend, tmp_path):
+    for mode in ("r+", "c"):
+        x = memmap(tmp_path, mode=mode)
+        x[50] = 7
+        assert echo(backend, 4, loss="mse").evaluate(x, x)["loss"] == 0
+        assert x[50, 0] == 7
+
+
+@compiled_only
+def test_bad_streamed_rows_are_named(backend, tmp_path):
+    bad, model = np.where(X[61, 2] == X, np.inf, X), classifier(backend)
+    for array in (bad, bad.astype("float16")):
+        with pytest.raises(DataError, match="inf at row 61, column 2"):
+            model.fit(memmap(tmp_path, array), Y)
+    assert model.optimizer.iterations == 0
+    with pytest.raises(DataError, match="inf at row 61, column 2"):
+        model.fit(Rows(bad), Y, batch_size=8)
+    with pytest.raises(DataError, match=r"batch 7 of x: .*inf at row 7, column 2"):
+        model.fit(Batches(bad))
+    liar = Rows(X)
+    liar.shape = (90, 4, 1)
+    with pytest.raises(DataError, match=r"Rows.take gave float32\[\d+, 4\]"):
+        model.predict(liar)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [Batches, lambda: Batches().__iter__, lambda: [(x.copy(), y) for x, y in Batches()]],
+    ids=["iterable", "function", "list"],
+)
+def test_batches_train_and_score_as_unshuffled_arrays_do(backend, source):
+    plain = {"batch_size": 9, "shuffle": False, "validation_data": (X, Y), "class_weight": {1: 3}}
+    expected, weights, model = outcome(backend, X, Y, **plain)
+    found = outcome(backend, source(), validation_data=source(), class_weight={1: 3})
+    assert (found[0]["loss"], found[1]) == (expected["loss"], weights)
+    assert found[0]["val_loss"] == pytest.approx(expected["val_loss"], rel=1e-5)
+    assert model.evaluate(source()) == pytest.approx(model.evaluate(X, Y), rel=1e-5)
+
+
+@compiled_only
+def test_a_source_that_cannot_start_again_never_trains_an_empty_epoch(backend):
+    class Spent:
+        batches = iter(Batches())
+
+        def __iter__(self):
+            return self.batches
+
+    model = classifier(backend)
+    with pytest.raises(DataError, match="not a generator"):
+        model.fit(iter(Batches()), epochs=3)
+    with pytest.raises(DataError, match="gave no batches"):
+        model.fit(Spent(), epochs=3, verbose=0)
+    assert model.history.epoch == [0]
+    assert model.evaluate(iter(Batches())) == model.evaluate(Batches())
+
+
+@compiled_only
+def test_validation_sees_the_same_rows_in_each_epoch(backend, monkeypatch):
+    rng, model = np.random.default_rng(0), echo(backend, 4, optimizer=xpnet.optimizers.SGD(0.0))
+
+    def noisy():
+        yield X + rng.random(X.shape), Y
+
+    def shuffled():
+        yield X[order := rng.permutation(90)], Y[order]
+
+    losses = model.fit(X, Y, validation_data=noisy, **QUIET).history["val_loss"]
+    assert losses[0] == losses[1]
+    monkeypatch.setattr(feeds, "_KEPT_BYTES", 100)
+    model.fit(X, Y, validation_data=shuffled, **QUIET)
+    with pytest.raises(DataError, match="other rows than in the last epoch"):
+        model.fit(X, Y, validation_data=noisy, **QUIET)
+
+
+def test_predictions_keep_the_order_of_the_source(backend):
+    model, data = echo(backend, 4, optimizer=xpnet.optimizers.SGD(0.0)), Labelled(Rows(X), Y)
+    model.fit(data, **QUIET)
+    for x in (data, Batches(), (X[start : start + 40] for start in (0, 40, 80))):
+        np.testing.assert_array_equal(model.predict(x), X)
+
+
+@compiled_only
+def test_a_torch_loader_trains_but_does_not_predict_shuffled(backend):
+    torch = require("torch")
+    rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    loader, model = torch.utils.data.DataLoader(rows, 9, shuffle=True), classifier(backend)
+    assert model.fit(loader, epochs=5, verbose=0).history["accuracy"][-1] > 0.9
+    with pytest.raises(DataError, match="shuffle=False"):
+        model.predict(loader)
+    assert model.predict_classes(torch.utils.data.DataLoader(rows, 9)).tolist() == Y.tolist()
+
+
+@compiled_only
+def test_labelled_data_names_classes_and_is_matched_by_name(backend):
+    model = compiled(backend, [layers.Dense(3)], optimizer=xpnet.optimizers.Adam(0.1))
+    held = Labelled(X[Y != 1], Y[Y != 1] // 2, ["ant", "cow"])
+    model.fit(Labelled(X, Y, ["ant", "bee", "cow"]), validation_data=held, epochs=9, verbose=0)
+    assert model.classes == ["ant", "bee", "cow"]
+    assert model.evaluate(held) == model.evaluate(X[Y != 1], Y[Y != 1])
+    with pytest.raises(DataError, match="'dog'"):
+        model.evaluate(Labelled(held.x, held.y, ["ant", "dog"]))
+
+
+@compiled_only
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"validation_split": 0.2}, "cannot split batches"),
+        ({"batch_size": 8}, "leave batch_size out"),
+        ({"class_weight": "balanced"}, "must be a dict"),
+        ({"sample_weight": np.ones(90)}, "come with each batch"),
+    ],
+)
+def test_options_that_batches_cannot_obey_are_refused(backend, options, message):
+    with pytest.raises(ValueError, match=message):
+        classifier(backend).fit(Batches(), **options)
+
+
+@compiled_only
+@pytest.mark.parametrize("kind", ["lazy", "memmap", "set_epoch", "on_epoch_end"])
+def test_streams_resume_within_an_epoch(backend, tmp_path, kind):
+    def script(folder, **options):
+        data = {
+            "lazy": lambda: (Rows(X), Y),
+            "memmap": lambda: (memmap(tmp_path), Y),
+            "set_epoch": lambda: (Batches(seed=0),),
+            "on_epoch_end": lambda: (Indexed(),),
+        }[kind]()
+        size = 9 if data[1:] else None
+        return outcome(backend, *data, batch_size=size, epochs=3, checkpoint=folder, **options)[:2]
+
+    steps = iter(range(99))
+    stop = callbacks.LambdaCallback(
+        on_batch_end=lambda *_: next(steps) == 14 and signal.raise_signal(signal.SIGINT)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        script(tmp_path / "run", callbacks=stop)
+    assert script(tmp_path / "run") == script(None)
+
+
+@compiled_only
+def test_a_checkpoint_knows_its_stream(backend, tmp_path):
+    for name, make in {"lazy": lambda x: (Rows(x), Y), "batches": lambda x: (Batches(x),)}.items():
+        outcome(backend, *make(X), checkpoint=tmp_path / name)
+        with pytest.raises(ModelFileError, match="values of x differ"):
+            outcome(backend, *make(X + 1), checkpoint=tmp_path / name)
+    rng = np.random.default_rng(0)
+
+    def noisy():
+        yield X + rng.random(X.shape), Y
+
+    first = outcome(backend, noisy, checkpoint=tmp_path / "noisy")[2]
+    with pytest.warns(UserWarning, match="set_epoch"):
+        second = outcome(backend, noisy, checkpoint=tmp_path / "noisy")[2]
+    assert_same_weights(first.get_weights(), second.get_weights())

@@ -1,0 +1,134 @@
+"""Sources of batches, and reading ahead of the model."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xpnet.backends import backend_of, is_array
+from xpnet.data.tables import Table
+from xpnet.errors import DataError
+from xpnet.graph.tracing import map_leaves
+
+_Item = TypeVar("_Item")
+_END: Any = object()
+_AHEAD = 2
+_DATA_MARKS = ("__array__", "__dlpack__", "toarray", "columns", "ndim")
+
+
+def prefetched(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+    """Yield `items`, which another thread makes a little ahead. Its errors are raised here."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1, "xpnet-prefetch")
+    try:
+        ahead = collections.deque(pool.submit(next, items, _END) for _ in range(_AHEAD))
+        while (item := ahead.popleft().result()) is not _END:
+            ahead.append(pool.submit(next, items, _END))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def is_source(value: Any, lists: bool = False) -> bool:
+    """Tell a source of batches from rows of data. With `lists`, a list of tuples is one."""
+    if isinstance(value, np.ndarray | Sequence | Mapping | Set | Table):
+        return lists and isinstance(value, list) and {*map(type, value)} == {tuple}
+    if any(hasattr(value, mark) for mark in _DATA_MARKS):
+        return False
+    return isinstance(value, Iterable) or _is_indexed(value) or callable(value)
+
+
+def _is_indexed(value: Any) -> bool:
+    return isinstance(value, Sized) and hasattr(value, "__getitem__")
+
+
+class Source:
+    """Something to iterate over or index, or a function that returns an iterable of batches."""
+
+    def __init__(self, given: Any, what: str, *, repeated: bool = False) -> None:
+        if repeated and isinstance(given, Iterator):
+            raise DataError(
+                f"{what} must be arrays, or batches that can be read again in each epoch, not a "
+                f"{type(given).__name__}. Pass the function that makes it, without calling it."
+            )
+        self._given, self.what = given, what
+        self._epoch: int | None = None  # The one that `on_epoch_end` has brought the source to.
+        self._begun: tuple[int | None, Any, Generator[Any, None, None]] | None = None
+        self.length: int | None = None
+        with contextlib.suppress(TypeError):  # A DataLoader's __len__ may raise it too.
+            self.length = len(given)
+
+    def peek(self, epoch: int | None = None) -> Any:
+        """Begin a pass, and return its first batch. `read` goes on with that pass."""
+        self.close()
+        self._reach(epoch)
+        rest = prefetched(self._batches(epoch))
+        self._begun = epoch, next(rest), rest
+        return self._begun[1]
+
+    def read(self, epoch: int | None = None) -> Generator[Any, None, None]:
+        """Yield the batches of one pass."""
+        if self._begun is None or self._begun[0] != epoch:
+            self.peek(epoch)
+        assert self._begun is not None
+        (_, first, rest), self._begun = self._begun, None
+        with contextlib.closing(rest):
+            yield from itertools.chain([first], rest)
+        self._reach(None if epoch is None else epoch + 1)
+
+    def close(self) -> None:
+        """End a pass that was only peeked at."""
+        if self._begun is not None:
+            self._begun[2].close()
+            self._begun = None
+
+    def _reach(self, epoch: int | None) -> None:
+        """Call the source's `on_epoch_end` for each epoch up to this one, skipped ones too."""
+        if epoch is not None and hasattr(self._given, "on_epoch_end"):
+            for _ in range(epoch if self._epoch is None else self._epoch, epoch):
+                self._given.on_epoch_end()
+            self._epoch = epoch
+
+    def _batches(self, epoch: int | None) -> Iterator[Any]:
+        given, count = self._given, 0
+        if epoch is not None and hasattr(given, "set_epoch"):
+            given.set_epoch(epoch)
+        if not isinstance(given, Iterable):
+            given = map(given.__getitem__, range(len(given))) if _is_indexed(given) else given()
+        for batch in given:
+            count += 1
+            yield map_leaves(_copied, batch)  # The source may fill the same arrays again.
+        if not count:
+            raise DataError(
+                f"{self.what} gave no batches. It must start afresh each time that it is read."
+            )
+
+
+def inputs_of(given: Any, inputs: int) -> Generator[Any, None, None]:
+    """Yield the x of each batch, for a model with so many `inputs`."""
+    if "Random" in type(getattr(given, "sampler", None)).__name__:
+        raise DataError(
+            "x shuffles its rows, so no prediction could be matched with its row. Make the loader "
+            "with shuffle=False."
+        )
+    for batch in Source(given, "x").read():
+        head = batch[0] if isinstance(batch, tuple | list) and 0 < len(batch) < 4 else None
+        if inputs == 1:
+            paired = hasattr(head, "shape") or (head is not None and isinstance(batch, tuple))
+        else:
+            paired = isinstance(head, tuple | list | Mapping)
+        yield head if paired else batch
+
+
+def _copied(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.copy()
+    if not is_array(leaf) or hasattr(leaf, "columns"):
+        return leaf
+    backend = backend_of(leaf)
+    with backend.scope():
+        return backend.xp.asarray(backend.asarray(leaf), copy=True)

@@ -1,0 +1,196 @@
+"""A folder that holds the whole state of a `fit`, for a later run to go on from."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from xpnet.errors import ModelFileError, warn
+from xpnet.random import given_seed
+from xpnet.storage import check_writable, read_tensors, remove_leftovers, write_tensors
+from xpnet.training.loop import Loop
+from xpnet.training.memory import Memory, packed, titles, unpacked
+from xpnet.training.signals import Signals
+
+_FILE, _LOCK = "checkpoint.safetensors", "checkpoint.lock"
+_KIND = "checkpoint"
+_SHOWN = 4
+_START_AFRESH = "To start afresh, delete the folder or name another."
+
+
+@contextlib.contextmanager
+def _claimed(folder: Any) -> Iterator[Path]:
+    """Make the folder, keep other runs out of it, and yield the path of its checkpoint."""
+    if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+        raise TypeError(f"checkpoint takes the name of a folder, not {folder!r}.")
+    home = Path(folder).expanduser().absolute()
+    lock = filelock.FileLock(home / _LOCK)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(
+            f"Another run is using the checkpoint folder {str(folder)!r}. Wait for it to end, or "
+            "give each run a folder of its own."
+        ) from None
+    except OSError as error:
+        reason = "It is a file" if home.is_file() else error.strerror
+        message = f"Cannot keep a checkpoint in {str(folder)!r}. {reason}: choose another folder."
+        raise OSError(error.errno, message) from None
+    try:
+        remove_leftovers(home / _FILE)
+        check_writable(home / _FILE)
+        yield home / _FILE
+    finally:
+        lock.release()
+
+
+class Checkpoint:
+    """Keeps a loop in a folder, and gives it the state that an earlier run left there."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def at(cls, folder: Any, every: float, loop: Loop, facts: dict[str, Any]) -> Iterator[Self]:
+        """Hold the folder for the block, unless it is in use or another run's.
+
+        `facts` describes the data and the arguments of `fit`, and `every` is in seconds.
+        """
+        with _claimed(folder) as path:
+            checkpoint = cls(path, every, loop, facts)
+            with checkpoint._signals:
+                yield checkpoint
+
+    def __init__(self, path: Path, every: float, loop: Loop, facts: dict[str, Any]) -> None:
+        self._path, self._every, self._signals = path, every, Signals()
+        self._title = f"checkpoint in {str(path.parent)!r}"
+        self._facts = _outline(loop.model) | {name: str(fact) for name, fact in facts.items()}
+        self._origin = {"iterations": loop.model.optimizer.iterations, "seed": given_seed()}
+        self._due = 0.0
+        self._memories: dict[str, Memory] = {}
+        self._found: Any = None
+        if path.exists():
+            try:
+                self._found = unpacked(read_tensors(path, kind=_KIND)[0])
+            except ModelFileError as error:
+                raise ModelFileError(f"{error} {_START_AFRESH}") from None
+            self._check(loop)
+
+    def begin(self, loop: Loop) -> None:
+        callbacks = loop.callbacks.callbacks
+        self._memories = dict(zip(titles(callbacks), map(Memory, callbacks), strict=True))
+        loop.begin()
+        for memory in self._memories.values():
+            memory.begun()
+        found, self._found = self._found, None
+        for title, state in found["callbacks"].items() if found else ():
+            if title in self._memories and (found["trained"] or self._memories[title].explicit):
+                self._memories[title].set(state)
+        if found and found["trained"]:
+            self._resume(loop, found)
+            self._due = time.monotonic() + self._every
+        else:
+            self.save(loop)  # A disk that is too small shows now, and not after the first epoch.
+
+    def pause(self, loop: Loop) -> None:
+        if self._signals.waiting or time.monotonic() >= self._due:
+            loop.trainer.check_weights()
+            self.save(loop)
+
+    def save(self, loop: Loop) -> None:
+        stopper = loop.callbacks.stopper
+        state = {
+            "trained": loop.current is not None or loop.epoch > loop.epochs.start,
+            "facts": self._facts,
+            "outline": _outline(loop.model),
+            "origin": self._origin,
+            "model": tuple(loop.model.get_state(copy=False)),
+            "loop": loop.get_state(),
+            "callbacks": {title: memory.get() for title, memory in self._memories.items()},
+            "stopper": None if stopper is None else list(self._memories)[stopper],
+        }
+        write_tensors(self._path, packed(state), {}, kind=_KIND)
+        self._due = time.monotonic() + self._every
+        if self._signals.waiting:
+            self._say(loop, f"Saved a {self._title}, after {loop.place}. Run again to resume.")
+            self._signals.deliver()
+
+    def _check(self, loop: Loop) -> None:
+        found = self._found
+        old, later, new = found["facts"], found["outline"], self._facts
+        # The model that an interrupted fit left in this process has what its callbacks changed.
+        other = [k for k in old | new if new.get(k) not in (old.get(k), later.get(k, old.get(k)))]
+        if not found["trained"]:
+            self._found = None if other else found
+            return
+        if loop.training.varies():
+            other = [name for name in other if name != "the values of x"]
+            if not other:
+                warn(
+                    "x gives other batches each time, so the resumed run will not repeat an "
+                    "uninterrupted one exactly. Give x a set_epoch(epoch) that seeds its draws."
+                )
+        if other:
+            lines = [_difference(name, old.get(name), new.get(name)) for name in other[:_SHOWN]]
+            more = f"; and {len(other) - _SHOWN} more" * (len(other) > _SHOWN)
+            raise self._refusal(f"is from another run: {'; '.join(lines)}{more}.")
+        for name in ("the optimizer", "the schedule"):
+            if later[name] not in (new[name], "None"):
+                raise self._refusal(
+                    f"cannot be resumed, as a callback changed {name} to {later[name]}. Use a fit "
+                    "and a folder for each."
+                )
+        begun = found["loop"]["epoch"] + (found["loop"]["current"] is not None)
+        if begun > loop.epochs.stop:
+            raise self._refusal(
+                f"has reached epoch {begun}, but epochs={loop.epochs.stop}. With a checkpoint, "
+                "epochs is the total."
+            )
+        seeds = found["origin"]["seed"], self._origin["seed"]
+        if None not in seeds and seeds[0] != seeds[1]:
+            warn(
+                f"The {self._title} began with xpnet.seed({seeds[0]}), so the seed {seeds[1]} has "
+                "no effect on this run. Give each seed a folder of its own."
+            )
+
+    def _resume(self, loop: Loop, found: dict[str, Any]) -> None:
+        self._facts, self._origin = found["facts"], found["origin"]
+        loop.model.set_state(found["model"])
+        loop.set_state(found["loop"], self._origin["iterations"])
+        stopper = found["stopper"]
+        loop.model.stop_training = stopper in self._memories
+        if loop.model.stop_training:
+            loop.callbacks.stopper = list(self._memories).index(stopper)
+        if loop.finished:
+            why = f", where {stopper.split()[0]} stopped it" if loop.model.stop_training else ""
+            self._say(loop, f"Restored the finished run from the {self._title}: {loop.place}{why}.")
+        else:
+            self._say(loop, f"Resuming from the {self._title}, after {loop.place}.")
+
+    def _refusal(self, reason: str) -> ModelFileError:
+        return ModelFileError(f"The {self._title} {reason} It is left as it is. {_START_AFRESH}")
+
+    def _say(self, loop: Loop, message: str) -> None:
+        if loop.verbose:
+            print(message, flush=True)
+
+
+def _outline(model: Any) -> dict[str, str]:
+    schedule = model.optimizer.schedule
+    return {
+        **model.outline(),
+        "the schedule": getattr(
+            schedule, "__name__", type(schedule).__name__ if schedule else "None"
+        ),
+        "the learning rate": "scheduled" if schedule else repr(model.optimizer.learning_rate),
+    }
+
+
+def _difference(name: str, old: str | None, new: str | None) -> str:
+    if name.startswith("the values of") and old and new:
+        return f"{name} differ"
+    text = f"{name} was {old or 'absent'} and is now {new or 'absent'}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,41 @@
+"""Holding Ctrl-C and SIGTERM back until a checkpoint can be written."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class Signals:
+    """Within the block, a signal waits for `deliver`. A second Ctrl-C does not wait."""
+
+    def __init__(self) -> None:
+        self.waiting: list[int] = []
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    self._handlers[number] = signal.signal(number, self._catch)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        if kind is None:
+            self.deliver()
+
+    def deliver(self) -> None:
+        """Do what the signals would have done. One that would kill the process exits it."""
+        while self.waiting:
+            number = self.waiting.pop(0)
+            if not callable(handler := self._handlers[number]):
+                raise SystemExit(128 + number)
+            handler(number, None)
+
+    def _catch(self, number: int, frame: FrameType | None) -> None:
+        if number not in self.waiting:
+            self.waiting.append(number)
+        elif number == signal.SIGINT:
+            self.deliver()
