@@ -61,18 +61,15 @@ def write_report(result: Result, path: str | os.PathLike[str]) -> None:
 def _page(result: Result) -> Iterator[str]:
     from xpnet import plots
 
-    targets = ", ".join(result.targets)
-    title = (
-        f"Predicting {targets} in {result.source}" if targets else f"Classifying {result.source}"
-    )
+    targets, source = ", ".join(result.targets), Path(result.source).name or result.source
+    title = f"Predicting {targets} in {source}" if targets else f"Classifying {source}"
     classifies = result.task == "classification"
+    guess = "commonest class" if classifies else "mean"
     yield _tag("title", title) + _tag("h1", title)
-    refitted = " The final model was then trained anew, on all rows."
     yield _tag(
         "p",
         f"Trained on {result.training_rows:,} rows, and tested on {len(result.held_y):,} held-out "
-        f"rows. The baseline always answers with the {'commonest class' if classifies else 'mean'}."
-        f"{'' if result.model is result.tested else refitted}",
+        f"rows. The baseline always answers with the {guess}.",
     )
     scores = [
         [
@@ -130,17 +127,17 @@ def _mistakes(result: Result) -> Iterator[str]:
         yield _tag("p", "Every held-out row is right.")
     elif isinstance(x, Table):
         names = [name for name in x.names if name not in result.targets][:_MOST_COLUMNS]
-        sure = mistakes[0].confidence is not None
+        sure, several = mistakes[0].confidence is not None, len(result.targets) > 1
         rows = [
             [
-                *(x.lines[m.row], m.truth, m.answer),
+                *(x.lines[m.row], *[result.targets[m.target]] * several, m.truth, m.answer),
                 f"{m.confidence:.0%}" if sure else m.answer - m.truth,
                 *("" if x.is_missing(name)[m.row] else x[name][m.row] for name in names),
             ]
             for m in mistakes
         ]
-        head = [x.unit.title(), "True", "Predicted", "Confidence" if sure else "Error"]
-        yield _table([*head, *names], rows)
+        head = [x.unit.title(), *["Target"] * several, "True", "Predicted"]
+        yield _table([*head, "Confidence" if sure else "Error", *names], rows)
     else:
         yield _image(
             draw_mistakes(mistakes), "; ".join(f"{m.truth} taken for {m.answer}" for m in mistakes)
@@ -165,7 +162,7 @@ def _cell(value: Any) -> str:
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
-    return str(value) if len(str(value)) <= 80 else f"{str(value)[:79]}…"
+    return str(value) if len(str(value)) <= 60 else f"{str(value)[:59]}…"
 
 
 def _tag(name: str, text: str, attributes: str = "") -> str:

@@ -1,5 +1,6 @@
 """The part of a model that shows what goes on inside it."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,16 +15,16 @@ from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from xpnet.models import probes, rates
 from xpnet.models.predictor import Predictor, placed
+from xpnet.models.summary import Summary
 from xpnet.tallies import Host
 from xpnet.training.progress import in_notebook
 from xpnet.training.sweeps import Table, map_rows
 
 
-def _show(summary: str) -> None:
+def _show(summary: Summary) -> None:
     if in_notebook():
-        from IPython.display import display
-
-        display({"text/plain": str(summary), "text/html": summary._repr_html_()}, raw=True)
+        display = importlib.import_module("IPython.display").display
+        display({"text/plain": str(summary), "text/html": summary.table}, raw=True)
     else:
         print(summary)
 
@@ -49,7 +50,9 @@ class Inspector(Predictor):
         A layer of an inner model is named "inner/layer", and a layer's second use "layer (2)".
         """
         columns, count = self._input_columns(x.x if isinstance(x, Labelled) else x)
-        chosen = np.atleast_1d(np.arange(count)[slice(None) if rows is None else rows])
+        chosen = np.arange(count) if rows is None else np.ravel(rows)
+        if chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
+            raise ValueError(f"rows must be numbers from 0 to {count - 1}, not {rows!r}.")
         table = Table([placed(column, self.backend) for column in columns], chosen)
 
         def every(*batch: Array) -> dict[str, Array]:

@@ -19,7 +19,7 @@ from xpnet.tallies import Host
 from xpnet.transforms import grad
 
 # The outputs between which an activation keeps a tenth of its steepest slope.
-_SLOPED = {
+_SLOPED: dict[Any, tuple[float, float]] = {
     activations.tanh: (-0.949, 0.949),
     activations.sigmoid: (0.0257, 0.9743),
     activations.softsign: (-0.684, 0.684),

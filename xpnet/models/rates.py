@@ -12,10 +12,10 @@ from xpnet import random
 from xpnet.arguments import integer, positive
 from xpnet.callbacks import Callback, Logs
 from xpnet.errors import DivergenceError
+from xpnet.extras import need
 from xpnet.models.probes import Sample
 from xpnet.tallies import Host
 
-_MARGIN = 5  # The loss is lowest just before it blows up, which is too late to train at.
 _SMOOTHING = 0.02  # The width of the bell curve, as a share of the steps.
 _ROWS = 128
 
@@ -37,9 +37,7 @@ class RateSearch:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss against the rate, and return the Matplotlib figure."""
-        from xpnet import plots
-
-        return plots.learning_rate(self, ax=ax)
+        return need("xpnet.plots", "plot").learning_rate(self, ax=ax)
 
 
 class _Ramp(Callback):
@@ -84,5 +82,17 @@ def search(
             f"The loss of {ramp.start:g} fell at no rate from {low:g} to "
             f"{rates[places.max(initial=0)]:g}. Scale inputs and targets to about 1, or lower low=."
         )
-    best = float(rates[smoothed.argmin()])
-    return RateSearch(rates[places], losses, smoothed, float(f"{best / _MARGIN:.1e}"))
+    suggestion = rates[_bottom(ramp.start, losses, smoothed)] / 2
+    return RateSearch(rates[places], losses, smoothed, float(f"{suggestion:.1e}"))
+
+
+def _bottom(start: float, losses: Host, smoothed: Host) -> int:
+    """Return the first step by which the loss has made nine tenths of its fall.
+
+    What follows a relapse does not count. A network whose units were killed by one large step may
+    go on to fit its biases, at rates that a fresh one would not survive.
+    """
+    fallen = start - np.fmin.accumulate(losses)
+    relapsed = (fallen > 0.2 * abs(start)) & ~(start - losses > 0.5 * fallen)
+    steady = smoothed[: relapsed.argmax() if relapsed.any() else None]
+    return int(np.argmax(steady <= steady.min() + 0.1 * abs(start - steady.min())))

@@ -25,12 +25,14 @@ class Mistake(NamedTuple):
     truth: Any
     answer: Any
     confidence: float | None
-    """The probability that a classifier gave its answer."""
+    """The probability that a classifier gave its answer; for a hinge loss, its margin's sigmoid."""
+    target: int
+    """Which of a regression's values is furthest off."""
     inputs: Host
     """The row of the first input, as numbers: for a path, the image's pixels."""
 
     def __repr__(self) -> str:
-        sure = "" if self.confidence is None else f", with probability {self.confidence:.3f}"
+        sure = "" if self.confidence is None else f", with confidence {self.confidence:.3f}"
         return f"<Row {self.row}: {self.truth!r} taken for {self.answer!r}{sure}>"
 
 
@@ -55,19 +57,19 @@ class Reporter(Inspector):
     def worst_mistakes(
         self, x: Any, y: Any = None, count: int = 12, *, output: str | None = None
     ) -> list[Mistake]:
-        """Return the wrong answers that the model is surest of, or a regression's largest errors."""
+        """Return the wrong answers that the model is surest of, or a regression's furthest off."""
         count, index = integer(count, "count"), self._output_index(x, output)
         x, y = _unpacked(x, y)
         if regression := self._is_regression(index):
             truth, answers = self._values(x, y, output)
-            worst = np.arange(len(truth)), np.abs(answers - truth).argmax(axis=1)
-            truth, answers = truth[worst], answers[worst]
+            targets = np.abs(answers - truth).argmax(axis=1)
+            truth, answers = (each[np.arange(len(each)), targets] for each in (truth, answers))
             sizes = np.abs(answers - truth)
         else:
             truth, answers = (to_numpy(each) for each in self._rivals(x, y, output)[:2])
             if truth.size != len(truth):
                 raise ShapeError(f"worst_mistakes needs one class a row, not shape {truth.shape}.")
-            truth, answers = truth.ravel(), answers.ravel()
+            truth, answers, targets = truth.ravel(), answers.ravel(), np.zeros(len(truth), int)
             found = leaves(self._predict("chances", _chances, x, None, 0))[index]
             found = to_numpy(found).reshape(len(truth), -1)
             sizes = found.max(axis=1) if found.shape[1] > 1 else 0.5 + np.abs(found[:, 0] - 0.5)
@@ -77,9 +79,8 @@ class Reporter(Inspector):
             return []
         sure = [None] * len(rows) if regression else sizes[rows].tolist()
         inputs = to_numpy(arrays.take(self._input_columns(x)[0][0], rows))
-        return list(
-            map(Mistake, rows.tolist(), truth[rows].tolist(), answers[rows].tolist(), sure, inputs)
-        )
+        labelled = (each.tolist() for each in (rows, truth[rows], answers[rows]))
+        return list(map(Mistake, *labelled, sure, targets[rows].tolist(), inputs))
 
     def _output_index(self, x: Any, name: str | None) -> int:
         if self._ports is None:

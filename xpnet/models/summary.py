@@ -12,12 +12,9 @@ from xpnet.layers.symbols import Call
 
 
 class Summary(str):
-    """The text of a summary, which a notebook shows as a table."""
+    """The text of a summary, and the same as an HTML `table` for notebooks."""
 
     table: str
-
-    def _repr_html_(self) -> str:
-        return self.table
 
 
 def summarize(
@@ -67,9 +64,10 @@ def _html(title: str, rows: Sequence[Sequence[str]], totals: Sequence[str]) -> s
         )
         return f"<tr>{''.join(cells)}</tr>"
 
+    head, body = line("th", rows[0]), "".join(line("td", row) for row in rows[1:])
     return (
-        f"<p><code>{html.escape(title)}</code></p><table><thead>{line('th', rows[0])}</thead><tbody>"
-        f"{''.join(line('td', row) for row in rows[1:])}</tbody></table><p>{'<br>'.join(totals)}</p>"
+        f"<p><code>{html.escape(title)}</code></p>"
+        f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{'<br>'.join(totals)}</p>"
     )
 
 

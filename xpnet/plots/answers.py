@@ -95,12 +95,12 @@ def predictions(model: Any, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plo
 def _gallery(mistakes: Sequence[Any], shape: Sequence[int] | None) -> Plot:
     pixels = np.stack([mistake.inputs for mistake in mistakes])
     pixels = drawing.stretched(pixels if shape is None else drawing.reshaped(pixels, shape))
-    figure, every = panels(len(mistakes), (1.65, 2.2), across=6)
+    figure, every = panels(len(mistakes), (1.75, 2.15), across=6)
     for ax, picture, m in zip(every, pixels, mistakes, strict=True):
         drawing.show_picture(ax, picture, cmap="gray", vmin=0, vmax=1)
-        sure = "" if m.confidence is None else f" {m.confidence:.0%}"
-        ax.set_title(f"{_value(m.answer, 15)}{sure}", color="firebrick", fontsize=9, **LITERAL)
-        ax.set_xlabel(f"true: {_value(m.truth, 15)}\nrow {m.row}", fontsize=9, **LITERAL)
+        sure = "" if m.confidence is None else f" ({m.confidence:.0%})"
+        lines = f"row {m.row}: {_value(m.truth, 14)}\nas {_value(m.answer, 14)}{sure}"
+        ax.set_title(lines, fontsize=9, **LITERAL)
     return figure
 
 
@@ -109,6 +109,7 @@ def _bars(ax: Any, names: Sequence[str], lengths: Sequence[float], what: str) ->
     if not names:
         ax.text(0.5, 0.5, "No mistakes", ha="center", va="center")
         ax.set_axis_off()
+        return ax.figure
     ax.barh(range(len(names)), lengths)
     ax.set_yticks(range(len(names)), names, **LITERAL)
     ax.set_xlabel(what)

@@ -43,7 +43,9 @@ def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
             ax.set_yscale("log")
         ax.set_title(text(name, 40), **LITERAL)
         ax.set_xlabel("epoch")
-        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(
+            MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
         ax.grid(alpha=0.25)
     return figure
 

@@ -97,6 +97,8 @@ def show_picture(ax: Any, pixels: Host, **options: Any) -> Any:
 
 def mosaic(tiles: Host, across: int) -> Host:
     """Lay out `(count, height, width, channels)` tiles, with NaN in the gaps."""
+    zoom = -(-20 // max(tiles.shape[1:3]))  # Gaps are then thin beside small tiles too.
+    tiles = tiles.repeat(zoom, axis=1).repeat(zoom, axis=2)
     count, height, width, channels = tiles.shape
     gap, down = max(1, width // 14), -(-count // across)
     spaced = np.full((down * across, height + gap, width + gap, channels), np.nan, np.float32)

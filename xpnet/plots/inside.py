@@ -39,7 +39,8 @@ def filters(
     if (channels := tiles.shape[-1]) not in (1, 3):
         tiles = tiles[:16, :, :, :_MOST_CHANNELS]
         across = len(tiles)
-        title = f"{across} of {len(found)} filters across, {tiles.shape[-1]} of {channels} channels down"
+        title = f"{across} of {len(found)} filters across, "
+        title += f"{tiles.shape[-1]} of {channels} channels down"
         tiles = tiles.transpose(3, 0, 1, 2).reshape(-1, *tiles.shape[1:3], 1)
     peak = float(np.abs(tiles).max()) or 1
     if channels == 3:
@@ -111,10 +112,11 @@ def layer_statistics(model: Any, x: Any, y: Any = None, **options: Any) -> Plot:
                 ax.text(low / 4, place, f"{value:g}", color="firebrick", va="center")
         ax.grid(alpha=0.25)
     ax = every[2]
-    ax.barh(places, column("saturated"), color="C1", alpha=0.5, label="outputs with no slope")
-    ax.barh(
-        places, column("dead"), height=0.4, color="firebrick", label="units that never have one"
-    )
+    ax.barh(places, column("saturated"), color="C1", alpha=0.5, label="saturated outputs")
+    ax.barh(places, column("dead"), height=0.4, color="firebrick", label="dead units")
+    for place, each in enumerate(rows):
+        if each.saturated is not None:
+            ax.text(min(each.saturated + 0.02, 0.85), place, f"{each.saturated:.0%}", va="center")
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), title="Saturation")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower right", ncols=2, frameon=False)

@@ -96,12 +96,16 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         self.coefs_, self.intercepts_ = weights[::2], weights[1::2]
 
     def _fit(self, X: Any, y: Any, weights: Any, incremental: bool, classes: Any = None) -> Self:
-        before = {k: v.copy() if isinstance(v, list) else v for k, v in vars(self).items()}
-        before |= self.get_params(deep=False)
+        """Train, or else raise and leave the estimator as it was."""
+        before = dict(vars(self))
+        curves = [before.get(name) or [] for name in ("loss_curve_", "validation_scores_")]
+        lengths = list(map(len, curves))
         try:
             self._train(X, y, weights, incremental, classes)
         except Exception:
             self.__dict__ = before
+            for curve, length in zip(curves, lengths, strict=True):
+                del curve[length:]
             raise
         return self
 
@@ -117,17 +121,18 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             self._start(units, generator, x.dtype)
         checks.same_network(units, self.coefs_)
         rows, held = np.arange(x.shape[0]), None
+        self._best: list[Host] = []  # The weights of this fit's best validation score.
         if self.early_stopping:
             rows, others = self._split(rows, y, generator)
             held = x[others], y[others], weights[others]
         batch, dtype = checks.batch_size(self.batch_size, len(rows)), self._precision()
         design = Design(
             *(units, self.activation, self.out_activation_, self.solver, self.dropout > 0),
-            *(capacity_for(batch), dtype, get_backend(self.backend)),
+            *(capacity_for(batch), x.dtype, dtype, get_backend(self.backend)),
         )
         weights = self._row_weights(y, weights, incremental)
         with np.errstate(over="ignore"):  # Such a row's loss is refused.
-            columns = [column.astype(dtype, copy=False) for column in (x, y, weights)]
+            columns = [x, y.astype(dtype, copy=False), weights.astype(dtype, copy=False)]
         with borrowed(design) as step:
             self._load(step, generator, resume=incremental and not fresh)
             epochs = Epochs(step, columns, rows, batch, generator if self.shuffle else None)
@@ -135,7 +140,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                 self._loop(step, epochs, len(rows), held, incremental)
             except KeyboardInterrupt:
                 warn("Training interrupted by user.")
-            final = self._best if held else [weight.numpy() for weight in step.weights]
+            final = self._best or [weight.numpy() for weight in step.weights]
             self._keep([weight.astype(self.coefs_[0].dtype, copy=False) for weight in final])
             self._solver_state = [variable.numpy() for variable in step.state]
         checks.finite(all(np.isfinite(w).all() for w in self._weights()))
@@ -191,7 +196,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             self.validation_scores_, self.best_validation_score_ = [], -math.inf
         elif not self.early_stopping and self.best_loss_ is None:
             self.best_loss_ = math.inf
-        self._best = self._weights() if self.early_stopping else []
 
     def _loop(self, step: Step, epochs: Epochs, rows: int, held: Any, incremental: bool) -> None:
         schedule = self.learning_rate if self.solver == "sgd" else "constant"

@@ -36,6 +36,7 @@ class Design(NamedTuple):
     solver: str
     drops: bool
     capacity: int
+    stored: np.dtype[np.floating]  # That of x, which is cast a batch at a time and never copied.
     dtype: np.dtype[np.floating]
     backend: Backend
 
@@ -58,8 +59,11 @@ class Step:
         self.nbytes = design.dtype.itemsize * sum(
             np.prod(v.shape, dtype=int) for v in self.weights + self.state
         )
-        rows = [(design.units[0],), (design.units[-1],), ()]
-        specs = [Spec((design.capacity, *row), design.dtype) for row in rows]
+        specs = [
+            Spec((design.capacity, design.units[0]), design.stored),
+            Spec((design.capacity, design.units[-1]), design.dtype),
+            Spec((design.capacity,), design.dtype),
+        ]
         _, self.program = Programs().get("step", self._step, specs, design.backend)
 
     def set(self, **settings: float) -> None:
@@ -82,6 +86,7 @@ class Step:
 
     def _step(self, x: Array, y: Array, shares: Array) -> Array:
         xp, design = array_namespace(x), self.design
+        x = xp.astype(x, design.dtype)
         known = {name: variable.value for name, variable in self._settings.items()}
         rows = xp.minimum(self._batch.value, self._rows.value - self._done.value)
         done = self._done.value + rows

@@ -1,0 +1,65 @@
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn import datasets
+
+from xpnet import auto
+from xpnet.auto.report import check_report, write_report
+
+NAMES = ["<script>alert(1)</script>", "=1+1", '"><img src=x>$x$ 猫']
+IRIS = datasets.load_iris()
+TABLE = pd.DataFrame(IRIS.data, columns=["</td><i>", "_a", "&amp;", "$x$"])
+
+
+class Page(HTMLParser):
+    def __init__(self, result, path):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), [], []
+        write_report(result, path)
+        self.feed(path.read_text(encoding="utf-8"))
+        assert not self.tags & {"script", "link", "a", "i", "iframe"}
+        assert all(source.startswith("data:image/png;base64,") for source in self.sources)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_a_classifier_of_a_table(tmp_path):
+    table = TABLE.iloc[:, :2].assign(**{"<i>kind": np.take(NAMES, IRIS.target)})
+    result = auto.train(table, "<i>kind", epochs=2, refit=False, verbose=0)
+    page = Page(result, tmp_path / "report.html")
+    assert {*NAMES, "</td><i>", "_a", f"{result.scores['accuracy']:.1%}"} <= set(page.texts)
+    assert len(page.sources) == 1
+    line, truth = page.texts[page.texts.index("_a") + 1 :][:2]  # The worst mistake.
+    assert table["<i>kind"][int(line) - 1] == truth
+
+
+def test_a_regression_with_two_targets(tmp_path):
+    result = auto.train(TABLE, ["&amp;", "$x$"], epochs=2, refit=False, verbose=0)
+    page = Page(result, tmp_path / "report.html")
+    assert {"&amp;", "Target", f"{result.scores['r2']:.3f}"} <= set(page.texts)
+    assert len(page.sources) == 2
+
+
+def test_a_classifier_of_images(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (60, 8, 8), np.uint8)
+    for number, pixels in enumerate(noise):
+        (folder := tmp_path / "photos" / ["$x$", "&lt;"][number % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    page = Page(auto.train(tmp_path / "photos", epochs=1, verbose=0), tmp_path / "report.html")
+    assert {"$x$", "&lt;", "Classifying photos", "File"} <= set(page.texts)
+    assert len(page.sources) == 2
+
+
+def test_a_path_that_cannot_be_written_is_known_before_training(tmp_path):
+    with pytest.raises(OSError, match=r"folder|directory"):
+        check_report(tmp_path)
