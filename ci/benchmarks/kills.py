@@ -73,7 +73,7 @@ def forked(folder: Path, delay: float | None = None) -> tuple[str, float]:
             result.write_text(traceback.format_exc())
         os._exit(0)
     while not (lock.exists() or result.exists()):
-        time.sleep(0.001)
+        time.sleep(0.003)
     start = time.perf_counter()
     if delay is not None:
         time.sleep(delay)
@@ -104,7 +104,10 @@ def trial(runs: int, home: Path, seed: int = 0) -> Counter[str]:
             kills -= 1
             counts["kills"] += 1
             counts["kills during a save"] += any(folder.rglob("*.partial"))
-        counts["identical"] += forked(folder)[0] == expected
+        found, _ = forked(folder)
+        counts["identical"] += found == expected
+        if found != expected:
+            print(found, (folder / "log.csv").read_text(), sep="\n", file=sys.stderr)
     return counts
 
 

@@ -82,4 +82,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] and sys.argv[1] in WAYS:
         measure(*sys.argv[1:])
     else:
-        main([float(size) for size in sys.argv[1:]] or [0.3, 3.0])
+        main([float(size) for size in sys.argv[1:]] or [0.3, 1.0, 3.0])

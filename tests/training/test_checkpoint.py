@@ -311,9 +311,9 @@ def test_an_appending_log_keeps_other_runs_and_repeats_no_epoch(backend, tmp_pat
     def script(folder, epochs, **hooks):
         log = callbacks.CSVLogger(tmp_path / "log.csv", append=True)
         both = [log, callbacks.LambdaCallback(**hooks)]
-        fit(classifier(backend), folder, epochs=epochs, callbacks=both)
+        fit(classifier(backend), folder, epochs=epochs, callbacks=both, checkpoint_every=0)
 
-    for fatal in (0, 1):
+    for fatal in (0, 0, 1, 1):
         with pytest.raises(ZeroDivisionError):
             script(tmp_path, 2, on_epoch_end=lambda epoch, _, fatal=fatal: 1 / (epoch - fatal))
     script(tmp_path, 2)
@@ -325,7 +325,7 @@ def test_an_appending_log_keeps_other_runs_and_repeats_no_epoch(backend, tmp_pat
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="The trial forks its runs.")
 def test_runs_that_are_killed_resume_to_the_same_bits(backend):
-    if backend.name != "numpy":
+    if backend.id != "numpy-compiled":
         pytest.skip("The trial runs on the CPU.")
     command = [sys.executable, "-m", "ci.benchmarks.kills", "4"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

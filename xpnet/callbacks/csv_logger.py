@@ -45,17 +45,19 @@ class CSVLogger(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._header: list[str] | None = None
-        self._saved_rows: int | None = None
+        self._resumed: list[list[str]] | None = None  # The table that a checkpoint had.
 
     def get_state(self) -> list[list[str]] | None:
         """Return the table so far, for a checkpoint."""
-        return self._read() if self.append or self._header else None
+        if self._header is None and (self._resumed is not None or not self.append):
+            return self._resumed
+        return self._read()
 
     def set_state(self, rows: list[list[str]] | None) -> None:
         """Go back to a checkpoint's table, but keep what other runs have appended."""
         if rows is None:
             return
-        present, self._saved_rows = self._read(), max(len(rows), 1)
+        present, self._resumed = self._read(), rows
         if present != rows and (not self.append or present == rows[: len(present)]):
             self._replace(rows)
         if not self.append:
@@ -76,7 +78,8 @@ class CSVLogger(Callback):
             self._write(self._path, "w", [names])
             return names
         last = dict(zip(rows[0], rows[-1], strict=False)).get("epoch")
-        if len(rows) - 1 == self._saved_rows and last == str(epoch):
+        extra = self._resumed is not None and len(rows) - 1 == max(len(self._resumed), 1)
+        if extra and last == str(epoch):
             self._replace(rows[:-1])  # The run was killed between that row and its checkpoint.
         if not self._path.read_bytes().endswith(b"\n"):
             self._write(self._path, "a", [[]])

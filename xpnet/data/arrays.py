@@ -11,8 +11,8 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.data import mapped
 from xpnet.data.lazy import LazyRows
 from xpnet.errors import DataError
-from xpnet.graph.tracer import array_namespace
 from xpnet.graph.program import Rows
+from xpnet.graph.tracer import array_namespace
 
 _HOST_BLOCK = 2**16  # Elements: a second look at a block finds it in the cache.
 _LARGE_BLOCK = 2**26  # For a GPU.

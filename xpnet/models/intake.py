@@ -241,7 +241,8 @@ class Intake(Reporter):
         return next((each for each in found if each is not None), None)
 
     def _shuffled(self, rows: Rows, again: bool) -> Rows:
-        self._epochs_shuffled += not again
+        # Assigning it would make every trace check its assumptions again.
+        vars(self)["_epochs_shuffled"] = self._epochs_shuffled + (not again)
         return np.random.default_rng([self._seed, self._epochs_shuffled]).permutation(rows)
 
 

@@ -53,7 +53,7 @@ class Loop:
         """Name the last step or epoch that is done."""
         if self.current:
             return f"step {self.current.steps} of epoch {self.epoch + 1}"
-        return f"epoch {self.epoch}"
+        return f"epoch {self.epoch}" if self.epoch else "no step"
 
     def run(self) -> None:
         self.epoch = self.epochs.start
