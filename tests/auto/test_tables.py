@@ -121,6 +121,13 @@ def test_each_target_of_a_regression_keeps_its_own_scale(priced, houses):
     assert found["prediction"] == pytest.approx([6e5], rel=0.05)
 
 
+def test_a_new_category_is_predicted_with_a_warning(priced):
+    rows = {"area": [100] * 3, "floors": [4] * 3, "town": ["Ayr", "Wick", "Ely"]}
+    with pytest.warns(UserWarning, match="row 2, column 'town' holds 'Wick'"):
+        low, new, high = auto.predict(priced.model, rows)["prediction"]
+    assert low < new < high
+
+
 def test_a_column_that_never_varied_has_no_effect(priced, houses):
     expected = priced.model.predict(houses)
     np.testing.assert_array_equal(priced.model.predict(houses.assign(floors=90)), expected)
@@ -164,3 +171,17 @@ X = np.linspace(0, 1, 30)
 def test_what_cannot_be_learned_is_explained(y, options, message):
     with pytest.raises(ValueError, match=message):
         auto.train({"x": X, "y": y}, **({"target": "y"} | options))
+
+
+def test_an_interrupted_run_resumes_to_the_same_model(result, flowers, tmp_path, monkeypatch):
+    def interrupt(self, epoch, logs):
+        if epoch == 12:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(xpnet.callbacks.History, "on_epoch_begin", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            auto.train(flowers, "species", checkpoint=tmp_path, verbose=0)
+    resumed = auto.train(flowers, "species", checkpoint=tmp_path, verbose=0)
+    assert resumed.history.history == result.history.history
+    np.testing.assert_array_equal(resumed.model.predict(flowers), result.model.predict(flowers))

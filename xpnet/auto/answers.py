@@ -23,10 +23,12 @@ def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
     """Read a table as the model's training rows were read."""
     if len(model.inputs) > 1 or len(model.outputs) > 1:
         raise ShapeError(f"{model!r} has several inputs or outputs. Call its own methods instead.")
-    front = model.preprocessing
-    return read_table(
-        data, like=front.layout if isinstance(front, TableEncoder) else None, **reading
-    )
+    if not isinstance(encoder := model.preprocessing, TableEncoder):
+        return read_table(data, **reading)
+    table = read_table(data, like=encoder.layout, **reading)
+    for note in encoder.unknown_categories(table):
+        warn(note)
+    return table
 
 
 def evaluate_table(model: Model, table: Table, target: Columns) -> dict[str, float]:
@@ -57,8 +59,8 @@ def table_scores(model: Model, table: Table, names: Sequence[str]) -> dict[str, 
     truth = codes(values, classes)
     if len(new := np.flatnonzero(truth == OTHER)):
         message = (
-            f"{table.where(new[0], names[0])} holds {values[new].tolist()[0]!r}, which is not among "
-            f"the model's classes {some(classes)}."
+            f"{table.where(new[0], names[0])} holds {values[new].tolist()[0]!r}, which is not "
+            f"among the model's classes {some(classes)}."
         )
         if len(new) == len(table):
             raise DataError(f"{message} Nor is the target of any other row.")

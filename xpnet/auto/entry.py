@@ -87,7 +87,7 @@ def inputs(model: Model, data: Any, **reading: Any) -> Any:
     """Return `data` as the x that the model's own methods take."""
     if _are_images(model, data):
         _refuse("images", **reading)
-        return images.inputs(model, data)[0]
+        return images.image_inputs(model, data)
     return answers.inputs_of(model, answers.read_for(model, data, reading), ())
 
 

@@ -69,18 +69,22 @@ def train_table(
     def start(rows: Any, message: str) -> tuple[Ensemble, Sequence[str]]:
         part = table.take(rows)
         encoder = TableEncoder.fit(part, names, ignore=ignore, keep=keep)
-        plan = Plan.of(len(kept), encoder.width, len(classes or names))
+        plan = Plan.of(len(kept), encoder.width, len(classes or names), not classes)
         if verbose:
             print(f"Training on {len(part):,} rows, {message}.", file=sys.stderr, flush=True)
         random.seed(seed)
         return Ensemble(plan, encoder, part, y[rows], classes, backend), encoder.notes
 
     ensemble, columns = start(kept, f"with {len(held):,} more held out")
-    tested, history, epochs = ensemble.search(epochs, seed, _in(checkpoint, "scored"), verbose)
+    tested, history, choice = ensemble.search(epochs, seed, _in(checkpoint, "scored"), verbose)
     model, remarks = tested, []
+    if choice.penalty is not None:
+        remarks.append(
+            "One linear layer validated clearly better than deeper networks, and is used."
+        )
     if refit:
-        ensemble, columns = start(slice(None), f"the held-out ones too, for {epochs} epochs")
-        model = ensemble.train(epochs, _in(checkpoint, "final"), verbose)
+        ensemble, columns = start(slice(None), "the held-out ones too")
+        model = ensemble.train(choice, _in(checkpoint, "final"), verbose)
         remarks.append(
             f"The scores are from {len(held):,} rows that were held out of training. The final "
             f"model was then trained on all {len(table):,} rows."

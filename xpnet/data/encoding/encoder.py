@@ -83,6 +83,19 @@ class TableEncoder(Preprocessing):
             numbers[:, place] = field.numbers(table)
         return numbers
 
+    def unknown_categories(self, table: Table) -> list[str]:
+        """Tell of each column that has categories with no input of their own."""
+        notes = []
+        for field in self._fields:
+            if field.part == "category" and (other := field.numbers(table) == OTHER).any():
+                row, count = int(other.argmax()), int(other.sum())
+                notes.append(
+                    f"{table.where(row, field.column)} holds {table[field.column].item(row)!r}, "
+                    f"which training had seldom or never. Such values, {count:,} in that column, "
+                    f"count as none of {some(field.levels, 5)}."
+                )
+        return notes
+
     def transform(self, x: Array) -> Array:
         """Return `width` float32 columns for a batch of `numbers`."""
         return scaling.apply(self._statistics, x)
