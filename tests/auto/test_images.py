@@ -89,6 +89,13 @@ def test_images_are_mirrored_unless_a_class_faces_one_way(fashion, count):
     assert image_models.can_mirror(Labelled(np.where(turned, x[:, :, ::-1], x), y))
 
 
+@pytest.mark.parametrize("count", [3, 34, 65, 10_113])
+def test_no_epoch_ends_in_a_tiny_batch(count):
+    data = Labelled(np.zeros((count, 4, 4, 1), np.uint8), np.arange(count) % 2, ["a", "b"])
+    size = image_models.from_nothing(data, False, None).batch_size
+    assert size >= min(count, 16) and (count % size or size) >= size / 2
+
+
 def test_a_model_without_preprocessing_reads_images_at_its_input_size(root):
     model = xpnet.Sequential(
         [xpnet.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "sigmoid")], classes=["a", "b"]

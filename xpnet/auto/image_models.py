@@ -23,15 +23,19 @@ class Plan(NamedTuple):
     batch_size: int
 
 
-def from_nothing(data: Labelled, mirror: bool) -> Plan:
+def from_nothing(data: Labelled, mirror: bool, epochs: int | None) -> Plan:
     """Plan a small residual network. Each stage halves the image, down to about 4 pixels."""
     count, *size, channels = data.x.shape
     stages = min(5, max(1, round(math.log2(min(size) / 4))))
     widest = 64 if channels == 1 and max(size) <= 32 else 128
+    epochs = epochs or min(60, max(5, round(2200 / math.sqrt(count))))
+    batch_size = _even(count, 128 if count > 10_000 else 32)
+    # The statistics should come from the end of the cycle, however few its steps.
+    momentum = min(0.9, max(0.5, 1 - 10 * batch_size / (epochs * count)))
 
     def convolved(x: Any, filters: int) -> Any:
         x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
-        return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
+        return layers.ReLU()(layers.BatchNormalization(momentum=momentum)(x))
 
     image = layers.Input((*size, channels), name="image")
     x = _augmented(image, mirror, 1 / 16 if count > 10_000 else 1 / 8)
@@ -43,11 +47,10 @@ def from_nothing(data: Labelled, mirror: bool) -> Plan:
     logits = layers.Dense(len(data.classes or ()))(layers.GlobalAveragePooling2D()(x))
     model = Model(image, logits, name="images", classes=data.classes)
     _compile(model, rate=0.006, decay=0.1)
-    epochs = min(60, max(5, round(2200 / math.sqrt(count))))
-    return Plan(model, epochs, 128 if count > 10_000 else 32)
+    return Plan(model, epochs, batch_size)
 
 
-def fine_tuned(data: Labelled, mirror: bool, network: ResNet) -> Plan:
+def fine_tuned(data: Labelled, mirror: bool, epochs: int | None, network: ResNet) -> Plan:
     """Plan to fit a new top to fixed features, and then the later stages too: Kumar et al. (2022).
 
     The gradients of a random top would undo what those stages know.
@@ -66,7 +69,7 @@ def fine_tuned(data: Labelled, mirror: bool, network: ResNet) -> Plan:
     features = np.concatenate([base.predict(pixels(data.x, part)) for part in parts])
     top.set_weights(_probe(features, data.y[rows], top.units))
     _compile(model, rate=0.001, decay=0.01)
-    return Plan(model, min(8, max(2, round(135 / math.sqrt(count)))), 32)
+    return Plan(model, epochs or min(8, max(2, round(135 / math.sqrt(count)))), _even(count, 32))
 
 
 def can_mirror(data: Labelled) -> bool:
@@ -75,8 +78,9 @@ def can_mirror(data: Labelled) -> bool:
     An image minus its mirror image averages to nothing over a class that faces either way.
     """
     rows, step = sample(data.y, 2000), math.ceil(max(data.x.shape[1:3]) / 32)
-    grey = pixels(data.x, rows).mean(axis=-1, dtype=np.float32)
-    leans = (grey - grey[:, :, ::-1])[:, ::step, ::step].reshape(len(rows), -1)
+    images = pixels(data.x, rows)[:, ::step]
+    grey, mirrored = (images[:, :, ::way].mean(-1, np.float32) for way in (step, -step))
+    leans = (grey - mirrored).reshape(len(rows), -1)
     leans /= np.linalg.norm(leans, axis=1, keepdims=True) + 1e-6
     for label in np.unique(data.y[rows]):
         own = leans[data.y[rows] == label]
@@ -98,6 +102,12 @@ def sample(labels: Any, most: int) -> Any:
 def pixels(x: Any, rows: Any) -> Any:
     """Return some rows of an array, or of images that are yet to be read."""
     return x.take(rows) if isinstance(x, LazyRows) else x[rows]
+
+
+def _even(count: int, most: int) -> int:
+    """Return a batch size that leaves no small last batch, whose noise would spoil every epoch."""
+    sizes = range(min(count, most), 0, -1)
+    return next(size for size in sizes if not 0 < count % size < size / 2)
 
 
 def _augmented(x: Any, mirror: bool, shift: float) -> Any:

@@ -76,16 +76,16 @@ def train_images(
     mirror = image_models.can_mirror(training)
     with use_backend(backend):
         if network:
-            plan = image_models.fine_tuned(training, mirror, network)
+            plan = image_models.fine_tuned(training, mirror, epochs, network)
         else:
-            plan = image_models.from_nothing(training, mirror)
+            plan = image_models.from_nothing(training, mirror, epochs)
     model, classes = plan.model, np.asarray(training.classes)
     model.preprocessing = front
     watched = image_models.sample(held.y, min(_WATCHED, count))
     with contextlib.redirect_stdout(sys.stderr):
         history = model.fit(
             training,
-            epochs=epochs or plan.epochs,
+            epochs=plan.epochs,
             batch_size=plan.batch_size,
             validation_data=(image_models.pixels(held.x, watched), held.y[watched]),
             checkpoint=checkpoint,

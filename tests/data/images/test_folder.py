@@ -139,8 +139,15 @@ def test_the_default_size_is_the_median_within_a_limit(tmp_path):
     assert ImageFolder(tmp_path).x.shape == (3, 168, 224, 3)
 
 
-def test_cached_and_streamed_images_train_like_arrays(tmp_path, monkeypatch):
+def test_threads_keep_the_order(tmp_path, monkeypatch):
     monkeypatch.setenv("XPNET_THREADS", "3")
+    folder = ImageFolder(fill(tmp_path), 128, cache_bytes=0)
+    rows = np.random.default_rng(0).integers(0, 15, 50)
+    expected = np.array(list(COLOURS.values()))[rows // 5]
+    np.testing.assert_array_equal(folder.x.take(rows)[:, 64, 64], expected)
+
+
+def test_cached_and_streamed_images_train_like_arrays(tmp_path):
     cached, streamed = (ImageFolder(fill(tmp_path, count=12), cache_bytes=n) for n in (10**6, 0))
     x = np.uint8(list(COLOURS.values()))[cached.y, None, None] * np.ones((4, 4, 1), np.uint8)
     found = []

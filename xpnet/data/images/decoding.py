@@ -18,7 +18,7 @@ Shape = tuple[int, int, int]
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 _GREY = ("1", "L", "LA", "I", "F")
 _ORIENTATION = 0x0112
-_RUN = 16  # Pictures that a thread takes at a time.
+_RUN = 8  # Pictures that a thread takes at a time.
 _NAMED = 5  # Unreadable files in one message.
 
 
@@ -50,8 +50,15 @@ def measure(path: str) -> Shape:
         return height, width, 1 if image.mode.partition(";")[0] in _GREY else 3
 
 
-def in_parallel(work: Callable[[T], None], items: Sequence[T]) -> None:
-    """Do `work` on each item in threads, and raise one error for all unreadable pictures."""
+def are_heavy(sources: Sequence[Any], shape: Shape) -> bool:
+    """Tell whether threads would help. On tiny images they mostly wait for Python's lock."""
+    some = sources[:: len(sources) // 16 + 1]
+    sizes = [os.path.getsize(s) for s in some if isinstance(s, str) and os.path.isfile(s)]
+    return shape[0] * shape[1] >= 128**2 or sum(sizes) > 4096 * len(some)
+
+
+def for_each(work: Callable[[T], None], items: Sequence[T], *, parallel: bool = False) -> None:
+    """Do `work` on each item, and raise one error for all unreadable pictures."""
     from concurrent.futures import ThreadPoolExecutor
 
     from xpnet.compiler.cpu.threads import thread_count
@@ -65,7 +72,7 @@ def in_parallel(work: Callable[[T], None], items: Sequence[T]) -> None:
                 faults.append(str(error))
         return faults
 
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with ThreadPoolExecutor(thread_count() if parallel else 1) as pool:
         faults = [f for some in pool.map(attempt, range(0, len(items), _RUN)) for f in some]
     if faults:
         more = f" And {len(faults) - _NAMED} more." if len(faults) > _NAMED else ""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from xpnet.arguments import integer
-from xpnet.data.images.decoding import Shape, in_parallel, measure
+from xpnet.data.images.decoding import Shape, for_each, measure
 from xpnet.data.images.listing import Listing, PathLike, class_name, has_classes, parts_of, top_of
 from xpnet.data.images.preprocessing import ImagePreprocessing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
@@ -131,6 +131,6 @@ def shrunk(size: Sequence[int], longest: int) -> tuple[int, ...]:
 def _usual_shape(paths: Sequence[str]) -> Shape:
     """Read every header, which also finds the files that are no images before any training."""
     shapes: list[Shape] = []
-    in_parallel(lambda path: shapes.append(measure(path)), paths)
+    for_each(lambda path: shapes.append(measure(path)), paths)
     height, width, _ = np.median(shapes, axis=0)
     return int(height), int(width), max(channels for *_, channels in shapes)

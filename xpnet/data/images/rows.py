@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.data.images.decoding import Pixels, Shape, decode, in_parallel
+from xpnet.data.images.decoding import Pixels, Shape, are_heavy, decode, for_each
 from xpnet.data.lazy import LazyRows
 from xpnet.graph.program import Rows
 
@@ -22,6 +22,7 @@ class ImageRows(LazyRows):
         self.fits = len(sources) * int(np.prod(shape)) <= cache_bytes
         self._cache = np.empty(self.shape if self.fits else 0, np.uint8)
         self._cached = np.zeros(len(sources), bool)
+        self._heavy = are_heavy(sources, shape)
 
     def take(self, rows: Rows) -> Pixels:
         rows = np.asarray(rows, np.int64)
@@ -49,4 +50,4 @@ class ImageRows(LazyRows):
         def work(n: int) -> None:
             pixels[places[n]] = decode(self.sources[rows[n]], self.row_shape, self.crop)
 
-        in_parallel(work, range(len(rows)))
+        for_each(work, range(len(rows)), parallel=self._heavy)
