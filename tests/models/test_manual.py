@@ -24,6 +24,7 @@ import pytest
         "checkpoints.md",
         "streaming.md",
         "onnx.md",
+        "c.md",
     ],
 )
 def test_examples_run(backend, page, tmp_path, monkeypatch):

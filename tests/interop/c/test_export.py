@@ -1,9 +1,9 @@
 """Float C against `predict`, compiled with every warning and both sanitizers."""
 
-import c_programs
 import numpy as np
 import pytest
 
+import c_programs
 import xpnet
 from xpnet import activations, layers, ops
 from xpnet.interop import to_c
@@ -190,5 +190,5 @@ def test_a_gradient_inside_prediction_is_refused_by_name(tmp_path):
         return xpnet.grad(lambda x: xp.sum(ops.max_pool(x, 2)))(x)
 
     model = xpnet.Sequential([xpnet.Input((4, 1)), Apply(saliency, name="saliency")])
-    with pytest.raises(ValueError, match="saliency.* has no C code"):
+    with pytest.raises(ValueError, match=r"saliency.* has no C code"):
         to_c(model, tmp_path)

@@ -5,12 +5,12 @@ import runpy
 import sys
 from pathlib import Path
 
-import c_programs
 import numpy as np
 import pytest
-from real_data import load_or_skip
 
+import c_programs
 import xpnet
+from real_data import load_or_skip
 from xpnet import layers
 from xpnet.interop import to_c
 

@@ -123,6 +123,14 @@ def test_merged_shared_and_nested_layers(keras, tmp_path, suffix):
     assert suffix == ".h5" or ours.count_params() == model.count_params()
 
 
+@pytest.mark.parametrize("options", [{}, {"training": False}])
+def test_dropout_acts_in_training_where_it_does_in_keras(keras, tmp_path, options):
+    x, ones = keras.Input((200,)), np.ones((1, 200), "float32")
+    model = keras.Model(x, keras.layers.Dropout(0.5)(x, **options))
+    wanted = keras.ops.convert_to_numpy(model(ones, training=True))
+    assert set(imported(model, tmp_path / "m.keras")(ones, training=True)[0]) == set(wanted[0])
+
+
 def test_arithmetic_on_tensors(keras, tmp_path):
     x = keras.Input((3,))
     y = keras.layers.Dense(3)(x)
@@ -181,7 +189,6 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         k.Dense(2, lambda x: x * 2, name="d")(x),
         k.Dense(2, "celu", name="e")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
-        k.Dropout(0.5, name="g")(x, training=True),
         k.Dense(2, lora_rank=1, name="h")(x),
         x * 2,
     ]
@@ -195,7 +202,6 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'d' (Dense): xpnet lacks a custom activation",
         "'e' (Dense): xpnet lacks activation='celu'",
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
-        "'g': xpnet lacks a call with 'training' set to True",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
         "a constant as an argument",
     ]:

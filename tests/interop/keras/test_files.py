@@ -8,8 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from real_data import load_or_skip
 
+from real_data import load_or_skip
 from xpnet.errors import ModelFileError
 from xpnet.interop import from_keras
 
@@ -84,6 +84,24 @@ def test_keras_2_13_archives_written_on_windows(tmp_path):
     weights = {place("dense"): KERNEL, place("dense_2"): KERNEL.T}
     model = from_keras(write_keras(tmp_path / "m.keras", json.dumps(config), weights))
     np.testing.assert_array_equal(model(np.eye(2)), KERNEL @ KERNEL.T)
+
+
+@pytest.mark.parametrize("version", ["3.15.0", "3.16.0"])
+def test_training_true_is_refused_where_keras_obeys_it(tmp_path, version):
+    x = {"class_name": "__keras_tensor__", "config": {"keras_history": ["x", 0, 0]}}
+    calls = [{"args": [x], "kwargs": {"training": True}}]
+    entries = [
+        {"class_name": "InputLayer", "config": {"name": "x", "batch_shape": [None, 2]}},
+        {"class_name": "Dropout", "config": {"name": "y", "rate": 0.5}, "inbound_nodes": calls},
+    ]
+    ends = {"input_layers": ["x", 0, 0], "output_layers": ["y", 0, 0]}
+    config = {"class_name": "Functional", "config": {"layers": entries, **ends}}
+    path = write_h5(tmp_path / "m.h5", config=config, version=version)
+    if version == "3.15.0":
+        np.testing.assert_array_equal(from_keras(path)(KERNEL), KERNEL)
+    else:
+        with pytest.raises(ModelFileError, match="'y': xpnet lacks a call with 'training' set"):
+            from_keras(path)
 
 
 def test_code_in_a_file_is_never_run(tmp_path):

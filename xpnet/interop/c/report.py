@@ -27,7 +27,7 @@ class CExport:
             f"Flash: {self.flash_bytes:,} bytes, plus code",
         ]
         if self.error is not None:
-            lines.append(f"int8:  off by {self.error:.1%} of the outputs' spread in calibration")
+            lines.append(f"int8:  off by {self.error:.2%} of the outputs' spread in calibration")
         if self.float_layers:
             lines.append(f"Still in floating point: {', '.join(self.float_layers)}")
         return "\n".join(lines)

@@ -13,14 +13,8 @@ CANNOT_OVERFLOW = "cannot overflow"
 """The `param` of an integer operation that needs no wrapping around."""
 
 _FLOATS = {"float32": "float", "float64": "double"}
-_IN_MATH_H = {
-    Primitive.ABS: "fabs",
-    **{
-        Primitive[name.upper()]: name
-        for name in ("floor", "sqrt", "exp", "expm1", "log", "log1p")
-        + ("tanh", "erf", "sin", "cos", "pow")
-    },
-}
+_NAMESAKES = ("floor", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "pow")
+_IN_MATH_H = {Primitive.ABS: "fabs"} | {Primitive[name.upper()]: name for name in _NAMESAKES}
 _OPERATORS = {
     Primitive.ADD: "+",
     Primitive.SUBTRACT: "-",

@@ -1,6 +1,7 @@
 """Any function of one number as a table of 256 bytes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,13 @@ def function_between(source: Node, result: Node) -> Callable[[Values], Values]:
     """Return what the elementwise nodes from `source` to `result` do to each number."""
 
     def function(x: Values) -> Values:
-        values = {source: x.astype(source.dtype)}
+        values: dict[Node, Any] = {source: x.astype(source.dtype)}
         with NUMPY.scope():
             for node in ancestors([result], since=source.serial + 1):
                 if known(node) is None:
-                    operands = (values.get(each, known(each)) for each in node.operands)
+                    operands: list[Any] = [values.get(each, known(each)) for each in node.operands]
                     values[node] = REFERENCE[node.op](NUMPY, node, *map(np.ravel, operands))
-        return np.nan_to_num(values[result].astype(float))
+        return np.asarray(np.nan_to_num(values[result]), float)
 
     return function
 

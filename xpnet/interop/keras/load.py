@@ -20,7 +20,7 @@ _SPARE_BYTES = 2**24
 _MOST_CALLS = 100_000
 # What zipfile, h5py, json and the walk over a configuration raise for a damaged file.
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SystemError, OverflowError),
     *(LookupError, TypeError, AttributeError, ValueError),
 )
 

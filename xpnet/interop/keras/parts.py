@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from xpnet.interop.keras.files import KerasFile
 from xpnet.interop.keras.settings import Converted, Findings, convert, is_built_in, plain
 from xpnet.layers import Layer
+
+Call: TypeAlias = tuple[list[Any], dict[str, Any]]
 
 _MODELS = ("Sequential", "Functional", "Model")
 
@@ -22,8 +23,9 @@ class Part:
     kind: str
     name: str
     config: dict[str, Any]
+    version: tuple[int, ...]  # Of the Keras that wrote it.
     converted: Converted | None = None
-    children: list[tuple[Part, list[Any]]] = dataclasses.field(default_factory=list)  # With calls.
+    children: list[tuple[Part, list[Call]]] = dataclasses.field(default_factory=list)
     built: list[Layer] = dataclasses.field(default_factory=list)  # What a call runs, in order.
 
     @property
@@ -45,14 +47,15 @@ class Part:
 
 def parse(file: KerasFile) -> tuple[Part, Findings]:
     findings, shared = Findings(), dict[Any, Part]()
-    alike: dict[str, list[Part]] = collections.defaultdict(list)
+    alike: dict[tuple[str, Any], list[Part]] = collections.defaultdict(list)
 
     def visit(entry: dict[str, Any]) -> Part:
         kind, config = entry["class_name"], entry["config"]
         config = {"layers": config} if isinstance(config, list) else config  # Before Keras 2.2.3.
-        part = Part(kind, entry.get("name") or config.get("name") or kind.lower(), config)
+        name = entry.get("name") or config.get("name") or kind.lower()
+        part = Part(kind, name, config, file.version)
         title = f"{part.name!r} ({kind if kind.isidentifier() else repr(kind)})"
-        twins = alike[json.dumps([kind, config])]
+        twins = alike[kind, config.get("name")]
         twins.append(part)
         if (key := entry.get("shared_object_id")) is not None:
             # Keras 3 leaves the mark off a first use that is inside a functional model.
@@ -61,9 +64,9 @@ def parse(file: KerasFile) -> tuple[Part, Findings]:
                 return shared[key]
         if part.is_model and is_built_in(entry) and "layers" in config:
             part.config = {**entry.get("build_config", {}), **config}
-            part.children = [
-                (visit(e), plain(e.get("inbound_nodes", []))) for e in config["layers"]
-            ]
+            for inner in config["layers"]:
+                made = plain(inner.get("inbound_nodes", []))
+                part.children.append((visit(inner), [_call(c, file.version) for c in made]))
         elif kind == "InputLayer":
             odd = [key for key in ("sparse", "ragged", "optional") if config.get(key)]
             findings.refused += [f"{title}: xpnet lacks {key} inputs" for key in odd]
@@ -83,10 +86,13 @@ def parse(file: KerasFile) -> tuple[Part, Findings]:
     return visit(file.config), findings
 
 
-def arguments(call: Any) -> tuple[list[Any], dict[str, Any]]:
+def _call(call: Any, version: tuple[int, ...]) -> Call:
     """Return a call's arguments, in which each tensor is `[layer's name, call, output]`."""
     if isinstance(call, dict) and set(call) == {"args", "kwargs"}:
-        return _references(call["args"]), _references(call["kwargs"])
+        options = _references(call["kwargs"])
+        if version < (3, 16):  # These record `training` unasked, and override it when they run.
+            options.pop("training", None)
+        return _references(call["args"]), options
     call = [call] if is_reference(call) else call
     tensors = list(call.values()) if isinstance(call, dict) else call
     options = tensors[0][3] if len(tensors[0]) > 3 else {}
@@ -116,8 +122,8 @@ def _references(value: Any) -> Any:
     return {key: _references(item) for key, item in value.items()}
 
 
-def _odd_arguments(calls: list[Any]) -> Iterator[str]:
-    for given, options in map(arguments, calls):
+def _odd_arguments(calls: list[Call]) -> Iterator[str]:
+    for given, options in calls:
         if not all(map(is_reference, references_in(given))):
             yield "a constant as an argument"
         for key, value in options.items():

@@ -74,6 +74,8 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
     layout = config.pop("data_format", None) or "channels_last"
     problems = [] if layout in ("channels_last", "channels_first") else [f"data_format={layout!r}"]
     problems += _precision(config.pop("dtype", None), notes) + _outdated(kind, config, file)
+    if kind.startswith("SpatialDropout"):
+        config.pop("noise_shape", None)  # The class decides it.
     accepted, settings = _parameters(maker), {}
     for key, value in config.items():
         key = _RENAMED_KEYS.get((kind, key), key)
@@ -90,7 +92,7 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
             )
         elif key in accepted:
             settings[key] = value
-        elif value is not None and value != _NEUTRAL.get(key) and not _implied(kind, key):
+        elif value is not None and value != _NEUTRAL.get(key):
             problems.append(f"{key!r} set to {value!r:.60}")
     if problems:
         raise ValueError(f"xpnet lacks {' and '.join(problems)}")
@@ -123,10 +125,6 @@ def _parameters(maker: type) -> set[str]:
     inits = (vars(kind)["__init__"] for kind in maker.mro() if "__init__" in vars(kind))
     found = (p for init in inits for p in inspect.signature(init).parameters.values())
     return {p.name for p in found if p.kind is not p.VAR_KEYWORD} - {"self", "args", "weights"}
-
-
-def _implied(kind: str, key: str) -> bool:
-    return kind.startswith("SpatialDropout") and key == "noise_shape"
 
 
 def _precision(policy: Any, notes: list[str]) -> list[str]:

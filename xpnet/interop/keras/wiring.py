@@ -7,7 +7,7 @@ from typing import Any
 from xpnet import layers
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
-from xpnet.interop.keras.parts import Part, arguments, is_reference, references_in
+from xpnet.interop.keras.parts import Part, is_reference, references_in
 from xpnet.interop.keras.settings import plain
 from xpnet.layers import Input, Layer
 from xpnet.layers.symbols import Symbol
@@ -45,8 +45,7 @@ def _sequential(part: Part, given: Symbol | None) -> Model:
 
 def _functional(part: Part) -> Model:
     inputs, outputs = (plain(part.config[f"{side}_layers"]) for side in ("input", "output"))
-    calls = [(child, [arguments(call) for call in made]) for child, made in part.children]
-    keras_3 = any(isinstance(c, dict) and "args" in c for _, made in part.children for c in made)
+    calls, keras_3 = part.children, part.version >= (3, 0)
     # A nested model's calls are numbered from 0 or 1, depending on its kind and on the version.
     numbers = collections.defaultdict(list)
     for name, number, *_ in references_in([outputs, *(a for _, made in calls for a, _ in made)]):
@@ -88,7 +87,7 @@ def _call(part: Part, x: Any, training: bool | None = None) -> Any:
 
 
 def _layers_for(part: Part, x: Any) -> list[Layer]:
-    """Data stays in the file's layout, so a layer that takes channels first sits between Permutes."""
+    """Data keeps the file's layout, so a layer for channels first sits between Permutes."""
     if part.converted is None:
         return [build_model(part, x)]
     layer, after = part.converted.layer, part.converted.after
