@@ -18,6 +18,7 @@ def _option(kind: Any, help: str, metavar: str | None = None) -> Any:
 OPTIONS = {
     "missing": _option(list[str], "A value that means 'no value'. May be repeated.", "VALUE"),
     "text": _option(list[str], "Read a column as categories. May be repeated.", "COLUMN"),
+    "numeric": _option(list[str], "Read codes such as 007 as numbers. May be repeated.", "COLUMN"),
     "header": _option(bool, "Whether the first row holds the columns' names."),
     "separator": _option(str, "What stands between cells: a character, tab or space.", "CHAR"),
     "decimal": _option(str, "The decimal mark: '.' or ','.", "MARK"),

@@ -29,6 +29,7 @@ ODD_CELLS = [
     ),
     *("1e3", "1 2", "12x", "0x1F", "1_0", "3000000000", '"7"', '""', "a", '5" pipe', '"a', '"a"b'),
     *('"a,b"', ' "a,b"', '"a\nb"', '"a""b"', "true", "2024-01-02", "Total", "# a", "7\r7"),
+    *('"1,234"', "9007199254740993", "1e300", "0123", "é ", "2024-02-30", "\t7"),
 ]
 CELLS = st.sampled_from(ODD_CELLS)
 ROWS = st.lists(
@@ -54,7 +55,7 @@ def outcome(path, bulk_bytes):
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     rows=ROWS,
-    usual=st.sampled_from(["2", "2.5", '"2,5"', "NA"]),
+    usual=st.sampled_from(["2", "2.5", '"2,5"', "NA", "123", "2024-01-03"]),
     before=st.sampled_from([3, 110]),
     after=st.integers(0, 1),
     separator=st.sampled_from(",;"),

@@ -193,3 +193,33 @@ def test_what_the_csv_module_writes_comes_back(read, rows, separator, ending):
     csv.writer(file, delimiter=separator, lineterminator=ending).writerows([("a", "b", "c"), *rows])
     table = read(file.getvalue(), decimal=".")
     assert list(zip(table["a"], table["b"], table["c"], strict=True)) == rows
+
+
+@pytest.mark.parametrize("cell", ["5 kg", "12 Main"])
+def test_one_column_of_numbers_and_words_is_not_split_at_its_spaces(read, cell):
+    assert read(f"a\n{cell}\n{cell}\n")["a"].tolist() == [cell, cell]
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    name=st.text("é°€猫Ж😀±«x", min_size=1, max_size=5),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_unicode_is_never_taken_for_another_encoding(read, name, encoding):
+    assert read(f"{name},b\n1,2\n".encode(encoding)).names == [name, "b"]
+
+
+def test_a_very_long_address_is_one_cell(read):
+    address = "http://" + "a." * 15000
+    assert read(f"a;b\n{address};1\n")["a"].tolist() == [address]
+
+
+def test_a_header_that_fits_only_the_first_rows_is_refused(read):
+    with pytest.raises(DataError, match="line 3 has 2 cells where the header in line 1 has 3"):
+        read("a,b,c\n1,2,3\n" + "4,5\n" * 4)
+
+
+@pytest.mark.parametrize("mark", ";|\t")
+def test_commas_in_every_cell_do_not_outvote_the_header(read, mark):
+    assert read("a;b\n".replace(";", mark) + f"Doe, Jo{mark}Li, Al\n" * 30).names == ["a", "b"]

@@ -21,7 +21,7 @@ FILES = {
     "california-housing.csv": {},
     "digits-validationsample.csv": {},
     "heart.csv": {},
-    "horse-colic.data": SPACED,
+    "horse-colic.data": {**SPACED, "dtype": dict.fromkeys([24, 25], str)},  # Lesion codes.
     "mnist_test_10.csv": {"header": None},
     "mnist_train_100.csv": {"header": None},
     "mushrooms.csv": {},

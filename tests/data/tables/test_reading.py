@@ -79,3 +79,19 @@ def test_columns_are_found_by_name_or_position(read):
             table.find(wrong)
     assert table.take(table.is_missing("day")).lines.tolist() == [4]
     assert table.take([]).shape == (0, 5)
+
+
+def test_a_column_that_the_model_does_not_use_is_kept_as_written(read, like):
+    table = read("id,Zip Code,day,dose,extra\n07,a,,1,1.10\n", like=like)
+    assert (table["id"][0], table["extra"][0]) == ("07", "1.10")
+    with pytest.warns(UserWarning, match="by position"):
+        assert read("07,1,,1\n", like=like)["id"][0] == "07"
+
+
+def test_codes_get_back_the_zeros_that_they_had_in_training(read):
+    like = read("zip,b\n02134,1\n10001,2\n").layout()
+    for rows in (
+        read("zip,b\n2134,1\nNA,1\n", like=like),
+        read_table({"zip": [2134, None], "b": [1, 1]}, like=like),
+    ):
+        assert rows["zip"].tolist() == ["02134", None]

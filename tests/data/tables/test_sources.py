@@ -125,3 +125,26 @@ def test_a_misspelt_file_is_offered(tmp_path):
     (tmp_path / "wine.csv").touch()
     with pytest.raises(FileNotFoundError, match=r"Did you mean 'wine\.csv'"):
         read_table(tmp_path / "wines.csv")
+
+
+def test_long_integers_keep_every_digit():
+    ids = [2**53 + 1, None]
+    frames = [pd.DataFrame({"a": pd.array(ids, "Int64")}), pl.DataFrame({"a": ids})]
+    for data in ({"a": ids}, {"a": np.array(ids[:1])}, *frames, frames[1].to_arrow()):
+        assert read_table(data)["a"][0] == "9007199254740993"
+
+
+def test_older_and_open_workbooks_read_alike(tmp_path):
+    rows = [["n", "code", "day"], [1.5, "007", datetime(2024, 2, 1, 12, 30)], [2, "120", None]]
+    require("odf")
+    pd.DataFrame(rows[1:], columns=rows[0]).to_excel(tmp_path / "w.ods", index=False)
+    xlwt = require("xlwt")
+    book = xlwt.Workbook()
+    sheet, dated = book.add_sheet("s"), xlwt.easyxf(num_format_str="YYYY-MM-DD hh:mm")
+    for (row, column), cell in np.ndenumerate(np.array(rows, object)):
+        sheet.write(row, column, cell, *[dated] * isinstance(cell, datetime))
+    book.save(tmp_path / "w.xls")
+    for name in ("w.ods", "w.xls"):
+        table = read_table(tmp_path / name)
+        assert (table["n"].tolist(), table["code"].tolist()) == ([1.5, 2], ["007", "120"])
+        assert table["day"].tolist() == [rows[1][2], None]

@@ -7,14 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.data.tables.cells import Cells, Column, Raw, spell
+from xpnet.data.tables.cells import Cells, Column, Raw, is_huge, spell
 from xpnet.data.tables.grid import Grid, says_total
-from xpnet.data.tables.numbers import BLANKS, PLAIN, decimal_marks, is_blank, is_number
-from xpnet.data.tables.table import folded
+from xpnet.data.tables.numbers import (
+    BLANKS,
+    EXACT,
+    PLAIN,
+    decimal_marks,
+    is_blank,
+    is_number,
+    one_width,
+)
+from xpnet.data.tables.table import folded, numbered
 from xpnet.extras import need
 
-ODD = re.compile(r'[\r\n]|^ +"')
+ODD = r'[\r\n]|^ +"'
 """A cell that spans lines, or whose quotes Polars has not seen."""
+UNTIDY = r"[^ -~]|^ | $"
+"""A cell that `spell` may change."""
 
 
 def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
@@ -34,6 +44,7 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     decimal = grid.options.decimal or ("," if "," in marks else ".")
     doubtful = not settled and (separator != "," or "," in marks)
     texts = text_columns(grid)
+    strings = texts | {n for n, cells in enumerate(samples) if may_be_codes(cells, grid)}
     plain = {cell for cell in set().union(*samples) if not cell or PLAIN["."].fullmatch(cell)}
     whole = {cell for cell in plain if "." not in cell and len(cell) < 9}
     points = not doubtful and decimal == "."
@@ -41,7 +52,7 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     integers = {n: polars.Int32 for n, cells in enumerate(samples) if cells <= whole}
     for types in (floats | integers, floats, {}):  # The fastest first. Later rows may not fit it.
         schema = {
-            str(n): polars.String if n in texts else types.get(n, polars.String)
+            str(n): polars.String if n in strings else types.get(n, polars.String)
             for n in range(grid.width)
         }
         with contextlib.suppress(polars.exceptions.PolarsError):
@@ -52,7 +63,9 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
                 schema=schema,
                 skip_lines=grid.start - 1,
             )
-            break
+            floating = (each for each in frame.get_columns() if each.dtype == polars.Float64)
+            if not any(max(each.max() or 0, -(each.min() or 0)) >= EXACT for each in floating):
+                break
     else:
         return None
     frame = frame.rechunk().cast({polars.Int32: polars.Float64})
@@ -68,6 +81,9 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
         )
         found = as_numbers(column, None if doubtful else decimal) if numeric else None
         if found is None and (found := as_cells(column)) is None:
+            return None
+        left = found.values if numeric and isinstance(found, Cells) else []
+        if not settled and "either" in decimal_marks(left):  # A converted cell may have told.
             return None
         columns.append(found)
     lines = grid.start + np.arange(frame.height)
@@ -97,14 +113,28 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
 
 
 def text_columns(grid: Grid) -> set[int]:
-    """Return the columns that may be asked for as text, where 007 must not become 7."""
-    like = grid.options.like
-    kinds = zip(like.get("names", ()), like.get("kinds", ()), strict=True)
-    wanted = [*grid.options.text, *(name for name, kind in kinds if kind == "text")]
-    if grid.names is None or (like and not like["header"]):
-        return set(range(grid.width if wanted else 0))
-    names = {folded(str(name)) for name in wanted}
-    return {n for n, name in enumerate(grid.names) if {folded(name), str(n + 1)} & names}
+    """Return the columns that may be asked for as text, where 007 must not become 7.
+
+    Among new rows, those are all that a model does not read as numbers: they may be copied.
+    """
+    like, stated = grid.options.like, {folded(str(name)) for name in grid.options.text}
+    kinds = list(zip(like.get("names", ()), like.get("kinds", ()), strict=True))
+    numeric = {folded(name) for name, kind in kinds if kind == "number"}
+    if like and (grid.names is None or not like["header"]):
+        inputs = [pair for pair in kinds if pair[0] != like["target"]]
+        positions = kinds if len(kinds) == grid.width else inputs
+        known = grid.names is None and len(positions) == grid.width
+        return {n for n in range(grid.width) if not known or positions[n][1] != "number"}
+    names = map(folded, grid.names or numbered(grid.width))
+    if like:
+        return {n for n, name in enumerate(names) if name not in numeric}
+    return {n for n, name in enumerate(names) if {name, str(n + 1), f"column{n + 1}"} & stated}
+
+
+def may_be_codes(sample: set[str], grid: Grid) -> bool:
+    """Tell whether a column's first cells leave open that it has codes such as 02134."""
+    cells = [c for c in map(spell, sample) if not is_blank(c) and c not in grid.options.missing]
+    return not cells or one_width(cells)
 
 
 def as_numbers(column: Any, decimal: str | None) -> Column | None:
@@ -112,21 +142,30 @@ def as_numbers(column: Any, decimal: str | None) -> Column | None:
     column = column.str.strip_chars()
     if decimal != "." and column.str.contains(".", literal=True).any():
         return None
+    if column.str.contains("^0[0-9]{2,}$").any():  # It may be a code.
+        return None
     if decimal == ",":
         column = column.str.replace(",", ".", literal=True)
     numbers = column.cast(float, strict=False)
     others = column.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
-    return numbers.to_numpy() if others.is_in(list(BLANKS)).all() else None
+    values = numbers.to_numpy()
+    return values if others.is_in(list(BLANKS)).all() and not is_huge(values) else None
 
 
 def as_cells(column: Any) -> Cells | None:
     """Convert a column of text, unless it has an odd cell."""
     column = column.fill_null("")
-    values = column.unique(maintain_order=True).to_list()
-    if any(map(ODD.search, values)):
+    distinct = column.unique(maintain_order=True)
+    if distinct.str.contains(ODD).any():
         return None
-    codes = column.cast(need("polars", "data").Enum(values)).to_physical().to_numpy()
-    return Cells([spell(value) for value in values], codes)
+    values = distinct.to_list()
+    for index in distinct.str.contains(UNTIDY).arg_true():
+        values[index] = spell(values[index])
+    if len(values) == len(column):
+        return Cells(values, np.arange(len(column)))
+    return Cells(
+        values, column.cast(need("polars", "data").Enum(distinct)).to_physical().to_numpy()
+    )
 
 
 def empty_rows(raw: Raw, data: bytes, separator: str) -> dict[int, int]:
@@ -134,7 +173,7 @@ def empty_rows(raw: Raw, data: bytes, separator: str) -> dict[int, int]:
     rows = np.arange(len(raw.lines))
     for column in raw.columns:
         if isinstance(column, Cells):
-            rows = rows[np.array([not value for value in column.values])[column.codes[rows]]]
+            rows = rows[(np.array(column.values, object) == "")[column.codes[rows]]]
         else:
             rows = rows[np.isnan(column[rows])]
         if not rows.size:

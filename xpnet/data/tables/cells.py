@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet.data.tables.numbers import EXACT
+
 
 class Cells(NamedTuple):
     """A column of text, with each value once: row `i` holds `values[codes[i]]`."""
@@ -64,15 +66,20 @@ def cells_of(values: Iterable[Any]) -> Cells:
     return Cells([spell(value) for value in seen], np.array(codes, np.intp))
 
 
+def is_huge(numbers: NDArray[Any]) -> bool:
+    """Tell whether some number is too large for float64 to hold all its digits."""
+    return bool(np.fmax.reduce(numbers) >= EXACT or np.fmin.reduce(numbers) <= -EXACT)
+
+
 def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
     """Keep numbers and dates that are typed already, and spell anything else."""
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "m":
             return np.asarray(values / np.timedelta64(1, "s"))
-        if values.dtype.kind in "iufM":
+        if values.dtype.kind in "fM" or (values.dtype.kind in "iu" and not is_huge(values)):
             return values
         values = values.tolist()
-    if all(type(value) in (int, float) or value is None for value in values):
+    if all(v is None or type(v) is float or (type(v) is int and abs(v) < EXACT) for v in values):
         return np.array(values, np.float64)
     typed = frozenset(spell(value) for value in values if isinstance(value, float))
     return cells_of(values)._replace(typed=typed)

@@ -3,6 +3,10 @@
 import functools
 import re
 from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -14,11 +18,25 @@ CLOCK = re.compile(
 )
 YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
 YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+DAY, MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?"
 NAMED = (
-    re.compile(r"(?P<day>\d\d?)\.?[- /]?(?P<month>[a-z]{3,9})\.?,?[- /]?(?P<year>\d{4}|\d\d)"),
-    re.compile(r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})"),
+    re.compile(rf"{WEEKDAY}{DAY}\.?[- /]?{MONTH},?[- /]?(?P<year>\d{{4}}|\d\d)"),
+    re.compile(rf"{WEEKDAY}{MONTH}[- ](?:{DAY},?[- ])?(?P<year>\d{{4}})"),
 )
+YEAR_AND_MONTH = re.compile(r"((?:19|20)\d\d)-(\d\d)")
+ISO = re.compile(r"(?a)|[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?Z?)?)?")
 LONGEST = 60
+
+
+def all_iso(cells: list[str]) -> NDArray[Any] | None:
+    """Read a whole column at once, if each cell is empty or a valid date in ISO 8601's form."""
+    if not (any(cells) and all(map(ISO.fullmatch, cells))):
+        return None
+    try:
+        return np.array([cell.removesuffix("Z") for cell in cells], "datetime64[ms]")
+    except ValueError:
+        return None
 
 
 def parse(cell: str, dayfirst: bool) -> datetime | None:
@@ -50,16 +68,18 @@ def parse_day(text: str, dayfirst: bool) -> date | None:
         month, mark, day, year = found.groups()
         if mark == "." and len(year) == 2 and len(text) < len("01.02.03"):
             return None  # More likely a version, such as 1.2.10.
-        if dayfirst or mark == ".":
+        if dayfirst:
             day, month = month, day
     elif found := NAMED[0].fullmatch(text.lower()) or NAMED[1].fullmatch(text.lower()):
         year, word, day = found.group("year", "month", "day")
         month = str(next((n for n, name in enumerate(MONTHS, 1) if name.startswith(word)), 0))
+    elif found := YEAR_AND_MONTH.fullmatch(text):
+        year, month, day = *found.groups(), "1"
     else:
         return None
     century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
     try:
-        return date(century + int(year), int(month), int(day))
+        return date(century + int(year), int(month), int(day or 1))
     except ValueError:
         return None
 
@@ -77,3 +97,17 @@ def orders(cells: list[str]) -> dict[bool | None, str]:
             if day != month:
                 found.setdefault(None if day and month else bool(day), cell)
     return found
+
+
+def year_first(cells: list[str]) -> str | None:
+    """Return a cell if these look like 24-01-15, 24-01-16: the end varies as days would."""
+    starts, ends = set(), set()
+    for cell in cells:
+        found = YEAR_LAST.match(cell)
+        if not found or len(found[0]) != len("24-01-15") or not 1 <= int(found[4]) <= 31:
+            return None
+        if int(found[3]) > 12:
+            return None
+        starts.add(found[1])
+        ends.add(found[4])
+    return cells[0] if len(starts) < len(ends) else None

@@ -1,9 +1,10 @@
 """Text files with a separator between their cells."""
 
-import codecs
+import contextlib
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterator
 
@@ -14,16 +15,23 @@ from xpnet.data.tables.numbers import is_number
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.table import place
 from xpnet.errors import DataError
+from xpnet.extras import need
 
-SEPARATORS = "\t;|,"
-"""In order of preference: a comma is the most likely to be part of a cell."""
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+"""A table has too few letters to tell more apart: one "°C" passes for Korean."""
+SEPARATORS = ",;\t|"
+SAMPLE_BYTES = 1 << 15
+PROSE = re.compile(rf'[^{SEPARATORS}"\n]{{24,}}')
+"""Says nothing of the separator, and a long URL can keep CleverCSV's patterns busy for minutes."""
 BULK_BYTES = 1 << 19
 """From this size, Polars's speed repays importing it."""
 
 
 def read(data: bytes, source: str, options: Options) -> Raw:
     """Split a file into columns."""
-    data, notes = as_utf8(data, source, options.encoding)
+    data, notes = decode(data, source, options.encoding)
+    if b"\0" in data:
+        raise not_text(source, "it holds zero bytes")
     separator = options.separator or find_separator(data, source)
     grid = Grid(rows_of(data, separator, source), source, "line", options)
     raw = None
@@ -39,30 +47,38 @@ def read(data: bytes, source: str, options: Options) -> Raw:
     return raw
 
 
-def as_utf8(data: bytes, source: str, encoding: str | None) -> tuple[bytes, list[str]]:
+def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, list[str]]:
     """Return a file in UTF-8 without a byte-order mark, and a note if it was not Unicode."""
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff").encode(), []
+        except LookupError:
+            raise ValueError(f"Unknown encoding {encoding!r}. Try 'utf-8' or 'cp1252'.") from None
+        except UnicodeDecodeError as error:
+            where = place(source, "line", data.count(b"\n", 0, error.start) + 1)
+            raise DataError(f"{where} is not {encoding} text. Name another encoding.") from None
+    # Tables do not look like prose, so the library's measure of that gets nothing to judge by.
+    matches = need("charset_normalizer", "data").from_bytes(
+        data, 1, 1, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )
+    if (match := matches.best()) is None:
+        raise not_text(source, "it is in no usual encoding")
     notes = []
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = encoding or ("utf-32" if data.startswith(codecs.BOM_UTF32_LE) else "utf-16")
-    try:
-        if encoding or not data.isascii():
-            data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
-    except LookupError:
-        raise ValueError(f"Unknown encoding {encoding!r}. Try 'utf-8' or 'cp1252'.") from None
-    except UnicodeDecodeError as error:
-        where = place(source, "line", data.count(b"\n", 0, error.start) + 1)
-        other = f"name its encoding, as in {option('encoding', 'cp1250')}."
-        if encoding:
-            raise DataError(f"{where} is not {encoding} text. If it is whole, {other}") from None
-        near = data[max(0, error.start - 12) : error.start + 12].decode("cp1252", "replace")
-        notes.append(f"{where} is not UTF-8. As cp1252 it has {near!r}. If that is wrong, {other}")
-        data = data.decode("cp1252", "backslashreplace").encode()
-    if b"\0" in data:
-        raise DataError(
-            f"{source} is not a CSV, Excel or Parquet table: it holds zero bytes. If it is "
-            f"UTF-16 text, pass {option('encoding', 'utf_16_le')}."
+    if match.encoding == "cp1252" and (letter := re.search(r"[^\0-\x7f]", text := str(match))):
+        near = text[max(0, letter.start() - 12) : letter.end() + 12]
+        where = place(source, "line", text.count("\n", 0, letter.start()) + 1)
+        notes.append(
+            f"{where} is not UTF-8. As cp1252 it has {near!r}. If that is wrong, name its "
+            f"encoding, as in {option('encoding', 'cp1250')}."
         )
-    return data, notes
+    return data if match.encoding == "utf_8" and not match.bom else match.output(), notes
+
+
+def not_text(source: str, why: str) -> DataError:
+    return DataError(
+        f"{source} is not a CSV, Excel or Parquet table: {why}. If it is text, name its "
+        f"encoding, as in {option('encoding', 'cp1250')} or {option('encoding', 'utf_16_le')}."
+    )
 
 
 def rows_of(data: bytes, separator: str, source: str) -> Iterator[Row]:
@@ -86,30 +102,37 @@ def rows_of(data: bytes, separator: str, source: str) -> Iterator[Row]:
 
 
 def find_separator(data: bytes, source: str) -> str:
-    """Return the separator that splits the first rows most evenly, and into the most numbers."""
-    if declared := re.match(rb'"?sep=([ -~\t])"?[\r\n]', data):  # Excel's own convention.
-        return declared[1].decode()
+    """Return the separator that CleverCSV finds in the first lines, or " " if they are aligned."""
+    lines = data[:SAMPLE_BYTES].splitlines()
+    whole = lines[:-1] if len(data) > SAMPLE_BYTES and len(lines) > 1 else lines
+    texts = [line.decode(errors="ignore") for line in whole[:SAMPLE] if line]
+    sample, candidates = "\n".join(texts), SEPARATORS
+    if texts and any(all(mark in text for text in texts) for mark in ";\t|"):  # So it has no title.
+        candidates = "".join(mark for mark in SEPARATORS if mark in texts[0])
+    dialect = need("clevercsv", "data").Detector().detect(PROSE.sub("x", sample), candidates)
+    separator: str = (dialect and dialect.delimiter) or candidates[0]
+    return " " if is_aligned(sample.encode(), separator, source) else separator
 
-    def trial(separator: str) -> tuple[float, float]:
+
+def is_aligned(sample: bytes, separator: str, source: str) -> bool:
+    """Tell whether runs of blanks, which no sniffer tries, cut out numbers as `separator` can't."""
+
+    def split(separator: str) -> tuple[float, float, bool]:
+        """Return the shares of even rows and of numbers, and whether the first row is even."""
         rows: list[Row] = []
-        every = itertools.filterfalse(is_empty, rows_of(data, separator, source))
-        try:
-            for row in itertools.islice(every, SAMPLE):
-                rows.append(row)
-        except DataError:
-            rows.append(Row(0, [""]))
+        with contextlib.suppress(DataError):  # The sample may end within quotes.
+            rows.extend(itertools.filterfalse(is_empty, rows_of(sample, separator, source)))
         width, count = usual_width(rows)
+        if not count:
+            return 0, 0, False
         cells = [cell for row in rows[-5:] if len(row.cells) == width for cell in row.cells[:50]]
-        numbers = sum(is_number(cell.strip()) for cell in cells)
-        return (count / len(rows), numbers / len(cells or " ")) if count else (0, 0)
+        numbers = sum(is_number(cell.strip()) for cell in cells) / len(cells or " ")
+        return count / len(rows), numbers, len(rows[0].cells) == width
 
-    trials = {separator: trial(separator) for separator in SEPARATORS}
-    best = max(trials, key=lambda separator: trials[separator][0] + trials[separator][1] / 4)
-    evenness, numbers = trials[best]
-    if not numbers or evenness < 0.5:
-        spaced_evenness, spaced_numbers = trial(" ")
-        if spaced_evenness >= max(evenness if best == "\t" else 2 * evenness, 0.6) and (
-            spaced_numbers >= 0.5 if evenness else spaced_numbers > 0
-        ):
-            return " "
-    return best if evenness else ","
+    even, numbers, _ = split(separator)
+    if numbers and even >= 0.5:
+        return False
+    spaced, numbers, from_top = split(" ")
+    if spaced < max(even if separator == "\t" else 2 * even, 0.6):
+        return False
+    return numbers > 0.5 or (numbers > 0 and from_top and not even)

@@ -152,7 +152,9 @@ class Grid:
             counted = [spell(each.cells[0]) for each in self.sample[:3]] == ["1", "2", "3"]
             names[:0] = [""] * counted
         if len(names) != self.width:
-            raise self.ragged(self.sample[0], f"the header in {self.unit} {row.line} has", names)
+            for other in (each for each in self.sample if len(each.cells) != len(names)):
+                raise self.ragged(other, f"the header in {self.unit} {row.line} has", names)
+            self.width = len(names)
         return names
 
     def ragged(self, row: Row, others: str, names: Sequence[str]) -> DataError:

@@ -27,6 +27,8 @@ class Converter:
         self.missing_numbers = [each[0] for each in found if each]
         self.decimal, self.dayfirst = options.decimal, options.dayfirst
         self.units: dict[str, str] = {}
+        self.widths: dict[str, int] = {}
+        self.codes: list[str] = []
         self.marks: dict[str, dict[str, str]] = {}
         self.orders: dict[str, dict[bool | None, str]] = {}
 
@@ -41,25 +43,36 @@ class Converter:
         skip = f", or leave the row out with {option('skip', line)}" * self.raw.skippable
         return DataError(f"{where}: {cell[:60]!r} {what.replace('{skip}', skip)}")
 
+    def dated(self, column: Column) -> Column:
+        """Convert a column of ISO dates, which may be a million different ones, in one go."""
+        if not isinstance(column, Cells):
+            return column
+        found = dates.all_iso(["" if cell in self.missing else cell for cell in column.values])
+        return column if found is None else found[column.codes]
+
     def kind(self, name: str, column: Column) -> Kind:
         """Tell what a column holds. Refuse one that holds numbers or dates with a few words."""
         if not isinstance(column, Cells):
             return "date" if column.dtype.kind == "M" else "number"
-        counts = np.bincount(column.codes, minlength=len(column.values)).tolist()
-        pairs = zip(column.values, counts, strict=True)
-        present = [(cell, count) for cell, count in pairs if self.is_value(cell)]
-        if not present:
+        values = list(filter(self.is_value, column.values))
+        if not values:
             return "number"
-        probes = [cell for cell, _ in present[:: 1 + len(present) // 200]]
+        if numbers.are_codes(values):
+            self.codes.append(name)
+            return "text"
+        probes = values[:: 1 + len(values) // 200]
         units = {(numbers.parse(p, ".") or numbers.parse(p, ",") or (0, None))[1] for p in probes}
-        if len(units) == 1 and None not in units and (len(present) > FEW or units == {""}):
-            return "number" if len(probes) == len(present) else self.mixed(name, column, present)
+        if len(units) == 1 and None not in units and (len(values) > FEW or units == {""}):
+            return "number" if len(probes) == len(values) else self.mixed(name, column)
         if 2 * sum(numbers.is_number(p) or dates.is_date(p) for p in probes) < len(probes):
             return "text"
-        return self.mixed(name, column, present)
+        return self.mixed(name, column)
 
-    def mixed(self, name: str, cells: Cells, present: list[tuple[str, int]]) -> Kind:
+    def mixed(self, name: str, cells: Cells) -> Kind:
         """Tell a column of numbers or dates from one of codes, some of which look like them."""
+        counts = np.bincount(cells.codes, minlength=len(cells.values)).tolist()
+        pairs = zip(cells.values, counts, strict=True)
+        present = [(cell, count) for cell, count in pairs if self.is_value(cell)]
         dated = 2 * sum(dates.is_date(cell) for cell, _ in present[:20]) > len(present[:20])
         fits: Callable[[str], bool] = dates.is_date if dated else numbers.is_number
         words = {cell: count for cell, count in present if not fits(cell)}
@@ -107,7 +120,7 @@ class Converter:
     def read(self, name: str, column: Column, kind: Kind, guessed: bool) -> NDArray[Any]:
         """Return a column as `Table` holds it."""
         if kind == "text":
-            return self.text(as_cells(column))
+            return self.text(name, as_cells(column))
         if not isinstance(column, Cells) and (column.dtype.kind == "M") != (kind == "date"):
             column = as_cells(column)
         if isinstance(column, Cells):
@@ -124,9 +137,17 @@ class Converter:
             column = np.where(np.isin(column, self.missing_numbers), np.nan, column)
         return column.astype(np.float64, copy=False)
 
-    def text(self, cells: Cells) -> NDArray[Any]:
+    def text(self, name: str, cells: Cells) -> NDArray[Any]:
+        width = self.options.like.get("widths", {}).get(name)
+        if width:  # A spreadsheet or a data frame has dropped the zeros that training had.
+            padded = [c.zfill(width * (c.isdecimal() and self.is_value(c))) for c in cells.values]
+            cells = cells._replace(values=padded)
         values = [None if cell in self.missing else cell for cell in cells.values]
-        if all(cell is None or cell.lower() in BOOLEANS for cell in values):
+        if width or numbers.are_codes(filter(self.is_value, cells.values)):
+            values = [cell if cell and self.is_value(cell) else None for cell in values]
+            if numbers.one_width(codes := list(filter(None, values))):
+                self.widths[name] = len(codes[0])
+        elif all(cell is None or cell.lower() in BOOLEANS for cell in values):
             values = [cell and BOOLEANS[cell.lower()] for cell in values]
         return np.array(values, object).take(cells.codes)
 
@@ -136,7 +157,7 @@ class Converter:
         own = next((mark for mark in marks if mark != "either"), None)
         decimal = self.options.decimal or own or self.decimal
         if decimal is None and (cell := marks.get("either")):
-            usual = "." in cell and self.raw.separator != ";"
+            usual = "." in cell and "€" not in cell and self.raw.separator != ";"
             if usual and self.raw.separator in (",", None):
                 decimal = "."
             elif (decimal := like.get("decimal") or ("." if usual else None)) is None:
@@ -172,6 +193,17 @@ class Converter:
         orders = self.orders.get(name, {})
         own = [order for order in orders if order is not None]
         dayfirst = own[0] if own and self.options.dayfirst is None else self.dayfirst
+        told = self.options.dayfirst is not None or self.options.like.get("dayfirst") is not None
+        if not told and (cell := dates.year_first(list(filter(self.is_value, cells.values)))):
+            raise self.fault(
+                name,
+                cells,
+                cell,
+                "may have its year first. If so, write the years with four digits. If not, pass "
+                f"{option('dayfirst', True)} or {option('dayfirst', False)}.",
+            )
+        if dayfirst is None and "." in orders.get(None, "")[:3]:  # As is usual with 01.03.2024.
+            dayfirst = True
         if dayfirst is None and None in orders:
             raise self.fault(
                 name,

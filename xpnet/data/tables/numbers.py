@@ -23,6 +23,8 @@ DIGITS = {  # By decimal mark. India groups digits as 12,34,567.
 }
 PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]+)?") for mark in ".,"}
 LONGEST = 400
+EXACT = 2**53
+"""From here on, float64 cannot tell every whole number from the next."""
 
 
 def parse(cell: str, decimal: str) -> tuple[float, str] | None:
@@ -32,6 +34,8 @@ def parse(cell: str, decimal: str) -> tuple[float, str] | None:
     if PLAIN[decimal].fullmatch(cell):
         return float(cell.replace(",", ".")), ""
     if not cell.isascii():
+        if re.search(r"(?<![^\W\d])[⁰¹²³⁴-⁹₀-₉]", cell):  # 10² is not 102, but m² is m2.
+            return None
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     if cell.startswith("(") and cell.endswith(")"):
@@ -57,6 +61,23 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in BLANKS
 
 
+def one_width(cells: Iterable[str]) -> bool:
+    """Tell whether cells are digits, as many in each, and more than a month or an hour has."""
+    widths = {len(cell) * cell.isdecimal() for cell in cells}
+    return len(widths) == 1 and widths.pop() > 2
+
+
+def are_codes(values: Iterable[str]) -> bool:
+    """Tell whether whole numbers would lose digits as floats: 02134, or 9007199254740993."""
+    cells = []
+    for cell in values:
+        if not cell.removeprefix("-").isdecimal():
+            return False
+        cells.append(cell)
+    padded = one_width(cells) and any(cell.startswith("0") for cell in cells)
+    return padded or any(len(cell) > 15 and abs(float(cell)) >= EXACT for cell in cells)
+
+
 def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
     """Map each decimal mark to the first cell that needs it, and "either" to one such as 1,234."""
     marks: dict[str, str] = {}
@@ -65,6 +86,8 @@ def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
             mark in cell and not (mark in marks and PLAIN[mark].fullmatch(cell)) for mark in ".,"
         ):
             point, comma = parse(cell, "."), parse(cell, ",")
+            if point and "," in cell and point[1] in tuple("$£¥₹₩"):  # $1,234 is in thousands.
+                comma = None
             if point != comma:
                 marks.setdefault("either" if point and comma else "." if point else ",", cell)
     return marks

@@ -16,6 +16,7 @@ class Options:
 
     missing: Collection[Any]
     text: Collection[str | int]
+    numeric: Collection[str | int]
     header: bool | None
     separator: str | None
     decimal: str | None
@@ -28,7 +29,7 @@ class Options:
     def __post_init__(self) -> None:
         marks = [*several(self.missing), *self.like.get("missing", ())]
         self.missing = list(dict.fromkeys(str(mark).strip() for mark in marks))
-        self.text = several(self.text)
+        self.text, self.numeric = several(self.text), several(self.numeric)
         self.skip = {integer(line, "A line in skip") for line in several(self.skip)}
         for name in ("header", "dayfirst"):
             if getattr(self, name) is not None:

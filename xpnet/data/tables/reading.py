@@ -20,6 +20,7 @@ def read_table(
     *,
     missing: str | float | Iterable[str | float] | None = (),
     text: str | int | Iterable[str | int] = (),
+    numeric: str | int | Iterable[str | int] = (),
     header: bool | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -40,6 +41,7 @@ def read_table(
         missing: Values that mean "no value", such as -200. Empty cells always do, and so do
             "NA", "?" and the like among numbers and dates.
         text: Columns to read as categories whatever they hold, by name or position from 1.
+        numeric: Columns to read as numbers, though they look like codes, as 007 does.
         header: Whether the first row holds the names of the columns.
         separator: What stands between cells. " " means any run of spaces and tabs.
         decimal: "." or ",".
@@ -50,23 +52,28 @@ def read_table(
         like: `Table.layout()` of a model's training data. Columns are matched to it by name, or by
             position if there is no header, and are read as the same kinds.
     """
-    given: Any = (missing, text, header, separator, decimal, dayfirst, encoding, sheet, skip)
-    options = Options(*given, like=like or {})  # type: ignore[misc]
+    given: Any = (missing, text, numeric, header, separator, decimal, dayfirst, encoding, sheet)
+    options = Options(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
     raw = open_table(data, options)
     columns = named(raw, options.like)
     lookup = Table(dict.fromkeys(columns, np.empty(0)), raw.source, raw.lines)
     stated: dict[str, Kind] = {lookup.find(column): "text" for column in options.text}
+    for name in map(lookup.find, options.numeric):
+        if stated.setdefault(name, "number") != "number":
+            raise ValueError(f"{name!r} cannot be both text and numeric.")
     if like:
         trained = dict(zip(like["names"], like["kinds"], strict=True))
-        if fixed := [name for name in stated if trained.get(name) not in (None, "text")]:
-            raise ValueError(
-                f"{fixed[0]!r} was not text in training, so it cannot be read as text."
-            )
+        for name, kind in stated.items():
+            if trained.get(name) not in (None, kind):
+                what = "text" if kind == "text" else "numeric"
+                raise ValueError(f"{name!r} was not {what} in training, so it cannot be now.")
         stated = {name: trained.get(name) or unused(columns[name]) for name in columns}
     else:
         declared = {id(raw.columns[index]) for index in raw.text}
-        stated |= {name: "text" for name, column in columns.items() if id(column) in declared}
+        texts = [name for name, column in columns.items() if id(column) in declared]
+        stated |= {name: "text" for name in texts if name not in stated}
     converter = Converter(raw, options)
+    columns |= {n: converter.dated(columns[n]) for n in columns if stated.get(n, "date") == "date"}
     kinds = {name: stated.get(name) or converter.kind(name, columns[name]) for name in columns}
     converter.settle(columns, kinds)
     values = {n: converter.read(n, columns[n], kinds[n], guessed=not like) for n in columns}
@@ -76,23 +83,31 @@ def read_table(
         "decimal": before.get("decimal", converter.decimal),
         "dayfirst": before.get("dayfirst", converter.dayfirst),
         "units": before.get("units", converter.units),
+        "widths": before.get("widths", converter.widths),
     }
     for note in raw.notes:
         warn(note)
     notes = (*(data.notes if isinstance(data, Table) else ()), *raw.notes)
     if not like and not isinstance(data, Table):
-        notes += tuple(hints(raw, options, {n: columns[n] for n in kinds if kinds[n] == "text"}))
+        words = {name: columns[name] for name in kinds if kinds[name] == "text"}
+        words = {name: each for name, each in words.items() if name not in converter.codes}
+        notes += tuple(hints(raw, options, words, converter.codes))
     has_header = raw.names is not None and (data.header if isinstance(data, Table) else True)
     has_header |= bool(like and like["header"])
     return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling)
 
 
-def hints(raw: Raw, options: Options, texts: dict[str, Column]) -> Iterator[str]:
+def hints(raw: Raw, options: Options, texts: dict[str, Column], codes: list[str]) -> Iterator[str]:
     """Tell of choices that lose nothing, but that the user may want to make otherwise."""
     if raw.names is None and raw.skippable and options.header is None:
         yield (
             f"{raw.source} has no header, so its columns are numbered from 1. If its first row "
             f"is one, pass {option('header', True)}."
+        )
+    if codes:
+        yield (
+            f"Leading zeros or very long numbers are kept as text in {some(codes, 5)}. For "
+            f"amounts, pass {option('numeric', codes[0])}."
         )
     for mark in ("NA", "N/A", "NaN", "NULL", "?"):
         names = [n for n, each in texts.items() if isinstance(each, Cells) and mark in each.values]

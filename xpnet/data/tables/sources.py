@@ -12,7 +12,7 @@ import numpy as np
 
 from xpnet.arguments import suggestion
 from xpnet.data.tables import delimited
-from xpnet.data.tables.cells import Raw, column_of
+from xpnet.data.tables.cells import Raw, column_of, is_huge
 from xpnet.data.tables.grid import Grid, Row, is_empty
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.table import Table, match, numbered, some
@@ -149,11 +149,17 @@ def from_columns(pairs: list[tuple[Any, Any]], source: str) -> Raw:
         kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
         if kind.startswith(("categor", "enum", "dictionary")):
             text.append(index)
-            column = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+            column = listed(column)
         values = np.asarray(column) if hasattr(column, "__array__") else list(column)
         if isinstance(values, np.ndarray) and values.ndim > 1:
             raise DataError(f"{source}, column {name!r} holds arrays, not single values.")
+        if kind.startswith(("int", "uint")) and (floats := np.asarray(values)).dtype.kind == "f":
+            values = listed(column) if is_huge(floats) else values  # Gaps have made them floats.
         columns.append(column_of(values))
     keys = [name for name, _ in pairs]
     names = None if keys == list(range(len(keys))) else [str(key) for key in keys]
     return Raw(source, "row", names, columns, np.arange(1, count + 1), text=text)
+
+
+def listed(column: Any) -> Any:
+    return column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
