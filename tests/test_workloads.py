@@ -1,4 +1,4 @@
-"""The benchmarks' six workloads train as PyTorch does, step for step, from equal weights."""
+"""The benchmarks' workloads train as PyTorch does, step for step, from equal weights."""
 
 import functools
 from dataclasses import replace
@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import xpnet
-from benchmarks import with_xpnet, workloads
+from benchmarks import drawn, with_xpnet, workloads
 from numerics import require
 
 STEPS = 20
 BATCH_SIZE = 6
 TOLERANCE = 1e-3
+SEEDS = [2, 10, 17, 20, 23, 25, 40, 67, 74, 81, 83, 98]
 
 # At vgg_bn's own rate, rounding grows until PyTorch's float32 and float64 losses differ by 10%.
 # At this rate they stay within 1e-4, while training still moves the losses by 20%.
@@ -53,12 +54,13 @@ def dropout_masks(workload):
 def torch_losses(workload):
     torch = require("torch")
     network = require("benchmarks.with_torch").Network(workload, dtype=torch.float64)
-    masks = dropout_masks(workload)
+    masks = dropout_masks(workload)  # Drawn only if a layer asks.
+    network.pads_as_keras = True
     network.dropout = lambda x, rate: x * torch.tensor(next(masks)) / (1 - rate)
     losses = []
     for x, y in batches(workload):
-        x = torch.tensor(x, dtype=torch.float64)
-        x = x.permute(0, 3, 1, 2) if x.ndim == 4 else x
+        x = torch.tensor(x, dtype=torch.float64 if x.dtype.kind == "f" else None)
+        x = require("benchmarks.with_torch").channels_first(x)
         losses.append(network.descend(network.loss(x, torch.tensor(y))).item())
     return losses
 
@@ -74,14 +76,34 @@ def test_losses_track_pytorch(backend, name):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_jax_rival_does_the_same_work(name):
+    workload = without_dropout(WORKLOADS[name])
+    np.testing.assert_allclose(jax_losses(workload), torch_losses(workload), rtol=TOLERANCE)
+
+
+# Between them these have every kind of layer and optimizer that is drawn.
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_drawn_network_trains_alike_in_all_three_libraries(seed):
+    workload = without_dropout(drawn.draw(seed))
+    shape = tuple(min(n, 24) for n in workload.shape[:-1]) + workload.shape[-1:]
+    workload = replace(workload, shape=shape, learning_rate=workload.learning_rate / 30)
+    expected, model = torch_losses(workload), seeded_model(workload, "numpy", "auto")
+    losses = [model.train_on_batch(x, y) for x, y in batches(workload)]
+    np.testing.assert_allclose(losses, expected, rtol=TOLERANCE)
+    np.testing.assert_allclose(jax_losses(workload), expected, rtol=TOLERANCE)
+
+
+def without_dropout(workload):
+    """JAX draws masks of its own."""
+    layers = [each for each in workload.layers if not isinstance(each, workloads.Dropout)]
+    return replace(workload, layers=tuple(layers))
+
+
+def jax_losses(workload):
     jax, with_jax = require("jax"), require("benchmarks.with_jax")
-    # JAX draws dropout masks of its own.
-    layers = [each for each in WORKLOADS[name].layers if not isinstance(each, workloads.Dropout)]
-    workload = replace(WORKLOADS[name], layers=tuple(layers))
     step = jax.jit(functools.partial(with_jax.train_step, workload))
     state, losses = with_jax.initial_state(workload), []
     with jax.default_matmul_precision("highest"):
         for x, y in batches(workload):
             state, loss = step(state, x, y)
             losses.append(float(loss))
-    np.testing.assert_allclose(losses, torch_losses(workload), rtol=TOLERANCE)
+    return losses

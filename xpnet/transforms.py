@@ -73,17 +73,30 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
     `compile=False` interprets the recording, and `True` compiles it or raises.
     """
     programs = Programs(compile)
+    last: tuple[Any, ...] = (None,) * 3  # A loop calls it on like NumPy arrays again and again.
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
+        nonlocal last
         if recording.current() is not None:
             return function(*args, **kwargs)
-        return _call(programs, function, args, kwargs)
+        kinds = [(x.shape, x.dtype) for x in args if type(x) is np.ndarray and x.flags.c_contiguous]
+        plain = args and not kwargs and len(kinds) == len(args)
+        call = plain and (kinds, active_stream(), recording.Assumptions.assignments)
+        known, direct, result = last
+        if call == known:
+            return fill(result, direct(*args))
+        traced, program, outputs = _call(programs, function, args, kwargs)
+        if call and all(dtype.isnative for _, dtype in kinds):
+            last = call, program.on_numpy(), traced.result
+        return fill(traced.result, outputs)
 
     return run
 
 
-def _call(programs: Programs, function: Function, args: Any, kwargs: Any) -> Any:
+def _call(
+    programs: Programs, function: Function, args: Any, kwargs: Any
+) -> tuple[Trace, Program, list[Array]]:
     """Run `function` through `programs`. Results come back as the kind of array that went in."""
     given = leaves((args, kwargs))
     arrays = [leaf for leaf in given if is_array(leaf) and not isinstance(leaf, float)]
@@ -110,7 +123,7 @@ def _call(programs: Programs, function: Function, args: Any, kwargs: Any) -> Any
     outputs = program(*inputs)
     if arrays and caller != program.backend:
         outputs = [caller.asarray(output) for output in outputs]
-    return fill(traced.result, outputs)
+    return traced, program, outputs
 
 
 def _key(tree: Any) -> Hashable:

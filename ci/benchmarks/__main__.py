@@ -10,12 +10,20 @@ from pathlib import Path
 
 import xpnet
 
-from . import accuracy, memory, speed, startup
-from .engines import ENGINES, ONLY_ON_REQUEST
+from . import accuracy, inference, memory, scaling, speed, startup
+from .drawn import name_of
+from .engines import AVX2, ENGINES, ONLY_ON_REQUEST
 from .workloads import WORKLOADS
 
-PARTS = {"speed": speed, "startup": startup, "memory": memory, "accuracy": accuracy}
-LIBRARIES = {"numpy", "llvmlite", "torch", "jax", "cupy-cuda12x", "cupy-cuda13x"}
+PARTS = {
+    "speed": speed,
+    "inference": inference,
+    "scaling": scaling,
+    "startup": startup,
+    "memory": memory,
+    "accuracy": accuracy,
+}
+LIBRARIES = {"numpy", "llvmlite", "torch", "jax", "onnxruntime", "cupy-cuda12x", "cupy-cuda13x"}
 
 
 def parse_options():
@@ -23,6 +31,8 @@ def parse_options():
     add = parser.add_argument
     add("--backend", choices=ENGINES, default="numpy")
     add("--workloads", nargs="+", choices=WORKLOADS, help="default: all")
+    add("--drawn", nargs=2, type=int, metavar=("SEED", "COUNT"), help="time drawn networks")
+    add("--avx2", action="store_true", help="restrict every library to AVX2")
     add("--engines", nargs="+", choices=ENGINES["cupy"], help="default: xpnet and its rivals")
     add(
         "--parts",
@@ -38,7 +48,10 @@ def parse_options():
     gpu, known = options.backend == "cupy", ENGINES[options.backend]
     if unknown := set(options.engines or ()) - set(known):
         parser.error(f"{', '.join(sorted(unknown))} needs --backend cupy")
-    narrowed = gpu or options.workloads or options.engines
+    if options.drawn:
+        first, count = options.drawn
+        options.workloads = [*(options.workloads or ()), *map(name_of, range(first, first + count))]
+    narrowed = gpu or options.avx2 or options.workloads or options.engines
     options.parts = options.parts or (["speed"] if narrowed else list(PARTS))
     options.workloads = list(dict.fromkeys(options.workloads or WORKLOADS))
     wanted = options.engines or set(known) - ONLY_ON_REQUEST[options.backend]
@@ -69,6 +82,7 @@ def main():
     # These pin OpenBLAS to slower kernels; the processes started from here inherit their absence.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
+    os.environ.update(AVX2 if options.avx2 else {})
     try:
         xpnet.get_backend(options.backend, fallback=False)
     except xpnet.errors.BackendError as error:

@@ -11,13 +11,21 @@ from typing import NamedTuple
 class Engine(NamedTuple):
     library: str
     options: dict
+    environment: dict = {}  # noqa: RUF012
 
+
+# Stop glibc from returning each step's activations to the system and faulting them in again.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 CPU = {
     "xpnet": Engine("xpnet", {"jit": True}),
     "xpnet-interpreted": Engine("xpnet", {"jit": False}),
-    "torch": Engine("torch", {}),
-    "torch-compile": Engine("torch", {"compiled": True}),
+    "xpnet-batches": Engine("xpnet", {"jit": True, "loop": "train_on_batch"}),
+    "xpnet-own-loop": Engine("xpnet", {"jit": True, "loop": "jit"}),
+    "xpnet-one-thread": Engine("xpnet", {"jit": True}, {"XPNET_THREADS": "1"}),
+    "torch-default": Engine("torch", {"tuned": False, "channels_last": False}),
+    "torch": Engine("torch", {}, KEEP_MEMORY),
+    "torch-compile": Engine("torch", {"compiled": True}, KEEP_MEMORY),
     "jax": Engine("jax", {"scan": False}),
     "jax-scan": Engine("jax", {"scan": True}),
 }
@@ -35,11 +43,25 @@ GPU = CPU | {
 
 ENGINES = {"numpy": CPU, "cupy": GPU}
 
-ONLY_ON_REQUEST = {"numpy": {"xpnet-interpreted"}, "cupy": {"torch-compile-graph"}}
+_EXTRAS = {"xpnet-batches", "xpnet-own-loop", "xpnet-one-thread", "torch-default"}
+ONLY_ON_REQUEST = {
+    "numpy": {"xpnet-interpreted", *_EXTRAS},
+    "cupy": {"torch-compile-graph", *_EXTRAS},
+}
 
 ENVIRONMENTS = {
-    "xpnet": {},
-    # Stop glibc from returning each step's activations to the system and faulting them in again.
-    "torch": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)},
-    "jax": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+    "numpy": {},
+    "cupy": {
+        "NVIDIA_TF32_OVERRIDE": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": "4",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    },
+}
+
+AVX2 = {
+    "XPNET_CPU": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }

@@ -1,5 +1,6 @@
 """Milliseconds per training step, for each engine on each workload."""
 
+import statistics
 import time
 from contextlib import ExitStack, closing
 
@@ -15,7 +16,10 @@ MEASURE_TIMEOUT = 60
 
 
 def _contends(name, engine, backend):
-    if len(find(name).shape) == 1:
+    if (
+        all(not hasattr(layer, "size") for layer in find(name).layers)
+        and len(find(name).shape) == 1
+    ):
         return engine != "torch-graph-nhwc"
     # On the CPU, XLA's convolutions are slower inside a loop than outside, up to many times.
     return (backend, engine) != ("numpy", "jax-scan")
@@ -78,6 +82,7 @@ def run(options):
                 measure([(name, rival)])
     flops = peak.gpu_flops() if gpu else peak.cpu_flops()
     _report(results, flops, options)
+    _summarise(results, options)
     ours = [
         result
         for row in results.values()
@@ -114,6 +119,14 @@ def _comparison(row, options):
         return ["-", "-"]
     fastest = min(rivals, key=times.get)
     return [fastest, f"{times[fastest] / times['xpnet']:.2f}x"]
+
+
+def _summarise(results, options):
+    ratios = [_comparison(row, options)[1] for row in results.values()]
+    if ratios := [float(ratio.removesuffix("x")) for ratio in ratios if ratio != "-"]:
+        print(
+            f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+        )
 
 
 def _report(results, flops, options):

@@ -25,6 +25,15 @@ x = np.ones((rows, *convnet.shape), np.float32)
 model.fit(x, np.arange(rows) % 10, epochs=1, batch_size=rows, verbose=0)
 """
 
+RESNET_STEP = """
+import numpy as np
+import xpnet
+
+model = xpnet.applications.ResNet18(weights=None, classes=10, backend={backend!r})
+model.compile("adam", "crossentropy", jit=True)
+model.fit(np.ones((8, 224, 224, 3), np.uint8), np.arange(8), batch_size=8, verbose=0)
+"""
+
 
 def _seconds(source, cache):
     # The child reads the system-wide monotonic clock, so its shutdown is not counted.
@@ -41,6 +50,7 @@ def run(options):
         "import xpnet": "import xpnet",
         "first convnet step, cold cache": first_step,
         "first convnet step, warm cache": first_step,
+        "first ResNet-18 step, cold cache": RESNET_STEP.format(backend=options.backend),
     }
     times = {stage: [] for stage in stages}
     for _ in range(REPEATS):

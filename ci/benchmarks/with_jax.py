@@ -107,7 +107,7 @@ def _average(old, new, decay):
 def _direction(name, steps, weight, grad, moments):
     """Return what the learning rate multiplies, and the new moments."""
     (beta_1, beta_2), epsilon = spec.ADAM_BETAS, spec.ADAM_EPSILON
-    first, second, *rest = *moments, 0, 0
+    first, second, third, *_ = *moments, 0, 0, 0
     mean, square = _average(first, grad, beta_1), _average(second, grad * grad, beta_2)
     scale = jnp.sqrt(square / (1 - beta_2**steps)) + epsilon
     match name:
@@ -124,7 +124,7 @@ def _direction(name, steps, weight, grad, moments):
             return mean / (1 - beta_1**steps) / (peak + epsilon), (mean, peak)
         case "nadam":
             now, then = (beta_1 * (1 - 0.96 ** (t / 250) / 2) for t in (steps, steps + 1))
-            product = jnp.where(steps == 1, now, rest[0] * now)
+            product = jnp.where(steps == 1, now, third * now)
             blend = (1 - now) / (1 - product) * grad + then / (1 - product * then) * mean
             return blend / scale, (mean, square, product)
         case "rmsprop":

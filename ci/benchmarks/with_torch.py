@@ -31,17 +31,17 @@ class Lion(torch.optim.Optimizer):
         torch._foreach_lerp_(self.means, gradients, 0.01)
 
 
-def _optimizer(name, weights, rate, gpu):
+def _optimizer(name, weights, rate, gpu, fused):
     adam = (weights, rate, spec.ADAM_BETAS, spec.ADAM_EPSILON)
     return {
-        "sgd": lambda: optim.SGD(weights, rate, fused=True),
-        "momentum": lambda: optim.SGD(weights, rate, 0.9, fused=True),
-        "adam": lambda: optim.Adam(*adam, fused=True, capturable=gpu),
-        "adamw": lambda: optim.AdamW(*adam, spec.WEIGHT_DECAY, fused=True),
+        "sgd": lambda: optim.SGD(weights, rate, fused=fused),
+        "momentum": lambda: optim.SGD(weights, rate, 0.9, fused=fused),
+        "adam": lambda: optim.Adam(*adam, fused=fused, capturable=gpu),
+        "adamw": lambda: optim.AdamW(*adam, spec.WEIGHT_DECAY, fused=fused),
         "adamax": lambda: optim.Adamax(*adam, foreach=True),
         "nadam": lambda: optim.NAdam(*adam, foreach=True),
         "rmsprop": lambda: optim.RMSprop(weights, rate, 0.9, spec.ADAM_EPSILON, foreach=True),
-        "adagrad": lambda: optim.Adagrad(weights, rate, initial_accumulator_value=0.1, fused=True),
+        "adagrad": lambda: optim.Adagrad(weights, rate, initial_accumulator_value=0.1, fused=fused),
         "adadelta": lambda: optim.Adadelta(weights, rate, 0.95, spec.ADAM_EPSILON, foreach=True),
         "lion": lambda: Lion(weights, rate),
     }[name]()
@@ -55,7 +55,7 @@ def channels_first(x):
 class Network:
     """Takes images as `(n, channels, height, width)`, in either memory format."""
 
-    def __init__(self, workload, device="cpu", dtype=torch.float32, channels_last=True):
+    def __init__(self, workload, device="cpu", dtype=torch.float32, channels_last=True, fused=True):
         self.layers, self.own_loss = workload.layers, workload.own_loss
         self.channels_last, self.training = channels_last, True
         self.flat = len(workload.shape) < 3
@@ -68,7 +68,7 @@ class Network:
         # After the first two come BatchNorm's running statistics.
         trained = [weight.requires_grad_() for layer in self.weights for weight in layer[:2]]
         self.optimizer = _optimizer(
-            workload.optimizer, trained, workload.learning_rate, device == "cuda"
+            workload.optimizer, trained, workload.learning_rate, device == "cuda", fused
         )
 
     def _convert(self, layer, array, device, dtype):
@@ -125,9 +125,11 @@ class Network:
                     x, mean, variance, scale, shift, self.training, momentum, spec.NORM_EPSILON
                 )
             case spec.LayerNorm():
-                last = x.movedim(1, -1)
-                last = functional.layer_norm(last, [x.shape[1]], *weights.pop(0), spec.NORM_EPSILON)
-                return last.movedim(-1, 1)
+                last = x.movedim(1, x.ndim - 1)
+                last = functional.layer_norm(
+                    last, [int(x.shape[1])], *weights.pop(0), spec.NORM_EPSILON
+                )
+                return last.movedim(x.ndim - 1, 1)
             case spec.GroupNorm():
                 return functional.group_norm(x, layer.groups, *weights.pop(0), spec.NORM_EPSILON)
             case spec.Gate():
@@ -157,14 +159,18 @@ class Network:
 
 
 class Trainer:
-    def __init__(self, workload, x, y, gpu, *, compiled=False, graph=False, channels_last=True):
-        torch.set_flush_denormal(True)
+    def __init__(
+        self, workload, x, y, gpu, *, compiled=False, graph=False, channels_last=True, tuned=True
+    ):
+        torch.set_flush_denormal(tuned)
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
         self.device = "cuda" if gpu else "cpu"
-        self.network = Network(workload, self.device, channels_last=channels_last)
+        self.network = Network(
+            workload, self.device, channels_last=channels_last, fused=tuned or None
+        )
         self.x, self.y = torch.from_numpy(x).to(self.device), torch.from_numpy(y).to(self.device)
         self.permute_batches = channels_last
         if not channels_last:

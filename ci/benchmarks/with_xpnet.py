@@ -1,5 +1,7 @@
 """The workloads in xpnet, through its public interface."""
 
+import numpy as np
+
 import xpnet
 from xpnet import layers
 
@@ -108,8 +110,24 @@ def set_initial_weights(model, workload):
         layer.set_weights(arrays)
 
 
+def own_step(model, workload):
+    """A training step as users write one, from `grad` and `jit`."""
+    loss = own_loss if workload.own_loss else xpnet.losses.get("crossentropy")
+
+    @xpnet.jit
+    def step(x, y):
+        def mean_loss():
+            return xpnet.array_namespace(x).mean(loss(y, model(x, training=True)))
+
+        value, gradients = xpnet.value_and_grad(mean_loss, wrt=model.trainable_weights)()
+        model.optimizer.apply(gradients, model.trainable_weights)
+        return value
+
+    return step
+
+
 class Trainer:
-    def __init__(self, workload, x, y, gpu, *, jit):
+    def __init__(self, workload, x, y, gpu, *, jit, loop=None):
         xpnet.seed(0)
         backend = xpnet.get_backend("cupy" if gpu else "numpy", fallback=False)
         self.model = build(workload, backend, jit)
@@ -122,16 +140,26 @@ class Trainer:
             self.cupy = cupy
             x, y = cupy.asarray(x), cupy.asarray(y)
         self.x, self.y = x, y
-        few = 2 * self.batch_size
-        self.model.fit(x[:few], y[:few], epochs=1, batch_size=self.batch_size, verbose=0)
+        self.step = loop and (
+            own_step(self.model, workload) if loop == "jit" else self.model.train_on_batch
+        )
+        self.rng = np.random.default_rng(0)
+        self._train(x[: 2 * self.batch_size], y[: 2 * self.batch_size], 1)
+
+    def _train(self, x, y, epochs):
+        if not self.step:
+            history = self.model.fit(x, y, epochs=epochs, batch_size=self.batch_size, verbose=0)
+            return history.history["loss"][-1]
+        for _ in range(epochs):
+            for rows in self.rng.permutation(len(x)).reshape(-1, self.batch_size):
+                loss = self.step(x[rows], y[rows])
+        return float(loss)
 
     def fit(self, epochs):
-        history = self.model.fit(
-            self.x, self.y, epochs=epochs, batch_size=self.batch_size, verbose=0
-        )
+        loss = self._train(self.x, self.y, epochs)
         if self.cupy:
             self.cupy.cuda.Device().synchronize()
-        return history.history["loss"][-1]
+        return loss
 
     def device_bytes(self):
         return self.cupy.get_default_memory_pool().total_bytes()

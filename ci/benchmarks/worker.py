@@ -33,9 +33,7 @@ class Worker:
     """The parent's handle on a worker process."""
 
     def __init__(self, backend, engine, workload, rows, seconds):
-        environment = os.environ | ENVIRONMENTS[ENGINES[backend][engine].library]
-        if backend == "cupy":
-            environment |= {"NVIDIA_TF32_OVERRIDE": "0", "TORCHINDUCTOR_COMPILE_THREADS": "4"}
+        environment = os.environ | ENVIRONMENTS[backend] | ENGINES[backend][engine].environment
         self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (see `close`)
         arguments = json.dumps([backend, engine, workload, rows, seconds])
         self.process = subprocess.Popen(
@@ -50,8 +48,11 @@ class Worker:
     def wait_until_ready(self, timeout):
         self._receive(timeout, "preparing")
 
-    def measure(self, timeout):
+    def start(self):
         self.process.stdin.close()
+
+    def measure(self, timeout):
+        self.start()
         return self._receive(timeout, "timing")
 
     def _receive(self, timeout, stage):
@@ -96,7 +97,7 @@ def main(backend, engine, name, rows, seconds):
     # Keep standard output for replies; whatever a library prints goes to the log.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    library, options = ENGINES[backend][engine]
+    library, options, _ = ENGINES[backend][engine]
     workload, gpu = find(name), backend == "cupy"
     module = importlib.import_module(f".with_{library}", __package__)
     trainer = module.Trainer(workload, *make_data(workload, rows), gpu, **options)

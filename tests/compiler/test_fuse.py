@@ -67,3 +67,12 @@ def test_updates_see_old_values_even_through_a_transpose(backend):
     run(backend, step)
     assert_matches(a.numpy(), old_a.T + old_b)
     assert_matches(b.numpy(), old_b @ old_a, scale=10)
+
+
+def test_an_activation_keeps_one_array_for_its_gradient():
+    def gradient(x, first, second):
+        xp = xpnet.array_namespace(x)
+        return xpnet.grad(lambda w: xp.sum(xpnet.activations.silu(x @ w) @ second) ** 2)(first)
+
+    forward, *_ = kernels_of(gradient, (70, 30), (30, 50), (50, 60))
+    assert len(forward.stores) == 2  # Its input, and its output for the next product.

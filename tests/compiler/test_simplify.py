@@ -42,3 +42,14 @@ def test_broadcast_operands_are_computed_at_their_own_size():
 def test_constants_are_folded():
     (node,) = simplified(lambda xp: xp.sqrt(xp.asarray([4.0, 9.0])) * xp.asarray([1.0, 2.0]))
     assert node.param.tolist() == [2, 6]
+
+
+def test_a_relus_mask_and_a_biass_gradient_work_on_pooled_values():
+    def gradient(xp, x, bias):
+        return xpnet.grad(lambda b: xp.sum(ops.max_pool(ops.relu(x + b), 2) ** 2))(bias)
+
+    assert Primitive.UNPOOL not in ops_of(simplified(gradient, (2, 6, 6, 3), (3,)))
+    x, bias = np.random.default_rng(0).normal(-1, size=(2, 6, 6, 3)), np.array([0.5, 0, -0.5])
+    pooled = np.maximum(x + bias, 0).reshape(2, 3, 2, 3, 2, 3).max(axis=(2, 4))
+    actual = xpnet.jit(lambda x, b: gradient(xpnet.array_namespace(x), x, b))(x, bias)
+    np.testing.assert_allclose(actual, 2 * pooled.sum(axis=(0, 1, 2)))

@@ -135,7 +135,8 @@ def test_close_frees_programs_and_the_device_and_keeps_the_weights(backend, prog
         model.train_on_batch(X, Y)
         before = model.predict(X)
     gc.collect()
-    assert [program() for program in programs] == [None, None]
+    assert len(programs) >= 2
+    assert not any(program() for program in programs)
     assert {v.backend.name for v in (*model.weights, *model.optimizer.variables)} == {"numpy"}
     np.testing.assert_array_equal(model.predict(X), before)
     model.train_on_batch(X, Y)

@@ -10,7 +10,8 @@ The rules, none of which knows about layers:
 4. A reduction joins as in 2 and 3, but only a kernel without a root, reducing the same axes.
 5. Nothing joins a kernel if it needs a result that comes after that kernel.
 6. A cheap expression over at most two stored arrays is computed again rather than stored.
-7. A Variable is written in place, after all its readers, unless that would make a cycle.
+7. So are several values that all come from one, such as the inner values of an activation.
+8. A Variable is written in place, after all its readers, unless that would make a cycle.
 """
 
 import collections
@@ -24,6 +25,7 @@ from xpnet.graph.primitives import ELEMENTWISE, LEAVES, REDUCTIONS, VIEWS, Primi
 
 _TINY = 1024  # Elements.
 _CHEAP = 12  # Operations.
+_REPEATED = 24  # Operations, to store one array in place of several.
 _COSTLY = frozenset(
     Primitive[name]
     for name in ("SQRT", "EXP", "EXPM1", "LOG", "LOG1P", "TANH", "ERF", "SIN", "COS", "POW")
@@ -227,18 +229,44 @@ class _Fuser:
 
     def _expression(self, node: Node, kernel: Kernel | None) -> tuple[list[Node], list[Node]]:
         """Return what `kernel` would have to compute, operands first, and to load, for `node`."""
+        computed, loads = self._walk(node, kernel, set())
+        unstored = collections.defaultdict(set)
+        for load in loads:
+            if load not in self.views and load.size > self._tiny:
+                unstored[self._homes[load]].add(load)
+        again = {each for group in unstored.values() for each in self._since_one_source(group)}
+        return self._walk(node, kernel, again) if again else (computed, loads)
+
+    def _walk(
+        self, node: Node, kernel: Kernel | None, again: set[Node]
+    ) -> tuple[list[Node], list[Node]]:
         computed, loads, seen, stack = [], [], set(), [node]
         while stack:
             each = stack.pop()
             if each in seen or (kernel and each in kernel):
                 continue
             seen.add(each)
-            if each in self.views or (each in self._homes and not self._cheap(each)):
+            known = each in self._homes and each not in again and not self._cheap(each)
+            if known or each in self.views:
                 loads.append(each)
             else:
                 computed.append(each)
                 stack.extend(each.operands)
         return sorted(computed, key=lambda each: each.serial), loads
+
+    def _since_one_source(self, values: set[Node]) -> set[Node]:
+        """Return the few operations that lead to `values` from a single array, if there are."""
+        operations: set[Node] = set()
+        while len(values) > 1:
+            latest = max(values, key=lambda each: each.serial)
+            if latest in self.views or latest.op not in ELEMENTWISE or len(operations) > _REPEATED:
+                return set()
+            operations.add(latest)
+            values = values - {latest} | {x for x in latest.operands if not self._is_small(x)}
+        return operations
+
+    def _is_small(self, node: Node) -> bool:
+        return node in self.views and self.views[node].elements < node.size
 
     def _cheap(self, node: Node) -> bool:
         """Tell whether computing `node` again beats storing and loading it."""
@@ -247,7 +275,7 @@ class _Fuser:
         while stack:
             each = stack.pop()
             if each in self.views:
-                if self.views[each].elements == each.size:
+                if not self._is_small(each):
                     arrays.add(each)
             elif each.op not in ELEMENTWISE or each.op in _COSTLY or len(operations) > _CHEAP:
                 return False

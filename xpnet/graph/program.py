@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xpnet.backends import Array, Backend, dtype_of
+from xpnet.backends import Array, Backend, dtype_of, to_numpy
 from xpnet.backends.gpu import free_bytes_after
 from xpnet.errors import BackendError, ShapeError
 from xpnet.graph.exhaustion import out_of_memory
@@ -17,6 +17,7 @@ from xpnet.graph.recording import Assumptions
 from xpnet.graph.timing import Timing
 
 Rows = np.ndarray[Any, np.dtype[np.int64]]
+_BATCH_ELEMENTS = 2**18
 _Result = TypeVar("_Result")
 
 
@@ -45,6 +46,22 @@ class Program(abc.ABC):
         """Run the graph once, on arrays of any library."""
         self._refuse_moved_variables()
         return self._guarded(self._place_and_run, inputs)
+
+    def on_numpy(self) -> Callable[..., list[Array]]:
+        """Return the quickest way to run on NumPy arrays and get such arrays back.
+
+        It may check nothing: inputs must be contiguous and have the graph's shapes and dtypes, and
+        no Variable may have moved.
+        """
+        return lambda *inputs: list(map(to_numpy, self(*inputs)))
+
+    @classmethod
+    def best_batch(cls, width: int, sample: Callable[[], "Program"]) -> int:
+        """Say how many independent rows of `width` elements to take at a time.
+
+        By default that is about a megabyte. An engine may look at the `sample` for some other size.
+        """
+        return 1 << min(8, max(2, (_BATCH_ELEMENTS // width).bit_length() - 1))
 
     def timed(self, *inputs: Array) -> list[Timing]:
         """Run the graph at least once, and return how long each piece of the last run took."""

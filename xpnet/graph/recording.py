@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from xpnet.backends import NUMPY, Backend
+from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.nodes import Node
 
 if TYPE_CHECKING:
@@ -58,16 +59,36 @@ class Recording:
 
 _current: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("trace", default=None)
 current = _current.get
+_open: list[Recording] = []  # In any thread.
+_switching = fork_safe_lock()
 
 
 @contextlib.contextmanager
 def recording(state: Recording | None) -> Iterator[None]:
     """Record into `state` within the block; with `None`, compute on real arrays."""
+    if state:
+        _watch(state, True)
     token = _current.set(state)
     try:
         yield
     finally:
         _current.reset(token)
+        if state:
+            _watch(state, False)
+
+
+def _watch(state: Recording, starting: bool) -> None:
+    """Hook reads of attributes only while some thread records, as the hook slows every one."""
+    with _switching:
+        (_open.append if starting else _open.remove)(state)
+        if len(_open) == starting:
+            Watched.__getattribute__ = _noting if starting else object.__getattribute__  # type: ignore[method-assign, assignment]
+
+
+def _noting(self: object, name: str) -> Any:
+    if state := current():
+        state.assumptions.note(object.__getattribute__(self, "__dict__"), name)
+    return object.__getattribute__(self, name)
 
 
 @contextlib.contextmanager
@@ -85,11 +106,6 @@ class Watched:
     """An object whose attributes traces may bake in: assigning one retires those that read it."""
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute name.
-
-        def __getattribute__(self, name):
-            if state := current():
-                state.assumptions.note(object.__getattribute__(self, "__dict__"), name)
-            return object.__getattribute__(self, name)
 
         def __setattr__(self, name, value):
             object.__setattr__(self, name, value)

@@ -46,6 +46,8 @@ def leaves(tree: Any) -> list[Any]:
 def fill(tree: Any, arrays: Iterable[Array]) -> Any:
     """Replace each `Spec` in `tree` with the next of `arrays`."""
     supply: Iterator[Array] = iter(arrays)
+    if isinstance(tree, Spec):
+        return next(supply)
     return map_leaves(lambda leaf: next(supply) if isinstance(leaf, Spec) else leaf, tree)
 
 

@@ -22,6 +22,17 @@ class _AffineOptions(LayerOptions, total=False):
     gamma_regularizer: regularizers.RegularizerLike
 
 
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """Return the mean and the variance over `axes`, which are kept."""
+    xp = array_namespace(x)
+    mean = xp.mean(x, axis=axes, keepdims=True)
+    # Any constant serves as the centre. With one, the gradient by the mean does not wait for the
+    # gradient by the variance, which saves a pass over x.
+    centre = ops.stop_gradient(mean)
+    deviations, offset = x - centre, mean - centre
+    return mean, xp.mean(deviations * deviations, axis=axes, keepdims=True) - offset * offset
+
+
 class _Affine(Layer):
     """Owns `gamma` and `beta`, with one value for each position along some axes."""
 
@@ -63,10 +74,8 @@ class _Affine(Layer):
                 "it would standardise each value alone, which always gives 0. Normalise over "
                 "more values, or remove the layer."
             )
-        xp = array_namespace(x)
-        centred = x - xp.mean(x, axis=axes, keepdims=True)
-        variance = xp.mean(centred * centred, axis=axes, keepdims=True)
-        return centred * (1 / xp.sqrt(variance + self.epsilon))
+        mean, variance = _moments(x, axes)
+        return (x - mean) * (1 / array_namespace(x).sqrt(variance + self.epsilon))
 
     def _affine(self, y: Array, axes: tuple[int, ...]) -> Array:
         y = y if self.gamma is None else y * spread(self.gamma.value, axes, y.ndim)
@@ -174,9 +183,8 @@ class BatchNormalization(_Affine):
             return spread(per_channel, axes, x.ndim)
 
         if training and self.trainable and count > 1:
-            mean = xp.mean(x, axis=others)
+            mean, variance = (xp.reshape(each, self._shape) for each in _moments(x, others))
             centred = x - along(mean)
-            variance = xp.mean(centred * centred, axis=others)
             self._track(
                 ops.stop_gradient(mean), ops.stop_gradient(variance) * (count / (count - 1))
             )

@@ -295,9 +295,6 @@ class Predictor(Network):
         matched = self._by_name(x, self._headers, "x")
         return list(map(header_of, self._connected()[0].match(matched, "x")))
 
-    def _check_headers(self, x: Any, known: Sequence[Header], what: str) -> None:
-        self._by_name(x, known, what)
-
     def _shapes_in(self, x: Any, what: str) -> Any:
         """Return the shapes to build the model for, refusing data that should not decide them."""
         if isinstance(x, Mapping):

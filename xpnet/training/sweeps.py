@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, Backend, dtype_of
+from xpnet.compiler import choose_engine
 from xpnet.data import arrays
 from xpnet.data.lazy import LazyRows
 from xpnet.data.mapped import large_map
@@ -108,9 +109,15 @@ def program_for(
     """Return `function` for batches of one of a few sizes, so that few programs are ever built."""
     bits = (len(table.rows) - 1).bit_length()  # They are 1, 4, 16, 64, 256, 512, 1024 and so on.
     size = 1 << (bits if bits > 8 else bits + bits % 2)
+
+    def sized(rows: int) -> Program:
+        return programs.get(key, function, table.specs(rows), backend)[1]
+
     if batch_size is None and size > _PROBE_ROWS:
-        batch_size = programs.get(key, function, table.specs(_PROBE_ROWS), backend)[1].best_batch
-    return programs.get(key, function, table.specs(min(size, batch_size or size)), backend)[1]
+        width = max(math.prod(column.shape[1:]) for column in table.columns)
+        engine = choose_engine(backend, programs.jit)
+        batch_size = engine.best_batch(width, lambda: sized(_PROBE_ROWS))
+    return sized(min(size, batch_size or size))
 
 
 def map_rows(

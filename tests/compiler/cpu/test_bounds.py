@@ -31,13 +31,13 @@ def guarded(shape, dtype, *, at_end):
 
 def guard_everything(at_end):
     from xpnet.backends import base
-    from xpnet.compiler.cpu import executable
+    from xpnet.compiler.cpu import executable, workspace
     from xpnet.compiler.kernels import Storage
     from xpnet.compiler.memory import Arena
 
     allocate = functools.partial(guarded, at_end=at_end)
-    base.aligned_empty = executable.aligned_empty = allocate
-    run = executable.Executable.run
+    base.aligned_empty = workspace.aligned_empty = allocate
+    run, sweep = executable.Executable.run, executable.Executable.sweep
 
     def copy(array):
         result = allocate(array.shape, array.dtype)
@@ -50,12 +50,22 @@ def guard_everything(at_end):
         kept.extend(arrays := [allocate((b.size,), b.dtype) for b in buffers])
         return Arena({b: a.ctypes.data for b, a in zip(buffers, arrays, strict=True)}, 0)
 
-    kept, address = [], executable.address
-    executable.plan_memory = plan_apart
-    executable.address = lambda array: address(array) if array.size else 0
-    executable.Executable.run = lambda self, *inputs, **options: run(
-        self, *map(copy, inputs), **options
+    kept, address = [], workspace.address
+    workspace.plan_memory = plan_apart
+    workspace.address = lambda array: address(array) if array.size else 0
+    executable.Executable.run = lambda self, *inputs: run(self, *map(copy, inputs))
+    executable.Executable.sweep = lambda self, inputs, steps: sweep(
+        self, [*map(copy, inputs)], steps
     )
+
+
+def convolution_and_gradients(x, kernel):
+    def total(both):
+        return xpnet.array_namespace(x).sum(
+            xpnet.ops.conv(*both, padding="same", groups=x.shape[-1] // kernel.shape[-2]) ** 2
+        )
+
+    return xpnet.grad(total)((x, kernel))
 
 
 def exercise(at_end):
@@ -63,6 +73,11 @@ def exercise(at_end):
     compiled = functools.partial(xpnet.jit, compile=True)
     for seed in range(200, 212):
         random_graphs.check(seed, compiled, xpnet.get_backend("numpy"), large=seed % 6 == 0)
+    for x, kernel in [((9, 9, 10, 37), (3, 3, 37, 70)), ((2, 7, 9, 19), (3, 3, 1, 19))]:
+        x, kernel = np.ones(x, np.float32), np.ones(kernel, np.float32)
+        assert all(
+            np.isfinite(each).all() for each in compiled(convolution_and_gradients)(x, kernel)
+        )
     for name in ("tiny_mlp", "simple_cnn"):
         model = with_xpnet.build(workloads.WORKLOADS[name], "numpy", jit=True)
         model.fit(*workloads.make_data(workloads.WORKLOADS[name], 14), batch_size=7, verbose=0)

@@ -1,5 +1,6 @@
 """From a graph to its stages, and from stages to the text of one LLVM module."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from xpnet.compiler.cpu import loops, pooling, rows
@@ -7,17 +8,20 @@ from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
+from xpnet.compiler.cpu.ownership import halve_depth
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Kernel
-from xpnet.compiler.simplify import simplify
+from xpnet.compiler.simplify import Rule, simplify
 from xpnet.compiler.steady import mark_steady
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.timing import Work
 
-_THREAD_CYCLES = 100_000  # The least work in a step that pays for one more thread.
+# The least work in a step that pays for one more thread, by whether the step updates Variables.
+# Weights that nobody writes stay in each core's cache.
+_THREAD_CYCLES = {True: 100_000, False: 20_000}
 
 Generator = Callable[[Kernel, Target], Iterator[Stage]]
 
@@ -57,19 +61,20 @@ def kernel_stages(
 
 def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
-    kernels = fuse(simplify(graph, [pad_few_channels]))
+    rules: list[Rule] = [pad_few_channels, functools.partial(halve_depth, graph.updates)]
+    kernels = fuse(simplify(graph, rules))
     mark_steady(kernels, graph.updates)
     stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
-    if useful_threads(stages) > 1 or not (lookahead := Lookahead.find(kernels)):
+    if useful_threads(graph, stages) > 1 or not (lookahead := Lookahead.find(kernels)):
         return stages
     stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target, lookahead)]
     return [lookahead.rewind(target), *stages]
 
 
-def useful_threads(stages: Sequence[Stage]) -> int:
+def useful_threads(graph: Graph, stages: Sequence[Stage]) -> int:
     """Count the threads that a step has enough work for."""
     shared = sum(stage.cycles for stage in stages if stage.chunks > 1 and not stage.steady)
-    return max(1, int(shared / _THREAD_CYCLES))
+    return max(1, int(shared / _THREAD_CYCLES[bool(graph.updates)]))
 
 
 def module_text(stages: Sequence[Stage], target: Target) -> tuple[str, list[str]]:

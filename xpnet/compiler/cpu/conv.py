@@ -18,7 +18,7 @@ from xpnet.compiler.cpu.microkernel import (
     finish_row,
 )
 from xpnet.compiler.cpu.packing import packing_stage
-from xpnet.compiler.cpu.stage import Stage, element_cycles
+from xpnet.compiler.cpu.stage import AHEAD, Stage, element_cycles, far
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
@@ -26,6 +26,7 @@ from xpnet.graph.groups import is_channelwise
 from xpnet.graph.primitives import Primitive, Window
 
 _NEAR_WEIGHT_BYTES = 32 * 1024
+_FEW_INPUTS = 128  # Channels. With more, arithmetic hides the wait for the source.
 
 
 class _Axis(NamedTuple):
@@ -133,13 +134,17 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     stage = Stage(target)
     cycles = math.prod(weights.shape[:-1]) * tiling.cycles / math.prod(a.down for a in outer)
     cycles += length * channels * element_cycles(kernel, target)
-    first, stop = stage.share(math.prod(lines), cycles * math.prod(lines))
+    stage.ahead = channels * max(ceil_div(AHEAD, channels), length * (last.down > 1))
+    # Threads divide large weights between them if the source is smaller, and otherwise the lines.
+    panels, count = packed.shape[0], math.prod(lines)
+    shares = panels if packed.buffer.size > x.elements else 1
+    first, stop = stage.share(shares * count, cycles * count)
     # A chunk reuses one panel of large weights at a time. With small ones it finishes each line.
-    band = 1 if packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else math.prod(lines)
+    band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else count
     for top in stage.loop(first, stop, band):
-        for column in stage.loop(0, channels, tiling.columns):
+        for panel in [top // count] if shares > 1 else stage.loop(0, panels):
             for line in stage.loop(top, stage.minimum(top + band, stop)):
-                index = [*unravel(line, lines), 0, column]
+                index = [*unravel(line % count, lines), 0, panel * tiling.columns]
                 _write_line(stage, kernel, packed, tiling, [*outer, last], index)
     yield stage
 
@@ -160,13 +165,15 @@ def _write_line(
     ]
     a = stage.address(x, [image, *(source for _, _, source in reads)])
     b = stage.address(packed, [column // tiling.columns, *(tap for _, tap, _ in reads)])
+    newest = [
+        s + (taps - 1) * axis.source_step for (taps, _, s), axis in zip(reads, outer, strict=True)
+    ]
+    channelwise = is_channelwise(kernel.roots[0])
     over_lines = [
         Depth(taps, *steps) for (taps, _, _), steps in zip(reads, outer_steps, strict=True)
     ]
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
-    kind_of_tile, a = (
-        (ChannelwiseTile, a + column) if is_channelwise(kernel.roots[0]) else (Tile, a)
-    )
+    kind_of_tile, a = (ChannelwiseTile, a + column) if channelwise else (Tile, a)
     kinds, tiles = _cut(last, length, tiling.rows)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, channels):
@@ -174,6 +181,7 @@ def _write_line(
             kind, rows, start, base = stage.look_up(tiles, number)
             for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
                 tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
+                tile.ahead = (0, AHEAD if far([packed]) else 0)
                 for run in runs:
                     offsets = {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows}
                     depth = [*over_lines, Depth(run.taps, *last_steps), over_channels]
@@ -182,5 +190,9 @@ def _write_line(
                     )
                 tile.save(totals, tiling.columns)
             for n in stage.loop(0, rows):
+                if channelwise or x.shape[-1] <= _FEW_INPUTS:
+                    fetched = width if channelwise else x.shape[-1] * last.up
+                    pixel = base + n * last.up + ceil_div(AHEAD // 2, x.shape[-1])
+                    stage.prefetch([x], [image, *newest, pixel, column * channelwise], fetched)
                 at = [image, *position, start + n * last.down, column]
                 finish_row(stage, kernel, totals + n * tiling.columns, at, width, tiling.lanes)

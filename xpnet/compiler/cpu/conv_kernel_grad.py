@@ -9,7 +9,15 @@ from collections.abc import Iterator
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
 from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, choose_tiling
-from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
+from xpnet.compiler.cpu.stage import (
+    AHEAD,
+    CHUNK_CYCLES,
+    MAX_CHUNKS,
+    Stage,
+    element_cycles,
+    even_block,
+    far,
+)
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.compiler.kernels import Buffer, Kernel, View
@@ -94,6 +102,7 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
     partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
 
     stage = Stage(target)
+    ahead = [ceil_div(AHEAD, v.shape[-1]) * v.shape[-1] if far([v]) else 0 for v in (x, dy)]
     for group, share in stage.units([groups, shares], cycles):
         first, stop = (n * math.prod(blocks) // groups for n in (group, group + 1))
         for block in stage.loop(first, stop):
@@ -129,6 +138,7 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
                             tile = (ChannelwiseTile if channelwise else Tile)(
                                 stage, root.dtype, len(offsets), width, tiling.lanes, padded=False
                             )
+                            tile.ahead = ahead
                             with stage.when(block > first):
                                 tile.resume(saved, stride)
                             tile.multiply(a, dict(enumerate(offsets)), b, depth)

@@ -1,7 +1,6 @@
 """Choosing how to compute a convolution or one of its gradients, by estimated cycles."""
 
 import math
-import os
 from collections.abc import Iterator
 
 from xpnet.compiler.cpu.conv import conv
@@ -15,7 +14,7 @@ from xpnet.graph.primitives import Primitive
 
 
 def convolution(kernel: Kernel, target: Target) -> Iterator[Stage]:
-    direct = _direct_cycles(kernel, target) * float(os.environ.get("WD", 1))
+    direct = _direct_cycles(kernel, target)
     if kernel.roots[0].op is Primitive.CONV_KERNEL_GRAD:
         summing = min(kernel_grad.plans(kernel, target), key=lambda p: p.cycles, default=None)
         if summing and summing.cycles < direct:

@@ -319,6 +319,14 @@ end:
   ret void
 }
 
+; A stage whose chunks are whole programs, given by their own control blocks.
+define void @run_lane(ptr %lanes, i64 %chunk, ptr %scratch) {
+  %own = call ptr @pointer(ptr %lanes, i64 %chunk)
+  %steps = call i64 @word(ptr %own, i64 $STEPS)
+  call void @run_steps(ptr %own, i64 %steps)
+  ret void
+}
+
 ; Run one or more steps, with the helpers if they are wanted and free.
 define void @lead(ptr %own) {
 entry:

@@ -66,6 +66,7 @@ def _plan(a: View, b: View, target: Target) -> _Plan:
 def matmul(kernel: Kernel, target: Target, lookahead: Lookahead | None = None) -> Iterator[Stage]:
     a, b = kernel.operands
     plan, stage = _plan(a, b, target), Stage(target)
+    stage.ahead = 0  # Each tile prefetches its own part.
     if plan.prepacks_b:
         packer, b = packing_stage(b, plan.tiling, target)
         yield packer
@@ -149,7 +150,11 @@ class _Block:
         rows, last = stage.minimum(tiling.rows, self.rows - row), k + plan.depth >= self.depth
         with stage.when(last):
             for n in stage.loop(0, rows):
-                stage.prefetch(self.kernel, [*self.batch, row + n, column], width)
+                stage.prefetch(
+                    [*self.kernel.loads.values(), *self.kernel.writes()],
+                    [*self.batch, row + n, column],
+                    width,
+                )
         for height in stage.piece(row, tiling.rows, self.rows):
             tile = Tile(
                 stage, self.dtype, height, width, tiling.lanes, plan.packs_b or plan.prepacks_b

@@ -70,6 +70,7 @@ class Tile:
     def __init__(
         self, stage: Stage, dtype: DType, rows: int, columns: int, lanes: int, padded: bool
     ) -> None:
+        self.ahead: Sequence[int] = (0, 0)  # Where to prefetch A and B with each step, if not 0.
         self._padded = padded
         self._stage = stage
         self._whole = Lanes(lanes, lanes)
@@ -95,6 +96,10 @@ class Tile:
     ) -> None:
         """Add the products over the nested loops `depth`. `rows` maps tile rows to offsets in A."""
         if not depth:
+            if self.ahead[0]:
+                (a + self.ahead[0]).prefetch()
+            for column, _ in self._vectors[:: 16 // self._whole.width] if self.ahead[1] else ():
+                (b + (self.ahead[1] + column)).prefetch()
             self._step(a, rows, b)
             return
         (count, a_step, b_step), *inner = _merged(depth)

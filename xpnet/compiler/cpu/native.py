@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import tempfile
-import threading
 from pathlib import Path
 
 import llvmlite
@@ -12,13 +11,10 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from xpnet.compiler.cpu.target import Target, host_target
+from xpnet.graph.locks import fork_safe_lock
 
 _CACHE_FILES = 2000  # Tens of kilobytes each. Beyond this, the oldest half goes.
-_lock = threading.Lock()  # LLVM's global state is not for two threads.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = fork_safe_lock()  # LLVM's global state is not for two threads.
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()

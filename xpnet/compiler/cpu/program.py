@@ -2,17 +2,22 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from xpnet.backends import Array
 from xpnet.compiler.cpu.executable import Executable
+from xpnet.compiler.rounding import power_above, power_below
 from xpnet.compiler.simplify import gathering
+from xpnet.graph.primitives import VIEWS
 from xpnet.graph.program import Program, Rows
-from xpnet.graph.timing import Timing
+from xpnet.graph.timing import Timing, matrix_flops
 
 _STAGING_BYTES = 2**24
+_ACTIVATION_BYTES = 2**18  # A few such arrays stay in a core's own cache.
+_FLOPS_PER_BYTE = 48  # Of weights, so that reading them is a small part of the time.
+_KERNEL_WEIGHT = 4  # Winograd convolution reads more weights for less arithmetic.
 
 
 class CpuProgram(Program):
@@ -22,36 +27,86 @@ class CpuProgram(Program):
 
     @functools.cached_property
     def _once(self) -> Executable:
-        return Executable(self.graph, stepping=False)
+        return Executable(self.graph)
 
     @functools.cached_property
-    def _sweeping(self) -> Executable:
-        return Executable(gathering(self.graph), stepping=True)
+    def _gathering(self) -> Executable:
+        return Executable(gathering(self.graph), moving=[len(self.graph.inputs)])
 
-    def _run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._once.run(*[np.asarray(x, order="C") for x in inputs])
+    @functools.cached_property
+    def _walking(self) -> Executable:
+        return Executable(self.graph, moving=range(len(self.graph.inputs)))
+
+    @classmethod
+    def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
+        return program._rows_within_cache if isinstance(program := sample(), CpuProgram) else 256
+
+    @functools.cached_property
+    def _rows_within_cache(self) -> int:
+        rows, widest, flops = self.graph.inputs[0].shape[0], 1, 1
+        moving = set(self.graph.inputs)
+        for node in self.graph.nodes():
+            if node in moving or not moving.isdisjoint(node.operands):
+                moving.add(node)
+                widest = max(widest, node.size * node.dtype.itemsize * (node.op not in VIEWS))
+                flops += matrix_flops(node)
+        weights = sum(
+            math.prod(v.shape) * v.dtype.itemsize * (_KERNEL_WEIGHT if len(v.shape) > 2 else 1)
+            for v in self.variables
+        )
+        paying = power_above(_FLOPS_PER_BYTE * weights * rows // flops)
+        return min(256, max(power_below(_ACTIVATION_BYTES * rows // widest), min(paying, 128)))
+
+    def on_numpy(self) -> Callable[..., list[Array]]:
+        return self._once.run
 
     def timed(self, *inputs: Array) -> list[Timing]:
-        return self._once.timed(*[np.asarray(x, order="C") for x in self._placed(inputs)])
+        return self._once.timed(*map(_contiguous, self._placed(inputs)))
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._once.run(*map(_contiguous, inputs))
 
     def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         if all(column.flags.c_contiguous and column.dtype.isnative for column in columns):
             return self._steps(columns, rows)
         # Generated code knows one layout. NumPy gathers from any other, a few batches at a time.
         batch_bytes = sum(node.size * node.dtype.itemsize for node in self.graph.inputs)
-        results = []
-        for block in np.array_split(
-            rows, min(len(rows), math.ceil(len(rows) * batch_bytes / _STAGING_BYTES) or 1)
-        ):
-            staged = [
-                np.asarray(column[block.ravel()], node.dtype, order="C")
-                for column, node in zip(columns, self.graph.inputs, strict=True)
-            ]
-            results.append(
-                self._steps(staged, np.arange(block.size, dtype=np.int64).reshape(block.shape))
-            )
-        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+        count = min(len(rows), math.ceil(len(rows) * batch_bytes / _STAGING_BYTES) or 1)
+        return _joined([self._staged(columns, block) for block in np.array_split(rows, count)])
+
+    def _staged(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
+        staged = [
+            np.asarray(column[rows.ravel()], node.dtype, order="C")
+            for column, node in zip(columns, self.graph.inputs, strict=True)
+        ]
+        return self._steps(staged, np.arange(rows.size, dtype=np.int64).reshape(rows.shape))
 
     def _steps(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
-        # Each step may look at the next one's row numbers, so the last needs a successor.
-        return self._sweeping.run(*columns, np.concatenate([rows, rows[-1:]]), steps=len(rows))
+        # Predictions usually go through rows in order, apart from a padded last batch. Those are
+        # read where they lie.
+        whole = 0 if self.graph.updates else _batches_in_order(rows)
+        if whole is None or self.graph.updates:
+            # Each step may look at the next one's row numbers, so the last needs a successor.
+            return self._gathering.sweep([*columns, np.concatenate([rows, rows[-1:]])], len(rows))
+        parts = [self._walking.sweep([c[rows[0, 0] :] for c in columns], whole)] if whole else []
+        return _joined(
+            [*parts, self._staged(columns, rows[whole:])] if whole < len(rows) else parts
+        )
+
+
+def _contiguous(x: Array) -> Array:
+    return np.asarray(x, order="C")
+
+
+def _joined(parts: Sequence[list[Array]]) -> list[Array]:
+    return parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _batches_in_order(rows: Rows) -> int | None:
+    """Count the leading batches of successive rows, if at most a padded one follows."""
+    flat = rows.ravel()
+    breaks = np.flatnonzero(np.diff(flat) != 1)
+    if not breaks.size:
+        return len(rows)
+    whole = int(breaks[0] + 1) // rows.shape[1]
+    return whole if whole == len(rows) - 1 and flat[breaks[0] + 1] == flat[0] else None

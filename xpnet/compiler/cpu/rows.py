@@ -29,6 +29,7 @@ def _reshaped(view: View, shape: tuple[int, ...]) -> View:
 def take(kernel: Kernel, target: Target) -> Iterator[Stage]:
     kernel, stage = _by_rows(kernel), Stage(target)
     source, rows = kernel.operands
+    stage.ahead = 0  # What follows a row in the table is not what is read next.
     length, dtype = source.shape[0], source.buffer.dtype
     missing = math.nan if dtype.kind == "f" else 0
     table = _reshaped(source, (length, *kernel.shape[1:]))

@@ -1,7 +1,7 @@
 """A stage: one native function whose chunks threads may run in any order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xpnet.compiler.cpu.instructions import compute
 from xpnet.compiler.cpu.ir import Function, Index, Int, Pointer, dot, unravel
@@ -16,6 +16,7 @@ from xpnet.graph.timing import Work
 CACHE_LINE = 64
 MAX_CHUNKS = 64
 CHUNK_CYCLES = 8_000  # Less work than this is not worth handing to another core.
+AHEAD = 1024  # Elements: about what a core gets through while memory answers.
 _NEAR_BYTES = 2**20
 _COLUMN_BLOCK = 1024  # Elements.
 
@@ -29,6 +30,16 @@ def element_cycles(kernel: Kernel, target: Target) -> float:
     """Estimate what one element of a kernel costs, leaving out its roots."""
     traffic = sum(view.elements == math.prod(kernel.shape) for view in kernel.loads.values())
     return (2 + len(kernel.body) / 2 + 4 * (traffic + len(kernel.stores))) / target.lanes()
+
+
+def far(views: Iterable[View]) -> list[View]:
+    """Pick the arrays that are too large to stay near the core."""
+    return [
+        view
+        for view in dict.fromkeys(views)
+        if view.buffer.storage is not Storage.IOTA
+        and view.elements * view.buffer.dtype.itemsize > _NEAR_BYTES
+    ]
 
 
 class Stage(Function):
@@ -47,6 +58,7 @@ class Stage(Function):
         self.work = Work("", "", 0)
         self.steady = False  # Whether it reads steady buffers alone.
         self.scratch_bytes = 0
+        self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.
 
     def address(self, view: View, index: Sequence[Int] = ()) -> Pointer:
         """Point to an element of `view`. Missing trailing positions are 0."""
@@ -124,16 +136,21 @@ class Stage(Function):
             return Vector.ramp(self, start, view.strides[-1], buffer.dtype, lanes.width)
         if buffer.storage is Storage.CONSTANT and buffer.size == 1:
             return Vector.constant(self, buffer.source.item(), buffer.dtype, lanes.width)
-        return load(self.address(view, index), lanes, view.strides[-1])
+        return load(self._streaming(view, index), lanes, view.strides[-1])
 
-    def prefetch(self, kernel: Kernel, index: Sequence[Int], count: int) -> None:
-        """Fetch the part of a row that `finish` will touch, of the arrays too large to be near."""
-        for view in dict.fromkeys([*kernel.loads.values(), *kernel.writes()]):
-            itemsize = view.buffer.dtype.itemsize
-            if view.buffer.storage is not Storage.IOTA and view.elements * itemsize > _NEAR_BYTES:
-                start = self.address(view, index)
-                for offset in range(0, count, CACHE_LINE // itemsize):
-                    (start + offset * view.strides[-1]).prefetch()
+    def _streaming(self, view: View, index: Sequence[Int]) -> Pointer:
+        """Point to an element, and prefetch what follows. Masked accesses fail to by themselves."""
+        at = self.address(view, index)
+        if self.ahead and view.strides[-1] == 1 and far([view]):
+            (at + self.ahead).prefetch()
+        return at
+
+    def prefetch(self, views: Iterable[View], index: Sequence[Int], count: int) -> None:
+        """Fetch part of a row, of the arrays too large to be near."""
+        for view in far(views):
+            start = self.address(view, index)
+            for offset in range(0, count, CACHE_LINE // view.buffer.dtype.itemsize):
+                (start + offset * view.strides[-1]).prefetch()
 
     def finish(
         self, kernel: Kernel, index: Sequence[Int], lanes: Lanes, *roots: Vector
@@ -144,5 +161,5 @@ class Stage(Function):
         for node in kernel.body:
             values[node] = compute(node, *(values[operand] for operand in node.operands))
         for node, view in kernel.stores:
-            store(values[node], self.address(view, index), lanes.used, view.strides[-1])
+            store(values[node], self._streaming(view, index), lanes.used, view.strides[-1])
         return values

@@ -59,6 +59,7 @@ class Team:
         self.size = size
         self._library = Library(driver_text(target), target)
         self.lead = _LEAD(self._library.address("lead"))
+        self.run_lane = self._library.address("run_lane")
         self._help = _HELP(self._library.address("help"))
         self._shared = aligned_empty((Control.CURSORS + size * WORDS_PER_LINE,), np.int64)
         self._disband()

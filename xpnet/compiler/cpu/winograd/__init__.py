@@ -1,7 +1,7 @@
 """Convolution with fewer multiplications: Lavin and Gray, "Fast Algorithms for Convolutional
 Neural Networks" (2016).
 
-Images are cut into overlapping patches of up to 6 positions a side. A small matrix along each axis
+Images are cut into overlapping patches of 4 to 8 positions a side. A small matrix along each axis
 takes patches and the kernel to a space in which convolving is one matrix product for each position
 of a patch. Another takes the products back.
 """

@@ -1,7 +1,6 @@
 """Convolution and its input gradient. A block of patches goes there and back inside one cache."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from xpnet.compiler.cpu.conv import slid_weights
 from xpnet.compiler.cpu.ir import Condition, Int
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
-from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, element_cycles, even_block
+from xpnet.compiler.cpu.stage import AHEAD, CACHE_LINE, Stage, element_cycles, even_block, far
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
@@ -27,10 +26,8 @@ from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Primitive
 
-_BLOCK_BYTES = (
-    int(os.environ.get("WB", 256)) * 1024
-)  # A block's patches and one panel of their products.
-_LEAST_PATCHES = int(os.environ.get("WL", 24))  # In a block, to pay for reading the weights.
+_BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
+_LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
 _CACHED_BYTES = 640 * 1024  # Larger weights come from afar for each block.
 _UNITS = 8
 
@@ -53,11 +50,13 @@ def plans(kernel: Kernel, target: Target) -> Iterator[Plan]:
     for patches in possible_patches(kernel.roots[0], weights.shape, kernel.shape):
         tiling = choose_tiling(target, FLOAT, min(patches.total, 48), outputs, most_vectors=4)
         fitting = _BLOCK_BYTES // (patches.positions * (inputs + tiling.columns) * FLOAT.itemsize)
-        block = even_block(patches.total, max(_LEAST_PATCHES, min(fitting, 96)), tiling.rows)
+        lines = inputs * outputs * FLOAT.itemsize / CACHE_LINE
+        afar = patches.positions * lines * CACHE_LINE > _CACHED_BYTES
+        least = _LEAST_PATCHES * (2 if afar and patches.total <= 4 * _LEAST_PATCHES else 1)
+        block = even_block(patches.total, max(least, min(fitting, 96)), tiling.rows)
         blocks = ceil_div(patches.total, block)
         shares = min(ceil_div(outputs, tiling.columns), ceil_div(_UNITS, blocks))
-        lines = inputs * outputs * FLOAT.itemsize / CACHE_LINE
-        reads = blocks if patches.positions * lines * CACHE_LINE > _CACHED_BYTES else 1
+        reads = blocks if afar else 1
         cycles = (
             patches.total * inputs * tiling.cycles / min(patches.total, 48)
             + patches.total * TRANSFORM_CYCLES * (shares * vectors[0] + vectors[1])
@@ -93,6 +92,8 @@ def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
     backwards = root.op is Primitive.CONV_INPUT_GRAD
     shifts = [w.span - 1 - w.before if backwards else w.before for w in root.param]
     stage, inputs, panels = Stage(target), x.shape[-1], weights.shape[0]
+    stage.ahead = patches.lead * math.prod(kernel.shape[2:])
+    ahead = (0, AHEAD if far([weights]) else 0)
     row = ceil_div(inputs, target.lanes()) * target.lanes()
     row += target.lanes() * (row % 256 == 0)  # Or a tile's rows would compete for cache sets.
     lefts, left_step = planes(stage, patches.positions, block * row)
@@ -102,7 +103,7 @@ def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
         first = number * block
         count = stage.minimum(block, patches.total - first)
         for n in stage.loop(0, count):
-            source = in_image(stage, x, patches.corner(first + n), shifts, 0)
+            source = in_image(stage, x, patches.corner(first + n), shifts, 0, patches.lead)
             sink = laid_out(lefts + n * row, patches.shape, left_step)
             transform(stage, [axis.patch for axis in patches.axes], source, sink, inputs)
         for panel in stage.loop(share * panels // shares, (share + 1) * panels // shares):
@@ -115,6 +116,7 @@ def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
                         saved = products + (position * product_step + n * tiling.columns)
                         for height in stage.piece(first + n, tiling.rows, patches.total):
                             tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
+                            tile.ahead = ahead
                             rows = {r: r * row for r in range(height)}
                             tile.multiply(a, rows, b, [Depth(inputs, 1, tiling.columns)])
                             tile.save(saved, tiling.columns)

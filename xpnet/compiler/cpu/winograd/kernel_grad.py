@@ -5,7 +5,6 @@ With several groups, a second stage adds them up in order.
 """
 
 import math
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,8 +27,8 @@ from xpnet.compiler.cpu.winograd.patches import (
 from xpnet.compiler.kernels import Buffer, Kernel
 from xpnet.compiler.rounding import ceil_div, power_below
 
-_CHANNELS = int(os.environ.get("WC", 64))  # In a block, of either kind.
-_BLOCK_BYTES = int(os.environ.get("WG", 512)) * 1024  # The patches that are multiplied at a time.
+_CHANNELS = 64  # In a block, of either kind.
+_BLOCK_BYTES = 768 * 1024  # The patches that are multiplied at a time.
 _GROUP_PATCHES = 96  # Fewer do not pay for storing and adding a group's sums.
 _UNITS = 16
 
@@ -126,11 +125,11 @@ def _add_patches(
         count = stage.minimum(plan.block, stop - first)
         for n in stage.loop(0, count):
             corner = patches.corner(first + n)
-            source = in_image(stage, x, corner, [w.before for w in root.param], top)
+            source = in_image(stage, x, corner, [w.before for w in root.param], top, patches.lead)
             sink = laid_out(lefts + n * plan.inputs, patches.shape, left_step)
             for channels in stage.piece(top, plan.inputs, x.shape[-1]):
                 transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
-            source = in_image(stage, dy, corner, [0] * len(root.param), left)
+            source = in_image(stage, dy, corner, [0] * len(root.param), left, patches.lead)
             sink = laid_out(rights + n * plan.outputs, patches.shape, right_step)
             for channels in stage.piece(left, plan.outputs, dy.shape[-1]):
                 transform(stage, [axis.result.T for axis in patches.axes], source, sink, channels)

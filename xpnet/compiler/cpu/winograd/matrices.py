@@ -11,8 +11,13 @@ from xpnet.compiler.cpu.vectors import Vector
 Matrix = np.ndarray[Any, np.dtype[np.float64]]
 
 # By the patch's size; infinity is one more. Near-reciprocal pairs round less than 1 and 2 do, and
-# these are exact in binary. Larger patches would lose too many digits.
-POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+# these are exact in binary. Errors multiply across axes, so 8 serves only along one.
+POINTS = {
+    1: (),
+    4: (0, 1, -1),
+    6: (0, 0.625, -0.625, 1.5, -1.5),
+    8: (0, 0.5, -0.5, 1, -1, 2, -2),
+}
 
 
 class Transforms(NamedTuple):

@@ -21,6 +21,7 @@ TRANSFORM_CYCLES = 3.5  # For a vector at one position of a patch.
 STREAM_CYCLES = 6  # For a cache line from beyond the second level.
 _LEAST_CHANNELS = 16  # Few channels are usually raw data, whose outliers should stay local.
 _MOST_POSITIONS = 64
+_PREFETCHED = 64  # Channels.
 
 Locate = Callable[[Sequence[Int]], Pointer]
 
@@ -47,6 +48,11 @@ class Patches(NamedTuple):
     def total(self) -> int:
         return math.prod(self.grid)
 
+    @property
+    def lead(self) -> int:
+        """How far along the first axis to prefetch: the next row of patches, or a few patches."""
+        return self.results[0] * (1 if len(self.axes) > 1 else 4)
+
     def corner(self, number: Int) -> list[Int]:
         """Return a patch's image and first result."""
         steps = (1, *self.results)
@@ -65,7 +71,7 @@ def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patc
     for axes in itertools.product(*options):
         grid = (ceil_div(n, len(axis.result)) for axis, n in zip(axes, results[1:], strict=False))
         patches = Patches(list(axes), (results[0], *grid))
-        if 1 < patches.positions <= _MOST_POSITIONS:
+        if 1 < patches.positions <= (8 if 8 in patches.shape else _MOST_POSITIONS):
             yield patches
 
 
@@ -83,7 +89,12 @@ def laid_out(start: Pointer, shape: Sequence[int], stride: int) -> Locate:
 
 
 def in_image(
-    stage: Stage, images: View, corner: Sequence[Int], shifts: Sequence[int], channel: Int
+    stage: Stage,
+    images: View,
+    corner: Sequence[Int],
+    shifts: Sequence[int],
+    channel: Int,
+    lead: int,
 ) -> Locate:
     """Locate the positions of a patch. Those beyond the image read zeros."""
     zeros = np.zeros(images.shape[-1], FLOAT)
@@ -94,6 +105,8 @@ def in_image(
         inside: Condition = True
         for at, shift, length in zip(position, shifts, images.shape[1:], strict=False):
             inside = inside & (shift <= 0 or at >= 0) & (at < length)
+        later = [corner[0], position[0] + lead, *position[1:], channel]
+        stage.prefetch([images], later, min(_PREFETCHED, images.shape[-1]))
         return stage.address(images, [corner[0], *position, channel]).unless(inside, nothing)
 
     return locate

@@ -1,0 +1,106 @@
+"""Each way of computing a convolution and its gradients, against PyTorch in float64."""
+
+import numpy as np
+import pytest
+
+import xpnet
+from numerics import require
+from xpnet import ops
+
+
+def compiled(x, kernel, dy, **options):
+    def both(x, kernel, dy):
+        def total(pair):
+            return xpnet.array_namespace(x).sum(ops.conv(*pair, **options) * dy)
+
+        return ops.conv(x, kernel, **options), *xpnet.grad(total)((x, kernel))
+
+    return xpnet.jit(both, compile=True)(x, kernel, dy)
+
+
+def worst_errors(images, kernel, padding, stride=1, dilation=1):
+    """Return the largest error in each of the three results, over that result's largest value."""
+    torch, rng, rank = require("torch"), np.random.default_rng(0), len(images) - 2
+    arrays = [np.maximum(rng.normal(size=images), 0), rng.normal(size=kernel)]
+    arrays = [array.astype(np.float32) for array in arrays]
+    x, w = (torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays)
+    spans = [
+        (size - 1) * dilation - (n - 1) % stride
+        for n, size in zip(images[1:-1], kernel, strict=False)
+    ]
+    sides = [n * (padding == "same") for s in spans[::-1] for n in (s // 2, s - s // 2)]
+    padded = torch.nn.functional.pad(x.movedim(-1, 1), sides)
+    convolve = getattr(torch.nn.functional, f"conv{rank}d")
+    groups = images[-1] // kernel[-2]
+    y = convolve(padded, w.permute(-1, -2, *range(rank)), None, stride, 0, dilation, groups)
+    dy = rng.normal(size=y.movedim(1, -1).shape).astype(np.float32)
+    expected = [y.movedim(1, -1), *torch.autograd.grad(y.movedim(1, -1), (x, w), torch.tensor(dy))]
+    actual = compiled(
+        *arrays, dy, strides=stride, padding=padding, dilation_rate=dilation, groups=groups
+    )
+    pairs = zip(actual, (each.detach().numpy() for each in expected), strict=True)
+    return [abs(ours - theirs).max() / abs(theirs).max() for ours, theirs in pairs]
+
+
+@pytest.fixture
+def by_patches(monkeypatch):
+    """The plans of the Winograd convolutions that a test generates."""
+    from xpnet.compiler.cpu.winograd import forward, kernel_grad
+
+    plans = []
+    for module, name in ((forward, "conv"), (kernel_grad, "conv_kernel_grad")):
+
+        def spy(kernel, plan, target, generate=getattr(module, name)):  # noqa: B008
+            plans.append(plan)
+            return generate(kernel, plan, target)
+
+        monkeypatch.setattr(module, name, spy)
+    return plans
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "padding"),
+    [
+        ((11, 13, 11, 37), (3, 3, 37, 70), "same"),
+        ((24, 16, 16, 64), (3, 3, 64, 64), "same"),
+        ((8, 10, 10, 200), (3, 3, 200, 130), "valid"),
+        ((12, 16, 16, 48), (5, 5, 48, 40), "same"),
+        ((9, 12, 17, 64), (2, 3, 64, 80), "same"),
+        ((9, 100, 64), (3, 64, 130), "same"),
+        ((9, 101, 96), (5, 96, 64), "valid"),
+    ],
+)
+def test_winograd_convolution_is_accurate(by_patches, images, kernel, padding):
+    assert max(worst_errors(images, kernel, padding)) < 5e-6
+    assert len(by_patches) == 3
+
+
+def test_winograd_convolution_on_every_instruction_set(instruction_set, by_patches):
+    assert max(worst_errors((11, 13, 11, 37), (3, 3, 37, 70), "same")) < 5e-6
+    assert by_patches
+
+
+def test_a_nan_stays_in_its_own_image(by_patches):
+    x = np.ones((9, 9, 9, 64), np.float32)
+    x[4, 0, 0, 0] = np.nan
+    y, *_ = compiled(x, np.ones((3, 3, 64, 64), np.float32), np.ones_like(x), padding="same")
+    assert by_patches
+    assert np.isnan(y).any(axis=(1, 2, 3)).tolist() == [n == 4 for n in range(9)]
+
+
+@pytest.mark.parametrize(
+    ("images", "size", "padding", "stride", "dilation"),
+    [
+        ((3, 9, 14, 83), (3, 3), "same", 1, 1),
+        ((2, 12, 11, 5), (5, 5), "same", 2, 1),
+        ((2, 15, 16, 32), (7, 7), "valid", 1, 2),
+        ((4, 50, 20), (4,), "valid", 3, 1),
+    ],
+)
+def test_depthwise_convolution(instruction_set, images, size, padding, stride, dilation):
+    kernel = (*size, 1, images[-1])
+    assert max(worst_errors(images, kernel, padding, stride, dilation)) < 2e-6
+
+
+def test_threads_may_divide_large_weights():
+    assert max(worst_errors((1, 5, 5, 70), (3, 3, 70, 200), "same", stride=2)) < 2e-6
