@@ -56,6 +56,14 @@ def _erf(on: Backend, node: Node, x: Array) -> Array:
     return xp.where(xp.abs(x) == limit, x / limit, series)
 
 
+def _where(on: Backend, node: Node, condition: Array, a: Array, b: Array) -> Array:
+    if on.name == "numpy" and node.size > _LONGEST_RUN:
+        for kept, dropped in ((a, b), (b, a)):
+            if not any(dropped.strides) and not any(dropped.flat[0].tobytes()):
+                return sliding.masked(on, condition if kept is a else ~condition, kept)
+    return on.xp.where(condition, a, b)
+
+
 def _floor_divide(on: Backend, node: Node, a: Array, b: Array) -> Array:
     zero = b == 0
     return on.xp.where(zero, b, a // on.xp.where(zero, on.xp.ones_like(b), b))
@@ -112,6 +120,7 @@ REFERENCE: dict[Primitive, Implementation] = {
     Primitive.RELU: lambda on, node, x: on.xp.maximum(x, _scalar(on, 0, x)),
     Primitive.ERF: _erf,
     Primitive.FLOOR_DIVIDE: _floor_divide,
+    Primitive.WHERE: _where,
     Primitive.BROADCAST: lambda on, node, x: on.xp.broadcast_to(x, node.shape),
     Primitive.RESHAPE: lambda on, node, x: on.xp.reshape(x, node.shape),
     Primitive.TRANSPOSE: lambda on, node, x: on.xp.permute_dims(x, node.param),

@@ -160,7 +160,8 @@ def pool_argmax(on: Backend, node: Node, x: Array) -> Array:
     return count
 
 
-def _masked(on: Backend, mask: Array, x: Array) -> Array:
+def masked(on: Backend, mask: Array, x: Array) -> Array:
+    """Return `x` where `mask` holds, and zero elsewhere."""
     if on.name == "numpy":  # Its `where` branches on every element, and mispredicts.
         return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
     return on.xp.where(mask, x, on.xp.zeros((), dtype=x.dtype, device=on.device))
@@ -168,5 +169,5 @@ def _masked(on: Backend, mask: Array, x: Array) -> Array:
 
 def unpool(on: Backend, node: Node, dy: Array, argmax: Array = None) -> Array:
     numbers = range(count_taps(node.param))
-    pieces = (dy if argmax is None else _masked(on, argmax == n, dy) for n in numbers)
+    pieces = (dy if argmax is None else masked(on, argmax == n, dy) for n in numbers)
     return _overlap_add(on, node, pieces, dy.shape[0])

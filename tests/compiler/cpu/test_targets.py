@@ -54,6 +54,8 @@ def test_a_training_step_compiles_for_neon(monkeypatch, name):
     from xpnet.compiler.cpu import codegen, driver, executable, native
     from xpnet.compiler.cpu.target import Target
 
+    native.llvm.initialize_all_targets()
+    native.llvm.initialize_all_asmprinters()
     graphs = []
     monkeypatch.setattr(
         executable, "generate", lambda g, t: graphs.append(g) or codegen.generate(g, t)

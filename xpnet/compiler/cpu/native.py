@@ -16,8 +16,8 @@ from xpnet.graph.locks import fork_safe_lock
 _CACHE_FILES = 2000  # Tens of kilobytes each. Beyond this, the oldest half goes.
 _lock = fork_safe_lock()  # LLVM's global state is not for two threads.
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 
 
 def check_host() -> None:
@@ -33,7 +33,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 def object_code(text: str, target: Target) -> bytes:
-    """Compile a module, for this processor or another."""
+    """Compile a module. For another kind of processor, first initialise LLVM's target."""
     with (
         _lock,
         _machine(target) as machine,
