@@ -70,7 +70,8 @@ def test_what_could_not_be_saved_is_refused_before_training(
     backend, tmp_path, name, options, message
 ):
     (tmp_path / "file").touch()
-    model = build(backend, layers.Activation(lambda x: x))
+    model = build(backend)
+    model.layers[0].add_weight((1,))  # No constructor would make it again.
     with pytest.raises((ValueError, OSError), match=message):
         model.fit(X, Y, callbacks=ModelCheckpoint(tmp_path / name, **options))
     assert model.optimizer.iterations == 0

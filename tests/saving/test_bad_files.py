@@ -104,6 +104,14 @@ def test_a_file_sets_only_settings(saved, name):
         xpnet.load(saved[1])
 
 
+def test_a_namespace_holds_no_special_name(saved):
+    value = {"namespace": [["__array_interface__", None]]}
+    step = {"do": "set", "object": 0, "attributes": {"note": value}}
+    rewrite(saved[1], lambda document: document["steps"].append(step))
+    with pytest.raises(ModelFileError, match="would set '__array_interface__'"):
+        xpnet.load(saved[1])
+
+
 def test_a_model_never_loads_with_a_weight_missing(saved):
     rewrite(saved[1], lambda d: steps(d, "variables")[0].update(do="stack", object=0, layers=[]))
     with pytest.raises(ModelFileError, match=r"no values for .*kernel"):

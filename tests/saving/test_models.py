@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pandas as pd
@@ -410,9 +409,6 @@ def test_a_global_layer_is_loaded_as_a_copy(tmp_path):
 @pytest.mark.parametrize(
     ("stack", "message"),
     [
-        (lambda: [Dense(2, lambda x: x, name="odd")], "<Dense 'odd'>.*<lambda>.*def"),
-        (lambda: [Dense(2, scaled(1)), Dense(2, scaled(2))], "two different .* 'activation'"),
-        (lambda: [with_attribute("lock", threading.Lock())], "attribute 'lock' of <Dense"),
         (lambda: [with_attribute("call", scaled(1))], "replace 'call'"),
         (lambda: [with_late_weight()], "added afterwards"),
     ],

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import xpnet
 from xpnet.storage.tensors import VERSION
@@ -44,3 +45,39 @@ def test_training_settings_are_read(version):
     assert model.metrics_names == ["loss", "accuracy"]
     assert model.get_layer("block").get_layer("drop").rate == 0.25
     assert not model.get_layer("conv").trainable
+
+
+def test_a_table_encoder_of_version_1():
+    """It was fitted to sizes 1, 2, 3, 9 and missing, two kinds, two days and skewed prices."""
+    rows = {"price": [2, 50], "day": ["2020-01-03", "2020-01-01"], "kind": ["b", "a"]}
+    size, price = np.array([9, 2.5]), np.array(rows["price"])
+    logs = np.log1p([1, 2, 3, 4] * 9 + [1, 2, 3, 1000])
+    inputs = [
+        *((size - 3.75) / np.std([1, 2, 3, 9]), [1, -1], (price - 27.4) / 194.52),
+        (np.log1p(price) - logs.mean()) / ((logs.max() - logs.mean()) / 5),
+        *([0, 1], [1, 0], [0, 1], [1, 0], [0, 1]),  # a, b, Wednesday, Friday, no size.
+    ]
+    w = safetensors.numpy.load_file(path := FILES / "version-1-table.xpnet")
+    expected = np.transpose(inputs) @ w["head/kernel"] + w["head/bias"]
+    found = xpnet.load(path).predict(rows | {"size": [9, None]})
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_image_preprocessing_of_version_1(tmp_path):
+    """It takes the middle half of each side, as 4 by 4 pixels in colour."""
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype="uint8")
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    w = safetensors.numpy.load_file(path := FILES / "version-1-images.xpnet")
+    expected = pixels[2:6, 2:6].reshape(1, -1) / 255 @ w["head/kernel"] + w["head/bias"]
+    np.testing.assert_allclose(xpnet.load(path).predict([tmp_path / "a.png"]), expected, atol=1e-5)
+
+
+def test_an_onnx_import_of_version_1():
+    """It is Conv, Relu, Reshape and Gemm, with channels first and these weights."""
+    rng = np.random.default_rng(0)
+    k, b, w, v, x = (rng.normal(size=s) for s in [(2, 2, 3, 3), 2, (3, 8), 3, (5, 2, 4, 4)])
+    patches = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(2, 3))
+    maps = np.einsum("ncyxij,fcij->nfyx", patches, k) + b[:, None, None]
+    expected = np.maximum(maps, 0).reshape(5, 8) @ w.T + v
+    found = xpnet.load(FILES / "version-1-onnx.xpnet").predict(x)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

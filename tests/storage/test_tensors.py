@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import zipfile
 
@@ -92,3 +93,23 @@ def test_a_document_too_long_to_read_is_not_written(path):
     with pytest.raises(ModelFileError, match="limit of 16 MiB"):
         write_tensors(path, {}, "x" * 2**24, kind="test")
     assert read_tensors(path, kind="test")[1] == {"é": 1.5}
+
+
+def test_arrays_that_another_thread_changes_while_they_are_written(tmp_path, monkeypatch):
+    array, save_file = np.zeros(3), safetensors.numpy.save_file
+
+    def step_and_save(*args):
+        array[:] += 1
+        save_file(*args)
+
+    monkeypatch.setattr(safetensors.numpy, "save_file", step_and_save)
+    write_tensors(tmp_path / "t", {"a": array}, None, kind="model")
+    assert read_tensors(tmp_path / "t", kind="model")[0]["a"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_or_a_folder_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "pipe", tmp_path):
+        with pytest.raises(ModelFileError, match="not a file"):
+            read_tensors(path, kind="model")

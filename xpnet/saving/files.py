@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 from xpnet.backends import BackendLike, get_backend
 from xpnet.compiler import choose_engine
-from xpnet.errors import CompileError, ModelFileError, SaveError
+from xpnet.errors import CompileError, ModelFileError, SaveError, warn
 from xpnet.models import Model
+from xpnet.saving.likeness import differences
 from xpnet.saving.reader import Reader
 from xpnet.saving.refusal import reason, refusing
 from xpnet.saving.state import layers_of
@@ -14,6 +15,7 @@ from xpnet.saving.weights import listing
 from xpnet.saving.writer import Writer
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
+from xpnet.storage.values import own_name
 from xpnet.transforms import Programs
 
 CustomObjects: TypeAlias = Mapping[str, Any] | Iterable[Any] | None
@@ -22,8 +24,23 @@ _WAY_OUT = "model.save_weights(path) works for any model."
 
 
 def save(model: Model, path: PathLike, include_optimizer: bool) -> None:
-    """Write a model, once it is known that the file will load."""
-    writer = Writer()
+    """Write a model, once it is known that the file will load as the same model."""
+    forced: set[tuple[int, str]] = set()
+    while True:
+        writer = Writer(forced)
+        document = _describe(model, writer, include_optimizer)
+        if not (wrong := _try_out(model, writer, document)):
+            break
+        forced |= wrong
+    write_tensors(path, writer.arrays, document | listing(model, writer.variables), kind="model")
+    if writer.lacking:
+        warn(
+            f"The model is saved, but not the data in {_explained(writer.lacking, writer.places)}. "
+            "Keep that yourself, and pass it to xpnet.load in custom_objects, as a dict by name."
+        )
+
+
+def _describe(model: Model, writer: Writer, include_optimizer: bool) -> dict[str, Any]:
     try:
         number = writer.write(model, include_optimizer)
     except RecursionError:
@@ -31,25 +48,32 @@ def save(model: Model, path: PathLike, include_optimizer: bool) -> None:
     except SaveError as error:
         raise SaveError(f"{error} {_WAY_OUT}") from None
     keys = writer.variables
-    document = {
+    return {
         "model": number,
         "steps": writer.steps,
         "custom": sorted(writer.custom),
+        "places": {k: v for k, v in writer.places.items() if k != own_name(writer.custom[k])},
         "variables": {key: {"name": v.name, "trainable": v.trainable} for v, key in keys.items()},
     }
+
+
+def _try_out(model: Model, writer: Writer, document: dict[str, Any]) -> set[tuple[int, str]]:
+    """Rebuild the model with blank weights, and return the attributes that come out wrong."""
+    trial = Reader(writer.arrays, document, writer.custom)
     try:
-        trial = Reader(writer.arrays, document, writer.custom)
         twin = trial.read()
         found = {variable: key for key, variable in trial.variables.items()}
         if len(layers_of(twin)) != len(layers_of(model)) or (
-            {found[w] for w in twin.weights} != {keys.get(w) for w in model.weights}
+            {found[w] for w in twin.weights} != {writer.variables.get(w) for w in model.weights}
         ):
             raise ModelFileError("its constructors make other layers or weights than it has now.")
     except Exception as error:
+        if wrong := differences(writer, trial):
+            return wrong
         raise SaveError(
             f"Cannot save {model!r}, as the file would not load: {reason(error)} {_WAY_OUT}"
         ) from error
-    write_tensors(path, writer.arrays, document | listing(model, keys), kind="model")
+    return differences(writer, trial)
 
 
 def load(
@@ -64,12 +88,7 @@ def load(
     arrays, document = read_tensors(path, kind="model")
     with refusing(path):
         if missing := [name for name in document["custom"] if name not in custom]:
-            if not all(name.isidentifier() for name in missing):
-                raise ModelFileError("it names code by something other than a plain name.")
-            raise ModelFileError(
-                f"it uses {', '.join(missing)}, which xpnet does not define. Pass "
-                f"custom_objects=[{', '.join(missing)}] to xpnet.load."
-            )
+            raise ModelFileError(_request(missing, document))
         reader = Reader(arrays, document, custom)
         model = reader.read()
         reader.fill()
@@ -84,12 +103,33 @@ def load(
     return model
 
 
+def _request(missing: list[str], document: dict[str, Any]) -> str:
+    """Say what `custom_objects` lacks."""
+    if not all(name.isidentifier() for name in missing):
+        return "it names code by something other than a plain name."
+    places = document.get("places", {})
+    listed = f"[{', '.join(missing)}]"
+    if places.keys() & missing:
+        listed = "{" + ", ".join(f"{name!r}: ..." for name in missing) + "}"
+    return (
+        f"it uses {_explained(missing, places)}, which xpnet does not define. Pass "
+        f"custom_objects={listed} to xpnet.load."
+    )
+
+
+def _explained(names: list[str], places: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} ({places[name]})" if name in places else name for name in names)
+
+
 def _by_name(given: CustomObjects) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     things: list[Any] = [given] if callable(given) else list(given or ())
-    if nameless := [thing for thing in things if not hasattr(thing, "__name__")]:
-        raise TypeError(
-            f"custom_objects holds classes and functions, such as [MyLayer], not {nameless[0]!r}."
-        )
-    return {thing.__name__: thing for thing in things}
+    named: dict[str, Any] = {}
+    for thing in things:
+        if not (name := own_name(thing)) or named.setdefault(name, thing) is not thing:
+            raise TypeError(
+                "A list of custom_objects holds classes and functions with names of their own, "
+                f"such as [MyLayer], and not {thing!r}. Pass a dict by the file's names."
+            )
+    return named

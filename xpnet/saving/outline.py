@@ -17,7 +17,8 @@ from xpnet.layers import Layer
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.models.network import Network
 from xpnet.saving.state import layers_of
-from xpnet.storage.recorded import SCALARS, Recorded, is_ours, is_plain_instance
+from xpnet.storage.composites import is_ours, is_plain_instance
+from xpnet.storage.recorded import SCALARS, Recorded
 
 _DEPTH = 8
 _LENGTH = 160

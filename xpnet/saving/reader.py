@@ -18,7 +18,8 @@ from xpnet.models import Model, Sequential
 from xpnet.models.compiling import Settings
 from xpnet.saving.state import teach, with_arrays
 from xpnet.storage import rebuilding
-from xpnet.storage.recorded import Record, Recorded, is_ours, reserved
+from xpnet.storage.composites import is_ours
+from xpnet.storage.recorded import Record, Recorded, reserved
 from xpnet.storage.tensors import Arrays
 from xpnet.storage.values import Decoder
 from xpnet.transforms import Programs
@@ -39,7 +40,7 @@ class Reader(Decoder):
         super().__init__(arrays, custom, limits)
         self._document = document
         self._tensors = {key: self.arrays.pop(key) for key in document["variables"]}
-        self._made: list[Any] = []
+        self.made: list[Any] = []
         # A later constructor may change the layers that it is given, so these run again at the end.
         self._settings: dict[int, list[Callable[[], None]]] = collections.defaultdict(list)
         self._begun = Record((), {}).serial
@@ -51,7 +52,7 @@ class Reader(Decoder):
             for step in self._document["steps"]:
                 if not hasattr(self, f"_do_{step['do']}"):
                     raise ModelFileError(f"the step {step['do']!r} is no part of the format.")
-                self._made.append(getattr(self, f"_do_{step['do']}")(step))
+                self.made.append(getattr(self, f"_do_{step['do']}")(step))
             for setting in leaves(self._settings):
                 setting()
         model = self._object(self._document["model"], Model)
@@ -74,7 +75,7 @@ class Reader(Decoder):
                 variable.assign(self._tensors[key])
 
     def _object(self, number: Any, kind: type[T]) -> T:
-        if not isinstance(found := self._made[number], kind):
+        if not isinstance(found := self.made[number], kind):
             raise ModelFileError(f"step {number} makes no {kind.__name__}.")
         return found
 
@@ -82,7 +83,7 @@ class Reader(Decoder):
         return self._object(number, Recorded)
 
     def _as_symbol(self, place: list[int]) -> Symbol:
-        return symbols_in(self._made[place[0]])[place[1]]
+        return symbols_in(self.made[place[0]])[place[1]]
 
     def _as_variable(self, key: str) -> Variable:
         if key not in self.variables:

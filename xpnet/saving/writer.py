@@ -1,7 +1,9 @@
 """Describing a model as the steps that make it again. docs/format.md specifies them."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+import os
+from collections.abc import Iterator, Set
 from types import ModuleType
 from typing import Any
 
@@ -17,8 +19,11 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.models import Model, Sequential
 from xpnet.optimizers import Optimizer
 from xpnet.saving.state import learned, on_host
-from xpnet.storage.recorded import DELETED, SCALARS, Recorded, is_ours
-from xpnet.storage.values import Encoder
+from xpnet.storage.composites import is_ours
+from xpnet.storage.copying import held
+from xpnet.storage.names import name_of
+from xpnet.storage.recorded import DELETED, SCALARS, Recorded
+from xpnet.storage.values import Encoder, own_name
 
 
 class _Unfinished(Exception):
@@ -26,14 +31,25 @@ class _Unfinished(Exception):
 
 
 class Writer(Encoder):
-    """Collects `steps`, and the `variables` that they name."""
+    """Collects `steps`, and the `variables` that they name.
 
-    def __init__(self) -> None:
+    `forced` has an object's `id` and a name for each attribute that must be saved, whatever it is.
+    """
+
+    def __init__(self, forced: Set[tuple[int, str]]) -> None:
         super().__init__()
         self.steps: list[dict[str, Any]] = []
         self.variables: dict[Variable, str] = {}
         # By `id`, as a user's class may define equality.
-        self._numbers: dict[int, int] = {}
+        self.numbers: dict[int, int] = {}
+        self.described: dict[int, Recorded] = {}
+        self.assigned: set[tuple[int, str]] = set()
+        self.places: dict[str, str] = {}
+        """Where each of `custom` is used."""
+        self.lacking: list[str] = []
+        """Those of `custom` that hold data, and not only code."""
+        self.forced = forced
+        self._place: tuple[Any, str | None] = None, None
         self._parts: dict[int, tuple[Recorded, dict[str, Any]]] = {}
         self._unfinished: set[int] = set()
         self._postponed: list[tuple[Recorded, dict[str, Any]]] = []
@@ -67,6 +83,29 @@ class Writer(Encoder):
             return None  # Loading chooses the backend.
         return super().encode(value)
 
+    def name(self, thing: Any) -> str:
+        name = super().name(thing)
+        if name in self.custom and name not in self.places:
+            owner, attribute = self._place
+            self.places[name] = f"{_sort(thing)} in {_title(owner, attribute)}"
+            remade = (id(owner), attribute) in self.forced
+            if _holds_data(thing, remade):
+                self.lacking.append(name)
+        return name
+
+    @contextlib.contextmanager
+    def _blaming(self, thing: Recorded, attribute: str | None = None) -> Iterator[None]:
+        """Name the innermost object that cannot be saved."""
+        outer, self._place = self._place, (thing, attribute)
+        try:
+            yield
+        except SaveError as error:
+            if not str(error).startswith("Cannot save"):
+                error.args = (f"Cannot save {_title(thing, attribute)}: {error}",)
+            raise
+        finally:
+            self._place = outer
+
     def _step(self, do: str, target: Recorded | None = None, **fields: Any) -> int:
         """Add a step. What it makes goes by its position."""
         head = {} if target is None else {"object": self._number(target)}
@@ -74,19 +113,19 @@ class Writer(Encoder):
         return len(self.steps) - 1
 
     def _number(self, thing: Recorded) -> int:
-        if id(thing) in self._numbers:
-            return self._numbers[id(thing)]
+        if id(thing) in self.numbers:
+            return self.numbers[id(thing)]
         if id(thing) in self._parts:
             owner, place = self._parts[id(thing)]
             kind = type(thing).__name__
-            self._numbers[id(thing)] = self._step("part", owner, **place, **{"class": kind})
-            return self._numbers[id(thing)]
+            self.numbers[id(thing)] = self._step("part", owner, **place, **{"class": kind})
+            return self.numbers[id(thing)]
         if id(thing) in self._unfinished:
             raise _Unfinished
         record = thing._provenance
         self._unfinished.add(id(thing))
         try:
-            with _blaming(thing), self._wiring(thing):
+            with self._blaming(thing), self._wiring(thing):
                 fields = {
                     "class": self.name(type(thing)),
                     "args": self.encode(list(record.args)),
@@ -94,7 +133,7 @@ class Writer(Encoder):
                 }
         finally:
             self._unfinished.remove(id(thing))
-        number = self._numbers[id(thing)] = self._step("new", None, **fields)
+        number = self.numbers[id(thing)] = self._step("new", None, **fields)
         self._complete(thing, thing, {id(x) for x in leaves([record.args, record.kwargs])})
         return number
 
@@ -103,8 +142,8 @@ class Writer(Encoder):
 
         It is `root` or a part of it, and the constructor of `root` was `given` these objects.
         """
-        record = thing._provenance
-        with _blaming(thing):
+        record, self.described[id(thing)] = thing._provenance, thing
+        with self._blaming(thing):
             self._set(thing, record.early)
             if isinstance(thing, Layer):
                 self._build(thing)
@@ -114,20 +153,27 @@ class Writer(Encoder):
             parts, borrowed = self._claim_parts(thing, root._provenance.serial, given)
         for part in parts:
             self._complete(part, root, given)
-        with _blaming(thing):
+        with self._blaming(thing):
             current = thing._saved_attributes()
             values = {name: current[name] for name in current if name in borrowed}
-            # A user's constructor may draw numbers, or read them from a file.
+            # A user's constructor may draw numbers or an activation, or read them from a file.
             if not is_ours(type(thing)) or (isinstance(thing, Layer) and not is_ours(type(root))):
                 values |= {
-                    k: v for k, v in current.items() if _is_data(v) and not _passed(v, given)
+                    k: v
+                    for k, v in current.items()
+                    if (is_data(v) and not _passed(v, given))
+                    or (inspect.isfunction(v) and name_of(v))
                 }
-            self._set(thing, values | thing._reassigned())
+            # `call` may have left its array namespace there.
+            values |= {k: v for k, v in thing._reassigned().items() if type(v) is not ModuleType}
+            values |= {k: v for k, v in current.items() if (id(thing), k) in self.forced}
+            self.assigned |= {(id(thing), name) for name in values}
+            self._set(thing, values)
             if isinstance(thing, Layer):
                 self._layer(thing)
         if isinstance(thing, Optimizer):
             self._optimizers.append(thing)
-            with _blaming(thing):
+            with self._blaming(thing):
                 self.encode(thing.schedule)
 
     def _claim_parts(self, owner: Recorded, since: int, given: set[int]) -> tuple[list[Any], Any]:
@@ -142,7 +188,7 @@ class Writer(Encoder):
         if not (isinstance(owner, Model) and owner._is_plain() and record.serial == since):
             places += [(x, {"attribute": None, "position": i}) for i, x in enumerate(inner)]
         for part, place in places:
-            known = id(part) in self._numbers or id(part) in self._parts
+            known = id(part) in self.numbers or id(part) in self._parts
             if not known and id(part) not in self._unfinished and part._provenance.serial > since:
                 self._parts[id(part)] = owner, place
                 parts.append(part)
@@ -155,7 +201,7 @@ class Writer(Encoder):
         for name, value in values.items():
             if any(isinstance(leaf, Tracer) for leaf in leaves(value)):
                 continue  # `call` left it there, and will again.
-            with _blaming(thing, name):
+            with self._blaming(thing, name):
                 if value is DELETED:
                     raise SaveError("it has been deleted. Assign None instead.")
                 try:
@@ -221,7 +267,7 @@ class Writer(Encoder):
             args, kwargs = call.arguments
             kwargs = {k: v for k, v in kwargs.items() if (k, v is None) != ("training", True)}
             self._number(call.layer)
-            with _blaming(call.layer):
+            with self._blaming(call.layer):
                 fields = {"args": self.encode(list(args)), "kwargs": self.fields(kwargs)}
             number = self._step("call", call.layer, **fields)
             for position, symbol in enumerate(symbols_in(call.result)):
@@ -229,7 +275,7 @@ class Writer(Encoder):
                     self._symbols[symbol] = {"symbol": [number, position]}
 
     def _compile(self, model: Model) -> None:
-        with _blaming(model):
+        with self._blaming(model):
             if model.preprocessing is not None:
                 self._step("preprocessing", model, value=self.encode(model.preprocessing))
             if model._settings is not None:
@@ -259,9 +305,10 @@ class Writer(Encoder):
         )
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
+    """Tell whether `value` is only numbers, text and arrays, perhaps in containers."""
     if type(value) in (list, tuple, dict):
-        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+        return all(map(is_data, value.items() if isinstance(value, dict) else value))
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return value.dtype.kind in "biuf"
     return type(value) in SCALARS
@@ -272,14 +319,25 @@ def _passed(value: Any, given: set[int]) -> bool:
     return isinstance(value, np.ndarray) and id(value) in given
 
 
-@contextlib.contextmanager
-def _blaming(thing: Recorded, attribute: str | None = None) -> Iterator[None]:
-    """Name the innermost object that cannot be saved."""
-    try:
-        yield
-    except SaveError as error:
-        if not str(error).startswith("Cannot save"):
-            title = repr(thing) if isinstance(thing, Layer) else type(thing).__name__
-            where = f"the attribute {attribute!r} of {title}" if attribute else title
-            error.args = (f"Cannot save {where}: {error}",)
-        raise
+def _title(thing: Recorded, attribute: str | None) -> str:
+    title = repr(thing) if isinstance(thing, Layer) else type(thing).__name__
+    return f"the attribute {attribute!r} of {title}" if attribute else title
+
+
+def _holds_data(thing: Any, remade: bool) -> bool:
+    """Tell whether a custom object is more than code, which the user can write out again.
+
+    A function that is `remade` came out differently when its constructor ran again.
+    """
+    if not inspect.isfunction(thing):
+        return inspect.ismethod(thing) or not own_name(thing)
+    used = [*held(thing), *(thing.__globals__.get(name) for name in thing.__code__.co_names)]
+    weighted = (x for x in used if isinstance(x, Variable) or (isinstance(x, Layer) and x.weights))
+    return bool(remade and thing.__closure__) or next(weighted, None) is not None
+
+
+def _sort(thing: Any) -> str:
+    if inspect.isfunction(thing):
+        line, file = thing.__code__.co_firstlineno, os.path.basename(thing.__code__.co_filename)
+        return f"the function from line {line} of {file}"
+    return f"the class {thing.__name__}" if isinstance(thing, type) else f"a {type(thing).__name__}"

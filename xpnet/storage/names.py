@@ -8,8 +8,9 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from xpnet.errors import ModelFileError, SaveError
-from xpnet.storage.recorded import Recorded, is_ours
+from xpnet.errors import ModelFileError
+from xpnet.storage.composites import is_ours
+from xpnet.storage.recorded import Recorded
 
 HOMES: dict[str, tuple[str, ...]] = {
     "data": ("xpnet.data.encoding", "xpnet.data.images"),
@@ -20,19 +21,14 @@ HOMES: dict[str, tuple[str, ...]] = {
 _FUNCTIONS = ("activations", "ops", "losses")
 
 
-def name_of(thing: Any) -> str:
-    """Return the name of a class or a function."""
-    name = getattr(thing, "__name__", "")
+def name_of(thing: Any) -> str | None:
+    """Return the name of a class or a function of xpnet's, if it is in the lists."""
     if not is_ours(thing):
-        if not (isinstance(name, str) and name.isidentifier()):
-            raise SaveError(f"{thing!r} has no name to find it by. Define it with `def`.")
-        return name
+        return None
+    name = getattr(thing, "__name__", "")
     if isinstance(thing, type) and issubclass(thing, Recorded):
         return f"{thing.__module__.split('.')[1]}.{name}"
-    for part in _FUNCTIONS:
-        if _functions(part).get(name) is thing:
-            return f"{part}.{name}"
-    raise SaveError(f"a file cannot name {thing!r}. Wrap it in a function of your own.")
+    return next((f"{p}.{name}" for p in _FUNCTIONS if _functions(p).get(name) is thing), None)
 
 
 def built_in(name: str) -> Any:

@@ -13,10 +13,11 @@ import numpy as np
 
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
+from xpnet.storage.composites import is_ours, snapshot
+from xpnet.storage.copying import deep_copy
 
 SCALARS = (type(None), bool, int, float, str)
 DELETED = object()
-_COPIED_BYTES = 2**20  # A larger array is kept as it is, and not copied.
 _serials = itertools.count()
 
 
@@ -29,10 +30,9 @@ class Record:
     serial: int = dataclasses.field(default_factory=_serials.__next__)
     # The attributes that were assigned before `build`.
     early: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # As the constructor or `build` left them: the attributes, and the settings of plain objects in
-    # them; the Variables; the inner layers. `made` is None while either is running.
+    # As the constructor or `build` left them: the attributes, the Variables and the inner layers.
+    # `made` is None while either is running.
     made: dict[str, Any] | None = None
-    fields: dict[str, Any] = dataclasses.field(default_factory=dict)
     variables: tuple[Variable, ...] = ()
     layers: tuple[Any, ...] = ()
 
@@ -42,9 +42,14 @@ class _Recording(abc.ABCMeta):
         # Those of ABCMeta are several times slower, and every walk over a model uses them.
         __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__
 
+        def __init__(cls, name, bases, members, /, **options):
+            super().__init__(name, bases, members, **options)
+            if members.get("__slots__"):
+                raise TypeError(f"Remove __slots__ from {name}: xpnet cannot find their values.")
+
         def __call__(cls, /, *args, **kwargs):
             self = cls.__new__(cls, *args, **kwargs)
-            vars(self)["_provenance"] = Record(*map_leaves(_private, (args, kwargs)))
+            vars(self)["_provenance"] = Record(snapshot(args), snapshot(kwargs))
             self.__init__(*args, **kwargs)
             self._take_stock()
             return self
@@ -65,6 +70,9 @@ class Recorded(metaclass=_Recording):
     _unsaved: ClassVar[frozenset[str]] = frozenset()
     """Public attributes that are no settings."""
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return deep_copy(self, memo, (Recorded, Variable))
+
     def _amend(self, **changes: Any) -> None:
         vars(self)["_provenance"] = dataclasses.replace(self._provenance, **changes)
 
@@ -82,25 +90,20 @@ class Recorded(metaclass=_Recording):
         return [x for x in leaves(self._saved_attributes()) if isinstance(x, Variable)], []
 
     def _take_stock(self) -> None:
-        made, (variables, layers) = (
-            map_leaves(lambda x: x, self._saved_attributes()),
-            self._holdings(),
-        )
+        variables, layers = self._holdings()
         self._amend(
-            made=made,
-            fields={name: found for name, value in made.items() if (found := _fields(value))},
+            made=map_leaves(lambda x: x, self._saved_attributes()),
             variables=tuple(dict.fromkeys(variables)),
             layers=tuple(layers),
         )
 
     def _reassigned(self) -> dict[str, Any]:
         """Return the attributes that are not as the constructor or `build` left them."""
-        made, fields = self._provenance.made or {}, self._provenance.fields
+        made = self._provenance.made or {}
         return {
             name: value
             for name, value in (dict.fromkeys(made, DELETED) | self._saved_attributes()).items()
             if not same(value, made.get(name, DELETED))
-            or not same(_fields(value), fields.get(name, []))
         }
 
     @contextlib.contextmanager
@@ -116,23 +119,6 @@ class Recorded(metaclass=_Recording):
             vars(self)["_provenance"] = before
             raise
         self._take_stock()
-
-
-def is_ours(thing: Any) -> bool:
-    """Tell whether xpnet defines a class or a function."""
-    return str(getattr(thing, "__module__", "")).startswith("xpnet.")
-
-
-def is_plain_instance(value: Any) -> bool:
-    """Tell whether `value` is of a user's class whose whole state is in its attributes."""
-    kind = type(value)
-    hooks = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
-    return (
-        hasattr(value, "__dict__")
-        and kind.__module__ != "builtins"
-        and not (is_ours(kind) or isinstance(value, Recorded) or getattr(kind, "__slots__", False))
-        and all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
-    )
 
 
 def same(a: Any, b: Any) -> bool:
@@ -161,17 +147,3 @@ def reserved(kind: type) -> frozenset[str]:
             if inspect.isfunction(method):
                 names |= {*inspect.unwrap(method).__code__.co_names}
     return frozenset(name for name in names if name.startswith("_")) | unsaved
-
-
-def _private(value: Any) -> Any:
-    """Copy an array that the caller could go on to change."""
-    small = isinstance(value, np.ndarray) and value.nbytes <= _COPIED_BYTES
-    return value.copy() if small and value.flags.writeable else value
-
-
-def _fields(value: Any) -> list[dict[str, Any]]:
-    return [
-        {k: v for k, v in vars(leaf).items() if isinstance(v, SCALARS) and not k.startswith("_")}
-        for leaf in leaves(value)
-        if is_plain_instance(leaf)
-    ]

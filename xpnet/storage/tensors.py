@@ -43,14 +43,10 @@ def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, k
     plain = {k: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for k, a in arrays.items()}
     text = json.dumps(document, separators=(",", ":"))
     metadata = {"format": "xpnet", "version": str(VERSION), "kind": kind, "document": text}
-    metadata["checksum"] = _checksum(metadata, plain)
     with atomic_path(path) as draft:
-        try:
-            safetensors.numpy.save_file(plain, draft, metadata)
-        except safetensors.SafetensorError as error:
-            if code := re.search(r"os error (\d+)", str(error)):
-                raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
-            raise
+        _write(draft, plain, metadata)
+        if _checksum(metadata, plain) != metadata["checksum"]:  # Another thread is training.
+            _write(draft, {name: array.copy() for name, array in plain.items()}, metadata)
         with open(draft, "rb") as file:
             if _header_length(file) > _LONGEST_HEADER:
                 raise ModelFileError(
@@ -59,9 +55,21 @@ def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, k
                 )
 
 
+def _write(path: PathLike, arrays: Arrays, metadata: dict[str, str]) -> None:
+    metadata["checksum"] = _checksum(metadata, arrays)
+    try:
+        safetensors.numpy.save_file(arrays, path, metadata)
+    except safetensors.SafetensorError as error:
+        if code := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
+        raise
+
+
 def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays, Any]:
     """Return the arrays and the document of an undamaged file of this kind, or of one of these."""
     kinds, path = (kind,) if isinstance(kind, str) else kind, os.path.expanduser(path)
+    if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe could wait for ever.
+        raise ModelFileError(f"{path!r} is a folder, a device or a pipe, and not a file.")
     with open(path, "rb") as file:
         try:
             metadata, arrays = _read(path, file)

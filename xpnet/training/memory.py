@@ -12,8 +12,9 @@ import xxhash
 from xpnet.backends import is_array
 from xpnet.callbacks import Callback
 from xpnet.errors import SaveError, warn
+from xpnet.storage.composites import is_plain_instance
 from xpnet.storage.rebuilding import Allowance
-from xpnet.storage.recorded import SCALARS, is_plain_instance
+from xpnet.storage.recorded import SCALARS
 from xpnet.storage.tensors import Arrays
 from xpnet.storage.values import Decoder, Encoder
 
