@@ -25,6 +25,7 @@ import pytest
         "streaming.md",
         "onnx.md",
         "c.md",
+        "auto.md",
     ],
 )
 def test_examples_run(backend, page, tmp_path, monkeypatch):

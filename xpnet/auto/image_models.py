@@ -68,8 +68,8 @@ def fine_tuned(data: Labelled, mirror: bool, epochs: int | None, network: ResNet
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
     features = np.concatenate([base.predict(pixels(data.x, part)) for part in parts])
     top.set_weights(_probe(features, data.y[rows], top.units))
-    _compile(model, rate=0.001, decay=0.01)
-    return Plan(model, epochs or min(8, max(2, round(135 / math.sqrt(count)))), _even(count, 32))
+    _compile(model, rate=0.002, decay=0.01)
+    return Plan(model, epochs or min(8, max(2, round(180 / math.sqrt(count)))), _even(count, 32))
 
 
 def can_mirror(data: Labelled) -> bool:
