@@ -1,4 +1,4 @@
-"""The tables that `ci.benchmarks.tables` scores, and what scikit-learn makes of them."""
+"""The tables that `ci.benchmarks.auto_tables` scores, and what scikit-learn makes of them."""
 
 import json
 import os

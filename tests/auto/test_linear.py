@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import make_classification, make_regression
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -25,9 +26,10 @@ def test_logistic_agrees_with_scikit_learn():
 
 def test_a_linear_rule_in_many_columns_is_learned_as_well_as_by_a_linear_model():
     rng = np.random.default_rng(1)
-    x = rng.normal(size=(2300, 30))
+    x = pd.DataFrame(rng.normal(size=(2300, 30))).add_prefix("x")
     y = x @ rng.normal(size=30) > 0
-    result = auto.train(np.c_[y, x][:300], 1, verbose=0)
+    result = auto.train(x.assign(y=y)[:300], "y", verbose=0)
     expected = LogisticRegression().fit(x[:300], y[:300]).score(x[300:], y[300:])
     assert np.mean(result.model.predict_classes(x[300:]) == y[300:]) > expected - 0.01
+    assert auto.evaluate(result.model, x.assign(y=y)[300:])["accuracy"] > expected - 0.01
     assert any("One linear layer" in note for note in result.notes)

@@ -121,6 +121,10 @@ def test_each_target_of_a_regression_keeps_its_own_scale(priced, houses):
     assert found["prediction"] == pytest.approx([6e5], rel=0.05)
 
 
+def test_several_targets_are_matched_by_name(priced, houses):
+    assert priced.model.evaluate(houses, houses[["risk", "price"]])["r2_score"] > 0.95
+
+
 def test_a_new_category_is_predicted_with_a_warning(priced):
     rows = {"area": [100] * 3, "floors": [4] * 3, "town": ["Ayr", "Wick", "Ely"]}
     with pytest.warns(UserWarning, match="row 2, column 'town' holds 'Wick'"):

@@ -28,6 +28,16 @@ def test_a_guess_says_how_to_override_it():
     assert targets.choose_task(table, ["y"], "regression") == ("regression", [])
 
 
+def test_a_target_too_fine_for_float32_is_pointed_out():
+    y = np.c_[1.7e9 + np.arange(9), 1e3 + np.arange(9)]
+    (note,) = targets.precision_notes(y, ["time", "height"])
+    assert note.startswith("'time' varies too little")
+
+
+def test_booleans_stay_booleans():
+    assert targets.classes_of(read_table({"y": [True, False] * 2}), "y") == ([False, True], [])
+
+
 def test_classes_are_spelt_as_in_the_table():
     table = read_table({"n": [10, 2, 2] * 3, "word": ["Yes", "No", "Yes"] * 2 + ["yes"] * 3})
     assert repr(targets.classes_of(table, "n")) == "([2, 10], [])"

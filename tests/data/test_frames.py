@@ -47,6 +47,14 @@ def test_a_word_among_numbers_is_found(backend):
         echo(backend, 2).predict(pd.DataFrame({"age": [None, 2], "dose": [3, "high"]}))
 
 
+def test_gaps_and_tables_point_to_the_encoder():
+    model = xpnet.Sequential([xpnet.layers.Dense(1)])
+    with pytest.raises(DataError, match=r"nan at row 0, column 1.*\['age', 'dose'\].*TableEncoder"):
+        model.predict(pd.DataFrame({"age": [1], "dose": [np.nan]}))
+    with pytest.raises(DataError, match=r"x is a Table.*TableEncoder"):
+        model.predict(xpnet.data.read_table(TRAINING))
+
+
 def test_columns_take_the_order_that_a_normalization_was_adapted_to(frame):
     normalization = xpnet.layers.Normalization()
     normalization.adapt(frame(TRAINING))

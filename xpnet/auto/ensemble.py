@@ -1,7 +1,5 @@
 """Training a few small networks side by side, each validated on rows that it is spared."""
 
-import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,27 +9,29 @@ from numpy.typing import NDArray
 
 from xpnet import layers, optimizers
 from xpnet.auto import linear
+from xpnet.auto.members import classifier, regressor
 from xpnet.auto.plan import Plan
+from xpnet.auto.watching import Report, Stopping
 from xpnet.backends import Backend, use_backend
-from xpnet.callbacks import Callback, History, Logs
+from xpnet.callbacks import Callback, History
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.tables import Table
 from xpnet.models import Model, Sequential
-from xpnet.training.progress import describe
 
 _FOLDS = 5
 _FOLD_ROWS = 1500
-_EPOCHS_A_LINE = 20
-_NO_GAIN = 1e-4
 _CLEARLY = 0.85  # The average of the members does better than each of them is seen to.
 
 
 class Choice(NamedTuple):
-    """How long the networks train, and the penalty of a linear classifier if that beat them."""
+    """What validation decided."""
 
     epochs: int
     penalty: float | None = None
+    """Of a linear classifier, if that beat the networks."""
+    trust: Any = 1.0
+    """For each target of a regression, the networks' share beside that of a linear fit."""
 
 
 class Ensemble:
@@ -50,13 +50,9 @@ class Ensemble:
         self._classes, self._loss = classes, "crossentropy" if classes else "mse"
         with use_backend(backend):
             inputs = layers.Input((encoder.width,), name="encoded")
-            used, members = _ever_nonzero(encoder, table), []
-            for name in (f"member{number + 1}" for number in range(plan.members)):
-                hidden = _mlp(plan, inputs, used, name)
-                if classes:
-                    members.append(layers.Dense(len(classes), name=name)(hidden))
-                else:
-                    members.append(_with_line(inputs, hidden, y.shape[1], name))
+            make, units = (classifier, len(classes)) if classes else (regressor, y.shape[1])
+            used = _ever_nonzero(encoder, table)
+            members = [make(plan, inputs, used, units, name) for name in _names(plan)]
             output = layers.Average(name="average")(members)
             if not classes:
                 centre, scale = y.mean(axis=0), np.where(np.ptp(y, axis=0), y.std(axis=0), 1.0)
@@ -73,7 +69,8 @@ class Ensemble:
         spared = self._folds(seed)
         rows = np.flatnonzero(spared.any(axis=0))
         validation = self._table.take(rows), *self._targets(rows, spared[:, rows])
-        stopping = _Stopping(self._plan.patience)
+        stopping, ridges = Stopping(self._plan.patience), self._ridges(~spared)
+        self._blend(ridges, 0.0)
         found = self._fit(
             ~spared,
             epochs or self._plan.epochs,
@@ -84,25 +81,25 @@ class Ensemble:
         )
         found.history = {name: found.history[name] for name in ("loss", "val_loss")}
         choice, model = Choice(epochs or stopping.kept_epochs), self._model
-        if self._classes and self._plan.linear and not epochs:
-            loss, penalty = linear.best_logistic(
-                self._encoded(), self._y, len(self._classes), spared
-            )
+        if ridges:
+            choice = choice._replace(trust=self._trust(ridges, spared))
+            self._blend(ridges, choice.trust)
+        elif self._classes and self._plan.linear and not epochs:
+            x, count = self._encoded(), len(self._classes)
+            loss, penalty = linear.best_logistic(x, self._y, count, spared)
             if loss < _CLEARLY * stopping.least:
-                choice, model = Choice(choice.epochs, penalty), self._logistic(penalty)
+                choice, model = choice._replace(penalty=penalty), self._logistic(penalty)
         return self._finished(model, found), found, choice
 
     def train(self, choice: Choice, checkpoint: Path | None, verbose: int) -> Model:
         """Train on every row, as a search has chosen."""
         if choice.penalty is not None:
             return self._finished(self._logistic(choice.penalty), None)
-        self._fit(
-            np.ones((self._plan.members, len(self._y)), bool),
-            choice.epochs,
-            [],
-            verbose,
-            checkpoint,
-        )
+        every = np.ones((self._plan.members, len(self._y)), bool)
+        ridges = self._ridges(every[:1]) * len(every)
+        self._blend(ridges, 0.0)
+        self._fit(every, choice.epochs, [], verbose, checkpoint)
+        self._blend(ridges, choice.trust)
         return self._finished(self._model, None)
 
     def _folds(self, seed: int) -> NDArray[np.bool_]:
@@ -125,7 +122,7 @@ class Ensemble:
     def _logistic(self, penalty: float) -> Model:
         """Return a linear classifier in the ensemble's place."""
         count, backend = len(self._classes or ()), self._model.backend
-        stack = [
+        stack: list[Any] = [
             layers.Input((self._encoder.width,), name="encoded"),
             layers.Dense(count, name="line"),
         ]
@@ -134,13 +131,27 @@ class Ensemble:
         model.set_weights(*linear.logistic(self._encoded(), self._y, count, [penalty]))
         return model
 
-    def _start_linear(self, counted: NDArray[np.bool_]) -> None:
-        """Begin each member as the best linear fit to its rows."""
+    def _ridges(self, counted: NDArray[np.bool_]) -> list[Any]:
+        """Return the best linear fit to each member's rows, if the plan has room for that."""
+        if self._classes or not self._plan.linear:
+            return []
         x = self._encoded()
-        for number, rows in enumerate(counted, 1):
-            self._members.get_layer(f"member{number}_line").set_weights(
-                linear.ridge(x[rows], self._y[rows])
-            )
+        return [linear.ridge(x[rows], self._y[rows]) for rows in counted]
+
+    def _trust(self, ridges: list[Any], spared: NDArray[np.bool_]) -> Any:
+        """Return for each target the share of the way from ridge to network that validates best."""
+        x, networks = self._encoded(), np.array(self._members.predict(self._table))
+        lines = np.array([x @ kernel + bias for kernel, bias in ridges])
+        change, wanted = (networks - lines)[spared], (self._y - lines)[spared]
+        return np.clip((change * wanted).sum(axis=0) / ((change**2).sum(axis=0) + 1e-30), 0, 1)
+
+    def _blend(self, ridges: list[Any], trust: Any) -> None:
+        """Make each member `trust` times itself, plus the rest times its linear fit."""
+        for name, ridge in zip(_names(self._plan), ridges, strict=False):
+            curve, line = (self._members.get_layer(f"{name}_{part}") for part in ("curve", "line"))
+            curve.set_weights([trust * curve.get_weights()[0]])
+            pairs = zip(line.get_weights(), ridge, strict=True)
+            line.set_weights([trust * own + (1 - trust) * fitted for own, fitted in pairs])
 
     def _fit(
         self,
@@ -152,8 +163,6 @@ class Ensemble:
         validation: tuple[Any, ...] | None = None,
     ) -> History:
         plan, count = self._plan, len(self._y)
-        if plan.linear and not self._classes:
-            self._start_linear(counted)
         optimizer = optimizers.AdamW(
             plan.learning_rate,
             weight_decay=plan.weight_decay,
@@ -171,7 +180,7 @@ class Ensemble:
             epochs=epochs,
             batch_size=plan.batch_size,
             validation_data=validation,
-            callbacks=[*callbacks, _Report()] if verbose else callbacks,
+            callbacks=[*callbacks, Report()] if verbose else callbacks,
             verbose=0,
             checkpoint=checkpoint,
         )
@@ -182,60 +191,10 @@ class Ensemble:
         return model
 
 
-def _mlp(plan: Plan, inputs: Any, used: NDArray[np.bool_], name: str) -> Any:
-    """Return one member's last hidden layer."""
-    x = _dropped(inputs, plan.input_dropout, f"{name}_dropout0")
-    for depth, width in enumerate(plan.hidden, 1):
-        dense = layers.Dense(width, "relu", name=f"{name}_hidden{depth}")
-        x = _dropped(dense(x), plan.dropout, f"{name}_dropout{depth}")
-        if depth == 1:  # Training never moves the weights of a constant input, so they must be 0.
-            dense.kernel.assign(dense.kernel.numpy() * used[:, None])
-    return x
-
-
-def _dropped(x: Any, rate: float, name: str) -> Any:
-    return layers.Dropout(rate, name=name)(x) if rate else x
-
-
-def _with_line(inputs: Any, hidden: Any, units: int, name: str) -> Any:
-    """Add an MLP to a linear model, which carries trends on past the training rows."""
-    curve = layers.Dense(units, use_bias=False, kernel_initializer="zeros", name=f"{name}_curve")
-    line = layers.Dense(units, kernel_initializer="zeros", name=f"{name}_line")
-    return layers.Add(name=name)([curve(hidden), line(inputs)])
+def _names(plan: Plan) -> list[str]:
+    return [f"member{number + 1}" for number in range(plan.members)]
 
 
 def _ever_nonzero(encoder: TableEncoder, table: Table) -> NDArray[np.bool_]:
     blocks = arrays.blocks(encoder.numbers(table))
     return np.asarray(np.any([encoder.transform(block).any(axis=0) for _, block in blocks], axis=0))
-
-
-class _Stopping(Callback):
-    """End with the weights from twice as many epochs as gave the least validation loss.
-
-    That loss is of single members, which overfit sooner than their average does. Training goes on
-    for at least `patience` epochs after the least, in case it has only paused.
-    """
-
-    def __init__(self, patience: int) -> None:
-        self.patience, self.least, self.best_epochs, self.kept_epochs = patience, math.inf, 1, 0
-        self.weights: list[Any] = []
-
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        done = epoch + 1
-        if logs["val_loss"] < self.least - _NO_GAIN:
-            self.least, self.best_epochs = logs["val_loss"], done
-        if done == min(2 * self.best_epochs, self.params["epochs"]):
-            self.weights, self.kept_epochs = self.model.get_weights(), done
-        self.model.stop_training = done >= self.best_epochs + max(self.best_epochs, self.patience)
-
-    def on_train_end(self, logs: Logs) -> None:
-        self.model.set_weights(self.weights)
-
-
-class _Report(Callback):
-    """Epochs take milliseconds, so only some get a line."""
-
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if epoch == 0 or (epoch + 1) % _EPOCHS_A_LINE == 0:
-            losses = {name: logs[name] for name in ("loss", "val_loss") if name in logs}
-            print(f"Epoch {epoch + 1} - {describe(losses)}", file=sys.stderr, flush=True)

@@ -68,9 +68,22 @@ def classes_of(table: Table, name: str) -> tuple[list[Any], list[str]]:
         )
     if values.dtype != object:
         return list(map(int, classes)) if are_whole(values) else classes, []
+    if classes == ["False", "True"]:
+        return [False, True], []
     merged = sorted({*values.tolist()} - {*classes})
     note = f"Read as other spellings of the classes of {name!r}: {some(merged)}."
     return classes, [note] if merged else []
+
+
+def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]:
+    """Tell of targets whose differences a float32 prediction would blur."""
+    blurred = np.spacing(np.abs(y).max(axis=0).astype(np.float32)) > y.std(axis=0) / 10
+    return [
+        f"{name!r} varies too little for its size: predictions hold about seven digits. Subtract "
+        f"{y[0, place]:.7g} from it."
+        for place, name in enumerate(targets)
+        if blurred[place]
+    ]
 
 
 def quantities(table: Table, targets: Sequence[str]) -> NDArray[np.float64]:

@@ -57,12 +57,14 @@ def train_table(
             f"{table.source} has {len(table)} rows with a target. Training, stopping and scoring "
             f"need at least {_FEWEST_ROWS}."
         )
-    classes, respelt = None, list[str]()
+    classes = None
+    y: NDArray[Any]
     if task == "classification":
-        classes, respelt = targets.classes_of(table, names[0])
+        classes, on_target = targets.classes_of(table, names[0])
         y = codes(table[names[0]], classes).astype(np.int32)
     else:
         y = targets.quantities(table, names)
+        on_target = targets.precision_notes(y, names)
     share = min(_HELD_OUT, _MOST_HELD_OUT / len(table))
     kept, held = split_rows(len(table), share, seed=seed, strata=y if classes else None)
 
@@ -99,17 +101,17 @@ def train_table(
         scores=table_scores(tested, table.take(held), names),
         baseline=_baseline(y[kept], y[held], task),
         held_x=table.take(held),
-        held_y=np.asarray(classes)[y[held]] if classes else y[held],
+        held_y=np.take(classes, y[held].astype(int)) if classes else y[held],
         training_rows=len(kept),
         source=table.source,
         targets=tuple(names),
-        notes=(*whole.notes, *unlabelled, *reasons, *respelt, *columns, *remarks),
+        notes=(*whole.notes, *unlabelled, *reasons, *on_target, *columns, *remarks),
     )
 
 
 def _baseline(known: NDArray[Any], held: NDArray[Any], task: Task) -> dict[str, float]:
     if task == "classification":
-        return class_scores(held, np.bincount(known).argmax(keepdims=True))
+        return class_scores(held, np.bincount(known).argmax(axis=0, keepdims=True))
     return number_scores(held, known.mean(axis=0))
 
 

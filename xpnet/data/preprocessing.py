@@ -23,6 +23,8 @@ class Preprocessing(Recorded):
     """The dtype of `numbers`."""
     features: Sequence[str] = ()
     """The name of each column of `numbers`, if they have names."""
+    targets: Sequence[str] = ()
+    """The name of each column of y, if they have names."""
 
     def numbers(self, raw: Any, what: str = "x") -> Array:
         """Return a checked row of `shape` and `dtype` for each raw row. Errors call them `what`."""

@@ -1,18 +1,19 @@
 """The part of a model that checks inputs and predicts."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from xpnet.arguments import flag, integer
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
-from xpnet.data import arrays, streams
+from xpnet.data import arrays, streams, tables
 from xpnet.data.frames import Header, by_name, header_of
-from xpnet.data.labels import as_classes
+from xpnet.data.labels import as_classes, listed
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DataError, DivergenceError, ShapeError
@@ -35,7 +36,7 @@ Classes = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
 _NO_CLASS = -1
 _FLAG = "int8"  # Class indices are wider.
-_ENCODE = "model.preprocessing = xpnet.data.TableEncoder.fit(x_train) does that for a table."
+_ENCODE = "To encode a table, set model.preprocessing = xpnet.data.TableEncoder.fit(x_train)."
 _FEW_ROWS = 256
 _building = threading.RLock()  # Several threads may make a model's first prediction.
 
@@ -252,6 +253,8 @@ class Predictor(Network):
 
     def _numbers(self, x: Any, what: str) -> Any:
         x = x.x if isinstance(x, Labelled) else x
+        if self._preprocessing is None and isinstance(x, tables.Table):
+            raise DataError(f"{what} is a Table, which needs an encoder. {_ENCODE}")
         return x if self._preprocessing is None else self._preprocessing.numbers(x, what)
 
     def _checked(self, x: Any, what: str, values: bool = True) -> tuple[list[Array], int]:
@@ -267,10 +270,11 @@ class Predictor(Network):
             if self._preprocessing is not None:
                 columns[title] = value
                 continue
-            columns[title] = column = _as_numbers(value, title)
-            fitted_shape(column, symbol, title)
-            if values or isinstance(column, LazyRows):
-                arrays.check_fits(column, title, symbol.dtype)
+            with _naming_columns(value):
+                columns[title] = column = _as_numbers(value, title)
+                fitted_shape(column, symbol, title)
+                if values or isinstance(column, LazyRows):
+                    arrays.check_fits(column, title, symbol.dtype)
         count = arrays.count_rows(columns)
         self._demands.check(self)
         if values and self._demands.takes_ids:
@@ -288,6 +292,11 @@ class Predictor(Network):
         matched = map(by_name, values, headers, ports.titles(what))
         return dict(zip(ports.names, matched, strict=True))
 
+    def _targets_by_name(self, y: Any, what: str) -> Any:
+        """Order a frame of several targets as the preprocessing knows them."""
+        known = list(self._preprocessing.targets) if self._preprocessing else []
+        return by_name(y, known, what) if len(known) > 1 else y
+
     def _headers_in(self, x: Any) -> list[Header]:
         """Return the names of each input's columns, in the order that the model reads them."""
         if self._preprocessing is not None:
@@ -302,8 +311,8 @@ class Predictor(Network):
         batches = isinstance(x, list | tuple) and x and all(getattr(a, "ndim", 0) > 1 for a in x)
         if batches and self._may_take_several():
             return [self._shapes_in(part, what) for part in x]
-        column = _as_numbers(x, what)
-        arrays.check_fits(column, what)
+        with _naming_columns(x):
+            arrays.check_fits(column := _as_numbers(x, what), what)
         return tuple(column.shape)
 
     def _may_take_several(self) -> bool:
@@ -341,11 +350,17 @@ class Predictor(Network):
 
 
 def _as_numbers(value: Any, what: str) -> Array:
+    return arrays.as_inputs(arrays.as_array(value, what), what)
+
+
+@contextlib.contextmanager
+def _naming_columns(value: Any) -> Iterator[None]:
+    """Tell which column of a frame an error means, and what would deal with it."""
     try:
-        return arrays.as_inputs(arrays.as_array(value, what), what)
+        yield
     except DataError as error:
-        if header_of(value) and len(value):
-            error.args = (f"{error} {_ENCODE}",)
+        if (names := header_of(value)) and len(value):
+            error.args = (f"{error} Counting from 0, the columns are {listed(names)}. {_ENCODE}",)
         raise
 
 

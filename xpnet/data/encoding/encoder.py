@@ -77,7 +77,7 @@ class TableEncoder(Preprocessing):
 
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
         """Return float64 columns named by `features`. NaN is missing, and -1 a new category."""
-        table = read_table(raw, like=self.layout)
+        table = raw if self._has_read(raw) else read_table(raw, like=self.layout)
         numbers = np.empty((len(table), *self.shape))
         for place, field in enumerate(self._fields):
             numbers[:, place] = field.numbers(table)
@@ -99,6 +99,15 @@ class TableEncoder(Preprocessing):
     def transform(self, x: Array) -> Array:
         """Return `width` float32 columns for a batch of `numbers`."""
         return scaling.apply(self._statistics, x)
+
+    def _has_read(self, raw: Any) -> bool:
+        """Tell whether `raw` is a Table that is already as the training rows were."""
+        if not isinstance(raw, Table) or not len(raw):
+            return False
+        kinds, layout = raw.kinds, self.layout
+        pairs = zip(layout["names"], layout["kinds"], strict=True)
+        same = all(kinds.get(name) == kind for name, kind in pairs if kind)
+        return same and raw.spelling.get("missing") == layout.get("missing")
 
     def __repr__(self) -> str:
         return f"<TableEncoder of {some(self.features)} into {self.width:,} inputs>"

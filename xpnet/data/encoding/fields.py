@@ -72,9 +72,9 @@ def finite(table: Table, column: str) -> Numbers:
 
 def key_of(value: Any) -> Any:
     """Return what all spellings of a category share. In a code such as "Aa", case counts."""
-    if not isinstance(value, str):
+    if not isinstance(value, str | bool):
         return value
-    text = " ".join(value.split())
+    text = " ".join(str(value).split())
     return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
 
 
