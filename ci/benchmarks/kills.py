@@ -96,9 +96,11 @@ def trial(runs: int, home: Path, seed: int = 0) -> Counter[str]:
     for folder in folders:
         kills = rng.randint(1, 2)
         while kills:
-            found, _ = forked(folder, rng.uniform(0, seconds))
+            fresh, delay = not any(folder.iterdir()), rng.uniform(0, seconds)
+            found, _ = forked(folder, delay)
             if found:  # It was quicker than the kill, which does not count.
                 assert found == expected, found
+                seconds = delay if fresh else seconds  # The machine may have been busy before.
                 folder = Path(tempfile.mkdtemp(dir=home))
                 continue
             kills -= 1

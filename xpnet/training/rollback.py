@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Collection, Iterable
 
-from xpnet.backends import Array, to_numpy
+from xpnet.backends import Array, Backend, to_numpy
 from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.program import Program
 from xpnet.graph.variable import Variable
@@ -62,7 +62,7 @@ class Rollback:
         ):
             start = time.perf_counter()
             if not self._copies or first_not_finite(variables) is None:
-                self._copy(list(variables))
+                self._copy(list(variables), program.backend)
                 self.place, self.steps = (epoch, step), 0
                 self._ceiling = None if outdated else self._ceiling
             self._due = start + (time.perf_counter() - start) / _TIME_SHARE
@@ -81,11 +81,11 @@ class Rollback:
                 variable.assign(value)
         return bool(self._copies)
 
-    def _copy(self, variables: list[Variable]) -> None:
+    def _copy(self, variables: list[Variable], backend: Backend) -> None:
         self._copies.clear()  # First, so that there are never two copies.
-        for variable in variables:
-            storage = variable.storage
-            self._copies[variable] = storage.copy() if hasattr(storage, "copy") else variable.value
+        with backend.scope():
+            for variable in variables:
+                self._copies[variable] = backend.xp.asarray(variable.storage, copy=True)
         self._attributes = list(map(vars, variables))  # Far quicker to read than a Variable's.
 
     def _count_writes(self) -> int:
