@@ -148,6 +148,7 @@ class Intake(Reporter):
         inputs, _ = self._input_columns(x, f"{prefix}x")
         ports, objective, _ = self._prepared()
         titles, outputs = ports.titles(f"{prefix}y"), self._describe(inputs)
+        y = self._targets_by_name(y, f"{prefix}y")
         given = list(map(_targets, ports.match(y, f"{prefix}y"), titles))
         count = arrays.count_rows(
             {f"{prefix}x": inputs[0], **dict(zip(titles, given, strict=True))}
