@@ -1,18 +1,21 @@
 """The model that users train."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from xpnet import optimizers
+from xpnet import optimizers, random
 from xpnet.arguments import choose, flag, integer, number
 from xpnet.backends import Array, Backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
+from xpnet.data.lazy import Labelled
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
 from xpnet.measures import Direction
+from xpnet.models import profiling
 from xpnet.models.compiling import Settings
 from xpnet.models.intake import Examples, Intake, held_out
 from xpnet.models.ports import Ports
@@ -192,6 +195,17 @@ class Model(Intake):
             trainer.train(current, table, 0, len(table.rows))
         logs = current.ledger.logs()
         return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
+
+    def profile(self, x: Any, y: Any = None, batch_size: int = 32) -> profiling.Profile:
+        """Time each layer in a training step on the first rows, or without `y` in a prediction.
+
+        It works on a copy, so the model stays as it is. Print the result to see its table.
+        """
+        size = integer(batch_size, "batch_size")
+        with random.unspent(), copy.deepcopy(self) as trial:
+            if y is None and not isinstance(x, Labelled):
+                return profiling.of_prediction(trial, x, size)
+            return profiling.of_training(trial, x, y, size)
 
     @property
     def metrics_names(self) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.callbacks import Logs
 from xpnet.errors import DivergenceError, warn
-from xpnet.graph.program import Rows
+from xpnet.graph.program import Program, Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.training.ledger import Ledger
@@ -114,13 +114,18 @@ class Trainer:
             finally:
                 self._busy = False
 
+    def program(self, table: Table, batch_size: int) -> Program:
+        """Return the step for such a batch."""
+        specs, backend = table.specs(batch_size), self._model.backend
+        return self._programs.get((self, "train"), self._step, specs, backend)[1]
+
     def train(
         self, current: Pass, table: Table, start: int, batch_size: int, one_step: bool = False
     ) -> int:
         """Take steps for a short while, on the rows from `start` on. Return how many they used."""
         left = len(table.rows) - start
-        size, backend = min(batch_size, left), self._model.backend
-        _, program = self._programs.get((self, "train"), self._step, table.specs(size), backend)
+        size = min(batch_size, left)
+        program = self.program(table, size)
         self._rollback.before(program, current.epoch, current.steps)
         pace = Pace(program)
         count = 1 if one_step else min(pace.steps, left // size)

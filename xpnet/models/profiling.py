@@ -1,0 +1,109 @@
+"""Where the time of a step goes, by layer."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet.backends import Array
+from xpnet.data import arrays
+from xpnet.graph.program import Program
+from xpnet.graph.timing import Timing
+from xpnet.graph.tracing import Spec
+
+_SECONDS = 0.5
+_RUNS = range(3, 200)
+_REST = "(outside the layers)"
+
+
+class LayerTime(NamedTuple):
+    """One layer's part of a step. `flops` counts matrix products and direct convolutions."""
+
+    name: str
+    seconds: float
+    flops: int
+
+    @property
+    def gflops(self) -> float:
+        """Billions of operations a second."""
+        return self.flops / self.seconds / 1e9
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The `layers` in order, and the `passes` over memory that they are made of."""
+
+    title: str
+    layers: Sequence[LayerTime]
+    passes: Sequence[Timing]
+
+    @property
+    def seconds(self) -> float:
+        return sum(layer.seconds for layer in self.layers)
+
+    def __repr__(self) -> str:
+        total = LayerTime("Total", self.seconds, sum(layer.flops for layer in self.layers))
+        rows = [("Layer", "ms", "Share", "GFLOP/s")] + [
+            (
+                each.name if each.name.isprintable() else ascii(each.name),
+                f"{each.seconds * 1e3:,.3f}",
+                f"{each.seconds / total.seconds:.0%}",
+                f"{each.gflops:,.0f}" if each.flops else "",
+            )
+            for each in (*self.layers, total)
+        ]
+        width = max(len(row[0]) for row in rows)
+        head, *body, last = (f"{n:<{width}} {t:>10} {s:>7} {g:>9}".rstrip() for n, t, s, g in rows)
+        return "\n".join([self.title, head, "-" * len(head), *body, "-" * len(head), last])
+
+
+def of_training(model: Any, x: Any, y: Any, batch_size: int) -> Profile:
+    """Profile a step of `model`, which this trains."""
+    model._require_loss()
+    table = model._table(x, y, learn_classes=True).table
+    batch, trainer = _first_rows(table.columns, batch_size), model._prepared()[2]
+    model.optimizer.plan(range(1), _RUNS.stop)
+    with trainer.exclusive(trainer.new_pass()):
+        program = trainer.program(table, batch[0].shape[0])
+        return _measure("A training step", program, batch, model.name)
+
+
+def of_prediction(model: Any, x: Any, batch_size: int) -> Profile:
+    batch = _first_rows(model._input_columns(x)[0], batch_size)
+    _, program = model._programs.get(
+        "profile", lambda *rows: model._forward(rows, False), [*map(Spec.of, batch)], model.backend
+    )
+    return _measure("A prediction", program, batch, model.name)
+
+
+def _first_rows(columns: Sequence[Array], count: int) -> list[Array]:
+    return [arrays.take(column, np.arange(min(count, column.shape[0]))) for column in columns]
+
+
+def _measure(what: str, program: Program, batch: Sequence[Array], model_name: str) -> Profile:
+    """Run `program` for about half a second, and take each pass's median time."""
+    program.timed(*batch)
+    runs, end = [], time.perf_counter() + _SECONDS
+    while len(runs) < _RUNS.start or (len(runs) < _RUNS.stop and time.perf_counter() < end):
+        runs.append(program.timed(*batch))
+    passes = [
+        each[0]._replace(seconds=statistics.median(run.seconds for run in each))
+        for each in zip(*runs, strict=True)
+    ]
+    groups: dict[str, list[Timing]] = {}
+    for each in passes:
+        origin = each.work.origin.removeprefix(model_name).removeprefix("/")
+        groups.setdefault(origin or _REST, []).append(each)
+    layers = [
+        LayerTime(
+            name,
+            sum(each.seconds for each in group),
+            sum(work.flops for work in {each.work for each in group}),
+        )
+        for name, group in groups.items()
+    ]
+    title = f"{what} with a batch of {batch[0].shape[0]:,}"
+    return Profile(title, sorted(layers, key=lambda layer: layer.name == _REST), passes)
