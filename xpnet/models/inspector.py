@@ -14,7 +14,8 @@ from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from xpnet.models import probes, rates
-from xpnet.models.predictor import Predictor, placed
+from xpnet.models.predictor import Predictor
+from xpnet.models.receiver import placed
 from xpnet.models.summary import Summary
 from xpnet.tallies import Host
 from xpnet.training.progress import in_notebook

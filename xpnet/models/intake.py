@@ -12,7 +12,7 @@ from xpnet.data.streams import Source, is_source
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.models.ports import Ports
-from xpnet.models.predictor import placed
+from xpnet.models.receiver import placed
 from xpnet.models.reporter import Reporter
 from xpnet.training import targets
 from xpnet.training.feeds import Feed, SourceFeed, TableFeed, parts_of
