@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
@@ -24,6 +24,8 @@ class Goal:
     weight: float
     metrics: Sequence[Measure]
     weighted_metrics: Sequence[Measure]
+    indexable: set[Output] = field(default_factory=set, compare=False)
+    """The outputs on which every measure has been seen to take class indices."""
 
     @property
     def measures(self) -> list[Measure]:

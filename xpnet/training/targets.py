@@ -72,8 +72,9 @@ def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, 
     )
     if whole and holds_indices(y.shape, shape) and goal.loss.takes_indices:
         indices = labels.to_indices(y, classes, output.class_count, what)
-        for measure in goal.measures:
+        for measure in () if output in goal.indexable else goal.measures:
             _check_takes_indices(measure, output)
+        goal.indexable.add(output)
         return indices.reshape(shape[:-1])
     if not same_but_for_last_axis(y.shape, shape):
         fix = f"Give the last layer one unit for each column of {what}; for class labels, one for "
