@@ -28,8 +28,9 @@ def build(export, main, flags=SANITIZERS):
     return folder / "main"
 
 
-def run(export, model, *inputs, c_type="float", flags=SANITIZERS):
+def run(export, model, *inputs, flags=SANITIZERS):
     """Return the C program's outputs for each row, shaped like the model's."""
+    c_type = export.input_type
     shapes = [symbol.shape[1:] for symbol in model.outputs]
     sizes = [int(np.prod(shape)) for shape in shapes]
     xs, ys = [f"x{i}" for i in range(len(inputs))], [f"y{i}" for i in range(len(sizes))]

@@ -53,11 +53,15 @@ def hides_link(output: Tracer) -> bool:
 
 
 def is_log_softmax(output: Array) -> bool:
-    """Tell whether `output` is `z - log(sum(exp(z)))`. Such values are their own logits."""
+    """Tell whether `output` is `z - log(sum(exp(z)))`. Such values are their own logits.
+
+    It may also be spelled `z - log1p(sum(exp(z) - ones) + (sum(ones) - 1))`.
+    """
     if not isinstance(output, Tracer) or (node := _source(output.node)).op is not Op.SUBTRACT:
         return False
-    inner = node.operands[1]
-    for op in (Op.LOG, Op.SUM, Op.EXP):
+    inner = _source(node.operands[1], Op.BROADCAST)
+    split = (Op.LOG1P, Op.ADD, Op.SUM, Op.SUBTRACT, Op.EXP)
+    for op in split if inner.op is Op.LOG1P else (Op.LOG, Op.SUM, Op.EXP):
         inner = _source(inner, Op.BROADCAST)
         if inner.op is not op or (op is Op.SUM and inner.param != (len(node.shape) - 1,)):
             return False

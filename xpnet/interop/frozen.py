@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from xpnet.backends import NUMPY
 from xpnet.compiler.simplify import Rewriter, simplify
@@ -12,6 +14,8 @@ from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
+
+Values: TypeAlias = np.ndarray[Any, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +40,8 @@ def entries(model: Model) -> list[Symbol]:
     return model._sources()
 
 
-def freeze(model: Model, batch: int = 1) -> Frozen:
-    """Freeze `model.predict`, after `preprocessing.numbers`, for batches of this size."""
+def fixed_specs(model: Model) -> list[Spec]:
+    """Describe a batch of one row, for an export that cannot leave lengths free."""
     symbols = entries(model)
     for symbol in symbols:
         if None in symbol.shape[1:]:
@@ -45,13 +49,16 @@ def freeze(model: Model, batch: int = 1) -> Frozen:
                 f"The input {symbol.name!r} has shape {symbol.shape}, but this export needs every "
                 "length after the first. Call the model on an xpnet.Input that gives them."
             )
-    return freeze_for(model, [symbol.spec(batch, 0) for symbol in symbols])
+    return [symbol.spec(1, 0) for symbol in symbols]
 
 
-def freeze_for(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> Frozen:
-    """Freeze for these shapes and dtypes. `keep_ranges` leaves IOTA nodes as they are."""
+def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> Frozen:
+    """Freeze `model.predict`, after `preprocessing.numbers`, for these shapes and dtypes.
+
+    `keep_ranges` leaves IOTA nodes as they are.
+    """
     model._demands.check(model)
-    graph = trace(lambda *batch: model._forward(batch, False), specs).graph
+    graph = traced(model, specs)
     if graph.updates:
         raise ValueError(
             f"The model changes {next(iter(graph.updates))!r} whenever it predicts, as it does by "
@@ -63,6 +70,17 @@ def freeze_for(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False
     features = model.preprocessing.features if model.preprocessing else ()
     classes = model._classes_by_output()
     return Frozen(simplify(graph, rules), inputs.names, outputs.names, classes, features)
+
+
+def traced(model: Model, specs: Sequence[Spec]) -> Graph:
+    """Return the graph of a prediction as it is recorded."""
+    return trace(lambda *batch: model._forward(batch, False), specs).graph
+
+
+def known(node: Node) -> Values | None:
+    """Return the values of a constant, which broadcast to its shape. Otherwise return `None`."""
+    node = node.operands[0] if node.op is Primitive.BROADCAST else node
+    return node.param if node.op is Primitive.CONSTANT else None
 
 
 def _read(new: Rewriter, node: Node) -> Node | None:

@@ -14,7 +14,7 @@ from xpnet.storage.recorded import Recorded
 
 HOMES: dict[str, tuple[str, ...]] = {
     "data": ("xpnet.data.encoding", "xpnet.data.images"),
-    "interop": ("xpnet.interop.onnx",),
+    "interop": ("xpnet.interop.keras", "xpnet.interop.onnx"),
 }
 """By part, the modules with Recorded classes that `import xpnet` may not load."""
 

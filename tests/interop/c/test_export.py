@@ -27,8 +27,8 @@ def side_by_side(shape, branches, dtype="float32"):
     return model
 
 
-def check(model, folder, *inputs, c_type="float", **options):
-    got = c_programs.run(to_c(model, folder, **options), model, *inputs, c_type=c_type)
+def check(model, folder, *inputs, **options):
+    got = c_programs.run(to_c(model, folder, **options), model, *inputs)
     with np.errstate(all="ignore"):
         wanted = model(list(inputs) if len(inputs) > 1 else inputs[0])
     for symbol, a, b in zip(model.outputs, got, wanted, strict=True):
@@ -93,7 +93,7 @@ def test_integers_wrap_around_without_undefined_behaviour(tmp_path):
     ]
     x = np.array([[-(2**31), 2**31 - 1, 0, -1], [-7, 7, 2, 2], [5, -9, -4, 0]], "int32")
     model = side_by_side((4,), branches, "int32")
-    check(model, tmp_path, x, c_type="int32_t", input_dtype="int32")
+    check(model, tmp_path, x, input_dtype="int32")
 
 
 def test_several_inputs_and_an_embedding(tmp_path):
@@ -107,21 +107,24 @@ def test_several_inputs_and_an_embedding(tmp_path):
     assert np.isnan(unknown).any(axis=(1, 2)).all()
 
 
-def test_a_table_model_takes_its_raw_numbers(tmp_path):
-    table = {"size": [1.5, np.nan, 900, 4] * 5, "kind": ["a", "b", "c", "a"] * 5}
+@pytest.mark.parametrize(("offset", "c_type"), [(0, "float"), (1.7e9, "double")])
+def test_a_table_model_takes_its_raw_numbers(tmp_path, offset, c_type):
+    table = {"size": np.add(offset, [1.5, np.nan, 900, 4] * 5), "kind": ["a", "b", "c", "a"] * 5}
     model = xpnet.Sequential([layers.Dense(3, "tanh"), layers.Dense(2)])
     model.preprocessing = xpnet.data.TableEncoder.fit(table)
     wanted, export = model.predict(table), to_c(model, tmp_path)
     got = c_programs.run(export, model, model.preprocessing.numbers(table, "x"))
     np.testing.assert_allclose(got, wanted, atol=1e-5)
+    assert f"net_predict(const {c_type} *input" in export.header.read_text()
     assert '"size",\n    "kind",' in export.source.read_text()
 
 
-def test_float64_input_keeps_the_last_digits_of_a_timestamp(tmp_path):
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_a_timestamp_keeps_its_last_digits(tmp_path, dtype):
     x = 1.7e9 + np.arange(8.0)[:, None]
     scaling = layers.Normalization(mean=1.7e9, variance=4)
-    model = xpnet.Sequential([xpnet.Input((1,), dtype="float64"), scaling])
-    got = c_programs.run(to_c(model, tmp_path, input_dtype="float64"), model, x, c_type="double")
+    model = xpnet.Sequential([xpnet.Input((1,), dtype=dtype), scaling])
+    got = c_programs.run(to_c(model, tmp_path), model, x)
     np.testing.assert_array_equal(got[:, 0], np.arange(8) / 2)
 
 

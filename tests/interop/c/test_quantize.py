@@ -102,6 +102,16 @@ def test_each_channel_has_its_own_scale(tmp_path):
     assert (np.abs(got - model.predict(x)) <= [1e-6, 1e2, 0]).all()
 
 
+def test_the_rounding_errors_of_weights_cancel_on_even_images(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((3, 3, 8)), layers.Conv2D(1, 3, use_bias=False)])
+    kernel = np.full((3, 3, 8, 1), 1.4)  # Rounding each weight to 1 would lose 28.4.
+    kernel[0, 0, 0] = 127
+    model.set_weights([kernel])
+    x = np.ones((2, 3, 3, 8)) * np.reshape([1, 0], (2, 1, 1, 1))
+    got = c_programs.run(to_c(model, tmp_path, quantize="int8", calibration=x), model, x)
+    assert abs(got[0].item() - kernel.sum()) <= 0.5
+
+
 def test_a_sum_too_long_for_32_bits_stays_in_floats(tmp_path):
     stack = [layers.Dense(1, name="long", kernel_initializer="ones"), layers.Dense(2)]
     model = xpnet.Sequential([xpnet.Input((70_000,)), *stack])

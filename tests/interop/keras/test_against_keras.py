@@ -10,6 +10,7 @@ import xpnet
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
 from xpnet.interop import from_keras
+from xpnet.interop.keras.settings import _ONLY_IN_TRAINING
 
 RNG = np.random.default_rng(0)
 both_formats = pytest.mark.parametrize("suffix", [".keras", ".h5"])
@@ -131,10 +132,24 @@ def test_dropout_acts_in_training_where_it_does_in_keras(keras, tmp_path, option
     assert set(imported(model, tmp_path / "m.keras")(ones, training=True)[0]) == set(wanted[0])
 
 
-def test_arithmetic_on_tensors(keras, tmp_path):
-    x = keras.Input((3,))
-    y = keras.layers.Dense(3)(x)
-    check(keras.Model(x, (x + y) * y - x), tmp_path / "m.keras", np.float32([[1, 2, 3]]))
+@both_formats
+def test_operations_on_tensors_and_what_pretrained_models_put_in_front(keras, tmp_path, suffix):
+    k, nets, ops = keras.layers, keras.applications, keras.ops
+    branches = [
+        *(net.preprocess_input for net in (nets.resnet50, nets.mobilenet_v2, nets.densenet)),
+        *(ops.relu, ops.relu6, ops.silu, ops.sigmoid, ops.tanh),
+        *(k.Resizing(2, 7), k.Resizing(5, 3), k.Dense(2, k.LeakyReLU(0.1))),
+        lambda x: (x + x[..., :1]) * x - x,
+        lambda x: (1 - x * 2) / 4 - 3,
+        lambda x: x[:, 1:, None, -1],
+        lambda x: k.Multiply()([x, k.GlobalAveragePooling2D()(x)]),
+    ]
+    ours, x = (
+        side_by_side(keras, (3, 3, 3), branches, tmp_path / f"m{suffix}"),
+        np.ones((1, 3, 3, 3)),
+    )
+    ours.save(tmp_path / "m.xpnet")
+    np.testing.assert_equal(xpnet.load(tmp_path / "m.xpnet")(x), ours(x))
 
 
 @both_formats
@@ -167,14 +182,16 @@ def test_an_imported_model_fine_tunes_and_saves(keras, tmp_path):
     np.testing.assert_allclose(xpnet.load(tmp_path / "m.xpnet")(x), ours(x), atol=1e-6)
 
 
-def test_differences_in_training_and_precision_are_a_warning(keras, tmp_path):
+def test_differences_in_training_are_a_warning_and_change_no_prediction(keras, tmp_path):
     k = keras.layers
-    stack = [k.RandomRotation(0.1), k.RandomZoom(0.1), k.RandomContrast(0.1), k.AlphaDropout(0.1)]
-    stack += [k.RandomBrightness(0.1), k.GaussianDropout(0.1), k.ActivityRegularization(0.1)]
-    stack += [k.Dense(2, kernel_constraint="non_neg"), k.ReLU(dtype="float64")]
+    defaults = ("RandomColorJitter", "RandomErasing", "RandomGaussianBlur", "RandomPerspective")
+    stack = [
+        getattr(k, name)(*[0.5] * (name not in defaults)) for name in sorted(_ONLY_IN_TRAINING)
+    ]
+    stack += [k.Dense(2, kernel_constraint="non_neg"), k.ReLU(dtype="float64", negative_slope=0.5)]
     model = keras.Sequential([keras.Input((4, 4, 3)), *stack])
     with pytest.warns(UserWarning, match="(?s)RandomRotation.*kernel_constraint.*not float64"):
-        check(model, tmp_path / "m.keras", RNG.normal(size=(2, 4, 4, 3)).astype("float32"))
+        check(model, tmp_path / "m.keras", RNG.normal(size=(2, 4, 4, 3)).astype("float32") * 300)
 
 
 def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
@@ -190,7 +207,9 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         k.Dense(2, "celu", name="e")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
         k.Dense(2, lora_rank=1, name="h")(x),
-        x * 2,
+        keras.ops.maximum(x, 2),
+        1 / x,
+        x[0],
     ]
     keras.Model(x, outputs).save(tmp_path / "m.keras")
     with pytest.raises(ModelFileError) as caught:
@@ -204,5 +223,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
         "a constant as an argument",
+        "(TrueDivide)",
+        "(GetItem)",
     ]:
         assert line in str(caught.value)

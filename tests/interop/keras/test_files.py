@@ -168,6 +168,39 @@ def test_weights_must_be_in_the_file(tmp_path, kind, message):
         from_keras(tmp_path / "m.h5")
 
 
+@pytest.mark.parametrize("name", ["model_config", "keras_version"])
+def test_a_damaged_length_is_refused_before_memory_is_taken_for_it(tmp_path, name):
+    path = write_h5(tmp_path / "m.h5")
+    with h5py.File(path) as file:
+        length = len(file.attrs[name]).to_bytes(4, "little")
+    content = bytearray(path.read_bytes())
+    content[content.index(length, content.index(name.encode())) + 3] = 1
+    path.write_bytes(content)
+    with pytest.raises(ModelFileError, match="longer than the file"):
+        from_keras(path)
+
+
+def test_keras_2_operations_on_tensors(tmp_path):
+    def operation(name, function, call, kind="TFOpLambda"):
+        config = {"name": name, "trainable": True, "function": function}
+        return {"class_name": kind, "config": config, "inbound_nodes": [call]}
+
+    backwards = [{"class_name": "__ellipsis__"}, {"start": None, "stop": None, "step": -1}]
+    entries = [
+        {"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [None, 2]}},
+        operation("a", "math.truediv", ["x", 0, 0, {"y": 4.0, "name": None}]),
+        operation("b", "math.subtract", ["_CONSTANT_VALUE", -1, 1, {"y": ["a", 0, 0]}]),
+        operation(
+            "c", "__operators__.getitem", ["b", 0, 0, {"slice_spec": backwards}], "SlicingOpLambda"
+        ),
+        operation("y", "math.multiply", ["c", 0, 0, {"y": ["x", 0, 0]}]),
+    ]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["y", 0, 0]]}
+    config = {"class_name": "Functional", "config": {"layers": entries, **ends}}
+    model = from_keras(write_h5(tmp_path / "m.h5", config=config, version="2.15.0"))
+    np.testing.assert_array_equal(model(KERNEL), (1 - KERNEL / 4)[..., ::-1] * KERNEL)
+
+
 def test_an_archive_that_unpacks_to_far_more_than_its_size(tmp_path):
     with pytest.raises(ModelFileError, match="declares"):
         from_keras(write_keras(tmp_path / "m.keras", " " * 2**25, {}))

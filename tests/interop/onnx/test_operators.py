@@ -23,7 +23,8 @@ CLAIMED = {name.rpartition(".")[2] for name in (*OPERATORS, *NATIVE, "Constant")
 WITHOUT_CASES = {"Scaler", "Imputer", "Normalizer", "OneHotEncoder"}
 # The variants that the manual lists as refused. Element types are checked apart.
 REFUSED = re.compile(
-    r"with_argmax|_mask|batchnorm.*training_mode|tf_crop_and_resize|dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    r"with_argmax|_mask|batchnorm.*training_mode|tf_crop_and_resize|gathernd.*(batch_dim|selected_kv)"
+    r"|dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
 RANDOM = re.compile(r"test_training_dropout(_default)?$")  # Here dropout belongs to `fit`.
 
@@ -90,12 +91,11 @@ def test_the_node_tests_pass(by_operator, op):
                 run(case)
             continue
         for actual, expected in zip(run(case), map(as_array, case.data_sets[0][1]), strict=True):
-            rtol, atol = case.rtol, case.atol
-            if "small_log_probability" in case.name:  # The manual states this absolute error.
-                atol = np.finfo(actual.dtype).eps
-            if expected.dtype == "float16":  # Computed in float32, so rounded less often.
-                actual, rtol = actual.astype("float16"), 2e-3
-            np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=case.name, strict=True)
+            if expected.dtype == "float16":  # It is computed in float32.
+                actual = actual.astype("float16")
+            np.testing.assert_allclose(
+                actual, expected, case.rtol, case.atol, err_msg=case.name, strict=True
+            )
         passed += 1
     assert passed
 

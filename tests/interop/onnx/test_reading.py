@@ -13,12 +13,12 @@ import pytest
 import skl2onnx
 import torch
 from onnx import numpy_helper, parser
+from sklearn import compose, decomposition, impute, linear_model, neural_network, preprocessing
 from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import xpnet
 from real_data import load_or_skip
-from sklearn import compose, decomposition, impute, linear_model, neural_network, preprocessing
 from xpnet.errors import ModelFileError
 from xpnet.graph.primitives import Primitive
 from xpnet.interop import from_onnx, to_onnx
@@ -198,7 +198,8 @@ def test_the_transposes_of_a_keras_export_cancel(write):
     path = write(text, 13, zero=[0], one=[1], rest=np.array([24], "int32"), **weights)
     model, x = from_onnx(path), normal(3, 8, 6, 3)
     close(model.predict(x), runtime(path, x))
-    assert Primitive.TRANSPOSE not in {node.op for node in freeze(model, 3).graph.nodes()}
+    graph = freeze(model, [model.inputs[0].spec(3, 0)]).graph
+    assert Primitive.TRANSPOSE not in {node.op for node in graph.nodes()}
     assert [w.shape for w in model.trainable_weights] == [(3, 3, 3, 4), (4,), (4,), (24, 2), (2,)]
 
 
@@ -278,6 +279,7 @@ ESTIMATORS = {
         ),
         X[:, :2],
     ),
+    "targets": (neural_network.MLPRegressor(max_iter=3), X[:, :2]),
     "regressor": (
         make_pipeline(preprocessing.Normalizer(), neural_network.MLPRegressor(max_iter=3)),
         X[:, 0],
@@ -294,8 +296,8 @@ def test_scikit_learn_exports_predict_alike_and_train(tmp_path, name):
     onnx.save(skl2onnx.to_onnx(estimator.fit(x, y), x[:1], options=options), tmp_path / "sk.onnx")
     model = from_onnx(tmp_path / "sk.onnx")
     if hasattr(estimator, "predict_proba"):
-        close(model(x), estimator.predict_proba(x))
-        np.testing.assert_array_equal(model.predict_classes(X), estimator.predict(X))
+        close(model.predict(x), estimator.predict_proba(x))
+        np.testing.assert_array_equal(model.predict_classes(x), estimator.predict(x))
         model.compile(
             "adam", "binary_crossentropy" if y.ndim > 1 else "sparse_categorical_crossentropy"
         )
@@ -303,7 +305,7 @@ def test_scikit_learn_exports_predict_alike_and_train(tmp_path, name):
         close(model(x), estimator.predict(x).reshape(len(x), -1))
         model.compile("adam", "mse")
         y = y + 1  # A linear regression starts at its best fit.
-    losses = model.fit(X, y, epochs=2, batch_size=40, verbose=0).history["loss"]
+    losses = model.fit(x, y, epochs=2, batch_size=40, verbose=0).history["loss"]
     assert losses[1] < losses[0]
 
 
@@ -392,3 +394,25 @@ def test_external_data_is_read_only_from_the_models_folder(write, tmp_path):
         path.write_bytes(proto.SerializeToString())
         with pytest.raises(ModelFileError, match=reason):
             from_onnx(path)
+
+
+def test_log_softmax_is_still_known_for_what_it_is(write, tmp_path):
+    model = from_onnx(write("(float[N,2] x) => (float[N,2] y) { y = LogSoftmax(x) }"))
+    x = np.float32([[0, -20], [3, 3]])
+    np.testing.assert_allclose(model(x)[0], [-np.log1p(np.exp(-20)), -20], rtol=1e-6)
+    close(model.predict_proba(x), [[1, 0], [0.5, 0.5]])
+    close(
+        xpnet.grad(lambda x: xpnet.array_namespace(x).sum(model(x)[:, 0]))(x), [[0, 0], [0.5, -0.5]]
+    )
+    to_onnx(model, tmp_path / "again.onnx")
+    assert [node.op_type for node in onnx.load(tmp_path / "again.onnx").graph.node] == [
+        "LogSoftmax"
+    ]
+
+
+def test_rows_that_pass_through_the_last_axis_export_again(write, tmp_path):
+    nodes = "a = Transpose<perm=[2,1,0]>(x) b = GatherND(a, at) y = Transpose(b)"
+    path = write(f"(float[1,2,3] x) => (float[1,2] y) {{ {nodes} }}", at=[[2, 0], [0, -1]])
+    to_onnx(from_onnx(path), tmp_path / "again.onnx")
+    for x in (normal(1, 2, 3), normal(4, 2, 3)):
+        close(runtime(tmp_path / "again.onnx", x), x[:, [0, 1], [2, 0]])

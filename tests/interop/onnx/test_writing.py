@@ -184,6 +184,9 @@ FUNCTIONS = {
     "rows_backwards": lambda x: xp.roll(x[::-1], 0, axis=1),
     "attention": lambda x: ops.softmax(x @ x.mT) @ x,
     "fill": lambda x: xp.concat([x, xp.ones((x.shape[0], 1, *x.shape[2:]))], axis=1),
+    "own_rows": lambda x: xp.concat(
+        [x, np.ones(x.shape, "float32") * np.float32([1, 2, 3, 4])], axis=1
+    ),
     "pick": lambda x: xp.take_along_axis(x, xp.argmax(x, axis=1, keepdims=True), axis=1),
     "one_hot": lambda x: ops.one_hot(xp.argmin(x, axis=-1), 4),
     "batch_mean": lambda x: x - xp.sum(x, axis=0) * x.shape[0] + xp.mean(x, axis=0),
@@ -203,7 +206,7 @@ FUNCTIONS = {
 
 def test_every_primitive_has_a_writer():
     lazy = LEAVES - {Primitive.IOTA} | {Primitive.BROADCAST}
-    assert set(WRITERS) == set(Primitive) - lazy
+    assert set(WRITERS) == set(Primitive) - lazy - {Primitive.ALL_REDUCE}  # Only fit has that.
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -298,6 +301,13 @@ def test_table_preprocessing_is_included(export, offset, dtype):
     assert json.loads(run.proto.metadata_props[0].value) == list(encoder.features)
 
 
+def test_a_normalization_of_timestamps_takes_float64(export):
+    when, other = xpnet.Input((1,)), xpnet.Input((1,))
+    scaled = layers.Normalization(mean=1.7e9, variance=4)(when)
+    run = export(xpnet.Model([when, other], layers.Add()([scaled, other])))
+    assert run(np.array([[1.7e9 + 1]]), np.float32([[2]]))[0].tolist() == [[2.5]]
+
+
 def test_open_lengths_stay_free(export):
     parts = [layers.Conv2D(3, 3, 2, "same"), layers.AveragePooling2D(3, 2, "same")]
     parts += [layers.Conv2DTranspose(2, 3, 2, "same"), layers.UpSampling2D(), layers.Cropping2D(1)]
@@ -326,6 +336,10 @@ def test_what_cannot_stay_free_is_refused_and_can_be_fixed(export, tmp_path):
             TraceError,
             "the computation changes",
         ),
+        (lambda x: x if x.shape[0] == 1 else x - xp.mean(x, axis=0), TraceError, "one row"),
+        (lambda x: x * (2 if x.shape[0] == 1 else 3), TraceError, "apply.*one row"),
+        (lambda x: x * max(x.shape[0], 2), TraceError, "one row"),
+        (lambda x: x if x.shape[0] == 1 else x[:, ::-1], TraceError, "one row"),
         (lambda x: x * x.shape[0] ** 0.5, TraceError, "each row on its own"),
         (lambda x: x + xpnet.random.normal(x.shape, like=x), ValueError, "random numbers"),
         (layers.Normalization(), DataError, "adapt"),

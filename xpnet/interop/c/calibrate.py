@@ -14,8 +14,9 @@ from xpnet.errors import DataError
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import DType, Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
-from xpnet.interop.c.passes import Values, cast, known
+from xpnet.interop.c.passes import cast
 from xpnet.interop.c.quantize import PRODUCTS, Ranges
+from xpnet.interop.frozen import Values, known
 from xpnet.models import Model
 
 _MOST_ROWS = 512

@@ -13,7 +13,9 @@ from xpnet.interop.c.passes import prepared
 from xpnet.interop.c.quantize import quantized
 from xpnet.interop.c.report import CExport
 from xpnet.interop.c.source import Source, check_name
-from xpnet.interop.frozen import freeze
+from xpnet.interop.c.spelling import c_type
+from xpnet.interop.frozen import fixed_specs, freeze
+from xpnet.interop.precision import need_float64, unrounded
 from xpnet.models import Model
 from xpnet.storage import atomic_write
 
@@ -31,15 +33,15 @@ def to_c(
     quantize: Literal["int8"] | None = None,
     calibration: Any = None,
     *,
-    input_dtype: str = "float32",
+    input_dtype: str | None = None,
 ) -> CExport:
     """Write `name.c` and `name.h`, in which `name_predict(input, output)` predicts one row.
 
     `quantize="int8"` computes in integers, scaled for the `calibration` rows: typical data, in
-    any form that `predict` takes. `input_dtype` is the type that `input` points to.
+    any form that `predict` takes. `input_dtype` is the type that `input` points to: by default
+    float32, or float64 if the model standardises values that float32 would blur.
     """
     check_name(name)
-    dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
     if quantize not in (None, "int8"):
         raise ValueError(f"quantize must be None or 'int8', not {quantize!r}.")
     if (quantize is None) != (calibration is None):
@@ -47,8 +49,12 @@ def to_c(
             "quantize='int8' and calibration go together. Pass both, with a few hundred typical "
             "rows as calibration, or neither."
         )
+    specs = fixed_specs(model)
+    if input_dtype is None:
+        input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
+    dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
     columns = None if quantize is None else calibrate.sample(model, calibration, dtype)
-    frozen = freeze(model)
+    frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else unrounded(specs))
     graph, error = prepared(frozen.graph, dtype), None
     float_layers: tuple[str, ...] = ()
     if columns is not None:
@@ -66,4 +72,6 @@ def to_c(
     with atomic_write(header) as header_file, atomic_write(source) as source_file:
         for file, lines in ((header_file, program.header()), (source_file, program.source())):
             file.writelines(f"{line}\n".encode() for line in lines)
-    return CExport(source, header, program.ram_bytes, program.flash_bytes, error, float_layers)
+    return CExport(
+        source, header, c_type(dtype), program.ram_bytes, program.flash_bytes, error, float_layers
+    )

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +32,28 @@ class Grid(NamedTuple):
 
     def nearest(self, values: Any) -> Any:
         return np.clip(np.rint(values / self.step), self.low, self.high).astype(self.dtype)
+
+
+def rounded_weights(weights: Any, summed: Sequence[int]) -> Any:
+    """Round to bytes so that the errors cancel along `summed`: the taps, then the channels.
+
+    Neighbouring inputs are alike and mostly positive, so errors would otherwise add up.
+    """
+    last = range(-len(summed), 0)
+    moved = np.moveaxis(weights, summed, last)
+    taps = moved.reshape(-1, math.prod(moved.shape[last.start : -1]), moved.shape[-1])
+    sums = taps.sum(axis=1, keepdims=True)
+    sums = _rounded_to(sums, np.rint(sums.sum(axis=2, keepdims=True)), axis=2)
+    whole = _rounded_to(taps, sums, axis=1).clip(-127, 127).astype("int8")
+    return np.ascontiguousarray(np.moveaxis(whole.reshape(moved.shape), last, summed))
+
+
+def _rounded_to(values: Any, totals: Any, axis: int) -> Any:
+    """Round so that the sums come to `totals`. Those nearest to a half go the other way."""
+    nearest = np.rint(values)
+    short = totals - nearest.sum(axis=axis, keepdims=True)
+    turn = np.argsort((nearest - values) * short, axis, kind="stable").argsort(axis)
+    return nearest + np.sign(short) * (turn < abs(short))
 
 
 class Term(NamedTuple):

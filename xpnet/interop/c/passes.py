@@ -1,6 +1,6 @@
 """Rewrites that prepare a frozen graph for C."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from xpnet.compiler.simplify import RULES, Rewriter
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import DType, Graph, Node
 from xpnet.graph.primitives import ELEMENTWISE, Primitive, Shape
-
-Values: TypeAlias = np.ndarray[Any, Any]
+from xpnet.interop.frozen import Values, known
 
 FLOAT32 = np.dtype("float32")
 
@@ -30,12 +29,6 @@ def prepared(graph: Graph, input_dtype: DType) -> Graph:
 
 def cast(new: Rewriter, x: Node, dtype: Any) -> Node:
     return x if x.dtype == dtype else new.make(Primitive.CAST, [x], x.shape, np.dtype(dtype))
-
-
-def known(node: Node) -> Values | None:
-    """Return the values of a constant, which broadcast to its shape. Otherwise return `None`."""
-    node = node.operands[0] if node.op is Primitive.BROADCAST else node
-    return node.param if node.op is Primitive.CONSTANT else None
 
 
 def spread(new: Rewriter, values: Any, shape: Shape) -> Node:

@@ -19,9 +19,10 @@ from xpnet.compiler.simplify import drop_identities, merge_views
 from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, VIEWS, Primitive, count_taps
-from xpnet.interop.c.fixed import Arithmetic, Fixed, Grid, Term
-from xpnet.interop.c.passes import cast, known
+from xpnet.interop.c.fixed import Arithmetic, Fixed, Grid, Term, rounded_weights
+from xpnet.interop.c.passes import cast
 from xpnet.interop.c.tables import function_between, looked_up
+from xpnet.interop.frozen import known
 
 PRODUCTS = frozenset({Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD})
 _KEEP_GRID = VIEWS | {Primitive.PAD, Primitive.MAX_POOL}
@@ -113,7 +114,7 @@ class _Quantizer:
         summed = tuple(axis for axis in range(rank) if axis != out)
         summed = (rank - 1 - side,) if node.op is Primitive.MATMUL else summed
         steps = np.abs(weights.astype(float)).max(axis=summed, keepdims=True) / 127
-        whole = np.rint(weights / np.where(steps, steps, 1)).astype("int8")
+        whole = rounded_weights(weights / np.where(steps, steps, 1), summed)
         value = self._bytes(x).terms[0]
         sums = np.abs(np.broadcast_to(whole, full.shape)).sum(axis=summed, dtype="int64")
         peak = value.peak * float(sums.max())

@@ -15,6 +15,7 @@ class CExport:
 
     source: Path
     header: Path
+    input_type: str  # In C.
     ram_bytes: int
     flash_bytes: int
     error: float | None = None
@@ -23,6 +24,7 @@ class CExport:
     def __str__(self) -> str:
         lines = [
             f"Wrote {self.source} and {self.header.name}",
+            f"Input: {self.input_type}",
             f"RAM:   {self.ram_bytes:,} bytes, plus the input, the output and a little stack",
             f"Flash: {self.flash_bytes:,} bytes, plus code",
         ]

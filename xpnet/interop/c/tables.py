@@ -10,7 +10,7 @@ from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.reference import REFERENCE
 from xpnet.interop.c.fixed import Arithmetic, Fixed, Grid
-from xpnet.interop.c.passes import Values, known
+from xpnet.interop.frozen import Values, known
 
 
 def function_between(source: Node, result: Node) -> Callable[[Values], Values]:

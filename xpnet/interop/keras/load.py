@@ -1,6 +1,7 @@
 """`from_keras`."""
 
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ _MOST_CALLS = 100_000
 # What zipfile, h5py, json and the walk over a configuration raise for a damaged file.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SystemError, OverflowError),
-    *(LookupError, TypeError, AttributeError, ValueError),
+    *(LookupError, TypeError, AttributeError, ValueError, struct.error),
 )
 
 

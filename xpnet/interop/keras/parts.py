@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
+from xpnet.interop.keras.calls import Call, odd_arguments, read_call
 from xpnet.interop.keras.files import KerasFile
+from xpnet.interop.keras.operations import as_layer
 from xpnet.interop.keras.settings import Converted, Findings, convert, is_built_in, plain
 from xpnet.layers import Layer
-
-Call: TypeAlias = tuple[list[Any], dict[str, Any]]
 
 _MODELS = ("Sequential", "Functional", "Model")
 
@@ -66,7 +66,8 @@ def parse(file: KerasFile) -> tuple[Part, Findings]:
             part.config = {**entry.get("build_config", {}), **config}
             for inner in config["layers"]:
                 made = plain(inner.get("inbound_nodes", []))
-                part.children.append((visit(inner), [_call(c, file.version) for c in made]))
+                layer, calls = as_layer(inner, [read_call(call, file.version) for call in made])
+                part.children.append((visit(layer), calls))
         elif kind == "InputLayer":
             odd = [key for key in ("sparse", "ragged", "optional") if config.get(key)]
             findings.refused += [f"{title}: xpnet lacks {key} inputs" for key in odd]
@@ -77,56 +78,12 @@ def parse(file: KerasFile) -> tuple[Part, Findings]:
             except (ValueError, TypeError) as error:
                 findings.refused.append(f"{title}: {str(error).rstrip('.')}")
             findings.changed += [f"{title}: {note}" for note in notes]
-        for child, calls in part.children:
-            findings.refused += [
-                f"{child.name!r}: xpnet lacks a call with {odd}" for odd in _odd_arguments(calls)
-            ]
+        findings.refused += [
+            f"{child.name!r}: xpnet lacks a call with {odd}"
+            for child, calls in part.children
+            if child.converted or child.children  # Any other is refused already.
+            for odd in odd_arguments(calls)
+        ]
         return part
 
     return visit(file.config), findings
-
-
-def _call(call: Any, version: tuple[int, ...]) -> Call:
-    """Return a call's arguments, in which each tensor is `[layer's name, call, output]`."""
-    if isinstance(call, dict) and set(call) == {"args", "kwargs"}:
-        options = _references(call["kwargs"])
-        if version < (3, 16):  # These record `training` unasked, and override it when they run.
-            options.pop("training", None)
-        return _references(call["args"]), options
-    call = [call] if is_reference(call) else call
-    tensors = list(call.values()) if isinstance(call, dict) else call
-    options = tensors[0][3] if len(tensors[0]) > 3 else {}
-    return [call[0] if isinstance(call, list) and len(call) == 1 else call], options
-
-
-def is_reference(value: Any) -> bool:
-    return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str)
-
-
-def references_in(value: Any) -> Iterator[Any]:
-    """Yield the tensors in nested lists and dicts, and any other value among them."""
-    if is_reference(value) or not isinstance(value, list | dict):
-        yield value
-    else:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from references_in(item)
-
-
-def _references(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_references, value))
-    if not isinstance(value, dict):
-        return value
-    if value.get("class_name") == "__keras_tensor__":
-        return value["config"]["keras_history"]
-    return {key: _references(item) for key, item in value.items()}
-
-
-def _odd_arguments(calls: list[Call]) -> Iterator[str]:
-    for given, options in calls:
-        if not all(map(is_reference, references_in(given))):
-            yield "a constant as an argument"
-        for key, value in options.items():
-            unset = all(item is None for item in references_in(value))
-            if not unset and (key, value) != ("training", False):
-                yield f"{key!r} set to {value!r:.60}"

@@ -2,12 +2,12 @@
 
 import dataclasses
 import inspect
-import re
 from typing import Any
 
 import numpy as np
 
 from xpnet import activations, layers, regularizers
+from xpnet.interop.keras.additions import ADDITIONS
 from xpnet.interop.keras.files import KerasFile
 from xpnet.layers import Layer
 
@@ -17,20 +17,26 @@ _RENAMED = {
     "ThresholdedReLU": "ReLU",
 }
 _RENAMED_KEYS = {("LeakyReLU", "alpha"): "negative_slope", ("ReLU", "theta"): "threshold"}
-_ONLY_IN_TRAINING = {"ActivityRegularization", "AlphaDropout", "GaussianDropout"} | {
-    f"Random{what}" for what in ("Brightness", "Contrast", "Rotation", "Zoom")
+_ONLY_IN_TRAINING = {
+    *("ActivityRegularization", "AlphaDropout", "GaussianDropout", "RandomBrightness"),
+    *("RandomColorJitter", "RandomContrast", "RandomErasing", "RandomGaussianBlur"),
+    *("RandomGrayscale", "RandomHue", "RandomPerspective", "RandomRotation", "RandomSaturation"),
+    *("RandomSharpness", "RandomShear", "RandomZoom"),
 }
+_ACTIVATION_LAYERS = ("ELU", "LeakyReLU", "ReLU", "Softmax")
 # These say where data enters, or how to compute the same result.
 _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
 # Keys that xpnet's layer may lack, with the values at which they do nothing.
 _NEUTRAL = {
     **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
+    **dict.fromkeys(("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"), False),
     "autocast": True,
+    "fill_mode": "constant",
+    "fill_value": 0,
+    "interpolation": "bilinear",
     "groups": 1,
     "renorm_momentum": 0.99,
 }
-# Operations that Keras 3 records, as for `a + b`, and that a layer of their name also does.
-_OPERATIONS = {"Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate"}
 
 
 @dataclasses.dataclass
@@ -52,10 +58,8 @@ class Converted:
 
 def is_built_in(entry: dict[str, Any]) -> bool:
     """Tell Keras's own classes from a user's that have the same name."""
-    module = entry.get("module", "keras") or ""
-    if re.match(r"keras\.(src\.)?ops", module):
-        return entry["class_name"] in _OPERATIONS
-    return module.partition(".")[0] in ("keras", "tf_keras")
+    package, *inside = (entry.get("module", "keras") or "").split(".")
+    return package in ("keras", "tf_keras") and "ops" not in inside
 
 
 def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]) -> Converted:
@@ -63,19 +67,30 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
     kind, config = _RENAMED.get(entry["class_name"], entry["class_name"]), plain(entry["config"])
     if kind == "Lambda":
         raise ValueError("it holds Python code, which is never run")
+    if kind in ("TFOpLambda", "SlicingOpLambda"):
+        raise ValueError(f"xpnet lacks this use of {config.get('function')!r}")
     if kind == "RandomCrop":
         raise ValueError("what it predicts differs between versions of Keras")
     if is_built_in(entry) and kind in {"Identity", *_ONLY_IN_TRAINING}:
         notes += ["its effect on training is dropped"] * (kind != "Identity")
         return Converted(layers.Activation("linear", name=name))
-    maker = getattr(layers, kind) if kind in layers.__all__ and is_built_in(entry) else None
-    if not isinstance(maker, type) or maker is Layer:
+    maker = getattr(layers, kind) if kind in layers.__all__ else ADDITIONS.get(kind)
+    if not isinstance(maker, type) or maker is Layer or not is_built_in(entry):
         raise ValueError("xpnet has no such layer")
     layout = config.pop("data_format", None) or "channels_last"
     problems = [] if layout in ("channels_last", "channels_first") else [f"data_format={layout!r}"]
     problems += _precision(config.pop("dtype", None), notes) + _outdated(kind, config, file)
     if kind.startswith("SpatialDropout"):
         config.pop("noise_shape", None)  # The class decides it.
+    after = []
+    if (
+        isinstance(inner := config.get("activation"), dict)
+        and inner["class_name"] in _ACTIVATION_LAYERS
+    ):
+        after, config["activation"] = (
+            [convert(inner, f"{name}.activation", file, notes).layer],
+            "linear",
+        )
     accepted, settings = _parameters(maker), {}
     for key, value in config.items():
         key = _RENAMED_KEYS.get((kind, key), key)
@@ -100,7 +115,7 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
         settings["axis"] = axes[0] if len(axes) == 1 else axes
     if kind == "Normalization" and settings.get("variance") is not None:
         settings["variance"] = floored(settings["variance"]).tolist()
-    after = _split_activation(settings, name, layout, file)
+    after += _split_activation(settings, name, layout, file)
     return Converted(maker(**settings | {"name": name}), layout == "channels_first", after)
 
 

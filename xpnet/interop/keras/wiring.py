@@ -7,13 +7,16 @@ from typing import Any
 from xpnet import layers
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
-from xpnet.interop.keras.parts import Part, is_reference, references_in
+from xpnet.interop.keras.additions import GetItem
+from xpnet.interop.keras.calls import is_reference, references_in
+from xpnet.interop.keras.parts import Part
 from xpnet.interop.keras.settings import plain
 from xpnet.layers import Input, Layer
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model, Sequential
 
 _MOST_VALUES = 2**28  # In one row of any layer's output.
+_BROADCASTING = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
 
 
 def build_model(part: Part, x: Symbol | None = None) -> Model:
@@ -72,11 +75,22 @@ def _functional(part: Part) -> Model:
                     x = resolve(given, inner)
                 except IndexError:
                     break
+                if child.kind in _BROADCASTING and len(given) == 1:
+                    x = _equal_ranks(leaves(x), f"{child.safe_name}.{len(results[child.name])}")
                 results[child.name].append(leaves(_call(child, x, options.get("training"))))
         if sum(map(len, results.values())) == before:
             raise ModelFileError(f"it is damaged: {waiting[0][0].name!r} never gets its input.")
     exits = resolve(outputs, final if keras_3 else inner)
     return Model(resolve(inputs, {}), exits, name=part.safe_name)
+
+
+def _equal_ranks(parts: list[Symbol], name: str) -> list[Symbol]:
+    """Keras's merging layers give an input with too few axes new ones after its first."""
+    rank = max(x.ndim for x in parts)
+    return [
+        x if x.ndim == rank else GetItem([None] * (rank - x.ndim), name=f"{name}.axes_{n}")(x)
+        for n, x in enumerate(parts)
+    ]
 
 
 def _call(part: Part, x: Any, training: bool | None = None) -> Any:

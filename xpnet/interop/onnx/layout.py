@@ -51,13 +51,13 @@ def after_reshape(order: Order, old: Shape, new: Shape) -> Order | None:
     runs: list[tuple[int, list[int]]] = []  # The first old axis of each, and its new axes.
     for axis, length in enumerate(new):
         if length > 1 and (first := starts.get(math.prod(new[:axis]))) is not None:
-            runs.append((first, [] if runs else list(range(axis))))
+            runs.append((first, []))
         if runs:
             runs[-1][1].append(axis)
     firsts = {first for first, _ in runs}
     for before, axis in zip([None, *stored], stored, strict=False):
         if axis not in firsts and before != max(a for a in stored if a < axis):
             return None
-    return tuple(
-        axis for _, axes in sorted(runs, key=lambda r: stored.index(r[0])) for axis in axes
-    )
+    leading = range(runs[0][1][0])  # Axes of length 1, such as a batch of one row, stay first.
+    ordered = sorted(runs, key=lambda run: stored.index(run[0]))
+    return (*leading, *(axis for _, axes in ordered for axis in axes))

@@ -21,7 +21,7 @@ _TRAINED = {
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), (1, 2)),
     "Gemm": (0, 1, 2),
     "MatMul": (0, 1),
-    "PRelu": (1,),
+    **dict.fromkeys(("PRelu", "RMSNormalization"), (1,)),
 }
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")

@@ -87,6 +87,10 @@ def _plainly(source: Source, makers: dict[str, Step], step: Step) -> list[Step]:
     if step.op == f"{_ML}Normalizer" and step.attributes["norm"] == "L1" and ops == ["Softmax"]:
         if before[0].attributes["axis"] == -1:
             return [Step("Identity", step.inputs, step.outputs)]
+    elif step.op == "Reshape" and step.outputs == ["variable"] and ops == ["Add", ""]:
+        # skl2onnx puts all the targets of an MLPRegressor in one column.
+        if np.array_equal(source.constants.get(step.inputs[1], ()), [-1, 1]):
+            return [Step("Identity", step.inputs[:1], step.outputs)]
     elif (
         step.op == "Concat" and ops == ["Sub", "Sigmoid"] and before[0].inputs[1] == step.inputs[1]
     ):

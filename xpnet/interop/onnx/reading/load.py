@@ -8,10 +8,10 @@ from pathlib import Path
 
 from xpnet.arguments import suggestion
 from xpnet.backends import BackendLike, get_backend
-from xpnet.errors import ModelFileError, XpnetError
+from xpnet.errors import ModelFileError, ShapeError, XpnetError
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.tracing import trace
+from xpnet.interop.frozen import traced
 from xpnet.interop.onnx.reading import building, classifiers, files
 from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
@@ -31,7 +31,7 @@ def from_onnx(
 
     `outputs` names tensors to end at in place of the file's outputs, to put a new head on them.
     """
-    path, chosen = Path(path), None if backend is None else get_backend(backend)
+    path, chosen = Path(path).expanduser(), None if backend is None else get_backend(backend)
     try:
         source = files.read(path)
         if outputs is not None:
@@ -70,9 +70,13 @@ def _model(source: files.Source, backend: BackendLike) -> Model:
     titles = dict(zip(source.outputs, _titles(source.outputs), strict=True))
     outputs = {titles[name]: tensor for name, tensor in source.outputs.items()}
     batch, steps = max(sizes, key=bool), list(building.layers_of(source))
-    model = OnnxModel(
-        inputs, outputs, steps, batch, name=_titles([source.name])[0], backend=backend
-    )
+    try:
+        model = OnnxModel(
+            inputs, outputs, steps, batch, name=_titles([source.name])[0], backend=backend
+        )
+    except ShapeError as error:
+        hint = f" The file is written for batches of {batch}: try one with a free batch size."
+        raise ShapeError(f"{error}{hint if batch else ''}") from error
     if classes := {titles[name]: c for name, c in source.classes.items() if name in titles}:
         model.classes = classes if len(titles) > 1 else next(iter(classes.values()))
     model._describe()
@@ -101,8 +105,7 @@ def _check_rows(model: Model, batch: int) -> None:
     def before(node: Node) -> int:
         return math.prod(node.shape[: place(node)[0]])
 
-    specs = [symbol.spec(_PRIME, 384) for symbol in model.inputs]
-    graph = trace(lambda *xs: model._forward(xs, False), specs).graph
+    graph = traced(model, [symbol.spec(_PRIME, 384) for symbol in model.inputs])
     rows = set(graph.inputs)
     for node in graph.nodes():
         if rows.intersection(node.operands):

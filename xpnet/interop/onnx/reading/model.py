@@ -88,6 +88,7 @@ class OnnxModel(Model):
         self.steps = list(steps)
         self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
         self._batch = batch
+        self._fills_in = any(step._op in ("ai.onnx.ml.Imputer", "IsNaN") for step in steps)
         self._adopt(self.layers)
         symbols = [
             layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()

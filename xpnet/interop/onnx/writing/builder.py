@@ -85,6 +85,10 @@ class Builder:
             return self.arrange(self.stored[term], order)
         if (array := term.constant) is not None:
             return self.constant(array.transpose(order))
+        first = tuple(slice(None if isinstance(n, int) else 1) for n in term.shape)
+        row = term.nodes[0].param[first]
+        if row.size and all((node.param == row).all() for node in term.nodes):
+            return self("Expand", self.constant(row.transpose(order)), self.shape(term, order))
         if any(node.size != 1 or node.param.item() % 1 for node in term.nodes):
             raise term.refusal("a constant")
         number = self.integers([length_of(node.param.item() for node in term.nodes)])

@@ -15,13 +15,16 @@ from xpnet.extras import need
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
-from xpnet.interop.frozen import Frozen, entries, freeze_for
+from xpnet.interop.frozen import Frozen, entries, freeze, traced
 from xpnet.interop.onnx.layout import plain
+from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.writing import moving, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
 from xpnet.interop.onnx.writing.elementwise import elementwise
 from xpnet.interop.onnx.writing.patterns import PATTERNS
+from xpnet.interop.onnx.writing.single_row import check_single_row
 from xpnet.interop.onnx.writing.terms import Length, NotFree, Term, merge
+from xpnet.interop.precision import need_float64
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.storage import atomic_write
@@ -29,6 +32,7 @@ from xpnet.storage import atomic_write
 OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.
 _BATCHES = (2, 13, 4099, 6)
+_ROWS_APART = "Compute each row on its own, and use x.shape[0] only as a length."
 
 WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
@@ -62,17 +66,20 @@ def to_onnx(
     """
     need("onnx", "onnx")
     trials = _trials(_inputs(model, input_shape, dtype))
+    fix = "Pass input_shape= to fix the lengths that are None." if len(trials) > 3 else _ROWS_APART
     try:
         try:
-            proto = _proto(model.name, [freeze_for(model, specs) for specs in trials])
+            proto = _proto(model.name, [freeze(model, specs) for specs in trials])
         except NotFree:  # A constant may have been made from a range as long as the batch.
-            proto = _proto(model.name, [freeze_for(model, s, keep_ranges=True) for s in trials])
-    except (NotFree, ShapeError) as error:
-        fix = (
-            "Pass input_shape= to fix the lengths that are None."
-            if len(trials) > 3
-            else "Compute each row on its own, and use x.shape[0] only as a length."
+            proto = _proto(model.name, [freeze(model, s, keep_ranges=True) for s in trials])
+        fix = _ROWS_APART
+        single, *following = (
+            traced(model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]])
+            for rows in (1, 2, 3, 4)
         )
+        imported = {layer.name for layer in model._family() if isinstance(layer, OnnxModel)}
+        check_single_row(single, following, imported)
+    except (NotFree, ShapeError) as error:
         raise TraceError(
             f"{model!r} cannot be exported for inputs of any size: {str(error).rstrip('.')}. {fix}"
         ) from None
@@ -82,12 +89,12 @@ def to_onnx(
 
 def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...], Any]]:
     """Return the shape of a row and the dtype for each of the file's inputs."""
-    symbols, ports, found = entries(model), model._connected()[0], []
-    settings = [
+    symbols, ports, rows = entries(model), model._connected()[0], []
+    shapes, dtypes = [
         ports.by_name(given, what, None) if isinstance(given, Mapping) else [given] * len(symbols)
         for what, given in (("input_shape", shapes), ("dtype", dtypes))
     ]
-    for name, symbol, shape, dtype in zip(ports.names, symbols, *settings, strict=True):
+    for name, symbol, shape in zip(ports.names, symbols, shapes, strict=True):
         row = symbol.shape[1:]
         shape = row if shape is None else shape
         if (
@@ -96,23 +103,26 @@ def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...
             or any(wanted not in (None, n) for wanted, n in zip(row, shape, strict=True))
         ):
             raise ShapeError(f"input_shape={shape!r} does not fit {name!r}, whose rows are {row}.")
-        lengths = tuple(n if n is None else integer(n, "Each length in input_shape") for n in shape)
-        found.append((lengths, np.dtype(_usual(model, symbol) if dtype is None else dtype)))
-    return found
+        rows.append(
+            tuple(n if n is None else integer(n, "Each length in input_shape") for n in shape)
+        )
+    specs = _trials([(row, symbol.dtype) for row, symbol in zip(rows, symbols, strict=True)])[0]
+    precise = need_float64(model, specs)
+    return [
+        (row, np.dtype(_usual(model, symbol, needed) if dtype is None else dtype))
+        for row, symbol, dtype, needed in zip(rows, symbols, dtypes, precise, strict=True)
+    ]
 
 
-def _usual(model: Model, symbol: Symbol) -> Any:
+def _usual(model: Model, symbol: Symbol, precise: bool) -> Any:
     """Take a preprocessing's numbers as float32, as is usual, unless they vary too little."""
+    if precise and symbol.dtype.kind == "f":
+        return np.float64
     if model.preprocessing is None:
         return symbol.dtype
     graph = simplify(trace(model.preprocessing.transform, [symbol.spec(1, 256)]).graph)
     if graph.outputs == graph.inputs:
         return model.inputs[0].dtype
-    for term in merge([graph])[2]:
-        if term.op is Op.DIVIDE and term.operands[0].op is Op.SUBTRACT:
-            centre, scale = (each.operands[1].narrow.constant for each in (term.operands[0], term))
-            if centre is not None and scale is not None and np.any(abs(centre) > 1e3 * abs(scale)):
-                return symbol.dtype
     return np.float32 if symbol.dtype.kind == "f" else symbol.dtype
 
 

@@ -18,6 +18,7 @@ from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
+from xpnet.interop.onnx.reading.operators import statistics
 from xpnet.interop.onnx.writing import moving, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
 from xpnet.interop.onnx.writing.terms import Term
@@ -26,6 +27,7 @@ _ANY = {0.3125: "alpha", 0.4375: "min", 0.5625: "max"}  # In a template, these m
 _TEMPLATES: list[tuple[str, Callable[..., Any], dict[str, float]]] = [
     ("Softmax", ops.softmax, {}),
     ("LogSoftmax", ops.log_softmax, {}),
+    ("LogSoftmax", statistics.log_softmax, {}),
     ("Sigmoid", ops.sigmoid, {}),
     ("Softplus", ops.softplus, {}),
     ("Softsign", activations.softsign, {}),

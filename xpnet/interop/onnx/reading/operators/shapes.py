@@ -73,8 +73,8 @@ def _tile(x: Tensor, repeats: Tensor) -> Tensor:
 def _concat(*parts: Tensor, axis: int, batch: Batch | None) -> Tensor:
     order, (axis,), arrays = shared_order(parts), checked_axes(axis, parts[0].shape), []
     for part in parts:
-        if batch and batch.declared == 1 and part.literal and axis:  # The same for every row.
-            part = Tensor.of(xp.broadcast_to(part.array, batch.resized(list(part.shape))))
+        if batch and part.literal and axis and (part.array == (row := part.array[:1])).all():
+            part = Tensor.of(xp.broadcast_to(row, batch.resized(list(part.shape))))
         arrays.append(part.stored(order))
     return Tensor(xp.concat(arrays, axis=order.index(axis)), order)
 
@@ -114,6 +114,22 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         rows = indices.array.ravel() if indices.known else xp.reshape(indices.value, -1)
         picked = x.like(xp.take(x.array, rows, axis=x.order.index(axis)))
     return picked.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """Join the indexed axes into one, and gather along that."""
+    if batch_dims or not indices.known:
+        raise Unsupported("batch_dims, and indices that depend on the input, are not supported")
+    lengths, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    counted = indices.array + (indices.array < 0) * np.array(lengths)
+    flat = np.ravel_multi_index(tuple(np.moveaxis(counted, -1, 0)), lengths)
+    return gather(x.reshaped([math.prod(lengths), *rest]), Tensor.of(np.asarray(flat)), 0)
+
+
+def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int) -> Tensor:
+    count, ids = int(numbers(depth, "a depth")[0]), xp.astype(indices.value, "int64")
+    hits = xp.where(ids < 0, ids + count, ids)[..., None] == xp.arange(count, dtype="int64")
+    return Tensor.of(xp.moveaxis(xp.where(hits, values.value[1], values.value[0]), -1, axis))
 
 
 def _pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Tensor:
@@ -176,6 +192,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Split": _split,
     "Slice": _slice,
     "Gather": gather,
+    "GatherND": _gather_nd,
+    "OneHot": _one_hot,
     "Pad": _pad,
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,

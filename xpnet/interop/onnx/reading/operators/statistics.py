@@ -91,6 +91,14 @@ def _softmax(function: Callable[..., Array]) -> Callable[..., Tensor]:
     return apply
 
 
+def log_softmax(x: Array, axis: Any = -1) -> Array:
+    """Leave the greatest term, which is 1, out of the sum, so that results near 0 keep digits."""
+    shifted = x - ops.stop_gradient(xp.max(x, axis=axis, keepdims=True))
+    greatest = xp.astype(shifted == 0, shifted.dtype)
+    ties = xp.sum(greatest, axis=axis, keepdims=True) - 1
+    return shifted - xp.log1p(xp.sum(xp.exp(shifted) - greatest, axis=axis, keepdims=True) + ties)
+
+
 def _standardised(x: Tensor, first: int, epsilon: float) -> list[Tensor]:
     """Standardise over the axes from `first` on. Also return the mean, and 1 / the deviation."""
     over = functools.partial(xp.mean, axis=x.axes(range(first, x.rank)), keepdims=True)
@@ -116,6 +124,21 @@ def _layer_norm(
 ) -> list[Tensor]:
     y, *statistics = _standardised(x, checked_axes(axis, x.shape)[0], epsilon)
     return [_affine(y, scale, bias), *statistics]
+
+
+def _rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int) -> Tensor:
+    axes = x.axes(range(checked_axes(axis, x.shape)[0], x.rank))
+    square = xp.mean(x.array * x.array, axis=axes, keepdims=True)
+    return _affine(x.like(x.array / xp.sqrt(square + epsilon)), scale, None)
+
+
+def _cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+    (place,) = x.axes(numbers(axis, "an axis"))
+    turned = functools.partial(xp.flip, axis=place) if reverse else xp.asarray
+    y = xp.cumulative_sum(
+        turned(x.array), axis=place, dtype=x.array.dtype, include_initial=bool(exclusive)
+    )
+    return x.like(turned(y[(slice(None),) * place + (slice(x.array.shape[place]), ...)]))
 
 
 def _group_norm(
@@ -161,11 +184,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceLogSumExp": _reduction(_log_sum_exp),
     "GlobalAveragePool": lambda x: _reduction(xp.mean)(x, range(2, x.rank), keepdims=1),
     "GlobalMaxPool": lambda x: _reduction(xp.max)(x, range(2, x.rank), keepdims=1),
+    "CumSum": _cumulative_sum,
     "ArgMax": _position(xp.argmax),
     "ArgMin": _position(xp.argmin),
     "Softmax": _softmax(ops.softmax),
-    "LogSoftmax": _softmax(ops.log_softmax),
+    "LogSoftmax": _softmax(log_softmax),
     "LayerNormalization": _layer_norm,
+    "RMSNormalization": _rms_norm,
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _group_norm,
     "LpNormalization": lp_norm,

@@ -1,0 +1,52 @@
+"""The arguments that a functional model records for each call of a layer."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+Call: TypeAlias = tuple[list[Any], dict[str, Any]]
+
+
+def read_call(call: Any, version: tuple[int, ...]) -> Call:
+    """Return a call's arguments, in which each tensor is `[layer's name, call, output]`."""
+    if isinstance(call, dict) and set(call) == {"args", "kwargs"}:
+        options = _references(call["kwargs"])
+        if version < (3, 16):  # These record `training` unasked, and override it when they run.
+            options.pop("training", None)
+        return _references(call["args"]), options
+    call = [call] if is_reference(call) else call
+    tensors = list(call.values()) if isinstance(call, dict) else call
+    options = tensors[0][3] if len(tensors[0]) > 3 else {}
+    return [call[0] if isinstance(call, list) and len(call) == 1 else call], options
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str)
+
+
+def references_in(value: Any) -> Iterator[Any]:
+    """Yield the tensors in nested lists and dicts, and any other value among them."""
+    if is_reference(value) or not isinstance(value, list | dict):
+        yield value
+    else:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from references_in(item)
+
+
+def _references(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_references, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("class_name") == "__keras_tensor__":
+        return value["config"]["keras_history"]
+    return {key: _references(item) for key, item in value.items()}
+
+
+def odd_arguments(calls: list[Call]) -> Iterator[str]:
+    for given, options in calls:
+        if not all(map(is_reference, references_in(given))):
+            yield "a constant as an argument"
+        for key, value in options.items():
+            unset = all(item is None for item in references_in(value))
+            if not unset and (key, value) != ("training", False):
+                yield f"{key!r} set to {value!r:.60}"
