@@ -1,5 +1,6 @@
 """Streamed data gives what the same rows give from memory."""
 
+import random
 import signal
 import threading
 
@@ -11,6 +12,7 @@ from nets import assert_same_weights, blobs, classifier, compiled, echo
 from numerics import require
 from xpnet import callbacks, layers
 from xpnet.data import Labelled, LazyRows, mapped
+from xpnet.data.streams import in_steps
 from xpnet.errors import DataError, ModelFileError
 from xpnet.training import feeds, sweeps
 
@@ -238,18 +240,109 @@ def test_streams_resume_within_an_epoch(backend, tmp_path, kind):
     assert script(tmp_path / "run") == script(None)
 
 
-@compiled_only
-def test_a_checkpoint_knows_its_stream(backend, tmp_path):
-    for name, make in {"lazy": lambda x: (Rows(x), Y), "batches": lambda x: (Batches(x),)}.items():
-        outcome(backend, *make(X), checkpoint=tmp_path / name)
-        with pytest.raises(ModelFileError, match="values of x differ"):
-            outcome(backend, *make(X + 1), checkpoint=tmp_path / name)
+class Augmented(Indexed):
+    """Draws from NumPy's global generator, as Keras scripts do."""
+
+    def __getitem__(self, index):
+        x, y = super().__getitem__(index)
+        return x + np.random.rand(), y
+
+    def on_epoch_end(self):
+        np.random.shuffle(self.order)
+
+
+def shuffling(kind, x=X):
+    """Return a source without set_epoch, in the state that a seeded script begins with."""
+    np.random.seed(0)
+    random.seed(0)
     rng = np.random.default_rng(0)
+    if kind == "torch":
+        torch = require("torch")
+        torch.manual_seed(0)
+        rows = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(Y))
+        return torch.utils.data.DataLoader(rows, 9, shuffle=True)
 
+    def batches():
+        order = rng.permutation(90) if kind == "own" else random.sample(range(90), 90)
+        return ((x[rows], Y[rows]) for rows in np.reshape(order, (10, 9)))
+
+    if kind == "steps":
+        return in_steps((batch for _ in range(99) for batch in batches()), 9, "steps_per_epoch")
+    return Augmented() if kind == "keras" else batches
+
+
+def interrupt(step):
+    steps = iter(range(99))
+    return callbacks.LambdaCallback(
+        on_batch_end=lambda *_: next(steps) == step and signal.raise_signal(signal.SIGINT)
+    )
+
+
+@compiled_only
+@pytest.mark.parametrize("kind", ["own", "global", "torch", "keras", "steps"])
+def test_a_source_that_shuffles_by_itself_resumes_exactly(backend, tmp_path, kind):
+    def script(folder, epochs=4, **options):
+        return outcome(backend, shuffling(kind), epochs=epochs, checkpoint=folder, **options)[:2]
+
+    for step in (3, 15, 3):
+        with pytest.raises(KeyboardInterrupt):
+            script(tmp_path, callbacks=interrupt(step))
+    script(tmp_path, epochs=3)
+    assert script(tmp_path) == script(None)
+
+
+@compiled_only
+@pytest.mark.parametrize("kind", ["lazy", "batches", "own", "torch", "validation"])
+def test_a_checkpoint_notices_one_changed_row_of_a_stream(backend, tmp_path, kind):
+    def script(x):
+        if kind == "validation":
+            order = np.random.default_rng().permutation(90)
+            held = Batches(x[order], Y[order])
+            return outcome(backend, X, Y, validation_data=held, checkpoint=tmp_path)[:2]
+        data = {"lazy": (Rows(x), Y), "batches": (Batches(x),)}.get(kind) or [shuffling(kind, x)]
+        return outcome(backend, *data, checkpoint=tmp_path)[:2]
+
+    expected = script(X)
+    with pytest.raises(ModelFileError, match=r"of (x|validation_data) differ"):
+        script(X + (np.arange(90) == 85)[:, None])
+    assert script(X) == expected
+
+
+@compiled_only
+def test_a_source_that_cannot_be_repeated_resumes_and_says_so(backend, tmp_path):
     def noisy():
-        yield X + rng.random(X.shape), Y
+        yield X + np.random.default_rng().random(X.shape), Y
 
-    first = outcome(backend, noisy, checkpoint=tmp_path / "noisy")[2]
+    first = outcome(backend, noisy, checkpoint=tmp_path)[2]
     with pytest.warns(UserWarning, match="set_epoch"):
-        second = outcome(backend, noisy, checkpoint=tmp_path / "noisy")[2]
+        second = outcome(backend, noisy, checkpoint=tmp_path)[2]
     assert_same_weights(first.get_weights(), second.get_weights())
+
+
+@compiled_only
+def test_an_error_in_a_source_comes_through_and_the_run_resumes(backend, tmp_path):
+    class Failing(Batches):
+        def set_epoch(self, epoch):
+            if epoch:
+                raise ConnectionError("The disk is gone.")
+
+    with pytest.raises(ConnectionError, match="disk is gone"):
+        outcome(backend, Failing(), checkpoint=tmp_path)
+    assert outcome(backend, Batches(), checkpoint=tmp_path)[:2] == outcome(backend, Batches())[:2]
+
+
+@compiled_only
+def test_steps_cut_an_endless_generator_into_epochs(backend):
+    def endless():
+        while True:
+            yield from Batches()
+
+    expected = outcome(backend, Batches())[1]
+    for source in (endless(), endless, Batches()):
+        held = in_steps(endless(), 3, "validation_steps")
+        x = in_steps(source, 4, "steps_per_epoch")
+        assert outcome(backend, x, epochs=5, validation_data=held)[1] == expected
+    with pytest.raises(DataError, match="ran out before steps_per_epoch=7"):
+        outcome(backend, in_steps(iter(Batches()), 7, "steps_per_epoch"))
+    with pytest.raises(ValueError, match="With arrays, leave it out"):
+        in_steps(X, 3, "steps_per_epoch")

@@ -143,8 +143,29 @@ def test_a_script_without_a_seed_resumes(backend, tmp_path, monkeypatch):
         run(backend, tmp_path, extra=[Interrupt(1, 3)])
     monkeypatch.setattr(xpnet.random, "_given", None)  # The next model draws other numbers.
     assert run(backend, tmp_path, seed=None) == expected
-    with pytest.warns(UserWarning, match=r"began with xpnet.seed\(0\)"):
-        assert run(backend, tmp_path, seed=1) == expected
+    with pytest.raises(ModelFileError, match=r"xpnet.seed was 0 and is now 1"):
+        run(backend, tmp_path, seed=1)
+
+
+def test_fine_tuning_from_other_weights_is_another_run(backend, tmp_path):
+    def script(warming):
+        xpnet.seed(0)
+        fit(model := classifier(backend), tmp_path / "warm", epochs=warming)
+        return fit(model, tmp_path / "tune").history
+
+    assert script(1) == script(1)
+    with pytest.raises(ModelFileError, match="initial weights differ"):
+        script(2)
+
+
+def test_a_cell_that_failed_after_its_rate_changed_resumes(backend, tmp_path):
+    halve = callbacks.LearningRateScheduler(lambda epoch: 0.1 / 2**epoch)
+    expected = fit(classifier(backend), None, callbacks=halve).history
+    xpnet.seed(0)
+    crash = callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: 1 / (epoch - 1))
+    with pytest.raises(ZeroDivisionError):
+        fit(model := classifier(backend), tmp_path, callbacks=[halve, crash])
+    assert fit(model, tmp_path, callbacks=halve).history == expected
 
 
 def test_the_same_objects_resume_as_in_a_notebook(backend, tmp_path, capsys):
@@ -176,7 +197,18 @@ def test_a_stopped_run_stays_stopped_while_its_callback_is_there(backend, tmp_pa
 
     for _ in range(2):
         assert epochs(callbacks.EarlyStopping("loss", min_delta=9)) == [0, 1]
+    assert epochs(callbacks.EarlyStopping("loss", min_delta=9, patience=2)) == [0, 1, 2]
     assert epochs() == [0, 1, 2, 3]
+
+
+def test_running_a_cell_again_never_undoes_training_that_is_not_kept(backend, tmp_path):
+    model = classifier(backend)
+    for stage in "abab":
+        fit(model, tmp_path / stage)
+    fit(model, None)
+    with pytest.raises(ModelFileError, match="later training it would undo"):
+        fit(model, tmp_path / "b")
+    assert model.optimizer.iterations == 3 * 2 * 3
 
 
 def test_automatic_names_of_outputs_do_not_matter(backend, tmp_path):

@@ -1,12 +1,16 @@
 """Data whose rows are read only when they are needed."""
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from xpnet.graph.program import Rows
+
+_BLOCK_BYTES = 2**23
 
 
 class LazyRows(abc.ABC):
@@ -27,9 +31,14 @@ class LazyRows(abc.ABC):
     def identity(self) -> object:
         """Return text or an array that differs for other data, by which a checkpoint knows it.
 
-        By default it is up to 64 rows, evenly spaced.
+        By default it is a checksum of all rows, which takes one pass over them.
         """
-        return self.take(np.unique(np.linspace(0, len(self) - 1, 64).astype(np.int64)))
+        row_bytes = math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+        checksum, step = xxhash.xxh3_128(), max(1, _BLOCK_BYTES // row_bytes)
+        for start in range(0, len(self), step):
+            rows = np.arange(start, min(start + step, len(self)))
+            checksum.update(np.asarray(self.take(rows)).tobytes())
+        return checksum.hexdigest()
 
     def whole(self) -> np.ndarray[Any, Any] | None:
         """Return all rows if they are in memory by now, which spares copying them in blocks."""

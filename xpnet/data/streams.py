@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnet.arguments import integer
 from xpnet.backends import backend_of, is_array
+from xpnet.data import chance
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
 from xpnet.graph.tracing import map_leaves
@@ -53,11 +55,19 @@ class Source:
         if repeated and isinstance(given, Iterator):
             raise DataError(
                 f"{what} must be arrays, or batches that can be read again in each epoch, not a "
-                f"{type(given).__name__}. Pass the function that makes it, without calling it."
+                f"{type(given).__name__}. Pass the function that makes it, without calling it, "
+                "or, if it never ends, give fit steps_per_epoch and validation_steps."
             )
         self._given, self.what = given, what
         self._epoch: int | None = None  # The one that `on_epoch_end` has brought the source to.
         self._begun: tuple[int | None, Any, Generator[Any, None, None]] | None = None
+        self.turns_over = hasattr(given, "on_epoch_end")
+        self.onward = isinstance(given, _Steps) and given.onward
+        """Whether each pass goes on where the last one ended."""
+        self.before: dict[str, Any] = {}
+        """The `snapshot` from when the last pass of an epoch began."""
+        self.after: dict[str, Any] = {}
+        """The one from when such a pass last reached its end."""
         self.length: int | None = None
         with contextlib.suppress(TypeError):  # A DataLoader's __len__ may raise it too.
             self.length = len(given)
@@ -66,6 +76,8 @@ class Source:
         """Begin a pass, and return its first batch. `read` goes on with that pass."""
         self.close()
         self._reach(epoch)
+        if epoch is not None:
+            self.before = self.snapshot()
         rest = prefetched(self._batches(epoch))
         self._begun = epoch, next(rest), rest
         return self._begun[1]
@@ -78,7 +90,19 @@ class Source:
         (_, first, rest), self._begun = self._begun, None
         with contextlib.closing(rest):
             yield from itertools.chain([first], rest)
-        self._reach(None if epoch is None else epoch + 1)
+        if epoch is not None:
+            self._reach(epoch + 1)
+            self.after = self.snapshot()
+
+    def snapshot(self) -> dict[str, Any]:
+        """Return the state of what the source may shuffle and augment with."""
+        return chance.snapshot(self._given)
+
+    def rewind(self, epoch: int | None, states: dict[str, Any]) -> None:
+        """Go to the start of an epoch, which had this `snapshot`."""
+        self.close()
+        self._reach(epoch)
+        chance.restore(self._given, states)
 
     def close(self) -> None:
         """End a pass that was only peeked at."""
@@ -88,7 +112,7 @@ class Source:
 
     def _reach(self, epoch: int | None) -> None:
         """Call the source's `on_epoch_end` for each epoch up to this one, skipped ones too."""
-        if epoch is not None and hasattr(self._given, "on_epoch_end"):
+        if epoch is not None and self.turns_over:
             for _ in range(epoch if self._epoch is None else self._epoch, epoch):
                 self._given.on_epoch_end()
             self._epoch = epoch
@@ -97,15 +121,63 @@ class Source:
         given, count = self._given, 0
         if epoch is not None and hasattr(given, "set_epoch"):
             given.set_epoch(epoch)
-        if not isinstance(given, Iterable):
-            given = map(given.__getitem__, range(len(given))) if _is_indexed(given) else given()
-        for batch in given:
+        for batch in _iterable(given):
             count += 1
             yield map_leaves(_copied, batch)  # The source may fill the same arrays again.
         if not count:
             raise DataError(
                 f"{self.what} gave no batches. It must start afresh each time that it is read."
             )
+
+
+def _iterable(given: Any) -> Any:
+    if isinstance(given, Iterable):
+        return given
+    return map(given.__getitem__, range(len(given))) if _is_indexed(given) else given()
+
+
+class _Steps:
+    """So many batches in each pass. With `onward`, a pass goes on where the last one ended."""
+
+    def __init__(self, given: Any, steps: int, option: str, onward: bool) -> None:
+        self._given, self._steps, self._option, self.onward = given, steps, option, onward
+        self._stream: Iterator[Any] | None = None
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._stream is None or not self.onward:
+            self._stream = self._endless()
+        return itertools.islice(self._stream, self._steps)
+
+    def _endless(self) -> Iterator[Any]:
+        for turn in itertools.count():
+            if self.onward and hasattr(self._given, "set_epoch"):
+                self._given.set_epoch(turn)
+            batch = _END
+            for batch in _iterable(self._given):  # `yield from` would close the user's generator.
+                yield batch
+            if batch is _END:
+                raise DataError(
+                    f"The batches ran out before {self._option}={self._steps} in each epoch. Make "
+                    "the generator endless, or pass the function that makes it, without calling it."
+                )
+            if self.onward and hasattr(self._given, "on_epoch_end"):
+                self._given.on_epoch_end()
+
+
+def in_steps(given: Any, steps: int | None, option: str) -> Any:
+    """Apply `steps_per_epoch` or `validation_steps`, whichever `option` names, to a source."""
+    if steps is None:
+        return given
+    steps = integer(steps, option)
+    if not is_source(given, lists=True):
+        raise ValueError(f"{option} is for a source of batches. With arrays, leave it out.")
+    with contextlib.suppress(TypeError):
+        if len(given) == steps:
+            return given
+    return _Steps(given, steps, option, onward=option == "steps_per_epoch")
 
 
 def inputs_of(given: Any, inputs: int) -> Generator[Any, None, None]:

@@ -3,12 +3,15 @@
 import contextlib
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import filelock
+import numpy as np
 
+from xpnet.callbacks import EarlyStopping
 from xpnet.errors import ModelFileError, warn
 from xpnet.random import given_seed
 from xpnet.storage import check_writable, read_tensors, remove_leftovers, write_tensors
@@ -19,7 +22,18 @@ from xpnet.training.signals import Signals
 _FILE, _LOCK = "checkpoint.safetensors", "checkpoint.lock"
 _KIND = "checkpoint"
 _SHOWN = 4
-_START_AFRESH = "To start afresh, delete the folder or name another."
+_START_AFRESH = "To start afresh, delete the folder or name another; each fit needs its own."
+_SAMPLED = 64
+
+
+class _Left(NamedTuple):
+    """A model as a fit left it, which after an error is later than the last save."""
+
+    outline: dict[str, str]
+    iterations: int
+
+
+_left: weakref.WeakKeyDictionary[Any, dict[Path, _Left]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -61,14 +75,24 @@ class Checkpoint:
         """
         with _claimed(folder) as path:
             checkpoint = cls(path, every, loop, facts)
-            with checkpoint._signals:
-                yield checkpoint
+            try:
+                with checkpoint._signals:
+                    yield checkpoint
+            finally:
+                left = _Left(_outline(loop.model), loop.model.optimizer.iterations)
+                _left.setdefault(loop.model, {})[path] = left
 
     def __init__(self, path: Path, every: float, loop: Loop, facts: dict[str, Any]) -> None:
         self._path, self._every, self._signals = path, every, Signals()
         self._title = f"checkpoint in {str(path.parent)!r}"
         self._facts = _outline(loop.model) | {name: str(fact) for name, fact in facts.items()}
-        self._origin = {"iterations": loop.model.optimizer.iterations, "seed": given_seed()}
+        self._origin: dict[str, Any] = {
+            "iterations": loop.model.optimizer.iterations,
+            "seed": given_seed(),
+            "drawn": loop.model._seed,
+            "weights": _sample(loop.model),
+        }
+        self._passes = loop.training.watch()
         self._due = 0.0
         self._memories: dict[str, Memory] = {}
         self._found: Any = None
@@ -102,6 +126,7 @@ class Checkpoint:
 
     def save(self, loop: Loop) -> None:
         stopper = loop.callbacks.stopper
+        within = loop.current is not None and not loop.current.finished
         state = {
             "trained": loop.current is not None or loop.epoch > loop.epochs.start,
             "facts": self._facts,
@@ -109,6 +134,7 @@ class Checkpoint:
             "origin": self._origin,
             "model": tuple(loop.model.get_state(copy=False)),
             "loop": loop.get_state(),
+            "passes": self._passes and self._passes.get_state(within),
             "callbacks": {title: memory.get() for title, memory in self._memories.items()},
             "stopper": None if stopper is None else list(self._memories)[stopper],
         }
@@ -122,17 +148,13 @@ class Checkpoint:
         found = self._found
         old, later, new = found["facts"], found["outline"], self._facts
         # The model that an interrupted fit left in this process has what its callbacks changed.
-        other = [k for k in old | new if new.get(k) not in (old.get(k), later.get(k, old.get(k)))]
+        ends = _left.get(loop.model, {})
+        left = ends.get(self._path)
+        known = old, old | later, old | (left.outline if left else {})
+        other = [k for k in old | new if all(new.get(k) != facts.get(k) for facts in known)]
         if not found["trained"]:
             self._found = None if other else found
             return
-        if loop.training.varies():
-            other = [name for name in other if name != "the values of x"]
-            if not other:
-                warn(
-                    "x gives other batches each time, so the resumed run will not repeat an "
-                    "uninterrupted one exactly. Give x a set_epoch(epoch) that seeds its draws."
-                )
         if other:
             lines = [_difference(name, old.get(name), new.get(name)) for name in other[:_SHOWN]]
             more = f"; and {len(other) - _SHOWN} more" * (len(other) > _SHOWN)
@@ -149,11 +171,31 @@ class Checkpoint:
                 f"has reached epoch {begun}, but epochs={loop.epochs.stop}. With a checkpoint, "
                 "epochs is the total."
             )
-        seeds = found["origin"]["seed"], self._origin["seed"]
-        if None not in seeds and seeds[0] != seeds[1]:
+        if left and self._origin["iterations"] not in (0, *(e.iterations for e in ends.values())):
+            raise self._refusal(
+                "is older than the model, whose later training it would undo. To go back to it, "
+                "build the model again."
+            )
+        self._check_origin(found["origin"], took_part=left is not None)
+        if self._passes and (same := self._passes.set_state(found["passes"])) is not True:
+            if same is False:
+                raise self._refusal("is from another run: the batches of x differ.")
             warn(
-                f"The {self._title} began with xpnet.seed({seeds[0]}), so the seed {seeds[1]} has "
-                "no effect on this run. Give each seed a folder of its own."
+                "x does not repeat the batches that it gave, so it cannot be checked, and the "
+                "resumed run will differ from an unbroken one. Seed its draws, or give it a "
+                "set_epoch(epoch) that does."
+            )
+
+    def _check_origin(self, old: dict[str, Any], took_part: bool) -> None:
+        """Refuse another start, unless it is one that was left to chance."""
+        new = self._origin
+        if new["drawn"] == old["drawn"]:
+            if not (took_part or np.allclose(new["weights"], old["weights"], 1e-3, 1e-4)):
+                raise self._refusal("is from another run: the initial weights differ.")
+        elif new["seed"] not in (None, old["seed"]):
+            seeds = ("absent" if old["seed"] is None else old["seed"]), new["seed"]
+            raise self._refusal(
+                f"is from another run: xpnet.seed was {seeds[0]} and is now {seeds[1]}."
             )
 
     def _resume(self, loop: Loop, found: dict[str, Any]) -> None:
@@ -164,6 +206,10 @@ class Checkpoint:
         loop.model.stop_training = stopper in self._memories
         if loop.model.stop_training:
             loop.callbacks.stopper = list(self._memories).index(stopper)
+            callback = loop.callbacks.callbacks[loop.callbacks.stopper]
+            if isinstance(callback, EarlyStopping) and callback.wait < callback.patience:
+                loop.model.stop_training, loop.callbacks.stopper = False, None
+                callback.stopped_epoch = 0
         if loop.finished:
             why = f", where {stopper.split()[0]} stopped it" if loop.model.stop_training else ""
             self._say(loop, f"Restored the finished run from the {self._title}: {loop.place}{why}.")
@@ -187,6 +233,12 @@ def _outline(model: Any) -> dict[str, str]:
         ),
         "the learning rate": "scheduled" if schedule else repr(model.optimizer.learning_rate),
     }
+
+
+def _sample(model: Any) -> np.ndarray[Any, Any]:
+    """Return a few values of each weight. A checksum would not allow for rounding."""
+    flat = (weight.numpy().reshape(-1) for weight in model.weights)
+    return np.concatenate([[], *(w[:: len(w) // _SAMPLED + 1].astype(float) for w in flat)])
 
 
 def _difference(name: str, old: str | None, new: str | None) -> str:

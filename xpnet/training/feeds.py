@@ -1,11 +1,11 @@
 """Where an epoch's batches come from: a table of rows, or a source of batches."""
 
 import abc
+import collections
 import contextlib
 import hashlib
 import itertools
-import zlib
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,11 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.streams import Source
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
+from xpnet.training.passes import Passes, Tables, row_sum
 from xpnet.training.sweeps import Table
 from xpnet.training.trainer import Pass
 
 _KEPT_BYTES = 2**26
-
-Tables = Generator[Table, None, None]
 
 
 class Feed(abc.ABC):
@@ -44,9 +43,9 @@ class Feed(abc.ABC):
     def identity(self, titles: list[str]) -> dict[str, Any]:
         """Describe the data, given a title for each column, as a checkpoint compares it."""
 
-    def varies(self) -> bool:
-        """Tell whether reading the same epoch again gives other rows."""
-        return False
+    def watch(self) -> Passes | None:
+        """Record what is trained on from now on, if `identity` cannot cover it."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Stop any reading ahead."""
@@ -65,9 +64,13 @@ class TableFeed(Feed):
         self.steps = -(-len(table.rows) // (batch_size or 1))
 
     def remaining(self, current: Pass) -> Tables:
+        return self.left(current).blocks(self.batch_size or 1)
+
+    def left(self, current: Pass) -> Table:
+        """Return the rows that `current` has yet to train on, and read none."""
         rows = self._table.rows
         rows = self._order(rows, current.steps > 0) if self._order else rows
-        return Table(self._table.columns, rows[current.rows :]).blocks(self.batch_size or 1)
+        return Table(self._table.columns, rows[current.rows :])
 
     def tables(self) -> Tables:
         yield self._table
@@ -99,9 +102,13 @@ class SourceFeed(Feed):
         self._first, self._epoch = first, epoch
         self._kept: list[Table] | None = None
         self._checksum: int | None = None
+        self._passes: Passes | None = None
 
     def remaining(self, current: Pass) -> Tables:
-        return self._read(current.epoch, current.steps)
+        epoch, passes = current.epoch, self._passes
+        tables = passes.noted(epoch) if passes and epoch is not None else self._read(epoch)
+        with contextlib.closing(tables):
+            yield from itertools.islice(tables, current.steps, None)
 
     def once(self) -> Tables:
         """Yield the rows to score, for the only time."""
@@ -115,9 +122,8 @@ class SourceFeed(Feed):
         kept, size, checksum = [], 0, 0
         with contextlib.closing(self._read(None)) as tables:
             for table in tables:
-                columns = list(map(to_numpy, table.columns))
-                size += sum(column.nbytes for column in columns)
-                checksum += sum(zlib.crc32(row.tobytes()) for c in columns for row in c)
+                size += sum(to_numpy(column).nbytes for column in table.columns)
+                checksum += row_sum(table)
                 kept.append(table)
                 if size > _KEPT_BYTES:
                     kept.clear()
@@ -131,22 +137,24 @@ class SourceFeed(Feed):
 
     def identity(self, titles: list[str]) -> dict[str, Any]:
         what = self._source.what
+        if self._epoch is None:  # It is for validation, so every pass has the same rows.
+            collections.deque(self.tables(), maxlen=0)
         return {
             f"the number of batches in {what}": self.steps,
             f"the shape of a row of {what}": [list(c.shape[1:]) for c in self._first.columns],
-            f"the values of {what}": _digest(self._first.columns),
+            f"the values of {what}": self._checksum,
         }
 
-    def varies(self) -> bool:
-        again = self._table(0, self._source.peek(self._epoch))
-        return _digest(again.columns) != _digest(self._first.columns)
+    def watch(self) -> Passes:
+        self._passes = Passes(self._source, self._read, self._first, self._epoch or 0)
+        return self._passes
 
     def close(self) -> None:
         self._source.close()
 
-    def _read(self, epoch: int | None, skipped: int = 0) -> Tables:
+    def _read(self, epoch: int | None) -> Tables:
         with contextlib.closing(self._source.read(epoch)) as batches:
-            for index, batch in itertools.islice(enumerate(batches), skipped, None):
+            for index, batch in enumerate(batches):
                 yield self._table(index, batch)
 
     def _table(self, index: int, batch: Any) -> Table:

@@ -2,7 +2,6 @@
 
 import collections
 import json
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import xxhash
 
 from xpnet.backends import is_array
 from xpnet.callbacks import Callback
+from xpnet.data.chance import state_of, wind
 from xpnet.errors import SaveError, warn
 from xpnet.storage.composites import is_plain_instance
 from xpnet.storage.rebuilding import Allowance
@@ -79,11 +79,11 @@ class Memory:
         state = {}
         for path, owner, name in _places(self._callback):
             value, first = _plain(vars(owner)[name]), self._first.get(path, _ABSENT)
-            digest = _digest(value)
-            if digest and (digest != first or path in self._changed):
+            found = digest(value)
+            if found and (found != first or path in self._changed):
                 state[path] = value
                 self._changed.add(path)
-            elif first and not digest and path not in self._unsaved:
+            elif first and not found and path not in self._unsaved:
                 self._unsaved.add(path)
                 warn(
                     f"A checkpoint cannot hold {type(self._callback).__name__}.{path}, so a run "
@@ -105,7 +105,7 @@ class Memory:
 
     def _digests(self) -> dict[str, str | None]:
         places = _places(self._callback)
-        return {path: _digest(_plain(vars(owner)[name])) for path, owner, name in places}
+        return {path: digest(_plain(vars(owner)[name])) for path, owner, name in places}
 
 
 def _owners(owner: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -126,12 +126,8 @@ def _places(callback: Any) -> Iterator[tuple[str, Any, str]]:
 
 def _plain(value: Any) -> Any:
     """Return the content of a kind of object that `_refilled` can give it back to."""
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if isinstance(value, np.random.RandomState):
-        return value.get_state(legacy=False)
-    if isinstance(value, random.Random):
-        return value.getstate()
+    if (state := state_of(value)) is not None:
+        return state
     if isinstance(value, collections.deque):
         return list(value)
     return dict(value) if isinstance(value, dict) else value
@@ -139,12 +135,8 @@ def _plain(value: Any) -> Any:
 
 def _refilled(present: Any, value: Any) -> Any:
     """Put `value` into the object that is there, which the user's script may also refer to."""
-    if isinstance(present, np.random.Generator):
-        present.bit_generator.state = value
-    elif isinstance(present, np.random.RandomState):
-        present.set_state(value)
-    elif isinstance(present, random.Random):
-        present.setstate(value)
+    if state_of(present) is not None:
+        wind(present, value)
     elif isinstance(present, list | collections.deque) and isinstance(value, list):
         present.clear()
         present.extend(value)
@@ -156,13 +148,13 @@ def _refilled(present: Any, value: Any) -> Any:
     return present
 
 
-def _digest(value: Any) -> str | None:
+def digest(value: Any) -> str | None:
     """Return a checksum of plain data, and `None` for anything else."""
     try:
         arrays = packed(value)
     except (SaveError, RecursionError):
         return None
-    digest = xxhash.xxh3_128()
+    checksum = xxhash.xxh3_128()
     for array in arrays.values():
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+        checksum.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return checksum.hexdigest()
