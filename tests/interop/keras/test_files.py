@@ -180,6 +180,14 @@ def test_a_damaged_length_is_refused_before_memory_is_taken_for_it(tmp_path, nam
         from_keras(path)
 
 
+def test_a_damaged_heap_is_refused_rather_than_read_for_ever(tmp_path):
+    content = bytearray(write_h5(tmp_path / "m.h5").read_bytes())
+    content[content.index(b"tensorflow") - 8] += 32
+    (tmp_path / "m.h5").write_bytes(content)
+    with pytest.raises(ModelFileError, match="do not fit together"):
+        from_keras(tmp_path / "m.h5")
+
+
 def test_keras_2_operations_on_tensors(tmp_path):
     def operation(name, function, call, kind="TFOpLambda"):
         config = {"name": name, "trainable": True, "function": function}

@@ -8,7 +8,6 @@ import json
 import math
 import mmap
 import re
-import struct
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +15,12 @@ from typing import Any
 
 from xpnet.errors import ModelFileError
 from xpnet.extras import need
+from xpnet.interop.keras.strings import check_strings
 
 _MOST_GROWTH = 20  # Trained weights hardly compress.
 _ALWAYS_ALLOWED = 2**24  # Bytes.
 _MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 _FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and LZF. HDF5 loads plugins for others.
-# The start of an attribute that is read, in the one format of HDF5's that has no checksum.
-_ATTRIBUTE = re.compile(
-    rb"\x01.(.{6})(?:model_config|keras_version|backend|weight_names\d*)\0", re.DOTALL
-)
 _SAVE_AGAIN = 'In Keras, save the whole model with model.save("model.keras").'
 
 
@@ -60,7 +56,7 @@ def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
             "xpnet's own to xpnet.load."
         )
     with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        _check_lengths(content)
+        check_strings(content)
     with h5py.File(handle, "r") as file:
         datasets, attrs = _datasets(file, limit), file.attrs
         if "model_config" not in attrs:
@@ -101,20 +97,6 @@ def _members(handle: io.BufferedReader, limit: int) -> list[bytes]:
                 f"it is compressed in a way that Keras does not use. {_SAVE_AGAIN}"
             )
         return [archive.open(member).read(member.file_size) for member in members]
-
-
-def _check_lengths(content: mmap.mmap) -> None:
-    """HDF5 fills as much memory as a string claims to need before it looks for the string."""
-    for found in _ATTRIBUTE.finditer(content):
-        name, kind, space = (-(-size // 8) * 8 for size in struct.unpack("<3H", found[1]))
-        start = found.end(1) + name
-        flags, unit = struct.unpack_from("<B11xI", content, start)
-        rank, count = struct.unpack_from("<xB6xQ", content, start + kind)
-        if flags & 15 == 9:  # Each element is a length, then an address of twelve bytes.
-            data = start + kind + space
-            references = content[data : data + 16 * (count if rank else 1)]
-            if unit * sum(n for (n,) in struct.iter_unpack("<I12x", references)) > len(content):
-                raise ModelFileError("it is damaged: a text in it is longer than the file.")
 
 
 def _datasets(file: Any, limit: int) -> dict[str, Any]:

@@ -86,7 +86,8 @@ def source_of(proto: Any, folder: Path) -> Source:
         raise Unsupported(
             f"it uses opset {versions['']}, and only {OLDEST} to {newest} can be read. Export it "
             "for one of those, or convert it with onnx.version_converter"
-            + f". A newer onnx package reads up to {NEWEST}" * (newest < NEWEST)
+            + f". A newer onnx package reads up to {NEWEST}"
+            * (newest < NEWEST)
         )
     graph, steps = proto.graph, []
     if graph.sparse_initializer:
