@@ -81,6 +81,19 @@ def unspent() -> Iterator[None]:
                 _loose[backend].state.assign(state)
 
 
+@contextlib.contextmanager
+def seeded(n: int) -> Iterator[None]:
+    """Run a block as after `seed(n)`, and leave the caller's own seed as it was."""
+    global _given
+    before = _given
+    with unspent():
+        try:
+            seed(n)
+            yield
+        finally:
+            _given = before
+
+
 class Stream:
     """A sequence of draws. Every model owns one; `with stream.active():` draws from it."""
 
