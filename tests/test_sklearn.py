@@ -111,6 +111,17 @@ def test_a_large_network_trains_in_float32_unless_told():
     assert_alike(ours.set_params(dtype="float64").fit(x, y), theirs, x)
 
 
+@pytest.mark.parametrize(("x_scale", "y_scale"), [(1e12, 1), (1, 1e20)])
+def test_unscaled_data_keeps_float64_in_a_large_network(x_scale, y_scale):
+    x, y = datasets.load_digits(return_X_y=True)
+    options = {"hidden_layer_sizes": 70, "max_iter": 1, "random_state": 0}
+    ours, theirs = (
+        kind(**options).fit(x * x_scale, y * y_scale)
+        for kind in (MLPRegressor, neural_network.MLPRegressor)
+    )
+    np.testing.assert_allclose(ours.coefs_[0], theirs.coefs_[0], atol=1e-8)
+
+
 @pytest.mark.parametrize("convert", [sparse.csr_matrix, sparse.csc_array, np.asfortranarray])
 def test_other_layouts_in_several_calls(convert, monkeypatch):
     monkeypatch.setattr(epochs, "_CALL_ROWS", 90)

@@ -62,7 +62,7 @@ def test_scores_are_those_of_the_held_out_rows(result, flowers):
 
 def test_held_out_rows_have_no_part_in_the_tested_model(result, flowers):
     changed = flowers.copy()
-    changed.iloc[result.held_x.lines - 1, :4] = 1000.0
+    changed.iloc[result.held_x.lines - 1, :4] = 1000.0 + np.arange(120).reshape(30, 4)
     other = auto.train(changed, "species", refit=False, verbose=0)
     assert other.history.history == result.history.history
     np.testing.assert_array_equal(other.model.predict(flowers), result.tested.predict(flowers))
@@ -130,6 +130,35 @@ def test_a_new_category_is_predicted_with_a_warning(priced):
     with pytest.warns(UserWarning, match="row 2, column 'town' holds 'Wick'"):
         low, new, high = auto.predict(priced.model, rows)["prediction"]
     assert low < new < high
+
+
+def test_rows_unlike_any_in_training_are_predicted_with_a_warning(priced):
+    rows = {"area": [100, 1e5, None], "floors": [4, 4, None], "town": ["Ayr", "Ayr", None]}
+    with pytest.warns(UserWarning, match="row [23]") as caught:
+        assert len(auto.predict(priced.model, rows)["prediction"]) == 3
+    blank, far = (str(each.message) for each in caught)
+    assert "row 3 has none of the model's inputs" in blank
+    assert "row 2, column 'area' holds 100000.0, far outside" in far
+
+
+def test_copies_of_training_rows_are_not_scored():
+    rng = np.random.default_rng(0)
+    noise = pd.DataFrame(rng.normal(size=(100, 10))).add_prefix("x").assign(y=["a", "b"] * 50)
+    found = auto.train(pd.concat([noise] * 3).assign(id=range(300)), "y", refit=False, verbose=0)
+    assert set(np.bincount((found.held_x.lines - 1) % 100)) == {0, 3}
+    assert found.scores["accuracy"] < 0.8
+    assert min(found.history.history["val_loss"]) > 0.5  # Guessing gives log(2).
+    assert "200 of 300 rows repeat" in " ".join(found.notes)
+
+
+def test_amounts_are_never_negative_and_the_callers_seed_is_kept():
+    x = np.linspace(-3, 3, 100)
+    xpnet.seed(7)
+    expected = xpnet.random.next_seed()
+    xpnet.seed(7)
+    model = auto.train({"x": x, "y": np.exp(2 * x)}, "y", epochs=1, refit=False, verbose=0).model
+    assert (xpnet.random.given_seed(), xpnet.random.next_seed()) == (7, expected)
+    assert model.predict({"x": x}).min() == 0
 
 
 def test_a_column_that_never_varied_has_no_effect(priced, houses):

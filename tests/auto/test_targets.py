@@ -15,6 +15,9 @@ from xpnet.data import read_table
         ("label", list(range(26)) * 9, "classification"),
         ("age", list(range(18, 60)) * 9, "regression"),
         ("visits", np.random.default_rng(0).poisson(6, 500), "regression"),
+        ("visit_count", [0, 1, 2, 3] * 9, "regression"),
+        ("NumChildren", [0, 1, 2, 3] * 9, "regression"),
+        ("num", [0, 1, 2, 3] * 9, "classification"),
         ("y", [0.5, 1.5, 2.5] * 9, "regression"),
     ],
 )

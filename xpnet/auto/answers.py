@@ -26,7 +26,7 @@ def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
     if not isinstance(encoder := model.preprocessing, TableEncoder):
         return read_table(data, **reading)
     table = read_table(data, like=encoder.layout, **reading)
-    for note in encoder.unknown_categories(table):
+    for note in encoder.surprises(table):
         warn(note)
     return table
 

@@ -11,12 +11,14 @@ from xpnet import layers, optimizers
 from xpnet.auto import linear
 from xpnet.auto.members import classifier, regressor
 from xpnet.auto.plan import Plan
+from xpnet.auto.targets import are_amounts
 from xpnet.auto.watching import Report, Stopping
 from xpnet.backends import Backend, use_backend
 from xpnet.callbacks import Callback, History
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.tables import Table
+from xpnet.graph.program import Rows
 from xpnet.models import Model, Sequential
 
 _FOLDS = 5
@@ -45,7 +47,9 @@ class Ensemble:
         y: NDArray[Any],
         classes: Sequence[Any] | None,
         backend: Backend,
+        distributed: bool = False,
     ) -> None:
+        self._distributed = distributed
         self._plan, self._encoder, self._table, self._y = plan, encoder, table, y
         self._classes, self._loss = classes, "crossentropy" if classes else "mse"
         with use_backend(backend):
@@ -58,15 +62,20 @@ class Ensemble:
                 centre, scale = y.mean(axis=0), np.where(np.ptp(y, axis=0), y.std(axis=0), 1.0)
                 self._y = ((y - centre) / scale).astype(np.float32)
                 output = layers.Rescaling(scale.tolist(), centre.tolist(), name="target")(output)
+                output = layers.ReLU(name="floor")(output) if are_amounts(y) else output
             self._members = Model(inputs, members, name="members", backend=backend)
             self._model = Model(inputs, output, name="table", classes=classes, backend=backend)
         self._members.preprocessing = self._model.preprocessing = encoder
 
     def search(
-        self, epochs: int | None, seed: int, checkpoint: Path | None, verbose: int
+        self, first: Rows, epochs: int | None, seed: int, checkpoint: Path | None, verbose: int
     ) -> tuple[Model, History, Choice]:
-        """Train until validation stops improving, or for `epochs`. Also return what it chose."""
-        spared = self._folds(seed)
+        """Train until validation stops improving, or for `epochs`. Also return what it chose.
+
+        Rows with the same entry in `first` are copies, and must not validate each other.
+        """
+        _, originals, copies = np.unique(first, return_index=True, return_inverse=True)
+        spared = self._folds(self._y[originals], seed)[:, copies]
         rows = np.flatnonzero(spared.any(axis=0))
         validation = self._table.take(rows), *self._targets(rows, spared[:, rows])
         stopping, ridges = Stopping(self._plan.patience), self._ridges(~spared)
@@ -102,11 +111,11 @@ class Ensemble:
         self._blend(ridges, choice.trust)
         return self._finished(self._model, None)
 
-    def _folds(self, seed: int) -> NDArray[np.bool_]:
+    def _folds(self, y: NDArray[Any], seed: int) -> NDArray[np.bool_]:
         """Mark each member's validation rows. No row is two members', and classes keep shares."""
-        order = np.random.default_rng(seed).permutation(len(self._y))
+        order = np.random.default_rng(seed).permutation(len(y))
         if self._classes:
-            order = order[np.argsort(self._y[order], kind="stable")]
+            order = order[np.argsort(y[order], kind="stable")]
         folds = np.empty(len(order), int)
         folds[order] = np.arange(len(order)) % max(_FOLDS, len(order) // _FOLD_ROWS)
         return np.asarray(folds == np.arange(self._plan.members)[:, None])
@@ -183,6 +192,7 @@ class Ensemble:
             callbacks=[*callbacks, Report()] if verbose else callbacks,
             verbose=0,
             checkpoint=checkpoint,
+            distributed=self._distributed,
         )
 
     def _finished(self, model: Model, history: History | None) -> Model:

@@ -4,16 +4,19 @@ import os
 from pathlib import Path
 from typing import Any
 
+from xpnet import random
 from xpnet.arguments import choose, flag, integer
 from xpnet.auto import answers, images
 from xpnet.auto.result import Result, Task
 from xpnet.auto.training import train_table
 from xpnet.backends import BackendLike, get_backend
+from xpnet.backends.mpi import ranks_for
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.encoder import Columns
 from xpnet.data.tables import Table, read_table
 from xpnet.models import Model
 from xpnet.models.predictor import verbosity
+from xpnet.training.agreement import fitting
 
 
 def train(
@@ -30,6 +33,7 @@ def train(
     checkpoint: str | os.PathLike[str] | None = None,
     pretrained: str | None = None,
     image_size: int | None = None,
+    distributed: bool | None = None,
     verbose: Any = "auto",
     **reading: Any,
 ) -> Result:
@@ -38,25 +42,32 @@ def train(
     A table needs its `target`: a column's name, its position from 1, or a list of them. The task,
     the network, the learning rate and the number of epochs are worked out unless they are given.
     With `refit`, a table's model is trained anew on all rows once it has been scored. `reading`,
-    such as `missing=-200`, goes to `read_table`. Progress goes to standard error.
+    such as `missing=-200`, goes to `read_table`. Progress goes to standard error. `distributed`
+    is as for `fit`.
     """
     if task is not None:
         choose(task, dict.fromkeys(["classification", "regression"]), "task")
+    ranks, level = ranks_for(distributed), verbosity(verbose)
     common: dict[str, Any] = {
         "epochs": None if epochs is None else integer(epochs, "epochs"),
         "seed": integer(seed, "seed", 0),
         "backend": get_backend(backend),
         "checkpoint": None if checkpoint is None else Path(checkpoint),
-        "verbose": verbosity(verbose),
+        "distributed": ranks.size > 1,
+        "verbose": 0 if ranks.rank else level,
     }
     refit = flag(refit, "refit")
     if images.is_images(data):
         regression = task if task == "regression" else None
         _refuse("images", target=target, task=regression, ignore=ignore, keep=keep, **reading)
-        return images.train_images(data, pretrained=pretrained, image_size=image_size, **common)
+        with fitting(ranks, distributed), random.seeded(seed):
+            return images.train_images(data, pretrained=pretrained, image_size=image_size, **common)
     _refuse("a table", pretrained=pretrained, image_size=image_size)
-    table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
-    return train_table(table, target, task=task, ignore=ignore, keep=keep, refit=refit, **common)
+    with fitting(ranks, distributed), random.seeded(seed):
+        table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
+        return train_table(
+            table, target, task=task, ignore=ignore, keep=keep, refit=refit, **common
+        )
 
 
 def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) -> dict[str, float]:

@@ -130,6 +130,13 @@ def _probe(features: Any, labels: Any, classes: int) -> list[Any]:
     probe = Sequential([dense], classes=range(classes))
     _compile(probe, rate=0.003, decay=0)
     epochs = max(20, 20_000 // len(labels))
-    probe.fit((features - mean) / scale, labels, epochs=epochs, batch_size=64, verbose=0)
+    probe.fit(
+        (features - mean) / scale,
+        labels,
+        epochs=epochs,
+        batch_size=64,
+        distributed=False,
+        verbose=0,
+    )
     kernel, bias = dense.get_weights()
     return [kernel / scale, bias - mean @ kernel / scale]

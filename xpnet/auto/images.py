@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xpnet import datasets, layers, random
+from xpnet import datasets, layers
 from xpnet.arguments import choose, integer
-from xpnet.auto import image_models
+from xpnet.auto import doubts, image_models
 from xpnet.auto.result import Result
 from xpnet.auto.scores import class_scores
 from xpnet.backends import Backend, to_numpy, use_backend
@@ -27,7 +27,6 @@ from xpnet.models import Model
 _LONGEST = 64  # Pixels a side, for a network that starts from nothing.
 _WATCHED = 2000  # The most held-out images that are scored after every epoch.
 _FEW = 5000
-_ROUGH_BELOW = 100
 
 
 def is_images(data: Any) -> bool:
@@ -49,6 +48,7 @@ def train_images(
     checkpoint: Path | None,
     pretrained: str | None,
     image_size: int | None,
+    distributed: bool,
     verbose: int,
 ) -> Result:
     """Do what `xpnet.auto.train` does for images."""
@@ -70,9 +70,8 @@ def train_images(
     if verbose:
         message = f"Training on {count:,} images at {shape}, with {len(held.y):,} more held out."
         print(message, file=sys.stderr, flush=True)
-    training, held = _read(training, front), _read(held, front)
+    training, held = _read(training, front, not distributed), _read(held, front)
 
-    random.seed(seed)
     mirror = image_models.can_mirror(training)
     with use_backend(backend):
         if network:
@@ -89,6 +88,7 @@ def train_images(
             batch_size=plan.batch_size,
             validation_data=(image_models.pixels(held.x, watched), held.y[watched]),
             checkpoint=checkpoint,
+            distributed=distributed,
             verbose=verbose,
         )
 
@@ -97,15 +97,17 @@ def train_images(
     if not network and count < _FEW:
         better = option("pretrained", "resnet18")
         notes.append(f"With only {count:,} images to learn from, try {better}.")
-    if len(held.y) < _ROUGH_BELOW:
-        notes.append(f"With only {len(held.y)} held-out images, the scores are rough.")
+    scores = class_scores(classes[held.y], model.predict_classes(held.x))
+    baseline = class_scores(held.y, np.bincount(training.y).argmax(0, keepdims=True))
+    notes += doubts.of_classes(classes.tolist(), held.y)
+    notes += doubts.of_scores(scores, baseline, len(held.y), "images")
     return Result(
         model=model,
         tested=model,
         task="classification",
         history=history,
-        scores=class_scores(classes[held.y], model.predict_classes(held.x)),
-        baseline=class_scores(held.y, np.bincount(training.y).argmax(0, keepdims=True)),
+        scores=scores,
+        baseline=baseline,
         held_x=held.x,
         held_y=classes[held.y],
         training_rows=count,
@@ -188,9 +190,9 @@ def _to_score(data: Any) -> str:
     return next(held, root)
 
 
-def _read(part: Labelled, front: ImagePreprocessing) -> Labelled:
+def _read(part: Labelled, front: ImagePreprocessing, now: bool = True) -> Labelled:
     """Decode now what fits in memory, so that a damaged file is found before any training."""
-    if isinstance(x := front.numbers(part.x), ImageRows):
+    if isinstance(x := front.numbers(part.x), ImageRows) and now:
         x.load()
     return Labelled(x, part.y, part.classes)
 

@@ -15,6 +15,7 @@ from xpnet.errors import DataError
 
 _MOST_CLASSES = 1000
 _CLASS_WORDS = {"label", "labels", "class", "category", "digit", "letter", "species", "type"}
+_COUNT_WORDS = {"count", "counts", "total", "quantity", "qty", "amount", "age"}
 
 
 def labelled_rows(table: Table, targets: Sequence[str]) -> tuple[Table, list[str]]:
@@ -46,12 +47,16 @@ def choose_task(table: Table, targets: Sequence[str], task: Task | None) -> tupl
         return "classification", []
     if not are_whole(values):
         return "regression", []
-    named = words_of(name)[-1] in _CLASS_WORDS and len(counts) <= _MOST_CLASSES
+    words = words_of(name)
+    named = words[-1] in _CLASS_WORDS and len(counts) <= _MOST_CLASSES
     few = len(counts) <= 10 or (len(counts) <= 20 and counts.min() >= counts.mean() / 3)
+    few = few and not _names_a_count(words)
     found: Task = "classification" if (named or few) and counts.mean() >= 3 else "regression"
     taken, other = ("classes", "regression")
     if found == "regression":
         taken, other = "a quantity", "classification"
+    if len(counts) > min(_MOST_CLASSES, len(values) / 2):  # Too many to be classes.
+        return found, []
     note = f"{name!r} has {len(counts):,} different whole numbers, taken as {taken}."
     return found, [f"{note} If that is wrong, pass {option('task', other)}."]
 
@@ -86,11 +91,23 @@ def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]
     ]
 
 
+def are_amounts(y: NDArray[np.float64]) -> bool:
+    """Tell whether every target crowds against zero from above, as counts and sales do."""
+    crowded = np.quantile(y, 0.25, axis=0) < y.std(axis=0) / 2
+    return bool(len(y) >= 50 and y.min() >= 0 and crowded.all())
+
+
 def quantities(table: Table, targets: Sequence[str]) -> NDArray[np.float64]:
     """Return a regression's targets, with a column for each."""
     for name in targets:
         _require_numbers(table, name)
     return np.stack([finite(table, name) for name in targets], axis=1)
+
+
+def _names_a_count(words: list[str]) -> bool:
+    """Recognise "visit_count" and "n_children", but not a bare "num", which may be any number."""
+    leads = len(words) > 1 and words[0] in ("n", "num", "number", "total", "count")
+    return leads or words[-1] in _COUNT_WORDS
 
 
 def _check(table: Table, name: str, numbers: bool) -> None:

@@ -1,7 +1,6 @@
 """From a table and the name of its target to a scored model."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import random
-from xpnet.auto import targets
+from xpnet.auto import doubts, repeats, targets
 from xpnet.auto.answers import table_scores
 from xpnet.auto.ensemble import Ensemble
 from xpnet.auto.plan import Plan
 from xpnet.auto.result import Result, Task
 from xpnet.auto.scores import class_scores, number_scores
 from xpnet.backends import Backend
-from xpnet.data import split_rows
 from xpnet.data.encoding.encoder import Columns, TableEncoder, names_in
 from xpnet.data.encoding.fields import codes
+from xpnet.data.splitting import split_groups
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Table, some
 from xpnet.errors import DataError
@@ -26,7 +25,6 @@ from xpnet.errors import DataError
 _FEWEST_ROWS = 10
 _HELD_OUT = 0.2
 _MOST_HELD_OUT = 10_000
-_ROUGH_BELOW = 100
 
 
 def train_table(
@@ -41,6 +39,7 @@ def train_table(
     seed: int,
     backend: Backend,
     checkpoint: Path | None,
+    distributed: bool,
     verbose: int,
 ) -> Result:
     """Do what `xpnet.auto.train` does for a table."""
@@ -65,47 +64,61 @@ def train_table(
     else:
         y = targets.quantities(table, names)
         on_target = targets.precision_notes(y, names)
+    encoder = TableEncoder.fit(table, names, ignore=ignore, keep=keep)
+    x = encoder.numbers(table)
+    first, on_columns = repeats.originals(x, y), doubts.of_columns(encoder, x, y)
+    del x
     share = min(_HELD_OUT, _MOST_HELD_OUT / len(table))
-    kept, held = split_rows(len(table), share, seed=seed, strata=y if classes else None)
+    kept, held = split_groups(first, share, seed, y if classes else None)
 
-    def start(rows: Any, message: str) -> tuple[Ensemble, Sequence[str]]:
+    def start(encoder: TableEncoder, rows: Any, message: str) -> Ensemble:
         part = table.take(rows)
-        encoder = TableEncoder.fit(part, names, ignore=ignore, keep=keep)
         plan = Plan.of(len(kept), encoder.width, len(classes or names), not classes)
         if verbose:
             print(f"Training on {len(part):,} rows, {message}.", file=sys.stderr, flush=True)
-        random.seed(seed)
-        return Ensemble(plan, encoder, part, y[rows], classes, backend), encoder.notes
+        random.seed(seed)  # A resumed run draws fewer seeds in the first stage.
+        return Ensemble(plan, encoder, part, y[rows], classes, backend, distributed)
 
-    ensemble, columns = start(kept, f"with {len(held):,} more held out")
-    tested, history, choice = ensemble.search(epochs, seed, _in(checkpoint, "scored"), verbose)
-    model, remarks = tested, []
+    used = TableEncoder.fit(table.take(kept), names, ignore=ignore, keep=keep)
+    ensemble = start(used, kept, f"with {len(held):,} more held out")
+    tested, history, choice = ensemble.search(
+        first[kept], epochs, seed, _in(checkpoint, "scored"), verbose
+    )
+    scores, baseline = (
+        table_scores(tested, table.take(held), names),
+        _baseline(y[kept], y[held], task),
+    )
+    model, remarks = tested, repeats.notes(first)
     if choice.penalty is not None:
         remarks.append(
             "One linear layer validated clearly better than deeper networks, and is used."
         )
     if refit:
-        ensemble, columns = start(slice(None), "the held-out ones too")
+        used, ensemble = encoder, start(encoder, slice(None), "the held-out ones too")
         model = ensemble.train(choice, _in(checkpoint, "final"), verbose)
         remarks.append(
             f"The scores are from {len(held):,} rows that were held out of training. The final "
             f"model was then trained on all {len(table):,} rows."
         )
-    if len(held) < _ROUGH_BELOW:
-        remarks.append(f"With only {len(held)} held-out rows, the scores are rough.")
+    remarks += on_columns
+    if classes:
+        remarks += doubts.of_classes(classes, y[held])
+    else:
+        remarks += doubts.of_outliers(table, y, names)
+    remarks += doubts.of_scores(scores, baseline, len(held), "rows")
     return Result(
         model=model,
         tested=tested,
         task=task,
         history=history,
-        scores=table_scores(tested, table.take(held), names),
-        baseline=_baseline(y[kept], y[held], task),
+        scores=scores,
+        baseline=baseline,
         held_x=table.take(held),
         held_y=np.take(classes, y[held].astype(int)) if classes else y[held],
         training_rows=len(kept),
         source=table.source,
         targets=tuple(names),
-        notes=(*whole.notes, *unlabelled, *reasons, *on_target, *columns, *remarks),
+        notes=(*whole.notes, *unlabelled, *reasons, *on_target, *used.notes, *remarks),
     )
 
 

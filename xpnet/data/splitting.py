@@ -34,6 +34,16 @@ def split_rows(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
+def split_groups(first: Rows, fraction: float, seed: int, strata: Any) -> tuple[Rows, Rows]:
+    """Split at random, with each row on the side of the row that `first` gives for it."""
+    leaders = np.unique(first)
+    if not 0 < round(len(leaders) * number(fraction, "fraction", below=1)) < len(leaders):
+        return split_rows(len(first), fraction, seed=seed, strata=strata)  # Too few to divide.
+    labels = None if strata is None else np.asarray(strata)[leaders]
+    held = np.isin(first, leaders[split_rows(len(leaders), fraction, seed=seed, strata=labels)[1]])
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
 def _by_turns(labels: Any, wanted: int) -> Rows:
     """Return the positions of up to `wanted` labels, sharing them out by largest remainder."""
     order = np.argsort(labels, kind="stable")

@@ -18,6 +18,7 @@ from xpnet.tallies import Host
 
 _SMOOTHING = 0.02  # The width of the bell curve, as a share of the steps.
 _ROWS = 128
+_FLOOR = 0.02  # Below this share of the first loss, a further fall counts for little.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +88,7 @@ def search(
 
 
 def _bottom(start: float, losses: Host, smoothed: Host) -> int:
-    """Return the first step by which the loss has made nine tenths of its fall.
+    """Return the first step by which the loss has made 95% of its fall, on a log scale if it can.
 
     What follows a relapse does not count. A network whose units were killed by one large step may
     go on to fit its biases, at rates that a fresh one would not survive.
@@ -95,4 +96,6 @@ def _bottom(start: float, losses: Host, smoothed: Host) -> int:
     fallen = start - np.fmin.accumulate(losses)
     relapsed = (fallen > 0.2 * abs(start)) & ~(start - losses > 0.5 * fallen)
     steady = smoothed[: relapsed.argmax() if relapsed.any() else None]
-    return int(np.argmax(steady <= steady.min() + 0.1 * abs(start - steady.min())))
+    if steady.min() > 0:  # A loss falls by factors, so its last tenth is much of the way.
+        steady, start = np.log(steady + _FLOOR * start), np.log(start + _FLOOR * start)
+    return int(np.argmax(steady <= steady.min() + 0.05 * abs(start - steady.min())))

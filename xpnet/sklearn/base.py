@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
@@ -23,6 +24,7 @@ from xpnet.tallies import Host
 
 _LEAST_RATE = 1e-6  # Where the "adaptive" schedule gives up.
 _MOST_DOUBLES = 4096  # With more weights, float64 costs noticeable time.
+_LONGEST_ROW = 1e4  # Beyond it float32 blurs differences, and then squared gradients overflow.
 
 
 @dataclass(repr=False, eq=False)
@@ -125,7 +127,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         if self.early_stopping:
             rows, others = self._split(rows, y, generator)
             held = x[others], y[others], weights[others]
-        batch, dtype = checks.batch_size(self.batch_size, len(rows)), self._precision()
+        batch, dtype = checks.batch_size(self.batch_size, len(rows)), self._precision(x, y)
         design = Design(
             *(units, self.activation, self.out_activation_, self.solver, self.dropout > 0),
             *(capacity_for(batch), x.dtype, dtype, get_backend(self.backend)),
@@ -145,11 +147,14 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             self._solver_state = [variable.numpy() for variable in step.state]
         checks.finite(all(np.isfinite(w).all() for w in self._weights()))
 
-    def _precision(self) -> np.dtype[Any]:
+    def _precision(self, x: Any, y: Host) -> np.dtype[Any]:
         if self.dtype != "auto":
             return np.dtype(self.dtype)
         small = sum(kernel.size for kernel in self.coefs_) <= _MOST_DOUBLES
-        return np.dtype(self.coefs_[0].dtype if small else np.float32)
+        if small or self.coefs_[0].dtype == np.float32:
+            return np.dtype(self.coefs_[0].dtype)
+        norms = (np.linalg.norm(part) for part in (x.data if sparse.issparse(x) else x, y))
+        return np.dtype(np.float32 if max(norms) < _LONGEST_ROW * len(y) ** 0.5 else np.float64)
 
     def _start(self, units: tuple[int, ...], generator: Any, dtype: Any) -> None:
         """Draw Glorot's initial weights, in the order that scikit-learn does."""

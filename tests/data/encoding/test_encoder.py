@@ -140,6 +140,7 @@ def test_identifiers_and_free_text_are_left_out_and_named():
         "Left out as free text: 'remark'.",
         "Left out as the same in every row: 'site'.",
         "Left out as empty: 'blank'.",
+        "To use a column that was left out, pass keep='row' (--keep row).",
     }
     assert encoder.numbers({"store_id": 205, "price": 5, "year": 1}).tolist() == [[1, 5, 1]]
     chosen = TableEncoder.fit(table, "price", ignore="year", keep="row")

@@ -22,7 +22,7 @@ def put(path, colour=(9, 9, 9), size=(4, 4)):
 def fill(root, colours=COLOURS, count=5):
     for name, colour in colours.items():
         for n in range(count):
-            put(root / name / f"{n}.png", colour, (3 + n % 3, 4))
+            put(root / name / f"{n}.png", colour, (3 + n % 3, 4 + (n in (3, 4))))
     return root
 
 
@@ -31,6 +31,14 @@ def trained(folder, **options):
     model.compile(xpnet.optimizers.Adam(0.05), "crossentropy", ["accuracy"])
     model.fit(folder, epochs=10, batch_size=4, verbose=0, **options)
     return model
+
+
+def test_copies_of_a_file_are_held_out_together(tmp_path):
+    for n in range(40):
+        put(tmp_path / "ab"[n % 2] / f"{n}.png", (n % 20, 0, 0))
+    parts = ImageFolder(tmp_path).split(0.5)
+    kept, held = ({*part.x.take(np.arange(20))[:, 0, 0, 0].tolist()} for part in parts)
+    assert len(kept) == len(held) == 10 and kept.isdisjoint(held)
 
 
 def test_a_class_keeps_its_index_where_another_is_missing(tmp_path):

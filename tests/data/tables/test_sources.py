@@ -1,6 +1,6 @@
 """Workbooks, Parquet files and data frames give what the same CSV file gives."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -148,3 +148,11 @@ def test_older_and_open_workbooks_read_alike(tmp_path):
         table = read_table(tmp_path / name)
         assert (table["n"].tolist(), table["code"].tolist()) == ([1.5, 2], ["007", "120"])
         assert table["day"].tolist() == [rows[1][2], None]
+
+
+def test_durations_are_seconds_whatever_holds_them():
+    spans = [timedelta(minutes=16, milliseconds=125), None]
+    frame = pd.DataFrame({"a": spans})
+    for data in ({"a": spans}, frame, frame.astype(object), pl.DataFrame({"a": spans})):
+        assert_array_equal(read_table(data)["a"], [960.125, np.nan])
+    assert read_table(frame.iloc[0])["a"].tolist() == [960.125]

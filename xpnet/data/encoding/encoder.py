@@ -11,7 +11,7 @@ from xpnet.data.encoding import roles, scaling
 from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.tables import Table, read_table
-from xpnet.data.tables.options import several
+from xpnet.data.tables.options import option, several
 from xpnet.data.tables.table import Layout, some
 from xpnet.errors import DataError
 
@@ -36,6 +36,7 @@ class TableEncoder(Preprocessing):
         self.layout, self.targets, self.notes = layout, tuple(targets), tuple(notes)
         self._fields, self._statistics = [Field(*field) for field in fields], statistics
         self.features = [field.name for field in self._fields]
+        self.columns = [field.column for field in self._fields]
         self.shape = (len(fields),)
         self.width = sum(block.shape[1] for block in statistics.values())
 
@@ -58,6 +59,8 @@ class TableEncoder(Preprocessing):
             else:
                 fields += roles.fields_of(table, name)
         notes = [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items()]
+        if guessed := [*left_out.get("an identifier", ()), *left_out.get("free text", ())]:
+            notes.append(f"To use a column that was left out, pass {option('keep', guessed[0])}.")
         columns = [field.numbers(table) for field in fields]
         if not (statistics := scaling.fit(fields, columns)):
             raise DataError(" ".join([f"{table.source} has no column to learn from.", *notes]))
@@ -83,11 +86,23 @@ class TableEncoder(Preprocessing):
             numbers[:, place] = field.numbers(table)
         return numbers
 
-    def unknown_categories(self, table: Table) -> list[str]:
-        """Tell of each column that has categories with no input of their own."""
-        notes = []
-        for field in self._fields:
-            if field.part == "category" and (other := field.numbers(table) == OTHER).any():
+    def surprises(self, table: Table) -> list[str]:
+        """Tell of new categories, values far from those of training, and rows with no value."""
+        notes, x = [], self.numbers(table)
+        far = scaling.far_out(self._statistics, x)
+        if (blank := np.isnan(x).all(axis=1)).any():
+            notes.append(
+                f"{table.where(int(blank.argmax()))} has none of the model's inputs. Such rows, "
+                f"{blank.sum():,} in all, get the answer for a row of missing values."
+            )
+        for place, field in enumerate(self._fields):
+            if (rows := far.get(place)) is not None:
+                notes.append(
+                    f"{table.where(rows[0], field.column)} holds {table[field.column][rows[0]]}, "
+                    f"far outside what training had. Answers for such rows, {len(rows):,} in all, "
+                    "are guesses."
+                )
+            if field.part == "category" and (other := x[:, place] == OTHER).any():
                 row, count = int(other.argmax()), int(other.sum())
                 notes.append(
                     f"{table.where(row, field.column)} holds {table[field.column].item(row)!r}, "

@@ -61,6 +61,15 @@ def apply(statistics: Statistics, x: Array) -> Array:
     return xp.concat(parts, axis=1) if len(parts) > 1 else parts[0]
 
 
+def far_out(statistics: Statistics, x: Numbers) -> dict[int, NDArray[np.intp]]:
+    """Return, by the place of each field that has any, the rows beyond the linear range."""
+    found = {}
+    for place, _, centre, scale in statistics["linear"].T if "linear" in statistics else ():
+        if len(rows := np.flatnonzero(np.abs(x[:, int(place)] - centre) > _LIMIT * scale)):
+            found[int(place)] = rows
+    return found
+
+
 def _linear(x: Array, fill: Array, centre: Array, scale: Array) -> Array:
     xp, z = array_namespace(x), _scaled(x, fill, centre, scale)
     within = xp.clip(z, -_LIMIT, _LIMIT)

@@ -1,7 +1,11 @@
 """A folder with a subfolder of images for each class."""
 
+import collections
 import copy
+import hashlib
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +17,7 @@ from xpnet.data.images.preprocessing import ImagePreprocessing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
 from xpnet.data.labels import as_classes, listed
 from xpnet.data.lazy import Labelled
-from xpnet.data.splitting import split_rows
+from xpnet.data.splitting import split_groups
 from xpnet.errors import DataError, warn
 from xpnet.graph.program import Rows
 
@@ -97,8 +101,11 @@ class ImageFolder(Labelled):
         return training.split(fraction, seed=seed) if held is None else (training, held)
 
     def split(self, fraction: float = 0.2, *, seed: int = 0) -> tuple[Self, Self]:
-        """Return the images to train on, and a random `fraction` of each class to hold out."""
-        kept, held = split_rows(len(self), fraction, seed=seed, strata=self.y)
+        """Return the images to train on, and a random `fraction` of each class to hold out.
+
+        Copies of one file stay on one side.
+        """
+        kept, held = split_groups(_originals(self.paths), fraction, seed, self.y)
         return self.subset(kept), self.subset(held)
 
     @property
@@ -126,6 +133,17 @@ class ImageFolder(Labelled):
 def shrunk(size: Sequence[int], longest: int) -> tuple[int, ...]:
     """Return a size with the same proportions and no side above `longest`."""
     return tuple(max(1, round(side * min(1, longest / max(size)))) for side in size)
+
+
+def _originals(paths: Sequence[str]) -> Rows:
+    """Return for each file the first with the same bytes. One of a unique size is not read."""
+    sizes = list(map(os.path.getsize, paths))
+    counts, first = collections.Counter(sizes), dict[int | bytes, int]()
+    keys = (
+        size if counts[size] == 1 else hashlib.sha256(Path(path).read_bytes()).digest()
+        for path, size in zip(paths, sizes, strict=True)
+    )
+    return np.array([first.setdefault(key, row) for row, key in enumerate(keys)])
 
 
 def _usual_shape(paths: Sequence[str]) -> Shape:

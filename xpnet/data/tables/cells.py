@@ -4,13 +4,15 @@ import dataclasses
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xpnet.data.tables.numbers import EXACT
+
+_NUMERIC = (float, timedelta, np.timedelta64)  # A duration is its seconds.
 
 
 class Cells(NamedTuple):
@@ -53,6 +55,8 @@ def spell(value: Any) -> str:
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     if isinstance(value, bytes):
         return spell(value.decode(errors="backslashreplace"))
+    if isinstance(value, timedelta | np.timedelta64):
+        return spell(float(np.timedelta64(value) / np.timedelta64(1, "s")))
     text = "" if value is None else str(value)
     if isinstance(value, datetime) and text != "NaT" and value.timetz() == time():
         return str(value.date())
@@ -81,7 +85,7 @@ def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
         values = values.tolist()
     if all(v is None or type(v) is float or (type(v) is int and abs(v) < EXACT) for v in values):
         return np.array(values, np.float64)
-    typed = frozenset(spell(value) for value in values if isinstance(value, float))
+    typed = frozenset(spell(value) for value in values if isinstance(value, _NUMERIC))
     return cells_of(values)._replace(typed=typed)
 
 
