@@ -176,3 +176,11 @@ def test_mistakes_are_explained(prepare, mistake, error, message):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_erf_reaches_one_exactly(backend, dtype):
     assert run(backend, ops.erf, np.array([-1e30, -7, 7, np.inf], dtype)).tolist() == [-1, -1, 1, 1]
+
+
+def test_batch_mean_in_one_process_is_the_mean():
+    x = np.random.default_rng(0).normal(size=(5, 3, 2)).astype(np.float32)
+    np.testing.assert_allclose(ops.batch_mean(x, (0, -1)), x.mean(axis=(0, 2)), rtol=1e-6)
+    assert ops.batch_size(x) == 5
+    with pytest.raises(ValueError, match="axis 0"):
+        ops.batch_mean(x, 1)

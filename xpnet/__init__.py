@@ -10,6 +10,7 @@ from xpnet import (
     datasets,
     errors,
     initializers,
+    job,
     layers,
     losses,
     metrics,
@@ -62,7 +63,9 @@ __all__ = [
     "value_and_grad",
 ]
 
-_ON_FIRST_USE = ("applications", "auto", "interop", "plots", "sklearn", "testing")
+_ON_FIRST_USE = ("applications", "auto", "distributed", "interop", "plots", "sklearn", "testing")
+
+job.end_job_on_error()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -5,6 +5,8 @@ import os
 import sys
 import warnings
 
+from xpnet.job import role
+
 
 class XpnetError(Exception):
     """The base of every error that is xpnet's own."""
@@ -46,12 +48,18 @@ class SaveError(XpnetError, ValueError):
     """A model holds something that a file cannot."""
 
 
+class RankError(XpnetError, RuntimeError):
+    """The ranks of a distributed job disagree, or another one has failed."""
+
+
 class BackendFallbackWarning(UserWarning):
     """A GPU was asked for, and the CPU is used instead."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the user's own line: the nearest caller outside this package."""
+    if role.silent:
+        return
     ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)  # `with` calls through it.
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(ours):

@@ -10,6 +10,7 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
+from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link, split_link
 from xpnet.storage import Recorded
@@ -170,7 +171,9 @@ class Measure(recording.Watched, Recorded):
             conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
         for valid, needs in conditions:
             if recording.current():
-                factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
+                # NaN on one rank reaches the others with the loss.
+                with recording.origin(ACROSS_ROWS) if current_shard() else contextlib.nullcontext():
+                    factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
             elif not xp.all(valid):
                 raise DataError(f"{self.name!r} needs {needs}.")
         return factor

@@ -129,7 +129,10 @@ class Stream:
             key, count = state[:1], state[1:]
             inner = _mix(_mix(count) ^ key)
             outer = _mix(_mix(~key) + count)
-            positions = xp.arange(math.prod(shape), dtype=xp.int32, device=device)
+            if (trace := recording.current()) and trace.numbering:
+                positions = trace.numbering(shape)
+            else:
+                positions = xp.arange(math.prod(shape), dtype=xp.int32, device=device)
             return _mix(_mix(xp.reshape(positions, shape) + inner[0]) ^ outer[0])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from xpnet import job
 from xpnet.backends.base import Array, Backend, dtype_of, to_numpy
 from xpnet.errors import BackendError
 
@@ -117,7 +118,7 @@ def _refuse_fork() -> None:
 
 
 def open_gpu(index: int | None) -> Backend:
-    """Return the backend for GPU `index`, by default CuPy's current one, or say why not."""
+    """Return the backend for GPU `index`, by default CuPy's current one or the rank's own."""
     global _started_in
     _refuse_fork()
     try:
@@ -136,7 +137,8 @@ def open_gpu(index: int | None) -> Backend:
         ) from error
     _started_in = os.getpid()
     if index is None:
-        index = cupy.cuda.runtime.getDevice()
+        # A launcher may show each rank all of its machine's GPUs, or only its own.
+        index = cupy.cuda.runtime.getDevice() or job.place().local_rank % max(count, 1)
     if index >= count:
         choices = ", ".join(f"'cupy:{number}'" for number in range(count))
         raise BackendError(f"There is no GPU {index}: CuPy finds {count}. Use one of {choices}.")

@@ -11,7 +11,9 @@ from xpnet.arguments import flag
 from xpnet.backends import is_array, to_numpy
 from xpnet.callbacks.base import Callback, Forecast, Logs
 from xpnet.data.tables.writing import inert
+from xpnet.job import role
 from xpnet.storage import atomic_path
+from xpnet.storage.claims import claimed
 
 
 class CSVLogger(Callback):
@@ -30,6 +32,8 @@ class CSVLogger(Callback):
 
     def check_fit(self, forecast: Forecast) -> None:
         path = self._path = self.filename.expanduser().resolve()
+        if role.silent:
+            return
         what = f"CSVLogger cannot write to {str(self.filename)!r}"
         if not path.parent.is_dir():
             raise FileNotFoundError(f"{what}: its folder does not exist. Create it first.")
@@ -55,7 +59,7 @@ class CSVLogger(Callback):
 
     def set_state(self, rows: list[list[str]] | None) -> None:
         """Go back to a checkpoint's table, but keep what other runs have appended."""
-        if rows is None:
+        if rows is None or role.silent:
             return
         present, self._resumed = self._read(), rows
         if present != rows and (not self.append or present == rows[: len(present)]):
@@ -64,6 +68,11 @@ class CSVLogger(Callback):
             self._header = rows[0]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if not role.silent:
+            with claimed(self._path):
+                self._add(epoch, logs)
+
+    def _add(self, epoch: int, logs: Logs) -> None:
         cells = {_cell(name): _cell(value) for name, value in {"epoch": epoch, **logs}.items()}
         if self._header is None:
             self._header = self._start(list(cells), epoch)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from xpnet.arguments import choose, flag, integer, label, number, suggestion
 from xpnet.callbacks.base import Callback, Forecast, Logs
+from xpnet.job import role
 
 _SIGNS = {"min": 1, "max": -1}
 
@@ -40,7 +41,7 @@ class Monitor(Callback):
 
     def _say(self, message: str) -> None:
         """Print, if this callback is verbose or, by default, if `fit` is."""
-        if self.params["verbose"] if self.verbose is None else self.verbose:
+        if (self.params["verbose"] if self.verbose is None else self.verbose) and not role.silent:
             print(message, flush=True)
 
     def _read(self, logs: Logs) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from xpnet.arguments import flag, integer, number
 from xpnet.callbacks.base import Callback, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor
+from xpnet.job import role
 
 
 class ReduceLROnPlateau(Monitor):
@@ -70,7 +71,7 @@ class LearningRateScheduler(Callback):
         takes_rate = len(inspect.signature(self.schedule).parameters) > 1
         arguments = (epoch, optimizer.learning_rate) if takes_rate else (epoch,)
         optimizer.learning_rate = self.schedule(*arguments)
-        if self.verbose:
+        if self.verbose and not role.silent:
             print(f"Epoch {epoch + 1}: learning rate set to {optimizer.learning_rate:g}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:

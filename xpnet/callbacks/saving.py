@@ -12,6 +12,7 @@ import numpy as np
 from xpnet.arguments import flag, integer, number
 from xpnet.callbacks.base import Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor
+from xpnet.job import role
 from xpnet.storage import check_writable
 
 
@@ -66,6 +67,8 @@ class ModelCheckpoint(Monitor):
                 f"The filepath {self.filepath!r} names {{{min(unknown)}}}, but this fit has only "
                 f"{', '.join(allowed)}."
             )
+        if role.silent:
+            return
         path = Path(self._path(collections.defaultdict(float, epoch=1, batch=1))).expanduser()
         # Folders that are missing are made at the first save.
         place = next(place for place in (path, *path.parents) if place.parent.exists())
@@ -98,8 +101,9 @@ class ModelCheckpoint(Monitor):
         if not all(np.isfinite(weight.numpy()).all() for weight in self.model.trainable_weights):
             return  # fit is about to report it, and the earlier file is worth more.
         path = Path(self._path(logs | {"epoch": self._epoch + 1})).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        if not role.silent:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = value
         self._say(f"{title}: saved {str(path)!r}.")
 

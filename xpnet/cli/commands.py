@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import xpnet
 from xpnet.arguments import suggestion
+from xpnet.backends.mpi import ranks_for
 from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading
 from xpnet.data.tables.table import some
@@ -97,6 +98,9 @@ def train(
         str | None, Option(metavar="FOLDER", help="Save progress there, and resume from it.")
     ] = None,
     backend: Backend = None,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Under mpiexec or srun, train one model on all ranks.")
+    ] = False,
     report: Annotated[
         str | None, Option(metavar="FILE.html", help="Write a page with scores and plots.")
     ] = None,
@@ -105,14 +109,16 @@ def train(
     **reading: Any,
 ) -> None:
     """Train a model, score it on held-out rows, and save it."""
+    ranks = ranks_for(distributed)  # First, so that no rank can exit unnoticed.
     out = outputs.model_path(data, out)
-    outputs.check([out, report], [data])
+    outputs.check([] if ranks.rank else [out, report], [data])
     if report is not None:
         if outputs.suffix(report) not in (".html", ".htm"):
             raise ValueError(f"--report writes a web page, so {report!r} must end in .html.")
         from xpnet.auto.report import check_report, write_report
 
-        check_report(report)
+        if not ranks.rank:
+            check_report(report)
     result = xpnet.auto.train(
         data,
         target or None,
@@ -126,9 +132,12 @@ def train(
         image_size=image_size,
         checkpoint=checkpoint,
         backend=backend,
+        distributed=distributed or None,
         verbose=0 if quiet else "auto",
         **reading,
     )
+    if ranks.rank:
+        return
     result.model.save(out)
     for note in result.notes:
         terminal.note(note)

@@ -83,6 +83,8 @@ class _Fuser:
             self._reduce(node)
         elif node.op in (Primitive.PAD, Primitive.CONCAT):
             self._assemble(node)
+        elif node.op is Primitive.ALL_REDUCE:
+            self._exchange(node)
         else:
             self._start_root(node)
 
@@ -173,6 +175,14 @@ class _Fuser:
         if node.op is Primitive.MAX_POOL:
             self._max_pools[key] = kernel
         self._homes[node] = kernel
+
+    def _exchange(self, node: Node) -> None:
+        """A library sums over the ranks, from one temporary buffer into another. Nothing joins."""
+        (x,) = node.operands
+        if (source := self._contiguous(x)).buffer.storage is not Storage.ARENA:
+            source = self.store(self._new(Kernel(x.shape, loads={x: source})), x, _fresh(x))
+        kernel = self._new(Kernel(node.shape, [node], [source]))
+        self.views[node] = self.store(kernel, node, _fresh(node))
 
     def _reduce(self, node: Node) -> None:
         kernel = self.place(node.operands[0], node.param)

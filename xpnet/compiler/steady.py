@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 
 from xpnet.compiler.kernels import Kernel, Storage
+from xpnet.graph.primitives import Primitive
 from xpnet.graph.variable import Variable
 
 
@@ -13,6 +14,9 @@ def mark_steady(kernels: Sequence[Kernel], updated: Container[Variable]) -> None
         for buffer in (*reads, *writes):
             changes = buffer.storage is Storage.VARIABLE and buffer.source in updated
             buffer.steady = not changes and buffer.storage not in (Storage.INPUT, Storage.OUTPUT)
+    for kernel in kernels:
+        if kernel.roots and kernel.roots[0].op is Primitive.ALL_REDUCE:  # Other ranks wait for it.
+            kernel.stores[0][1].buffer.steady = False
     spreading = True
     while spreading:  # A later kernel may write another part of an earlier one's buffer.
         spreading = False

@@ -183,6 +183,9 @@ def check_fits(array: Array, what: str, dtype: Any = np.float32, first_row: int 
         if dtype.kind != "f" and not np.can_cast(source, dtype):
             raise DataError(f"{what} has the dtype {source}, but its Input takes {dtype}.")
         return
+    if mapped.is_mapped(array):
+        part = mapped.rows_to_check(array)
+        array, first_row = array[part], first_row + part.start
     if dtype.kind == "f":
         if source.kind != "f" or _surely_finite(array):
             return
@@ -191,7 +194,7 @@ def check_fits(array: Array, what: str, dtype: Any = np.float32, first_row: int 
     else:
         if np.can_cast(source, dtype):
             return
-        culprit = find(array, lambda xp, rows: _changed_by_cast(xp, rows, dtype))
+        culprit = find(array, lambda xp, rows: _changed_by_cast(xp, rows, dtype), first_row)
         fix = "Correct it, or give the Input another dtype."
     if culprit:
         raise DataError(

@@ -1,6 +1,9 @@
 """Reading a large memory-mapped array without keeping its pages."""
 
+import contextlib
+import contextvars
 import mmap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,31 @@ from xpnet.graph.program import Rows
 
 _LARGE_BYTES = 2**28  # A smaller array is used where it is, like any other.
 _WINDOW_BYTES = 2**25
+_part = contextvars.ContextVar("part", default=(0, 1))
+
+
+def is_mapped(array: Any) -> bool:
+    """Tell a view of a memory-mapped file, of any size."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+@contextlib.contextmanager
+def checking_part(number: int, parts: int) -> Iterator[None]:
+    """Within the block, leave the checking of a file's other parts to other processes."""
+    token = _part.set((number, parts))
+    try:
+        yield
+    finally:
+        _part.reset(token)
+
+
+def rows_to_check(array: Any) -> slice:
+    """Return the rows, at least one, whose values are this process's to check."""
+    number, parts = _part.get() if is_mapped(array) else (0, 1)
+    start, stop = (array.shape[0] * n // parts for n in (number, number + 1))
+    return slice(start, max(stop, start + 1))
 
 
 def large_map(array: Any) -> mmap.mmap | None:

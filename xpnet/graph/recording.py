@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,6 +13,7 @@ from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.nodes import Node
 
 if TYPE_CHECKING:
+    from xpnet.graph.sharding import Shard
     from xpnet.graph.variable import Variable
 
 _UNSET = object()
@@ -50,6 +51,8 @@ class Recording:
     assumptions: Assumptions = field(default_factory=Assumptions)
     origin: str = ""
     backend: Backend = NUMPY  # That of the arguments.
+    shard: Shard | None = None  # If the inputs are one rank's share of a batch.
+    numbering: Callable[[tuple[int, ...]], Any] | None = None  # Of a random draw's elements.
 
     def home(self) -> Backend:
         """Return where the graph will run: with its Variables, or else with its arguments."""
@@ -82,7 +85,7 @@ def _watch(state: Recording, starting: bool) -> None:
     with _switching:
         (_open.append if starting else _open.remove)(state)
         if len(_open) == starting:
-            Watched.__getattribute__ = _noting if starting else object.__getattribute__  # type: ignore[method-assign, assignment]
+            Watched.__getattribute__ = _noting if starting else object.__getattribute__  # type: ignore[method-assign]
 
 
 def _noting(self: object, name: str) -> Any:

@@ -138,4 +138,5 @@ REFERENCE: dict[Primitive, Implementation] = {
     Primitive.SUM_POOL: sliding.sum_pool,
     Primitive.POOL_ARGMAX: sliding.pool_argmax,
     Primitive.UNPOOL: sliding.unpool,
+    Primitive.ALL_REDUCE: lambda on, node, x: node.param.all_reduce(on, x),
 }

@@ -24,13 +24,13 @@ class _AffineOptions(LayerOptions, total=False):
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Return the mean and the variance over `axes`, which are kept."""
-    xp = array_namespace(x)
-    mean = xp.mean(x, axis=axes, keepdims=True)
+    average = ops.batch_mean if 0 in axes else array_namespace(x).mean
+    mean = average(x, axis=axes, keepdims=True)
     # Any constant serves as the centre. With one, the gradient by the mean does not wait for the
     # gradient by the variance, which saves a pass over x.
     centre = ops.stop_gradient(mean)
     deviations, offset = x - centre, mean - centre
-    return mean, xp.mean(deviations * deviations, axis=axes, keepdims=True) - offset * offset
+    return mean, average(deviations * deviations, axis=axes, keepdims=True) - offset * offset
 
 
 class _Affine(Layer):
@@ -177,7 +177,7 @@ class BatchNormalization(_Affine):
         x = as_float(x)
         xp, axes = array_namespace(x), self._fitting(x, [self.axis])
         others = tuple(a for a in range(x.ndim) if a not in axes)
-        count = math.prod(x.shape[a] for a in others)
+        count = ops.batch_size(x) * math.prod(x.shape[a] for a in others[1:])
 
         def along(per_channel: Array) -> Array:
             return spread(per_channel, axes, x.ndim)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, Backend, to_numpy
-from xpnet.data import arrays
+from xpnet.data import arrays, mapped
 from xpnet.errors import DataError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.embedding import Embedding, lookups
@@ -38,10 +38,11 @@ def check_ids(
             forward(batch, False)
         return [unknown_ids(found, batch[0].shape[0])]
 
-    parts = map_rows(programs, "ids", wrong_rows, table, backend, None)
+    rows = table.rows[mapped.rows_to_check(table.columns[0])]
+    parts = map_rows(programs, "ids", wrong_rows, Table(table.columns, rows), backend, None)
     wrong = np.concatenate([to_numpy(flags) for (flags,) in parts])
     if wrong.any():
-        row = int(wrong.argmax())
+        row = int(rows[wrong.argmax()])
         try:  # On real arrays, the layer says what is wrong.
             forward([arrays.take(column, np.array([row])) for column in table.columns], False)
         except DataError as error:

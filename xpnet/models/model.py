@@ -9,18 +9,23 @@ from typing import Any, Literal
 from xpnet import optimizers, random
 from xpnet.arguments import choose, flag, integer, number
 from xpnet.backends import Array, Backend
+from xpnet.backends.mpi import MpiRanks, ranks_for
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
 from xpnet.data.lazy import Labelled
+from xpnet.data.mapped import checking_part
+from xpnet.data.streams import in_steps
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
 from xpnet.measures import Direction
 from xpnet.models import profiling
 from xpnet.models.compiling import Settings
 from xpnet.models.intake import Examples, Intake, held_out
+from xpnet.models.joining import join
 from xpnet.models.ports import Ports
 from xpnet.models.predictor import verbosity
 from xpnet.schedules import FiniteSchedule
+from xpnet.training.agreement import fitting
 from xpnet.training.loop import Loop
 from xpnet.training.objective import Objective, Scores
 from xpnet.training.progress import describe
@@ -93,6 +98,9 @@ class Model(Intake):
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: float = 180.0,
         initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        distributed: bool | None = None,
         verbose: Any = "auto",
     ) -> History:
         """Train on the rows of `x` and `y`, continuing from the present weights.
@@ -107,7 +115,13 @@ class Model(Intake):
 
         `checkpoint` names a folder to save to after each epoch, every `checkpoint_every` seconds
         within one, and on Ctrl-C or SIGTERM. The same call then resumes; `epochs` is the total.
+
+        With `distributed=True`, the ranks that `mpiexec` or `srun` started share each batch of
+        `batch_size` rows. Give every rank all of the data. Rank 0 alone prints and writes.
         """
+        ranks = ranks_for(distributed)
+        x = in_steps(x, steps_per_epoch, "steps_per_epoch")
+        validation_data = in_steps(validation_data, validation_steps, "validation_steps")
         history, level = History(), verbosity(verbose)
         given = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
         hooks = CallbackList([*given, history])
@@ -124,9 +138,15 @@ class Model(Intake):
             raise ValueError("x already comes in batches, so leave batch_size out.")
         every = number(checkpoint_every, "checkpoint_every")
         self._require_loss()
+        facts: dict[str, Any] = {
+            "batch_size": size,
+            "shuffle": shuffle,
+            "initial_epoch": span.start,
+        }
+        facts |= {"validation_split": f"{validation_split:g}" + " at the tail" * tail}
 
-        with contextlib.ExitStack() as stack:
-            with self._learning_from(x):
+        with fitting(ranks, distributed), contextlib.ExitStack() as stack:
+            with self._learning_from(x), checking_part(ranks.rank, ranks.size):
                 sizes = size, validation_size
                 seen, training, validation = self._feeds(examples, held, sizes, shuffle, span.start)
                 for feed in filter(None, (training, validation)):
@@ -134,12 +154,15 @@ class Model(Intake):
                 self._check_schedule(training.steps)
                 hooks.attach(self, validation is not None)
                 loop = Loop(self, self._prepared()[2], training, validation, span, hooks, level)
+                if isinstance(ranks, MpiRanks):
+                    more: Any = {"epochs": span.stop, "validation_batch_size": validation_size}
+                    more |= {"checkpoint": checkpoint is not None, "classes": seen.classes}
+                    join(loop, seen.table, facts | more, ranks)
                 if checkpoint is not None:
                     from xpnet.training.checkpoint import Checkpoint  # filelock is slow to import.
 
-                    facts = self._identity(seen, training, None if validation_split else validation)
-                    facts |= {"batch_size": size, "shuffle": shuffle, "initial_epoch": span.start}
-                    facts["validation_split"] = f"{validation_split:g}" + " at the tail" * tail
+                    apart = None if validation_split else loop.validation
+                    facts = self._identity(seen, loop.training, apart) | facts
                     loop.keeper = stack.enter_context(Checkpoint.at(checkpoint, every, loop, facts))
             self._remember(seen)
             self.history = history

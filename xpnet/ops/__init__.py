@@ -4,6 +4,7 @@ They take real arrays of any backend and traced arrays alike. Images are channel
 `(batch, *space, channels)`, with any number of spatial axes.
 """
 
+from xpnet.ops.batch import batch_mean, batch_size
 from xpnet.ops.functions import (
     erf,
     log_softmax,
@@ -21,6 +22,8 @@ from xpnet.ops.spatial import Padding, average_pool, conv, conv_transpose, max_p
 __all__ = [
     "Padding",
     "average_pool",
+    "batch_mean",
+    "batch_size",
     "conv",
     "conv_transpose",
     "erf",

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+from xpnet.job import role
+from xpnet.storage.claims import claimed
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _SUFFIX = ".partial"
@@ -24,8 +27,15 @@ _FIXES = {
 
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
-    with _draft(path) as (draft, target):
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`.
+
+    After a distributed `fit`, what any rank but 0 writes is dropped.
+    """
+    if role.silent:
+        with tempfile.TemporaryDirectory() as scrap:
+            yield Path(scrap, Path(path).name)
+        return
+    with _draft(path) as (draft, target), claimed(path):
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
         with open(draft, "r+b") as file:
@@ -51,8 +61,9 @@ def atomic_write(path: PathLike, mode: str = "wb", **options: Any) -> Iterator[I
 
 def check_writable(path: PathLike) -> None:
     """Raise now what writing to `path` would raise, short of the disk filling up."""
-    with _draft(path):
-        pass
+    if not role.silent:
+        with _draft(path):
+            pass
 
 
 def remove_leftovers(path: PathLike) -> None:

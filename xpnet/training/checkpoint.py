@@ -73,7 +73,10 @@ class Checkpoint:
 
         `facts` describes the data and the arguments of `fit`, and `every` is in seconds.
         """
-        with _claimed(folder) as path:
+        with contextlib.ExitStack() as stack:
+            path = None if loop.ranks.rank else stack.enter_context(_claimed(folder))
+            path = loop.ranks.broadcast(path, "opening the checkpoint")
+            assert path is not None
             checkpoint = cls(path, every, loop, facts)
             try:
                 with checkpoint._signals:
@@ -96,11 +99,13 @@ class Checkpoint:
         self._due = 0.0
         self._memories: dict[str, Memory] = {}
         self._found: Any = None
-        if path.exists():
+        if not loop.ranks.rank and path.exists():
             try:
                 self._found = unpacked(read_tensors(path, kind=_KIND)[0])
             except ModelFileError as error:
                 raise ModelFileError(f"{error} {_START_AFRESH}") from None
+        self._found = loop.ranks.broadcast(self._found, "reading the checkpoint")
+        if self._found is not None:
             self._check(loop)
 
     def begin(self, loop: Loop) -> None:
@@ -120,11 +125,20 @@ class Checkpoint:
             self.save(loop)  # A disk that is too small shows now, and not after the first epoch.
 
     def pause(self, loop: Loop) -> None:
-        if self._signals.waiting or time.monotonic() >= self._due:
+        due = bool(self._signals.waiting) or time.monotonic() >= self._due
+        if loop.ranks.any(due, "deciding whether to save"):
             loop.trainer.check_weights()
             self.save(loop)
 
     def save(self, loop: Loop) -> None:
+        if not loop.ranks.rank:
+            self._write(loop)
+        self._due = time.monotonic() + self._every
+        if caught := set().union(*loop.ranks.gather(self._signals.waiting[:], "saving")):
+            self._say(loop, f"Saved a {self._title}, after {loop.place}. Run again to resume.")
+            self._signals.deliver(caught)
+
+    def _write(self, loop: Loop) -> None:
         stopper = loop.callbacks.stopper
         within = loop.current is not None and not loop.current.finished
         state = {
@@ -139,10 +153,6 @@ class Checkpoint:
             "stopper": None if stopper is None else list(self._memories)[stopper],
         }
         write_tensors(self._path, packed(state), {}, kind=_KIND)
-        self._due = time.monotonic() + self._every
-        if self._signals.waiting:
-            self._say(loop, f"Saved a {self._title}, after {loop.place}. Run again to resume.")
-            self._signals.deliver()
 
     def _check(self, loop: Loop) -> None:
         found = self._found

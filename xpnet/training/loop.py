@@ -4,8 +4,10 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from xpnet.backends.ranks import ALONE, Ranks
 from xpnet.callbacks import CallbackList, Logs
 from xpnet.errors import DivergenceError
+from xpnet.training.agreement import require_same_weights
 from xpnet.training.feeds import Feed
 from xpnet.training.progress import Progress
 from xpnet.training.trainer import Pass, Trainer
@@ -35,6 +37,7 @@ class Loop:
     epochs: range
     callbacks: CallbackList
     verbose: int
+    ranks: Ranks = ALONE
     keeper: Keeper | None = None
 
     epoch: int = field(init=False)
@@ -63,12 +66,14 @@ class Loop:
                 self.keeper.begin(self)
             else:
                 self.begin()
+            self._agree_to_stop()
             while not self.finished:
                 self._run_epoch()
             self.trainer.check_weights()
         finally:
             self.trainer.forget()
         self.callbacks.notify("on_train_end", self.logs)
+        require_same_weights(self.ranks, self.model)
 
     def begin(self) -> None:
         """Do what comes before the first epoch."""
@@ -115,6 +120,8 @@ class Loop:
         progress.finish(self.logs)
         self.callbacks.notify("on_epoch_end", self.epoch, self.logs)
         self.epoch, self.current = self.epoch + 1, None
+        self._agree_to_stop()
+        require_same_weights(self.ranks, self.model)
         if self.keeper:
             self.keeper.save(self)
 
@@ -126,7 +133,8 @@ class Loop:
         current.finished = True
 
     def _take_steps(self, current: Pass, progress: Progress) -> None:
-        stepwise, feed = self.callbacks.watches_batches, self.training
+        stepwise = self.ranks.any(self.callbacks.watches_batches, "starting an epoch")
+        feed = self.training
         with contextlib.closing(feed.remaining(current)) as tables:
             for table in tables:
                 done, size = 0, feed.batch_size or len(table.rows)
@@ -139,7 +147,7 @@ class Loop:
                         progress.update(current.steps, logs)
                     if stepwise:
                         self.callbacks.notify("on_train_batch_end", current.steps - 1, dict(logs))
-                        if self.model.stop_training:
+                        if self._agree_to_stop():
                             return
                     self._pause()
 
@@ -147,8 +155,15 @@ class Loop:
         if self.validation is None:
             return {}
         with contextlib.closing(self.validation.tables()) as tables:
-            scores = self.trainer.score(tables, self.validation.batch_size, self._pause)
+            scores = self.trainer.score(tables, self.validation.batch_size, self._pause, self.ranks)
         return {f"val_{name}": value for name, value in scores.items()}
+
+    def _agree_to_stop(self) -> bool:
+        """Stop on every rank if a callback has asked for that on any."""
+        stop = self.ranks.any(self.model.stop_training, "done with callbacks")
+        if stop and not self.model.stop_training:
+            self.model.stop_training = True
+        return stop
 
     def _pause(self) -> None:
         if self.keeper:

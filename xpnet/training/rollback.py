@@ -48,8 +48,13 @@ class Rollback:
         self.steps = 0
         """How many steps have been taken since."""
 
-    def before(self, program: Program, epoch: int | None, step: int) -> None:
-        """Renew the copy if that is due. `program` is about to run."""
+    @property
+    def due(self) -> bool:
+        """Whether enough time has passed for another copy."""
+        return time.perf_counter() >= self._due
+
+    def before(self, program: Program, epoch: int | None, step: int, due: bool) -> None:
+        """Renew the copy if that is needed, or `due` and safe. `program` is about to run."""
         variables: Collection[Variable] = self._copies
         if program is not self._program:
             self._program = program
@@ -57,9 +62,7 @@ class Rollback:
             if not self._copies.keys() >= {*written}:
                 variables = written
         outdated = variables is not self._copies or self._count_writes() != self._writes
-        if outdated or (
-            self.steps >= _LEAST_STEPS and self._calm and time.perf_counter() >= self._due
-        ):
+        if outdated or (self.steps >= _LEAST_STEPS and self._calm and due):
             start = time.perf_counter()
             if not self._copies or first_not_finite(variables) is None:
                 self._copy(list(variables), program.backend)

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections.abc import Set
 from types import FrameType
 from typing import Any, Self
 
@@ -26,8 +27,12 @@ class Signals:
         if kind is None:
             self.deliver()
 
-    def deliver(self) -> None:
-        """Do what the signals would have done. One that would kill the process exits it."""
+    def deliver(self, elsewhere: Set[int] = frozenset()) -> None:
+        """Do what the signals would have done. One that would kill the process exits it.
+
+        Those caught `elsewhere`, by other ranks, count as caught here.
+        """
+        self.waiting += sorted((elsewhere & self._handlers.keys()) - {*self.waiting})
         while self.waiting:
             number = self.waiting.pop(0)
             if not callable(handler := self._handlers[number]):

@@ -18,6 +18,7 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.mapped import large_map
 from xpnet.data.streams import prefetched
 from xpnet.graph.program import Program, Rows
+from xpnet.graph.sharding import Shard
 from xpnet.graph.tracing import Spec
 from xpnet.transforms import Programs
 
@@ -38,6 +39,8 @@ class Table:
     rows: Rows
     origins: Rows | None = None
     """For a block of a larger table, each row's number there."""
+    shard: Shard | None = None
+    """Set if `rows` are one rank's share of each batch."""
 
     @functools.cached_property
     def streamed(self) -> bool:

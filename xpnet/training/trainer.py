@@ -1,6 +1,7 @@
 """The training step as one graph, and scoring."""
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, Backend, to_numpy
+from xpnet.backends.ranks import ALONE, Ranks
 from xpnet.callbacks import Logs
 from xpnet.errors import DivergenceError, warn
 from xpnet.graph.program import Program, Rows
+from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.training import rowwise, sharing
 from xpnet.training.ledger import Ledger
 from xpnet.training.objective import Objective
 from xpnet.training.rollback import Rollback, first_not_finite
@@ -117,27 +121,37 @@ class Trainer:
     def program(self, table: Table, batch_size: int) -> Program:
         """Return the step for such a batch."""
         specs, backend = table.specs(batch_size), self._model.backend
-        return self._programs.get((self, "train"), self._step, specs, backend)[1]
+        step = functools.partial(self._step, table.shard)
+        return self._programs.get((self, "train", table.shard), step, specs, backend)[1]
+
+    def check_sharing(self, table: Table, ranks: Ranks) -> None:
+        """Refuse a model whose batches cannot be divided among ranks."""
+        shard = Shard(ranks, ranks.size, self._model.backend)
+        rowwise.refuse_mixing(shard, self._in_training, table.specs(1))
 
     def train(
         self, current: Pass, table: Table, start: int, batch_size: int, one_step: bool = False
     ) -> int:
         """Take steps for a short while, on the rows from `start` on. Return how many they used."""
-        left = len(table.rows) - start
-        size = min(batch_size, left)
+        left, shard = len(table.rows) - start, table.shard
+        size = shard.width if shard else min(batch_size, left)
         program = self.program(table, size)
-        self._rollback.before(program, current.epoch, current.steps)
+        count, due = 1 if one_step else min(Pace(program).steps, left // size), self._rollback.due
+        if shard:
+            count, due = sharing.agreed_run(shard, program, current.steps, count, due)
+        self._rollback.before(program, current.epoch, current.steps, due)
         pace = Pace(program)
-        count = 1 if one_step else min(pace.steps, left // size)
         rows: Rows = table.rows[start : start + count * size].reshape(count, size)
         stacked = program.sweep(table.columns, rows)
         *sums, finite_steps = to_numpy(self._totals.sums.storage).tolist()  # Waits for a GPU.
         if not math.isfinite(sums[0]):
             index = min(max(int(finite_steps) - current.steps, 0), count - 1)
-            batch = Table(table.columns, np.sort(rows[index]), table.origins)
+            batch = Table(table.columns, np.sort(rows[index]), table.origins, shard)
             raise self._loss_diverged(current, current.steps + index + 1, batch)
+        stacked = sharing.whole_batches(shard, stacked) if shard else stacked
         current.ledger.add(stacked, leading=2)
-        current.steps, current.rows = current.steps + count, current.rows + rows.size
+        current.steps += count
+        current.rows += count * (shard.rows if shard else size)
         current.ledger.set_sums(sums, current.rows)
         self._rollback.after(count, sums[0] / current.rows)
         pace.finished(count, stacked)
@@ -160,11 +174,14 @@ class Trainer:
         at = "in this step" if current.epoch is None else f"at step {step}"
         message = f"The loss stopped being finite {at}.{self._go_back()}"
         losses = np.concatenate([to_numpy(part[0]) for part in self._scored(batch, None)])
+        rows = batch.rows if batch.origins is None else batch.origins[batch.rows]
+        if batch.shard:
+            every = batch.shard.ranks.gather((losses, rows), "looking into a divergence")
+            losses, rows = map(np.concatenate, zip(*every, strict=True))
         bad = ~np.isfinite(losses)
         if bad.any() and (abs(losses[~bad]) < _SANE_LOSS).all():
-            row = batch.rows[bad.argmax()]
             cause = (
-                f"Row {row if batch.origins is None else batch.origins[row]} has no finite loss "
+                f"Row {rows[bad].min()} has no finite loss "
                 f"with those either, so the likely cause is in the data: check that row's scale, "
                 f"or {_OWN_CODE}."
             )
@@ -195,13 +212,18 @@ class Trainer:
         tables: Iterable[Table],
         batch_size: int | None,
         pause: Callable[[], object] = lambda: None,
+        ranks: Ranks = ALONE,
     ) -> Logs:
         """Return each score over the rows, in inference mode. Call `pause` now and then."""
         count, ledger = len(self._objective.means), Ledger(self._objective)
         sums, rows = [0.0] * count, 0
+        scored = functools.partial(self._scored, batch_size=batch_size)
         for table in tables:
             rows += len(table.rows)
-            for part in self._scored(table, batch_size):
+            parts = (
+                sharing.mapped_together(scored, table, ranks) if ranks.size > 1 else scored(table)
+            )
+            for part in parts:
                 sums = list(map(_added, sums, part[:count]))
                 ledger.add(part[count:])
                 pause()
@@ -216,17 +238,26 @@ class Trainer:
         means, observed = self._measure(columns, False)
         return means + observed
 
-    def _step(self, *columns: Array) -> list[Array]:
+    def _in_training(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        return self._measure(columns, True)
+
+    def _step(self, shard: Shard | None, *columns: Array) -> list[Array]:
         xp, weights = array_namespace(), self._model.trainable_weights
+        rows, total = (shard.rows, shard.own_sum) if shard else (columns[0].shape[0], xp.sum)
+        if shard:
+            rowwise.enter(shard, self._in_training, columns)
 
         def loss() -> tuple[Array, Any]:
-            means, observed = self._measure(columns, True)
-            sums = [xp.sum(values) for values in means]
-            return sums[0] * (1 / columns[0].shape[0]), (sums, observed)
+            means, observed = self._in_training(columns)
+            sums = [total(values) for values in means]
+            return sums[0] * (1 / rows), (sums, observed)
 
         gradients, (sums, observed) = grad(loss, wrt=weights, has_aux=True)()
+        if shard:
+            both = shard.all_reduce_flat([*gradients, *sums])
+            gradients, sums = both[: len(weights)], both[len(weights) :]
         if weights:
-            self._model.optimizer.apply(gradients, weights, rows=columns[0].shape[0])
+            self._model.optimizer.apply(gradients, weights, rows=rows)
         else:
             warn(f"{self._model!r} has no trainable weights, so training changes none.")
         finite = xp.isfinite(self._totals.sums.value[0] + sums[0])

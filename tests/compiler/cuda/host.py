@@ -20,6 +20,7 @@ import pytest
 
 from xpnet.compiler.cuda import cublas
 from xpnet.compiler.cuda.code import THREADS
+from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.plan import Wave
 from xpnet.compiler.cuda.program import CudaProgram
 from xpnet.compiler.cuda.tasks import Target
@@ -133,6 +134,8 @@ class HostDevice:
                         words = [frame.ctypes.data, step, *(addresses[b] for b in each.buffers)]
                         kernel = self._kernels[each.source]
                         launch(kernel, words, each.blocks, each.shared_bytes, backwards)
+                    elif isinstance(each, Exchange):
+                        each.launch(None, addresses, 0)
                     else:
                         left, right, result = (
                             _matrices(view, addresses)

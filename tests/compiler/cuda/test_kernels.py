@@ -23,7 +23,8 @@ def test_results_match_the_interpreter(engine, name):
 
 
 def test_the_cases_use_every_primitive():
-    used = {Primitive.READ}  # The workloads' steps have Variables.
+    # The workloads' steps have Variables, and tests/distributed has ranks.
+    used = {Primitive.READ, Primitive.ALL_REDUCE}
     for function, *arrays in CASES.values():
         used |= primitives_in(lambda *xs, f=function: f(array_namespace(), *xs), *arrays)
     assert used == set(Primitive)

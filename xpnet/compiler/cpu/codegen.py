@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
-from xpnet.compiler.cpu import loops, pooling, rows
+from xpnet.compiler.cpu import exchange, loops, pooling, rows
 from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
@@ -35,6 +35,7 @@ GENERATORS: dict[Primitive, Generator] = {
     Primitive.UNPOOL: pooling.unpool,
     Primitive.TAKE: rows.take,
     Primitive.SCATTER_ADD: rows.scatter_add,
+    Primitive.ALL_REDUCE: exchange.all_reduce,
 }
 
 

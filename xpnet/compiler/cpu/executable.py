@@ -1,5 +1,6 @@
 """A compiled graph."""
 
+import ctypes
 import time
 from collections.abc import Collection, Sequence
 
@@ -29,10 +30,12 @@ class Executable:
         self._library, self._team = Library(text, target), team(target, thread_count())
         calls: dict[bool, list[Call]] = {True: [], False: []}
         for name, stage in zip(names, stages, strict=True):
-            function = self._library.address(name)
+            function = ctypes.cast(stage.callback, ctypes.c_void_p).value
+            function = function or self._library.address(name)
             calls[stage.steady].append(
                 Call(function, list(stage.buffers), stage.chunks, stage.work)
             )
+        self._callbacks = [stage.callback for stage in stages if stage.callback]  # Kept alive.
         scratch_bytes = max((stage.scratch_bytes for stage in stages), default=0)
         self._threads = min(self._team.size, useful_threads(graph, stages))
         self._layout = Layout(

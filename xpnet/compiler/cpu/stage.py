@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from xpnet.compiler.cpu.instructions import compute
 from xpnet.compiler.cpu.ir import Function, Index, Int, Pointer, dot, unravel
@@ -58,6 +59,7 @@ class Stage(Function):
         self.work = Work("", "", 0)
         self.steady = False  # Whether it reads steady buffers alone.
         self.scratch_bytes = 0
+        self.callback: Any = None  # A ctypes function that runs in place of the code.
         self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.
 
     def address(self, view: View, index: Sequence[Int] = ()) -> Pointer:

@@ -6,11 +6,11 @@ import os
 import queue
 import sys
 import threading
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from xpnet import job
 from xpnet.backends.base import aligned_empty
 from xpnet.compiler.cpu.driver import WORDS_PER_LINE, Control, driver_text
 from xpnet.compiler.cpu.native import Library
@@ -19,7 +19,6 @@ from xpnet.compiler.cpu.target import Target
 
 Words = np.ndarray[Any, np.dtype[np.int64]]
 
-_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _LEAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _HELP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -38,18 +37,9 @@ def thread_count() -> int:
         if not (asked.strip().isdecimal() and int(asked) > 0):
             raise ValueError(f"XPNET_THREADS must be a positive whole number, not {asked!r}.")
         return min(int(asked), MAX_CHUNKS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = job.role.cores or min(len(job.usable_cores()), job.core_quota())
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores or 1, (limit.isdecimal() and int(limit)) or MAX_CHUNKS, _quota(), MAX_CHUNKS)
-
-
-def _quota() -> int:
-    """Count the cores' worth of time that a Linux container is allowed."""
-    try:
-        allowed, period = map(int, _CGROUP_QUOTA.read_text().split())
-    except (OSError, ValueError):  # No such file, or "max".
-        return MAX_CHUNKS
-    return max(1, allowed // period)
+    return min(cores, (limit.isdecimal() and int(limit)) or MAX_CHUNKS, MAX_CHUNKS)
 
 
 class Team:

@@ -14,6 +14,7 @@ from xpnet.backends import Array
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda import cublas, driver
 from xpnet.compiler.cuda.code import THREADS
+from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.plan import Launch, Wave
 from xpnet.compiler.cuda.streaming import stream_batches
 from xpnet.compiler.cuda.tasks import Target
@@ -99,7 +100,7 @@ class Device:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
         for each in launches:
-            if not isinstance(each, Wave):
+            if isinstance(each, cublas.LibraryProduct):
                 self._matmuls[each] = cublas.Matmul(each)
                 self._matmuls[each].prepare(self._backend.device.id)
 
@@ -130,6 +131,8 @@ class Device:
                             shared_bytes=each.shared_bytes,
                             early=self._overlaps and after_wave,
                         )
+                    elif isinstance(each, Exchange):
+                        each.launch(self._backend, addresses, stream.ptr)
                     else:
                         self._matmuls[each].launch(addresses, stream.ptr)
                     after_wave = isinstance(each, Wave)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xpnet.compiler.cuda import cublas
+from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.loops import Map, Reduce
 from xpnet.compiler.cuda.picking import Take, scatter_add
 from xpnet.compiler.cuda.pooling import Pool, Unpool
@@ -40,6 +41,8 @@ def lower(kernel: Kernel, target: Target) -> Sequence[Task]:
     if not kernel.roots:
         return [Map(kernel, target)]
     op = kernel.roots[0].op
+    if op is Primitive.ALL_REDUCE:
+        return [Exchange(kernel)]
     if op is Primitive.SCATTER_ADD:
         return scatter_add(kernel, target)
     return _product(kernel, target) if op in PRODUCTS else [_MAPS[op](kernel, target)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xpnet.compiler.cuda.chains import Chain
 from xpnet.compiler.cuda.code import THREADS, Code
 from xpnet.compiler.cuda.cublas import LibraryProduct
+from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.instructions import c_type
 from xpnet.compiler.cuda.loops import Loop
 from xpnet.compiler.cuda.lowering import lower
@@ -53,7 +54,7 @@ class Wave(NamedTuple):
         return self.prelude + self.body
 
 
-Launch = Wave | LibraryProduct
+Launch = Wave | LibraryProduct | Exchange
 
 
 class Plan(NamedTuple):
@@ -74,7 +75,8 @@ def plan_tasks(tasks: Sequence[Task], inputs: int, target: Target) -> Plan:
     uses = collections.Counter(buffer for task in tasks for buffer in task.buffers())
     launches: list[Launch] = []
     for groups in schedule(tasks):
-        launches += [t for group in groups for t in group.stages if isinstance(t, LibraryProduct)]
+        ready = [task for group in groups for task in group.stages]
+        launches += [task for task in ready if isinstance(task, LibraryProduct | Exchange)]
         for together in _launch_sets(list(_generated(groups, uses)), target):
             launches.append(_wave(together, inputs))
     steps = [each.buffers if isinstance(each, Wave) else each.buffers() for each in launches]

@@ -1,0 +1,41 @@
+"""Several ranks give the result of one process."""
+
+import functools
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import launching
+
+SCRIPT = Path(__file__).with_name("trainings.py")
+NAMES = {
+    2: ["mlp", "cnn", "batches", "steady", "cuda"],
+    3: ["mlp", "cnn", "extras", "images"],
+    4: ["mlp", "cnn", "extras"],
+}
+
+
+@functools.cache
+def alone(name):
+    return runpy.run_path(SCRIPT)["result"](name)
+
+
+@pytest.mark.parametrize("ranks", NAMES)
+def test_ranks_match_one_process_and_each_other(ranks, tmp_path):
+    job = launching.run(ranks, SCRIPT, *NAMES[ranks], cwd=tmp_path)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "", ""), job.stderr
+    first, *others = (pickle.loads((tmp_path / f"{n}.pickle").read_bytes()) for n in range(ranks))
+    for other in others:
+        np.testing.assert_equal(other, first)
+    assert first["mlp"][2] == first["cnn"][2] == 20
+    for name, (weights, history, steps) in first.items():
+        expected = alone(name)
+        assert (history.keys(), steps) == (expected[1].keys(), expected[2])
+        pairs = zip(
+            [*weights, *history.values()], [*expected[0], *expected[1].values()], strict=True
+        )
+        for actual, wanted in pairs:
+            np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4, err_msg=name)

@@ -1,0 +1,166 @@
+"""Trainings that one process and any number of ranks must agree on.
+
+As a script, it runs those that it is given, and leaves each rank's results in a file.
+"""
+
+import ctypes
+import pickle
+import sys
+import types
+
+import numpy as np
+
+import xpnet
+from xpnet import callbacks, layers, ops, optimizers, regularizers
+
+
+def data(rows, shape=(6,), classes=3, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, *shape)).astype(np.float32)
+    return x, (x.reshape(rows, -1) @ rng.normal(size=(x[0].size, classes))).argmax(axis=1)
+
+
+def dense(*middle, optimizer="adam", jit="auto", units=3, **settings):
+    stack = [xpnet.Input((6,)), layers.Dense(8, "tanh"), *middle, layers.Dense(units)]
+    model = xpnet.Sequential(stack)
+    model.compile(optimizer, "crossentropy", jit=jit, **settings)
+    return model
+
+
+def outcome(model, history):
+    return model.get_weights(), history.history, model.optimizer.iterations
+
+
+def mlp(**how):
+    """Twenty steps. Batches of 13 divide unevenly, and the last, of 1, leaves ranks empty."""
+    model = dense(
+        layers.Dense(8, use_bias=False, kernel_regularizer=regularizers.L2(0.01)),
+        layers.BatchNormalization(),
+        layers.Dropout(0.3),
+        optimizer=optimizers.Adam(0.01, global_clipnorm=0.5),
+        metrics=["accuracy", "auc"],
+        weighted_metrics=["accuracy"],
+    )
+    x, y = data(9 * 13 + 1)
+    weights = {"sample_weight": np.linspace(0, 2, len(x)), "class_weight": {0: 3, 1: 1, 2: 0.5}}
+    held = *data(23, seed=1), np.linspace(1, 2, 23)
+    history = model.fit(x, y, epochs=2, batch_size=13, validation_data=held, **weights, **how)
+    return outcome(model, history)
+
+
+def cnn(**how):
+    """Twenty steps, each fifth on 2 rows."""
+    model = xpnet.Sequential(
+        [
+            xpnet.Input((7, 7, 2)),
+            layers.RandomFlip(),
+            layers.RandomCrop(6, 6),
+            layers.Conv2D(4, 3, use_bias=False),
+            layers.BatchNormalization(),
+            layers.ReLU(),
+            layers.MaxPooling2D(2),
+            layers.Flatten(),
+            layers.Dropout(0.25),
+            layers.Dense(3),
+        ]
+    )
+    model.compile(optimizers.SGD(0.05, momentum=0.9), "crossentropy", ["accuracy"])
+    return outcome(model, model.fit(*data(50, (7, 7, 2)), epochs=4, batch_size=12, **how))
+
+
+class Own(xpnet.Layer):
+    """It uses the batch's mean, and draws for a weight, and with the rows on a later axis."""
+
+    def build(self, input_shape):
+        self.scale = self.add_weight((2, 4), "ones")
+
+    def call(self, x, training=False):
+        xp = xpnet.array_namespace(x)
+        if not training:
+            return x
+        scale = xp.reshape(self.scale.value + xpnet.random.normal((2, 4), stddev=0.1), (8,))
+        x = x * scale + xpnet.random.uniform((8, x.shape[0])).T
+        halves = xp.reshape(x, (-1, 4))
+        return xp.reshape(halves - ops.batch_mean(halves * halves), x.shape)
+
+
+def extras(**how):
+    """Interpreted, with accumulation, averaging, a schedule and early stopping."""
+    rate = xpnet.schedules.CosineDecay(0.3)
+    optimizer = optimizers.SGD(rate, gradient_accumulation_steps=3, use_ema=True, ema_momentum=0.8)
+    shared = layers.Dropout(0.2, noise_shape=(1, None), seed=3)
+    model = dense(Own(), shared, layers.GaussianNoise(0.1), optimizer=optimizer, jit=False)
+    stopping = callbacks.EarlyStopping(min_delta=10, patience=2, restore_best_weights=True)
+    how |= {"validation_split": 0.25, "class_weight": "balanced", "callbacks": [stopping]}
+    return outcome(model, model.fit(*data(48), epochs=9, batch_size=5, **how))
+
+
+class Steady(xpnet.Layer):
+    """Its sum over the ranks depends on no input, and must still happen in every step."""
+
+    def call(self, x):
+        return x * ops.batch_mean(xpnet.array_namespace(x).full_like(x, 2.0))
+
+
+def steady(**how):
+    model = dense(Steady(), optimizer="sgd")
+    if how.get("distributed") and xpnet.distributed.rank():  # Only this rank's prologue goes stale.
+        other = xpnet.Variable(0.0)
+        how["callbacks"] = callbacks.LambdaCallback(on_batch_end=lambda *_: other.assign(1.0))
+    return outcome(model, model.fit(*data(15), batch_size=5, **how))
+
+
+def images(**how):
+    model = xpnet.Sequential(
+        [
+            xpnet.Input((5, 5, 2)),
+            layers.RandomTranslation(0.3, 0.3),
+            layers.DepthwiseConv2D(3),
+            layers.SpatialDropout2D(0.3),
+            layers.GroupNormalization(1),
+            layers.GlobalAveragePooling2D(),
+            layers.Dense(3, "softmax"),
+        ]
+    )
+    known = xpnet.losses.Crossentropy()
+    model.compile("sgd", lambda y, p: known.compare(y, p), ["f1_score"], jit=False)
+    return outcome(model, model.fit(*data(12, (5, 5, 2)), batch_size=7, **how))
+
+
+def batches(**how):
+    """From a source, with a batch hook."""
+    x, y = data(31)
+    source = [(x[a:b], y[a:b]) for a, b in [(0, 10), (10, 11), (11, 31)]]
+    seen, model = [], dense(layers.BatchNormalization(), optimizer="sgd", jit=False)
+    hook = callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs["loss"]))
+    history = model.fit(source, epochs=2, validation_data=source, callbacks=hook, **how)
+    history.history["steps"] = seen
+    return outcome(model, history)
+
+
+def cuda(**how):
+    """The CUDA compiler's kernels on the host, with MPI where NCCL would be."""
+
+    def launch(source, total, count, dtype, stream):
+        ends = [(ctypes.c_char * (count * dtype.itemsize)).from_address(a) for a in (source, total)]
+        ranks.all_reduce_into(*(np.frombuffer(end, dtype) for end in ends))
+
+    if how.get("distributed"):
+        from host import HostProgram
+
+        ranks = xpnet.distributed.world()
+        ranks.gpus = lambda backend: types.SimpleNamespace(launch=launch)
+        xpnet.compiler._compiler = lambda backend: HostProgram
+    model = dense(layers.BatchNormalization(), layers.Dropout(0.3), optimizer="sgd")
+    return outcome(model, model.fit(*data(35), batch_size=7, **how))
+
+
+def result(name, **how):
+    xpnet.seed(1)
+    return globals()[name](verbose=0, **how)
+
+
+if __name__ == "__main__":
+    found = {name: result(name, distributed=True) for name in sys.argv[1:]}
+    with open(f"{xpnet.distributed.rank()}.pickle", "wb") as file:
+        pickle.dump(found, file)

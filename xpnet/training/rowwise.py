@@ -1,0 +1,100 @@
+"""Making one rank's forward pass do to its rows what one process would do to them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from xpnet.backends import Array
+from xpnet.errors import RankError
+from xpnet.graph import recording
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.sharding import ACROSS_ROWS, Shard
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import Spec, trace
+
+Forward = Callable[[Sequence[Array]], Any]
+
+_PRIMES = (53, 59)  # Batch sizes by which the batch's axis is recognised, wherever it goes.
+
+
+def enter(shard: Shard, forward: Forward, columns: Sequence[Array]) -> None:
+    """Make the current trace that of a share, on whose `columns` `forward` is about to run."""
+    state = recording.current()
+    assert state is not None
+    draws = iter(_trace(forward, columns, shard, shard.rows, whole=True)[1])
+    state.shard, state.numbering = shard, functools.partial(_positions, shard, draws)
+
+
+def refuse_mixing(shard: Shard, forward: Forward, columns: Sequence[Any]) -> None:
+    """Refuse a forward pass in which a row's result depends on rows that other ranks have."""
+    culprits: set[str] | None = None
+    for width in _PRIMES:  # A layer may happen to have one of these sizes, but hardly both.
+        share = Shard(shard.ranks, width * shard.ranks.size, shard.backend)
+        nodes = _trace(forward, columns, share, width, whole=False)[0].nodes()
+        found = {
+            node.origin for node in nodes if node.origin != ACROSS_ROWS and _mixes(node, width)
+        }
+        if not (culprits := found if culprits is None else culprits & found):
+            return
+    assert culprits
+    culprit = f"The layer {max(culprits)!r}" if max(culprits) else "The loss or a metric"
+    raise RankError(
+        f"{culprit} combines different rows of a batch, but each rank has only its share of them. "
+        "Take means over the batch with xpnet.ops.batch_mean, or train in one process."
+    )
+
+
+def _trace(
+    forward: Forward, like: Sequence[Any], shard: Shard, rows: int, *, whole: bool
+) -> tuple[Graph, list[Shape]]:
+    """Return the graph for so many rows, and the shapes of its random draws."""
+    draws: list[Shape] = []
+
+    def numbering(shape: Shape) -> Array:
+        draws.append(shape)
+        return array_namespace().zeros(shape, dtype="int32")
+
+    def run(*columns: Array) -> Any:
+        state = recording.current()
+        assert state is not None
+        draws.clear()
+        state.shard, state.numbering = None if whole else shard, numbering
+        return forward(columns)
+
+    specs = [Spec((rows, *column.shape[1:]), column.dtype) for column in like]
+    return trace(run, specs, shard.backend).graph, draws
+
+
+def _mixes(node: Node, rows: int) -> bool:
+    """Tell whether a node does away with the batch's axis, pairs it with itself, or reverses it."""
+    if node.op is Primitive.SLICE:
+        lengths = zip(node.param, node.operands[0].shape, strict=True)
+        if any(span != range(length) and not length % rows for span, length in lengths):
+            return True
+    if not node.size:
+        return False
+    if node.size % rows:
+        return any(x.size and not x.size % rows for x in node.operands)
+    return not node.size % rows**2
+
+
+def _positions(shard: Shard, draws: Iterator[Shape], shape: Shape) -> Array:
+    """Number a draw's elements by their places in the draw that one process would make."""
+    xp, whole = array_namespace(), next(draws, shape)  # Only the optimizer draws after those.
+    split = [axis for axis, pair in enumerate(zip(shape, whole, strict=False)) if len({*pair}) > 1]
+    if len(shape) != len(whole) or len(split) > 1:
+        raise RankError(
+            f"A random draw has the shape {whole} for a whole batch and {shape} for a rank's "
+            "share. Give each draw at most one axis that grows with the batch."
+        )
+    if not split:
+        return xp.arange(math.prod(shape), dtype=xp.int32)
+    run, stride = math.prod(shape[split[0] :]), math.prod(whole[split[0] :])
+    positions = xp.reshape(xp.arange(run, dtype=xp.int32), shape[split[0] :])
+    positions = positions + shard.traced_rank() * run
+    if not (before := shape[: split[0]]):
+        return positions
+    starts = xp.arange(math.prod(before), dtype=xp.int32) * stride
+    return xp.reshape(starts, (*before, *[1] * positions.ndim)) + positions
