@@ -86,7 +86,8 @@ def _first_rows(columns: Sequence[Array], count: int) -> list[Array]:
 def _measure(what: str, program: Program, batch: Sequence[Array], model_name: str) -> Profile:
     """Run `program` for about half a second, and take each pass's median time."""
     program.timed(*batch)
-    runs, end = [], time.perf_counter() + _SECONDS
+    runs: list[list[Timing]] = []
+    end = time.perf_counter() + _SECONDS
     while len(runs) < _RUNS.start or (len(runs) < _RUNS.stop and time.perf_counter() < end):
         runs.append(program.timed(*batch))
     passes = [
