@@ -43,3 +43,17 @@ def test_a_layer_holding_a_constant_array_gives_one_output(backend):
     model = xpnet.Sequential([xpnet.Input((2,)), Shift()])
     model.compile("sgd", "mse", jit=backend.jit)
     assert model.evaluate(ROW, [[11, 24]])["loss"] == 2
+
+
+def test_a_familiar_training_batch_is_still_checked():
+    model = xpnet.Sequential([xpnet.Input((2,)), xpnet.layers.Dense(3)])
+    model.compile("sgd", "crossentropy")
+    x, y = np.ones((4, 2), np.float32), np.array([0, 1, 2, 0])
+    for _ in range(3):
+        model.train_on_batch(x, y)
+    before = model.get_weights()
+    with pytest.raises(ValueError, match="holds the label 3 at row 2"):
+        model.train_on_batch(x, y + 1)
+    with pytest.raises(ValueError, match="holds inf at row 0"):
+        model.train_on_batch(x * np.inf, y)
+    np.testing.assert_equal(model.get_weights(), before)

@@ -11,6 +11,7 @@ from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.streams import Source, is_source
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
+from xpnet.graph.recording import Assumptions
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import placed
 from xpnet.models.reporter import Reporter
@@ -125,6 +126,27 @@ class Intake(Reporter):
             return self._weighted(seen.table, first.classes, weights, given.class_weight, prefix)
 
         return first._replace(feed=SourceFeed(source, prepare, first.table, epoch))
+
+    def _one_batch(self, x: Any, y: Any, by_sample: Any, by_class: Any) -> Table:
+        """Check the data of one step, and learn from it what `_remember` does."""
+        plain = type(x) is type(y) is np.ndarray and by_sample is None and by_class is None
+        like = plain and (x.shape, x.dtype, y.shape, y.dtype, Assumptions.assignments)
+        known, rows, target = self._shortcuts.last_batch
+        if like == known:  # Only the values can be at fault.
+            arrays.check_fits(x, "x", self.inputs[0].dtype)
+            return Table([x, targets.encode(y, *target, "y")], rows)
+        with self._undone_on_error(self._ports is None):
+            seen = self._table(x, y, learn_classes=True)
+            table = self._weighted(seen.table, seen.classes, by_sample, by_class)
+        self._remember(seen)
+        if table.streamed:
+            (table,) = table.blocks(len(table.rows))
+        simple = self._preprocessing is None and self._is_checked(self.inputs[0])
+        if like and simple and table.columns[0] is x and len(table.columns) == 2:
+            target = self._describe([x])[0], self._prepared()[1].goals[0], seen.classes[0]
+            if not (self._demands.takes_ids or self._several_labels or y.dtype.kind == "O"):
+                self._shortcuts.last_batch = like, table.rows, target
+        return table
 
     def _table(
         self,

@@ -207,16 +207,8 @@ class Model(Intake):
     ) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
         self._require_loss()
-        with self._undone_on_error(self._ports is None):
-            seen = self._table(x, y, learn_classes=True)
-            table = self._weighted(seen.table, seen.classes, sample_weight, class_weight)
-        self._remember(seen)
-        if table.streamed:
-            (table,) = table.blocks(len(table.rows))
-        trainer = self._prepared()[2]
-        with trainer.exclusive(current := trainer.new_pass()):
-            trainer.train(current, table, 0, len(table.rows))
-        logs = current.ledger.logs()
+        table = self._one_batch(x, y, sample_weight, class_weight)
+        logs = self._prepared()[2].step(table)
         return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
 
     def profile(self, x: Any, y: Any = None, batch_size: int = 32) -> profiling.Profile:

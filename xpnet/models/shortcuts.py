@@ -23,12 +23,14 @@ class Shortcuts:
     def __init__(self) -> None:
         self._assignments = -1
         self._known: dict[Hashable, tuple[Callable[..., Any], Any, Ports | None]] = {}
+        self.last_batch: tuple[Any, Any, Any] = None, None, None
+        """What `train_on_batch` last saw: the arrays' kinds, their rows, how to encode targets."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shortcuts, ()
 
     def clear(self) -> None:
-        self._known = {}
+        self._known, self.last_batch = {}, (None, None, None)
 
     def add(self, key: Hashable, x: Any, program: Program, ports: Ports, assignments: int) -> None:
         """Note what served `x`, when `Assumptions.assignments` had this value."""

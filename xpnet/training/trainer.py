@@ -143,6 +143,21 @@ class Trainer:
         pace = Pace(program)
         rows: Rows = table.rows[start : start + count * size].reshape(count, size)
         stacked = program.sweep(table.columns, rows)
+        pace.finished(count, self._record(current, table, rows, stacked))
+        return rows.size
+
+    def step(self, table: Table) -> Logs:
+        """Take one step on the whole of a table's columns, which is a pass of its own."""
+        with self.exclusive(current := self.new_pass()):
+            program = self.program(table, len(table.rows))
+            self._rollback.before(program, None, 0, self._rollback.due)
+            stacked = [each[None, ...] for each in program(*table.columns)]
+            self._record(current, table, table.rows[None], stacked)
+        return current.ledger.logs()
+
+    def _record(self, current: Pass, table: Table, rows: Rows, stacked: list[Array]) -> list[Array]:
+        """Add the steps just taken on `rows` to the pass. Return their whole batches' results."""
+        (count, size), shard = rows.shape, table.shard
         *sums, finite_steps = to_numpy(self._totals.sums.storage).tolist()  # Waits for a GPU.
         if not math.isfinite(sums[0]):
             index = min(max(int(finite_steps) - current.steps, 0), count - 1)
@@ -154,8 +169,7 @@ class Trainer:
         current.rows += count * (shard.rows if shard else size)
         current.ledger.set_sums(sums, current.rows)
         self._rollback.after(count, sums[0] / current.rows)
-        pace.finished(count, stacked)
-        return rows.size
+        return stacked
 
     def check_weights(self) -> None:
         """Notice a last step that ruined the weights. Any earlier one shows in the next loss."""
