@@ -4,7 +4,7 @@ import pytest
 
 import xpnet
 
-pytest_plugins = ["xpnet.testing"]
+pytest_plugins = ["lacking", "xpnet.testing"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,12 +16,12 @@ import numpy as np
 from xpnet.backends import Array, Backend, get_backend, to_numpy, use_backend
 from xpnet.compiler import choose_engine
 from xpnet.errors import BackendError, CompileError
+from xpnet.extras import need
 from xpnet.transforms import jit
 
-try:
-    import pytest
-except ImportError as error:
-    raise ImportError("xpnet.testing needs pytest: install xpnet's `test` extra.") from error
+need("pytest", "test")
+
+import pytest  # noqa: E402
 
 BACKENDS = ("numpy-interpreted", "numpy-compiled", "strict", "cupy-interpreted", "cupy-compiled")
 OTHER_BACKENDS = ("torch", "jax")  # For `pytest.mark.parametrize("backend", ..., indirect=True)`.

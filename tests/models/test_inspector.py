@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import torch
 from sklearn import datasets
 
 import xpnet
+from numerics import require
 from xpnet import layers, optimizers
 from xpnet.data.lazy import Labelled
 from xpnet.errors import DivergenceError
@@ -73,6 +73,7 @@ def test_a_search_that_finds_nothing_says_so():
 
 
 def test_layer_statistics_match_pytorch(backend):
+    torch = require("torch")
     stack = [layers.Dense(8, "tanh"), layers.Dense(4, "relu"), layers.Dense(10)]
     model = xpnet.Sequential([xpnet.Input((64,)), *stack])
     model.compile("sgd", "crossentropy")

@@ -11,9 +11,9 @@ import types
 
 import numpy as np
 import pytest
-from sklearn.preprocessing import StandardScaler
 
 import xpnet
+from numerics import require
 from saved_models import X, Y, assert_trains_alike, reloaded, rewrite, steps, train
 from xpnet import Input, Sequential
 from xpnet.errors import ModelFileError
@@ -178,7 +178,7 @@ def test_everyday_arguments(tmp_path):
 class Scaled(xpnet.Layer):
     def __init__(self):
         super().__init__()
-        self.scaler = StandardScaler()
+        self.scaler = require("sklearn.preprocessing").StandardScaler()
 
     def call(self, x):
         return x - self.scaler.mean_.astype("float32")

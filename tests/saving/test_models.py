@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors.numpy
 
 import xpnet
+from numerics import require
 from saved_models import (
     LABELS,
     X,
@@ -313,6 +313,7 @@ def test_classes_of_any_type(classes, tmp_path):
 
 
 def test_column_names_and_several_labels(tmp_path):
+    pd = require("pandas")
     frame, scaling = pd.DataFrame(X, columns=list("abcd")), layers.Normalization()
     scaling.adapt(frame)
     model = Sequential([Input((4,)), scaling, Dense(4)])
@@ -333,6 +334,7 @@ def test_an_unadapted_normalization_stays_so(tmp_path):
 
 
 def test_preprocessing(tmp_path):
+    pd = require("pandas")
     days = pd.date_range("2020-01-01", periods=len(X), freq="17D")
     frame = pd.DataFrame({"size": X[:, 0], "kind": LABELS, "day": days})
     model = Sequential([Dense(1)])

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from PIL import Image
 
 import xpnet
+from numerics import require
 from xpnet.storage.tensors import VERSION
 
 FILES = Path(__file__).parent / "files"
@@ -66,7 +66,7 @@ def test_a_table_encoder_of_version_1():
 def test_image_preprocessing_of_version_1(tmp_path):
     """It takes the middle half of each side, as 4 by 4 pixels in colour."""
     pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype="uint8")
-    Image.fromarray(pixels).save(tmp_path / "a.png")
+    require("PIL.Image").fromarray(pixels).save(tmp_path / "a.png")
     w = safetensors.numpy.load_file(path := FILES / "version-1-images.xpnet")
     expected = pixels[2:6, 2:6].reshape(1, -1) / 255 @ w["head/kernel"] + w["head/bias"]
     np.testing.assert_allclose(xpnet.load(path).predict([tmp_path / "a.png"]), expected, atol=1e-5)

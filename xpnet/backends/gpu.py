@@ -17,7 +17,9 @@ from xpnet.errors import BackendError
 _DLPACK_CUDA = 2
 # CuPy sends an array through a pinned copy, rounded up to a power of two, and never frees that.
 _PINNED_UP_TO = 64 * 2**20
-_INSTALL = "Install xpnet's `cuda12` or `cuda13` extra, whichever CUDA version nvidia-smi shows."
+_INSTALL = (
+    'In a clone of xpnet, run: pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12.'
+)
 _FORKED = (
     "this process was forked after its parent had started using the GPU, and CUDA does not "
     "survive a fork. Start worker processes with multiprocessing.get_context('spawn')."

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 import xpnet
-from numerics import require
+from numerics import require, sample
 from xpnet import ops
 
 
-def compiled(x, kernel, dy, **options):
+def compiled(x, kernel, dy, compile=True, **options):
     def both(x, kernel, dy):
         def total(pair):
             return xpnet.array_namespace(x).sum(ops.conv(*pair, **options) * dy)
 
         return ops.conv(x, kernel, **options), *xpnet.grad(total)((x, kernel))
 
-    return xpnet.jit(both, compile=True)(x, kernel, dy)
+    return xpnet.jit(both, compile=compile)(x, kernel, dy)
 
 
 def worst_errors(images, kernel, padding, stride=1, dilation=1):
@@ -78,6 +78,16 @@ def test_winograd_convolution_is_accurate(by_patches, images, kernel, padding):
 def test_winograd_convolution_on_every_instruction_set(instruction_set, by_patches):
     assert max(worst_errors((11, 13, 11, 37), (3, 3, 37, 70), "same")) < 5e-6
     assert by_patches
+
+
+@pytest.mark.parametrize("kernel", [(3, 3, 37, 70), (5, 5, 48, 40)])
+def test_winograd_convolution_matches_the_interpreter(by_patches, kernel):
+    """It needs no oracle, so it runs under emulation too."""
+    arrays = [sample((12, 16, 15, kernel[2])), sample(kernel), sample((12, 16, 15, kernel[3]))]
+    exact = compiled(*(x.astype(np.float64) for x in arrays), compile=False, padding="same")
+    for ours, theirs in zip(compiled(*arrays, padding="same"), exact, strict=True):
+        assert abs(ours - theirs).max() < 1e-5 * abs(theirs).max()
+    assert len(by_patches) == 3
 
 
 def test_a_nan_stays_in_its_own_image(by_patches):
