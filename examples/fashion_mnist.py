@@ -12,6 +12,7 @@ parser.add_argument("--backend", help="numpy (the default), cupy, cupy:1 or auto
 parser.add_argument("--full", action="store_true", help="all 70,000 images (a 31 MB download)")
 parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--jit", choices=JIT, default="auto", help="compile the training step")
+parser.add_argument("--picture", help="draw the training curves into this file (needs `plot`)")
 options = parser.parse_args()
 
 xpnet.seed(0)
@@ -35,10 +36,12 @@ model.compile(optimizer="adam", loss="crossentropy", metrics=["accuracy"], jit=J
 model.summary()
 
 print(f"Training on {len(fashion.x_train):,} images with {model.backend.name}", flush=True)
-model.fit(fashion.x_train, fashion.y_train, epochs=options.epochs, validation_split=0.1)
+history = model.fit(fashion.x_train, fashion.y_train, epochs=options.epochs, validation_split=0.1)
 
 guesses = model.predict_classes(fashion.x_test[:5])
 for guess, label in zip(guesses, fashion.y_test[:5], strict=True):
     print(f"Predicted {guess} for an image labelled {fashion.classes[label]}")
 scores = model.evaluate(fashion.x_test, fashion.y_test)
 print(f"Test accuracy: {scores['accuracy']:.1%}")
+if options.picture:
+    xpnet.plots.history(history).savefig(options.picture)
