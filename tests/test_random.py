@@ -131,3 +131,17 @@ def test_a_seed_fixes_draws_in_any_process_and_without_one_they_differ():
 def test_mistakes_are_explained(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_predict_draws_from_the_active_stream():
+    class Noise(xpnet.Layer):
+        def call(self, x):
+            return x + xpnet.random.uniform(x.shape, like=x)
+
+    model, x = xpnet.Sequential([xpnet.Input((4,)), Noise()]), np.zeros((4, 4), np.float32)
+    model.predict(x)
+    for seed in (5, 6, 5):
+        with xpnet.random.Stream(seed).active():
+            found = model.predict(x)
+        with xpnet.random.Stream(seed).active():
+            np.testing.assert_array_equal(found, xpnet.random.uniform(x.shape, like=x))

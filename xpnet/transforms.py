@@ -1,7 +1,6 @@
 """`grad`, `value_and_grad` and `jit`, for training loops of your own."""
 
 import functools
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from xpnet.graph import recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
+from xpnet.graph.locks import ProcessLocks
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
 from xpnet.graph.tracer import Tracer, node_of
@@ -32,7 +32,7 @@ class Programs:
         self.jit = jit
         self._capacity = capacity
         self._entries: OrderedDict[Hashable, tuple[Trace, Program]] = OrderedDict()
-        self._lock = threading.RLock()
+        self._locks = ProcessLocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.jit, self._capacity)  # A copy compiles its own.
@@ -44,8 +44,8 @@ class Programs:
 
         The program runs on the backend of the Variables it uses, or on `backend` if it uses none.
         """
-        key = (key, tuple(specs), backend)
-        with self._lock:
+        key = (key, tuple(specs), backend, active_stream())
+        with self._locks.mine():
             entry = self._entries.pop(key, None)
             if entry is None or not entry[0].assumptions.hold():
                 traced = trace(function, specs, backend)
@@ -60,7 +60,7 @@ class Programs:
 
     def clear(self) -> None:
         """Drop every program, and with it its code and working memory."""
-        with self._lock:
+        with self._locks.mine():
             self._entries.clear()
 
 
@@ -118,8 +118,7 @@ def _call(
         return function(*args, **kwargs)
 
     caller = next((b for b in map(backend_of, arrays) if b is not NUMPY), NUMPY)
-    key = _key(template), active_stream()
-    traced, program = programs.get(key, flat, [Spec.of(x) for x in inputs], caller)
+    traced, program = programs.get(_key(template), flat, [Spec.of(x) for x in inputs], caller)
     outputs = program(*inputs)
     if arrays and caller != program.backend:
         outputs = [caller.asarray(output) for output in outputs]

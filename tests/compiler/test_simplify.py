@@ -3,6 +3,7 @@ import numpy as np
 import xpnet
 from xpnet import ops
 from xpnet.compiler.simplify import simplify
+from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracing import Spec, trace
 
@@ -53,3 +54,14 @@ def test_a_relus_mask_and_a_biass_gradient_work_on_pooled_values():
     pooled = np.maximum(x + bias, 0).reshape(2, 3, 2, 3, 2, 3).max(axis=(2, 4))
     actual = xpnet.jit(lambda x, b: gradient(xpnet.array_namespace(x), x, b))(x, bias)
     np.testing.assert_allclose(actual, 2 * pooled.sum(axis=(0, 1, 2)))
+
+
+def test_summing_unpooled_values_counts_every_window_over_an_axis_of_length_one():
+    def row_sums(x):
+        xp = xpnet.array_namespace(x)
+        return xp.sum(xpnet.grad(lambda x: xp.sum(ops.max_pool(x, 2, 1, padding=1)))(x), axis=2)
+
+    x = np.random.default_rng(0).normal(size=(2, 1, 6, 3))
+    graph = simplify(trace(row_sums, [Spec.of(x)]).graph)
+    (sums,) = Interpreter(graph, xpnet.get_backend("numpy"))(x)
+    np.testing.assert_array_equal(sums, np.full((2, 1, 3), 2 * 7))  # One for each window.

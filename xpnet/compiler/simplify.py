@@ -138,11 +138,10 @@ def sum_before_unpooling(new: Rewriter, node: Node) -> Node | None:
     """Unpooling to maxima moves values within an image's channel, and so keeps their sum."""
     if node.op is not Primitive.SUM or (unpooled := node.operands[0]).op is not Primitive.UNPOOL:
         return None
-    spatial = {axis for axis, length in enumerate(unpooled.shape[1:-1], 1) if length > 1}
-    if len(unpooled.operands) == 1 or not spatial <= set(node.param):
+    dy, *argmax = unpooled.operands
+    if not argmax or math.prod(node.shape[1:-1]) > 1:
         return None
-    dy = unpooled.operands[0]
-    axes = tuple(axis for axis in node.param if dy.shape[axis] > 1)
+    axes = tuple(axis for axis, length in enumerate(node.shape) if length != dy.shape[axis])
     return new.make(node.op, [dy], node.shape, node.dtype, axes) if axes else None
 
 

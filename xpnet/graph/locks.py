@@ -12,3 +12,13 @@ def fork_safe_lock() -> "threading.Lock":
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
     return lock
+
+
+class ProcessLocks:
+    """A re-entrant lock for each process, so a fork need not wait. It dies with its owner."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def mine(self) -> "threading.RLock":
+        return self._locks.setdefault(os.getpid(), threading.RLock())

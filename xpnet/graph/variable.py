@@ -114,9 +114,11 @@ class Variable(recording.Watched):
 
     def store(self, array: Array) -> None:
         """Take over an engine's result, which has the right backend, shape and dtype."""
-        self.__dict__["storage"] = self.backend.overwrite(self.storage, array)
-        self.__dict__["writes"] = self.writes + 1
-        writes.latest = object()
+        try:
+            self.__dict__["storage"] = self.backend.overwrite(self.storage, array)
+        finally:  # Ctrl-C is noticed just after a long copy.
+            self.__dict__["writes"] = self.writes + 1
+            writes.latest = object()
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the value on the host."""

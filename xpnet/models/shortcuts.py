@@ -9,6 +9,7 @@ from xpnet.graph.program import Program
 from xpnet.graph.recording import Assumptions
 from xpnet.layers.symbols import Symbol
 from xpnet.models.ports import Ports
+from xpnet.random import active_stream
 
 _CAPACITY = 256
 
@@ -39,11 +40,11 @@ class Shortcuts:
         size = program.graph.inputs[0].shape[0]
         padding = None if size == len(x) else np.arange(size) % len(x)
         packer = None if isinstance(ports.structure, Symbol) else ports
-        self._known[key, x.shape, x.dtype] = program.on_numpy(), padding, packer
+        self._known[key, x.shape, x.dtype, active_stream()] = program.on_numpy(), padding, packer
 
     def predict(self, key: Hashable, x: Any) -> Any:
         """Return the outputs for `x`, or `None` if it has to go the long way."""
-        known = self._known.get((key, x.shape, x.dtype))
+        known = self._known.get((key, x.shape, x.dtype, active_stream()))
         if known is None or self._assignments != Assumptions.assignments:
             return None
         run, padding, ports = known

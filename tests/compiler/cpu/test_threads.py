@@ -60,3 +60,14 @@ def test_subnormals_are_flushed_in_every_thread_and_only_during_the_call(monkeyp
     small = np.full(3_000_000, np.finfo(np.float32).tiny)
     assert not xpnet.jit(lambda x: x * 0.5, compile=True)(small).any()
     assert (small * 0.5).all()
+
+
+def test_a_call_runs_alone_when_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setenv("XPNET_THREADS", "11")
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    double, x = xpnet.jit(lambda x: x * 2, compile=True), np.arange(3_000_000)
+    for _ in range(2):
+        np.testing.assert_array_equal(double(x), x * 2)

@@ -83,12 +83,17 @@ class Team:
         """Have the helpers of a call with so many threads look for work."""
         for number in range(1, threads) if self._asleep else ():
             if number in self._asleep:
-                bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-                if self._bells.setdefault(number, bell) is bell:
-                    threading.Thread(
-                        None, self._serve, "xpnet", (number, bell), daemon=True
-                    ).start()
+                if number not in self._bells:
+                    self._start(number)
                 self._bells[number].put(None)
+
+    def _start(self, number: int) -> None:
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        if self._bells.setdefault(number, bell) is bell:  # Another caller may have been first.
+            try:
+                threading.Thread(None, self._serve, "xpnet", (number, bell), daemon=True).start()
+            except RuntimeError:  # Python is exiting, or at its limit. The others do this share.
+                self._asleep.pop(number, None)
 
     def _serve(self, number: int, bell: queue.SimpleQueue[None]) -> None:
         while True:

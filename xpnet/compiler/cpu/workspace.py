@@ -31,13 +31,14 @@ class Call(NamedTuple):
 
 @dataclass
 class Layout:
-    """What every workspace of one program holds."""
+    """What every workspace of one program holds, and who works there."""
 
     graph: Graph
     moving: Collection[int]
     prologue: list[Call]
     step: list[Call]
     scratch_bytes: int
+    team: Team
     threads: int
 
     def __post_init__(self) -> None:
@@ -46,73 +47,73 @@ class Layout:
         passing = ([b for b in call.buffers if not b.steady] for call in self.step)
         self.passing = plan_memory(passing, CACHE_LINE)
 
-    def new_outputs(self, *steps: int, own: Sequence[NumpyArray | None] = ()) -> list[NumpyArray]:
-        """Make an array for each output, except those that a lane has of its `own`."""
-        return [
-            np.empty((*steps, *node.shape), node.dtype) if not own or own[n] is None else own[n]  # type: ignore[misc]
-            for n, node in enumerate(self.graph.outputs)
-        ]
+    def stride(self, buffer: Buffer) -> int:
+        """Count the bytes by which an input or output moves on with each step."""
+        moves = bool(self.moving) and (
+            buffer.storage is Storage.OUTPUT or buffer.source in self.moving
+        )
+        return buffer.nbytes if moves else 0
 
 
 class Lane:
-    """An arena in which steps run one after another, with so many threads."""
+    """An arena in which steps run one after another, with so many threads.
 
-    def __init__(self, layout: Layout, team: Team, steady: NumpyArray, threads: int) -> None:
-        def own(node: Node) -> Any:
+    It has arrays of its own for small inputs and outputs, and `None` for those that a call brings.
+    """
+
+    def __init__(self, layout: Layout, steady: NumpyArray, threads: int) -> None:
+        def own(node: Node) -> NumpyArray | None:
             small = not layout.moving and node.size * node.dtype.itemsize <= _COPIED_BYTES
             return aligned_empty(node.shape, node.dtype) if small else None
 
-        self._layout, self._team, self._steady, self._threads = layout, team, steady, threads
-        inputs, self.outputs = [*map(own, layout.graph.inputs)], [*map(own, layout.graph.outputs)]
-        self.inputs = [(position, x) for position, x in enumerate(inputs) if x is not None]
-        self.borrows = any(x is None for x in (*inputs, *self.outputs))
-        self._own = {Storage.INPUT: inputs, Storage.OUTPUT: self.outputs}
-        self._arena = aligned_empty((layout.passing.nbytes,), np.uint8)
-        self._scratch = aligned_empty((team.size if threads > 1 else 1, layout.scratch_bytes), "u1")
-        self._slots: list[tuple[NumpyArray, int, Buffer, int]] = []
-        self._memory: list[NumpyArray] = []  # Whatever else an address points into.
-        self._apart: list[int] = []
-        self.control = self.describe(layout.step)
-        self._words = self._memory[-1]
+        self.layout, self.threads = layout, threads
+        self.inputs = [own(node) for node in layout.graph.inputs]
+        self.outputs = [own(node) for node in layout.graph.outputs]
+        # Any of the team's threads may still be lingering from another call, and join in.
+        helpers = layout.team.size if threads > 1 else 1
+        self.scratch = aligned_empty((helpers, layout.scratch_bytes), np.uint8)
+        self._steady, self._arena = steady, aligned_empty((layout.passing.nbytes,), np.uint8)
 
-    def describe(self, calls: Sequence[Call]) -> int:
-        """Return the address of a control block that runs `calls` in this memory."""
+    def find(self, buffer: Buffer) -> tuple[NumpyArray | None, int]:
+        """Return the array that holds a buffer, unless each call brings it, and the offset."""
+        match buffer.storage:
+            case Storage.ARENA if buffer in self.layout.steady.offsets:
+                return self._steady, self.layout.steady.offsets[buffer]
+            case Storage.ARENA:
+                return self._arena, self.layout.passing.offsets[buffer]
+            case Storage.INPUT:
+                return self.inputs[buffer.source], 0
+            case Storage.OUTPUT:
+                return self.outputs[buffer.source], 0
+            case Storage.VARIABLE:
+                return buffer.source.storage, 0
+        return buffer.source, 0
+
+
+class Routine:
+    """Some stages in a lane's memory. `control` is the address that `Team.lead` runs them by."""
+
+    def __init__(self, calls: Sequence[Call], lane: Lane) -> None:
         buffers = [buffer for call in calls for buffer in call.buffers]
-        addresses, moves, stages = np.zeros(len(buffers), np.int64), [], []
-        table, moving = address(addresses), self._layout.moving
-        for slot, buffer in enumerate(buffers):
-            if (known := self._find(buffer)) is not None:
-                addresses[slot] = known
-                continue
-            moves_on = moving and (buffer.storage is Storage.OUTPUT or buffer.source in moving)
-            self._slots.append((addresses, slot, buffer, buffer.nbytes if moves_on else 0))
-            if moves_on:
-                moves.append((table + 8 * slot, buffer.nbytes))
+        places = [lane.find(buffer) for buffer in buffers]
+        self._addresses = np.array(
+            [0 if array is None else address(array) + offset for array, offset in places], np.int64
+        )
+        self._borrowed = [
+            (slot, buffer, lane.layout.stride(buffer))
+            for slot, buffer in enumerate(buffers)
+            if places[slot][0] is None
+        ]
+        table, word = address(self._addresses), self._addresses.itemsize
+        moves = [(table + word * slot, stride) for slot, _, stride in self._borrowed if stride]
+        stages = []
         for call in calls:
             stages.append((call.function, table, call.chunks))
-            table += 8 * len(call.buffers)
+            table += word * len(call.buffers)
         tables = np.array(stages, np.int64), np.array(moves, np.int64)
-        control = self._team.control(*tables, self._scratch, self._threads)
-        self._memory += [addresses, *tables, control]
-        return address(control)
-
-    def _find(self, buffer: Buffer) -> int | None:
-        """Return a buffer's address, unless each call brings its own."""
-        if buffer.storage is Storage.ARENA:
-            if (offset := self._layout.steady.offsets.get(buffer)) is not None:
-                return address(self._steady) + offset
-            return address(self._arena) + self._layout.passing.offsets[buffer]
-        if buffer.storage in self._own:
-            array = self._own[buffer.storage][buffer.source]
-            return None if array is None else address(array)
-        constant = buffer.storage is Storage.CONSTANT
-        self._memory.append(buffer.source if constant else buffer.source.storage)
-        return address(self._memory[-1])
-
-    def stage_by_stage(self) -> list[int]:
-        """Return a control block for each stage of the step."""
-        self._apart = self._apart or [self.describe([call]) for call in self._layout.step]
-        return self._apart
+        self._words = lane.layout.team.control(*tables, lane.scratch, lane.threads)
+        self._pointed_into = lane, places, tables
+        self.control = address(self._words)
 
     def point_to(
         self,
@@ -122,29 +123,37 @@ class Lane:
         steps: int = 1,
     ) -> None:
         """Have the next run take some steps on the caller's arrays, which are contiguous."""
-        for addresses, slot, buffer, stride in self._slots:
+        for slot, buffer, stride in self._borrowed:
             arrays = inputs if buffer.storage is Storage.INPUT else outputs
-            addresses[slot] = address(arrays[buffer.source]) + first * stride
+            self._addresses[slot] = address(arrays[buffer.source]) + first * stride
         self._words[Control.STEPS] = steps
 
 
 class Workspace:
-    """What the prologue computes, and the lanes that read it. Each concurrent call has its own."""
+    """All that one call writes to. Each concurrent call has its own, and they share `steady`."""
 
-    def __init__(self, layout: Layout, team: Team) -> None:
-        self._layout, self._team = layout, team
-        self._steady = aligned_empty((layout.steady.nbytes,), np.uint8)
-        self.lanes = [Lane(layout, team, self._steady, layout.threads)]
-        self.prologue = self.lanes[0].describe(layout.prologue)
-        self.prepared_for: object = None
+    def __init__(self, layout: Layout, steady: NumpyArray) -> None:
+        self._layout, self.steady = layout, steady
+        self.lane = lane = Lane(layout, steady, layout.threads)
+        self.prologue, self.step = Routine(layout.prologue, lane), Routine(layout.step, lane)
+        self.copied = [(position, x) for position, x in enumerate(lane.inputs) if x is not None]
+        self.borrows = any(x is None for x in (*lane.inputs, *lane.outputs))
+        self._abreast: list[Routine] = []
         self._tables: tuple[NumpyArray, ...] = ()
 
-    def side_by_side(self, count: int) -> int:
-        """Return a control block that runs lanes 1 to `count`, each on one thread."""
-        while len(self.lanes) <= count:
-            self.lanes.append(Lane(self._layout, self._team, self._steady, 1))
-        controls = np.array([lane.control for lane in self.lanes[1:]], np.int64)
-        stages = np.array([(self._team.run_lane, address(controls), count)], np.int64)
+    def new_outputs(self) -> list[NumpyArray]:
+        """Return the lane's own outputs, and new arrays for the others."""
+        pairs = zip(self._layout.graph.outputs, self.lane.outputs, strict=True)
+        return [np.empty(node.shape, node.dtype) if own is None else own for node, own in pairs]
+
+    def side_by_side(self, count: int) -> tuple[int, list[Routine]]:
+        """Return a control block that runs `count` routines, each on one thread, and those."""
+        layout, team = self._layout, self._layout.team
+        while len(self._abreast) < count:
+            self._abreast.append(Routine(layout.step, Lane(layout, self.steady, 1)))
+        controls = np.array([routine.control for routine in self._abreast], np.int64)
+        stages = np.array([(team.run_lane, address(controls), count)], np.int64)
         nothing = np.empty((0, 0), np.int64)
-        self._tables = controls, stages, self._team.control(stages, nothing, nothing, count)
-        return address(self._tables[-1])
+        words = team.control(stages, nothing, nothing, count)
+        self._tables = controls, stages, words
+        return address(words), self._abreast[:count]
