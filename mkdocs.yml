@@ -27,10 +27,14 @@ plugins:
         python:
           options:
             docstring_style: null
+            extensions: [ci/reference.py, unpack_typeddict]
             filters: public
+            line_length: 100
             members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
+            show_docstring_parameters: false
             show_root_heading: true
             show_source: false
 
