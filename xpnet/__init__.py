@@ -20,12 +20,14 @@ from xpnet import (
     random,
     regularizers,
     schedules,
+    utils,
 )
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
+from xpnet.porting import missing_from
 from xpnet.random import seed
 from xpnet.saving import load
 from xpnet.transforms import grad, jit, value_and_grad
@@ -60,6 +62,7 @@ __all__ = [
     "seed",
     "set_backend",
     "use_backend",
+    "utils",
     "value_and_grad",
 ]
 
@@ -71,7 +74,7 @@ job.end_job_on_error()
 def __getattr__(name: str) -> ModuleType:
     if name in _ON_FIRST_USE:
         return importlib.import_module(f"xpnet.{name}")
-    raise AttributeError(f"module 'xpnet' has no attribute {name!r}")
+    missing_from(globals())(name)
 
 
 def __dir__() -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
+from types import FrameType
 
 from xpnet.job import role
 
@@ -56,12 +57,17 @@ class BackendFallbackWarning(UserWarning):
     """A GPU was asked for, and the CPU is used instead."""
 
 
+def is_internal(frame: FrameType) -> bool:
+    """Tell whether a frame runs xpnet's code, or that which `with` calls it through."""
+    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+    return frame.f_code.co_filename.startswith(ours)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the user's own line: the nearest caller outside this package."""
     if role.silent:
         return
-    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)  # `with` calls through it.
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(ours):
+    while frame.f_back and is_internal(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

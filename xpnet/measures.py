@@ -15,6 +15,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.links import Link, split_link
 from xpnet.storage import Recorded
 from xpnet.tallies import Mean, Tally
+from xpnet.tracebacks import entry_point
 
 Targets: TypeAlias = Literal[
     "numbers", "counts", "signs", "probabilities", "distributions", "one class"
@@ -101,6 +102,7 @@ class Measure(recording.Watched, Recorded):
         """Return an empty tally of observations."""
         return Mean()
 
+    @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
         """Return the mean over rows, for real or traced arrays."""
         with _placed(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
@@ -112,6 +114,7 @@ class Measure(recording.Watched, Recorded):
         with _placed(y_true, y_pred, None) as arrays:
             return self._checked_rows(*arrays)
 
+    @entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Take in a batch of real arrays, for `result`. `fit` keeps a state of its own."""
         if self._state is None:
@@ -240,6 +243,7 @@ class FromFunction(Measure):
         self.direction = getattr(function, "direction", self.direction)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
+        recording.note_users_code()
         return self.function(y_true, y_pred)
 
 

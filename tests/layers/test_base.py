@@ -183,9 +183,7 @@ def test_a_frozen_layer_freezes_those_that_it_builds():
 
 
 def test_common_keras_arguments_are_refused_with_what_to_write():
-    with pytest.raises(TypeError, match="negative_slope"):
-        layers.LeakyReLU(alpha=0.1)
     with pytest.raises(TypeError, match="Permute"):
         layers.Conv2D(1, 1, data_format="channels_first")
     with pytest.raises(TypeError, match="Leave it out"):
-        layers.Embedding(3, 2, input_length=4)
+        layers.Embedding(3, 2, mask_zero=True)

@@ -1,5 +1,7 @@
 """Callbacks: code that `fit` calls as training goes."""
 
+from typing import TYPE_CHECKING
+
 from xpnet.callbacks.base import Callback, History, LambdaCallback
 from xpnet.callbacks.base import CallbackList as CallbackList
 from xpnet.callbacks.base import Logs as Logs
@@ -7,6 +9,7 @@ from xpnet.callbacks.csv_logger import CSVLogger
 from xpnet.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
 from xpnet.callbacks.saving import ModelCheckpoint
 from xpnet.callbacks.stopping import EarlyStopping
+from xpnet.porting import missing_from
 
 __all__ = [
     "CSVLogger",
@@ -18,3 +21,7 @@ __all__ = [
     "ModelCheckpoint",
     "ReduceLROnPlateau",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -1,10 +1,12 @@
 """The hooks of a callback, and calling them."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from xpnet.arguments import choose
+from xpnet.backends.ranks import Ranks
 
 Logs = dict[str, float]
 
@@ -67,6 +69,15 @@ class Callback:
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
 
 
+class FileWriter(Callback):
+    """A callback that writes a file. Of the ranks that name the same one, only the first does."""
+
+    _writes = True
+
+    def _destination(self) -> str | os.PathLike[str]:
+        raise NotImplementedError
+
+
 class LambdaCallback(Callback):
     """A callback made of functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`."""
 
@@ -79,11 +90,18 @@ class LambdaCallback(Callback):
                 raise TypeError(f"{name} must be a function, not {hook!r}.")
 
 
+class _Curves(dict[str, list[float]]):
+    def __missing__(self, name: str) -> list[float]:
+        unheld = str(name).startswith("val_") and "val_loss" not in self
+        fix = "validation_split or validation_data to fit" if unheld else "metrics= to compile"
+        raise KeyError(f"The history has {list(self)}, but no {name!r}. For more, pass {fix}.")
+
+
 class History(Callback):
     """What `fit` returns: `history` maps each name to its value in every epoch of `epoch`."""
 
     def __init__(self) -> None:
-        self.history: dict[str, list[float]] = {}
+        self.history: dict[str, list[float]] = _Curves()
         self.epoch: list[int] = []
 
     def __repr__(self) -> str:
@@ -115,8 +133,13 @@ class CallbackList:
             _overrides(callback, hook) for callback in self.callbacks for hook in _BATCH_HOOKS
         )
 
-    def attach(self, model: Any, validating: bool) -> None:
+    def attach(self, model: Any, validating: bool, ranks: Ranks) -> None:
         """Give each callback the model, and let it refuse the coming `fit`."""
+        writers = [callback for callback in self.callbacks if isinstance(callback, FileWriter)]
+        files = [os.path.abspath(os.path.expanduser(each._destination())) for each in writers]
+        taken = set().union(*ranks.gather(files, "checking callbacks")[: ranks.rank])
+        for writer, file in zip(writers, files, strict=True):
+            writer._writes = file not in taken
         directions = model.metric_directions()
         prefixes, complete = ("", "val_") if validating else ("",), True
         logged = {prefix + name: best for prefix in prefixes for name, best in directions.items()}

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from xpnet.datasets import catalogue
 from xpnet.datasets.idx import read_idx
 from xpnet.errors import DataError
+from xpnet.porting import missing_from
 
-__all__ = ["Dataset", "load", "names"]
+__all__ = ["Dataset", "fashion_mnist", "load", "mnist", "names"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,3 +66,20 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
         y_test.astype(np.int64),
         classes,
     )
+
+
+@dataclass(frozen=True)
+class _AsInKeras:
+    name: str
+
+    def load_data(self) -> tuple[tuple[NDArray[np.uint8], NDArray[np.int64]], ...]:
+        """Return `(x_train, y_train), (x_test, y_test)`, with no axis for the one channel."""
+        data = load(self.name)
+        return (data.x_train[..., 0], data.y_train), (data.x_test[..., 0], data.y_test)
+
+
+mnist, fashion_mnist = _AsInKeras("mnist"), _AsInKeras("fashion-mnist")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -50,6 +50,7 @@ class Recording:
     values: dict[Variable, Node] = field(default_factory=dict)  # Those assigned so far.
     assumptions: Assumptions = field(default_factory=Assumptions)
     origin: str = ""
+    ran_users_code: bool = False
     backend: Backend = NUMPY  # That of the arguments.
     shard: Shard | None = None  # If the inputs are one rank's share of a batch.
     numbering: Callable[[tuple[int, ...]], Any] | None = None  # Of a random draw's elements.
@@ -103,6 +104,12 @@ def origin(name: str) -> Iterator[None]:
         yield
     finally:
         state.origin = outer
+
+
+def note_users_code() -> None:
+    """Say that the trace runs code which may take its numbers from anywhere."""
+    if state := current():
+        state.ran_users_code = True
 
 
 class Watched:

@@ -59,6 +59,7 @@ class Trace:
     result: Any
     assumptions: recording.Assumptions
     backend: Backend
+    ran_users_code: bool = False
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend = NUMPY) -> Trace:
@@ -69,7 +70,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend 
     generators = _global_generators()
     first = _record(function, specs, backend)
     constants = _constants(first)
-    if generators != _global_generators() or any(node.size > 1 for node in constants):
+    doubtful = any(first.ran_users_code or node.size > 1 for node in constants)
+    if doubtful or generators != _global_generators():
         for old, new in zip(constants, _constants(_record(function, specs, backend)), strict=False):
             if old.param.tobytes() != new.param.tobytes():
                 raise TraceError(
@@ -107,4 +109,5 @@ def _record(function: Callable[..., Any], specs: Sequence[Spec], backend: Backen
         map_leaves(lambda x: Spec.of(x) if is_array(x) else x, result),
         state.assumptions,
         state.home(),
+        state.ran_users_code,
     )

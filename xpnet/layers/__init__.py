@@ -1,5 +1,7 @@
 """Layers: forward computations in Array API code, with their weights."""
 
+from typing import TYPE_CHECKING
+
 from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from xpnet.layers.augmentation import RandomCrop, RandomFlip, RandomTranslation
 from xpnet.layers.base import Layer
@@ -17,6 +19,7 @@ from xpnet.layers.convolution import (
 )
 from xpnet.layers.core import Dense
 from xpnet.layers.embedding import Embedding
+from xpnet.layers.functions import Identity, Lambda
 from xpnet.layers.inputs import Input, InputLayer
 from xpnet.layers.merging import (
     Add,
@@ -69,7 +72,9 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from xpnet.porting import missing_from
 
+Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
 AvgPool1D, AvgPool2D, AvgPool3D = AveragePooling1D, AveragePooling2D, AveragePooling3D
 MaxPool1D, MaxPool2D, MaxPool3D = MaxPooling1D, MaxPooling2D, MaxPooling3D
 GlobalAvgPool1D = GlobalAveragePooling1D
@@ -98,6 +103,9 @@ __all__ = [
     "Conv2DTranspose",
     "Conv3D",
     "Conv3DTranspose",
+    "Convolution1D",
+    "Convolution2D",
+    "Convolution3D",
     "Cropping1D",
     "Cropping2D",
     "Cropping3D",
@@ -121,8 +129,10 @@ __all__ = [
     "GlobalMaxPooling2D",
     "GlobalMaxPooling3D",
     "GroupNormalization",
+    "Identity",
     "Input",
     "InputLayer",
+    "Lambda",
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
@@ -165,3 +175,7 @@ __all__ = [
     "multiply",
     "subtract",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -49,8 +49,16 @@ class ReLU(Layer):
 class LeakyReLU(ReLU):
     """`x` above 0, and `negative_slope * x` below."""
 
-    def __init__(self, negative_slope: float = 0.3, **options: Unpack[LayerOptions]) -> None:
-        super().__init__(negative_slope=negative_slope, **options)
+    def __init__(
+        self,
+        negative_slope: float = 0.3,
+        *,
+        alpha: float | None = None,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        if alpha is not None and negative_slope != 0.3:
+            raise ValueError("alpha is Keras 2's name for negative_slope. Pass only one.")
+        super().__init__(negative_slope=negative_slope if alpha is None else alpha, **options)
 
 
 class PReLU(Layer):

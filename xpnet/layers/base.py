@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import contextvars
 import functools
 import inspect
-import itertools
 import math
-import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Never, Self, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from xpnet.arguments import flag, label, snake_case, suggestion
+from xpnet.arguments import arguments_of, flag, label
 from xpnet.backends import (
     NUMPY,
     Array,
@@ -32,9 +29,12 @@ from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import precision
 from xpnet.layers.checks import one_array
+from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
 from xpnet.layers.weights import Weighted
-from xpnet.storage import rebuilding
+from xpnet.porting import Absent, unknown_argument
+from xpnet.storage.composites import is_ours
+from xpnet.tracebacks import entry_point
 
 
 class LayerOptions(TypedDict, total=False):
@@ -59,13 +59,15 @@ _frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", 
 observer: contextvars.ContextVar[Callable[[str, Layer, Any], None] | None]
 observer = contextvars.ContextVar("observer", default=None)
 """Is told the path, the layer and the result of each call inside the outermost."""
-_numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
-# What to do about arguments that Keras scripts often pass.
-_INSTEAD = {
-    "alpha": " A leaky ReLU's slope is `negative_slope`.",
-    "data_format": " Channels always come last. If yours come first, begin with layers.Permute.",
-    "input_length": " Leave it out: the length comes from xpnet.Input or the data.",
+# Arguments of Keras's layers, with the values that describe what xpnet does anyway.
+_ANYWAY: dict[str, tuple[Any, ...]] = {
+    "activity_regularizer": (None,),
+    "bias_constraint": (None,),
+    "data_format": (None, "channels_last"),
+    "dtype": (None, "float32", np.float32, np.dtype(np.float32)),
+    "kernel_constraint": (None,),
+    "mask_zero": (False,),
 }
 
 
@@ -82,10 +84,11 @@ class Layer(Weighted):
     _built_for: Any = None  # The input shape.
     _calls: tuple[Call, ...] = ()
     _unsaved = frozenset({"name", "built"})
+    add_loss = Absent()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self.name = _stem(cls) if kwargs.get("name") else next_name(cls)
+        self.name = stem(cls) if kwargs.get("name") else next_name(cls)
         return self
 
     def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]:
@@ -102,16 +105,10 @@ class Layer(Weighted):
         trainable: bool = True,
         input_shape: Sequence[int | None] | None = None,
         input_dim: int | None = None,
-        **unknown: Never,
+        **unknown: Any,
     ) -> None:
-        if unknown:
-            inits = (
-                vars(kind)["__init__"] for kind in type(self).mro() if "__init__" in vars(kind)
-            )
-            known = {name for init in inits for name in inspect.signature(init).parameters}
-            known -= {"self", "options", "unknown", "args", "kwargs"}
-            hint = _INSTEAD.get(first := min(unknown)) or suggestion(first, known)
-            raise TypeError(f"{type(self).__name__} has no argument {first!r}.{hint}")
+        if refused := [key for key, value in unknown.items() if value not in _ANYWAY.get(key, ())]:
+            raise unknown_argument(type(self).__name__, min(refused), arguments_of(type(self)))
         if name is not None:
             self.name = label(name)
         if not flag(trainable, "trainable"):
@@ -134,6 +131,7 @@ class Layer(Weighted):
         """Compute the layer's output."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(self, x)`.")
 
+    @entry_point
     def __call__(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Run on real or traced arrays, or wire the layer to symbols from `xpnet.Input`.
 
@@ -150,9 +148,9 @@ class Layer(Weighted):
                     self._prepare(inputs)
                 self._calls += (connect(self, ((inputs, *args), kwargs | {"training": training})),)
                 return self._calls[-1].result
-            if _frame.get() or recording.current():
+            if is_enclosed():
                 return self._invoke(inputs, args, kwargs, training)
-            inputs = _as_arrays(inputs)
+            inputs = as_arrays(inputs)
             caller, home = backend_of(leaves(inputs)[0]), self._home(inputs)
             with home.scope():
                 result = self._invoke(_moved(inputs, home), args, kwargs, training)
@@ -165,6 +163,8 @@ class Layer(Weighted):
             self._prepare(inputs)
             if _takes_training(type(self).call):
                 kwargs = kwargs | {"training": frame.training}
+            if not is_ours(type(self).call):
+                recording.note_users_code()
             result = self.call(inputs, *args, **kwargs)
             if outermost:
                 self._check_holds(frame.called)
@@ -228,6 +228,35 @@ class Layer(Weighted):
         """The symbols that this layer first returned, to build another Model on."""
         return self._first_call().result
 
+    @property
+    def input_shape(self) -> Any:
+        """The shape of each of `input`, with `None` for the batch."""
+        return shapes_of(self.input)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of each of `output`, with `None` for the batch."""
+        return shapes_of(self.output)
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the name and the constructor's arguments. Saving a model does not use this."""
+        given = self._provenance
+        by_position = inspect.signature(type(self)).bind_partial(*given.args)
+        by_position.apply_defaults()
+        parameters = by_position.signature.parameters
+        config = {
+            name: value
+            for name, value in by_position.arguments.items()
+            if parameters[name].kind is not inspect.Parameter.VAR_KEYWORD
+        }
+        return config | given.kwargs | {"name": self.name, "trainable": self.trainable}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Make a new, unbuilt layer from what `get_config` returned."""
+        return cls(**config)
+
+    @entry_point
     def count_params(self) -> int:
         """Count the numbers in `weights`."""
         if not self.built:
@@ -238,21 +267,9 @@ class Layer(Weighted):
         return sum(math.prod(weight.shape) for weight in self.weights)
 
 
-def _stem(kind: type) -> str:
-    return snake_case(kind.__name__) or "layer"
-
-
-def next_name(kind: type) -> str:
-    """Return an automatic name for a layer of this class."""
-    if allowance := rebuilding.current():  # The file names it, once it is made.
-        return f"{_stem(kind)}#{next(allowance.numbers)}"
-    number = next(_numbers[_stem(kind)])
-    return f"{_stem(kind)}_{number}" if number else _stem(kind)
-
-
-def has_automatic_name(layer: Layer) -> bool:
-    """Tell whether a layer's name is one that `next_name` gives."""
-    return bool(re.fullmatch(rf"{re.escape(_stem(type(layer)))}(_\d+)?", layer.name))
+def is_enclosed() -> bool:
+    """Tell whether a layer called now would be inside another layer, or in a trace."""
+    return bool(_frame.get() or recording.current())
 
 
 def as_float(x: Array) -> Array:
@@ -287,7 +304,7 @@ def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
                 layer.trainable = False  # Reaches the layers that `build` made.
             layer.built, layer._built_for = True, input_shape
 
-    return run
+    return entry_point(run)
 
 
 @functools.cache
@@ -295,12 +312,12 @@ def _takes_training(call: Callable[..., Any]) -> bool:
     return "training" in inspect.signature(call).parameters
 
 
-def _as_arrays(inputs: Any) -> Any:
+def as_arrays(inputs: Any) -> Any:
     """Turn lists of numbers and data frames into arrays, but keep lists and dicts of arrays."""
     if isinstance(inputs, dict):
-        return {key: _as_arrays(value) for key, value in inputs.items()}
+        return {key: as_arrays(value) for key, value in inputs.items()}
     if isinstance(inputs, list | tuple) and any(getattr(x, "ndim", 0) for x in leaves(inputs)):
-        return [_as_arrays(value) for value in inputs]
+        return [as_arrays(value) for value in inputs]
     return inputs if is_array(inputs) else np.asarray(inputs)
 
 

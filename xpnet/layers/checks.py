@@ -20,7 +20,13 @@ def one_array(x: Array) -> Array:
 
 def check_images(shape: OpenShape, rank: int = 2) -> None:
     """Refuse anything but a batch of images with `rank` spatial axes."""
-    check_rank(tuple(shape), f"(batch, {_SPACES[rank]}, channels)", rank + 2, rank + 2)
+    layout = f"(batch, {_SPACES[rank]}, channels)"
+    if len(shape) == rank + 1 and all(isinstance(n, int | None) for n in shape):
+        raise ShapeError(
+            f"it takes shape {layout}. For one channel, as in grey images, make the Input's shape "
+            f"{(*shape[1:], 1)}, or put layers.Reshape before it."
+        )
+    check_rank(tuple(shape), layout, rank + 2, rank + 2)
 
 
 def check_rank(shape: OpenShape, layout: str, at_least: int, at_most: int = 64) -> None:

@@ -49,8 +49,11 @@ class Embedding(Layer):
         embeddings_regularizer: regularizers.RegularizerLike = None,
         *,
         weights: Any = None,
+        input_length: int | None = None,
         **options: Any,
     ) -> None:
+        if input_length is not None:
+            options = {"input_shape": (integer(input_length, "input_length"),), **options}
         super().__init__(**options)
         self.input_dim = integer(input_dim, "Embedding's input_dim")
         self.output_dim = integer(output_dim, "Embedding's output_dim")

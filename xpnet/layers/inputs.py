@@ -8,6 +8,7 @@ from xpnet.backends import Array
 from xpnet.graph.creation import checked_dtype
 from xpnet.layers.base import Layer
 from xpnet.layers.symbols import Call, Symbol
+from xpnet.tracebacks import entry_point
 
 
 class InputLayer(Layer):
@@ -39,6 +40,7 @@ class InputLayer(Layer):
         return x
 
 
+@entry_point
 def Input(
     shape: Sequence[int | None], *, dtype: Any = "float32", name: str | None = None
 ) -> Symbol:

@@ -19,6 +19,7 @@ from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
 from xpnet.layers.symbols import OpenShape
+from xpnet.tracebacks import entry_point
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
 _ADAPT = (
@@ -100,6 +101,7 @@ class Normalization(Layer):
                 raise ShapeError(f"mean and variance need shape {shape}, not {values.shape}.")
             variable.assign(np.resize(values, shape))
 
+    @entry_point
     def adapt(self, data: Any) -> None:
         """Take the mean and the variance from `data`, which should hold training rows only."""
         if self._given is not None:

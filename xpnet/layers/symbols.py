@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from xpnet.errors import ShapeError
 from xpnet.graph.nodes import DType
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace
+from xpnet.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer
@@ -31,19 +33,26 @@ _serials = itertools.count()
 def _not_an_array(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
     raise TypeError(
         f"{symbol!r} has no values, so only layers can be applied to it. Use layers.Add or "
-        "layers.Concatenate, or put the computation in the `call` of a Layer of your own."
+        "layers.Concatenate, or put the computation in layers.Lambda or a Layer of your own."
     )
 
 
-def _merging(name: str) -> Callable[[Symbol, Symbol], Any]:
-    def merge(symbol: Symbol, other: Symbol) -> Any:
-        from xpnet.layers import merging  # Layers make symbols, so they import this module.
+def _operator(
+    merge: str | None, by_number: Callable[[Any], tuple[float, float]]
+) -> Callable[[Symbol, Any], Any]:
+    """Make an operator that merges two symbols, or gives one a `(scale, offset)` for a number."""
 
-        if not isinstance(other, Symbol):
+    @entry_point
+    def apply(symbol: Symbol, other: Any) -> Any:
+        from xpnet import layers  # Layers make symbols, so they import this module.
+
+        if isinstance(other, numbers.Real):
+            return layers.Rescaling(*by_number(other))(symbol)
+        if merge is None or not isinstance(other, Symbol):
             _not_an_array(symbol)
-        return getattr(merging, name)([symbol, other])
+        return getattr(layers, merge)([symbol, other])
 
-    return merge
+    return apply
 
 
 @dataclass(eq=False, repr=False)
@@ -70,8 +79,12 @@ class Symbol:
         trial = (batch, *[other] * self.ndim)
         return Spec(tuple(n or trial[axis] for axis, n in enumerate(self.shape)), self.dtype)
 
-    __add__, __sub__, __mul__ = _merging("add"), _merging("subtract"), _merging("multiply")
-    __radd__ = __rsub__ = __rmul__ = __truediv__ = __array__ = __getitem__ = _not_an_array
+    __add__ = __radd__ = _operator("add", lambda n: (1, n))
+    __mul__ = __rmul__ = _operator("multiply", lambda n: (n, 0))
+    __sub__ = _operator("subtract", lambda n: (1, -n))
+    __rsub__ = _operator(None, lambda n: (-1, n))
+    __truediv__ = _operator(None, lambda n: (1 / n, 0))
+    __array__ = __getitem__ = _not_an_array
 
 
 @dataclass(eq=False)

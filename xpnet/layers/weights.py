@@ -19,6 +19,7 @@ from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
 from xpnet.storage import Recorded, rebuilding
+from xpnet.tracebacks import entry_point
 
 
 class Weighted(recording.Watched, Recorded):
@@ -37,6 +38,7 @@ class Weighted(recording.Watched, Recorded):
         self._weights, self._state, self._regularizers, self._trainable = [], [], {}, True
         return self
 
+    @entry_point
     def add_weight(
         self,
         shape: Sequence[int] = (),
@@ -216,6 +218,7 @@ class Weighted(recording.Watched, Recorded):
         """Return a NumPy copy of each of `weights`."""
         return [weight.numpy() for weight in self.weights]
 
+    @entry_point
     def set_weights(self, weights: Sequence[Array]) -> None:
         """Replace each of `weights`. If any array does not fit, none is used."""
         mine = self.weights

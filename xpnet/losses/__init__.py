@@ -1,7 +1,7 @@
 """Losses. Any function `f(y_true, y_pred)` that gives one value for each row can be one."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xpnet.backends import Array
 from xpnet.losses.base import Loss
@@ -20,6 +20,7 @@ from xpnet.losses.focal import (
 from xpnet.losses.margins import CategoricalHinge, Hinge, SquaredHinge
 from xpnet.losses.regression import Huber, LogCosh, MeanAbsoluteError, MeanSquaredError, Poisson
 from xpnet.measures import FromFunction, Measure, MeasureFunction, named
+from xpnet.porting import missing_from
 
 __all__ = [
     "BinaryCrossentropy",
@@ -128,3 +129,7 @@ def get(loss: LossLike) -> Loss:
         )
     loss = name_of(loss)
     return FunctionLoss(loss) if callable(loss) else named(loss, NAMED, "loss")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -3,8 +3,8 @@
 from xpnet import ops
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
+from xpnet.graph.tracer import Tracer, array_namespace
+from xpnet.links import Link, reach
 from xpnet.losses.base import Loss
 from xpnet.measures import Targets, units_of
 
@@ -18,7 +18,15 @@ class Hinge(Loss):
     def expects(self, units: int, link: Link | None) -> Targets:
         return "signs"
 
+    def check_ending(self, y_pred: Array) -> None:
+        if isinstance(y_pred, Tracer) and reach(y_pred)[0] == 0:
+            raise ValueError(
+                f"{self.name!r} goes by the output's sign, but the model's last activation is "
+                "never negative. Remove that activation, or use loss='crossentropy'."
+            )
+
     def call(self, y_true: Array, y_pred: Array) -> Array:
+        self.check_ending(y_pred)
         xp = array_namespace(y_pred)
         return ops.relu(1 - xp.where(_wanted(y_true, y_pred), y_pred, -y_pred))
 

@@ -1,7 +1,7 @@
 """Metrics. Any loss, and any function `f(y_true, y_pred)` of each row, can be one."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from xpnet import losses
 from xpnet.measures import FromFunction, Measure, MeasureFunction, named
@@ -28,6 +28,7 @@ from xpnet.metrics.reports import (
     classification_report,
     confusion_matrix,
 )
+from xpnet.porting import missing_from
 
 __all__ = [
     "AUC",
@@ -89,3 +90,7 @@ def get(metric: MetricLike) -> Measure:
         return metric
     metric = losses.name_of(metric)
     return FromFunction(metric) if callable(metric) else named(metric, _NAMED, "metric")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

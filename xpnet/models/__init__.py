@@ -1,6 +1,14 @@
 """Models: layers that can be trained, evaluated and asked for predictions."""
 
+from typing import TYPE_CHECKING
+
+from xpnet.models.loading import load_model
 from xpnet.models.model import Model
 from xpnet.models.sequential import Sequential
+from xpnet.porting import missing_from
 
-__all__ = ["Model", "Sequential"]
+__all__ = ["Model", "Sequential", "load_model"]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -13,11 +13,13 @@ from xpnet.data.lazy import Labelled
 from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
+from xpnet.layers.symbols import trace_open
 from xpnet.models import probes, rates
 from xpnet.models.predictor import Predictor
 from xpnet.models.receiver import placed
-from xpnet.models.summary import Summary
+from xpnet.models.summary import Summary, summarize
 from xpnet.tallies import Host
+from xpnet.tracebacks import entry_point
 from xpnet.training.progress import in_notebook
 from xpnet.training.sweeps import Table, map_rows
 
@@ -33,9 +35,19 @@ def _show(summary: Summary) -> None:
 class Inspector(Predictor):
     """A predictor with diagnostics, none of which changes a weight or draws from a seed."""
 
+    @entry_point
     def summary(self, *, print_fn: Callable[[Any], object] = _show) -> None:
         """Print each layer with its output's shape and its number of weights."""
-        super().summary(print_fn=print_fn)
+        entries, _ = self._connected()
+        calls = [*(symbol.call for symbol in entries.symbols), *self._wiring]
+        print_fn(summarize(self, self.layers, calls, {} if self._wiring else self._inner_shapes()))
+
+    def _inner_shapes(self) -> dict[Layer, Any]:
+        """Find the output shape of each layer that a subclass's `call` runs."""
+        entries, _ = self._connected()
+        with self._entered(entries.symbols, False) as frame:
+            trace_open(lambda *batch: self(entries.pack(batch)), entries.symbols)
+        return frame.called
 
     def _repr_html_(self) -> str | None:
         found: list[Any] = []
@@ -43,6 +55,7 @@ class Inspector(Predictor):
             self.summary(print_fn=found.append)
         return found[0].table if found else None
 
+    @entry_point
     def layer_outputs(
         self, x: Any, layers: str | Sequence[str] | None = None, *, rows: Any = None
     ) -> dict[str, Host]:
@@ -72,6 +85,7 @@ class Inspector(Predictor):
         joined = map(np.concatenate, zip(*(map(to_numpy, part) for part in parts), strict=True))
         return dict(zip(names, joined, strict=True))
 
+    @entry_point
     def filters(self, layer: str | None = None) -> tuple[str, Host]:
         """Return a layer's name, and its kernel with one filter, or unit, in each row.
 
@@ -90,12 +104,14 @@ class Inspector(Predictor):
         whole = first and math.prod(map(int, shape)) == kernel[0].size
         return name, kernel.reshape(len(kernel), *shape) if whole else kernel
 
+    @entry_point
     def layer_statistics(
         self, x: Any, y: Any = None, *, rows: int = 256
     ) -> list[probes.LayerStatistics]:
         """Describe each layer's output and gradient in a training step on some random `rows`."""
         return probes.statistics(self, probes.Sample(self, x, y, integer(rows, "rows")))
 
+    @entry_point
     def find_learning_rate(
         self,
         x: Any,

@@ -12,6 +12,7 @@ from xpnet.data.streams import Source, is_source
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.recording import Assumptions
+from xpnet.models import advice
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import placed
 from xpnet.models.reporter import Reporter
@@ -229,6 +230,17 @@ class Intake(Reporter):
             for ports, what in ((entries, "x"), (exits, "y"), (exits, "sample and class weights"))
             for index in range(len(ports.names))
         ]
+
+    def _advise(self, seen: Checked, validation_x: Any) -> None:
+        """Warn of likely mistakes in the scale of x and in the last layer."""
+        inputs = seen.table.columns[: len(self.inputs)]
+        for output, goal in zip(self._describe(inputs), self._prepared()[1].goals, strict=True):
+            advice.check_last_layer(output, goal)
+        plain = len(inputs) == 1 and self._preprocessing is None
+        if (scale := advice.pixel_scale(inputs[0]) if plain else None) != self._pixel_scale:
+            self._pixel_scale = scale
+        advice.check_first_layer(self, scale)
+        advice.check_same_scale(scale, validation_x, "validation x")
 
     def _remember(self, seen: Checked) -> None:
         """Keep the names of the columns and classes, and the kind of labels, that training uses."""

@@ -18,13 +18,15 @@ from xpnet.data.streams import in_steps
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
 from xpnet.measures import Direction
-from xpnet.models import profiling
+from xpnet.models import advice, profiling
 from xpnet.models.compiling import Settings
 from xpnet.models.intake import Examples, Intake, held_out
 from xpnet.models.joining import join
 from xpnet.models.ports import Ports
 from xpnet.models.predictor import verbosity
+from xpnet.porting import Absent
 from xpnet.schedules import FiniteSchedule
+from xpnet.tracebacks import entry_point
 from xpnet.training.agreement import fitting
 from xpnet.training.loop import Loop
 from xpnet.training.objective import Objective, Scores
@@ -46,7 +48,10 @@ class Model(Intake):
     _settings: Settings | None = None
     _ready: tuple[Ports, Objective, Trainer] | None = None
     _running_fits = 0
+    fit_generator, evaluate_generator, predict_generator = Absent(), Absent(), Absent()
+    export, to_json = Absent(), Absent()
 
+    @entry_point
     def compile(
         self,
         optimizer: str | optimizers.Optimizer = "adam",
@@ -80,13 +85,14 @@ class Model(Intake):
         self.optimizer, self._settings, self._ready = chosen, settings, None
         self._programs = Programs(jit)
 
+    @entry_point
     def fit(
         self,
         x: Any,
         y: Any = None,
-        *,
-        epochs: int = 1,
         batch_size: int | None = 32,
+        epochs: int = 1,
+        *,
         shuffle: bool = True,
         validation_split: float = 0.0,
         split: Literal["random", "tail"] = "random",
@@ -97,6 +103,7 @@ class Model(Intake):
         callbacks: Iterable[Callback] | Callback | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: float = 180.0,
+        trust_data: bool = False,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
@@ -115,9 +122,10 @@ class Model(Intake):
 
         `checkpoint` names a folder to save to after each epoch, every `checkpoint_every` seconds
         within one, and on Ctrl-C or SIGTERM. The same call then resumes; `epochs` is the total.
+        A source that never repeats its batches cannot be recognised, and needs `trust_data=True`.
 
         With `distributed=True`, the ranks that `mpiexec` or `srun` started share each batch of
-        `batch_size` rows. Give every rank all of the data. Rank 0 alone prints and writes.
+        `batch_size` rows. Give every rank all of the data. Rank 0 alone prints.
         """
         ranks = ranks_for(distributed)
         x = in_steps(x, steps_per_epoch, "steps_per_epoch")
@@ -137,6 +145,7 @@ class Model(Intake):
         if examples.batched and size != 32:
             raise ValueError("x already comes in batches, so leave batch_size out.")
         every = number(checkpoint_every, "checkpoint_every")
+        trusting = flag(trust_data, "trust_data")
         self._require_loss()
         facts: dict[str, Any] = {
             "batch_size": size,
@@ -152,7 +161,8 @@ class Model(Intake):
                 for feed in filter(None, (training, validation)):
                     stack.callback(feed.close)
                 self._check_schedule(training.steps)
-                hooks.attach(self, validation is not None)
+                self._advise(seen, held.x if isinstance(held, Examples) else None)
+                hooks.attach(self, validation is not None, ranks)
                 loop = Loop(self, self._prepared()[2], training, validation, span, hooks, level)
                 if isinstance(ranks, MpiRanks):
                     more: Any = {"epochs": span.stop, "validation_batch_size": validation_size}
@@ -163,7 +173,8 @@ class Model(Intake):
 
                     apart = None if validation_split else loop.validation
                     facts = self._identity(seen, loop.training, apart) | facts
-                    loop.keeper = stack.enter_context(Checkpoint.at(checkpoint, every, loop, facts))
+                    keeping = Checkpoint.at(checkpoint, every, loop, facts, trusting)
+                    loop.keeper = stack.enter_context(keeping)
             self._remember(seen)
             self.history = history
             self._running_fits += 1
@@ -173,6 +184,7 @@ class Model(Intake):
                 self._running_fits -= 1
         return history
 
+    @entry_point
     def evaluate(
         self,
         x: Any,
@@ -189,6 +201,7 @@ class Model(Intake):
         self._require_loss()
         with self._undone_on_error(self._ports is None):
             seen = self._take_in(Examples(x, y, sample_weight, class_weight))
+        advice.check_same_scale(self._pixel_scale, x, "x")
         tables = seen.feed.once() if seen.feed else self._feed(seen.table, size).tables()
         with contextlib.closing(tables):
             logs = self._prepared()[2].score(tables, size)
@@ -196,6 +209,7 @@ class Model(Intake):
             print(describe(logs))
         return logs if return_dict else Scores.of(logs)
 
+    @entry_point
     def train_on_batch(
         self,
         x: Any,
@@ -209,8 +223,17 @@ class Model(Intake):
         self._require_loss()
         table = self._one_batch(x, y, sample_weight, class_weight)
         logs = self._prepared()[2].step(table)
-        return logs if return_dict else Scores.of(logs) if len(logs) > 1 else logs["loss"]
+        return logs if return_dict else _batch_scores(logs)
 
+    @entry_point
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, return_dict: bool = False
+    ) -> Any:
+        """`evaluate`, with the kind of result that `train_on_batch` gives."""
+        logs = self.evaluate(x, y, sample_weight=sample_weight, return_dict=True)
+        return logs if return_dict else _batch_scores(logs)
+
+    @entry_point
     def profile(self, x: Any, y: Any = None, batch_size: int = 32) -> profiling.Profile:
         """Time each layer in a training step on the first rows, or without `y` in a prediction.
 
@@ -293,3 +316,7 @@ class Model(Intake):
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
     return None if size is None else integer(size, what)
+
+
+def _batch_scores(logs: dict[str, float]) -> Scores | float:
+    return Scores.of(logs) if len(logs) > 1 else logs["loss"]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from xpnet.arguments import choose, flag
@@ -11,14 +10,15 @@ from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Input, Layer, precision
-from xpnet.layers.base import has_automatic_name, next_name, shapes_of
-from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in, trace_open
+from xpnet.layers.base import shapes_of
+from xpnet.layers.naming import check_names
+from xpnet.layers.symbols import Call, Symbol, calls_between, substitute, symbols_in
 from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
-from xpnet.models.summary import summarize
 from xpnet.random import Stream, active_stream, next_seed
 from xpnet.storage import rebuilding
 from xpnet.storage.atomic import PathLike
+from xpnet.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from xpnet.models.model import Model
@@ -80,6 +80,7 @@ class Network(Layer):
         """Where the weights live and the model computes."""
         return self._backend
 
+    @entry_point
     def to(self, backend: BackendLike) -> Self:
         """Move the weights and the optimizer's state to another backend, and return the model."""
         target = get_backend(backend)
@@ -90,21 +91,28 @@ class Network(Layer):
         self._backend_is_chosen = True
         return self
 
-    def save(self, path: PathLike, *, include_optimizer: bool = True) -> None:
+    @entry_point
+    def save(
+        self, path: PathLike, *, include_optimizer: bool = True, partial: bool = False
+    ) -> None:
         """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
 
         Without the optimizer's state the file is smaller, and further training starts it afresh.
+        `partial` leaves out objects that no file can hold, which you must then keep yourself.
         """
         from xpnet.saving.files import save  # It builds on models, as all of saving does.
 
-        save(cast("Model", self), path, flag(include_optimizer, "include_optimizer"))
+        options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
+        save(cast("Model", self), path, *options)
 
+    @entry_point
     def save_weights(self, path: PathLike) -> None:
         """Write the weights alone. Unlike `save`, this works whatever the layers hold."""
         from xpnet.saving.weights import save_weights
 
         save_weights(self, path)
 
+    @entry_point
     def load_weights(self, path: PathLike) -> None:
         """Take the weights, by position, from a file that `save_weights` or `save` wrote."""
         from xpnet.saving.weights import load_weights
@@ -120,6 +128,7 @@ class Network(Layer):
 
         return get_state(self, copy=copy)
 
+    @entry_point
     def set_state(self, state: "State") -> None:
         """Go back to a state of this model, or of one that was made in the same way."""
         from xpnet.saving.state import set_state
@@ -251,6 +260,7 @@ class Network(Layer):
         """The layers directly inside this model, each once."""
         return self._children()
 
+    @entry_point
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return one of `layers`, by its name or its position."""
         layers = self.layers
@@ -282,43 +292,10 @@ class Network(Layer):
         """`outputs`, arranged as they were declared."""
         return self._connected()[1].structure
 
-    @property
-    def input_shape(self) -> Any:
-        """The shape of each input, with `None` for the batch."""
-        return map_leaves(lambda symbol: symbol.shape, self.input)
-
-    @property
-    def output_shape(self) -> Any:
-        """The shape of each output, with `None` for the batch."""
-        return map_leaves(lambda symbol: symbol.shape, self.output)
-
-    def summary(self, *, print_fn: Callable[[str], object] = print) -> None:
-        """Print each layer with its output's shape and its number of weights."""
-        entries, _ = self._connected()
-        calls = [*(symbol.call for symbol in entries.symbols), *self._wiring]
-        print_fn(summarize(self, self.layers, calls, {} if self._wiring else self._inner_shapes()))
-
-    def _inner_shapes(self) -> dict[Layer, Any]:
-        """Find the output shape of each layer that a subclass's `call` runs."""
-        entries, _ = self._connected()
-        with self._entered(entries.symbols, False) as frame:
-            trace_open(lambda *batch: self(entries.pack(batch)), entries.symbols)
-        return frame.called
-
-
-def check_names(layers: list[Layer]) -> bool:
-    """Refuse two layers of one name, and tell whether any had to be renamed.
-
-    Automatic names repeat where layers were loaded or copied. The later layer gets another.
-    """
-    first = {layer.name: layer for layer in reversed(layers)}
-    repeats = [layer for layer in dict.fromkeys(layers) if first[layer.name] is not layer]
-    if chosen := [layer.name for layer in repeats if not has_automatic_name(layer)]:
-        raise ValueError(f"Two layers of the model are named {chosen[0]!r}. Rename one.")
-    for layer in repeats:
-        while first.setdefault(layer.name, layer) is not layer:
-            layer.name = next_name(type(layer))
-    return bool(repeats)
+    def get_config(self) -> dict[str, Any]:
+        if self._is_plain():
+            raise TypeError("A model has no config. model.save(path) holds its layers too.")
+        return super().get_config()
 
 
 def _inputs_for(shapes: Any) -> Any:

@@ -7,7 +7,7 @@ from xpnet.arguments import label
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import map_leaves
-from xpnet.layers.symbols import Symbol
+from xpnet.layers.symbols import OpenShape, Symbol
 
 
 class Ports:
@@ -75,9 +75,21 @@ def fitted_shape(array: Array, symbol: Symbol, what: str) -> tuple[int, ...]:
             wanted in (None, n) for wanted, n in zip(symbol.shape, option, strict=True)
         ):
             return option
-    one_row = shape in (symbol.shape[1:], symbol.shape[1:-1])
-    fix = "For a single example, pass x[None]." if one_row else "Reshape it, or change the Input."
     raise ShapeError(
         f"{what} has shape {shape}, but the model takes {symbol.shape}, where None is any "
-        f"length. {fix}"
+        f"length. {_fix(shape, symbol.shape)}"
     )
+
+
+def _fix(given: tuple[int, ...], wanted: OpenShape) -> str:
+    """Guess how data came to have the wrong shape."""
+    row = wanted[1:]
+    if given in (row, wanted[1:-1]):
+        counted = " If these are the rows, leave their number out of the Input's shape."
+        return "For a single example, pass x[None]." + (counted if len(given) > 1 else "")
+    if len(given) > 2 and (*given[2:], given[1]) == row:
+        return "Channels come last: pass np.moveaxis(x, 1, -1)."
+    if len(given) == len(wanted) == 2:
+        extra = " Is the target still among the columns?" if given[1] - 1 == row[0] else ""
+        return f"Pass the columns that it was made for, or change the Input to {given[1:]}.{extra}"
+    return "Reshape it, or change the Input."

@@ -18,11 +18,12 @@ from xpnet.graph.tracing import leaves
 from xpnet.layers.embedding import lookups
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
-from xpnet.models import decisions
+from xpnet.models import advice, decisions
 from xpnet.models.ids import unknown_ids
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import Receiver, building, placed
 from xpnet.models.shortcuts import Shortcuts
+from xpnet.tracebacks import entry_point
 from xpnet.training.outputs import Output, is_quantity, reading
 from xpnet.training.sweeps import Table, map_rows, program_for
 
@@ -35,6 +36,7 @@ class Predictor(Receiver):
     """A network with class names, and programs that run it on rows of data."""
 
     _several_labels: Mapping[str, bool] = {}  # By output, whether training rows have had them.
+    _pixel_scale: advice.Scale = None  # That of the last fit's x.
 
     def __init__(
         self,
@@ -66,14 +68,19 @@ class Predictor(Receiver):
         else:
             self._classes = None if classes is None else as_classes(classes)
 
+    @entry_point
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return the last layer's output, as the kind of array that `x` is. It prints nothing."""
         return self._predict("output", lambda name, y, *_: y, x, batch_size, verbose)
 
+    predict_on_batch = predict
+
+    @entry_point
     def predict_proba(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return a probability for each output unit: for one unit, that of the second class."""
         return self._predict("probabilities", decisions.chances_of, x, batch_size, verbose)
 
+    @entry_point
     def predict_classes(
         self,
         x: Any,
@@ -151,6 +158,7 @@ class Predictor(Receiver):
         assignments = Assumptions.assignments
         columns, count = self._checked(x, "x", values=False)
         self._describe(columns)
+        advice.check_same_scale(self._pixel_scale, columns[0], "x")
         forward = functools.partial(self._converted, convert)
         caller = NUMPY if isinstance(columns[0], LazyRows) else backend_of(columns[0])
         table = Table([placed(column, self._backend) for column in columns], np.arange(count))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,11 +17,13 @@ from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.tracing import Spec, leaves, trace
-from xpnet.layers.symbols import Symbol
+from xpnet.layers.base import Layer, as_arrays, is_enclosed
+from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.models.demands import Demands
 from xpnet.models.ids import check_ids
 from xpnet.models.network import Network
 from xpnet.models.ports import fitted_shape
+from xpnet.tracebacks import entry_point
 from xpnet.training.sweeps import Table
 from xpnet.transforms import Programs
 
@@ -66,6 +69,17 @@ class Receiver(Network):
                 )
         self._preprocessing = given
 
+    @entry_point
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the bare network, layer by layer. Frames match by name, and NaN is refused."""
+        if not (is_enclosed() or symbols_in(inputs) or isinstance(inputs, Layer)):
+            if self._ports is not None:
+                inputs = self._by_name(inputs, self._headers, "x")
+            for part in leaves(as_arrays(inputs)):
+                if not self._fills_in:
+                    arrays.check_fits(_as_numbers(part, "x"), "x")
+        return super().__call__(inputs, *args, **kwargs)
+
     def _forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
         """Run the network on arrays that are shaped like `_sources`."""
         if self._preprocessing is not None:
@@ -86,6 +100,11 @@ class Receiver(Network):
 
     def _numbers(self, x: Any, what: str) -> Any:
         x = x.x if isinstance(x, Labelled) else x
+        if self._preprocessing is None and isinstance(x, str | os.PathLike):
+            raise DataError(
+                f"{what} is the path or text {os.fspath(x)!r}, not data. Read a table with "
+                "xpnet.data.read_table, and a folder of images with xpnet.data.ImageFolder."
+            )
         if self._preprocessing is None and isinstance(x, tables.Table):
             raise DataError(f"{what} is a Table, which needs an encoder. {_ENCODE}")
         return x if self._preprocessing is None else self._preprocessing.numbers(x, what)

@@ -15,6 +15,7 @@ from xpnet.losses import Hinge
 from xpnet.measures import lacks_one_class, same_but_for_last_axis
 from xpnet.models.inspector import Inspector
 from xpnet.tallies import Host
+from xpnet.tracebacks import entry_point
 from xpnet.training.outputs import chances, is_regression, reading
 
 
@@ -39,12 +40,14 @@ class Mistake(NamedTuple):
 class Reporter(Inspector):
     """A predictor with reports. `y` holds the targets of one output, which `output` names."""
 
+    @entry_point
     def confusion_matrix(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
     ) -> metrics.ConfusionMatrix:
         """Count how often each class is taken for each other. The result prints as a table."""
         return metrics.confusion_matrix(*self._rivals(x, y, output), sample_weight=sample_weight)
 
+    @entry_point
     def classification_report(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
     ) -> metrics.ClassificationReport:
@@ -54,6 +57,7 @@ class Reporter(Inspector):
             *compared, sample_weight=sample_weight, multi_label=multi_label
         )
 
+    @entry_point
     def worst_mistakes(
         self, x: Any, y: Any = None, count: int = 12, *, output: str | None = None
     ) -> list[Mistake]:

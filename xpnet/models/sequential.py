@@ -1,19 +1,25 @@
 """A model that is one stack of layers."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from xpnet.backends import BackendLike, use_backend
 from xpnet.layers import Input, InputLayer, Layer
 from xpnet.layers.merging import Merge
+from xpnet.layers.naming import check_names
 from xpnet.layers.symbols import Symbol
 from xpnet.models.model import Model
-from xpnet.models.network import check_names
 from xpnet.models.predictor import Classes
+from xpnet.tracebacks import entry_point
 
 
 class Sequential(Model):
     """Each layer feeds the next. Without an `Input` first, the first data sets the shapes."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is Sequential and len(args) > 1:
+            raise TypeError("Sequential takes one list of layers. Write Sequential([a, b, ...]).")
+        return super().__new__(cls, *args, **kwargs)
 
     def __init__(
         self,
@@ -37,6 +43,7 @@ class Sequential(Model):
         """The layers in order, without the Input."""
         return list(self._stack)
 
+    @entry_point
     def add(self, layer: Layer | Symbol) -> None:
         """Put a layer on top, or start the model with an `Input`."""
         self._extend([layer])
@@ -48,6 +55,11 @@ class Sequential(Model):
                 if layers or self._stack or self._ports is not None:
                     raise ValueError("An Input can only be the first entry of a Sequential.")
                 self._connect(entry if isinstance(entry, Symbol) else entry.output)
+            elif isinstance(entry, type) and issubclass(entry, Layer):
+                raise TypeError(
+                    f"A Sequential holds layers, not classes. Write {entry.__name__}(...), with "
+                    "the brackets."
+                )
             elif not isinstance(entry, Layer):
                 raise TypeError(
                     f"A Sequential holds layers, such as layers.Dense(10), not {entry!r}."
@@ -68,6 +80,7 @@ class Sequential(Model):
         self._stack, self._wired_layers = layers, []
         self._ports, self._wiring = None, ()
 
+    @entry_point
     def pop(self) -> Layer:
         """Remove the top layer, and return it."""
         if not self._stack:

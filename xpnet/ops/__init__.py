@@ -4,6 +4,9 @@ They take real arrays of any backend and traced arrays alike. Images are channel
 `(batch, *space, channels)`, with any number of spatial axes.
 """
 
+from typing import TYPE_CHECKING
+
+from xpnet.ops import standard
 from xpnet.ops.batch import batch_mean, batch_size
 from xpnet.ops.functions import (
     erf,
@@ -38,3 +41,13 @@ __all__ = [
     "softplus",
     "stop_gradient",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in standard.NAMES:
+            return standard.standard(name)
+        raise AttributeError(
+            f"xpnet.ops has no {name!r}. Take other functions from the Array API standard, as in "
+            "xp = xpnet.array_namespace(x), and a shape from x.shape."
+        )

@@ -1,6 +1,8 @@
 """Optimizers: rules that turn gradients into new weights."""
 
+import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from xpnet import schedules
 from xpnet.arguments import choose
@@ -9,6 +11,7 @@ from xpnet.optimizers.adaptive import Adadelta, Adagrad, RMSprop
 from xpnet.optimizers.base import Optimizer
 from xpnet.optimizers.lion import Lion
 from xpnet.optimizers.sgd import SGD
+from xpnet.porting import missing_from
 
 __all__ = [
     "SGD",
@@ -25,6 +28,8 @@ __all__ = [
     "schedules",
 ]
 
+sys.modules[f"{__name__}.schedules"] = schedules  # Keras scripts import from there.
+
 _CLASSES = (SGD, RMSprop, Adagrad, Adadelta, Adam, AdamW, Adamax, Nadam, Lion)
 _NAMED: dict[str, Callable[[], Optimizer]] = {
     **{kind.__name__.lower(): kind for kind in _CLASSES},
@@ -40,3 +45,7 @@ def get(optimizer: str | Optimizer) -> Optimizer:
     if not isinstance(optimizer, str):
         raise TypeError(f"optimizer is a name, or an object such as Adam(), not {optimizer!r}.")
     return choose(optimizer.lower(), _NAMED, "optimizer")()
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from xpnet.backends import BackendLike, get_backend
 from xpnet.compiler import choose_engine
-from xpnet.errors import CompileError, ModelFileError, SaveError, warn
+from xpnet.errors import CompileError, ModelFileError, SaveError
 from xpnet.models import Model
 from xpnet.saving.likeness import differences
 from xpnet.saving.reader import Reader
@@ -16,6 +16,7 @@ from xpnet.saving.writer import Writer
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.values import own_name
+from xpnet.tracebacks import entry_point
 from xpnet.transforms import Programs
 
 CustomObjects: TypeAlias = Mapping[str, Any] | Iterable[Any] | None
@@ -23,7 +24,7 @@ CustomObjects: TypeAlias = Mapping[str, Any] | Iterable[Any] | None
 _WAY_OUT = "model.save_weights(path) works for any model."
 
 
-def save(model: Model, path: PathLike, include_optimizer: bool) -> None:
+def save(model: Model, path: PathLike, include_optimizer: bool, partial: bool) -> None:
     """Write a model, once it is known that the file will load as the same model."""
     forced: set[tuple[int, str]] = set()
     while True:
@@ -32,12 +33,13 @@ def save(model: Model, path: PathLike, include_optimizer: bool) -> None:
         if not (wrong := _try_out(model, writer, document)):
             break
         forced |= wrong
-    write_tensors(path, writer.arrays, document | listing(model, writer.variables), kind="model")
-    if writer.lacking:
-        warn(
-            f"The model is saved, but not the data in {_explained(writer.lacking, writer.places)}. "
-            "Keep that yourself, and pass it to xpnet.load in custom_objects, as a dict by name."
+    if writer.lacking and not partial:
+        raise SaveError(
+            f"A file cannot hold the data in {_explained(writer.lacking, writer.places)}. Keep its "
+            "numbers in a layer's arrays or weights. Or keep it yourself, save with partial=True, "
+            f"and pass it to xpnet.load in custom_objects, as a dict by name. {_WAY_OUT}"
         )
+    write_tensors(path, writer.arrays, document | listing(model, writer.variables), kind="model")
 
 
 def _describe(model: Model, writer: Writer, include_optimizer: bool) -> dict[str, Any]:
@@ -76,6 +78,7 @@ def _try_out(model: Model, writer: Writer, document: dict[str, Any]) -> set[tupl
     return differences(writer, trial)
 
 
+@entry_point
 def load(
     path: PathLike, backend: BackendLike = None, *, custom_objects: CustomObjects = None
 ) -> Model:

@@ -15,6 +15,7 @@ from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.storage.composites import is_ours, snapshot
 from xpnet.storage.copying import deep_copy
+from xpnet.tracebacks import entry_point
 
 SCALARS = (type(None), bool, int, float, str)
 DELETED = object()
@@ -47,6 +48,7 @@ class _Recording(abc.ABCMeta):
             if members.get("__slots__"):
                 raise TypeError(f"Remove __slots__ from {name}: xpnet cannot find their values.")
 
+        @entry_point
         def __call__(cls, /, *args, **kwargs):
             self = cls.__new__(cls, *args, **kwargs)
             vars(self)["_provenance"] = Record(snapshot(args), snapshot(kwargs))

@@ -30,8 +30,8 @@ _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _LONGEST_HEADER = 2**24  # Parsed, JSON can take 30 times its length.
 _BLOCK = 2**18
 _SIGNATURES = {
-    b"PK\x03\x04": "a zip archive, as Keras and PyTorch write",
-    b"\x89HDF": "an HDF5 file, as Keras writes",
+    b"PK\x03\x04": "a zip archive, as Keras and PyTorch write. Try xpnet.interop.from_keras",
+    b"\x89HDF": "an HDF5 file, as Keras writes, which xpnet.interop.from_keras reads",
     b"\x80": "a pickle, which xpnet never opens as that could run any code",
     b"\x08": "perhaps an ONNX file, which xpnet.interop.from_onnx reads",
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",

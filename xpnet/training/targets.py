@@ -164,7 +164,8 @@ def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> N
             raise DataError(
                 f"{what} holds {bad[1]} at {bad[0]}, but {measure.name!r} needs targets from 0 to "
                 "1 here. For two classes use 0 and 1, or list both in the model's classes=[...]; "
-                "for more, give the last layer one unit for each."
+                "for more, give the last layer one unit for each. To predict a quantity, use "
+                "loss='mse' and metrics=['mae']."
             )
     if expected == "distributions" and (bad := arrays.find(y, _sums_off_one)):
         raise DataError(

@@ -1,0 +1,124 @@
+"""Keras scripts, as tutorials write them, with only the import changed."""
+
+import numpy as np
+import pytest
+
+import xpnet as keras
+from xpnet import layers, ops
+from xpnet.models import Sequential, load_model
+from xpnet.optimizers.schedules import ExponentialDecay
+from xpnet.utils import to_categorical
+
+X = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
+
+
+def test_a_convnet_in_the_style_of_keras_2(tmp_path):
+    keras.utils.set_random_seed(0)
+    data = keras.datasets.load("fashion-sample")
+    x, y = data.x_train[:500].astype("float32") / 255, to_categorical(data.y_train[:500], 10)
+    model = Sequential()
+    model.add(layers.Convolution2D(4, (3, 3), input_shape=(28, 28, 1), data_format="channels_last"))
+    model.add(layers.LeakyReLU(alpha=0.1))
+    model.add(layers.MaxPooling2D(pool_size=(2, 2)))
+    model.add(layers.Flatten())
+    model.add(layers.Dense(10, activation="softmax", kernel_constraint=None, dtype="float32"))
+    optimizer = keras.optimizers.Adam(ExponentialDecay(0.01, 100, 0.9))
+    model.compile(loss=keras.losses.categorical_crossentropy, optimizer=optimizer, metrics=["acc"])
+    history = model.fit(x, y, 50, 3, verbose=0)
+    assert history.epoch == [0, 1, 2]
+    assert history.history["acc"][-1] > 0.6
+    assert model.layers[2].output_shape == (None, 13, 13, 4)
+    assert model.layers[1](np.array([[-10.0]])).item() == pytest.approx(-1)
+
+    model.save(tmp_path / "model.keras")
+    assert load_model(tmp_path / "model.keras").test_on_batch(x, y) == model.evaluate(x, y)
+    bare = load_model(tmp_path / "model.keras", compile=False)
+    assert bare.optimizer is None
+    np.testing.assert_array_equal(bare.predict_on_batch(x), model.predict(x))
+
+
+@keras.saving.register_keras_serializable(package="Mine")
+class Linear(layers.Layer):
+    def __init__(self, units=32, **kwargs):
+        super().__init__(**kwargs)
+        self.units = units
+
+    def build(self, input_shape):
+        self.w = self.add_weight(shape=(input_shape[-1], self.units), initializer="random_normal")
+        self.b = self.add_weight(name="b", shape=(self.units,), initializer="zeros")
+        super().build(input_shape)
+
+    def call(self, inputs):
+        return ops.matmul(inputs, self.w) + self.b
+
+    def get_config(self):
+        return {**super().get_config(), "units": self.units}
+
+
+def test_a_functional_model_with_a_layer_of_ones_own(tmp_path):
+    inputs = keras.Input(shape=(4,))
+    model = keras.Model(inputs=inputs, outputs=Linear(1, name="line")(layers.Identity()(inputs)))
+    model.compile(keras.optimizers.SGD(0.2), "mse", jit=False)
+    model.fit(X, X @ [1, 2, 3, 4] + 5, epochs=20, verbose=0)
+    model.save(tmp_path / "line.keras")
+    weights = keras.saving.load_model(tmp_path / "line.keras").get_weights()
+    np.testing.assert_allclose(np.append(*weights), [1, 2, 3, 4, 5], atol=0.01)
+    assert model.get_layer("line").get_config() == {"name": "line", "trainable": True, "units": 1}
+
+
+def test_a_config_makes_an_equal_layer_and_a_model_has_none():
+    copy = layers.Conv2D.from_config(layers.Conv2D(3, 2, padding="same", name="c").get_config())
+    assert (copy.name, copy(np.ones((1, 4, 4, 1))).shape) == ("c", (1, 4, 4, 3))
+    with pytest.raises(TypeError, match=r"model\.save"):
+        Sequential([copy]).get_config()
+
+
+def test_numbers_and_lambdas_in_a_functional_model(backend):
+    inputs = keras.Input((4,))
+    power = layers.Lambda(lambda x, n: ops.power(x, n), arguments={"n": 2})
+    model = keras.Model(inputs, 1 - power(2 * (inputs / 4 - 3) + 5))
+    np.testing.assert_allclose(model.predict(X), 1 - (2 * (X / 4 - 3) + 5) ** 2, atol=1e-5)
+
+
+def test_input_length_gives_an_embedding_its_input():
+    assert Sequential([layers.Embedding(9, 3, input_length=5)]).output_shape == (None, 5, 3)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda xp, x: xp.mean(x, axis=-1, keepdims=True) / xp.std(x, axis=0),
+        lambda xp, x: xp.concatenate([x, xp.maximum(x, 0.0)], axis=1),
+        lambda xp, x: xp.clip(xp.transpose(xp.reshape(x, (-1, 2, 2)), (0, 2, 1)), -1, 1),
+        lambda xp, x: xp.where(x > 0, xp.square(x), xp.zeros_like(x)),
+    ],
+)
+def test_ops_has_the_standards_functions(compute):
+    for run in (lambda x: compute(ops, x), keras.jit(lambda x: compute(ops, x))):
+        np.testing.assert_allclose(run(X), compute(np, X), atol=1e-5)
+
+
+def test_to_categorical_takes_a_column_and_counts_the_classes():
+    np.testing.assert_array_equal(to_categorical([[2], [0]]), [[0, 0, 1], [1, 0, 0]])
+    for wrong in ([-1], [0.5], [np.nan], ["cat"]):
+        with pytest.raises(keras.errors.DataError, match="indices"):
+            to_categorical(wrong)
+
+
+def test_load_data_gives_pairs_without_a_channel_axis(monkeypatch):
+    sample = keras.datasets.load("fashion-sample")
+    monkeypatch.setattr(keras.datasets, "load", {"fashion-mnist": sample}.get)
+    (x_train, y_train), (x_test, y_test) = keras.datasets.fashion_mnist.load_data()
+    assert (x_train.shape, x_test.shape) == ((len(y_train), 28, 28), (len(y_test), 28, 28))
+
+
+def test_what_is_missing_names_what_to_use():
+    with pytest.raises(ImportError, match="use Conv1D"):
+        from xpnet.layers import LSTM  # noqa: F401
+    with pytest.raises(AttributeError, match="ImageFolder"):
+        keras.utils.image_dataset_from_directory("photos")
+    with pytest.raises(AttributeError, match="fit takes a source"):
+        Sequential().fit_generator([])
+    with pytest.raises(TypeError, match="compiled already"):
+        Sequential().compile("adam", "mse", jit_compile=True)
+    assert not hasattr(layers, "LSTM")

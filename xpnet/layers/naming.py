@@ -1,0 +1,44 @@
+"""The automatic names of layers: dense, dense_1 and so on."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from xpnet.arguments import snake_case
+from xpnet.layers.weights import Weighted
+from xpnet.storage import rebuilding
+
+_numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+def stem(kind: type) -> str:
+    """Return the first automatic name for a layer of this class."""
+    return snake_case(kind.__name__) or "layer"
+
+
+def next_name(kind: type) -> str:
+    """Return an automatic name for a layer of this class."""
+    if allowance := rebuilding.current():  # The file names it, once it is made.
+        return f"{stem(kind)}#{next(allowance.numbers)}"
+    number = next(_numbers[stem(kind)])
+    return f"{stem(kind)}_{number}" if number else stem(kind)
+
+
+def check_names(layers: Sequence[Weighted]) -> bool:
+    """Refuse two layers of one name, and tell whether any had to be renamed.
+
+    Automatic names repeat where layers were loaded or copied. The later layer gets another.
+    """
+    first = {layer.name: layer for layer in reversed(layers)}
+    repeats = [layer for layer in dict.fromkeys(layers) if first[layer.name] is not layer]
+    if chosen := [layer.name for layer in repeats if not _has_automatic_name(layer)]:
+        raise ValueError(f"Two layers of the model are named {chosen[0]!r}. Rename one.")
+    for layer in repeats:
+        while first.setdefault(layer.name, layer) is not layer:
+            layer.name = next_name(type(layer))
+    return bool(repeats)
+
+
+def _has_automatic_name(layer: Weighted) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(stem(type(layer)))}(_\d+)?", layer.name))

@@ -1,0 +1,100 @@
+"""What to write in place of the parts of Keras that xpnet lacks."""
+
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
+
+from xpnet.arguments import suggestion
+
+_PENALTY = "Use kernel_regularizer=, or add the term in a loss of your own."
+_CONSTRAINT = "xpnet has no constraints. Use kernel_regularizer= or an optimizer's weight_decay=."
+_BATCH = "Leave the batch out: write xpnet.Input(shape), and pass batch_size to fit."
+_FOLDER = (
+    "Read a folder with train, test = xpnet.data.ImageFolder.train_test(path, size=...), pass it "
+    "to fit, and scale and augment with layers such as Rescaling and RandomFlip."
+)
+_COMPUTE = "Compute with xpnet.ops, or with xp = xpnet.array_namespace(x)."
+
+_ARGUMENTS = {
+    "activity_regularizer": _PENALTY,
+    "batch_input_shape": _BATCH,
+    "batch_shape": _BATCH,
+    "bias_constraint": _CONSTRAINT,
+    "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
+    "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
+    "dtype": "xpnet computes in float32. Leave it out.",
+    "jit_compile": "Leave it out: the step is compiled already, unless jit=False.",
+    "kernel_constraint": _CONSTRAINT,
+    "lr": "Write learning_rate=.",
+    "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
+    "nb_epoch": "Write epochs=.",
+    "run_eagerly": "Leave it out. To see values inside a layer, call model(x).",
+    "steps_per_execution": "Leave it out: fit already runs many steps at once.",
+    "use_multiprocessing": "Leave it out: data is read ahead in threads.",
+    "workers": "Leave it out: data is read ahead in threads.",
+}
+
+_NAMES = {
+    "LSTM GRU SimpleRNN Bidirectional Attention MultiHeadAttention": (
+        "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
+    ),
+    "RandomRotation RandomZoom RandomContrast RandomBrightness": (
+        "Augment with RandomFlip, RandomTranslation, RandomCrop or a layer of your own."
+    ),
+    "Resizing": "Images are resized as they are read: use xpnet.data.ImageFolder(path, size=...).",
+    "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
+    "StringLookup IntegerLookup CategoryEncoding": (
+        "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."
+    ),
+    "preprocessing image_dataset_from_directory": _FOLDER,
+    "load_img img_to_array": (
+        "Set model.preprocessing = xpnet.data.ImagePreprocessing(size), and predict takes paths."
+    ),
+    "backend": _COMPUTE,
+    "constraints": _CONSTRAINT,
+    "plot_model": "model.summary() lists the layers.",
+    "clone_model": "Run the code that makes the model again, or copy.deepcopy(model) with weights.",
+    "model_from_json to_json": "model.save(path) holds the layers too; xpnet.load reads it.",
+    "fit_generator": "fit takes a source of batches.",
+    "predict_generator": "predict takes a source of batches.",
+    "evaluate_generator": "evaluate takes a source of batches.",
+    "export": "Use xpnet.interop.to_onnx(model, path).",
+    "add_loss": "Use add_weight(..., regularizer=), or add the term in a loss of your own.",
+    "TensorBoard": "Use CSVLogger, or xpnet.plots.",
+    "cifar10 cifar100": f"xpnet.datasets.names() lists those that it has. {_FOLDER}",
+}
+_INSTEAD = {name: advice for names, advice in _NAMES.items() for name in names.split()}
+
+
+def unknown_argument(owner: str, name: str, known: Collection[str]) -> TypeError:
+    """Make the error for an argument that `owner` lacks."""
+    hint = f" {_ARGUMENTS[name]}" if name in _ARGUMENTS else suggestion(name, known)
+    hint = hint or f" It takes {', '.join(sorted({*known} - {'self'}))}."
+    return TypeError(f"{owner} has no argument {name!r}.{hint}")
+
+
+def missing_from(module: Mapping[str, Any]) -> Callable[[str], NoReturn]:
+    """Make the `__getattr__` of a module, given its globals."""
+
+    def refuse(name: str) -> NoReturn:
+        message = f"module {module['__name__']!r} has no attribute {name!r}."
+        if name not in _INSTEAD:
+            raise AttributeError(message + suggestion(name, module["__all__"]))
+        # `from ... import` would put its own words in place of an AttributeError's.
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        importing = "_handle_fromlist" in itertools.islice(callers, 3)
+        raise (ImportError if importing else AttributeError)(f"{message} {_INSTEAD[name]}")
+
+    return refuse
+
+
+class Absent:
+    """Stands in a class for a method of Keras's, to say what to use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._message = f"xpnet has no {name!r}. {_INSTEAD[name]}"
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(self._message)

@@ -1,0 +1,48 @@
+"""The helpers that Keras scripts take from `keras.utils`."""
+
+import random
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpnet.arguments import integer
+from xpnet.errors import DataError
+from xpnet.models.loading import register_keras_serializable
+from xpnet.porting import missing_from
+from xpnet.random import seed as seed_xpnet
+from xpnet.tracebacks import entry_point
+
+__all__ = ["register_keras_serializable", "set_random_seed", "to_categorical"]
+
+
+@entry_point
+def to_categorical(x: Any, num_classes: int | None = None) -> NDArray[np.float32]:
+    """Turn class indices into one-hot rows. `fit` also takes the indices as they are."""
+    labels = np.asarray(x)
+    if labels.dtype.kind not in "biuf":
+        raise DataError(
+            f"to_categorical takes class indices, not {labels.dtype} values. Pass names to fit as "
+            "they are, with loss='crossentropy'."
+        )
+    if labels.ndim > 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    limit = np.inf if num_classes is None else integer(num_classes, "num_classes")
+    wrong = labels[~((labels >= 0) & (labels < limit) & (labels == np.floor(labels)))]
+    if wrong.size:
+        below = "" if num_classes is None else f" and below num_classes={num_classes}"
+        raise DataError(f"Class indices are whole numbers from 0{below}, not {wrong[0]}.")
+    units = np.arange(num_classes or int(labels.max(initial=0)) + 1)
+    rows: NDArray[np.float32] = (labels[..., None] == units).astype(np.float32)
+    return rows
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed xpnet, and the shared generators of Python and NumPy."""
+    seed_xpnet(seed)
+    random.seed(int(seed))
+    np.random.seed(seed % 2**32)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())
