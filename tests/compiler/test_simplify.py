@@ -65,3 +65,23 @@ def test_summing_unpooled_values_counts_every_window_over_an_axis_of_length_one(
     graph = simplify(trace(row_sums, [Spec.of(x)]).graph)
     (sums,) = Interpreter(graph, xpnet.get_backend("numpy"))(x)
     np.testing.assert_array_equal(sums, np.full((2, 1, 3), 2 * 7))  # One for each window.
+
+
+def test_other_masks_of_unpooled_values_keep_their_meaning():
+    def masked(x):
+        xp = xpnet.array_namespace(x)
+        hits = xpnet.grad(lambda x: xp.sum(ops.max_pool(x, 2)))(x)
+        return [xp.where(x <= 1, 0, hits), xp.where(x <= 0, 7, hits), xp.where(-x <= 0, 0, hits)]
+
+    x = np.array([-2, -1, 0.5, 0.25, 2, 3]).reshape(1, 6, 1)  # The maxima are -1, 0.5 and 3.
+    actual = [each.ravel().tolist() for each in xpnet.jit(masked, compile=True)(x)]
+    assert actual == [[0, 0, 0, 0, 0, 1], [7, 7, 1, 0, 0, 1], [0, 1, 0, 0, 0, 0]]
+
+
+def test_a_bias_before_average_pooling_counts_once_for_each_result():
+    def gradient(x, bias):
+        xp = xpnet.array_namespace(x)
+        return xpnet.grad(lambda b: xp.sum(ops.average_pool(x + b, 2)))(bias)
+
+    actual = xpnet.jit(gradient, compile=True)(np.ones((2, 6, 6, 3)), np.zeros(3))
+    np.testing.assert_allclose(actual, [2 * 3 * 3] * 3)

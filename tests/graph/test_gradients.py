@@ -139,6 +139,12 @@ CORNERS = {
     "repeated rows": (lambda xp, x: x[[1, 1, -1]], [5, 6, 7], [0, 2, 1]),
     "empty": (lambda xp, x: x[:0] * 2, [5, 6], [0, 0]),
     "saturated tanh": (lambda xp, x: xp.tanh(x), [-200, 200], [0, 0]),
+    "saturated expm1": (lambda xp, x: xp.expm1(x), [-30], [np.exp(-30)]),
+    "curvature of logaddexp at a tie": (
+        lambda xp, x: xpnet.grad(lambda x: xp.sum(xp.logaddexp(x, 0)))(x),
+        [0],
+        [0.25],
+    ),
 }
 
 

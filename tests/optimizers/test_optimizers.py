@@ -294,3 +294,11 @@ def test_a_weight_counts_only_its_own_steps_however_often_it_is_frozen(backend):
         step(backend.float32(1))
     # With the right bias correction, a constant gradient moves a weight by the rate each time.
     assert [float(w.numpy()) for w in weights] == pytest.approx([-25, -4], rel=1e-5)
+
+
+def test_weight_decay_follows_the_schedule(backend):
+    optimizer = AdamW(xpnet.schedules.ExponentialDecay(0.4, 1, 0.5), weight_decay=0.5)
+    weight, step = stepper(backend, optimizer, [1.0])
+    for _ in range(3):
+        step([0])
+    assert weight.numpy().item() == pytest.approx((1 - 0.2) * (1 - 0.1) * (1 - 0.05))

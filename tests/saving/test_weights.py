@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import xpnet
+from numerics import require
 from saved_models import X, assert_same_weights, classifier, train
 from xpnet import layers
 from xpnet.errors import ModelFileError
@@ -26,6 +27,16 @@ def test_an_adapted_normalization_is_ready(tmp_path):
     model.save_weights(tmp_path / "w")
     other.load_weights(tmp_path / "w")
     np.testing.assert_allclose(other.predict(X), (X - X.mean(0)) / X.std(0), atol=1e-5)
+
+
+def test_a_normalization_still_knows_the_order_of_its_columns(tmp_path):
+    frame = require("pandas").DataFrame(X, columns=list("abcd"))
+    model, other = (xpnet.Sequential([xpnet.Input((4,)), layers.Normalization()]) for _ in "ab")
+    model.layers[0].adapt(frame)
+    model.save_weights(tmp_path / "w")
+    other.load_weights(tmp_path / "w")
+    expected = (X - X.mean(0)) / X.std(0)
+    np.testing.assert_allclose(other.predict(frame[list("bacd")]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,16 @@ def test_every_flipped_bit_and_every_cut_is_noticed(path):
             read_tensors(path, kind="test")
 
 
+@pytest.mark.parametrize("from_end", [1, 500_000])
+def test_damage_deep_in_a_large_array_is_noticed(path, from_end):
+    write_tensors(path, {"long": np.arange(140_001)}, None, kind="test")
+    data = bytearray(path.read_bytes())
+    data[-from_end] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ModelFileError, match="checksum does not match"):
+        read_tensors(path, kind="test")
+
+
 def test_a_newer_version_says_to_upgrade(path):
     path.write_bytes(path.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
     with pytest.raises(ModelFileError, match=r"version '2'.*Upgrade"):

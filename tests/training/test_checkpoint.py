@@ -201,6 +201,19 @@ def test_a_stopped_run_stays_stopped_while_its_callback_is_there(backend, tmp_pa
     assert epochs() == [0, 1, 2, 3]
 
 
+def test_a_run_whose_patience_just_ran_out_stays_stopped(backend, tmp_path):
+    for _ in range(2):
+        stopper = callbacks.EarlyStopping("loss", min_delta=9, patience=1)
+        assert fit(classifier(backend), tmp_path, epochs=4, callbacks=[stopper]).epoch == [0, 1]
+
+
+def test_a_run_within_its_second_epoch_is_not_one_of_a_single_epoch(backend, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        fit(classifier(backend), tmp_path, callbacks=[Interrupt(1, 1)])
+    with pytest.raises(ModelFileError, match="has reached epoch 2, but epochs=1"):
+        fit(classifier(backend), tmp_path, epochs=1)
+
+
 def test_running_a_cell_again_never_undoes_training_that_is_not_kept(backend, tmp_path):
     model = classifier(backend)
     for stage in "abab":

@@ -90,6 +90,11 @@ def test_winograd_convolution_matches_the_interpreter(by_patches, kernel):
     assert len(by_patches) == 3
 
 
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 2)])
+def test_strides_and_dilations_hold_at_sizes_that_suit_winograd(stride, dilation):
+    assert max(worst_errors((24, 16, 16, 64), (3, 3, 64, 64), "same", stride, dilation)) < 5e-6
+
+
 def test_a_nan_stays_in_its_own_image(by_patches):
     x = np.ones((9, 9, 9, 64), np.float32)
     x[4, 0, 0, 0] = np.nan

@@ -42,6 +42,21 @@ def test_packed_weights_follow_every_kind_of_change(model, rows):
             np.testing.assert_allclose(model.predict(x), expected, atol=1e-5 * abs(expected).max())
 
 
+def test_work_on_weights_is_not_kept_if_it_is_fused_with_work_on_inputs():
+    first, second, x = (RNG.normal(size=(40, 40)) for _ in range(3))
+    a, b = xpnet.Variable(first), xpnet.Variable(second)
+
+    def formula(a, b, x):
+        xp = xpnet.array_namespace(x)
+        squashed = xp.tanh(a)  # Its kernel also fills half of an array that holds x.
+        return xp.concat([squashed, x]) @ (squashed @ b)
+
+    compiled = xpnet.jit(lambda x: formula(a.value, b.value, x), compile=True)
+    for scale in (1, 2):
+        a.assign(scale * first)
+        np.testing.assert_allclose(compiled(x), formula(scale * first, second, x), atol=1e-4)
+
+
 def test_steps_side_by_side_give_each_row_its_own_result(model):
     x = RNG.normal(size=(1003, 301)).astype(np.float32)
     for _ in range(3):  # Calls grow longer.

@@ -10,7 +10,10 @@ UPRIGHT = {
     1: STORED,
     2: STORED[:, ::-1],
     3: STORED[::-1, ::-1],
+    4: STORED[::-1],
+    5: STORED.T,
     6: STORED[::-1].T,
+    7: STORED[::-1, ::-1].T,
     8: STORED.T[::-1],
 }
 
@@ -44,6 +47,12 @@ def test_exif_orientation_is_applied(tmp_path, orientation, suffix):
 def test_deep_images_are_scaled_and_not_clipped(tmp_path, name, value):
     Image.fromarray(np.full((2, 2), value)).save(tmp_path / name)
     assert (read(tmp_path / name, 2) / 255 == 0.2).all()
+
+
+def test_deep_images_go_to_the_nearest_level(tmp_path):
+    levels = np.float32([[0.4, 0.6], [254.4, 254.6]])
+    Image.fromarray(levels / 255).save(tmp_path / "a.tif")
+    assert read(tmp_path / "a.tif", 2, 1).ravel().tolist() == [0, 1, 254, 255]
 
 
 def test_floats_beyond_white_are_refused(tmp_path):
@@ -80,6 +89,12 @@ def test_stretching_keeps_the_edges_and_cropping_the_middle():
     wide[:, 8:24] = 200
     assert read([wide], 8, 1)[0, 0, [0, 4, 7], 0].tolist() == pytest.approx([0, 200, 0], abs=5)
     assert (read([wide], 8, 1, crop=1) == 200).all()
+
+
+def test_a_crop_has_the_proportions_of_the_size():
+    square = np.random.default_rng(0).integers(0, 256, (8, 8), np.uint8)
+    np.testing.assert_array_equal(read([square], (4, 8), 1, crop=1)[0, ..., 0], square[2:6])
+    np.testing.assert_array_equal(read([square], (4, 2), 1, crop=0.5)[0, ..., 0], square[2:6, 3:5])
 
 
 def test_a_large_jpeg_matches_a_full_decode(tmp_path):

@@ -125,6 +125,11 @@ def test_dates(column, cell, expected):
     assert_array_equal(column([cell, "NA"]), np.array([expected, "NaT"], "datetime64[ms]"))
 
 
+@pytest.mark.parametrize("cell", ["25/03/68", "25/03/69"])
+def test_two_digit_years_change_century_where_strptime_does(column, cell):
+    assert column([cell])[0] == np.datetime64(datetime.strptime(cell, "%d/%m/%y"))
+
+
 def test_the_order_of_day_and_month_is_never_guessed(column):
     with pytest.raises(DataError, match=r"line 3, column 'a': '01/02/2024'.*--dayfirst"):
         column(["01/01/2024", "01/02/2024"])

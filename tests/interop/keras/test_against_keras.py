@@ -227,3 +227,8 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "(GetItem)",
     ]:
         assert line in str(caught.value)
+
+
+@both_formats
+def test_more_than_ten_layers_of_one_class_keep_their_order(keras, tmp_path, suffix):
+    side_by_side(keras, (3,), [keras.layers.Dense(2) for _ in range(12)], tmp_path / f"m{suffix}")

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import xpnet
-from real_data import load_or_skip
+from real_data import load_or_skip, outside_file
 from xpnet.errors import ModelFileError
 from xpnet.graph.primitives import Primitive
 from xpnet.interop import from_onnx, to_onnx
@@ -220,6 +220,19 @@ def test_older_opsets_keep_their_meaning(write, opset, body):
     close(from_onnx(path)(x), runtime(path, x))
 
 
+def test_padding_never_wins_a_dilated_max_pool(write):
+    body = "y = MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[1,0,1,1]>(x)"
+    path, x = write(f"(float[N,3,5,4] x) => (y) {{ {body} }}"), normal(2, 3, 5, 4) - 5
+    close(from_onnx(path)(x), runtime(path, x))
+
+
+def test_an_even_lrn_window_reaches_further_up_than_down(write):
+    """ONNX Runtime takes only odd sizes. PyTorch's window is the mirror image of the standard's."""
+    path = write("(float[N,6,2,2] x) => (y) { y = LRN<size=4, alpha=0.5>(x) }")
+    x = normal(2, 6, 2, 2)
+    close(from_onnx(path)(x), nn.LocalResponseNorm(4, alpha=0.5)(torch.tensor(x).flip(1)).flip(1))
+
+
 def test_the_loss_sees_a_final_softmax_and_dropout_acts_only_in_training(write):
     text = (
         "(float[1,2] x) => (float[1,2] y) { a = MatMul(x, w)  d = Dropout(a, r)  y = Softmax(d) }"
@@ -315,7 +328,7 @@ def test_scikit_learn_exports_predict_alike_and_train(tmp_path, name):
 )
 def test_published_models_reach_their_accuracy(name, shift, scale, accuracy):
     mnist = load_or_skip("mnist")
-    model = from_onnx(Path(os.environ["XPNET_DATA"]) / "models" / f"{name}.onnx")
+    model = from_onnx(outside_file("models", f"{name}.onnx"))
     x = (mnist.x_test[:1000].reshape(-1, 1, 28, 28).astype("float32") - shift) / scale
     assert np.mean(model.predict(x).argmax(axis=1) == mnist.y_test[:1000]) == accuracy
 
