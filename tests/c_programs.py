@@ -7,6 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from lacking import give_up
+
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-promotion", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
@@ -14,8 +16,10 @@ CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d1
 
 def tool(name, *arguments, **options):
     """Run a program and return its output. A missing one is a skip, or in CI a failure."""
+    if os.name != "posix":
+        pytest.skip("needs sanitizers, and standard streams that pass bytes unchanged")
     if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing")
+        give_up(f"{name} is missing")
     done = subprocess.run([name, *arguments], capture_output=True, **options)
     assert (done.returncode, done.stderr.decode(errors="replace")) == (0, "")
     return done.stdout

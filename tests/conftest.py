@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,12 @@ pytest_plugins = ["lacking", "xpnet.testing"]
 def private_compile_cache(tmp_path_factory):
     """Keep tests from reading or filling the user's own cache."""
     os.environ["XPNET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_configure():
+    """A shell starts its background jobs with Ctrl-C ignored, and some tests press it."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

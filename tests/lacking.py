@@ -1,4 +1,4 @@
-"""Outside CI, skip a test or a whole file that imports an optional package which is absent."""
+"""Skipping what a machine lacks. As a plugin, it skips what imports an absent optional package."""
 
 import contextlib
 import os
@@ -11,6 +11,11 @@ OPTIONAL = {
     *("array_api_strict", "hypothesis", "odf", "openpyxl", "pandas", "pyarrow", "xlwt"),
     *("jax", "keras", "nbclient", "nbformat", "onnxruntime", "onnxscript", "skl2onnx", "torch"),
 }
+
+
+def give_up(reason):
+    """Skip the test, or in CI fail it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @contextlib.contextmanager

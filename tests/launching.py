@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.launching import LOOPBACK, mpiexec
+from lacking import give_up
 
 TESTS = Path(__file__).parent
 
@@ -18,8 +19,8 @@ def start(ranks, *arguments, cwd):
     """Start Python on so many ranks, which can import the modules beside the tests."""
     command = mpiexec(ranks)
     ready = importlib.util.find_spec("mpi4py") and shutil.which(command[0])
-    if not ready and os.environ.get("CI") != "true":
-        pytest.skip("needs mpi4py and mpich")
+    if not ready:
+        give_up("needs mpi4py and mpich")
     paths = [TESTS.parent, TESTS, TESTS / "distributed", TESTS / "compiler" / "cuda"]
     environment = os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     environment |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # There may be more ranks than cores.

@@ -1,4 +1,3 @@
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -197,7 +196,7 @@ def test_ctrl_c_leaves_a_usable_model(backend, monkeypatch):
     def interrupt_in_the_second_epoch(pace, steps, results):
         finished(pace, steps)
         if model.optimizer.iterations > 10:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sweeps.Pace, "finished", interrupt_in_the_second_epoch)

@@ -1,4 +1,5 @@
 import functools
+import re
 import subprocess
 import sys
 
@@ -49,8 +50,17 @@ def test_the_vector_width_follows_the_instruction_set(instruction_set):
     )
 
 
-@pytest.mark.parametrize("name", ["fashion_mlp", "simple_cnn"])
-def test_a_training_step_compiles_for_neon(monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "triple", "start"),
+    [
+        ("simple_cnn", "aarch64-unknown-linux-gnu", rb"\x7fELF.{14}\xb7"),
+        ("fashion_mlp", "arm64-apple-darwin", rb"\xcf\xfa\xed\xfe\x0c\0\0\x01"),
+    ],
+    ids=["ELF", "Mach-O"],
+)
+def test_a_training_step_compiles_for_neon(monkeypatch, name, triple, start):
+    if sys.platform == "win32":
+        pytest.skip("on Windows, llvmlite makes ELF whatever the target")
     from xpnet.compiler.cpu import codegen, driver, executable, native
     from xpnet.compiler.cpu.target import Target
 
@@ -63,11 +73,11 @@ def test_a_training_step_compiles_for_neon(monkeypatch, name):
     workload = workloads.WORKLOADS[name]
     with_xpnet.build(workload, "numpy", jit=True).fit(*workloads.make_data(workload, 8), verbose=0)
 
-    neon = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32)
+    neon = Target(triple, "generic", "+neon", 16, 32)
     text, _ = codegen.module_text(codegen.generate(graphs[0], neon), neon)
     code = native.object_code(text, neon)
-    for elf in (code, native.object_code(driver.driver_text(neon), neon)):
-        assert (elf[:4], elf[18]) == (b"\x7fELF", 183)  # The machine number of AArch64.
+    for file in (code, native.object_code(driver.driver_text(neon), neon)):
+        assert re.match(start, file, re.DOTALL)  # The format's signature and its number for Arm.
     words = np.frombuffer(code[: len(code) // 4 * 4], "<u4")
     assert np.count_nonzero(words & 0xFFE0FC00 == 0x4E20CC00) > 20  # FMLA on four floats.
 

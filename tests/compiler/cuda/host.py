@@ -8,9 +8,9 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lacking import give_up
 from xpnet.compiler.cuda import cublas
 from xpnet.compiler.cuda.code import THREADS
 from xpnet.compiler.cuda.exchange import Exchange
@@ -33,8 +34,10 @@ _orders = itertools.cycle([False, True])
 
 def build(source, *options):
     """Compile C++ and load it."""
-    if os.environ.get("CI") != "true" and not shutil.which("g++"):
-        pytest.skip("needs g++")
+    if sys.platform != "linux":
+        pytest.skip("the host's stand-in for a GPU needs Linux's ucontext and dynamic linking")
+    if not shutil.which("g++"):
+        give_up("needs g++")
     with tempfile.TemporaryDirectory() as folder:
         output = f"{folder}/kernels.so"
         command = ["g++", *FLAGS, *options, f"-I{HERE}", "-xc++", "-", "-o", output]

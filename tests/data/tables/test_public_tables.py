@@ -1,12 +1,10 @@
 """Public tables as they were published, against pandas told exactly how to read each."""
 
-import os
-from pathlib import Path
-
 import pytest
 from numpy.testing import assert_allclose
 
 from numerics import require
+from real_data import outside_file
 from xpnet.data import read_table
 
 pd = require("pandas")
@@ -37,10 +35,7 @@ FILES = {
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FILES)
 def test_the_values_are_those_of_pandas(name):
-    path, how = Path(os.environ.get("XPNET_DATA", ""), "tables", name), FILES[name]
-    if not path.exists():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"{path} is missing: set XPNET_DATA")
+    path, how = outside_file("tables", name), FILES[name]
     frame = pd.read_excel(path) if path.suffix == ".xlsx" else pd.read_csv(path, **how)
     frame = frame.dropna(how="all").dropna(how="all", axis=1)
     table = read_table(path)

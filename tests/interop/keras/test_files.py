@@ -1,15 +1,13 @@
 """Files from older versions of Keras, and files that must be refused."""
 
 import json
-import os
 import zipfile
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from real_data import load_or_skip
+from real_data import load_or_skip, outside_file
 from xpnet.errors import ModelFileError
 from xpnet.interop import from_keras
 
@@ -48,9 +46,7 @@ def write_keras(path, config, weights):
     [("keras3.keras", 0.965), ("keras2-lenet.h5", 0.986), ("tfkeras-lenet.h5", 0.981)],
 )
 def test_published_models_reach_their_accuracy(name, accuracy):
-    path = Path(os.environ.get("XPNET_DATA", ""), "models", f"mnist-{name}")
-    if not path.exists():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{path} is missing")
+    path = outside_file("models", f"mnist-{name}")
     mnist, model = load_or_skip("mnist"), from_keras(path, classes=range(10))
     answers = model.predict_classes(mnist.x_test[:1000, ..., 0] / 255)
     assert np.mean(answers == mnist.y_test[:1000]) == pytest.approx(accuracy)
