@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import xpnet
+from c_programs import STRICT, tool
 from real_data import load_or_skip
 from real_images import weights_of
 from xpnet import cli
@@ -32,11 +33,8 @@ OTHER_COMMANDS = {
     r"ci/(installs|arm|wine)": "installs other Pythons or an emulator",
     r"actionlint": "a checker that is installed apart",
 }
-OTHER_LANGUAGES = {
-    "text": "output or a diagram",
-    "json": "part of a file",
-    "c": "a fragment; tests/interop compiles and runs whole programs",
-}
+OTHER_LANGUAGES = {"text": "output or a diagram", "json": "part of a file"}
+# A Python block that insists on CuPy runs only in the GPU's case of the test.
 NEEDS_GPU = re.compile(r'backend="cupy"\)|get_backend\("cupy"')
 
 # The reader's own files, and the files under XPNET_DATA that stand for them.
@@ -58,16 +56,17 @@ def blocks(page):
 
 
 def commands(code):
-    return [words for line in code.splitlines() if (words := shlex.split(line, comments=True))]
+    lines = (shlex.split(line, comments=True) for line in code.splitlines())
+    return [shlex.join(words) for words in lines if words]
 
 
 def steps(page):
-    """Yield the page's Python blocks and its `xpnet` commands, in order."""
+    """Yield the language and the text of the page's programs and `xpnet` commands, in order."""
     for language, code in blocks(page):
-        if language == "python":
-            yield code
+        if language in ("python", "c"):
+            yield language, code
         elif language == "sh":
-            yield from (words for words in commands(code) if words[0] == "xpnet")
+            yield from (("sh", line) for line in commands(code) if line.startswith("xpnet "))
 
 
 def give_up(reason):
@@ -96,10 +95,16 @@ def supply(code):
                 image.fromarray(pixels[..., 0]).save(f"{folder}/{n}.png")
 
 
-def run_command(words):
+def run_c(code):
+    Path("main.c").write_text(code, encoding="utf-8")
+    tool("cc", *STRICT, "-Iout", "main.c", "out/net.c", "-lm", "-o", "main")
+    assert tool(str(Path("main").resolve()))
+
+
+def run_command(line):
     with pytest.raises(SystemExit) as ending:
-        cli.main(words[1:])
-    assert ending.value.code == 0, shlex.join(words)
+        cli.main(shlex.split(line)[1:])
+    assert ending.value.code == 0, line
 
 
 def name_of(page):
@@ -113,14 +118,14 @@ def test_the_code_runs(backend, page, tmp_path, monkeypatch):
     monkeypatch.setenv("XPNET_TRACEBACK", "1")
     names = {"__name__": "__main__"}
     try:
-        supply(str(list(steps(page))))
-        for step in steps(page):
-            if isinstance(step, list):
-                run_command(step)
-                continue
-            code = compile(step, str(page), "exec")
-            if backend.id.startswith("cupy") or not NEEDS_GPU.search(step):
-                exec(code, names)
+        supply("\n".join(code for _, code in steps(page)))
+        for language, code in steps(page):
+            if language == "sh":
+                run_command(code)
+            elif language == "c":
+                run_c(code)
+            elif backend.id.startswith("cupy") or not NEEDS_GPU.search(code):
+                exec(compile(code, str(page), "exec"), names)
     except ModuleNotFoundError as error:
         give_up(str(error))
     for name, test in names.items():
@@ -131,9 +136,8 @@ def test_the_code_runs(backend, page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_what_is_not_run_has_a_reason(page):
     for language, code in blocks(page):
-        assert language in {"python", "sh", *OTHER_LANGUAGES}
-        for words in commands(code) if language == "sh" else []:
-            line = " ".join(words)
+        assert language in {"python", "c", "sh", *OTHER_LANGUAGES}
+        for line in commands(code) if language == "sh" else []:
             assert any(re.match(start, line) for start in ["xpnet ", *OTHER_COMMANDS]), line
             for script in re.findall(r"examples/\w+\.py", line):
                 assert (ROOT / script).exists()
@@ -152,7 +156,7 @@ def in_the_reference():
 
 
 def test_the_reference_has_every_public_name():
-    # The two classes of xpnet.models are there as xpnet.Model and xpnet.Sequential.
+    # What xpnet.models holds is there as xpnet.Model, xpnet.Sequential and xpnet.load.
     assert set(dir(xpnet)) - set(in_the_reference()) == {"models"}
 
 
@@ -164,7 +168,7 @@ def public(thing, path):
     else:
         names = dir(thing) if inspect.isclass(thing) else []
     for name in names:
-        member = getattr(thing, name)
+        member = getattr(thing, name, None)  # A Keras method that xpnet lacks raises.
         code = member.fget if isinstance(member, property) else member
         defined = inspect.isclass(code) or inspect.isfunction(code) or inspect.ismethod(code)
         if defined and code.__module__.startswith("xpnet") and not name.startswith("_"):
