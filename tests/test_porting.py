@@ -90,6 +90,7 @@ def test_input_length_gives_an_embedding_its_input():
         lambda xp, x: xp.mean(x, axis=-1, keepdims=True) / xp.std(x, axis=0),
         lambda xp, x: xp.concatenate([x, xp.maximum(x, 0.0)], axis=1),
         lambda xp, x: xp.clip(xp.transpose(xp.reshape(x, (-1, 2, 2)), (0, 2, 1)), -1, 1),
+        lambda xp, x: xp.sum(x, 1) / xp.shape(x)[1],
         lambda xp, x: xp.where(x > 0, xp.square(x), xp.zeros_like(x)),
     ],
 )
@@ -122,3 +123,14 @@ def test_what_is_missing_names_what_to_use():
     with pytest.raises(TypeError, match="compiled already"):
         Sequential().compile("adam", "mse", jit_compile=True)
     assert not hasattr(layers, "LSTM")
+
+
+def test_a_list_of_one_output_gives_an_array():
+    inputs = keras.Input((4,))
+    model = keras.Model([inputs], [layers.Lambda(lambda x: ops.cast(x > 0, "float32"))(inputs)])
+    np.testing.assert_array_equal(model.predict(X), X > 0, strict=False)
+    assert model.output_shape == (None, 4)
+
+
+def test_percentage_error():
+    assert keras.losses.get("mape")([[2.0], [-4.0]], [[3.0], [-3.0]]) == pytest.approx(37.5)

@@ -1,7 +1,7 @@
 """Build, train and ship MLPs and CNNs on NumPy or CuPy."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from xpnet import (
     activations,
@@ -71,7 +71,9 @@ _ON_FIRST_USE = ("applications", "auto", "distributed", "interop", "plots", "skl
 job.end_job_on_error()
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("xpnet")
     if name in _ON_FIRST_USE:
         return importlib.import_module(f"xpnet.{name}")
     missing_from(globals())(name)

@@ -1,7 +1,6 @@
 """Checks on the arguments that users pass to constructors and methods."""
 
 import difflib
-import inspect
 import math
 import numbers
 import re
@@ -69,13 +68,6 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, jumbled, n=1, cutoff=0)
     close = close or difflib.get_close_matches(name, choices, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
-
-
-def arguments_of(kind: type) -> set[str]:
-    """Name the arguments that a class's constructor takes, or passes on to its bases."""
-    inits = (vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base))
-    parameters = (each for init in inits for each in inspect.signature(init).parameters.values())
-    return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def snake_case(name: str) -> str:

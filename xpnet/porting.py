@@ -1,9 +1,10 @@
 """What to write in place of the parts of Keras that xpnet lacks."""
 
+import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from xpnet.arguments import suggestion
@@ -15,7 +16,6 @@ _FOLDER = (
     "Read a folder with train, test = xpnet.data.ImageFolder.train_test(path, size=...), pass it "
     "to fit, and scale and augment with layers such as Rescaling and RandomFlip."
 )
-_COMPUTE = "Compute with xpnet.ops, or with xp = xpnet.array_namespace(x)."
 
 _ARGUMENTS = {
     "activity_regularizer": _PENALTY,
@@ -30,6 +30,8 @@ _ARGUMENTS = {
     "lr": "Write learning_rate=.",
     "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
+    "output_shape": "Leave it out: xpnet works shapes out.",
+    "reduction": "Leave it out. For each row's value, call loss.compare(y_true, y_pred).",
     "run_eagerly": "Leave it out. To see values inside a layer, call model(x).",
     "steps_per_execution": "Leave it out: fit already runs many steps at once.",
     "use_multiprocessing": "Leave it out: data is read ahead in threads.",
@@ -40,8 +42,8 @@ _NAMES = {
     "LSTM GRU SimpleRNN Bidirectional Attention MultiHeadAttention": (
         "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
     ),
-    "RandomRotation RandomZoom RandomContrast RandomBrightness": (
-        "Augment with RandomFlip, RandomTranslation, RandomCrop or a layer of your own."
+    "RandomContrast RandomBrightness": (
+        "Augment with RandomFlip, RandomRotation, RandomZoom and the like, or a layer of your own."
     ),
     "Resizing": "Images are resized as they are read: use xpnet.data.ImageFolder(path, size=...).",
     "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
@@ -52,7 +54,9 @@ _NAMES = {
     "load_img img_to_array": (
         "Set model.preprocessing = xpnet.data.ImagePreprocessing(size), and predict takes paths."
     ),
-    "backend": _COMPUTE,
+    "backend": "Compute with xpnet.ops or xpnet.array_namespace(x). No session needs clearing.",
+    "lr": "Write learning_rate.",
+    "experimental legacy": "Leave that part of the name out.",
     "constraints": _CONSTRAINT,
     "plot_model": "model.summary() lists the layers.",
     "clone_model": "Run the code that makes the model again, or copy.deepcopy(model) with weights.",
@@ -68,11 +72,21 @@ _NAMES = {
 _INSTEAD = {name: advice for names, advice in _NAMES.items() for name in names.split()}
 
 
-def unknown_argument(owner: str, name: str, known: Collection[str]) -> TypeError:
-    """Make the error for an argument that `owner` lacks."""
+def unknown_argument(owner: Callable[..., Any], name: str) -> TypeError:
+    """Make the error for an argument that a class or a function lacks."""
+    known = _arguments_of(owner) - {"self", name}
     hint = f" {_ARGUMENTS[name]}" if name in _ARGUMENTS else suggestion(name, known)
-    hint = hint or f" It takes {', '.join(sorted({*known} - {'self'}))}."
-    return TypeError(f"{owner} has no argument {name!r}.{hint}")
+    hint = hint or f" It takes {', '.join(sorted(known))}."
+    return TypeError(f"{owner.__name__} has no argument {name!r}.{hint}")
+
+
+def _arguments_of(owner: Callable[..., Any]) -> set[str]:
+    """Name what a function takes, or what a class takes or passes on to its bases."""
+    functions = [owner]
+    if isinstance(owner, type):
+        functions = [vars(base)["__init__"] for base in owner.__mro__ if "__init__" in vars(base)]
+    parameters = (p for each in functions for p in inspect.signature(each).parameters.values())
+    return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def missing_from(module: Mapping[str, Any]) -> Callable[[str], NoReturn]:

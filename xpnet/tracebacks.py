@@ -1,9 +1,9 @@
 """Tracebacks that show the user's own lines, without xpnet's frames between them."""
 
 import functools
-import inspect
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Container
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
@@ -11,6 +11,8 @@ from xpnet.errors import is_internal
 from xpnet.porting import unknown_argument
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_UNEXPECTED = re.compile(r"got an unexpected keyword argument '(\w+)'")
 
 
 def entry_point(function: F) -> F:
@@ -21,24 +23,26 @@ def entry_point(function: F) -> F:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            _explain_arguments(error, function, kwargs)
-            if os.environ.get("XPNET_TRACEBACK") == "full":
-                raise
-            error.__traceback__ = _outside_xpnet(error.__traceback__)
+            constructs = function.__name__ == "__call__" and isinstance(args[0], type)
+            _explain_keyword(error, args[0] if constructs else function, kwargs)
+            shorten(error)
             raise error  # Set XPNET_TRACEBACK=full to see xpnet's own frames.
 
     return cast("F", hidden_frames)
 
 
-def _explain_arguments(
-    error: Exception, function: Callable[..., Any], given: Iterable[str]
-) -> None:
-    """Where Python refused a keyword before `function` began, say what to write."""
-    if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
-        known = inspect.signature(function).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in known.values())
-        if not takes_any and (unknown := [name for name in given if name not in known]):
-            error.args = unknown_argument(function.__name__, unknown[0], known).args
+def shorten(error: Exception) -> None:
+    """Take xpnet's frames out of a traceback, unless the user has asked for them."""
+    if os.environ.get("XPNET_TRACEBACK") != "full":
+        error.__traceback__ = _outside_xpnet(error.__traceback__)
+
+
+def _explain_keyword(error: Exception, called: Any, given: Container[str]) -> None:
+    """Where Python refused a keyword of xpnet's function or class, say what to write."""
+    found = isinstance(error, TypeError) and _UNEXPECTED.search(str(error))
+    ours = called.__module__.startswith("xpnet.") and not _outside_xpnet(error.__traceback__)
+    if found and ours and found[1] in given:
+        error.args = unknown_argument(called, found[1]).args
 
 
 def _outside_xpnet(entry: TracebackType | None) -> TracebackType | None:

@@ -150,7 +150,7 @@ def test_faulty_wiring_is_refused():
     with pytest.raises(TypeError, match="outputs are what"):
         xpnet.Model(x, layers.Dense(1))
     with pytest.raises(TypeError, match="only layers can be applied"):
-        x * 2
+        x[:, :1]
 
 
 def test_an_override_that_fit_would_ignore_is_refused():

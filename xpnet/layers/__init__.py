@@ -72,6 +72,7 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from xpnet.layers.warping import RandomRotation, RandomZoom
 from xpnet.porting import missing_from
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
@@ -150,7 +151,9 @@ __all__ = [
     "Permute",
     "RandomCrop",
     "RandomFlip",
+    "RandomRotation",
     "RandomTranslation",
+    "RandomZoom",
     "ReLU",
     "Rescaling",
     "Reshape",

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from xpnet.arguments import arguments_of, flag, label
+from xpnet.arguments import flag, label
 from xpnet.backends import (
     NUMPY,
     Array,
@@ -108,7 +108,7 @@ class Layer(Weighted):
         **unknown: Any,
     ) -> None:
         if refused := [key for key, value in unknown.items() if value not in _ANYWAY.get(key, ())]:
-            raise unknown_argument(type(self).__name__, min(refused), arguments_of(type(self)))
+            raise unknown_argument(type(self), min(refused))
         if name is not None:
             self.name = label(name)
         if not flag(trainable, "trainable"):

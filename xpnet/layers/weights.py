@@ -94,6 +94,10 @@ class Weighted(recording.Watched, Recorded):
     ) -> Variable:
         if recording.current() is not None:
             raise TypeError(f"The weight {name!r} must be made in `build`, not in `call`.")
+        if isinstance(shape, int | str):
+            raise TypeError(
+                f"A weight's shape comes first, as a tuple such as (4,), not {shape!r}."
+            )
         shape = tuple(shape)
         if any(length is None for length in shape):
             raise ShapeError(

@@ -18,7 +18,14 @@ from xpnet.losses.focal import (
     FocalCrossentropy,
 )
 from xpnet.losses.margins import CategoricalHinge, Hinge, SquaredHinge
-from xpnet.losses.regression import Huber, LogCosh, MeanAbsoluteError, MeanSquaredError, Poisson
+from xpnet.losses.regression import (
+    Huber,
+    LogCosh,
+    MeanAbsoluteError,
+    MeanAbsolutePercentageError,
+    MeanSquaredError,
+    Poisson,
+)
 from xpnet.measures import FromFunction, Measure, MeasureFunction, named
 from xpnet.porting import missing_from
 
@@ -36,6 +43,7 @@ __all__ = [
     "LogCosh",
     "Loss",
     "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
     "MeanSquaredError",
     "Poisson",
     "SparseCategoricalCrossentropy",
@@ -77,6 +85,8 @@ NAMED: dict[str, Callable[..., Loss]] = {
     "mse": MeanSquaredError,
     "mean_absolute_error": MeanAbsoluteError,
     "mae": MeanAbsoluteError,
+    "mean_absolute_percentage_error": MeanAbsolutePercentageError,
+    "mape": MeanAbsolutePercentageError,
     "huber": Huber,
     "log_cosh": LogCosh,
     "poisson": Poisson,
@@ -110,6 +120,8 @@ mean_squared_error = _function("mean_squared_error")
 poisson = _function("poisson")
 sparse_categorical_crossentropy = _function("sparse_categorical_crossentropy")
 squared_hinge = _function("squared_hinge")
+MAE = mae = mean_absolute_error
+MSE = mse = mean_squared_error
 
 
 def name_of(loss: Any) -> Any:

@@ -10,7 +10,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures import Condition, Targets
 
-_EPSILON = 1e-7  # Keeps the logarithm of a rate of 0 finite.
+_EPSILON = 1e-7  # Keeps the logarithm of 0, and a division by it, finite.
 
 
 class Regression(Loss):
@@ -32,6 +32,14 @@ class MeanAbsoluteError(Regression):
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return array_namespace(y_pred).abs(y_pred - y_true)
+
+
+class MeanAbsolutePercentageError(Regression):
+    """The mean of `100 * |y_pred - y_true| / |y_true|`. A target of 0 counts as 1e-7."""
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        return 100 * xp.abs(y_pred - y_true) / xp.clip(xp.abs(y_true), _EPSILON, None)
 
 
 class Huber(Regression):

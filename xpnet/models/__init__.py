@@ -1,4 +1,8 @@
-"""Models: layers that can be trained, evaluated and asked for predictions."""
+"""Models: layers that can be trained, evaluated and asked for predictions.
+
+`Model` is a chain of classes with one job each: Network, Stored, Receiver, Predictor, Inspector,
+Reporter and Intake.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from xpnet.arguments import choose, integer
 from xpnet.backends import Array, to_numpy
-from xpnet.data.lazy import Labelled
 from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
@@ -63,7 +62,7 @@ class Inspector(Predictor):
 
         A layer of an inner model is named "inner/layer", and a layer's second use "layer (2)".
         """
-        columns, count = self._input_columns(x.x if isinstance(x, Labelled) else x)
+        columns, count = self._input_columns(x)
         chosen = np.arange(count) if rows is None else np.ravel(rows)
         if chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
             raise ValueError(f"rows must be numbers from 0 to {count - 1}, not {rows!r}.")

@@ -135,7 +135,8 @@ class Intake(Reporter):
         known, rows, target = self._shortcuts.last_batch
         if like == known:  # Only the values can be at fault.
             arrays.check_fits(x, "x", self.inputs[0].dtype)
-            return Table([x, targets.encode(y, *target, "y")], rows)
+            output, goal, classes = target
+            return Table([x, targets.encode(y, output, goal, classes, "y")], rows)
         with self._undone_on_error(self._ports is None):
             seen = self._table(x, y, learn_classes=True)
             table = self._weighted(seen.table, seen.classes, by_sample, by_class)

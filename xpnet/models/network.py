@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self
 
-from xpnet.arguments import choose, flag
+from xpnet.arguments import choose
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
@@ -17,12 +17,7 @@ from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.random import Stream, active_stream, next_seed
 from xpnet.storage import rebuilding
-from xpnet.storage.atomic import PathLike
 from xpnet.tracebacks import entry_point
-
-if TYPE_CHECKING:
-    from xpnet.models.model import Model
-    from xpnet.saving.state import State
 
 
 class Network(Layer):
@@ -91,56 +86,6 @@ class Network(Layer):
         self._backend_is_chosen = True
         return self
 
-    @entry_point
-    def save(
-        self, path: PathLike, *, include_optimizer: bool = True, partial: bool = False
-    ) -> None:
-        """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
-
-        Without the optimizer's state the file is smaller, and further training starts it afresh.
-        `partial` leaves out objects that no file can hold, which you must then keep yourself.
-        """
-        from xpnet.saving.files import save  # It builds on models, as all of saving does.
-
-        options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
-        save(cast("Model", self), path, *options)
-
-    @entry_point
-    def save_weights(self, path: PathLike) -> None:
-        """Write the weights alone. Unlike `save`, this works whatever the layers hold."""
-        from xpnet.saving.weights import save_weights
-
-        save_weights(self, path)
-
-    @entry_point
-    def load_weights(self, path: PathLike) -> None:
-        """Take the weights, by position, from a file that `save_weights` or `save` wrote."""
-        from xpnet.saving.weights import load_weights
-
-        load_weights(self, path)
-
-    def get_state(self, *, copy: bool = True) -> "State":
-        """Return all that training changes, as `(arrays by name, values for JSON)`.
-
-        Without `copy`, the arrays are good only until the next step.
-        """
-        from xpnet.saving.state import get_state
-
-        return get_state(self, copy=copy)
-
-    @entry_point
-    def set_state(self, state: "State") -> None:
-        """Go back to a state of this model, or of one that was made in the same way."""
-        from xpnet.saving.state import set_state
-
-        set_state(self, state)
-
-    def outline(self) -> dict[str, str]:
-        """Describe the layers and the compile settings in text, to compare with another model's."""
-        from xpnet.saving.outline import outline
-
-        return outline(self)
-
     def _completing(self) -> contextlib.AbstractContextManager[None]:  # type: ignore[override]
         return super()._completing() if self._has_own_build() else contextlib.nullcontext()
 
@@ -162,6 +107,8 @@ class Network(Layer):
             self.to(unusual[0])
 
     def _wire(self, inputs: Any, outputs: Any) -> None:
+        if isinstance(outputs, list | tuple) and len(outputs) == 1:
+            (outputs,) = outputs  # As in Keras, the result is then no list.
         ports = Ports(inputs, "input"), Ports(outputs, "output")
         if len(set(ports[0].symbols)) < len(ports[0].symbols):
             raise ValueError("The same Input is listed twice. Make one for each array.")

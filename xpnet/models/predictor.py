@@ -23,7 +23,7 @@ from xpnet.models.ids import unknown_ids
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import Receiver, building, placed
 from xpnet.models.shortcuts import Shortcuts
-from xpnet.tracebacks import entry_point
+from xpnet.tracebacks import entry_point, shorten
 from xpnet.training.outputs import Output, is_quantity, reading
 from xpnet.training.sweeps import Table, map_rows, program_for
 
@@ -68,10 +68,13 @@ class Predictor(Receiver):
         else:
             self._classes = None if classes is None else as_classes(classes)
 
-    @entry_point
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
         """Return the last layer's output, as the kind of array that `x` is. It prints nothing."""
-        return self._predict("output", lambda name, y, *_: y, x, batch_size, verbose)
+        try:  # As `entry_point` does, whose extra call would show in the time for one row.
+            return self._predict("output", lambda name, y, *_: y, x, batch_size, verbose)
+        except Exception as error:
+            shorten(error)
+            raise error  # Set XPNET_TRACEBACK=full to see xpnet's own frames.
 
     predict_on_batch = predict
 

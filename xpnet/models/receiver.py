@@ -21,8 +21,8 @@ from xpnet.layers.base import Layer, as_arrays, is_enclosed
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.models.demands import Demands
 from xpnet.models.ids import check_ids
-from xpnet.models.network import Network
 from xpnet.models.ports import fitted_shape
+from xpnet.models.stored import Stored
 from xpnet.tracebacks import entry_point
 from xpnet.training.sweeps import Table
 from xpnet.transforms import Programs
@@ -31,7 +31,7 @@ _ENCODE = "To encode a table, set model.preprocessing = xpnet.data.TableEncoder.
 building = threading.RLock()  # Several threads may make a model's first prediction.
 
 
-class Receiver(Network):
+class Receiver(Stored):
     """A network that preprocesses its inputs, matches them by name, and checks them."""
 
     _headers: Sequence[Header] = ()  # Of the data frames that each input was first trained on.
@@ -76,7 +76,7 @@ class Receiver(Network):
             if self._ports is not None:
                 inputs = self._by_name(inputs, self._headers, "x")
             for part in leaves(as_arrays(inputs)):
-                if not self._fills_in:
+                if isinstance(part, np.ndarray) and not self._fills_in:  # No device has to wait.
                     arrays.check_fits(_as_numbers(part, "x"), "x")
         return super().__call__(inputs, *args, **kwargs)
 

@@ -49,5 +49,5 @@ if not TYPE_CHECKING:
             return standard.standard(name)
         raise AttributeError(
             f"xpnet.ops has no {name!r}. Take other functions from the Array API standard, as in "
-            "xp = xpnet.array_namespace(x), and a shape from x.shape."
+            "xp = xpnet.array_namespace(x)."
         )

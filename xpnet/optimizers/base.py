@@ -4,9 +4,9 @@ import contextlib
 import difflib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Never, TypedDict
+from typing import Any, ClassVar, TypedDict
 
-from xpnet.arguments import arguments_of, flag, integer, number, positive
+from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import Array, Backend
 from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import ShapeError
@@ -18,7 +18,7 @@ from xpnet.optimizers.accumulation import Accumulator
 from xpnet.optimizers.averaging import Averages
 from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
-from xpnet.porting import unknown_argument
+from xpnet.porting import Absent
 from xpnet.schedules import FiniteSchedule, Schedule, check_schedule, value_at
 from xpnet.tracebacks import entry_point
 
@@ -58,6 +58,7 @@ class Optimizer(Checked):
         "use_ema": flag,
         "ema_momentum": fraction,
     }
+    lr = Absent()
 
     def __init__(
         self,
@@ -70,10 +71,7 @@ class Optimizer(Checked):
         use_ema: bool = False,
         ema_momentum: float = 0.99,
         clipnorm: None = None,
-        **unknown: Never,
     ) -> None:
-        if unknown:
-            raise unknown_argument(type(self).__name__, min(unknown), arguments_of(type(self)))
         if clipnorm is not None:
             raise _per_tensor(clipnorm)
         self.weight_decay = weight_decay
