@@ -41,7 +41,9 @@ class Role:
     united: bool = False
     """Whether the latest `fit` was distributed, so that all ranks hold one model."""
     silent: bool = False
-    """Whether it therefore leaves printing and writing to rank 0."""
+    """Whether it is in such a `fit` now, and leaves the printing to rank 0."""
+    met: float = 0.0
+    """When all ranks last met."""
     cores: int | None = None
     """Its share of the machine's, once it has joined the other ranks."""
 

@@ -1,39 +1,10 @@
 import numpy as np
-import pytest
 
 from xpnet.auto import doubts, repeats
-from xpnet.data import TableEncoder, read_table
+from xpnet.data import read_table
 
 RNG = np.random.default_rng(0)
 NOISE, VALUE = RNG.normal(size=(2, 300))
-SORTED = np.repeat([0, 1, 2], 100)
-
-
-def on_columns(y, **columns):
-    encoder = TableEncoder.fit(table := read_table({"noise": NOISE, **columns}))
-    return " ".join(doubts.of_columns(encoder, encoder.numbers(table), y))
-
-
-@pytest.mark.parametrize(
-    ("y", "column", "told"),
-    [
-        (VALUE[:, None], np.exp(-VALUE), True),
-        (VALUE[:, None], VALUE + NOISE / 3, False),
-        (SORTED, np.array(["c", "a", "b"])[SORTED], True),
-        (SORTED // 2, np.where(SORTED == 2, VALUE, np.nan), True),
-        (SORTED, 1000 + 7 * np.arange(300), True),
-        (SORTED, np.ones(300), False),
-        (SORTED, SORTED // 2, False),
-        ((VALUE.max() == VALUE) * 1, VALUE, False),
-    ],
-)
-def test_a_column_that_gives_the_target_away_is_named(y, column, told):
-    note = on_columns(y, z=column)
-    assert "exactly from 'z' alone" in note if told else not note
-
-
-def test_groups_on_both_sides_are_named():
-    assert "share values of 'patient_id'" in on_columns(SORTED, patient_id=np.arange(300) % 30)
 
 
 def test_flattering_scores_are_explained():

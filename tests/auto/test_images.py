@@ -101,8 +101,10 @@ def test_a_model_without_preprocessing_reads_images_at_its_input_size(root):
         [xpnet.Input((8, 8, 1)), layers.Flatten(), layers.Dense(1, "sigmoid")], classes=["a", "b"]
     )
     model.set_weights([np.zeros((64, 1)), np.log([1 / 3])])
-    with pytest.warns(UserWarning, match="0 to 255"):
-        columns = auto.predict(model, root / "test" / "bag")
+    with pytest.raises(DataError, match=r"0 to 255.*ImagePreprocessing\(\(8, 8\), 1\)"):
+        auto.predict(model, root / "test" / "bag")
+    stack = [xpnet.Input((8, 8, 1)), layers.Rescaling(1 / 255), *model.layers[-2:]]
+    columns = auto.predict(xpnet.Sequential(stack, classes=["a", "b"]), root / "test" / "bag")
     assert columns["prediction"].tolist() == ["a"] * 20
     np.testing.assert_allclose(columns["probability"], 0.75, rtol=1e-6)
     with pytest.raises(ShapeError, match="height, width"):

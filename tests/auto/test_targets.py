@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import xpnet
 from xpnet.auto import targets
 from xpnet.data import read_table
 
@@ -47,3 +48,23 @@ def test_classes_are_spelt_as_in_the_table():
     classes, (note,) = targets.classes_of(table, "word")
     assert classes == ["No", "Yes"]
     assert "'yes'" in note
+
+
+@pytest.mark.parametrize("bulk_bytes", [0, 2**30])
+def test_answers_keep_the_spelling_of_classes_and_the_places_of_rows(
+    tmp_path, monkeypatch, bulk_bytes
+):
+    monkeypatch.setattr(xpnet.data.tables.delimited, "BULK_BYTES", bulk_bytes)
+    labels = ["10"] * 110 + ["01", "02"] * 20
+    rows = [f"{n % 7},{n % 11 / 2},{label}" for n, label in enumerate(labels)]
+    (path := tmp_path / "old.csv").write_text("\n".join(["a,b,class", *rows]))
+    model = xpnet.auto.train(path, "class", epochs=1, refit=False, verbose=0).model
+    assert model.classes == ["01", "02", "10"]
+    numbers = {"a": [1] * 3, "b": [1] * 3, "class": [1, 2, 10]}
+    assert xpnet.auto.evaluate(model, numbers)["accuracy"] == pytest.approx(1 / 3)
+
+    (path := tmp_path / "new.csv").write_text("id,a,b\nx,1,2\n,,\n\ny,3,4\n,,\n")
+    with pytest.warns(UserWarning, match="left out lines 4, 6|line 3 has none of the model's"):
+        answers = xpnet.auto.predict(model, path, copy="id")
+    assert answers["id"].tolist() == ["x", None, "y"]
+    assert len(answers["prediction"]) == 3

@@ -33,6 +33,20 @@ def test_a_worse_or_resumed_score_never_overwrites_the_best(backend, tmp_path):
     assert_same_weights(xpnet.load(tmp_path / "best.xpnet").get_weights(), weights[1])
 
 
+def test_another_runs_best_file_is_kept(backend, tmp_path, capsys):
+    def script(**options):
+        best = ModelCheckpoint(tmp_path / "best.xpnet", "loss", save_best_only=True, **options)
+        (model := build(backend)).fit(X, Y, epochs=2, callbacks=best, verbose=0)
+        return model.get_weights()
+
+    runs = {name: script() for name in ("best.1.xpnet", "best.2.xpnet", "best.xpnet")}
+    assert capsys.readouterr().err.count("is kept as") == 2
+    runs["best.xpnet"] = script(initial_value_threshold=99)
+    assert {path.name for path in tmp_path.iterdir()} == set(runs)
+    for name, weights in runs.items():
+        assert_same_weights(xpnet.load(tmp_path / name).get_weights(), weights)
+
+
 def test_names_hold_the_epoch_and_scores_and_folders_are_made(backend, tmp_path):
     model, hook = build(backend), ModelCheckpoint(tmp_path / "a" / "b" / "{epoch:02d}-{loss:.2f}")
     losses = model.fit(X, Y, epochs=2, callbacks=hook, verbose=0).history["loss"]

@@ -92,7 +92,8 @@ def test_predictions_keep_their_order_and_text_stays_text():
 def test_a_regression_predicts_negative_numbers_and_writes_a_report():
     require("matplotlib")
     line = "train points.csv --target 5 --epochs 15 --no-refit --quiet --out d --report r.html"
-    status, out, err = run(line)
+    assert run(line).err.endswith("pass --keep x.\n")  # The target is x, shifted.
+    status, out, err = run(f"{line} --keep x")
     assert status == 0 and "baseline" in out and "Epoch" not in err
     assert "<html" in Path("r.html").read_text(encoding="utf-8")
     assert json.loads(run("evaluate d points.csv --json").out)["r2"] > 0.9
@@ -104,7 +105,7 @@ def test_reading_options_reach_the_reader_and_notes_come_once():
     status, _, err = run("predict points.xpnet new.csv")
     assert status == 2 and "new.csv, line 3" in err and err.endswith("with --skip 3.\n")
     status, out, err = run("predict points.xpnet new.csv --skip 2-3 --missing -200")
-    assert (status, len(rows_of(out)), err.count("left out line 4")) == (0, 1, 1)
+    assert (status, len(rows_of(out)), err.count("line 4 has none of")) == (0, 2, 1)
 
 
 def test_a_folder_of_images_is_trained_on_and_never_written_over():

@@ -309,14 +309,37 @@ def test_a_checkpoint_notices_one_changed_row_of_a_stream(backend, tmp_path, kin
 
 
 @compiled_only
-def test_a_source_that_cannot_be_repeated_resumes_and_says_so(backend, tmp_path):
+def test_a_source_that_cannot_be_repeated_resumes_only_on_trust(backend, tmp_path):
     def noisy():
         yield X + np.random.default_rng().random(X.shape), Y
 
     first = outcome(backend, noisy, checkpoint=tmp_path)[2]
-    with pytest.warns(UserWarning, match="set_epoch"):
-        second = outcome(backend, noisy, checkpoint=tmp_path)[2]
+    with pytest.raises(ModelFileError, match="trust_data=True"):
+        outcome(backend, noisy, checkpoint=tmp_path)
+    second = outcome(backend, noisy, checkpoint=tmp_path, trust_data=True)[2]
     assert_same_weights(first.get_weights(), second.get_weights())
+
+
+@compiled_only
+def test_a_stream_of_other_data_does_not_resume(backend, tmp_path):
+    def script(x):
+        stream = ((x, Y) for _ in range(1000))
+        return outcome(backend, stream, steps_per_epoch=2, checkpoint=tmp_path)[:2]
+
+    expected = script(X)
+    with pytest.raises(ModelFileError, match="may be from another run"):
+        script(X + 1)
+    assert script(X) == expected
+
+
+@compiled_only
+def test_rows_that_are_shuffled_by_chance_are_recognised(backend, tmp_path):
+    def shuffled():
+        order = np.random.default_rng().permutation(90)
+        yield from ((X[rows], Y[rows]) for rows in np.split(order, 3))
+
+    first, second = (outcome(backend, shuffled, checkpoint=tmp_path)[:2] for _ in range(2))
+    assert first == second
 
 
 @compiled_only

@@ -50,6 +50,21 @@ def check_unseeded_ranks_start_from_rank_0():
         np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+def check_automatic_names_may_differ():
+    def two_heads():
+        hidden = layers.Dropout(0.5)(layers.BatchNormalization()(inputs := xpnet.Input((6,))))
+        model = xpnet.Model(inputs, [layers.Dense(3)(hidden), layers.Dense(3)(hidden)])
+        model.compile("adam", "crossentropy", jit=False)
+        return model
+
+    for _ in range(RANK):
+        two_heads()
+    for epochs in (1, 2):
+        history = fit(model := two_heads(), y=[Y, Y], epochs=epochs, checkpoint="names")
+    assert_same_everywhere([model.get_weights(), list(history.history.values())])
+    assert [len(scores) for scores in history.history.values()] == [2, 2, 2]
+
+
 def check_disagreements_are_refused():
     other = X.copy()
     other[17, 3] += RANK
@@ -119,6 +134,24 @@ def check_layers_that_mix_rows_are_refused():
     ):
         with pytest.raises(RankError, match=r"mixer' combines different rows.*batch_mean"):
             fit(dense(layers.Activation(mixing, name="mixer"), jit=False))
+    for message, mixing in [
+        (r"batch_size\(x\)", lambda x: x / x.shape[0]),
+        (r"batch_size\(x\)", lambda x: x + np.full(x.shape, len(x) ** 0.5, np.float32)),
+        ("place in", lambda x: x + xp(x).take(x, (xp(x).arange(len(x)) + 1) % len(x), axis=0)),
+        ("place in", lambda x: x + xp(x).take(x, xp(x).argmax(x, axis=1) % 2, axis=0)),
+        (r"batch_size\(x\)", lambda x: 2 * x if len(x) > 20 else x),
+        ("place in", lambda x: x * xp(x).arange(len(x), dtype=x.dtype)[:, None]),
+    ]:
+        stack = layers.BatchNormalization(), layers.Dropout(0.5)
+        with pytest.raises(RankError, match=f"mixer'.*{message}"):
+            fit(dense(layers.Activation(mixing, name="mixer"), *stack, jit=False))
+    for harmless in (
+        lambda x: x / xpnet.ops.batch_size(x),
+        lambda x: xp(x).take(x, xp(x).asarray([2, 0]), axis=1),
+        lambda x: x * xp(x).take_along_axis(x, xp(x).argmax(x, axis=1)[:, None], axis=1),
+    ):
+        stack = layers.BatchNormalization(), layers.Dropout(0.5)
+        fit(dense(*stack, layers.Activation(harmless), jit=False))
     fit(dense(layers.Dense(53), layers.Dense(59), jit=False))
 
 
@@ -176,8 +209,8 @@ def check_each_rank_reads_its_share():
 
 
 def check_rank_0_alone_prints_and_writes():
-    os.mkdir(f"rank{RANK}")
-    with contextlib.chdir(f"rank{RANK}"), contextlib.redirect_stdout(io.StringIO()) as printed:
+    os.makedirs("all", exist_ok=True)
+    with contextlib.chdir("all"), contextlib.redirect_stdout(io.StringIO()) as printed:
         writers = [
             callbacks.CSVLogger("log.csv"),
             callbacks.ModelCheckpoint("epochs/{epoch}.xpnet", verbose=1),
@@ -185,12 +218,50 @@ def check_rank_0_alone_prints_and_writes():
         ]
         fit(model := dense(jit=False), epochs=2, callbacks=writers, checkpoint="run", verbose=1)
         model.save("model.xpnet")
-        written = sorted(os.listdir())
-    assert written == ([] if RANK else ["epochs", "log.csv", "model.xpnet", "run"])
     assert printed.getvalue() == "" if RANK else printed.getvalue().count("Epoch 2/2") == 1
+    np.testing.assert_equal(xpnet.load("all/model.xpnet").get_weights(), model.get_weights())
     distributed.barrier()
-    assert len(Path("rank0/log.csv").read_text().splitlines()) == 3
-    np.testing.assert_equal(xpnet.load("rank0/model.xpnet").get_weights(), model.get_weights())
+    assert sorted(os.listdir("all")) == ["epochs", "log.csv", "model.xpnet", "run"]
+    assert len(Path("all/log.csv").read_text().splitlines()) == 3
+
+
+def check_what_one_rank_writes_is_kept():
+    writers = [callbacks.CSVLogger(f"log{RANK}.csv"), *[callbacks.ModelCheckpoint("last")] * RANK]
+    fit(model := dense(jit=False), epochs=2, callbacks=writers)
+    assert len(Path(f"log{RANK}.csv").read_text().splitlines()) == 3
+    np.testing.assert_equal(xpnet.load("last").get_weights(), model.get_weights())
+    for writer in (0, 1, 1):
+        distributed.barrier()
+        for _ in range(2 * (writer == RANK)):
+            model.train_on_batch(X, Y)
+            model.save("turns")
+            np.testing.assert_equal(xpnet.load("turns").get_weights(), model.get_weights())
+
+
+def check_a_checkpoint_keeps_one_ranks_callback():
+    for epochs in (1, 2, 9, 9):
+        xpnet.seed(0)
+        stopping = [callbacks.EarlyStopping("loss", min_delta=9, patience=2)] * RANK
+        history = fit(epochs=epochs, callbacks=stopping, checkpoint="stopped")
+    assert history.epoch == [0, 1, 2]
+
+
+def check_ranks_divide_the_image_headers():
+    from PIL import Image
+
+    from xpnet.data.images import folder
+
+    os.makedirs("photos/cat", exist_ok=True)
+    for number in range(RANK, 40, 2):
+        Image.new("RGB", (4, 4 + number)).save(f"photos/cat/{number:02}.png")
+    distributed.barrier()
+    read, measure = [], folder.measure
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(folder, "_MEASURED", 4)
+        patch.setattr(folder, "measure", lambda path: read.append(path) or measure(path))
+        assert_same_everywhere(folder.ImageFolder("photos").x.shape)
+    assert len(read) <= 24
+    assert len(set().union(*world().gather(read, "checking"))) == 40
 
 
 def check_the_model_can_be_copied_and_trained_alone():

@@ -34,6 +34,8 @@ def strike(mishap, step):
         os.kill(os.getpid(), signal.SIGTERM)
     if (mishap, step) == ("callback", 2):
         raise ValueError("a mistake in a callback")
+    if (mishap, step) == ("leave", 2):
+        sys.exit(0)
     if (mishap, step) == ("sum", 2):
         xpnet.distributed.world().all_reduce_into = break_the_sum
 
@@ -43,6 +45,8 @@ if __name__ == "__main__":
     mishap = sys.argv[1] if rank == size - 1 else None
     if mishap == "before MPI":
         raise ValueError("a mistake before MPI")
+    if mishap == "exit":
+        sys.exit()
     xpnet.distributed.barrier()
     if sys.argv[1] == "interrupt":  # It will probably come during a run of compiled steps.
         model, how = dense(), {"batch_size": 2, "distributed": True, "verbose": 0}

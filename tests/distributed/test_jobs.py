@@ -23,8 +23,10 @@ def test_refusals_errors_reading_and_writing(tmp_path):
     ("mishap", "cause"),
     [
         ("before MPI", "ValueError: a mistake before MPI"),
+        ("exit", "another rank has exited before MPI started"),
         ("script", "ValueError: a mistake in the script"),
         ("callback", "ValueError: a mistake in a callback"),
+        ("leave", "Rank 1 failed with SystemExit: 0"),
         ("interrupt", "KeyboardInterrupt"),
         ("sum", "OSError: the network is down"),
     ],

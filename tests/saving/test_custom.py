@@ -194,7 +194,7 @@ class Drawn(xpnet.Layer):
         return self.function(x)
 
 
-def test_data_that_no_file_holds_is_warned_of_and_asked_for(tmp_path):
+def test_data_that_no_file_holds_is_refused_or_asked_for(tmp_path):
     scaled, drawn, outside = Scaled(), Drawn(), xpnet.Variable(2.0, trainable=False)
     scaled.scaler.fit(X)
     given = {
@@ -203,8 +203,10 @@ def test_data_that_no_file_holds_is_warned_of_and_asked_for(tmp_path):
         "lambda_2": lambda x: x * outside.value,
     }
     model = stack(scaled, drawn, Dense(1, given["lambda_2"]))
-    with pytest.warns(UserWarning, match="is saved, but not the data in " + ".*".join(given)):
+    with pytest.raises(xpnet.errors.SaveError, match=".*".join([*given, "partial=True"])):
         model.save(tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+    model.save(tmp_path / "m", partial=True)
     with pytest.raises(ModelFileError, match=r"standard_scaler_1 \(a StandardScaler in the attr"):
         xpnet.load(tmp_path / "m", custom_objects=[Scaled, Drawn])
     loaded = xpnet.load(tmp_path / "m", custom_objects=given | {"Scaled": Scaled, "Drawn": Drawn})

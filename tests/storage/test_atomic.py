@@ -53,6 +53,35 @@ def test_missing_folders_and_folders_in_the_way(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.fixture
+def reader(old, monkeypatch):
+    """The old file held open, which on Windows, and so here too, keeps it from being replaced."""
+
+    def replace(*paths, really=os.replace):
+        if not file.closed:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        really(*paths)
+
+    if os.name != "nt":
+        monkeypatch.setattr(os, "replace", replace)
+    with old.open() as file:
+        yield file
+
+
+def test_a_reader_is_waited_for(old, reader, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: reader.close())
+    with atomic_write(old) as file:
+        file.write(b"new")
+    assert old.read_text() == "new"
+
+
+def test_a_file_that_stays_open_is_reported(old, reader, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with pytest.raises(PermissionError, match=r"has it open.*unchanged"), atomic_write(old) as file:
+        file.write(b"new")
+    assert (old.read_text(), list(old.parent.iterdir())) == ("old", [old])
+
+
 @POSIX
 def test_links_and_permissions_are_kept(old):
     old.chmod(0o640)

@@ -14,7 +14,7 @@ from xpnet.errors import DivergenceError
 from xpnet.optimizers import SGD
 from xpnet.testing import BACKENDS, OTHER_BACKENDS
 from xpnet.training import sweeps
-from xpnet.training.trainer import Totals
+from xpnet.training.totals import Totals
 
 X, Y = blobs()
 

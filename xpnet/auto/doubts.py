@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpnet.data.encoding import TableEncoder
-from xpnet.data.encoding.roles import words_of
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Table, some
 
 _ROUGH_BELOW = 100
-_SAMPLE = 2000
-_GIVEN_AWAY = 0.005  # The share of the target's variation that a column leaves open.
 
 
 def of_scores(
@@ -53,42 +49,3 @@ def of_outliers(table: Table, y: NDArray[Any], targets: Sequence[str]) -> list[s
                 f"it stands for an unknown, pass {option('missing', f'{values[row]:.15g}')}."
             )
     return notes
-
-
-def of_columns(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> list[str]:
-    """Tell of inputs that may not be there for new rows. `y` is as for an `Ensemble`."""
-    notes = []
-    rows = np.random.default_rng(0).permutation(len(y))[:_SAMPLE]  # Ties fall in this order.
-    outcomes = [y[rows]] if y.ndim == 1 else [_ranks(values) for values in y[rows].T]
-    telling = [
-        name
-        for name, column in zip(encoder.columns, x[rows].T, strict=True)
-        if any(_gives_away(column, outcome) for outcome in outcomes)
-    ]
-    if telling:
-        notes.append(
-            f"The target follows almost exactly from {some(dict.fromkeys(telling))} alone. If that "
-            "is a copy of it, or is not known beforehand, the scores are too good: pass "
-            f"{option('ignore', telling[0])}."
-        )
-    if groups := [name for name in encoder.categories if words_of(name)[-1] == "id"]:
-        notes.append(
-            f"Training and held-out rows share values of {some(groups)}, so the scores may be too "
-            "good for new ones. To find out, evaluate on rows that have only new ones."
-        )
-    return notes
-
-
-def _ranks(values: NDArray[Any]) -> NDArray[np.float64]:
-    return np.searchsorted(np.sort(values), values) / len(values)
-
-
-def _gives_away(column: NDArray[Any], outcome: NDArray[Any]) -> bool:
-    """Tell whether sorting by a column leaves next to no change from one target to the next."""
-
-    def change(values: NDArray[Any]) -> float:
-        steps = np.diff(values)
-        return float(steps @ steps if steps.dtype.kind == "f" else np.count_nonzero(steps))
-
-    least, left = change(np.sort(outcome)), change(outcome[np.argsort(column, kind="stable")])
-    return (usual := change(outcome)) > 10 * least and left - least < _GIVEN_AWAY * usual

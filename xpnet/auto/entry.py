@@ -16,9 +16,11 @@ from xpnet.data.encoding.encoder import Columns
 from xpnet.data.tables import Table, read_table
 from xpnet.models import Model
 from xpnet.models.predictor import verbosity
+from xpnet.tracebacks import entry_point
 from xpnet.training.agreement import fitting
 
 
+@entry_point
 def train(
     data: Any,
     target: Columns = None,
@@ -70,6 +72,7 @@ def train(
         )
 
 
+@entry_point
 def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) -> dict[str, float]:
     """Score a model on labelled data. The first score is "accuracy" or "r2".
 
@@ -81,6 +84,7 @@ def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) ->
     return answers.evaluate_table(model, answers.read_for(model, data, reading), target)
 
 
+@entry_point
 def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) -> dict[str, Any]:
     """Return columns by name, "prediction" among them, with one row for each row or image.
 
@@ -94,6 +98,7 @@ def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) ->
     return answers.copied(table, copy, predicted) | predicted
 
 
+@entry_point
 def inputs(model: Model, data: Any, **reading: Any) -> Any:
     """Return `data` as the x that the model's own methods take."""
     if _are_images(model, data):

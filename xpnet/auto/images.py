@@ -21,7 +21,7 @@ from xpnet.data.images.rows import ImageRows
 from xpnet.data.labels import listed
 from xpnet.data.lazy import Labelled
 from xpnet.data.tables.options import option
-from xpnet.errors import DataError, ShapeError, warn
+from xpnet.errors import DataError, ShapeError
 from xpnet.models import Model
 
 _LONGEST = 64  # Pixels a side, for a network that starts from nothing.
@@ -209,5 +209,9 @@ def _front_of(model: Model) -> ImagePreprocessing:
         )
     scaling = layers.Rescaling | layers.Normalization
     if not any(isinstance(layer, scaling) for layer in model._family()):
-        warn(f"{model!r} has no Rescaling layer, and is given pixels from 0 to 255.")
+        raise DataError(
+            f"{model!r} has no Rescaling layer, so it may not expect pixels from 0 to 255. Put the "
+            "scaling that it was trained with into such a layer. If it had none, set "
+            f"model.preprocessing = xpnet.data.ImagePreprocessing({row[:2]}, {row[2]})."
+        )
     return ImagePreprocessing(row[:2], row[2])

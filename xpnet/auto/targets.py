@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xpnet.auto.result import Task
 from xpnet.data.encoding.fields import finite
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
+from xpnet.data.tables.cells import lines_named
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Table, some
 from xpnet.errors import DataError
@@ -29,7 +30,7 @@ def labelled_rows(table: Table, targets: Sequence[str]) -> tuple[Table, list[str
     lines = table.lines[lacking].tolist()
     note = (
         f"Left out {len(lines):,} of {len(table):,} rows of {table.source} for lack of a value "
-        f"for {names}: {table.unit}{'s' * (len(lines) > 1)} {some(lines, 5)}."
+        f"for {names}: {lines_named(table.unit, lines)}."
     )
     return table.take(~lacking), [note]
 

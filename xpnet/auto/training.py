@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import random
-from xpnet.auto import doubts, repeats, targets
+from xpnet.auto import doubts, leaks, repeats, targets
 from xpnet.auto.answers import table_scores
 from xpnet.auto.ensemble import Ensemble
 from xpnet.auto.plan import Plan
@@ -59,6 +59,7 @@ def train_table(
     classes = None
     y: NDArray[Any]
     if task == "classification":
+        table = table.as_written(names[0])
         classes, on_target = targets.classes_of(table, names[0])
         y = codes(table[names[0]], classes).astype(np.int32)
     else:
@@ -66,10 +67,13 @@ def train_table(
         on_target = targets.precision_notes(y, names)
     encoder = TableEncoder.fit(table, names, ignore=ignore, keep=keep)
     x = encoder.numbers(table)
-    first, on_columns = repeats.originals(x, y), doubts.of_columns(encoder, x, y)
+    vouched = names_in(table, keep)
+    leaks.refuse_copies(encoder, x, y, vouched)
+    first, on_columns = repeats.originals(x, y), leaks.of_columns(encoder, x, y)
     del x
+    leaders, on_groups = leaks.groups(table.drop(*names, *vouched))
     share = min(_HELD_OUT, _MOST_HELD_OUT / len(table))
-    kept, held = split_groups(first, share, seed, y if classes else None)
+    kept, held = split_groups(leaders[first], share, seed, y if classes else None)
 
     def start(encoder: TableEncoder, rows: Any, message: str) -> Ensemble:
         part = table.take(rows)
@@ -100,7 +104,7 @@ def train_table(
             f"The scores are from {len(held):,} rows that were held out of training. The final "
             f"model was then trained on all {len(table):,} rows."
         )
-    remarks += on_columns
+    remarks += on_groups + on_columns
     if classes:
         remarks += doubts.of_classes(classes, y[held])
     else:

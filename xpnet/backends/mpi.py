@@ -22,6 +22,7 @@ from xpnet.backends.base import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
 from xpnet.backends.nccl import Nccl
 from xpnet.backends.ranks import ALONE, Ranks, Value
+from xpnet.backends.vigil import watching
 from xpnet.errors import RankError
 from xpnet.extras import need
 
@@ -33,7 +34,8 @@ _SPIN, _LONGEST_NAP = 0.001, 0.02
 @functools.cache
 def world() -> Ranks:
     """Start MPI, and return all ranks of the job. Every rank must call it."""
-    mpi, launched = need("mpi4py.MPI", "mpi"), job.place().size
+    with watching():
+        mpi, launched = need("mpi4py.MPI", "mpi"), job.place().size
     if (size := mpi.COMM_WORLD.size) < launched:
         raise RankError(
             f"The launcher started {launched} ranks, but MPI connects only {size}. Use the mpiexec "
@@ -77,8 +79,11 @@ class MpiRanks(Ranks):
                 f"Rank 0 is {answers[0][0]}, while rank {other} is {answers[other][0]}. Every rank "
                 "must make the same calls of fit(distributed=True), on the same data."
             )
-        first = next(rank for rank, (theirs, _) in enumerate(answers) if theirs != _EXITING)
-        self._known = error, not failed and self.rank == first
+        first = next(
+            r for r, (theirs, _) in enumerate(answers) if theirs not in (_EXITING, _FAILING)
+        )
+        told = failed and not answers[failed[0]][1].startswith("SystemExit")  # That prints nothing.
+        self._known = error, not told and self.rank == first
         raise error
 
     def broadcast(self, value: Value, doing: str) -> Value:
@@ -137,7 +142,7 @@ class MpiRanks(Ranks):
             if waited > _SPIN:
                 time.sleep(min(waited / 16, _LONGEST_NAP))
         answers: list[tuple[str, Any]] = self._meetings.allgather((doing, value))
-        self._meeting = False
+        self._meeting, job.role.met = False, time.time()
         return answers
 
     def _announce(self, error: BaseException) -> None:

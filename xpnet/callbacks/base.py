@@ -91,6 +91,9 @@ class LambdaCallback(Callback):
 
 
 class _Curves(dict[str, list[float]]):
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)  # A pickle of it needs no xpnet.
+
     def __missing__(self, name: str) -> list[float]:
         unheld = str(name).startswith("val_") and "val_loss" not in self
         fix = "validation_split or validation_data to fit" if unheld else "metrics= to compile"

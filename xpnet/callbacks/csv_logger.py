@@ -9,14 +9,13 @@ from typing import Any
 
 from xpnet.arguments import flag
 from xpnet.backends import is_array, to_numpy
-from xpnet.callbacks.base import Callback, Forecast, Logs
+from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.data.tables.writing import inert
-from xpnet.job import role
 from xpnet.storage import atomic_path
 from xpnet.storage.claims import claimed
 
 
-class CSVLogger(Callback):
+class CSVLogger(FileWriter):
     """Write a row for each epoch as it ends. The file is untouched until the first one does.
 
     With `append`, rows go under the file's own columns, which are extended for any new score.
@@ -30,9 +29,12 @@ class CSVLogger(Callback):
         self.filename, self.separator = Path(filename), separator
         self.append = flag(append, "append")
 
+    def _destination(self) -> Path:
+        return self.filename
+
     def check_fit(self, forecast: Forecast) -> None:
         path = self._path = self.filename.expanduser().resolve()
-        if role.silent:
+        if not self._writes:
             return
         what = f"CSVLogger cannot write to {str(self.filename)!r}"
         if not path.parent.is_dir():
@@ -59,7 +61,7 @@ class CSVLogger(Callback):
 
     def set_state(self, rows: list[list[str]] | None) -> None:
         """Go back to a checkpoint's table, but keep what other runs have appended."""
-        if rows is None or role.silent:
+        if rows is None or not self._writes:
             return
         present, self._resumed = self._read(), rows
         if present != rows and (not self.append or present == rows[: len(present)]):
@@ -68,7 +70,7 @@ class CSVLogger(Callback):
             self._header = rows[0]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if not role.silent:
+        if self._writes:
             with claimed(self._path):
                 self._add(epoch, logs)
 

@@ -1,27 +1,31 @@
 """Saving the model as training goes."""
 
 import collections
+import itertools
 import math
 import os
+import shutil
 import string
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from xpnet.arguments import flag, integer, number
-from xpnet.callbacks.base import Forecast, Logs
+from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor
-from xpnet.job import role
-from xpnet.storage import check_writable
+from xpnet.storage import atomic_path, check_writable
+from xpnet.storage.claims import claimed
 
 
-class ModelCheckpoint(Monitor):
+class ModelCheckpoint(Monitor, FileWriter):
     """Save the model after each epoch, or with `save_best_only` when `monitor` improves.
 
     `filepath` may name the epoch and any score, as in "{epoch:02d}-{val_loss:.3f}.xpnet". A number
     as `save_freq` saves after every so many batches instead. `best` lasts from one `fit` to the
-    next. To resume training, use `fit(checkpoint=folder)`.
+    next, and the best file of another run is kept, as "best.1.xpnet" for "best.xpnet". To resume
+    training, use `fit(checkpoint=folder)`.
     """
 
     def __init__(
@@ -46,6 +50,11 @@ class ModelCheckpoint(Monitor):
         if initial_value_threshold is not None:
             self.best = number(initial_value_threshold, "initial_value_threshold", -math.inf)
         self._epoch = self._batches = 0
+        self._spares = self.save_best_only and initial_value_threshold is None
+        self._saved: set[str] = set()
+
+    def _destination(self) -> str:
+        return self.filepath
 
     def check_fit(self, forecast: Forecast) -> None:
         known = dict(forecast.directions)
@@ -67,7 +76,7 @@ class ModelCheckpoint(Monitor):
                 f"The filepath {self.filepath!r} names {{{min(unknown)}}}, but this fit has only "
                 f"{', '.join(allowed)}."
             )
-        if role.silent:
+        if not self._writes:
             return
         path = Path(self._path(collections.defaultdict(float, epoch=1, batch=1))).expanduser()
         # Folders that are missing are made at the first save.
@@ -101,11 +110,25 @@ class ModelCheckpoint(Monitor):
         if not all(np.isfinite(weight.numpy()).all() for weight in self.model.trainable_weights):
             return  # fit is about to report it, and the earlier file is worth more.
         path = Path(self._path(logs | {"epoch": self._epoch + 1})).expanduser()
-        if not role.silent:
+        if self._writes:
             path.parent.mkdir(parents=True, exist_ok=True)
+            if self._spares and str(path) not in self._saved and path.exists():
+                _set_aside(path)
             (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = value
+        self._saved.add(str(path))
         self._say(f"{title}: saved {str(path)!r}.")
 
     def _path(self, fields: Logs) -> str:
         return self.filepath.format_map(fields)
+
+
+def _set_aside(path: Path) -> None:
+    """Keep another run's best model, whose score is unknown or was measured on other data."""
+    if not path.stat().st_size:  # It only reserves the name.
+        return
+    names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
+    spare = next(name for name in names if not name.exists())
+    with claimed(path), atomic_path(spare) as draft:
+        shutil.copyfile(path, draft)
+    print(f"An earlier run's {str(path)!r} is kept as {spare.name!r}.", file=sys.stderr)

@@ -46,6 +46,7 @@ class LazyRows(abc.ABC):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         """The number of axes, the rows included."""
         return len(self.shape)
 

@@ -33,5 +33,5 @@ def join(loop: Loop, sample: Table, facts: dict[str, Any], ranks: MpiRanks) -> N
     require_same(ranks, facts, "comparing models and data", _ADVICE)
     if isinstance(backend, CupyBackend):
         ranks.gpus(backend)
-    loop.trainer.check_sharing(sample, ranks)
+    loop.trainer.check_sharing(sample)
     adopt_state(ranks, model)

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from xpnet.data.tables.writing import visible
 from xpnet.errors import ModelFileError
 from xpnet.storage.atomic import PathLike
 
@@ -23,4 +24,4 @@ def reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply."
     text = str(error) if isinstance(error, ModelFileError) else f"{type(error).__name__}: {error}"
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:1000])
+    return visible(text[:1000])

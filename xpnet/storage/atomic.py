@@ -5,21 +5,22 @@ import errno
 import glob
 import os
 import shutil
-import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from xpnet.job import role
-from xpnet.storage.claims import claimed
+from xpnet.storage.claims import claimed, replace
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _SUFFIX = ".partial"
+_PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)  # Seconds.
 _FIXES = {
     errno.ENOENT: "Its folder does not exist: create it first.",
     errno.ENOSPC: "The disk is full: free some space, or choose another disk.",
-    errno.EACCES: "It or its folder is read-only: choose another place.",
+    errno.EACCES: "It or its folder is read-only, or another program has it open: close that "
+    "program, or choose another place.",
     errno.EROFS: "Its disk is read-only: choose another place.",
     errno.EISDIR: "That is a folder: give a file's name.",
 }
@@ -27,21 +28,14 @@ _FIXES = {
 
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to. If the block succeeds, that file takes the place of `path`.
-
-    After a distributed `fit`, what any rank but 0 writes is dropped.
-    """
-    if role.silent:
-        with tempfile.TemporaryDirectory() as scrap:
-            yield Path(scrap, Path(path).name)
-        return
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
     with _draft(path) as (draft, target), claimed(path):
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
         with open(draft, "r+b") as file:
             os.fsync(file.fileno())
         draft.chmod(mode)
-        os.replace(draft, target)
+        _replace_patiently(draft, target)
     with contextlib.suppress(OSError):  # Windows and some network disks cannot sync a folder.
         folder = os.open(target.parent, os.O_RDONLY)
         try:
@@ -61,9 +55,8 @@ def atomic_write(path: PathLike, mode: str = "wb", **options: Any) -> Iterator[I
 
 def check_writable(path: PathLike) -> None:
     """Raise now what writing to `path` would raise, short of the disk filling up."""
-    if not role.silent:
-        with _draft(path):
-            pass
+    with _draft(path):
+        pass
 
 
 def remove_leftovers(path: PathLike) -> None:
@@ -71,6 +64,15 @@ def remove_leftovers(path: PathLike) -> None:
     target = Path(os.path.realpath(path))
     for folder in target.parent.glob(f"{glob.escape(_prefix(target))}*{_SUFFIX}"):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _replace_patiently(draft: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return replace(draft, target)
+        time.sleep(pause)
+    replace(draft, target)
 
 
 def _prefix(target: Path) -> str:
@@ -88,12 +90,15 @@ def _draft(path: PathLike) -> Iterator[tuple[Path, Path]]:
             raise OSError(errno.EINVAL, "It is a device or a pipe, and not a file")
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        with tempfile.TemporaryDirectory(
-            _SUFFIX, _prefix(target), target.parent, ignore_cleanup_errors=True
-        ) as folder:
-            draft = Path(folder, target.name)
-            draft.touch()
+        # On Windows, tempfile can try a read-only folder for hours, and the mode 0o700 would leave
+        # the finished file unreadable to other users.
+        folder = target.with_name(f"{_prefix(target)}{os.urandom(6).hex()}{_SUFFIX}")
+        folder.mkdir(0o740)
+        try:
+            (draft := folder / target.name).touch()
             yield draft, target
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         about_another = error.filename and _SUFFIX not in str(error.filename)
         if error.errno is None or (about_another and str(error.filename) != str(target)):

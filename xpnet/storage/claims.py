@@ -1,4 +1,4 @@
-"""Keeping ranks that work apart from writing over each other's files."""
+"""Keeping ranks from writing over each other's files."""
 
 import contextlib
 import os
@@ -8,16 +8,35 @@ from pathlib import Path
 from xpnet import job
 
 _mine: set[Path] = set()
+_written: dict[Path, tuple[int, int]] = {}
+
+
+def replace(draft: Path, target: Path) -> None:
+    """Put a finished file in place, unless it is one that the ranks of one model all write.
+
+    Rank 0's then stands: any other rank gives way to what was written since they last met.
+    """
+    if job.role.united and job.place().rank:
+        theirs = target.exists() and _stamp(target) != _written.get(target)
+        if theirs and target.stat().st_mtime >= job.role.met:
+            return
+        _written[target] = _stamp(draft)
+    os.replace(draft, target)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 @contextlib.contextmanager
 def claimed(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Among several ranks, refuse to write a file that another has written since this one began."""
+    """Among ranks that work apart, refuse a file that another has written since this one began."""
     rank, size, _ = job.place()
     if size == 1 or (target := Path(os.path.realpath(os.path.expanduser(path)))) in _mine:
         yield
         return
-    if job.role.united:  # Only rank 0 comes here.
+    if job.role.united:
         _mine.add(target)
         yield
         return
@@ -29,7 +48,7 @@ def claimed(path: str | os.PathLike[str]) -> Iterator[None]:
             raise FileExistsError(
                 f"Rank {rank} of {size} would write over {os.fspath(path)!r}, which has been "
                 "written since it started, presumably by another rank. Train with "
-                "distributed=True, after which rank 0 alone writes, or give each its own file.",
+                "distributed=True, so that all hold one model, or give each its own file.",
             )
         _mine.add(target)
         try:

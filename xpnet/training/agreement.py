@@ -1,21 +1,18 @@
 """Checking that the ranks have one model and one set of data."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from xpnet import job
-from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.backends.ranks import Ranks
-from xpnet.data import arrays, mapped
-from xpnet.data.lazy import LazyRows
+from xpnet.data.tables.table import some
 from xpnet.errors import RankError, warn
+from xpnet.training.facts import checksum, contrast
 
-_SHOWN = 4
-_SAMPLED_ROWS = 8
 _open_fits: list[Ranks] = []
 
 
@@ -38,23 +35,7 @@ def fitting(ranks: Ranks, distributed: bool | None) -> Iterator[None]:
             ranks.gather(None, "finishing fit")
     finally:
         _open_fits.pop()
-
-
-def checksum(values: Iterable[Array]) -> int:
-    """Hash arrays, whatever their backend and layout."""
-    found = xxhash.xxh3_64()
-    for array in values:
-        for _, block in arrays.blocks(array) if array.ndim else [(0, array)]:
-            found.update(np.ascontiguousarray(to_numpy(block), dtype_of(block)).data)
-    return found.intdigest()
-
-
-def fingerprint(column: Array) -> int:
-    """Hash a column, or a few rows of one that no rank is to read whole."""
-    if isinstance(column, LazyRows) or mapped.is_mapped(column):
-        rows = np.linspace(0, len(column) - 1, _SAMPLED_ROWS).astype(np.int64)
-        column = arrays.take(column, np.unique(rows))
-    return checksum([column])
+        job.role.silent &= bool(_open_fits)
 
 
 def require_same(ranks: Ranks, facts: dict[str, Any], doing: str, advice: str) -> None:
@@ -64,17 +45,9 @@ def require_same(ranks: Ranks, facts: dict[str, Any], doing: str, advice: str) -
         return
     first, *others = ranks.gather(texts, doing)
     for rank, theirs in enumerate(others, 1):
-        lines = [
-            f"{name} differ"
-            if name.startswith("the values of")
-            else f"{name} is {first.get(name, 'absent')} and {theirs.get(name, 'absent')}"
-            for name in first | theirs
-            if first.get(name) != theirs.get(name)
-        ]
-        if lines:
-            more = f"; and {len(lines) - _SHOWN} more" * (len(lines) > _SHOWN)
-            text = "".join(c if c.isprintable() else " " for c in "; ".join(lines[:_SHOWN]))
-            raise RankError(f"Ranks 0 and {rank} disagree: {text}{more}. {advice}")
+        if names := [name for name in first | theirs if first.get(name) != theirs.get(name)]:
+            lines = contrast(names, first, theirs, "is {} and {}")
+            raise RankError(f"Ranks 0 and {rank} disagree: {lines}. {advice}")
 
 
 def adopt_state(ranks: Ranks, model: Any) -> None:
@@ -89,15 +62,16 @@ def adopt_state(ranks: Ranks, model: Any) -> None:
 
 def require_same_weights(ranks: Ranks, model: Any) -> None:
     """Notice that the ranks have drifted apart."""
-    if ranks.size > 1:
-        variables = [*model.weights, *model.optimizer.variables]
-        require_same(
-            ranks,
-            {
-                f"the values of {v.name!r} ({n})": checksum([v.storage])
-                for n, v in enumerate(variables)
-            },
-            "comparing weights",
-            "A callback that changes the model or its optimizer must do so alike on every rank. On "
-            "processors of different kinds, set XPNET_CPU=avx2 so that all round alike.",
-        )
+    if ranks.size == 1:
+        return
+    variables = [*model.weights, *model.optimizer.variables]
+    sums = ranks.gather([checksum([v.storage]) for v in variables], "comparing weights")
+    for rank, theirs in enumerate(sums):
+        # By position, since automatic names depend on the models that a rank has made before.
+        pairs = itertools.zip_longest((v.name for v in variables), sums[0], theirs)
+        if names := [name for name, first, other in pairs if first != other]:
+            raise RankError(
+                f"Ranks 0 and {rank} disagree: the values of {some(names, 4)} differ. A callback "
+                "that changes the model or its optimizer must do so alike on every rank. On "
+                "processors of different kinds, set XPNET_CPU=avx2 so that all round alike."
+            )

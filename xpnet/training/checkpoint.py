@@ -3,37 +3,23 @@
 import contextlib
 import os
 import time
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import filelock
-import numpy as np
 
 from xpnet.callbacks import EarlyStopping
-from xpnet.errors import ModelFileError, warn
-from xpnet.random import given_seed
+from xpnet.errors import ModelFileError
 from xpnet.storage import check_writable, read_tensors, remove_leftovers, write_tensors
+from xpnet.training.identity import Identity
 from xpnet.training.loop import Loop
 from xpnet.training.memory import Memory, packed, titles, unpacked
 from xpnet.training.signals import Signals
 
 _FILE, _LOCK = "checkpoint.safetensors", "checkpoint.lock"
 _KIND = "checkpoint"
-_SHOWN = 4
 _START_AFRESH = "To start afresh, delete the folder or name another; each fit needs its own."
-_SAMPLED = 64
-
-
-class _Left(NamedTuple):
-    """A model as a fit left it, which after an error is later than the last save."""
-
-    outline: dict[str, str]
-    iterations: int
-
-
-_left: weakref.WeakKeyDictionary[Any, dict[Path, _Left]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -68,36 +54,30 @@ class Checkpoint:
 
     @classmethod
     @contextlib.contextmanager
-    def at(cls, folder: Any, every: float, loop: Loop, facts: dict[str, Any]) -> Iterator[Self]:
+    def at(
+        cls, folder: Any, every: float, loop: Loop, facts: dict[str, Any], trusting: bool
+    ) -> Iterator[Self]:
         """Hold the folder for the block, unless it is in use or another run's.
 
-        `facts` describes the data and the arguments of `fit`, and `every` is in seconds.
+        `every` is in seconds. `facts` and `trusting` are as for an `Identity`.
         """
         with contextlib.ExitStack() as stack:
             path = None if loop.ranks.rank else stack.enter_context(_claimed(folder))
             path = loop.ranks.broadcast(path, "opening the checkpoint")
             assert path is not None
-            checkpoint = cls(path, every, loop, facts)
+            checkpoint = cls(path, every, loop, Identity(loop, path, facts, trusting))
             try:
                 with checkpoint._signals:
                     yield checkpoint
             finally:
-                left = _Left(_outline(loop.model), loop.model.optimizer.iterations)
-                _left.setdefault(loop.model, {})[path] = left
+                checkpoint._identity.leave()
 
-    def __init__(self, path: Path, every: float, loop: Loop, facts: dict[str, Any]) -> None:
-        self._path, self._every, self._signals = path, every, Signals()
+    def __init__(self, path: Path, every: float, loop: Loop, identity: Identity) -> None:
+        self._path, self._every, self._identity, self._signals = path, every, identity, Signals()
         self._title = f"checkpoint in {str(path.parent)!r}"
-        self._facts = _outline(loop.model) | {name: str(fact) for name, fact in facts.items()}
-        self._origin: dict[str, Any] = {
-            "iterations": loop.model.optimizer.iterations,
-            "seed": given_seed(),
-            "drawn": loop.model._seed,
-            "weights": _sample(loop.model),
-        }
-        self._passes = loop.training.watch()
         self._due = 0.0
         self._memories: dict[str, Memory] = {}
+        self._own: set[str] = set()  # The callbacks that no lower rank has.
         self._found: Any = None
         if not loop.ranks.rank and path.exists():
             try:
@@ -106,11 +86,13 @@ class Checkpoint:
                 raise ModelFileError(f"{error} {_START_AFRESH}") from None
         self._found = loop.ranks.broadcast(self._found, "reading the checkpoint")
         if self._found is not None:
-            self._check(loop)
+            self._check(self._found)
 
     def begin(self, loop: Loop) -> None:
         callbacks = loop.callbacks.callbacks
         self._memories = dict(zip(titles(callbacks), map(Memory, callbacks), strict=True))
+        lower = loop.ranks.gather(set(self._memories), "listing callbacks")[: loop.ranks.rank]
+        self._own = self._memories.keys() - set().union(*lower)
         loop.begin()
         for memory in self._memories.values():
             memory.begun()
@@ -131,87 +113,41 @@ class Checkpoint:
             self.save(loop)
 
     def save(self, loop: Loop) -> None:
+        mine = {title: m.get() for title, m in self._memories.items() if title in self._own}
+        stopper = loop.callbacks.stopper
+        stopped_by = None if stopper is None else list(self._memories)[stopper]
+        # Rank 0's share may be large, and it is rank 0 that writes.
+        every = loop.ranks.gather((mine if loop.ranks.rank else {}, stopped_by), "saving callbacks")
         if not loop.ranks.rank:
-            self._write(loop)
+            for theirs, their_stopper in every:
+                mine, stopped_by = mine | theirs, stopped_by or their_stopper
+            self._write(loop, mine, stopped_by)
         self._due = time.monotonic() + self._every
         if caught := set().union(*loop.ranks.gather(self._signals.waiting[:], "saving")):
             self._say(loop, f"Saved a {self._title}, after {loop.place}. Run again to resume.")
             self._signals.deliver(caught)
 
-    def _write(self, loop: Loop) -> None:
-        stopper = loop.callbacks.stopper
-        within = loop.current is not None and not loop.current.finished
+    def _write(self, loop: Loop, callbacks: dict[str, Any], stopper: str | None) -> None:
         state = {
             "trained": loop.current is not None or loop.epoch > loop.epochs.start,
-            "facts": self._facts,
-            "outline": _outline(loop.model),
-            "origin": self._origin,
+            **self._identity.get_state(),
             "model": tuple(loop.model.get_state(copy=False)),
             "loop": loop.get_state(),
-            "passes": self._passes and self._passes.get_state(within),
-            "callbacks": {title: memory.get() for title, memory in self._memories.items()},
-            "stopper": None if stopper is None else list(self._memories)[stopper],
+            "callbacks": callbacks,
+            "stopper": stopper,
         }
         write_tensors(self._path, packed(state), {}, kind=_KIND)
 
-    def _check(self, loop: Loop) -> None:
-        found = self._found
-        old, later, new = found["facts"], found["outline"], self._facts
-        # The model that an interrupted fit left in this process has what its callbacks changed.
-        ends = _left.get(loop.model, {})
-        left = ends.get(self._path)
-        known = old, old | later, old | (left.outline if left else {})
-        other = [k for k in old | new if all(new.get(k) != facts.get(k) for facts in known)]
+    def _check(self, found: dict[str, Any]) -> None:
         if not found["trained"]:
-            self._found = None if other else found
-            return
-        if other:
-            lines = [_difference(name, old.get(name), new.get(name)) for name in other[:_SHOWN]]
-            more = f"; and {len(other) - _SHOWN} more" * (len(other) > _SHOWN)
-            raise self._refusal(f"is from another run: {'; '.join(lines)}{more}.")
-        for name in ("the optimizer", "the schedule"):
-            if later[name] not in (new[name], "None"):
-                raise self._refusal(
-                    f"cannot be resumed, as a callback changed {name} to {later[name]}. Use a fit "
-                    "and a folder for each."
-                )
-        begun = found["loop"]["epoch"] + (found["loop"]["current"] is not None)
-        if begun > loop.epochs.stop:
-            raise self._refusal(
-                f"has reached epoch {begun}, but epochs={loop.epochs.stop}. With a checkpoint, "
-                "epochs is the total."
-            )
-        if left and self._origin["iterations"] not in (0, *(e.iterations for e in ends.values())):
-            raise self._refusal(
-                "is older than the model, whose later training it would undo. To go back to it, "
-                "build the model again."
-            )
-        self._check_origin(found["origin"], took_part=left is not None)
-        if self._passes and (same := self._passes.set_state(found["passes"])) is not True:
-            if same is False:
-                raise self._refusal("is from another run: the batches of x differ.")
-            warn(
-                "x does not repeat the batches that it gave, so it cannot be checked, and the "
-                "resumed run will differ from an unbroken one. Seed its draws, or give it a "
-                "set_epoch(epoch) that does."
-            )
-
-    def _check_origin(self, old: dict[str, Any], took_part: bool) -> None:
-        """Refuse another start, unless it is one that was left to chance."""
-        new = self._origin
-        if new["drawn"] == old["drawn"]:
-            if not (took_part or np.allclose(new["weights"], old["weights"], 1e-3, 1e-4)):
-                raise self._refusal("is from another run: the initial weights differ.")
-        elif new["seed"] not in (None, old["seed"]):
-            seeds = ("absent" if old["seed"] is None else old["seed"]), new["seed"]
-            raise self._refusal(
-                f"is from another run: xpnet.seed was {seeds[0]} and is now {seeds[1]}."
-            )
+            self._found = None if self._identity.differences(found) else found
+        elif reason := self._identity.objection(found):
+            raise ModelFileError(f"The {self._title} {reason} It is left as it is. {_START_AFRESH}")
 
     def _resume(self, loop: Loop, found: dict[str, Any]) -> None:
-        self._facts, self._origin = found["facts"], found["origin"]
+        self._identity.adopt(found)
         loop.model.set_state(found["model"])
-        loop.set_state(found["loop"], self._origin["iterations"])
+        loop.set_state(found["loop"], found["origin"]["iterations"])
         stopper = found["stopper"]
         loop.model.stop_training = stopper in self._memories
         if loop.model.stop_training:
@@ -226,33 +162,6 @@ class Checkpoint:
         else:
             self._say(loop, f"Resuming from the {self._title}, after {loop.place}.")
 
-    def _refusal(self, reason: str) -> ModelFileError:
-        return ModelFileError(f"The {self._title} {reason} It is left as it is. {_START_AFRESH}")
-
     def _say(self, loop: Loop, message: str) -> None:
         if loop.verbose:
             print(message, flush=True)
-
-
-def _outline(model: Any) -> dict[str, str]:
-    schedule = model.optimizer.schedule
-    return {
-        **model.outline(),
-        "the schedule": getattr(
-            schedule, "__name__", type(schedule).__name__ if schedule else "None"
-        ),
-        "the learning rate": "scheduled" if schedule else repr(model.optimizer.learning_rate),
-    }
-
-
-def _sample(model: Any) -> np.ndarray[Any, Any]:
-    """Return a few values of each weight. A checksum would not allow for rounding."""
-    flat = (weight.numpy().reshape(-1) for weight in model.weights)
-    return np.concatenate([[], *(w[:: len(w) // _SAMPLED + 1].astype(float) for w in flat)])
-
-
-def _difference(name: str, old: str | None, new: str | None) -> str:
-    if name.startswith("the values of") and old and new:
-        return f"{name} differ"
-    text = f"{name} was {old or 'absent'} and is now {new or 'absent'}"
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -3,19 +3,18 @@
 import abc
 import collections
 import contextlib
-import hashlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, dtype_of, to_numpy
-from xpnet.data import arrays
+from xpnet.backends import Array, to_numpy
 from xpnet.data.lazy import LazyRows
 from xpnet.data.streams import Source
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
+from xpnet.training.facts import checksum, of_columns
 from xpnet.training.passes import Passes, Tables, row_sum
 from xpnet.training.sweeps import Table
 from xpnet.training.trainer import Pass
@@ -76,11 +75,7 @@ class TableFeed(Feed):
         yield self._table
 
     def identity(self, titles: list[str]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for title, column in zip(titles, self._table.columns, strict=False):
-            found[f"the shape of {title}"] = f"{dtype_of(column)}{list(column.shape)}"
-            found[f"the values of {title}"] = _digest([column])
-        return found
+        return of_columns(titles, self._table.columns, _digest)
 
 
 class SourceFeed(Feed):
@@ -119,21 +114,21 @@ class SourceFeed(Feed):
         if self._kept is not None:
             yield from self._kept
             return
-        kept, size, checksum = [], 0, 0
+        kept, size, total = [], 0, 0
         with contextlib.closing(self._read(None)) as tables:
             for table in tables:
                 size += sum(to_numpy(column).nbytes for column in table.columns)
-                checksum += row_sum(table)
+                total += row_sum(table)
                 kept.append(table)
                 if size > _KEPT_BYTES:
                     kept.clear()
                 yield table
-        if self._checksum not in (None, checksum):
+        if self._checksum not in (None, total):
             raise DataError(
                 f"{self._source.what} gave other rows than in the last epoch, so its scores cannot "
                 "be compared. Leave random augmentation and drop_last out of it."
             )
-        self._kept, self._checksum = kept or None, checksum
+        self._kept, self._checksum = kept or None, total
 
     def identity(self, titles: list[str]) -> dict[str, Any]:
         what = self._source.what
@@ -175,14 +170,8 @@ def parts_of(batch: Any, what: str) -> tuple[Any, Any, Any]:
     return batch[0], batch[1], batch[2] if len(batch) > 2 else None
 
 
-def _digest(columns: Iterable[Array]) -> str:
-    """Hash values, whatever their backend and layout."""
-    digest = hashlib.sha256()
-    for column in columns:
-        values = column.identity() if isinstance(column, LazyRows) else column
-        if not hasattr(values, "shape"):
-            digest.update(ascii(values).encode())
-            continue
-        for _, block in arrays.blocks(values):
-            digest.update(np.ascontiguousarray(to_numpy(block), dtype_of(block)).data)
-    return digest.hexdigest()
+def _digest(column: Array) -> int:
+    values: Any = column.identity() if isinstance(column, LazyRows) else column
+    if not hasattr(values, "shape"):
+        values = np.frombuffer(ascii(values).encode(), np.uint8)
+    return checksum([values])

@@ -1,6 +1,7 @@
 """Checksums of what a source gave, to tell whether it gives the same when a run resumes."""
 
 import contextlib
+import enum
 import itertools
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -22,6 +23,14 @@ def row_sum(table: Table) -> int:
     columns = [to_numpy(column) for column in table.columns]
     flat = [np.ascontiguousarray(c).reshape(len(c), -1).view(np.uint8) for c in columns]
     return sum(xxhash.xxh32_intdigest(row.data) for row in np.concatenate(flat, axis=1))
+
+
+class Match(enum.Enum):
+    """How a source's batches compare with the recorded ones."""
+
+    DIFFERENT = enum.auto()
+    UNKNOWN = enum.auto()  # They differ, but chance may be the cause.
+    SAME = enum.auto()  # The same rows, perhaps in another order.
 
 
 @dataclass
@@ -65,27 +74,24 @@ class Passes:
         now = None if within else self._source.snapshot()
         return {"records": records, "now": now, "first": self._first}
 
-    def set_state(self, state: dict[str, Any]) -> bool | None:
-        """Read the recorded batches again, and leave the source where that run was.
-
-        Return whether they are the same, or `None` if chance keeps that from being known.
-        """
+    def set_state(self, state: dict[str, Any]) -> Match:
+        """Read the recorded batches again, and leave the source where that run was."""
         records = [Record(**r | {"sums": r["sums"].tolist()}) for r in state["records"]]
         if self._source.onward:
             same = state["first"] == self._first and self._catch_up(records, state["now"] is None)
             self._records, self._first = records, state["first"]
-            return same or None
+            return Match.SAME if same else Match.UNKNOWN
         self._source.close()
         present, verdicts = self._source.snapshot(), list(map(self._repeats, records))
-        if False in verdicts:
+        if Match.DIFFERENT in verdicts:
             self._source.rewind(None, present)
-            return False
+            return Match.DIFFERENT
         self._records = records
         if state["now"] is None:
             self._source.rewind(records[-1].epoch, records[-1].before)
         elif records:
             self._source.rewind(records[-1].epoch + 1, state["now"])
-        return all(verdicts) or None
+        return Match.UNKNOWN if Match.UNKNOWN in verdicts else Match.SAME
 
     def _catch_up(self, records: list[Record], within: bool) -> bool:
         """Read all finished epochs of a stream that cannot be wound back. Tell if they match."""
@@ -94,11 +100,11 @@ class Passes:
             sums = {epoch: list(map(row_sum, self._read(epoch)))}
         return all(sums.get(record.epoch, record.sums) == record.sums for record in records)
 
-    def _repeats(self, record: Record) -> bool | None:
+    def _repeats(self, record: Record) -> Match:
         whole = record.after is not None
         sums = self._again(record, None if whole else len(record.sums))
-        if sums == record.sums:
-            return True
+        if sum(sums) == sum(record.sums):
+            return Match.SAME
         after = digest(self._source.after if whole else self._source.snapshot())
         if self._source.turns_over:  # It may have shuffled in a way that cannot be wound back.
             unsure = after != digest(record.before) or (whole and after != record.after)
@@ -106,9 +112,9 @@ class Passes:
             unsure = after != record.after  # Something else drew from the same generators.
         else:
             unsure = after != digest(record.before) and sums[0] == record.sums[0]
-        if unsure or sum(sums) == sum(record.sums) or self._again(record, len(sums)) != sums:
-            return None
-        return False
+        if unsure or self._again(record, len(sums)) != sums:
+            return Match.UNKNOWN
+        return Match.DIFFERENT
 
     def _again(self, record: Record, count: int | None) -> list[int]:
         self._source.rewind(record.epoch, record.before)

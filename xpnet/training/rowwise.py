@@ -8,53 +8,38 @@ from typing import Any
 from xpnet.backends import Array
 from xpnet.errors import RankError
 from xpnet.graph import recording
-from xpnet.graph.nodes import Graph, Node
-from xpnet.graph.primitives import Primitive, Shape
-from xpnet.graph.sharding import ACROSS_ROWS, Shard
+from xpnet.graph.nodes import Graph
+from xpnet.graph.primitives import Shape
+from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace
 
 Forward = Callable[[Sequence[Array]], Any]
-
-_PRIMES = (53, 59)  # Batch sizes by which the batch's axis is recognised, wherever it goes.
 
 
 def enter(shard: Shard, forward: Forward, columns: Sequence[Array]) -> None:
     """Make the current trace that of a share, on whose `columns` `forward` is about to run."""
     state = recording.current()
     assert state is not None
-    draws = iter(_trace(forward, columns, shard, shard.rows, whole=True)[1])
+    draws = iter(trace_rows(forward, columns, shard, shard.rows, whole=True)[1])
     state.shard, state.numbering = shard, functools.partial(_positions, shard, draws)
 
 
-def refuse_mixing(shard: Shard, forward: Forward, columns: Sequence[Any]) -> None:
-    """Refuse a forward pass in which a row's result depends on rows that other ranks have."""
-    culprits: set[str] | None = None
-    for width in _PRIMES:  # A layer may happen to have one of these sizes, but hardly both.
-        share = Shard(shard.ranks, width * shard.ranks.size, shard.backend)
-        nodes = _trace(forward, columns, share, width, whole=False)[0].nodes()
-        found = {
-            node.origin for node in nodes if node.origin != ACROSS_ROWS and _mixes(node, width)
-        }
-        if not (culprits := found if culprits is None else culprits & found):
-            return
-    assert culprits
-    culprit = f"The layer {max(culprits)!r}" if max(culprits) else "The loss or a metric"
-    raise RankError(
-        f"{culprit} combines different rows of a batch, but each rank has only its share of them. "
-        "Take means over the batch with xpnet.ops.batch_mean, or train in one process."
-    )
-
-
-def _trace(
-    forward: Forward, like: Sequence[Any], shard: Shard, rows: int, *, whole: bool
+def trace_rows(
+    forward: Forward,
+    like: Sequence[Any],
+    shard: Shard,
+    rows: int,
+    positions: Callable[[Shape], Array] | None = None,
+    *,
+    whole: bool = False,
 ) -> tuple[Graph, list[Shape]]:
     """Return the graph for so many rows, and the shapes of its random draws."""
     draws: list[Shape] = []
 
     def numbering(shape: Shape) -> Array:
         draws.append(shape)
-        return array_namespace().zeros(shape, dtype="int32")
+        return positions(shape) if positions else array_namespace().zeros(shape, dtype="int32")
 
     def run(*columns: Array) -> Any:
         state = recording.current()
@@ -65,19 +50,6 @@ def _trace(
 
     specs = [Spec((rows, *column.shape[1:]), column.dtype) for column in like]
     return trace(run, specs, shard.backend).graph, draws
-
-
-def _mixes(node: Node, rows: int) -> bool:
-    """Tell whether a node does away with the batch's axis, pairs it with itself, or reverses it."""
-    if node.op is Primitive.SLICE:
-        lengths = zip(node.param, node.operands[0].shape, strict=True)
-        if any(span != range(length) and not length % rows for span, length in lengths):
-            return True
-    if not node.size:
-        return False
-    if node.size % rows:
-        return any(x.size and not x.size % rows for x in node.operands)
-    return not node.size % rows**2
 
 
 def _positions(shard: Shard, draws: Iterator[Shape], shape: Shape) -> Array:

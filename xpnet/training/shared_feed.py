@@ -3,14 +3,20 @@
 import contextlib
 from typing import Any
 
-from xpnet.backends import Backend, dtype_of
+import numpy as np
+
+from xpnet.backends import Array, Backend
 from xpnet.backends.ranks import Ranks
-from xpnet.training.agreement import checksum, fingerprint, require_same
+from xpnet.data import arrays, mapped
+from xpnet.data.lazy import LazyRows
+from xpnet.training.agreement import require_same
+from xpnet.training.facts import checksum, of_columns
 from xpnet.training.feeds import Feed, TableFeed
 from xpnet.training.passes import Passes, Tables
 from xpnet.training.sharing import shares
 from xpnet.training.trainer import Pass
 
+_SAMPLED_ROWS = 8
 _SAME_BATCHES = (
     "Each rank takes its own share of every batch, so a source must give all ranks the same "
     "batches. Seed its shuffling and augmentation, and use no sampler that divides the rows."
@@ -46,9 +52,7 @@ class SharedFeed(Feed):
         """Describe the data, as ranks compare it."""
         found: dict[str, Any] = {f"the number of batches in {titles[0]}": self.steps}
         if isinstance(self._feed, TableFeed):
-            for title, column in zip(titles, next(self._feed.tables()).columns, strict=False):
-                found[f"the shape of {title}"] = f"{dtype_of(column)}{list(column.shape)}"
-                found[f"the values of {title}"] = fingerprint(column)
+            found |= of_columns(titles, next(self._feed.tables()).columns, _fingerprint)
         return found
 
     def watch(self) -> Passes | None:
@@ -61,3 +65,11 @@ class SharedFeed(Feed):
                 require_same(self._ranks, facts, "reading a batch", _SAME_BATCHES)
                 yield batch
         self._ranks.gather(None, "past the last batch")
+
+
+def _fingerprint(column: Array) -> int:
+    """Hash a column, or a few rows of one that no rank is to read whole."""
+    if isinstance(column, LazyRows) or mapped.is_mapped(column):
+        rows = np.linspace(0, len(column) - 1, _SAMPLED_ROWS).astype(np.int64)
+        column = arrays.take(column, np.unique(rows))
+    return checksum([column])

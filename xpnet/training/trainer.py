@@ -10,23 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, Backend, to_numpy
+from xpnet.backends import Array, to_numpy
 from xpnet.backends.ranks import ALONE, Ranks
 from xpnet.callbacks import Logs
 from xpnet.errors import DivergenceError, warn
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.variable import Variable
-from xpnet.training import rowwise, sharing
+from xpnet.training import divergence, mixing, rowwise, sharing
 from xpnet.training.ledger import Ledger
 from xpnet.training.objective import Objective
 from xpnet.training.rollback import Rollback, first_not_finite
 from xpnet.training.sweeps import Pace, Table, map_rows
+from xpnet.training.totals import Totals
 from xpnet.transforms import Programs, grad
-
-_SANE_LOSS = 1e6
-_OWN_CODE = "look for a log, a root or a division of zero in your own layer or loss"
 
 
 @dataclass
@@ -40,27 +37,6 @@ class Pass:
     finished: bool = False
     totals: Sequence[Array] = ()
     """The values of `Totals.variables` to go on from, in a pass that is resumed."""
-
-
-class Totals:
-    """Running sums in float32, compensated (Kahan) to stay accurate over millions of steps."""
-
-    def __init__(self, count: int) -> None:
-        self._zeros = np.zeros(count, np.float32)
-        self.sums = Variable(self._zeros, trainable=False, name="totals")
-        self.excess = Variable(self._zeros, trainable=False, name="totals_excess")
-        self.variables = self.sums, self.excess
-
-    def reset(self, backend: Backend, values: Sequence[Array] = ()) -> None:
-        for variable, value in zip(self.variables, values or [self._zeros] * 2, strict=True):
-            variable.move(backend)
-            variable.store(backend.asarray(value))
-
-    def add(self, values: Array) -> None:
-        old, values = self.sums.value, values - self.excess.value
-        new = old + values
-        self.excess.assign((new - old) - values)
-        self.sums.assign(new)
 
 
 class Trainer:
@@ -124,10 +100,9 @@ class Trainer:
         step = functools.partial(self._step, table.shard)
         return self._programs.get((self, "train", table.shard), step, specs, backend)[1]
 
-    def check_sharing(self, table: Table, ranks: Ranks) -> None:
+    def check_sharing(self, table: Table) -> None:
         """Refuse a model whose batches cannot be divided among ranks."""
-        shard = Shard(ranks, ranks.size, self._model.backend)
-        rowwise.refuse_mixing(shard, self._in_training, table.specs(1))
+        mixing.refuse_mixing(self._in_training, table, self._model.backend)
 
     def train(
         self, current: Pass, table: Table, start: int, batch_size: int, one_step: bool = False
@@ -177,49 +152,24 @@ class Trainer:
             if (weight := first_not_finite(self._model.trainable_weights)) is None:
                 return
             with contextlib.nullcontext() if self._busy else self.exclusive(self.new_pass()):
-                raise DivergenceError(
-                    f"The last step left NaN or infinity in the weight {weight.name!r}."
-                    f"{self._go_back()} Its loss was finite but its gradient was not, or was too "
-                    f"large: {_OWN_CODE}, or {self._lower_the_rate()}."
-                )
+                message = f"The last step left NaN or infinity in the weight {weight.name!r}."
+                message += self._go_back()
+                cause = divergence.cause_in_gradient(self._model.optimizer.learning_rate)
+                raise DivergenceError(f"{message} {cause}")
 
     def _loss_diverged(self, current: Pass, step: int, batch: Table) -> DivergenceError:
         """Go back to finite weights, and try the batch on them to find the likely cause."""
         at = "in this step" if current.epoch is None else f"at step {step}"
         message = f"The loss stopped being finite {at}.{self._go_back()}"
         losses = np.concatenate([to_numpy(part[0]) for part in self._scored(batch, None)])
-        rows = batch.rows if batch.origins is None else batch.origins[batch.rows]
-        if batch.shard:
-            every = batch.shard.ranks.gather((losses, rows), "looking into a divergence")
-            losses, rows = map(np.concatenate, zip(*every, strict=True))
-        bad = ~np.isfinite(losses)
-        if bad.any() and (abs(losses[~bad]) < _SANE_LOSS).all():
-            cause = (
-                f"Row {rows[bad].min()} has no finite loss "
-                f"with those either, so the likely cause is in the data: check that row's scale, "
-                f"or {_OWN_CODE}."
-            )
-        else:
-            cause = (
-                f"The likely cause is too large a step: {self._lower_the_rate()}, or scale inputs "
-                f"and targets to about 1. Otherwise {_OWN_CODE}."
-            )
+        cause = divergence.cause_in_loss(batch, losses, self._model.optimizer.learning_rate)
         return DivergenceError(f"{message} {cause}")
 
     def _go_back(self) -> str:
         if not self._rollback.restore():
             return ""
-        (epoch, step), steps = self._rollback.place, self._rollback.steps
-        if epoch is None:
-            when = f"{steps} step{'s' * (steps > 1)} before it" if steps else "just before it"
-        else:
-            when = f"after step {step} of" if step else "at the start of"
-            when += f" epoch {epoch + 1}"
-        self._rollback = Rollback(self._totals.variables)
-        return f" The model is back at the weights that it had {when}."
-
-    def _lower_the_rate(self) -> str:
-        return f"use a learning rate below {self._model.optimizer.learning_rate:g}"
+        used, self._rollback = self._rollback, Rollback(self._totals.variables)
+        return divergence.restored(used)
 
     def score(
         self,
@@ -259,6 +209,7 @@ class Trainer:
         xp, weights = array_namespace(), self._model.trainable_weights
         rows, total = (shard.rows, shard.own_sum) if shard else (columns[0].shape[0], xp.sum)
         if shard:
+            mixing.refuse_branching(self._in_training, columns, shard)
             rowwise.enter(shard, self._in_training, columns)
 
         def loss() -> tuple[Array, Any]:

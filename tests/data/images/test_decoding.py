@@ -127,7 +127,7 @@ def test_wrong_inputs_are_named(tmp_path):
         numbers(np.zeros((2, 3, 8, 8), np.uint8))
     with pytest.raises(DataError, match=r"(?i)nan"):
         numbers(np.full((1, 8, 8, 3), np.nan))
-    with pytest.warns(UserWarning, match="0 to 255"):
+    with pytest.raises(DataError, match="0 to 255"):
         numbers(np.full((1, 8, 8, 3), 0.5))
 
 
@@ -135,3 +135,9 @@ def test_wrong_inputs_are_named(tmp_path):
 def test_wrong_settings_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ImagePreprocessing(**{"size": 8} | options)
+
+
+def test_numpy_takes_decoded_pictures():
+    pictures = [Image.new("L", (3, 3), level) for level in (7, 200)]
+    pixels = np.asarray(ImagePreprocessing(2, 1).numbers(pictures), np.float32)
+    assert (pixels.shape, pixels[:, 0, 0, 0].tolist()) == ((2, 2, 2, 1), [7, 200])

@@ -6,7 +6,7 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -188,6 +188,7 @@ ROWS = st.lists(st.tuples(st.floats(allow_nan=False), WORDS, st.integers(-99, 99
 
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(rows=ROWS, separator=st.sampled_from(",;\t|"), ending=st.sampled_from(["\n", "\r\n"]))
+@example(rows=[(0.0, "w \nw", 0)], separator=",", ending="\n")
 def test_what_the_csv_module_writes_comes_back(read, rows, separator, ending):
     file = io.StringIO()
     csv.writer(file, delimiter=separator, lineterminator=ending).writerows([("a", "b", "c"), *rows])

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from xpnet import job
 from xpnet.arguments import integer
 from xpnet.data.images.decoding import Shape, for_each, measure
 from xpnet.data.images.listing import Listing, PathLike, class_name, has_classes, parts_of, top_of
@@ -22,6 +23,7 @@ from xpnet.errors import DataError, warn
 from xpnet.graph.program import Rows
 
 _LONGEST = 224
+_MEASURED = 1000  # Images whose median size stands for that of all.
 
 
 class ImageFolder(Labelled):
@@ -147,8 +149,21 @@ def _originals(paths: Sequence[str]) -> Rows:
 
 
 def _usual_shape(paths: Sequence[str]) -> Shape:
-    """Read every header, which also finds the files that are no images before any training."""
-    shapes: list[Shape] = []
-    for_each(lambda path: shapes.append(measure(path)), paths)
-    height, width, _ = np.median(shapes, axis=0)
-    return int(height), int(width), max(channels for *_, channels in shapes)
+    """Read the headers, which also finds the files that are no images before any training.
+
+    Ranks divide that check. They all read one sample, and every header only if the sample is grey.
+    """
+    shapes: dict[str, Shape] = {}
+
+    def read(some: Sequence[str]) -> list[Shape]:
+        new = [path for path in dict.fromkeys(some) if path not in shapes]
+        for_each(lambda path: shapes.update({path: measure(path)}), new)
+        return [shapes[path] for path in some]
+
+    rank, size, _ = job.place()
+    rows = np.random.default_rng(0).permutation(len(paths))[:_MEASURED]
+    sample = [paths[row] for row in rows]
+    read([*paths[rank::size], *sample])
+    height, width, _ = np.median(read(sample), axis=0)
+    coloured = any(channels == 3 for some in (sample, paths) for *_, channels in read(some))
+    return int(height), int(width), 3 if coloured else 1

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from xpnet.data.tables.table import some
 from xpnet.errors import DataError, warn
 
 PathLike = str | os.PathLike[str]
@@ -53,10 +54,9 @@ class Listing:
 
     def report(self) -> None:
         """Warn about what was passed over."""
-        if count := len(self.ignored):
-            named = ", ".join(map(repr, self.ignored[:3]))
-            more = f" and {count - 3:,} more" if count > 3 else ""
-            warn(f"Left out {named}{more}: not an image, or outside a class's folder of images.")
+        if self.ignored:
+            named = some(self.ignored, 3)
+            warn(f"Left out {named}: not an image, or outside a class's folder of images.")
 
 
 def is_image(name: str) -> bool:

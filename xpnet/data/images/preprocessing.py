@@ -12,7 +12,7 @@ from xpnet.data.images.listing import Listing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
 from xpnet.data.lazy import LazyRows
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.errors import DataError, ShapeError, warn
+from xpnet.errors import DataError, ShapeError
 
 
 class ImagePreprocessing(Preprocessing):
@@ -56,7 +56,10 @@ class ImagePreprocessing(Preprocessing):
         if not lazy:
             arrays.check_fits(x, what)
             if isinstance(x, np.ndarray) and x.dtype.kind == "f" and 0 < x.max() <= 1:
-                warn(f"{what} is at most 1, but this model takes pixels from 0 to 255.")
+                raise DataError(
+                    f"{what} is at most 1, but this model takes pixels from 0 to 255. Leave out "
+                    "the division by 255. Images that really are so dark may be passed as uint8."
+                )
         return x
 
 

@@ -33,6 +33,9 @@ class ImageRows(LazyRows):
         self._fill(np.unique(rows[~self._cached[rows]]))
         return self._cache[rows]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
+        return np.asarray(self.take(np.arange(len(self))), dtype)
+
     def load(self) -> None:
         """Decode all rows now, if they fit."""
         if self.fits:

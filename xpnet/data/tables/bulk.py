@@ -96,6 +96,8 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     expected = (frame.height - len(empty)) * (grid.width - 1) + sum(empty.values())
     if outside != expected or len(columns) != grid.width:
         return None
+    last = np.delete(lines, list(empty))[-1]
+    empty = {row: n for row, n in empty.items() if not grid.keeps_empty(lines[row], n + 1, last)}
     if empty:
         kept = np.delete(np.arange(frame.height), list(empty))
         raw.lines = lines[kept]
@@ -132,9 +134,9 @@ def text_columns(grid: Grid) -> set[int]:
 
 
 def may_be_codes(sample: set[str], grid: Grid) -> bool:
-    """Tell whether a column's first cells leave open that it has codes such as 02134."""
+    """Tell whether a column's first cells leave open that it has codes such as 02134 or 01."""
     cells = [c for c in map(spell, sample) if not is_blank(c) and c not in grid.options.missing]
-    return not cells or one_width(cells)
+    return not cells or one_width(cells, 2)
 
 
 def as_numbers(column: Any, decimal: str | None) -> Column | None:
@@ -142,7 +144,7 @@ def as_numbers(column: Any, decimal: str | None) -> Column | None:
     column = column.str.strip_chars()
     if decimal != "." and column.str.contains(".", literal=True).any():
         return None
-    if column.str.contains("^0[0-9]{2,}$").any():  # It may be a code.
+    if column.str.contains("^0[0-9]+$").any():  # It may be a code.
         return None
     if decimal == ",":
         column = column.str.replace(",", ".", literal=True)

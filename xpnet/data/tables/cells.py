@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet.data.tables.numbers import EXACT
+from xpnet.data.tables.table import some
 
 _NUMERIC = (float, timedelta, np.timedelta64)  # A duration is its seconds.
 
@@ -101,5 +102,4 @@ def as_cells(column: Column) -> Cells:
 
 def lines_named(unit: str, lines: Sequence[int]) -> str:
     """Name some lines: "line 3", "lines 3, 4, 5 and 20 more"."""
-    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
-    return f"{unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
+    return f"{unit}{'s' * (len(lines) > 1)} {some(map(int, lines), 5)}"

@@ -83,17 +83,21 @@ def not_text(source: str, why: str) -> DataError:
 
 def rows_of(data: bytes, separator: str, source: str) -> Iterator[Row]:
     """Yield each row with the line that it starts in. A space stands for any run of blanks."""
-    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8")
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    else:
-        lines = (line.rstrip(" \n") + "\n" for line in lines)
+    line, quotes = 1, 0
+
+    def trimmed(text: str) -> str:
+        nonlocal quotes
+        if separator == " ":
+            return text.replace("\t", " ").strip() + "\n"
+        quotes += text.count('"')
+        return text if quotes % 2 else text.rstrip(" \n") + "\n"  # A quoted cell keeps its spaces.
+
+    lines = map(trimmed, io.TextIOWrapper(io.BytesIO(data), "utf-8"))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
     try:
         for cells in reader:
             yield Row(line, cells)
-            line = reader.line_num + 1
+            line, quotes = reader.line_num + 1, 0
     except csv.Error as error:
         raise DataError(
             f"{place(source, 'line', line)} has a quote that does not end with its cell, or a "

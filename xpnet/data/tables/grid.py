@@ -194,6 +194,10 @@ class Grid:
         if footer:
             self.left_out([row.line for row in footer], "below the table")
 
+    def keeps_empty(self, line: int, cells: int, last_line: int) -> bool:
+        """Tell whether an empty row counts. Among new rows it does, to keep answers in line."""
+        return bool(self.options.like) and cells == self.width and line < last_line
+
     def read(self) -> Raw:
         """Return the whole table."""
         rows = list(self.body(self.rows))
@@ -201,11 +205,20 @@ class Grid:
             rows.pop()
         if self.width == 1:  # Here an empty line is a missing value.
             rows = [Row(row.line, row.cells or [""]) for row in rows]
-        elif empty := [row.line for row in rows if is_empty(row)]:
-            self.left_out(empty, "where every cell is empty")
-            rows = list(itertools.filterfalse(is_empty, rows))
-        if len(rows) > 2 and is_total(rows):
-            self.left_out([rows.pop().line], "a row of totals")
+        full = rows if self.width == 1 else list(itertools.filterfalse(is_empty, rows))
+        totals = [full.pop().line] if len(full) > 2 and is_total(full) else []
+        if self.width > 1:
+            end = full[-1].line if full else 0
+            empty = {
+                row.line
+                for row in rows
+                if is_empty(row) and not self.keeps_empty(row.line, len(row.cells), end)
+            }
+            if empty:
+                self.left_out(sorted(empty), "where every cell is empty")
+            rows = [row for row in rows if row.line not in empty and row.line not in totals]
+        if totals:
+            self.left_out(totals, "a row of totals")
         if not rows:
             raise DataError(f"{self.source} has a header, but no rows below it.")
         columns = [column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)]

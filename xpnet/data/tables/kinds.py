@@ -28,6 +28,7 @@ class Converter:
         self.decimal, self.dayfirst = options.decimal, options.dayfirst
         self.units: dict[str, str] = {}
         self.widths: dict[str, int] = {}
+        self.padded: set[str] = set()
         self.codes: list[str] = []
         self.marks: dict[str, dict[str, str]] = {}
         self.orders: dict[str, dict[bool | None, str]] = {}
@@ -126,6 +127,9 @@ class Converter:
         if isinstance(column, Cells):
             parse = self.date_parser if kind == "date" else self.number_parser
             reader = parse(name, column)
+            cells = list(filter(self.is_value, column.values))
+            if cells and all(len(c) == 2 and c.isdecimal() for c in cells) and min(cells) < "10":
+                self.padded.add(name)
             values = [reader(cell) if self.is_value(cell) else "" for cell in column.values]
             if None in values:
                 raise self.stray(name, column, column.values[values.index(None)], kind, guessed)

@@ -61,10 +61,10 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in BLANKS
 
 
-def one_width(cells: Iterable[str]) -> bool:
-    """Tell whether cells are digits, as many in each, and more than a month or an hour has."""
+def one_width(cells: Iterable[str], least: int = 3) -> bool:
+    """Tell whether cells are digits, as many in each: by default more than a month or hour has."""
     widths = {len(cell) * cell.isdecimal() for cell in cells}
-    return len(widths) == 1 and widths.pop() > 2
+    return len(widths) == 1 and widths.pop() >= least
 
 
 def are_codes(values: Iterable[str]) -> bool:

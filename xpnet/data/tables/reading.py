@@ -13,8 +13,10 @@ from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.sources import open_table
 from xpnet.data.tables.table import Kind, Layout, Table, folded, numbered, some
 from xpnet.errors import DataError, warn
+from xpnet.tracebacks import entry_point
 
 
+@entry_point
 def read_table(
     data: Any,
     *,
@@ -94,7 +96,9 @@ def read_table(
         notes += tuple(hints(raw, options, words, converter.codes))
     has_header = raw.names is not None and (data.header if isinstance(data, Table) else True)
     has_header |= bool(like and like["header"])
-    return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling)
+    padded = converter.padded | (data.padded if isinstance(data, Table) else set())
+    numbers = frozenset(name for name in padded if kinds.get(name) == "number")
+    return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling, numbers)
 
 
 def hints(raw: Raw, options: Options, texts: dict[str, Column], codes: list[str]) -> Iterator[str]:

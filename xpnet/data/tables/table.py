@@ -42,9 +42,12 @@ class Table:
     """What the user should be told about how the source was read."""
     spelling: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """How the source writes missing values, decimals and dates."""
+    padded: frozenset[str] = frozenset()
+    """The columns of numbers that the source writes with two digits, as 01."""
 
     @property
     def names(self) -> list[str]:
+        """The columns' names, in order."""
         return list(self.columns)
 
     @functools.cached_property
@@ -53,6 +56,7 @@ class Table:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return len(self), len(self.columns)
 
     def __len__(self) -> int:
@@ -102,6 +106,15 @@ class Table:
         dropped = {self.find(column) for column in columns}
         kept = {name: values for name, values in self.columns.items() if name not in dropped}
         return dataclasses.replace(self, columns=kept)
+
+    def as_written(self, name: str) -> Self:
+        """Return the table with a `padded` column as the text that the source has."""
+        if name not in self.padded:
+            return self
+        text = np.array([None if n != n else f"{n:02.0f}" for n in self[name].tolist()], object)
+        spelling = {**self.spelling, "widths": {**self.spelling["widths"], name: 2}}
+        columns, padded = {**self.columns, name: text}, self.padded - {name}
+        return dataclasses.replace(self, columns=columns, spelling=spelling, padded=padded)
 
     def layout(self, used: Iterable[str] | None = None, target: str | None = None) -> Layout:
         """Describe this table in plain values, for `read_table(new_rows, like=layout)`.
