@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.ir import Int, unravel
+from xpnet.compiler.cpu.ir import Int, Pointer, unravel
 from xpnet.compiler.cpu.microkernel import (
     ChannelwiseTile,
     Depth,
@@ -19,93 +19,15 @@ from xpnet.compiler.cpu.microkernel import (
 )
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import AHEAD, Stage, element_cycles, far
+from xpnet.compiler.cpu.taps import Axis, cut
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.groups import is_channelwise
-from xpnet.graph.primitives import Primitive, Window
+from xpnet.graph.primitives import Primitive
 
 _NEAR_WEIGHT_BYTES = 32 * 1024
 _FEW_INPUTS = 128  # Channels. With more, arithmetic hides the wait for the source.
-
-
-class _Axis(NamedTuple):
-    """Which source positions each result position reads along one axis.
-
-    Tap `t` of position `p` reads `(p * up + t * dilation - shift) / down`, if that is a whole
-    number inside the source. The input gradient has this form too, with the kernel flipped.
-    """
-
-    taps: int
-    dilation: int
-    shift: int
-    up: int
-    down: int
-    source_length: int
-
-    @classmethod
-    def of(cls, window: Window, source_length: int, backwards: bool) -> "_Axis":
-        if backwards:
-            shift = window.span - 1 - window.before
-            return cls(window.size, window.dilation, shift, 1, window.stride, source_length)
-        return cls(window.size, window.dilation, window.before, window.stride, 1, source_length)
-
-    @property
-    def tap_step(self) -> int:
-        return self.down // math.gcd(self.down, self.dilation)
-
-    @property
-    def source_step(self) -> int:
-        return self.tap_step * self.dilation // self.down
-
-    def source(self, position: int, tap: int) -> int | None:
-        source, left = divmod(position * self.up + tap * self.dilation - self.shift, self.down)
-        return source if not left and 0 <= source < self.source_length else None
-
-    def reads(self, position: int) -> tuple[int, int, int]:
-        """Return how many taps of a position count, the first of them, and what it reads."""
-        found = [(t, s) for t in range(self.taps) if (s := self.source(position, t)) is not None]
-        return (len(found), *found[0]) if found else (0, 0, 0)
-
-
-class _Run(NamedTuple):
-    """Successive taps that reach the same rows of a tile. `source` is the first's, for row 0."""
-
-    rows: range
-    tap: int
-    taps: int
-    source: int
-
-
-def _cut(
-    axis: _Axis, length: int, height: int
-) -> tuple[list[tuple[int, tuple[_Run, ...]]], list[tuple[int, ...]]]:
-    """Cut the last spatial axis into tiles.
-
-    Return the different kinds of tile, as (rows, runs), and for each tile its kind, number of
-    rows, first position and the source position that its runs count from.
-    """
-    kinds: dict[tuple[int, tuple[_Run, ...]], int] = {}
-    tiles: list[tuple[int, ...]] = []
-    for phase in range(min(axis.down, length)):
-        for start in range(phase, length, height * axis.down):
-            positions = range(start, length, axis.down)[:height]
-            base = (start * axis.up - axis.shift) // axis.down
-            reached = {}
-            for tap in range(axis.taps):
-                if rows := [n for n, p in enumerate(positions) if axis.source(p, tap) is not None]:
-                    reached[tap] = range(rows[0], rows[-1] + 1)
-            runs: list[_Run] = []
-            for tap, span in reached.items():
-                last = runs[-1] if runs else None
-                if last and last.rows == span and tap == last.tap + last.taps * axis.tap_step:
-                    runs[-1] = last._replace(taps=last.taps + 1)
-                else:
-                    source = (start * axis.up + tap * axis.dilation - axis.shift) // axis.down
-                    runs.append(_Run(span, tap, 1, source - base))
-            kind = kinds.setdefault((len(positions), tuple(runs)), len(kinds))
-            tiles.append((kind, len(positions), start, base))
-    return list(kinds), tiles
 
 
 def slid_weights(kernel: Kernel) -> View:
@@ -119,12 +41,16 @@ def slid_weights(kernel: Kernel) -> View:
     return weights.slice(flips).transpose([*range(rank), rank + 1, rank])
 
 
+def slid_axes(kernel: Kernel) -> list[Axis]:
+    """Say how those weights slide along each spatial axis."""
+    (root,), lengths = kernel.roots, kernel.operands[0].shape[1:-1]
+    backwards = root.op is Primitive.CONV_INPUT_GRAD
+    return [Axis.of(w, n, backwards) for w, n in zip(root.param, lengths, strict=True)]
+
+
 def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     (root,), x, weights = kernel.roots, kernel.operands[0], slid_weights(kernel)
-    backwards = root.op is Primitive.CONV_INPUT_GRAD
-    *outer, last = (
-        _Axis.of(w, n, backwards) for w, n in zip(root.param, x.shape[1:], strict=False)
-    )
+    *outer, last = slid_axes(kernel)
     *lines, length, channels = kernel.shape
     channelwise, row = is_channelwise(root), ceil_div(length, last.down)
     tiling = choose_tiling(target, root.dtype, row, channels, 4 if channelwise else 8)
@@ -149,50 +75,63 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     yield stage
 
 
+class _Line(NamedTuple):
+    """Where a line's source and weights start, and the loops over the taps of its outer axes."""
+
+    a: Pointer
+    b: Pointer
+    depth: list[Depth]
+    newest: list[Int]  # The position of the last source line, which no earlier line has read.
+
+
+def _over_taps(x: View, packed: View, axis: Axis, number: int, taps: Int) -> Depth:
+    return Depth(taps, axis.source_step * x.strides[number], axis.tap_step * packed.strides[number])
+
+
+def _find_line(
+    stage: Stage, kernel: Kernel, packed: View, outer: list[Axis], index: list[Int]
+) -> _Line:
+    x, (image, *position, _, column) = kernel.operands[0], index
+    reads = [
+        stage.look_up([axis.reads(p) for p in range(length)], at)
+        for axis, length, at in zip(outer, kernel.shape[1:-2], position, strict=True)
+    ]
+    a = stage.address(x, [image, *(source for _, _, source in reads)])
+    b = stage.address(packed, [column // packed.shape[-1], *(tap for _, tap, _ in reads)])
+    depth, newest = [], []
+    for number, (axis, (taps, _, source)) in enumerate(zip(outer, reads, strict=True), start=1):
+        depth.append(_over_taps(x, packed, axis, number, taps))
+        newest.append(source + (taps - 1) * axis.source_step)
+    return _Line(a + column * is_channelwise(kernel.roots[0]), b, depth, newest)
+
+
 def _write_line(
-    stage: Stage, kernel: Kernel, packed: View, tiling: Tiling, axes: list[_Axis], index: list[Int]
+    stage: Stage, kernel: Kernel, packed: View, tiling: Tiling, axes: list[Axis], index: list[Int]
 ) -> None:
     """Compute one panel of channels all along the last spatial axis, starting from `index`."""
     x, (*outer, last), (image, *position, _, column) = kernel.operands[0], axes, index
-    *_, length, channels = kernel.shape
-    *outer_steps, last_steps = (
-        (axis.source_step * x.strides[n], axis.tap_step * packed.strides[n])
-        for n, axis in enumerate(axes, start=1)
-    )
-    reads = [
-        stage.look_up([axis.reads(p) for p in range(n)], at)
-        for axis, n, at in zip(outer, kernel.shape[1:], position, strict=False)
-    ]
-    a = stage.address(x, [image, *(source for _, _, source in reads)])
-    b = stage.address(packed, [column // tiling.columns, *(tap for _, tap, _ in reads)])
-    newest = [
-        s + (taps - 1) * axis.source_step for (taps, _, s), axis in zip(reads, outer, strict=True)
-    ]
+    line = _find_line(stage, kernel, packed, outer, index)
     channelwise = is_channelwise(kernel.roots[0])
-    over_lines = [
-        Depth(taps, *steps) for (taps, _, _), steps in zip(reads, outer_steps, strict=True)
-    ]
+    kind_of_tile = ChannelwiseTile if channelwise else Tile
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
-    kind_of_tile, a = (ChannelwiseTile, a + column) if channelwise else (Tile, a)
-    kinds, tiles = _cut(last, length, tiling.rows)
+    kinds, tiles = cut(last, kernel.shape[-2], tiling.rows)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
-    for width in stage.piece(column, tiling.columns, channels):
+    for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
         for number in stage.loop(0, len(tiles)):
             kind, rows, start, base = stage.look_up(tiles, number)
             for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
                 tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
                 tile.ahead = (0, AHEAD if far([packed]) else 0)
                 for run in runs:
+                    a, b = line.a + base * x.strides[-2], line.b + run.tap * packed.strides[-3]
                     offsets = {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows}
-                    depth = [*over_lines, Depth(run.taps, *last_steps), over_channels]
-                    tile.multiply(
-                        a + base * x.strides[-2], offsets, b + run.tap * packed.strides[-3], depth
-                    )
+                    along = _over_taps(x, packed, last, len(axes), run.taps)
+                    tile.multiply(a, offsets, b, [*line.depth, along, over_channels])
                 tile.save(totals, tiling.columns)
             for n in stage.loop(0, rows):
                 if channelwise or x.shape[-1] <= _FEW_INPUTS:
                     fetched = width if channelwise else x.shape[-1] * last.up
                     pixel = base + n * last.up + ceil_div(AHEAD // 2, x.shape[-1])
-                    stage.prefetch([x], [image, *newest, pixel, column * channelwise], fetched)
+                    stage.prefetch([x], [image, *line.newest, pixel, column * channelwise], fetched)
                 at = [image, *position, start + n * last.down, column]
                 finish_row(stage, kernel, totals + n * tiling.columns, at, width, tiling.lanes)

@@ -6,9 +6,10 @@ Groups of images are summed separately, and a second stage adds the groups up in
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
-from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, choose_tiling
+from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, Tiling, choose_tiling
 from xpnet.compiler.cpu.stage import (
     AHEAD,
     CHUNK_CYCLES,
@@ -79,72 +80,100 @@ def _cut(
     return list(kinds), tiles
 
 
-def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
-    (root,), (x, dy) = kernel.roots, kernel.operands
-    windows, rows, channels = root.param, math.prod(kernel.shape[:-1]), kernel.shape[-1]
-    segment, channelwise = kernel.shape[-2], is_channelwise(root)
-    if segment < _FEW_CHANNELS:
-        segment = rows if rows <= 32 else segment * windows[-1].size
-    tiling = choose_tiling(target, root.dtype, segment, channels)
-    kinds, tiles = _cut(x, windows, kernel.shape[-2], segment, tiling.rows)
-    stride = ceil_div(channels, tiling.lanes) * tiling.lanes
+class _Plan(NamedTuple):
+    """The tiles, as from `_cut`, and the blocks of positions that they pass over."""
 
-    # A block is a band of one image's first axis, or a few whole images.
+    tiling: Tiling
+    kinds: list[tuple[int, ...]]
+    tiles: list[tuple[int, ...]]
+    block: tuple[int, int]  # A few whole images, or a band of one image's first axis.
+    blocks: tuple[int, int]
+    partials: View  # (groups of blocks, rows of the kernel, channels in whole vectors)
+    cycles: float
+
+
+def _plan(kernel: Kernel, target: Target) -> _Plan:
+    (root,), (x, dy) = kernel.roots, kernel.operands
+    inputs, channels = kernel.shape[-2:]
+    rows, segment = math.prod(kernel.shape[:-1]), inputs
+    if inputs < _FEW_CHANNELS:
+        segment = rows if rows <= 32 else inputs * root.param[-1].size
+    tiling = choose_tiling(target, root.dtype, segment, channels)
+    kinds, tiles = _cut(x, root.param, inputs, segment, tiling.rows)
+    cycles = dy.elements / channels * tiling.cycles * rows / segment
+
     images, lines = dy.shape[:2]
     fit = _BLOCK_BYTES * images * lines // ((x.elements + dy.elements) * root.dtype.itemsize)
-    band, stack = even_block(lines, fit), even_block(images, min(fit // lines, ceil_div(images, 8)))
+    stack, band = even_block(images, min(fit // lines, ceil_div(images, 8))), even_block(lines, fit)
     blocks = (ceil_div(images, stack), ceil_div(lines, band))
-    cycles = dy.elements / channels * tiling.cycles * rows / segment
-    room = _PARTIAL_BYTES // (rows * stride * root.dtype.itemsize)
-    groups = max(1, min(math.prod(blocks), MAX_CHUNKS, room, int(cycles / CHUNK_CYCLES)))
-    groups = power_below(groups)
-    shares = min(len(tiles), ceil_div(16, groups))  # Few groups: threads divide the tiles too.
-    partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
 
-    stage = Stage(target)
-    ahead = [ceil_div(AHEAD, v.shape[-1]) * v.shape[-1] if far([v]) else 0 for v in (x, dy)]
-    for group, share in stage.units([groups, shares], cycles):
-        first, stop = (n * math.prod(blocks) // groups for n in (group, group + 1))
+    stride = ceil_div(channels, tiling.lanes) * tiling.lanes
+    room = _PARTIAL_BYTES // (rows * stride * root.dtype.itemsize)
+    groups = power_below(
+        max(1, min(math.prod(blocks), MAX_CHUNKS, room, int(cycles / CHUNK_CYCLES)))
+    )
+    partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
+    return _Plan(tiling, kinds, tiles, (stack, band), blocks, partials, cycles)
+
+
+def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    plan, stage = _plan(kernel, target), Stage(target)
+    groups, tiles = plan.partials.shape[0], len(plan.tiles)
+    shares = min(tiles, ceil_div(16, groups))  # Few groups: threads divide the tiles too.
+    for group, share in stage.units([groups, shares], plan.cycles):
+        first, stop = (n * math.prod(plan.blocks) // groups for n in (group, group + 1))
         for block in stage.loop(first, stop):
-            top = [n * size for n, size in zip(unravel(block, blocks), (stack, band), strict=True)]
-            for column in stage.loop(0, channels, tiling.columns):
-                for number in stage.loop(
-                    share * len(tiles) // shares, (share + 1) * len(tiles) // shares
-                ):
-                    kind, row, offset, *ends = stage.look_up(tiles, number)
-                    starts: list[Int] = [top[0], stage.maximum(ends[0], top[1]), *ends[2::2]]
-                    stops = [
-                        stage.minimum(top[0] + stack, images),
-                        stage.minimum(ends[1], top[1] + band),
-                        *ends[3::2],
-                    ]
-                    moves = [
-                        x.strides[0],
-                        *(w.stride * s for w, s in zip(windows, x.strides[1:], strict=False)),
-                    ]
-                    depth = [
-                        Depth(stage.maximum(end - start, 0), *steps)
-                        for start, end, *steps in zip(
-                            starts, stops, moves, dy.strides, strict=False
-                        )
-                    ]
-                    a = stage.address(x) + (dot(starts, moves) + offset + column * channelwise)
-                    b, saved = (
-                        stage.address(dy, starts) + column,
-                        stage.address(partials, [group, row]) + column,
-                    )
-                    for width in stage.piece(column, tiling.columns, channels):
-                        for offsets in (kinds[n] for n in stage.case(kind, len(kinds))):
-                            tile = (ChannelwiseTile if channelwise else Tile)(
-                                stage, root.dtype, len(offsets), width, tiling.lanes, padded=False
-                            )
-                            tile.ahead = ahead
-                            with stage.when(block > first):
-                                tile.resume(saved, stride)
-                            tile.multiply(a, dict(enumerate(offsets)), b, depth)
-                            tile.save(saved, stride)
+            top = [
+                n * size for n, size in zip(unravel(block, plan.blocks), plan.block, strict=True)
+            ]
+            for column in stage.loop(0, kernel.shape[-1], plan.tiling.columns):
+                for number in stage.loop(share * tiles // shares, (share + 1) * tiles // shares):
+                    _add_block(stage, kernel, plan, _Turn(group, block, first, top), number, column)
     yield stage
-    yield _add_groups(kernel, partials, target)
+    yield _add_groups(kernel, plan.partials, target)
+
+
+class _Turn(NamedTuple):
+    """A block of a group, that group's first block, and the block's first image and line."""
+
+    group: Int
+    block: Int
+    first: Int
+    top: list[Int]
+
+
+def _add_block(
+    stage: Stage, kernel: Kernel, plan: _Plan, turn: _Turn, number: Int, column: Int
+) -> None:
+    """Add one block's products to a tile of its group's sums."""
+    (root,), (x, dy), tiling = kernel.roots, kernel.operands, plan.tiling
+    kind, row, offset, *ends = stage.look_up(plan.tiles, number)
+    (image, line), (stack, band) = turn.top, plan.block
+    starts = [image, stage.maximum(ends[0], line), *ends[2::2]]
+    stops = [
+        stage.minimum(image + stack, dy.shape[0]),
+        stage.minimum(ends[1], line + band),
+        *ends[3::2],
+    ]
+    moves = [x.strides[0], *(w.stride * s for w, s in zip(root.param, x.strides[1:], strict=False))]
+    depth = [
+        Depth(stage.maximum(stop - start, 0), *steps)
+        for start, stop, *steps in zip(starts, stops, moves, dy.strides, strict=False)
+    ]
+    channelwise = is_channelwise(root)
+    kind_of_tile = ChannelwiseTile if channelwise else Tile
+    a = stage.address(x) + (dot(starts, moves) + offset + column * channelwise)
+    b = stage.address(dy, starts) + column
+    saved, stride = stage.address(plan.partials, [turn.group, row]) + column, plan.partials.shape[2]
+    ahead = [ceil_div(AHEAD, v.shape[-1]) * v.shape[-1] if far([v]) else 0 for v in (x, dy)]
+    for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
+        for offsets in (plan.kinds[n] for n in stage.case(kind, len(plan.kinds))):
+            tile = kind_of_tile(stage, root.dtype, len(offsets), width, tiling.lanes, padded=False)
+            tile.ahead = ahead
+            with stage.when(turn.block > turn.first):
+                tile.resume(saved, stride)
+            tile.multiply(a, dict(enumerate(offsets)), b, depth)
+            tile.save(saved, stride)
 
 
 def _add_groups(kernel: Kernel, partials: View, target: Target) -> Stage:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.conv import slid_weights
+from xpnet.compiler.cpu.conv import slid_axes, slid_weights
 from xpnet.compiler.cpu.ir import Condition, Int
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
@@ -16,15 +16,13 @@ from xpnet.compiler.cpu.winograd.patches import (
     TRANSFORM_CYCLES,
     Locate,
     Patches,
+    Planes,
     in_image,
-    laid_out,
-    planes,
     possible_patches,
     transform,
 )
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
-from xpnet.graph.primitives import Primitive
 
 _BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
 _LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
@@ -74,9 +72,9 @@ def _weights_stage(packed: View, plan: Plan, target: Target) -> tuple[Stage, Vie
     cycles = 2 * TRANSFORM_CYCLES * math.prod(shape) / target.lanes()
     for panel, number in stage.units([panels, ceil_div(inputs, rows)], cycles):
         start = stage.address(packed, [panel]) + number * (rows * columns)
-        source = laid_out(start, packed.shape[1:-2], inputs * columns)
+        source = Planes(start, inputs * columns).laid_out(packed.shape[1:-2])
         start = stage.address(result, [panel, 0, number * rows])
-        sink = laid_out(start, plan.patches.shape, inputs * columns)
+        sink = Planes(start, inputs * columns).laid_out(plan.patches.shape)
         for count in stage.piece(number * rows, rows, inputs):
             matrices = [axis.kernel for axis in plan.patches.axes]
             transform(stage, matrices, source, sink, count * columns)
@@ -84,47 +82,67 @@ def _weights_stage(packed: View, plan: Plan, target: Target) -> tuple[Stage, Vie
 
 
 def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
-    (root,), (x, _), (patches, tiling, block, shares, cycles) = kernel.roots, kernel.operands, plan
-    packer, packed = packing_stage(slid_weights(kernel), tiling, target)
+    packer, packed = packing_stage(slid_weights(kernel), plan.tiling, target)
     transformer, weights = _weights_stage(packed, plan, target)
     yield from (packer, transformer)
 
-    backwards = root.op is Primitive.CONV_INPUT_GRAD
-    shifts = [w.span - 1 - w.before if backwards else w.before for w in root.param]
-    stage, inputs, panels = Stage(target), x.shape[-1], weights.shape[0]
+    stage, patches, shares, panels = Stage(target), plan.patches, plan.shares, weights.shape[0]
     stage.ahead = patches.lead * math.prod(kernel.shape[2:])
-    ahead = (0, AHEAD if far([weights]) else 0)
-    row = ceil_div(inputs, target.lanes()) * target.lanes()
-    row += target.lanes() * (row % 256 == 0)  # Or a tile's rows would compete for cache sets.
-    lefts, left_step = planes(stage, patches.positions, block * row)
-    products, product_step = planes(stage, patches.positions, block * tiling.columns)
-    cycles += math.prod(kernel.shape) * element_cycles(kernel, target)
-    for share, number in stage.units([shares, ceil_div(patches.total, block)], cycles):
-        first = number * block
-        count = stage.minimum(block, patches.total - first)
+    block = _Block(stage, kernel, plan, weights)
+    cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
+    for share, number in stage.units([shares, ceil_div(patches.total, plan.block)], cycles):
+        first = number * plan.block
+        count = stage.minimum(plan.block, patches.total - first)
+        block.transform(first, count)
+        for panel in stage.loop(share * panels // shares, (share + 1) * panels // shares):
+            column = panel * plan.tiling.columns
+            for width in stage.piece(column, plan.tiling.columns, kernel.shape[-1]):
+                block.multiply(first, count, panel, width)
+                block.finish(first, count, column, width)
+    yield stage
+
+
+class _Block:
+    """Writes the three steps for `count` patches from the `first`, and holds their scratch."""
+
+    def __init__(self, stage: Stage, kernel: Kernel, plan: Plan, weights: View) -> None:
+        self.stage, self.kernel, self.weights = stage, kernel, weights
+        self.patches, self.tiling = plan.patches, plan.tiling
+        self.inputs, lanes = kernel.operands[0].shape[-1], stage.target.lanes()
+        self.row = ceil_div(self.inputs, lanes) * lanes
+        self.row += lanes * (self.row % 256 == 0)  # Or a tile's rows would compete for cache sets.
+        self.lefts, self.products = (
+            Planes.reserve(stage, plan.patches.positions, plan.block * length)
+            for length in (self.row, plan.tiling.columns)
+        )
+
+    def transform(self, first: Int, count: Int) -> None:
+        stage, patches, x = self.stage, self.patches, self.kernel.operands[0]
+        shifts = [axis.shift for axis in slid_axes(self.kernel)]
         for n in stage.loop(0, count):
             source = in_image(stage, x, patches.corner(first + n), shifts, 0, patches.lead)
-            sink = laid_out(lefts + n * row, patches.shape, left_step)
-            transform(stage, [axis.patch for axis in patches.axes], source, sink, inputs)
-        for panel in stage.loop(share * panels // shares, (share + 1) * panels // shares):
-            column = panel * tiling.columns
-            for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
-                for position in stage.loop(0, patches.positions):
-                    b = stage.address(weights, [panel, position])
-                    for n in stage.loop(0, count, tiling.rows):
-                        a = lefts + (position * left_step + n * row)
-                        saved = products + (position * product_step + n * tiling.columns)
-                        for height in stage.piece(first + n, tiling.rows, patches.total):
-                            tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
-                            tile.ahead = ahead
-                            rows = {r: r * row for r in range(height)}
-                            tile.multiply(a, rows, b, [Depth(inputs, 1, tiling.columns)])
-                            tile.save(saved, tiling.columns)
-                for n in stage.loop(0, count):
-                    source = laid_out(products + n * tiling.columns, patches.shape, product_step)
-                    corner = [*patches.corner(first + n), column]
-                    _finish_patch(stage, kernel, patches, source, corner, width)
-    yield stage
+            sink = self.lefts.laid_out(patches.shape, n * self.row)
+            transform(stage, [axis.patch for axis in patches.axes], source, sink, self.inputs)
+
+    def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
+        stage, tiling = self.stage, self.tiling
+        depth = [Depth(self.inputs, 1, tiling.columns)]
+        for position in stage.loop(0, self.patches.positions):
+            b = stage.address(self.weights, [panel, position])
+            for n in stage.loop(0, count, tiling.rows):
+                a = self.lefts.at(position, n, self.row)
+                saved = self.products.at(position, n, tiling.columns)
+                for height in stage.piece(first + n, tiling.rows, self.patches.total):
+                    tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
+                    tile.ahead = (0, AHEAD if far([self.weights]) else 0)
+                    tile.multiply(a, {r: r * self.row for r in range(height)}, b, depth)
+                    tile.save(saved, tiling.columns)
+
+    def finish(self, first: Int, count: Int, column: Int, width: int) -> None:
+        for n in self.stage.loop(0, count):
+            source = self.products.laid_out(self.patches.shape, n * self.tiling.columns)
+            corner = [*self.patches.corner(first + n), column]
+            _finish_patch(self.stage, self.kernel, self.patches, source, corner, width)
 
 
 def _finish_patch(
@@ -136,8 +154,7 @@ def _finish_patch(
     width: int,
 ) -> None:
     """Take a patch's products back, and run the rest of the kernel on the results that exist."""
-    start, stride = planes(stage, math.prod(patches.results), width)
-    results = laid_out(start, patches.results, stride)
+    results = Planes.reserve(stage, math.prod(patches.results), width).laid_out(patches.results)
     transform(stage, [axis.result for axis in patches.axes], source, results, width)
     for index in stage.nest(patches.results):
         position = [n + at for n, at in zip(index, corner[1:], strict=False)]

@@ -5,10 +5,10 @@ With several groups, a second stage adds them up in order.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.ir import Int, Pointer
+from xpnet.compiler.cpu.ir import Int
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
@@ -18,13 +18,12 @@ from xpnet.compiler.cpu.winograd.patches import (
     STREAM_CYCLES,
     TRANSFORM_CYCLES,
     Patches,
+    Planes,
     in_image,
-    laid_out,
-    planes,
     possible_patches,
     transform,
 )
-from xpnet.compiler.kernels import Buffer, Kernel
+from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div, power_below
 
 _CHANNELS = 64  # In a block, of either kind.
@@ -76,21 +75,85 @@ def conv_kernel_grad(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Sta
     for group, down, across in stage.units(shape[:3], plan.cycles + finishing * alone):
         top, left = down * plan.inputs, across * plan.outputs
         if alone:
-            sums = stage.scratch(math.prod(shape[3:]), FLOAT)
+            sums = Planes(stage.scratch(math.prod(shape[3:]), FLOAT), step)
         else:
-            sums = stage.address(partials, [group, down, across])
-        _add_patches(stage, kernel, plan, group, top, left, sums, step)
+            sums = Planes(stage.address(partials, [group, down, across]), step)
+        _Unit(stage, kernel, plan, top, left, sums).add_patches(group)
         if alone:
             for row in stage.loop(0, stage.minimum(plan.inputs, kernel.shape[-2] - top)):
-                _finish(stage, kernel, plan, sums + row * plan.outputs, step, top + row, left)
+                of_row = Planes(sums.start + row * plan.outputs, step)
+                _finish(stage, kernel, plan, of_row, top + row, left)
     yield stage
-    if alone:
-        return
+    if not alone:
+        yield _add_groups(kernel, plan, partials, finishing, target)
 
+
+class _Unit:
+    """Writes the code that fills `sums`, for the channels of x from `top` and of dy from `left`."""
+
+    def __init__(
+        self, stage: Stage, kernel: Kernel, plan: Plan, top: Int, left: Int, sums: Planes
+    ) -> None:
+        self.stage, self.kernel, self.plan = stage, kernel, plan
+        self.top, self.left, self.sums = top, left, sums
+        self.lefts, self.rights = (
+            Planes.reserve(stage, plan.patches.positions, plan.block * channels)
+            for channels in (plan.inputs, plan.outputs)
+        )
+
+    def add_patches(self, group: Int) -> None:
+        stage, plan = self.stage, self.plan
+        start, stop = (n * plan.patches.total // plan.groups for n in (group, group + 1))
+        rows = stage.minimum(plan.inputs, self.kernel.shape[-2] - self.top)
+        for first in stage.loop(start, stop, plan.block):
+            count = stage.minimum(plan.block, stop - first)
+            for n in stage.loop(0, count):
+                self._transform(n, plan.patches.corner(first + n))
+            for position in stage.loop(0, plan.patches.positions):
+                self._multiply(position, rows, count, first, start)
+
+    def _transform(self, n: Int, corner: Sequence[Int]) -> None:
+        """Put the patches of x and dy at `corner` in row `n` of the block."""
+        stage, plan, patches = self.stage, self.plan, self.plan.patches
+        (x, dy), windows = self.kernel.operands, self.kernel.roots[0].param
+        source = in_image(stage, x, corner, [w.before for w in windows], self.top, patches.lead)
+        sink = self.lefts.laid_out(patches.shape, n * plan.inputs)
+        for channels in stage.piece(self.top, plan.inputs, x.shape[-1]):
+            transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
+        source = in_image(stage, dy, corner, [0] * len(windows), self.left, patches.lead)
+        sink = self.rights.laid_out(patches.shape, n * plan.outputs)
+        for channels in stage.piece(self.left, plan.outputs, dy.shape[-1]):
+            transform(stage, [axis.result.T for axis in patches.axes], source, sink, channels)
+
+    def _multiply(self, position: Int, rows: Int, count: Int, first: Int, start: Int) -> None:
+        """Add `count` patches from `first` to one position's sums, which began at `start`."""
+        stage, plan, tiling = self.stage, self.plan, self.plan.tiling
+        depth = [Depth(count, plan.inputs, plan.outputs)]
+        for column in stage.loop(0, plan.outputs, tiling.columns):
+            b = self.rights.at(position, column)
+            for row in stage.loop(0, rows, tiling.rows):
+                a = self.lefts.at(position, row)
+                saved = self.sums.start + (
+                    position * self.sums.stride + row * plan.outputs + column
+                )
+                # A last, narrower block computes some rows and columns that nothing reads.
+                most = min(plan.inputs, self.kernel.shape[-2])
+                for width in stage.piece(column, tiling.columns, plan.outputs):
+                    for height in stage.piece(row, tiling.rows, most):
+                        tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
+                        with stage.when(first > start):
+                            tile.resume(saved, plan.outputs)
+                        tile.multiply(a, {r: r for r in range(height)}, b, depth)
+                        tile.save(saved, plan.outputs)
+
+
+def _add_groups(
+    kernel: Kernel, plan: Plan, partials: View, finishing: float, target: Target
+) -> Stage:
     stage, whole = Stage(target), Lanes(target.lanes(), target.lanes())
     cycles = finishing + partials.buffer.nbytes / CACHE_LINE * STREAM_CYCLES
-    for across, row in stage.units([blocks[1], kernel.shape[-2]], cycles):
-        totals, stride = planes(stage, plan.patches.positions, plan.outputs)
+    for across, row in stage.units([partials.shape[2], kernel.shape[-2]], cycles):
+        totals = Planes.reserve(stage, plan.patches.positions, plan.outputs)
         for position in stage.loop(0, plan.patches.positions):
             parts = stage.address(partials, [0, row // plan.inputs, across, position])
             parts += row % plan.inputs * plan.outputs
@@ -100,64 +163,16 @@ def conv_kernel_grad(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Sta
                     total.set(
                         total.get() + load(parts + (group * partials.strides[0] + column), whole)
                     )
-                store(total.get(), totals + (position * stride + column))
-        _finish(stage, kernel, plan, totals, stride, row, across * plan.outputs)
-    yield stage
+                store(total.get(), totals.at(position, column))
+        _finish(stage, kernel, plan, totals, row, across * plan.outputs)
+    return stage
 
 
-def _add_patches(
-    stage: Stage,
-    kernel: Kernel,
-    plan: Plan,
-    group: Int,
-    top: Int,
-    left: Int,
-    sums: Pointer,
-    step: int,
-) -> None:
-    """Sum a group's products into `sums`, whose positions lie `step` apart."""
-    (root,), (x, dy), patches, tiling = kernel.roots, kernel.operands, plan.patches, plan.tiling
-    lefts, left_step = planes(stage, patches.positions, plan.block * plan.inputs)
-    rights, right_step = planes(stage, patches.positions, plan.block * plan.outputs)
-    start, stop = (n * patches.total // plan.groups for n in (group, group + 1))
-    rows = stage.minimum(plan.inputs, x.shape[-1] - top)
-    for first in stage.loop(start, stop, plan.block):
-        count = stage.minimum(plan.block, stop - first)
-        for n in stage.loop(0, count):
-            corner = patches.corner(first + n)
-            source = in_image(stage, x, corner, [w.before for w in root.param], top, patches.lead)
-            sink = laid_out(lefts + n * plan.inputs, patches.shape, left_step)
-            for channels in stage.piece(top, plan.inputs, x.shape[-1]):
-                transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
-            source = in_image(stage, dy, corner, [0] * len(root.param), left, patches.lead)
-            sink = laid_out(rights + n * plan.outputs, patches.shape, right_step)
-            for channels in stage.piece(left, plan.outputs, dy.shape[-1]):
-                transform(stage, [axis.result.T for axis in patches.axes], source, sink, channels)
-        for position in stage.loop(0, patches.positions):
-            for column in stage.loop(0, plan.outputs, tiling.columns):
-                b = rights + (position * right_step + column)
-                for row in stage.loop(0, rows, tiling.rows):
-                    a = lefts + (position * left_step + row)
-                    saved = sums + (position * step + row * plan.outputs + column)
-                    # A last, narrower block computes some rows and columns that nothing reads.
-                    for width in stage.piece(column, tiling.columns, plan.outputs):
-                        for height in stage.piece(row, tiling.rows, min(plan.inputs, x.shape[-1])):
-                            tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
-                            with stage.when(first > start):
-                                tile.resume(saved, plan.outputs)
-                            depth = [Depth(count, plan.inputs, plan.outputs)]
-                            tile.multiply(a, {r: r for r in range(height)}, b, depth)
-                            tile.save(saved, plan.outputs)
-
-
-def _finish(
-    stage: Stage, kernel: Kernel, plan: Plan, sums: Pointer, step: int, row: Int, left: Int
-) -> None:
+def _finish(stage: Stage, kernel: Kernel, plan: Plan, sums: Planes, row: Int, left: Int) -> None:
     """Take one input channel's sums back to taps, and run the rest of the kernel on them."""
-    taps = kernel.shape[:-2]
-    start, stride = planes(stage, math.prod(taps), plan.outputs)
-    source, results = laid_out(sums, plan.patches.shape, step), laid_out(start, taps, stride)
-    transform(stage, [axis.kernel.T for axis in plan.patches.axes], source, results, plan.outputs)
+    taps, matrices = kernel.shape[:-2], [axis.kernel.T for axis in plan.patches.axes]
+    results = Planes.reserve(stage, math.prod(taps), plan.outputs).laid_out(taps)
+    transform(stage, matrices, sums.laid_out(plan.patches.shape), results, plan.outputs)
     for tap in stage.nest(taps):
         for width in stage.piece(left, plan.outputs, kernel.shape[-1]):
             finish_row(stage, kernel, results(tap), [*tap, row, left], width, stage.target.lanes())

@@ -75,17 +75,28 @@ def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patc
             yield patches
 
 
-def planes(stage: Stage, count: int, size: int) -> tuple[Pointer, int]:
-    """Reserve `count` runs of `size` floats, and return their stride, which spares cache sets."""
-    line = CACHE_LINE // FLOAT.itemsize
-    stride = (ceil_div(size, line) | 1) * line
-    return stage.scratch(count * stride, FLOAT), stride
+class Planes(NamedTuple):
+    """A run of floats for each position of a patch, `stride` apart in row-major order."""
 
+    start: Pointer
+    stride: int
 
-def laid_out(start: Pointer, shape: Sequence[int], stride: int) -> Locate:
-    """Locate the positions of a row-major `shape` that lie `stride` apart."""
-    strides = [stride * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return lambda index: start + dot(index, strides)
+    @classmethod
+    def reserve(cls, stage: Stage, count: int, size: int) -> "Planes":
+        """Take scratch memory. An odd number of lines apart, runs do not compete for cache sets."""
+        line = CACHE_LINE // FLOAT.itemsize
+        stride = (ceil_div(size, line) | 1) * line
+        return cls(stage.scratch(count * stride, FLOAT), stride)
+
+    def laid_out(self, shape: Sequence[int], offset: Int = 0) -> Locate:
+        """Locate the positions of `shape`, `offset` floats into their runs."""
+        start = self.start + offset
+        strides = [self.stride * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return lambda index: start + dot(index, strides)
+
+    def at(self, position: Int, row: Int, row_length: int = 1) -> Pointer:
+        """Point to a row in one position's run."""
+        return self.start + (position * self.stride + row * row_length)
 
 
 def in_image(
@@ -121,8 +132,7 @@ def transform(
     for done, (axis, matrix) in enumerate(passes, start=1):
         shape[axis], into = len(matrix), sink
         if done < len(passes):
-            start, stride = planes(stage, math.prod(shape), channels)
-            into = laid_out(start, shape, stride)
+            into = Planes.reserve(stage, math.prod(shape), channels).laid_out(shape)
         for rest in stage.nest([*shape[:axis], *shape[axis + 1 :]]):
             inputs, outputs = (
                 [locate([*rest[:axis], n, *rest[axis:]]) for n in range(count)]
