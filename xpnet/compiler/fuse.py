@@ -21,15 +21,12 @@ import numpy as np
 
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.graph.nodes import Graph, Node
-from xpnet.graph.primitives import ELEMENTWISE, LEAVES, REDUCTIONS, VIEWS, Primitive
+from xpnet.graph.primitives import ELEMENTWISE, LEAVES, MATH_FUNCTIONS, REDUCTIONS, VIEWS, Primitive
 
 _TINY = 1024  # Elements.
 _CHEAP = 12  # Operations.
 _REPEATED = 24  # Operations, to store one array in place of several.
-_COSTLY = frozenset(
-    Primitive[name]
-    for name in ("SQRT", "EXP", "EXPM1", "LOG", "LOG1P", "TANH", "ERF", "SIN", "COS", "POW")
-)
+_QUICK = ELEMENTWISE - MATH_FUNCTIONS
 _STORAGE = {
     Primitive.INPUT: Storage.INPUT,
     Primitive.READ: Storage.VARIABLE,
@@ -287,7 +284,7 @@ class _Fuser:
             if each in self.views:
                 if not self._is_small(each):
                     arrays.add(each)
-            elif each.op not in ELEMENTWISE or each.op in _COSTLY or len(operations) > _CHEAP:
+            elif each.op not in _QUICK or len(operations) > _CHEAP:
                 return False
             elif each not in operations:
                 operations.add(each)

@@ -27,7 +27,7 @@ class Primitive(enum.Enum):
     ABS = enum.auto()
     RELU = enum.auto()
     FLOOR = enum.auto()
-    SQRT = enum.auto()
+    SQRT = enum.auto()  # From here to POW: functions of floats, named as in C's <math.h>
     EXP = enum.auto()
     EXPM1 = enum.auto()
     LOG = enum.auto()
@@ -36,11 +36,11 @@ class Primitive(enum.Enum):
     ERF = enum.auto()
     SIN = enum.auto()
     COS = enum.auto()
+    POW = enum.auto()
     ADD = enum.auto()
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
     DIVIDE = enum.auto()  # floats
-    POW = enum.auto()  # floats
     FLOOR_DIVIDE = enum.auto()  # integers; dividing by 0 gives 0
     MAXIMUM = enum.auto()
     MINIMUM = enum.auto()
@@ -96,6 +96,7 @@ def _span(first: Primitive, last: Primitive) -> frozenset[Primitive]:
 
 LEAVES = _span(Primitive.INPUT, Primitive.IOTA)
 ELEMENTWISE = _span(Primitive.IDENTITY, Primitive.WHERE)
+MATH_FUNCTIONS = _span(Primitive.SQRT, Primitive.POW)
 COMPARISONS = _span(Primitive.EQUAL, Primitive.LESS_EQUAL)
 VIEWS = _span(Primitive.BROADCAST, Primitive.SLICE)
 REDUCTIONS = _span(Primitive.SUM, Primitive.MIN)

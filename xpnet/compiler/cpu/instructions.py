@@ -7,7 +7,7 @@ from xpnet.compiler.cpu import functions
 from xpnet.compiler.cpu.ir import Flag, scalar_type
 from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import MATH_FUNCTIONS, Primitive
 
 Instruction = Callable[..., Vector]
 
@@ -80,6 +80,7 @@ def _shift(shift: Instruction) -> Instruction:
 
 
 INSTRUCTIONS: dict[Primitive, Instruction] = {
+    **{op: _c_library(op.name.lower()) for op in MATH_FUNCTIONS},  # Unless a row below is faster.
     Primitive.NEGATIVE: operator.neg,
     Primitive.ABS: _abs,
     Primitive.RELU: lambda x: (x < 0).select(x.lift(0), x),
@@ -93,7 +94,6 @@ INSTRUCTIONS: dict[Primitive, Instruction] = {
     Primitive.ERF: _c_library("erf", functions.erf),
     Primitive.SIN: _trigonometric("sin", 0),
     Primitive.COS: _trigonometric("cos", 1),
-    Primitive.POW: _c_library("pow"),
     Primitive.ADD: operator.add,
     Primitive.SUBTRACT: operator.sub,
     Primitive.MULTIPLY: operator.mul,

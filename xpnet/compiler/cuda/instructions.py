@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.graph.nodes import DType
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import MATH_FUNCTIONS, Primitive
 
 _TYPES = {
     "bool": "bool",
@@ -31,20 +31,12 @@ _ELEMENTWISE = {
     Primitive.ABS: "fabs({0})",
     Primitive.RELU: "{0} <= 0 ? 0 : {0}",
     Primitive.FLOOR: "floor({0})",
-    Primitive.SQRT: "sqrt({0})",
-    Primitive.EXP: "exp({0})",
-    Primitive.EXPM1: "expm1({0})",
-    Primitive.LOG: "log({0})",
-    Primitive.LOG1P: "log1p({0})",
-    Primitive.TANH: "tanh({0})",
-    Primitive.ERF: "erf({0})",
-    Primitive.SIN: "sin({0})",
-    Primitive.COS: "cos({0})",
+    **{op: op.name.lower() + "({0})" for op in MATH_FUNCTIONS},
+    Primitive.POW: "pow({0}, {1})",
     Primitive.ADD: "{wrap}({0}) + {wrap}({1})",
     Primitive.SUBTRACT: "{wrap}({0}) - {wrap}({1})",
     Primitive.MULTIPLY: "{wrap}({0}) * {wrap}({1})",
     Primitive.DIVIDE: "{0} / {1}",
-    Primitive.POW: "pow({0}, {1})",
     Primitive.FLOOR_DIVIDE: "floor_divide({0}, {1})",
     Primitive.MAXIMUM: "maximum({0}, {1})",
     Primitive.MINIMUM: "minimum({0}, {1})",

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from xpnet.graph.nodes import DType
-from xpnet.graph.primitives import COMPARISONS, Primitive
+from xpnet.graph.primitives import COMPARISONS, MATH_FUNCTIONS, Primitive
 
 CANNOT_OVERFLOW = "cannot overflow"
 """The `param` of an integer operation that needs no wrapping around."""
 
 _FLOATS = {"float32": "float", "float64": "double"}
-_NAMESAKES = ("floor", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "pow")
-_IN_MATH_H = {Primitive.ABS: "fabs"} | {Primitive[name.upper()]: name for name in _NAMESAKES}
+_IN_MATH_H = {op: op.name.lower() for op in MATH_FUNCTIONS}
+_IN_MATH_H |= {Primitive.ABS: "fabs", Primitive.FLOOR: "floor"}
 _OPERATORS = {
     Primitive.ADD: "+",
     Primitive.SUBTRACT: "-",
