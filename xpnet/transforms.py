@@ -21,6 +21,7 @@ from xpnet.graph.tracer import Tracer, node_of
 from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace
 from xpnet.graph.variable import Variable
 from xpnet.random import active_stream
+from xpnet.tracebacks import entry_point
 
 Function = Callable[..., Any]
 
@@ -94,6 +95,7 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
     return run
 
 
+@entry_point
 def _call(
     programs: Programs, function: Function, args: Any, kwargs: Any
 ) -> tuple[Trace, Program, list[Array]]:

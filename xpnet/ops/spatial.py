@@ -16,6 +16,7 @@ from xpnet.ops.dispatch import apply, floating
 from xpnet.storage import rebuilding
 
 Padding: TypeAlias = Literal["valid", "same", "causal"]
+"""No padding; enough to keep the length at stride 1; or that much, all before the start."""
 Sizes: TypeAlias = int | Sequence[int]
 
 

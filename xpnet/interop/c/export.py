@@ -18,6 +18,7 @@ from xpnet.interop.frozen import fixed_specs, freeze
 from xpnet.interop.precision import need_float64, unrounded
 from xpnet.models import Model
 from xpnet.storage import atomic_write
+from xpnet.tracebacks import entry_point
 
 _INPUT_DTYPES = {
     name: np.dtype(name)
@@ -26,6 +27,7 @@ _INPUT_DTYPES = {
 _LARGE_ERROR = 0.15
 
 
+@entry_point
 def to_c(
     model: Model,
     folder: str | os.PathLike[str],

@@ -16,6 +16,7 @@ from xpnet.interop.keras.weights import load_weights
 from xpnet.interop.keras.wiring import build_model
 from xpnet.models import Model
 from xpnet.storage import rebuilding
+from xpnet.tracebacks import entry_point
 
 _SPARE_BYTES = 2**24
 _MOST_CALLS = 100_000
@@ -26,6 +27,7 @@ _DAMAGE = (
 )
 
 
+@entry_point
 def from_keras(
     path: str | os.PathLike[str],
     *,

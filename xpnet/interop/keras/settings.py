@@ -65,12 +65,7 @@ def is_built_in(entry: dict[str, Any]) -> bool:
 def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]) -> Converted:
     """Make the layer, or raise a ValueError that lists what stands in the way."""
     kind, config = _RENAMED.get(entry["class_name"], entry["class_name"]), plain(entry["config"])
-    if kind == "Lambda":
-        raise ValueError("it holds Python code, which is never run")
-    if kind in ("TFOpLambda", "SlicingOpLambda"):
-        raise ValueError(f"xpnet lacks this use of {config.get('function')!r}")
-    if kind == "RandomCrop":
-        raise ValueError("what it predicts differs between versions of Keras")
+    _refuse_code_and_crops(kind, config)
     if is_built_in(entry) and kind in {"Identity", *_ONLY_IN_TRAINING}:
         notes += ["its effect on training is dropped"] * (kind != "Identity")
         return Converted(layers.Activation("linear", name=name))
@@ -83,14 +78,34 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
     if kind.startswith("SpatialDropout"):
         config.pop("noise_shape", None)  # The class decides it.
     after = []
-    if (
-        isinstance(inner := config.get("activation"), dict)
-        and inner["class_name"] in _ACTIVATION_LAYERS
-    ):
-        after, config["activation"] = (
-            [convert(inner, f"{name}.activation", file, notes).layer],
-            "linear",
-        )
+    inner = config.get("activation")
+    if isinstance(inner, dict) and inner["class_name"] in _ACTIVATION_LAYERS:
+        after.append(convert(inner, f"{name}.activation", file, notes).layer)
+        config["activation"] = "linear"
+    settings = _accepted_settings(kind, maker, config, problems, notes)
+    if problems:
+        raise ValueError(f"xpnet lacks {' and '.join(problems)}")
+    if kind == "BatchNormalization" and isinstance(axes := settings.get("axis"), list):
+        settings["axis"] = axes[0] if len(axes) == 1 else axes
+    if kind == "Normalization" and settings.get("variance") is not None:
+        settings["variance"] = floored(settings["variance"]).tolist()
+    after += _split_activation(settings, name, layout, file)
+    return Converted(maker(**settings | {"name": name}), layout == "channels_first", after)
+
+
+def _refuse_code_and_crops(kind: str, config: dict[str, Any]) -> None:
+    if kind == "Lambda":
+        raise ValueError("it holds Python code, which is never run")
+    if kind in ("TFOpLambda", "SlicingOpLambda"):
+        raise ValueError(f"xpnet lacks this use of {config.get('function')!r}")
+    if kind == "RandomCrop":
+        raise ValueError("what it predicts differs between versions of Keras")
+
+
+def _accepted_settings(
+    kind: str, maker: type, config: dict[str, Any], problems: list[str], notes: list[str]
+) -> dict[str, Any]:
+    """Pick the arguments for `maker`, and add each other setting to `problems` or `notes`."""
     accepted, settings = _parameters(maker), {}
     for key, value in config.items():
         key = _RENAMED_KEYS.get((kind, key), key)
@@ -109,14 +124,7 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
             settings[key] = value
         elif value is not None and value != _NEUTRAL.get(key):
             problems.append(f"{key!r} set to {value!r:.60}")
-    if problems:
-        raise ValueError(f"xpnet lacks {' and '.join(problems)}")
-    if kind == "BatchNormalization" and isinstance(axes := settings.get("axis"), list):
-        settings["axis"] = axes[0] if len(axes) == 1 else axes
-    if kind == "Normalization" and settings.get("variance") is not None:
-        settings["variance"] = floored(settings["variance"]).tolist()
-    after += _split_activation(settings, name, layout, file)
-    return Converted(maker(**settings | {"name": name}), layout == "channels_first", after)
+    return settings
 
 
 def floored(variance: Any) -> Any:

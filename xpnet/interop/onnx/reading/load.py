@@ -16,11 +16,13 @@ from xpnet.interop.onnx.reading import building, classifiers, files
 from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 from xpnet.models import Model
+from xpnet.tracebacks import entry_point
 
 _PRIME = 7919  # A batch size that shows in any length which it is a factor of.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
+@entry_point
 def from_onnx(
     path: str | os.PathLike[str],
     *,

@@ -28,6 +28,7 @@ from xpnet.interop.precision import need_float64
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.storage import atomic_write
+from xpnet.tracebacks import entry_point
 
 OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.
@@ -56,6 +57,7 @@ WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
 }
 
 
+@entry_point
 def to_onnx(
     model: Model, path: str | os.PathLike[str], *, input_shape: Any = None, dtype: Any = None
 ) -> None:
