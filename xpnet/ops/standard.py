@@ -28,7 +28,7 @@ def standard(name: str) -> Callable[..., Any]:
         if name == "shape":
             return tuple(args[0].shape)
         if name == "cast":
-            x, dtype = [*args, *options.values()]
+            x, dtype = args + tuple(options.values())
             return xp.astype(x, getattr(xp, dtype) if isinstance(dtype, str) else dtype)
         if name in _ALONG_AN_AXIS.split() and len(args) == 2:  # The standard needs the keyword.
             return getattr(xp, NAMES[name])(args[0], axis=args[1], **options)

@@ -30,7 +30,8 @@ def side_by_side(shape, branches, dtype="float32"):
 def check(model, folder, *inputs, **options):
     got = c_programs.run(to_c(model, folder, **options), model, *inputs)
     with np.errstate(all="ignore"):
-        wanted = model(list(inputs) if len(inputs) > 1 else inputs[0])
+        given = list(inputs) if len(inputs) > 1 else inputs[0]
+        wanted = xpnet.Layer.__call__(model, given)  # Unlike a model, a layer lets NaN in.
     for symbol, a, b in zip(model.outputs, got, wanted, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, err_msg=symbol.name)
 

@@ -297,7 +297,9 @@ def test_table_preprocessing_is_included(export, offset, dtype):
     run = export(model)
     numbers = encoder.numbers(table)
     np.testing.assert_allclose(run(numbers.astype(dtype))[0], model.predict(table), atol=1e-5)
-    np.testing.assert_allclose(from_onnx(run.path)(numbers), model.predict(table), atol=1e-5)
+    again = from_onnx(run.path)
+    for result in (again(numbers), again.predict(numbers)):
+        np.testing.assert_allclose(result, model.predict(table), atol=1e-5)
     assert json.loads(run.proto.metadata_props[0].value) == list(encoder.features)
 
 

@@ -49,6 +49,10 @@ class Operator(layers.Layer):
         self.inner = NATIVE[op](**attributes, name=f"{name}_layer") if op in NATIVE else None
         self.built = True
 
+    def _looks_for_nan(self) -> bool:
+        with_itself = self._op == "Equal" and len(set(self._reads)) == 1  # As `to_onnx` does.
+        return with_itself or self._op in ("ai.onnx.ml.Imputer", "IsNaN")
+
     def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
         """Add this operator's results to `tensors`."""
         for (key, order), weight in zip(self._orders.items(), self._weights, strict=True):
@@ -88,7 +92,7 @@ class OnnxModel(Model):
         self.steps = list(steps)
         self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
         self._batch = batch
-        self._fills_in = any(step._op in ("ai.onnx.ml.Imputer", "IsNaN") for step in steps)
+        self._fills_in = any(step._looks_for_nan() for step in steps)
         self._adopt(self.layers)
         symbols = [
             layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()
