@@ -73,3 +73,17 @@ def test_a_product_in_two_halves_trains_as_calculus_says(features):
     error = x @ kernel - y
     assert model.train_on_batch(x, y) == pytest.approx(np.mean(error**2), rel=1e-5)
     np.testing.assert_allclose(model.get_weights()[0], kernel - 2 * x.T @ error / y.size, atol=1e-6)
+
+
+def test_training_steps_never_run_side_by_side(monkeypatch):
+    # On a busy machine one thread may take every lane in order, so the weights need not tell.
+    monkeypatch.delattr("xpnet.compiler.cpu.workspace.Workspace.side_by_side")
+    monkeypatch.setenv("XPNET_THREADS", "3")
+    x, y = RNG.normal(size=(9600, 64)), RNG.normal(size=(9600, 32))
+    model = xpnet.Sequential([xpnet.Input((64,)), layers.Dense(32, use_bias=False)])
+    model.compile(xpnet.optimizers.SGD(0.1), "mse", jit=True)
+    (kernel,) = model.get_weights()
+    model.fit(x, y, batch_size=16, shuffle=False, verbose=0)
+    for rows, wanted in zip(np.split(x, 600), np.split(y, 600), strict=True):
+        kernel = kernel - 0.2 * rows.T @ (rows @ kernel - wanted) / wanted.size
+    np.testing.assert_allclose(model.get_weights()[0], kernel, atol=1e-5)
