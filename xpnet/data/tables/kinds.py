@@ -127,8 +127,7 @@ class Converter:
         if isinstance(column, Cells):
             parse = self.date_parser if kind == "date" else self.number_parser
             reader = parse(name, column)
-            cells = list(filter(self.is_value, column.values))
-            if cells and all(len(c) == 2 and c.isdecimal() for c in cells) and min(cells) < "10":
+            if numbers.are_padded(filter(self.is_value, column.values)):
                 self.padded.add(name)
             values = [reader(cell) if self.is_value(cell) else "" for cell in column.values]
             if None in values:

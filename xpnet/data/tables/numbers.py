@@ -67,6 +67,16 @@ def one_width(cells: Iterable[str], least: int = 3) -> bool:
     return len(widths) == 1 and widths.pop() >= least
 
 
+def are_padded(cells: Iterable[str]) -> bool:
+    """Tell whether all cells have two digits, and some a leading zero."""
+    padded = False
+    for cell in cells:
+        if len(cell) != 2 or not cell.isdecimal():
+            return False
+        padded |= cell[0] == "0"
+    return padded
+
+
 def are_codes(values: Iterable[str]) -> bool:
     """Tell whether whole numbers would lose digits as floats: 02134, or 9007199254740993."""
     cells = []
