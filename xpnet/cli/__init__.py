@@ -24,5 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except MISTAKES as error:
             if os.environ.get("XPNET_TRACEBACK"):
                 raise
+            if terminal.lost_its_reader(error):
+                sys.exit(1)
             terminal.fail(error)
             sys.exit(2)

@@ -1,8 +1,10 @@
 """Results go to standard output, and all else to standard error. No text is acted on."""
 
+import errno
 import io
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -38,6 +40,15 @@ def note(text: str) -> None:
     if text not in _noted:
         _noted.add(text)
         tell(f"Note: {text}")
+
+
+def lost_its_reader(error: BaseException) -> bool:
+    """Tell Windows's error for a closed pipe, and write no more. Typer knows other systems'."""
+    invalid = error.args == (errno.EINVAL, os.strerror(errno.EINVAL))
+    if os.name != "nt" or not invalid or getattr(error, "filename", None):
+        return False
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return True
 
 
 def fail(error: BaseException) -> None:
