@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import os
 import re
 import shlex
 import shutil
@@ -12,10 +11,9 @@ import pytest
 
 import xpnet
 from c_programs import STRICT, tool
-from real_data import load_or_skip
+from real_data import load_or_skip, outside_file
 from real_images import weights_of
 from xpnet import cli
-from xpnet.datasets import download
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -69,19 +67,11 @@ def steps(page):
             yield from (("sh", line) for line in commands(code) if line.startswith("xpnet "))
 
 
-def give_up(reason):
-    """Skip, except in CI, where everything but a GPU has to be there."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
 def supply(code):
     """Put the files that `code` reads in the current folder, so that nothing is downloaded."""
     for name, source in FILES.items():
         if name in code:
-            path = Path(download.default_root()).expanduser() / source
-            if not path.exists():
-                give_up(f"{path} is missing: set XPNET_DATA")
-            shutil.copyfile(path, name)
+            shutil.copyfile(outside_file(*source.split("/")), name)
     for name in re.findall(r'load\("(mnist|fashion-mnist)"', code):
         load_or_skip(name)
     if "resnet18" in code.lower():
@@ -117,17 +107,14 @@ def test_the_code_runs(backend, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XPNET_TRACEBACK", "1")
     names = {"__name__": "__main__"}
-    try:
-        supply("\n".join(code for _, code in steps(page)))
-        for language, code in steps(page):
-            if language == "sh":
-                run_command(code)
-            elif language == "c":
-                run_c(code)
-            elif backend.id.startswith("cupy") or not NEEDS_GPU.search(code):
-                exec(compile(code, str(page), "exec"), names)
-    except ModuleNotFoundError as error:
-        give_up(str(error))
+    supply("\n".join(code for _, code in steps(page)))
+    for language, code in steps(page):
+        if language == "sh":
+            run_command(code)
+        elif language == "c":
+            run_c(code)
+        elif backend.id.startswith("cupy") or not NEEDS_GPU.search(code):
+            exec(compile(code, str(page), "exec"), names)
     for name, test in names.items():
         if name.startswith("test_"):
             test(backend)
