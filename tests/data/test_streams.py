@@ -76,8 +76,9 @@ class Indexed:
 
 
 def memmap(folder, array=X, mode="r"):
-    np.save(folder / "x.npy", array)
-    return np.load(folder / "x.npy", mmap_mode=mode)
+    path = folder / f"{len(list(folder.iterdir()))}.npy"  # Windows cannot write over a mapped file.
+    np.save(path, array)
+    return np.load(path, mmap_mode=mode)
 
 
 def outcome(backend, *data, **options):

@@ -1,5 +1,6 @@
 """Checked, atomic downloads: a file gets its real name only once it is whole and right."""
 
+import contextlib
 import hashlib
 import os
 import sys
@@ -53,7 +54,8 @@ def _save(file: File, path: Path, mirrors: Sequence[str]) -> None:
             stream.write(_download(file, path.parent, mirrors))
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        with contextlib.suppress(FileExistsError):  # On Windows, if another download was first.
+            partial.rename(path)
 
 
 def _download(file: File, folder: Path, mirrors: Sequence[str]) -> bytes:

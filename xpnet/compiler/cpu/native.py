@@ -1,8 +1,10 @@
 """Compiling LLVM text to machine code, caching it on disk, and loading it."""
 
 import contextlib
+import ctypes
 import hashlib
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,12 +14,19 @@ import platformdirs
 
 from xpnet.compiler.cpu.target import Target, host_target
 from xpnet.graph.locks import fork_safe_lock
+from xpnet.graph.primitives import MATH_FUNCTIONS
 
 _CACHE_FILES = 2000  # Tens of kilobytes each. Beyond this, the oldest half goes.
 _lock = fork_safe_lock()  # LLVM's global state is not for two threads.
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+if sys.platform == "win32":
+    # LLVM takes a function from any library that has it, which for some is the old msvcrt.dll.
+    for _stem in ("floor", *(op.name.lower() for op in MATH_FUNCTIONS)):
+        for _name in (_stem, f"{_stem}f"):
+            if _function := getattr(ctypes.cdll.ucrtbase, _name, None):
+                llvm.add_symbol(_name, ctypes.cast(_function, ctypes.c_void_p).value)
 
 
 def check_host() -> None:

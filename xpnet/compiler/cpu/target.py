@@ -46,6 +46,8 @@ def _host_target(level: str) -> Target:
     if not triple.startswith(("x86_64", "aarch64", "arm64")):
         raise CompileError(f"There is no compiler for {triple} processors. Use jit=False.")
     if not triple.startswith("x86_64"):
+        if level:
+            raise ValueError(f"XPNET_CPU is {level!r}, but it is for x86-64 processors. Unset it.")
         return Target(triple, cpu, "+neon", 16, 32)
     has = llvm.get_host_cpu_features()
     supported = [name for name, (_, feature) in _LEVELS.items() if has.get(feature)]
