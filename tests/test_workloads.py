@@ -19,7 +19,9 @@ SEEDS = [2, 10, 17, 20, 23, 25, 40, 67, 74, 81, 83, 98]
 # At vgg_bn's own rate, rounding grows until PyTorch's float32 and float64 losses differ by 10%.
 # At this rate they stay within 1e-4, while training still moves the losses by 20%.
 WORKLOADS = workloads.WORKLOADS | {
-    "vgg_bn": replace(workloads.WORKLOADS["vgg_bn"], learning_rate=1e-5)
+    "vgg_bn": replace(workloads.WORKLOADS["vgg_bn"], learning_rate=1e-5),
+    # Near 1e-3, one ReLU within rounding of zero sends JAX or xpnet over 1e-3 away from float64.
+    "wide_mlp": replace(workloads.WORKLOADS["wide_mlp"], learning_rate=1e-4),
 }
 
 

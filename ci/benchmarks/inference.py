@@ -41,7 +41,7 @@ def _case(name):
     if name == RESNET:
         model = xpnet.applications.ResNet18(weights=None)
         model.compile("adam", "crossentropy")
-        x = np.random.default_rng(0).integers(0, 256, (32, 224, 224, 3), np.uint8)
+        x = np.random.default_rng(0).integers(0, 256, (32, 224, 224, 3)).astype(np.float32)
         return model, x, np.arange(32)
     workload = find(name)
     model = with_xpnet.build(workload, "numpy")
