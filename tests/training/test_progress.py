@@ -38,6 +38,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
     monkeypatch.setattr(progress, "_BAR_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)
     fit()
     bar, _, rest = terminal.getvalue().rpartition("\x1b[?25h")
     assert "━" in bar
