@@ -95,6 +95,19 @@ def test_strides_and_dilations_hold_at_sizes_that_suit_winograd(stride, dilation
     assert max(worst_errors((24, 16, 16, 64), (3, 3, 64, 64), "same", stride, dilation)) < 5e-6
 
 
+@pytest.mark.parametrize("size", [(3, 3), (5, 5), (2, 3)])
+def test_a_window_of_zeros_gives_exactly_zero(instruction_set, by_patches, size):
+    rng = np.random.default_rng(0)
+    x = np.zeros((16, 15, 18, 70), np.float32)
+    x[rng.random(x.shape) < 0.001] = 1  # In any channel, also of otherwise blank pixels.
+    x[0] = 1
+    kernel = rng.uniform(1, 2, (*size, 70, 64)).astype(np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(x.any(axis=-1), size, axis=(1, 2))
+    y = xpnet.jit(ops.conv, compile=True)(x, kernel)
+    assert by_patches
+    np.testing.assert_array_equal((y != 0).any(axis=-1), windows.any(axis=(-2, -1)))
+
+
 def test_a_nan_stays_in_its_own_image(by_patches):
     x = np.ones((9, 9, 9, 64), np.float32)
     x[4, 0, 0, 0] = np.nan

@@ -46,6 +46,9 @@ class Flag:
 
     __rand__ = __and__
 
+    def __invert__(self) -> Flag:
+        return Flag(self.function, self.function.value(f"xor i1 {self.name}, true"))
+
 
 @dataclass(frozen=True, eq=False)
 class Index:

@@ -10,19 +10,21 @@ from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, f
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import AHEAD, CACHE_LINE, Stage, element_cycles, even_block, far
 from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.winograd.blanks import Blanks
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
     STREAM_CYCLES,
     TRANSFORM_CYCLES,
-    Locate,
     Patches,
     Planes,
     in_image,
     possible_patches,
     transform,
+    zero_row,
 )
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
+from xpnet.graph.primitives import Primitive
 
 _BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
 _LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
@@ -115,6 +117,8 @@ class _Block:
             Planes.reserve(stage, plan.patches.positions, plan.block * length)
             for length in (self.row, plan.tiling.columns)
         )
+        forwards = kernel.roots[0].op is Primitive.CONV
+        self.blanks = Blanks(stage, plan.patches, plan.block) if forwards else None
 
     def transform(self, first: Int, count: Int) -> None:
         stage, patches, x = self.stage, self.patches, self.kernel.operands[0]
@@ -123,6 +127,8 @@ class _Block:
             source = in_image(stage, x, patches.corner(first + n), shifts, 0, patches.lead)
             sink = self.lefts.laid_out(patches.shape, n * self.row)
             transform(stage, [axis.patch for axis in patches.axes], source, sink, self.inputs)
+            if self.blanks:
+                self.blanks.look(n, source, self.inputs)
 
     def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
         stage, tiling = self.stage, self.tiling
@@ -139,28 +145,26 @@ class _Block:
                     tile.save(saved, tiling.columns)
 
     def finish(self, first: Int, count: Int, column: Int, width: int) -> None:
-        for n in self.stage.loop(0, count):
-            source = self.products.laid_out(self.patches.shape, n * self.tiling.columns)
-            corner = [*self.patches.corner(first + n), column]
-            _finish_patch(self.stage, self.kernel, self.patches, source, corner, width)
+        """Take the products back, and run the rest of the kernel on the results that exist."""
+        stage, patches = self.stage, self.patches
+        results = Planes.reserve(stage, math.prod(patches.results), width).laid_out(patches.results)
+        for n in stage.loop(0, count):
+            source = self.products.laid_out(patches.shape, n * self.tiling.columns)
+            transform(stage, [axis.result for axis in patches.axes], source, results, width)
+            image, *corner = patches.corner(first + n)
+            for index in stage.nest(patches.results):
+                position = [start + step for start, step in zip(corner, index, strict=True)]
+                with stage.when(self._exists(position)):
+                    row = results(index)
+                    if self.blanks:
+                        zeros = zero_row(stage, self.tiling.columns + stage.target.lanes())
+                        row = row.unless(self.blanks.sees_values(n, index), zeros)
+                    at = [image, *position, column]
+                    finish_row(stage, self.kernel, row, at, width, stage.target.lanes())
 
-
-def _finish_patch(
-    stage: Stage,
-    kernel: Kernel,
-    patches: Patches,
-    source: Locate,
-    corner: Sequence[Int],
-    width: int,
-) -> None:
-    """Take a patch's products back, and run the rest of the kernel on the results that exist."""
-    results = Planes.reserve(stage, math.prod(patches.results), width).laid_out(patches.results)
-    transform(stage, [axis.result for axis in patches.axes], source, results, width)
-    for index in stage.nest(patches.results):
-        position = [n + at for n, at in zip(index, corner[1:], strict=False)]
+    def _exists(self, position: Sequence[Int]) -> Condition:
         inside: Condition = True
-        for at, step, length in zip(position, patches.results, kernel.shape[1:], strict=False):
+        sides = zip(position, self.patches.results, self.kernel.shape[1:], strict=False)
+        for at, step, length in sides:
             inside = inside & (length % step == 0 or at < length)
-        with stage.when(inside):
-            at_result = [corner[0], *position, corner[-1]]
-            finish_row(stage, kernel, results(index), at_result, width, stage.target.lanes())
+        return inside

@@ -99,6 +99,10 @@ class Planes(NamedTuple):
         return self.start + (position * self.stride + row * row_length)
 
 
+def zero_row(stage: Stage, length: int) -> Pointer:
+    return stage.address(Buffer(length, FLOAT, Storage.CONSTANT, np.zeros(length, FLOAT)).view(()))
+
+
 def in_image(
     stage: Stage,
     images: View,
@@ -108,8 +112,7 @@ def in_image(
     lead: int,
 ) -> Locate:
     """Locate the positions of a patch. Those beyond the image read zeros."""
-    zeros = np.zeros(images.shape[-1], FLOAT)
-    nothing = stage.address(Buffer(zeros.size, FLOAT, Storage.CONSTANT, zeros).view(zeros.shape))
+    nothing = zero_row(stage, images.shape[-1])
 
     def locate(index: Sequence[Int]) -> Pointer:
         position = [n + at - shift for n, at, shift in zip(index, corner[1:], shifts, strict=True)]
