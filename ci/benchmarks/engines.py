@@ -5,6 +5,8 @@ the slow compiling, `fit(epochs)` returns a loss once the device has finished, a
 is the GPU memory that the library's allocator took.
 """
 
+import os
+import tempfile
 from typing import NamedTuple
 
 
@@ -63,5 +65,7 @@ AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # Kernels that torch.compile cached for AVX-512 would otherwise be reused, and give NaN.
+    "TORCHINDUCTOR_CACHE_DIR": os.path.join(tempfile.gettempdir(), "torchinductor_avx2"),
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -109,11 +110,13 @@ def test_arrays_that_another_thread_changes_while_they_are_written(tmp_path, mon
     array, save_file = np.zeros(3), safetensors.numpy.save_file
 
     def step_and_save(*args):
-        array[:] += 1
+        trainer.submit(array.__iadd__, 1).result()
         save_file(*args)
 
     monkeypatch.setattr(safetensors.numpy, "save_file", step_and_save)
-    write_tensors(tmp_path / "t", {"a": array}, None, kind="model")
+    with ThreadPoolExecutor(1) as trainer:
+        trainer.submit(int).result()  # It is running before the save begins.
+        write_tensors(tmp_path / "t", {"a": array}, None, kind="model")
     assert read_tensors(tmp_path / "t", kind="model")[0]["a"].tolist() == [1, 1, 1]
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import reprlib
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
@@ -44,8 +45,10 @@ def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, k
     text = json.dumps(document, separators=(",", ":"))
     metadata = {"format": "xpnet", "version": str(VERSION), "kind": kind, "document": text}
     with atomic_path(path) as draft:
+        # Another thread may be training. The compiler's helpers work only for other threads.
+        alone = sum(thread.name != "xpnet" for thread in threading.enumerate()) == 1
         _write(draft, plain, metadata)
-        if _checksum(metadata, plain) != metadata["checksum"]:  # Another thread is training.
+        if not alone and _checksum(metadata, plain) != metadata["checksum"]:
             _write(draft, {name: array.copy() for name, array in plain.items()}, metadata)
         with open(draft, "rb") as file:
             if _header_length(file) > _LONGEST_HEADER:

@@ -21,7 +21,7 @@ from xpnet.graph.timing import Work
 
 # The least work in a step that pays for one more thread, by whether the step updates Variables.
 # Weights that nobody writes stay in each core's cache.
-_THREAD_CYCLES = {True: 100_000, False: 20_000}
+_THREAD_CYCLES = {True: 100_000, False: 50_000}
 
 Generator = Callable[[Kernel, Target], Iterator[Stage]]
 
