@@ -91,8 +91,8 @@ def _fold(new: Rewriter, node: Node) -> Node | None:
     # `simplify` leaves elementwise work only the broadcasts that its operands need to meet.
     narrowed = (Primitive.BROADCAST,) if node.op in ELEMENTWISE else ()
     sources = [x.operands[0] if x.op in narrowed else x for x in node.operands]
-    known = sources and all(x.op is Primitive.CONSTANT for x in sources)
-    return _computed(new, node) if known and node.op is not Primitive.BROADCAST else None
+    constant = sources and all(x.op is Primitive.CONSTANT for x in sources)
+    return _computed(new, node) if constant and node.op is not Primitive.BROADCAST else None
 
 
 def _count(new: Rewriter, node: Node) -> Node | None:

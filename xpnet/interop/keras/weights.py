@@ -1,7 +1,6 @@
 """Finding each layer's weights in a file."""
 
 import collections
-import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -39,9 +38,10 @@ def _tree(datasets: dict[str, Any]) -> dict[str, Any]:
     root: dict[str, Any] = {}
     for path, dataset in datasets.items():
         *groups, name = path.split("/")
-        functools.reduce(lambda tree, group: tree.setdefault(group, {}), groups, root)[name] = (
-            dataset
-        )
+        tree = root
+        for group in groups:
+            tree = tree.setdefault(group, {})
+        tree[name] = dataset
     return root
 
 
@@ -51,9 +51,8 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
     The numbers rise with the layers, but Keras 2.12 and 2.13 skip some.
     """
     groups = collections.defaultdict(list)
-    for name, group in (
-        tree.get("layers") or tree.get("_layer_checkpoint_dependencies", {})
-    ).items():
+    stored = tree.get("layers") or tree.get("_layer_checkpoint_dependencies", {})
+    for name, group in stored.items():
         stem, number = re.split(r"_(?=\d+$)", name) if re.search(r"_\d+$", name) else (name, "0")
         groups[stem.replace("_", "")].append((int(number), group))
     queues = {stem: iter(sorted(found, key=lambda pair: pair[0])) for stem, found in groups.items()}

@@ -9,7 +9,7 @@ from xpnet.backends import BackendLike
 from xpnet.graph import recording
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, fill, leaves, trace
-from xpnet.interop.onnx.layout import channels_last
+from xpnet.interop.onnx.layout import channels_last, plain
 from xpnet.interop.onnx.reading import operators
 from xpnet.interop.onnx.reading.tensors import Batch, Tensor
 from xpnet.models import Model
@@ -58,7 +58,7 @@ class Operator(layers.Layer):
         for (key, order), weight in zip(self._orders.items(), self._weights, strict=True):
             tensors[key] = Tensor(weight.value, order)
         for key, array in self._constants.items():
-            tensors[key] = Tensor(array, tuple(range(array.ndim)), literal=True)
+            tensors[key] = Tensor(array, plain(array.ndim), literal=True)
         results = self([tensors[key] if key else None for key in self._reads], batch)
         tensors.update(zip(self._writes, leaves(results), strict=True))
 

@@ -51,10 +51,8 @@ def _resize(
         news = target(sizes, batch if chosen[0] == 0 else None)
         factors = [new / old for new, old in zip(news, olds, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
-            factors = [(min if keep_aspect_ratio_policy == "not_larger" else max)(factors)] * len(
-                olds
-            )
-            news = [int(old * factors[0] + 0.5) for old in olds]
+            factor = min(factors) if keep_aspect_ratio_policy == "not_larger" else max(factors)
+            factors, news = [factor] * len(olds), [int(old * factor + 0.5) for old in olds]
     if not 0 < min(news) <= max(news) <= 2**24:
         raise ShapeError(f"shape {x.shape} cannot be resized to the lengths {news}.")
     y = xp.asarray(x.array)
