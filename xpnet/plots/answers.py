@@ -12,6 +12,7 @@ from xpnet.plots.drawing import LITERAL, Plot, panel, panels, text
 
 _MOST_NUMBERED = 20
 _MOST_NAMED = 50
+_MOST_TARGETS = 12
 
 
 def confusion_matrix(
@@ -72,8 +73,8 @@ def draw_mistakes(mistakes: Sequence[Any], shape: Sequence[int] | None = None) -
 def predictions(model: Any, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plot:
     """Draw a regression's predictions against the true values, a panel for each target."""
     truth, answers = model._values(x, y)
-    if (targets := truth.shape[1]) > 12:
-        raise ValueError(f"predictions draws up to 12 targets, not {targets}.")
+    if (targets := truth.shape[1]) > _MOST_TARGETS:
+        raise ValueError(f"predictions draws up to {_MOST_TARGETS} targets, not {targets}.")
     figure, every = panels(targets, (4.5, 4.3))
     for i, ax in enumerate(every):
         few = len(truth) < 500

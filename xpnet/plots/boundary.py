@@ -47,7 +47,9 @@ def decision_boundary(model: Any, x: Any, y: Any, *, resolution: int = 300, ax: 
     else:
         truth, _, classes = model._rivals(x, y)
         if len(classes) > _MOST_CLASSES:
-            raise ShapeError(f"decision_boundary draws up to 20 classes, not {len(classes)}.")
+            raise ShapeError(
+                f"decision_boundary draws up to {_MOST_CLASSES} classes, not {len(classes)}."
+            )
         ax = panel(ax, (6, 4.5))
         colors = colormaps["tab10" if len(classes) <= 10 else "tab20"](range(len(classes)))
         answers = to_numpy(model.predict_classes(grid, multi_label=False))

@@ -22,7 +22,7 @@ def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
     logs = getattr(record, "history", record)
     if not isinstance(logs, Mapping) or not logs:
         raise ValueError(f"{source!r} has no epochs to draw. Pass what model.fit returns.")
-    groups = {name: name for name in logs if not (name.startswith("val_") and name[4:] in logs)}
+    groups = [name for name in logs if not (name.startswith("val_") and name[4:] in logs)]
     wanted = [scores] if isinstance(scores, str) else scores or groups
     names = [choose(name, {each: each for each in logs}, "score") for name in wanted]
     figure, every = panels(len(names), (5.5, 3.5) if len(names) == 1 else (4.2, 3.2))

@@ -129,8 +129,15 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             held = x[others], y[others], weights[others]
         batch, dtype = checks.batch_size(self.batch_size, len(rows)), self._precision(x, y)
         design = Design(
-            *(units, self.activation, self.out_activation_, self.solver, self.dropout > 0),
-            *(capacity_for(batch), x.dtype, dtype, get_backend(self.backend)),
+            units=units,
+            hidden=self.activation,
+            ending=self.out_activation_,
+            solver=self.solver,
+            drops=self.dropout > 0,
+            capacity=capacity_for(batch),
+            stored=x.dtype,
+            dtype=dtype,
+            backend=get_backend(self.backend),
         )
         weights = self._row_weights(y, weights, incremental)
         with np.errstate(over="ignore"):  # Such a row's loss is refused.

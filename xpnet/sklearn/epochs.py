@@ -35,13 +35,11 @@ class Epochs:
         design, self._sparse = step.design, sparse.issparse(columns[0])
         self._columns = columns if self._sparse else list(map(design.backend.resident, columns))
         # Every batch is padded to the step's capacity, with rows that it ignores.
-        places = np.arange(0, len(rows), batch)[:, None] + np.arange(design.capacity).clip(
-            0, batch - 1
-        )
-        self._places = places.clip(0, len(rows) - 1)
-        most_rows = min(
-            _CALL_ROWS, _CALL_PRODUCTS // int(np.dot(design.units[1:], design.units[:-1]))
-        )
+        starts = np.arange(0, len(rows), batch)
+        offsets = np.arange(design.capacity).clip(0, batch - 1)
+        self._places = (starts[:, None] + offsets).clip(0, len(rows) - 1)
+        products_per_row = int(np.dot(design.units[1:], design.units[:-1]))
+        most_rows = min(_CALL_ROWS, _CALL_PRODUCTS // products_per_row)
         if self._sparse:
             most_rows = min(most_rows, _DENSE_ELEMENTS // design.units[0])
         self._steps_per_call = max(1, most_rows // design.capacity)

@@ -32,11 +32,12 @@ class Allowance:
 
     def blank(self, shape: tuple[int, ...], dtype: Any, trainable: bool, name: str) -> Variable:
         """Make a Variable of zeros, which take no memory until they are written to."""
-        size = math.prod(map(operator.index, shape)) * checked_dtype(dtype).itemsize
+        count, dtype = math.prod(map(operator.index, shape)), checked_dtype(dtype)
+        size = count * dtype.itemsize
         self.take(size, f"a weight of shape {shape}")
         # np.zeros would write to memory that the process has used before.
         memory = mmap.mmap(-1, size) if size > 2**20 else bytearray(size)
-        return holding(np.ndarray(shape, checked_dtype(dtype), memory), name, trainable)
+        return holding(np.ndarray(shape, dtype, memory), name, trainable)
 
     def take(self, size: int, what: str) -> None:
         """Count `size` bytes, before they are allocated."""
