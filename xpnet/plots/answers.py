@@ -23,6 +23,7 @@ def confusion_matrix(
     A cell's shade is its share of the true class, so rare classes show too. `normalize` writes
     that share in place of the count. Past 50 classes, bars show the commonest mistakes.
     """
+    flag(normalize, "normalize")
     matrix = source if isinstance(source, ConfusionMatrix) else source.confusion_matrix(x, y)
     size, counts = len(matrix.classes), matrix.counts
     if size > _MOST_NAMED:
@@ -42,7 +43,7 @@ def confusion_matrix(
     ax.spines[:].set_visible(False)
     for i, j in np.argwhere(counts) if size <= _MOST_NUMBERED else ():
         count = f"{counts[i, j]:.{0 if counts[i, j] % 1 == 0 else 1}f}"
-        label = f"{shares[i, j]:.0%}" if flag(normalize, "normalize") else count
+        label = f"{shares[i, j]:.0%}" if normalize else count
         color = "white" if shares[i, j] > 0.55 else "black"
         ax.text(j, i, label, ha="center", va="center", color=color, fontsize=9)
     return ax.figure

@@ -22,6 +22,7 @@ _POSITIONS: dict[str, Callable[..., Any]] = {
     "tf_half_pixel_for_nn": lambda i, old, new, s: (i + 0.5) / s,
     "align_corners": lambda i, old, new, s: i * (old - 1) / max(new - 1, 1),
 }
+_POLICIES = ("stretch", "not_larger", "not_smaller")
 _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -40,6 +41,7 @@ def _resize(
         ("mode", mode, ("nearest", "linear", "cubic")),
         ("coordinate_transformation_mode", coordinate_transformation_mode, _POSITIONS),
         ("nearest_mode", nearest_mode, _ROUNDINGS),
+        ("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES),
     ):
         if value not in known:
             raise Unsupported(f"{name}={value!r} is not supported")
