@@ -100,6 +100,13 @@ MATH_FUNCTIONS = _span(Primitive.SQRT, Primitive.POW)
 COMPARISONS = _span(Primitive.EQUAL, Primitive.LESS_EQUAL)
 VIEWS = _span(Primitive.BROADCAST, Primitive.SLICE)
 REDUCTIONS = _span(Primitive.SUM, Primitive.MIN)
+# The elementwise primitive that each reduction repeats.
+REDUCERS = {
+    Primitive.SUM: Primitive.ADD,
+    Primitive.PROD: Primitive.MULTIPLY,
+    Primitive.MAX: Primitive.MAXIMUM,
+    Primitive.MIN: Primitive.MINIMUM,
+}
 
 
 class Window(NamedTuple):

@@ -84,14 +84,14 @@ class CpuProgram(Program):
     def _steps(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         # Predictions usually go through rows in order, apart from a padded last batch. Those are
         # read where they lie.
-        whole = 0 if self.graph.updates else _batches_in_order(rows)
-        if whole is None or self.graph.updates:
+        whole = None if self.graph.updates else _batches_in_order(rows)
+        if whole is None:
             # Each step may look at the next one's row numbers, so the last needs a successor.
             return self._gathering.sweep([*columns, np.concatenate([rows, rows[-1:]])], len(rows))
         parts = [self._walking.sweep([c[rows[0, 0] :] for c in columns], whole)] if whole else []
-        return _joined(
-            [*parts, self._staged(columns, rows[whole:])] if whole < len(rows) else parts
-        )
+        if whole < len(rows):
+            parts.append(self._staged(columns, rows[whole:]))
+        return _joined(parts)
 
 
 def _contiguous(x: Array) -> Array:

@@ -55,13 +55,6 @@ _ON_INTEGERS = _ELEMENTWISE | {
     Primitive.FLOOR: "{0}",
 }
 
-REDUCERS = {
-    Primitive.SUM: Primitive.ADD,
-    Primitive.PROD: Primitive.MULTIPLY,
-    Primitive.MAX: Primitive.MAXIMUM,
-    Primitive.MIN: Primitive.MINIMUM,
-}
-
 
 def c_type(dtype: DType) -> str:
     return _TYPES[dtype.name]

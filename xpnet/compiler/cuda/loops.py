@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import THREADS, Address, Code, Position
-from xpnet.compiler.cuda.instructions import REDUCERS, c_type, instruction, literal
+from xpnet.compiler.cuda.instructions import c_type, instruction, literal
 from xpnet.compiler.cuda.tasks import Generated, Target, Use
 from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
 from xpnet.compiler.rounding import ceil_div, power_above, power_below
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import REDUCERS, Primitive
 
 _BUSY = 2 * THREADS  # The threads that keep one processor busy.
 _UNROLLED = 8  # Terms whose loads are in flight together.

@@ -5,19 +5,13 @@ from collections.abc import Sequence
 
 from xpnet.compiler.kernels import Kernel, neutral
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import REDUCERS, Primitive
 from xpnet.interop.c.code import Code, numbered
 from xpnet.interop.c.layout import Layout
 from xpnet.interop.c.roots import RESULT, Root
 from xpnet.interop.c.spelling import CANNOT_OVERFLOW, Expressions, c_type, literal
 
 _LONGEST = 60  # Characters in an expression that is not given a name.
-_REDUCERS = {
-    Primitive.SUM: Primitive.ADD,
-    Primitive.PROD: Primitive.MULTIPLY,
-    Primitive.MAX: Primitive.MAXIMUM,
-    Primitive.MIN: Primitive.MINIMUM,
-}
 
 
 def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
@@ -39,7 +33,7 @@ def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
                 code.assign(layout.element(view, index), values[node])
             for total, (node, _) in totals:
                 operands = [total, values[node.operands[0]]]
-                code.assign(total, spell.apply(_REDUCERS[node.op], node.dtype, operands))
+                code.assign(total, spell.apply(REDUCERS[node.op], node.dtype, operands))
         for total, (_, view) in totals:
             code.assign(layout.element(view, outer), total)
     return code.lines
