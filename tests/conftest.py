@@ -5,7 +5,7 @@ import pytest
 
 import xpnet
 
-pytest_plugins = ["lacking", "xpnet.testing"]
+pytest_plugins = ["lacking", "gpus", "xpnet.testing"]
 
 
 @pytest.fixture(scope="session", autouse=True)
