@@ -21,7 +21,7 @@ def start(ranks, *arguments, cwd):
     ready = importlib.util.find_spec("mpi4py") and shutil.which(command[0])
     if not ready:
         give_up("needs mpi4py and mpich")
-    paths = [TESTS.parent, TESTS, TESTS / "distributed", TESTS / "compiler" / "cuda"]
+    paths = [TESTS.parent, TESTS, TESTS / "distributed"]
     environment = os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     environment |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # There may be more ranks than cores.
     return subprocess.Popen(

@@ -41,6 +41,7 @@ def test_each_rank_takes_its_own_gpu(monkeypatch, visible, expected):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
     monkeypatch.setattr(gpu, "_working_gpu", lambda index: index)
     monkeypatch.setattr(gpu, "_started_in", None)
+    monkeypatch.setattr(gpu, "own_gpus", set())
     assert xpnet.get_backend("cupy") == expected
 
 

@@ -16,6 +16,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array, Backend, BackendLike, backend_of, get_backend
+from xpnet.backends.gpu import gpu_of
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import as_shape
@@ -168,7 +169,8 @@ def _unit(shape: int | Sequence[int], like: Array) -> Array:
     if like is not None and recording.current() is None:
         bits = backend_of(like).asarray(bits)
     xp = array_namespace(bits)
-    return xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
+    with gpu_of(bits):
+        return xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
 
 
 def _float32(value: Any, like: Array) -> Array:
@@ -188,9 +190,10 @@ def uniform(
     """Draw float32 values evenly from `[minval, maxval)`, on the backend of the array `like`."""
     _require("maxval", maxval, minval)
     unit = _unit(shape, like)
-    low, high = _float32(minval, unit), _float32(maxval, unit)
-    drawn = low + (high - low) * unit
-    return array_namespace(unit).where(drawn >= high, low, drawn)  # Rounding can reach maxval.
+    with gpu_of(unit):
+        low, high = _float32(minval, unit), _float32(maxval, unit)
+        drawn = low + (high - low) * unit
+        return array_namespace(unit).where(drawn >= high, low, drawn)  # Rounding can reach maxval.
 
 
 def normal(
@@ -200,12 +203,14 @@ def normal(
     _require("stddev", stddev, 0)
     radius, turn = _unit(shape, like), _unit(shape, like)
     xp = array_namespace(radius)
-    standard = xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * turn)
-    return _float32(mean, standard) + _float32(stddev, standard) * standard
+    with gpu_of(radius):
+        standard = xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * turn)
+        return _float32(mean, standard) + _float32(stddev, standard) * standard
 
 
 def bernoulli(shape: int | Sequence[int], p: Any = 0.5, *, like: Array = None) -> Array:
     """Draw booleans that are true with probability `p`."""
     _require("p", p, 0, 1)
     unit = _unit(shape, like)
-    return unit < _float32(p, unit)
+    with gpu_of(unit):
+        return unit < _float32(p, unit)

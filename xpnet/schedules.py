@@ -10,6 +10,7 @@ import numpy as np
 
 from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import NUMPY, Array, is_array
+from xpnet.backends.gpu import beside_arguments, off_the_gpu
 from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import TraceError, warn
 from xpnet.graph import recording
@@ -38,8 +39,12 @@ def _share(value: Any, what: str) -> float:
     return float(value)
 
 
+def _rates(values: Sequence[float], what: str) -> tuple[float, ...]:
+    return tuple(size(value, f"Each of {what}") for value in off_the_gpu(values))
+
+
 def _boundaries(values: Sequence[int], what: str) -> tuple[int, ...]:
-    steps = tuple(_count(value, f"Each of {what}") for value in values)
+    steps = tuple(_count(value, f"Each of {what}") for value in off_the_gpu(values))
     if any(a >= b for a, b in itertools.pairwise(steps)):
         raise ValueError(f"{what} must increase, not be {list(steps)}.")
     return steps
@@ -52,6 +57,7 @@ class LearningRateSchedule(Checked):
         """Return the rate of the update that follows `step` earlier ones, a float32 array."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `rate`.")
 
+    @beside_arguments
     def __call__(self, step: Any) -> Any:
         if not is_array(step) or isinstance(step, np.generic):
             return value_at(self.rate, number(step, "step"))
@@ -102,7 +108,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     checks: ClassVar[Mapping[str, Check]] = {
         "boundaries": _boundaries,
-        "values": lambda values, what: tuple(size(each, f"Each of {what}") for each in values),
+        "values": _rates,
     }
 
     def __init__(self, boundaries: Sequence[int], values: Sequence[float]) -> None:

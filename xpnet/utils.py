@@ -4,9 +4,10 @@ import random
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xpnet.arguments import integer
+from xpnet.backends import Array, backend_of, to_numpy
+from xpnet.backends.gpu import first_cupy_array
 from xpnet.errors import DataError
 from xpnet.models.loading import register_keras_serializable
 from xpnet.porting import missing_from
@@ -17,9 +18,9 @@ __all__ = ["register_keras_serializable", "set_random_seed", "to_categorical"]
 
 
 @entry_point
-def to_categorical(x: Any, num_classes: int | None = None) -> NDArray[np.float32]:
+def to_categorical(x: Any, num_classes: int | None = None) -> Array:
     """Turn class indices into one-hot rows. `fit` also takes the indices as they are."""
-    labels = np.asarray(x)
+    labels = to_numpy(x)
     if labels.dtype.kind not in "biuf":
         raise DataError(
             f"to_categorical takes class indices, not {labels.dtype} values. Pass names to fit as "
@@ -33,8 +34,8 @@ def to_categorical(x: Any, num_classes: int | None = None) -> NDArray[np.float32
         below = "" if num_classes is None else f" and below num_classes={num_classes}"
         raise DataError(f"Class indices are whole numbers from 0{below}, not {wrong[0]}.")
     units = np.arange(num_classes or int(labels.max(initial=0)) + 1)
-    rows: NDArray[np.float32] = (labels[..., None] == units).astype(np.float32)
-    return rows
+    rows, on_gpu = (labels[..., None] == units).astype(np.float32), first_cupy_array(x)
+    return rows if on_gpu is None else backend_of(on_gpu).asarray(rows)
 
 
 def set_random_seed(seed: int) -> None:

@@ -185,6 +185,7 @@ def test_predictions_keep_the_order_of_the_source(backend):
 @compiled_only
 def test_a_torch_loader_trains_but_does_not_predict_shuffled(backend):
     torch = require("torch")
+    torch.manual_seed(0)
     rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
     loader, model = torch.utils.data.DataLoader(rows, 9, shuffle=True), classifier(backend)
     assert model.fit(loader, epochs=5, verbose=0).history["accuracy"][-1] > 0.9

@@ -3,13 +3,13 @@
 As a script, it runs those that it is given, and leaves each rank's results in a file.
 """
 
-import ctypes
+import functools
 import pickle
 import sys
-import types
 
 import numpy as np
 
+import emulator
 import xpnet
 from xpnet import callbacks, layers, ops, optimizers, regularizers
 
@@ -138,21 +138,22 @@ def batches(**how):
     return outcome(model, history)
 
 
-def cuda(**how):
-    """The CUDA compiler's kernels on the host, with MPI where NCCL would be."""
+def on_gpus(jit, **how):
+    """The ranks have an emulated GPU each, and one process has the CPU."""
+    distributed = how.get("distributed")
+    if distributed:
+        emulator.install()
+        emulator.computer.switched_on = True
+    with xpnet.use_backend(xpnet.get_backend("cupy" if distributed else "numpy", fallback=False)):
+        model = dense(layers.BatchNormalization(), layers.Dropout(0.3), optimizer="sgd", jit=jit)
+    found = outcome(model, model.fit(*data(35), batch_size=7, validation_split=0.2, **how))
+    if distributed:
+        assert emulator.computer.contexts == {xpnet.distributed.rank()}
+        assert bool(emulator.computer.counts.pop("replay", 0)) == bool(jit)
+    return found
 
-    def launch(source, total, count, dtype, stream):
-        ends = [(ctypes.c_char * (count * dtype.itemsize)).from_address(a) for a in (source, total)]
-        ranks.all_reduce_into(*(np.frombuffer(end, dtype) for end in ends))
 
-    if how.get("distributed"):
-        from host import HostProgram
-
-        ranks = xpnet.distributed.world()
-        ranks.gpus = lambda backend: types.SimpleNamespace(launch=launch)
-        xpnet.compiler._compiler = lambda backend: HostProgram
-    model = dense(layers.BatchNormalization(), layers.Dropout(0.3), optimizer="sgd")
-    return outcome(model, model.fit(*data(35), batch_size=7, **how))
+cuda, cuda_interpreted = functools.partial(on_gpus, "auto"), functools.partial(on_gpus, False)
 
 
 def result(name, **how):

@@ -18,9 +18,7 @@ def network(backend):
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch, backend):
-    if backend.backend.name == "cupy" and backend.jit:
-        pytest.skip("a CUDA graph runs as a whole")
+def quickly(monkeypatch):
     monkeypatch.setattr("xpnet.models.profiling._SECONDS", 0)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +13,9 @@ Array: TypeAlias = Any
 """An array of any Array API library, or a tracer that stands for one."""
 
 _CACHE_LINE = 64
+
+own_gpus: set[int] = set()
+"""The GPUs that a rank has opened, which are all that it may touch. Outside a job it is empty."""
 
 
 def is_array(value: object) -> bool:
@@ -30,18 +34,39 @@ def dtype_of(array: Array) -> np.dtype[Any]:
     return np.dtype(str(dtype).rpartition(".")[2])
 
 
+@contextlib.contextmanager
+def current_gpu(index: int) -> Iterator[None]:
+    """Make CuPy compute on a GPU within the block, in this thread."""
+    from cupy.cuda import runtime
+
+    before = runtime.getDevice()
+    if before != index:
+        runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        # Selecting a GPU opens a context there, of hundreds of megabytes, and threads start on 0.
+        if before != index and (before in own_gpus or not own_gpus):
+            runtime.setDevice(before)
+
+
 def to_numpy(array: Array) -> np.ndarray[Any, Any]:
-    """Return any library's array as a NumPy array, copying it to the host only if needed."""
+    """Return any library's array, or a list of them, as a NumPy array, copying only if needed."""
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if compat.is_cupy_array(array):
-        with array.device:  # The copy has to follow that GPU's current stream.
+        with current_gpu(array.device.id):  # The copy has to follow that GPU's current stream.
             return np.asarray(array.get())
     if compat.is_torch_array(array):
         return np.asarray(array.detach().cpu())
     if hasattr(array, "__dlpack__") and not compat.is_jax_array(array):
         return np.from_dlpack(array, device="cpu")
-    return np.asarray(array)
+    try:
+        return np.asarray(array)
+    except TypeError:  # NumPy does not fetch arrays from a GPU.
+        if not isinstance(array, list | tuple):
+            raise
+        return np.asarray(list(map(to_numpy, array)))
 
 
 @dataclass(frozen=True, eq=False)

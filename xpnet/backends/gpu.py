@@ -4,22 +4,28 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import array_api_compat as compat
 import numpy as np
 
 from xpnet import job
-from xpnet.backends.base import Array, Backend, dtype_of, to_numpy
+from xpnet.backends.base import Array, Backend, current_gpu, dtype_of, own_gpus, to_numpy
 from xpnet.errors import BackendError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _DLPACK_CUDA = 2
 # CuPy sends an array through a pinned copy, rounded up to a power of two, and never frees that.
 _PINNED_UP_TO = 64 * 2**20
+_OLDEST_CARD = {12: 50, 13: 75}  # The least compute capability for each version of CUDA.
+_TAKEN = (2, 46)  # cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable.
 _INSTALL = (
-    'In a clone of xpnet, run: pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12.'
+    'In a clone of xpnet, run: pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12 '
+    "or the card is older than the GTX 16 series."
 )
+_CUDA_12 = 'Run: pip uninstall cupy-cuda13x, and then in a clone of xpnet: pip install ".[cuda12]".'
 _FORKED = (
     "this process was forked after its parent had started using the GPU, and CUDA does not "
     "survive a fork. Start worker processes with multiprocessing.get_context('spawn')."
@@ -44,16 +50,30 @@ class CupyBackend(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.device.id, self.tf32)
 
-    def with_tf32(self) -> Backend:
+    def with_tf32(self) -> "CupyBackend":
         return dataclasses.replace(self, tf32=True)
+
+    @property
+    def model(self) -> str:
+        """The name of this model of GPU."""
+        import cupy
+
+        return str(cupy.cuda.runtime.getDeviceProperties(self.device.id)["name"].decode())
+
+    @property
+    def capability(self) -> int:
+        """The compute capability, as 75 for 7.5."""
+        return int(self.device.compute_capability)
+
+    @property
+    def processors(self) -> int:
+        """The number of multiprocessors."""
+        return int(self.device.attributes["MultiProcessorCount"])
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        import cupy
-
         _refuse_fork()
-        # A Device keeps a stack of its own, so threads cannot share one.
-        with cupy.cuda.Device(self.device.id):
+        with current_gpu(self.device.id):
             yield
 
     def asarray(self, value: Any, dtype: Any = None) -> Array:
@@ -105,6 +125,55 @@ def gpu_holding(value: object) -> int | None:
     return int(index) if kind == _DLPACK_CUDA else None
 
 
+def gpu_of(*values: object) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which CuPy computes beside its first array among `values`, if any."""
+    first = next((x for x in map(first_cupy_array, values) if x is not None), None)
+    return contextlib.nullcontext() if first is None else current_gpu(first.device.id)
+
+
+def first_cupy_array(value: object) -> Array | None:
+    """Return `value` if it is a CuPy array, or the one that nested lists of them start with."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value if compat.is_cupy_array(value) else None
+
+
+def beside_arguments(function: _Function) -> _Function:
+    """Make a function compute on the GPU that holds its arguments, and not on the current one."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with gpu_of(*args, *kwargs.values()):
+            return function(*args, **kwargs)
+
+    return cast("_Function", run)
+
+
+def off_the_gpu(value: Any) -> Any:
+    """Copy a CuPy array, or a list of them, to the host. Return anything else as it is."""
+    return value if first_cupy_array(value) is None else to_numpy(value)
+
+
+def gpu_inheritance() -> Callable[[], None]:
+    """Return a function that gives a new thread this thread's current GPU and streams."""
+    if _started_in != os.getpid():
+        return lambda: None
+    from cupy import cuda
+
+    current = cuda.runtime.getDevice()
+    streams = [cuda.get_current_stream(index) for index in range(cuda.runtime.getDeviceCount())]
+
+    def inherit() -> None:
+        for index, stream in enumerate(streams):
+            if stream.ptr:
+                cuda.runtime.setDevice(index)
+                stream.use()
+        if cuda.runtime.getDevice() != current:
+            cuda.runtime.setDevice(current)
+
+    return inherit
+
+
 def free_bytes_after(error: MemoryError, backend: Backend) -> int | None:
     """Return the free memory of a GPU that has run out, or `None` if the host has."""
     if not isinstance(backend, CupyBackend):
@@ -119,8 +188,8 @@ def _refuse_fork() -> None:
         raise BackendError(f"The GPU cannot be used: {_FORKED}")
 
 
-def open_gpu(index: int | None) -> Backend:
-    """Return the backend for GPU `index`, by default CuPy's current one or the rank's own."""
+def count_gpus() -> int:
+    """Count the GPUs that CuPy finds, or raise with the reason why it finds none."""
     global _started_in
     _refuse_fork()
     try:
@@ -130,25 +199,58 @@ def open_gpu(index: int | None) -> Backend:
         cause = "CuPy is not installed" if absent else f"CuPy fails to import ({_brief(error)})"
         raise BackendError(f"{cause}. {_INSTALL}") from error
     try:
-        count = cupy.cuda.runtime.getDeviceCount()
+        count: int = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         raise BackendError(
             f"CuPy is installed but finds no NVIDIA GPU with a working driver ({_brief(error)}). "
-            "Install or update the driver until nvidia-smi lists the GPU, and check "
-            "CUDA_VISIBLE_DEVICES."
+            + _driver_advice(cupy.cuda.runtime.driverGetVersion() // 1000)
         ) from error
     _started_in = os.getpid()
+    return count
+
+
+def _driver_advice(cuda: int) -> str:
+    """Say what to do about a driver for this major version of CUDA, which is 0 without one."""
+    if 0 < cuda < 12:
+        return (
+            f"The driver is for CUDA {cuda}, and CuPy needs 12 or later. Update it, unless the "
+            "card's compute capability is below 5.0: no such driver serves those."
+        )
+    if cuda == 12 and _cuda_of_cupy() > 12:
+        return f"The driver is for CUDA 12, and this CuPy is for CUDA {_cuda_of_cupy()}. {_CUDA_12}"
+    return (
+        "Install or update the driver until nvidia-smi lists the GPU, and check "
+        "CUDA_VISIBLE_DEVICES."
+    )
+
+
+def _cuda_of_cupy() -> int:
+    from cupy_backends.cuda.api.driver import get_build_version
+
+    return int(get_build_version() // 1000)
+
+
+def open_gpu(index: int | None, *, for_good: bool = False) -> CupyBackend:
+    """Return the backend for GPU `index`, by default CuPy's current one or the rank's own.
+
+    In a rank, or `for_good`, the process then keeps off the GPUs that it has not opened.
+    """
+    count, place = count_gpus(), job.place()
     if index is None:
+        import cupy
+
         # A launcher may show each rank all of its machine's GPUs, or only its own.
-        index = cupy.cuda.runtime.getDevice() or job.place().local_rank % max(count, 1)
+        index = cupy.cuda.runtime.getDevice() or place.local_rank % max(count, 1)
     if index >= count:
         choices = ", ".join(f"'cupy:{number}'" for number in range(count))
         raise BackendError(f"There is no GPU {index}: CuPy finds {count}. Use one of {choices}.")
+    if for_good or place != job.Place():
+        own_gpus.add(index)
     return _working_gpu(index)
 
 
 @functools.cache
-def _working_gpu(index: int) -> Backend:
+def _working_gpu(index: int) -> CupyBackend:
     import array_api_compat.cupy as xp
     import cupy
 
@@ -159,10 +261,26 @@ def _working_gpu(index: int) -> Backend:
             ones = cupy.ones((2, 2), "float32")
             (ones @ ones + ones).get()
     except Exception as error:
-        raise BackendError(
-            f"CuPy cannot compute on GPU {index} ({_brief(error)}). {_INSTALL}"
-        ) from error
+        raise BackendError(_why_it_fails(backend, error)) from error
     return backend
+
+
+def _why_it_fails(backend: CupyBackend, error: Exception) -> str:
+    index, cuda = backend.device.id, _cuda_of_cupy()
+    if isinstance(error, MemoryError) or getattr(error, "status", None) in _TAKEN:
+        return (
+            f"GPU {index} is full or taken ({_brief(error)}). See with nvidia-smi what is using "
+            "it, or choose another."
+        )
+    oldest = _OLDEST_CARD[min(cuda, max(_OLDEST_CARD))]
+    if backend.capability < oldest:
+        served = backend.capability >= _OLDEST_CARD[12]
+        return (
+            f"GPU {index}, {backend.model}, is too old for CUDA {cuda}: its compute capability is "
+            f"{backend.capability / 10}, and {oldest / 10} is needed. "
+            + (_CUDA_12 if served else "No version of CuPy that xpnet works with can use it.")
+        )
+    return f"CuPy cannot compute on GPU {index} ({_brief(error)}). {_INSTALL}"
 
 
 def _brief(error: Exception) -> str:

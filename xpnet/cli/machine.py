@@ -1,12 +1,12 @@
 """What `xpnet info` says."""
 
-import itertools
 import platform
 from importlib import metadata
 
 import numpy as np
 
 from xpnet.backends import get_backend
+from xpnet.backends.gpu import count_gpus, open_gpu
 from xpnet.compiler import choose_engine
 from xpnet.errors import BackendError, CompileError
 
@@ -44,11 +44,21 @@ def cpu() -> str:
 
 
 def gpus() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for index in itertools.count():
-        try:
-            free, total = get_backend(f"cupy:{index}", fallback=False).device.mem_info
-        except BackendError as error:
-            return found or {"backend cupy": f"No GPU is usable. {error}"}
-        found[f"backend cupy:{index}"] = f"GPU, {free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
-    return found
+    try:
+        return {f"backend cupy:{index}": gpu(index) for index in range(count_gpus())}
+    except BackendError as error:
+        return {"backend cupy": f"No GPU is usable. {error}"}
+
+
+def gpu(index: int) -> str:
+    try:
+        backend = open_gpu(index)
+    except BackendError as error:
+        return f"Not usable. {error}"
+    free, total = backend.device.mem_info
+    facts = f"GPU, {backend.model}, {free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
+    try:
+        choose_engine(backend, jit=True)
+    except CompileError as error:
+        return f"{facts}, interpreted. {error}"
+    return f"{facts}, compiled"

@@ -4,25 +4,30 @@ import functools
 from typing import Literal, TypeAlias
 
 from xpnet.backends import Backend
-from xpnet.errors import CompileError
+from xpnet.backends.gpu import CupyBackend
+from xpnet.errors import CompileError, warn
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph
 from xpnet.graph.program import Program
 
 Jit: TypeAlias = bool | Literal["auto"]
 
+_warned: set[str] = set()
+
 
 def choose_engine(backend: Backend, jit: Jit) -> type[Program]:
     """Return the engine for a backend: `False` interprets, `True` compiles or raises."""
     if not (jit is True or jit is False or jit == "auto"):
         raise ValueError(f"jit must be True, False or 'auto', not {jit!r}.")
-    # The CUDA compiler has not passed ci/gpu on real hardware, so it has to be asked for.
-    if jit is True or (jit == "auto" and backend.name != "cupy"):
+    if jit:
         try:
             return _compiler(backend)
-        except CompileError:
+        except CompileError as error:
             if jit is True:
                 raise
+            if isinstance(backend, CupyBackend) and str(error) not in _warned:
+                warn(f"xpnet interprets, which is slower. {error}")
+                _warned.add(str(error))
     return Interpreter
 
 
@@ -52,9 +57,12 @@ def _compiler(backend: Backend) -> type[Program]:
                 "jit='auto' or jit=False, which interpret."
             )
         return engine
-    if backend.name == "cupy":
+    if isinstance(backend, CupyBackend):
         from xpnet.compiler.cuda.program import CudaProgram
+        from xpnet.compiler.cuda.verdicts import objection
 
+        if reason := objection(backend):
+            raise CompileError(reason)
         return CudaProgram
     raise CompileError(
         f"There is no compiler for the {backend.name} backend. Use jit='auto' or jit=False, "

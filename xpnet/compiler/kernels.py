@@ -13,6 +13,7 @@ import numpy as np
 
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.timing import Work
 
 
 class Storage(enum.Enum):
@@ -149,6 +150,11 @@ class Kernel:
         names = " ".join(node.op.name.lower() for node in steps) or "copy"
         return f"<{list(self.shape)} {names}; {len(self.loads)} loads, {len(self.stores)} stores>"
 
+    def work(self) -> Work:
+        """Describe it for a profile."""
+        written = (node for node, _ in (*self.reductions, *self.stores))
+        return Work.of([*self.roots, *self.body, *written])
+
     def reads(self) -> list[View]:
         return [*self.operands, *self.loads.values()]
 
@@ -161,9 +167,7 @@ class Kernel:
         axes = merged_axes(self.shape, [view.strides for view in views]) or [(1, [0] * len(views))]
         shape = tuple(length for length, _ in axes)
         strides = dict(zip(views, zip(*(steps for _, steps in axes), strict=True), strict=True))
-        flat = self._mapped(
-            shape, lambda view: View(view.buffer, shape, strides[view], view.offset)
-        )
+        flat = self.mapped(shape, lambda view: View(view.buffer, shape, strides[view], view.offset))
         if self.reductions:
             steps = flat.reductions[0][1].strides
             flat.axes = tuple(axis for axis, step in enumerate(steps) if not step)
@@ -173,9 +177,9 @@ class Kernel:
         """Return this kernel over another shape of equal size, if all its views can have it."""
         views = {view: view.reshape(shape) for view in (*self.loads.values(), *self.writes())}
         possible = {view: new for view, new in views.items() if new}
-        return self._mapped(shape, possible.__getitem__) if len(possible) == len(views) else None
+        return self.mapped(shape, possible.__getitem__) if len(possible) == len(views) else None
 
-    def _mapped(self, shape: Shape, change: Callable[[View], View]) -> Kernel:
+    def mapped(self, shape: Shape, change: Callable[[View], View]) -> Kernel:
         """Return this kernel over another shape, changing every view but its operands."""
         return dataclasses.replace(
             self,

@@ -29,7 +29,7 @@ def as_array(value: Any, what: str) -> Array:
         if hasattr(value, "toarray"):
             raise DataError(f"{what} is sparse. Convert it with .toarray().")
         try:
-            array = np.asarray(value)
+            array = _joined(value)
         except ValueError as error:
             raise DataError(f"The rows of {what} must all have the same shape: {error}") from error
     elif compat.is_array_api_obj(value):
@@ -42,6 +42,16 @@ def as_array(value: Any, what: str) -> Array:
     if 0 in array.shape:
         raise DataError(f"{what} is empty: its shape is {tuple(array.shape)}.")
     return array
+
+
+def _joined(rows: Any) -> Array:
+    """Make one array of rows. Those of CuPy stay on their GPU."""
+    first = rows[0] if isinstance(rows, list | tuple) and rows else None
+    if not compat.is_cupy_array(first):
+        return to_numpy(rows) if isinstance(rows, list | tuple) else np.asarray(rows)
+    backend = backend_of(first)
+    with backend.scope():
+        return backend.xp.stack(list(map(backend.asarray, rows)))
 
 
 def as_numbers(array: Array, what: str) -> Array:
@@ -155,9 +165,12 @@ def bounds(array: Array) -> tuple[float, float]:
     if mapped.large_map(array):
         ends = np.array([(block.min(), block.max()) for _, block in blocks(array)])
         return float(ends.min()), float(ends.max())
+    if isinstance(array, np.ndarray):
+        return float(array.min()), float(array.max())
     backend = backend_of(array)
     with backend.scope():
-        return float(backend.xp.min(array)), float(backend.xp.max(array))
+        low, high = to_numpy(backend.xp.stack([backend.xp.min(array), backend.xp.max(array)]))
+    return float(low), float(high)  # One copy to the host is one wait for a GPU.
 
 
 def find(

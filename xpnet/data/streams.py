@@ -10,6 +10,7 @@ import numpy as np
 
 from xpnet.arguments import integer
 from xpnet.backends import backend_of, is_array
+from xpnet.backends.gpu import gpu_inheritance
 from xpnet.data import chance
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
@@ -25,7 +26,7 @@ def prefetched(items: Iterator[_Item]) -> Generator[_Item, None, None]:
     """Yield `items`, which another thread makes a little ahead. Its errors are raised here."""
     from concurrent.futures import ThreadPoolExecutor
 
-    pool = ThreadPoolExecutor(1, "xpnet-prefetch")
+    pool = ThreadPoolExecutor(1, "xpnet-prefetch", gpu_inheritance())
     try:
         ahead = collections.deque(pool.submit(next, items, _END) for _ in range(_AHEAD))
         while (item := ahead.popleft().result()) is not _END:

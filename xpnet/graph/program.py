@@ -1,6 +1,7 @@
 """What every engine offers: a graph made ready to run on one backend."""
 
 import abc
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpnet.backends import Array, Backend, dtype_of, to_numpy
-from xpnet.backends.gpu import free_bytes_after
+from xpnet.backends.gpu import CupyBackend, free_bytes_after
 from xpnet.errors import BackendError, ShapeError
 from xpnet.graph.exhaustion import out_of_memory
 from xpnet.graph.groups import ungrouped
@@ -18,7 +19,14 @@ from xpnet.graph.timing import Timing
 
 Rows = np.ndarray[Any, np.dtype[np.int64]]
 _BATCH_ELEMENTS = 2**18
+_GPU_BATCH_ELEMENTS, _GPU_BATCH_ROWS = 2**23, 2048
+_GPU_BATCH_BYTES = 2**31  # A program keeps its working memory between calls.
 _Result = TypeVar("_Result")
+
+
+def gpu_batch(width: int) -> int:
+    """Say how many rows of `width` elements keep a GPU busy: 32 photos of 224 by 224."""
+    return min(_GPU_BATCH_ROWS, 1 << max(2, (_GPU_BATCH_ELEMENTS // width).bit_length() - 1))
 
 
 class Program(abc.ABC):
@@ -59,13 +67,25 @@ class Program(abc.ABC):
     def best_batch(cls, width: int, sample: Callable[[], "Program"]) -> int:
         """Say how many independent rows of `width` elements to take at a time.
 
-        By default that is about a megabyte. An engine may look at the `sample` for some other size.
+        By default that is about a megabyte on a CPU. `sample` gives the program for a few rows.
         """
+        if isinstance(sample().backend, CupyBackend):
+            return gpu_batch(width)
         return 1 << min(8, max(2, (_BATCH_ELEMENTS // width).bit_length() - 1))
 
+    @functools.cached_property
+    def affordable_rows(self) -> int:
+        """The size of its batch, halved until a step takes a quarter of a GPU's free memory."""
+        rows = batch = self.graph.inputs[0].shape[0]
+        if isinstance(self.backend, CupyBackend) and batch > 1:
+            room = min(_GPU_BATCH_BYTES, self.backend.free_bytes() // 4)
+            while rows > 1 and self._bytes_needed(rows / batch) > room:
+                rows //= 2
+        return rows
+
+    @abc.abstractmethod
     def timed(self, *inputs: Array) -> list[Timing]:
         """Run the graph at least once, and return how long each piece of the last run took."""
-        raise BackendError("This engine runs a step as a whole. Compile with jit=False to profile.")
 
     def _place_and_run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run(self._placed(inputs))

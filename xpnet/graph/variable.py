@@ -7,15 +7,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
+from xpnet.backends.gpu import beside_arguments, gpu_of
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray, checked_dtype
 from xpnet.graph.nodes import DType
 from xpnet.graph.primitives import Primitive, Shape
-from xpnet.graph.tracer import Tracer, emit, node_of
+from xpnet.graph.tracer import Tracer, array_namespace, emit, node_of
 
 
-def _operator(apply: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
+def _operator(function: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
+    apply = beside_arguments(function)
+
     def forward(self: "Variable", other: Any) -> Array:
         return apply(self.value, other.value if isinstance(other, Variable) else other)
 
@@ -81,10 +84,12 @@ class Variable(recording.Watched):
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
 
     def __neg__(self) -> Array:
-        return -self.value
+        with gpu_of(self.storage):
+            return -self.value
 
     def __getitem__(self, key: Any) -> Array:
-        return self.value[key]
+        with gpu_of(self.storage):
+            return self.value[key]
 
     def _in_place(self, other: Any) -> NoReturn:
         # Python would otherwise bind the name to a plain array, and the Variable would not change.
@@ -142,3 +147,12 @@ class Variable(recording.Watched):
                 f"{tuple(array.shape)}. Reshape the value, or make a new Variable."
             )
         return array
+
+
+def assign_only_if(condition: Array) -> None:
+    """Make the assignments that have been traced so far take effect only if `condition` holds."""
+    state = recording.current()
+    assert state is not None
+    for variable in state.values:
+        old = Tracer(state.reads[variable], state)
+        variable.assign(array_namespace().where(condition, variable.value, old))

@@ -24,6 +24,7 @@ from xpnet.backends import (
     is_array,
     use_backend,
 )
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.errors import XpnetError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
@@ -318,7 +319,7 @@ def as_arrays(inputs: Any) -> Any:
         return {key: as_arrays(value) for key, value in inputs.items()}
     if isinstance(inputs, list | tuple) and any(getattr(x, "ndim", 0) for x in leaves(inputs)):
         return [as_arrays(value) for value in inputs]
-    return inputs if is_array(inputs) else np.asarray(inputs)
+    return inputs if is_array(inputs) else np.asarray(off_the_gpu(inputs))
 
 
 def _moved(tree: Any, backend: Backend) -> Any:

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from xpnet import links, ops
 from xpnet.arguments import flag, number
-from xpnet.backends import Array
+from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
@@ -125,9 +123,10 @@ def log_odds(logits: Array) -> Array:
 
 def factors(values: float | Sequence[float], what: str) -> float | tuple[float, ...]:
     """Return a checked number for all units, or one for each."""
-    if np.ndim(values) == 0:
-        return number(values, what)
-    return tuple(number(value, what) for value in np.asarray(values).tolist())
+    given = to_numpy(values).tolist()
+    if not isinstance(given, list):
+        return number(given, what)
+    return tuple(number(value, what) for value in given)
 
 
 def by_unit(values: float | tuple[float, ...], like: Array, what: str) -> Array:

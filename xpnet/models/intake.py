@@ -1,23 +1,28 @@
 """The part of a model that turns the data of fit and evaluate into checked tables."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpnet.backends.gpu import CupyBackend
+from xpnet.callbacks import Logs
 from xpnet.data import arrays, split_rows
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.streams import Source, is_source
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.recording import Assumptions
+from xpnet.graph.tracing import leaves
 from xpnet.models import advice
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import placed
 from xpnet.models.reporter import Reporter
 from xpnet.training import targets
 from xpnet.training.feeds import Feed, SourceFeed, TableFeed, parts_of
+from xpnet.training.guard import Guard, Rule
 from xpnet.training.objective import Objective
 from xpnet.training.sweeps import Table
 from xpnet.training.trainer import Trainer
@@ -127,6 +132,58 @@ class Intake(Reporter):
             return self._weighted(seen.table, first.classes, weights, given.class_weight, prefix)
 
         return first._replace(feed=SourceFeed(source, prepare, first.table, epoch))
+
+    def _train_once(self, x: Any, y: Any, by_sample: Any, by_class: Any) -> Logs:
+        """Check a batch and take a step. On a GPU the step itself checks, so there is one wait."""
+        weighted = by_sample is not None or by_class is not None
+        given = None if type(x) is np.ndarray or weighted else self._on_the_gpu(x, y)
+        kinds = given and given.specs(len(given.rows))
+        known, guard = self._shortcuts.last_guard
+        if given and known == (kinds, Assumptions.assignments):
+            if logs := self._prepared()[2].step(given, guard):
+                return logs
+            given = None
+        table = self._one_batch(x, y, by_sample, by_class)
+        trainer = self._prepared()[2]
+        if given and (guard := self._guard_for(given, table)):
+            logs = trainer.step(given, guard)
+            self._shortcuts.last_guard = (kinds, Assumptions.assignments), guard
+            if logs:
+                return logs
+        return trainer.step(table)
+
+    def _on_the_gpu(self, x: Any, y: Any) -> Table | None:
+        """Return the batch as it came, if all of it is on this model's GPU and may be read so."""
+        backend, parts = self.backend, leaves((x, y))
+        if not isinstance(backend, CupyBackend) or self._preprocessing is not None:
+            return None
+        if self._ports is None or not all(map(backend.owns, parts)):
+            return None
+        columns = [*self._ports[0].match(x, "x"), *self._ports[1].match(y, "y")]
+        lengths = {len(c) if backend.owns(c) and c.ndim else 0 for c in columns}
+        return (
+            Table(columns, np.arange(max(lengths))) if len(lengths) == 1 and all(lengths) else None
+        )
+
+    def _guard_for(self, given: Table, checked: Table) -> Guard | None:
+        """Return what gets from batches like `given` to the likes of `checked` within a step."""
+        count, goals = len(self.inputs), self._prepared()[1].goals
+        inputs = given.columns[:count]
+        if any(map(operator.is_not, inputs, checked.columns)):
+            return None
+        rules = [Rule(each.dtype if self._is_checked(each) else None) for each in self.inputs]
+        for y, encoded, output, goal, classes in zip(
+            *(table.columns[count:] for table in (given, checked)),
+            self._describe(inputs),
+            goals,
+            self._classes_by_output(),
+            strict=True,
+        ):
+            several = self._several_labels.get(goal.name, False)
+            if (rule := targets.rule_for(y, encoded, output, goal, classes, several)) is None:
+                return None
+            rules.append(rule)
+        return Guard(tuple(rules))
 
     def _one_batch(self, x: Any, y: Any, by_sample: Any, by_class: Any) -> Table:
         """Check the data of one step, and learn from it what `_remember` does."""

@@ -221,8 +221,7 @@ class Model(Intake):
     ) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any."""
         self._require_loss()
-        table = self._one_batch(x, y, sample_weight, class_weight)
-        logs = self._prepared()[2].step(table)
+        logs = self._train_once(x, y, sample_weight, class_weight)
         return logs if return_dict else _batch_scores(logs)
 
     @entry_point

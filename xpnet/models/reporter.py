@@ -159,7 +159,7 @@ def _unpacked(x: Any, y: Any) -> tuple[Any, Any]:
         return x, y
     if y is not None:
         raise DataError("x has its own labels, so leave y out.")
-    return x.x, x.y if x.classes is None else np.asarray(x.classes)[x.y]
+    return x.x, x.y if x.classes is None else to_numpy(x.classes)[to_numpy(x.y)]
 
 
 def _chances(name: str, y: Any, loss: Any, has_classes: bool) -> Any:

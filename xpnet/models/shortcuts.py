@@ -10,6 +10,7 @@ from xpnet.graph.recording import Assumptions
 from xpnet.layers.symbols import Symbol
 from xpnet.models.ports import Ports
 from xpnet.random import active_stream
+from xpnet.training.guard import Guard
 
 _CAPACITY = 256
 
@@ -26,12 +27,14 @@ class Shortcuts:
         self._known: dict[Hashable, tuple[Callable[..., Any], Any, Ports | None]] = {}
         self.last_batch: tuple[Any, Any, Any] = None, None, None
         """What `train_on_batch` last saw: the arrays' kinds, their rows, how to encode targets."""
+        self.last_guard: tuple[Any, Guard | None] = None, None
+        """The kinds of the last arrays that it saw on a GPU, and how a step checks those."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shortcuts, ()
 
     def clear(self) -> None:
-        self._known, self.last_batch = {}, (None, None, None)
+        self._known, self.last_batch, self.last_guard = {}, (None, None, None), (None, None)
 
     def add(self, key: Hashable, x: Any, program: Program, ports: Ports, assignments: int) -> None:
         """Note what served `x`, when `Assumptions.assignments` had this value."""

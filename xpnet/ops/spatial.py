@@ -9,6 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array
+from xpnet.backends.gpu import beside_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.graph.tracer import array_namespace
@@ -20,6 +21,7 @@ Padding: TypeAlias = Literal["valid", "same", "causal"]
 Sizes: TypeAlias = int | Sequence[int]
 
 
+@beside_arguments
 def conv(
     x: Array,
     kernel: Array,
@@ -46,6 +48,7 @@ def conv(
     return apply(Primitive.CONV, [x, kernel], slid(x.shape, windows, kernel.shape[-1]), windows)
 
 
+@beside_arguments
 def conv_transpose(
     x: Array,
     kernel: Array,
@@ -82,6 +85,7 @@ def conv_transpose(
     return apply(Primitive.CONV_INPUT_GRAD, [x, kernel], shape, tuple(windows))
 
 
+@beside_arguments
 def max_pool(
     x: Array,
     pool_size: Sizes,
@@ -100,6 +104,7 @@ def max_pool(
     return apply(Primitive.MAX_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
 
 
+@beside_arguments
 def average_pool(
     x: Array,
     pool_size: Sizes,

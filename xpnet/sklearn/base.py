@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xpnet.backends import BackendLike, get_backend
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.errors import warn
 from xpnet.graph.program import Rows
 from xpnet.sklearn import checks
@@ -84,7 +85,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> Host:
         check_is_fitted(self, "coefs_")
-        x = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
+        x = validate_data(self, off_the_gpu(X), accept_sparse=["csr", "csc"], reset=False)
         return self._forward(x, self._weights())
 
     def _forward(self, x: Any, weights: list[Host]) -> Host:
@@ -103,6 +104,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         curves = [before.get(name) or [] for name in ("loss_curve_", "validation_scores_")]
         lengths = list(map(len, curves))
         try:
+            X, y, weights, classes = map(off_the_gpu, (X, y, weights, classes))
             self._train(X, y, weights, incremental, classes)
         except Exception:
             self.__dict__ = before

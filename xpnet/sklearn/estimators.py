@@ -11,6 +11,7 @@ from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
 from xpnet.arguments import choose
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.sklearn.base import Perceptron
 from xpnet.tallies import Host
 
@@ -39,6 +40,10 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         """Return each row's class, or for several labels a row, a 0 or 1 for each."""
         outputs = self._outputs(X)
         return self._binarizer.inverse_transform(outputs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows that are classified rightly."""
+        return float(super().score(X, off_the_gpu(y), off_the_gpu(sample_weight)))
 
     def predict_proba(self, X: Any) -> Host:
         """Return the probability of each of `classes_`."""
@@ -137,6 +142,10 @@ class MLPRegressor(RegressorMixin, Perceptron, _LossFirst):  # type: ignore[misc
         """Return each row's value, or values."""
         outputs = self._outputs(X)
         return outputs[:, 0] if self.n_outputs_ == 1 else outputs
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², the share of the targets' variance that the predictions explain."""
+        return float(super().score(X, off_the_gpu(y), off_the_gpu(sample_weight)))
 
     def _targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> tuple[Host, str]:
         ending = choose(self.loss, {"squared_error": "identity", "poisson": "exp"}, "loss")

@@ -116,11 +116,12 @@ def program_for(
     def sized(rows: int) -> Program:
         return programs.get(key, function, table.specs(rows), backend)[1]
 
-    if batch_size is None and size > _PROBE_ROWS:
-        width = max(math.prod(column.shape[1:]) for column in table.columns)
-        engine = choose_engine(backend, programs.jit)
-        batch_size = engine.best_batch(width, lambda: sized(_PROBE_ROWS))
-    return sized(min(size, batch_size or size))
+    if batch_size is not None or size <= _PROBE_ROWS:
+        return sized(min(size, batch_size or size))
+    width = max(math.prod(column.shape[1:]) for column in table.columns)
+    engine = choose_engine(backend, programs.jit)
+    program = sized(size := min(size, engine.best_batch(width, lambda: sized(_PROBE_ROWS))))
+    return program if program.affordable_rows == size else sized(program.affordable_rows)
 
 
 def map_rows(

@@ -20,6 +20,7 @@ from xpnet.measures import (
 )
 from xpnet.metrics import Accuracy, TopKCategoricalAccuracy
 from xpnet.metrics.base import PooledMetric
+from xpnet.training.guard import Fault, Rule
 from xpnet.training.objective import Goal
 from xpnet.training.outputs import Output, is_regression, reading
 
@@ -47,7 +48,7 @@ def named(
     y: Array, names: Sequence[Any], classes: Sequence[Any] | None, output: Output, what: str
 ) -> tuple[Array, list[Any]]:
     """Return the labels that `y` indexes in `names`, and the model's `classes`, or else `names`."""
-    names = np.asarray(names).tolist()
+    names = to_numpy(names).tolist()
     if classes is None:
         output.check_classes(classes := labels.as_classes(names))
     if not labels.is_text(y) and y.ndim <= len(output.shape):
@@ -119,10 +120,14 @@ def strata(column: Array, output: Output, goal: Goal) -> Any:
 
 def has_several_labels(column: Array, output: Output, goal: Goal) -> bool | None:
     """Tell whether any encoded row has several labels, or none. `None` if the loss rules it out."""
-    apart = reading(output.link, output.units, goal.loss) == "sigmoid"
-    if output.units == 1 or not (apart or isinstance(goal.loss, Hinge)):
+    if not _may_have_several_labels(output, goal):
         return None
     return column.ndim > len(output.shape) and arrays.find(column, lacks_one_class) is not None
+
+
+def _may_have_several_labels(output: Output, goal: Goal) -> bool:
+    apart = reading(output.link, output.units, goal.loss) == "sigmoid"
+    return output.units > 1 and (apart or isinstance(goal.loss, Hinge))
 
 
 def _check_takes_indices(measure: Measure, output: Output) -> None:
@@ -153,32 +158,68 @@ def _from_signs(y: Array, loss: Measure, what: str) -> Array:
     return (to_numpy(y) > 0).view(np.uint8)
 
 
-def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> None:
-    if expected == "counts" and (bad := arrays.find(y, lambda xp, v: v < 0)):
-        raise DataError(f"{what} holds {bad[1]} at {bad[0]}, but {measure.name!r} needs counts.")
-    if expected in ("numbers", "counts", "signs"):
-        return
-    if expected != "one class":
-        low, high = arrays.bounds(y)
-        if (low < 0 or high > 1) and (bad := arrays.find(y, lambda xp, v: (v < 0) | (v > 1))):
-            raise DataError(
-                f"{what} holds {bad[1]} at {bad[0]}, but {measure.name!r} needs targets from 0 to "
-                "1 here. For two classes use 0 and 1, or list both in the model's classes=[...]; "
-                "for more, give the last layer one unit for each. To predict a quantity, use "
-                "loss='mse' and metrics=['mae']."
-            )
-    if expected == "distributions" and (bad := arrays.find(y, _sums_off_one)):
-        raise DataError(
-            f"In {what}, {bad[0]} sums to {bad[1].sum():g}, but {measure.name!r} needs one-hot "
-            "rows or probabilities that sum to 1. If a row can have several labels, or none, use "
-            "loss='binary_crossentropy'."
-        )
-    if expected == "one class" and (bad := arrays.find(y, lacks_one_class)):
-        raise DataError(
-            f"In {what}, {bad[0]} marks several classes, or none, but {measure.name!r} needs one."
-            f" {SEVERAL_LABELS}."
-        )
+def _negative(xp: Any, y: Array) -> Array:
+    return y < 0
+
+
+def _outside_0_to_1(xp: Any, y: Array) -> Array:
+    return (y < 0) | (y > 1)
 
 
 def _sums_off_one(xp: Any, rows: Array) -> Array:
     return xp.abs(xp.sum(xp.astype(rows, xp.float32), axis=-1) - 1) > 0.01
+
+
+_FAULTS: dict[Targets, list[Fault]] = {
+    "numbers": [],
+    "signs": [],
+    "counts": [_negative],
+    "probabilities": [_outside_0_to_1],
+    "distributions": [_outside_0_to_1, _sums_off_one],
+    "one class": [lacks_one_class],
+}
+_COMPLAINTS: dict[Fault, str] = {
+    _negative: "{what} holds {value} at {place}, but {name!r} needs counts.",
+    _outside_0_to_1: (
+        "{what} holds {value} at {place}, but {name!r} needs targets from 0 to 1 here. For two "
+        "classes use 0 and 1, or list both in the model's classes=[...]; for more, give the last "
+        "layer one unit for each. To predict a quantity, use loss='mse' and metrics=['mae']."
+    ),
+    _sums_off_one: (
+        "In {what}, {place} sums to {total:g}, but {name!r} needs one-hot rows or probabilities "
+        "that sum to 1. If a row can have several labels, or none, use "
+        "loss='binary_crossentropy'."
+    ),
+    lacks_one_class: (
+        "In {what}, {place} marks several classes, or none, but {name!r} needs one. "
+        f"{SEVERAL_LABELS}."
+    ),
+}
+
+
+def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> None:
+    for fault in _FAULTS[expected]:
+        if fault is _outside_0_to_1 and not fault(np, np.array(arrays.bounds(y))).any():
+            continue  # That is quicker than a search.
+        if bad := arrays.find(y, fault):
+            facts = {"place": bad[0], "value": bad[1], "total": bad[1].sum()}
+            raise DataError(_COMPLAINTS[fault].format(what=what, name=measure.name, **facts))
+
+
+def rule_for(
+    y: Array, encoded: Array, output: Output, goal: Goal, classes: Any, several_labels: bool
+) -> Rule | None:
+    """Return what `encode` checks and does for targets like `y`, unless only the host can do it.
+
+    `several_labels` says whether a row with several has been seen, so that another is no news.
+    """
+    if encoded is not y:
+        by_lookup = classes is not None and not isinstance(classes[0], str)
+        if by_lookup or dtype_of(encoded) != np.int32 or dtype_of(y) == np.float16:
+            return None
+        return Rule(np.dtype(np.int32), (0, output.class_count - 1), (), encoded.shape)
+    faults = [fault for each in goal.measures for fault in _FAULTS[goal.expected(each, output)]]
+    if _may_have_several_labels(output, goal) and not several_labels:
+        faults.append(lacks_one_class)
+    bounded = is_regression(goal.loss) and np.isfinite(output.reach[0])
+    return Rule(np.dtype(np.float32), output.reach if bounded else None, (*dict.fromkeys(faults),))

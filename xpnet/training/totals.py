@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xpnet.backends import Array, Backend
+from xpnet.backends import Array, Backend, to_numpy
 from xpnet.graph.variable import Variable
 
 
@@ -21,6 +21,11 @@ class Totals:
         for variable, value in zip(self.variables, values or [self._zeros] * 2, strict=True):
             variable.move(backend)
             variable.store(backend.asarray(value))
+
+    def read(self) -> list[float]:
+        """Return the sums, which waits for a GPU."""
+        sums: list[float] = to_numpy(self.sums.storage).tolist()
+        return sums
 
     def add(self, values: Array) -> None:
         old, values = self.sums.value, values - self.excess.value

@@ -18,6 +18,7 @@ from xpnet.graph.program import Program, Rows
 from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.training import divergence, mixing, rowwise, sharing
+from xpnet.training.guard import Guard
 from xpnet.training.ledger import Ledger
 from xpnet.training.objective import Objective
 from xpnet.training.rollback import Rollback, first_not_finite
@@ -94,11 +95,12 @@ class Trainer:
             finally:
                 self._busy = False
 
-    def program(self, table: Table, batch_size: int) -> Program:
+    def program(self, table: Table, batch_size: int, guard: Guard | None = None) -> Program:
         """Return the step for such a batch."""
         specs, backend = table.specs(batch_size), self._model.backend
         step = functools.partial(self._step, table.shard)
-        return self._programs.get((self, "train", table.shard), step, specs, backend)[1]
+        step = functools.partial(guard.around, step) if guard else step
+        return self._programs.get((self, "train", table.shard, guard), step, specs, backend)[1]
 
     def check_sharing(self, table: Table) -> None:
         """Refuse a model whose batches cannot be divided among ranks."""
@@ -118,22 +120,32 @@ class Trainer:
         pace = Pace(program)
         rows: Rows = table.rows[start : start + count * size].reshape(count, size)
         stacked = program.sweep(table.columns, rows)
-        pace.finished(count, self._record(current, table, rows, stacked))
+        pace.finished(count, self._record(current, table, rows, stacked, self._totals.read()))
         return rows.size
 
-    def step(self, table: Table) -> Logs:
-        """Take one step on the whole of a table's columns, which is a pass of its own."""
+    def step(self, table: Table, guard: Guard | None = None) -> Logs:
+        """Take one step on the whole of a table's columns, which is a pass of its own.
+
+        With a `guard`, they have yet to be checked, and doubts change nothing and give no logs.
+        """
         with self.exclusive(current := self.new_pass()):
-            program = self.program(table, len(table.rows))
+            program = self.program(table, len(table.rows), guard)
             self._rollback.before(program, None, 0, self._rollback.due)
             stacked = [each[None, ...] for each in program(*table.columns)]
-            self._record(current, table, table.rows[None], stacked)
+            totals = self._totals.read()
+            if guard and not totals[-1]:  # No finite step was counted.
+                if math.isfinite(totals[0]):
+                    return {}
+                with self._model.backend.scope():
+                    table = Table(guard.encode(table.columns), table.rows)
+            self._record(current, table, table.rows[None], stacked, totals)
         return current.ledger.logs()
 
-    def _record(self, current: Pass, table: Table, rows: Rows, stacked: list[Array]) -> list[Array]:
+    def _record(
+        self, current: Pass, table: Table, rows: Rows, stacked: list[Array], totals: list[float]
+    ) -> list[Array]:
         """Add the steps just taken on `rows` to the pass. Return their whole batches' results."""
-        (count, size), shard = rows.shape, table.shard
-        *sums, finite_steps = to_numpy(self._totals.sums.storage).tolist()  # Waits for a GPU.
+        (count, size), shard, (*sums, finite_steps) = rows.shape, table.shard, totals
         if not math.isfinite(sums[0]):
             index = min(max(int(finite_steps) - current.steps, 0), count - 1)
             batch = Table(table.columns, np.sort(rows[index]), table.origins, shard)

@@ -86,6 +86,11 @@ def _rows(count, length):
     return np.random.default_rng(count).integers(-2, length + 2, count)
 
 
+def _padded(count, length):
+    """Runs of every size, which start and end inside blocks."""
+    return np.random.default_rng(count).geometric(0.5, count) % (length + 2) - 2
+
+
 def _taken(xp, table, rows):
     values = xp.take(table, rows, axis=0)
     return xp.where(xp.isnan(values), 0, values)
@@ -105,6 +110,7 @@ CASES = {
     "pools in vectors": (with_gradients(_pools), sample((5, 12, 11, 8))),
     "rows": (with_gradients(_taken), sample((13, 5)), _rows(37, 13)),
     "many rows": (with_gradients(_taken), sample((700, 8)), _rows(1500, 700)),
+    "mostly one row": (with_gradients(_taken), sample((40, 6)), _padded(9000, 40)),
     "chain with a short last block": (
         with_gradients(_classifier),
         *map(sample, [(37, 3), (3, 5), (5, 4)]),
@@ -117,6 +123,10 @@ CASES = {
     "conv": _conv((3, 12, 11, 8), (3, 3, 8, 20), 1, "same"),
     "conv of one channel": _conv((5, 14, 13, 1), (5, 3, 1, 7)),
     "strided conv": _conv((2, 23, 19, 5), (4, 3, 5, 12), (3, 2), "same"),
+    "stride beyond the kernel": _conv((3, 11, 12, 8), (1, 2, 8, 12), (2, 4)),
+    "patches": _conv((2, 24, 25, 4), (8, 8, 4, 36), 8),
+    "many phases": _conv((2, 43, 6), (9, 6, 40), 5, "same"),
+    "strided and dilated": _conv((2, 17, 20, 3), (3, 4, 3, 8), (2, 4), "same", (3, 2)),
     "dilated conv in three axes": _conv((2, 7, 6, 9, 3), (2, 3, 2, 3, 4), 1, "same", 2),
     "conv in float64": _conv((2, 9, 4), (3, 4, 8), 2, "same", dtype="float64"),
 }

@@ -2,34 +2,26 @@ import numpy as np
 import pytest
 
 import xpnet
-from compiler.cuda.host import HostProgram
 from xpnet.backends import NUMPY, to_numpy
 from xpnet.compiler.cuda.program import CudaProgram
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, trace
 
 
-@pytest.fixture
-def gpu():
-    try:
-        return xpnet.get_backend("cupy", fallback=False)
-    except xpnet.errors.BackendError as error:
-        pytest.skip(str(error))
-
-
 class Engine:
-    """The CUDA compiler, with the host or a GPU to run its kernels."""
+    """The CUDA compiler on one GPU."""
 
     def __init__(self, backend):
         self.backend = backend
 
     def build(self, graph, tf32=False):
-        if self.backend is not NUMPY:
-            return CudaProgram(graph, self.backend.with_tf32() if tf32 else self.backend)
-        return HostProgram(graph, NUMPY, tf32)
+        return CudaProgram(graph, self.backend.with_tf32() if tf32 else self.backend)
 
     def check(self, function, *arrays, tolerance=1e-5, tf32=False):
-        """Require `function(xp, *arrays)` to give what the interpreter does, twice over."""
+        """Require `function(xp, *arrays)` to give what the interpreter does, twice over.
+
+        The emulator runs each kernel's blocks and threads in the opposite order the second time.
+        """
         specs = [Spec.of(array) for array in arrays]
         graph = trace(lambda *xs: function(xpnet.array_namespace(), *xs), specs).graph
         program = self.build(graph, tf32)
@@ -48,6 +40,19 @@ class Engine:
         return program
 
 
-@pytest.fixture(params=["host", "gpu"])
-def engine(request):
-    return Engine(request.getfixturevalue("gpu") if request.param == "gpu" else NUMPY)
+@pytest.fixture
+def checked_accesses(gpu, monkeypatch):
+    """Make a kernel fail if it reaches past a buffer into its neighbour in the arena."""
+    from xpnet.compiler.cuda import device
+
+    monkeypatch.setattr(device, "OPTIONS", (*device.OPTIONS, "-DCHECK_ACCESSES"))
+
+
+@pytest.fixture
+def engine(gpu, checked_accesses):
+    return Engine(gpu)
+
+
+@pytest.fixture
+def last_engine(last_gpu, checked_accesses):
+    return Engine(last_gpu)

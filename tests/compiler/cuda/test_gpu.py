@@ -1,4 +1,4 @@
-"""What only a real GPU shows: streams, memory, precision and other libraries' arrays."""
+"""Streams, memory, precision and other libraries' arrays, mostly at a real GPU's sizes."""
 
 import contextlib
 import functools
@@ -17,13 +17,6 @@ from xpnet.errors import DeviceMemoryError
 
 compiled = functools.partial(xpnet.jit, compile=True)
 build = functools.partial(with_xpnet.build, jit=True)
-
-
-@pytest.fixture
-def cupy(gpu):
-    import cupy
-
-    return cupy
 
 
 @contextlib.contextmanager
@@ -45,11 +38,13 @@ def trained(name, backend, x, y):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.large
 def test_training_repeats_bit_for_bit(gpu, name):
     x, y = workloads.make_data(WORKLOADS[name], 20 * WORKLOADS[name].batch_size)
     np.testing.assert_array_equal(trained(name, gpu, x, y), trained(name, gpu, x, y))
 
 
+@pytest.mark.large
 def test_data_that_does_not_fit_streams_to_the_same_weights(gpu, cupy):
     x, y = workloads.make_data(WORKLOADS["fashion_mlp"], 60_000)
     expected = trained("fashion_mlp", gpu, x, y)
@@ -59,6 +54,7 @@ def test_data_that_does_not_fit_streams_to_the_same_weights(gpu, cupy):
 
 
 @pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.large
 def test_running_out_of_memory_names_a_batch_size_that_fits(gpu, cupy, jit):
     stack = [xpnet.Input((32, 32, 1)), layers.Conv2D(64, 3), layers.GlobalAveragePooling2D()]
     model = xpnet.Sequential([*stack, layers.Dense(3)], backend=gpu)
@@ -90,6 +86,7 @@ def test_tf32_convolutions_are_close(gpu):
     assert 1e-5 < np.linalg.norm(error) / np.linalg.norm(expected) < 1e-3
 
 
+@pytest.mark.large
 def test_work_follows_the_callers_stream(gpu, cupy):
     double = compiled(lambda x: x * 2)
     x, busy = cupy.zeros(1000, "float32"), cupy.ones((4096, 4096), "float32")
@@ -101,6 +98,7 @@ def test_work_follows_the_callers_stream(gpu, cupy):
         assert (double(x).get() == 8192).all()
 
 
+@pytest.mark.large
 def test_threads_with_streams_of_their_own_share_a_program(gpu, cupy):
     centre = compiled(lambda x: x - xpnet.array_namespace(x).max(x * 2))
 
@@ -127,6 +125,7 @@ def test_dlpack_arrays_are_not_copied(gpu, cupy):
 
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.large
 def test_fit_reads_device_arrays_in_place(gpu, cupy, library):
     x, y = cupy.ones((400_000, 784), "float32"), np.arange(400_000) % 10
     if library == "torch":
@@ -139,6 +138,7 @@ def test_fit_reads_device_arrays_in_place(gpu, cupy, library):
         assert np.isfinite(model.fit(x, y, epochs=1, verbose=0).history["loss"][0])
 
 
+@pytest.mark.large
 def test_arrays_of_more_than_two_billion_elements(gpu, cupy):
     x = cupy.zeros((2**21 + 1, 1024), "uint8")
     x[-1, -1] = 7

@@ -8,9 +8,8 @@ import pytest
 
 import random_graphs
 from compiler.cuda.cases import CASES, with_gradients
-from compiler.cuda.host import HostProgram
 from numerics import primitives_in, sample
-from xpnet import array_namespace, compiler, jit, ops
+from xpnet import array_namespace, jit, ops
 from xpnet.compiler.cuda import lowering, plan
 from xpnet.compiler.cuda.cublas import LibraryProduct
 from xpnet.compiler.cuda.tiling import candidates
@@ -20,6 +19,14 @@ from xpnet.graph.primitives import Primitive
 @pytest.mark.parametrize("name", CASES)
 def test_results_match_the_interpreter(engine, name):
     engine.check(*CASES[name])
+
+
+@pytest.mark.parametrize(
+    "name", ["reductions of odd lengths", "normalisation", "matmul", "conv", "strided conv"]
+)
+def test_results_on_the_last_gpu(last_engine, name):
+    """The emulator's has few processors and no asynchronous copies, so it gets other code."""
+    last_engine.check(*CASES[name])
 
 
 def test_the_cases_use_every_primitive():
@@ -75,6 +82,6 @@ def test_library_products_in_every_layout(engine, dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(100, 108))
-def test_random_graphs_on_the_host(seed, monkeypatch):
-    monkeypatch.setattr(compiler, "_compiler", lambda backend: HostProgram)
-    random_graphs.check(seed, functools.partial(jit, compile=True), large=seed % 4 == 0)
+def test_random_graphs(engine, seed):
+    prepare = functools.partial(jit, compile=True)
+    random_graphs.check(seed, prepare, engine.backend, large=seed % 4 == 0)

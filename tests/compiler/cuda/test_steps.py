@@ -8,9 +8,8 @@ import pytest
 import xpnet
 from benchmarks import with_xpnet, workloads
 from benchmarks.workloads import WORKLOADS
-from compiler.cuda.host import HostProgram
 from numerics import sample
-from xpnet import compiler, layers
+from xpnet import layers
 from xpnet.backends import NUMPY
 
 
@@ -59,9 +58,7 @@ TRAINERS["assorted"] = train_assorted
 
 
 @pytest.mark.parametrize("name", TRAINERS)
-def test_training_matches_the_interpreter(engine, name, monkeypatch):
-    if engine.backend is NUMPY:
-        monkeypatch.setattr(compiler, "_compiler", lambda backend: HostProgram)
+def test_training_matches_the_interpreter(engine, name):
     expected_history, expected = TRAINERS[name](NUMPY, False)
     history, moves = TRAINERS[name](engine.backend, True)
     assert history == {k: pytest.approx(v, rel=1e-4) for k, v in expected_history.items()}

@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,41 +13,47 @@ import pytest
 import xpnet
 from benchmarks import with_xpnet, workloads
 from benchmarks.workloads import WORKLOADS
-from compiler.cuda import host
 from compiler.cuda.cases import CASES
+from lacking import give_up
 from numerics import require
 from xpnet.compiler.cuda import cublas, driver
 from xpnet.compiler.cuda.plan import Wave, plan
 from xpnet.compiler.cuda.tasks import Target
-from xpnet.compiler.cuda.tiling import SHARED_BYTES
 from xpnet.compiler.kernels import Buffer
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, trace
 
-ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
+# Each compute capability, with the multiprocessors of a common card that has it.
+CARDS = {75: 40, 80: 108, 86: 82, 89: 128, 90: 132, 120: 170}
 
 
-def compile_all(sources, architecture):
+def spills(sources, capability):
+    """Compile down to machine code, with NVRTC's own ptxas, and return the bytes each spills."""
     nvrtc, device = require("cupy").cuda.nvrtc, require("xpnet.compiler.cuda.device")
+    # CuPy adds -ftz to what it is given.
+    options = [f"-arch=sm_{capability}", *device.OPTIONS, "-ftz=true", "--ptxas-options=-v"]
 
     def build(source):
         program = nvrtc.createProgram(source, "wave.cu", [], [])
         try:
-            nvrtc.compileProgram(program, [f"-arch={architecture}", *device.OPTIONS])
+            nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program))
         assert nvrtc.getCUBIN(program).startswith(b"\x7fELF")
+        counts = re.findall(r"(\d+) bytes spill stores", nvrtc.getProgramLog(program))
         nvrtc.destroyProgram(program)
+        return max(map(int, counts))
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(build, sources))
+        return list(pool.map(build, sources))
 
 
-def sources_of(graphs, target):
+def sources_of(graphs, capability, tf32=False):
+    target = Target.of(capability, CARDS[capability], tf32)
     waves = [w for graph in graphs for w in plan(graph, target).launches if isinstance(w, Wave)]
-    assert max(wave.shared_bytes for wave in waves) <= SHARED_BYTES
-    return {wave.source for wave in waves}
+    assert max(wave.shared_bytes for wave in waves) <= target.shared_bytes
+    return list({wave.source: None for wave in waves})
 
 
 def training_step(name, monkeypatch):
@@ -56,27 +64,43 @@ def training_step(name, monkeypatch):
     return gathering(graphs[0])
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("capability", CARDS)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_nvrtc_compiles_the_workloads(name, architecture, monkeypatch):
-    compile_all(sources_of([training_step(name, monkeypatch)], Target(132)), architecture)
+def test_no_kernel_of_the_workloads_spills(name, capability, monkeypatch):
+    assert not any(spills(sources_of([training_step(name, monkeypatch)], capability), capability))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
-def test_nvrtc_compiles_tf32(architecture, monkeypatch):
-    sources = sources_of([training_step("convnet", monkeypatch)], Target(132, tf32=True))
+@pytest.mark.parametrize("capability", [80, 90, 120])
+def test_nor_with_tf32(capability, monkeypatch):
+    sources = sources_of([training_step("convnet", monkeypatch)], capability, tf32=True)
     assert any("Tf32Sums<" in source for source in sources)
-    compile_all(sources, architecture)
+    assert not any(spills(sources, capability))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_nvrtc_compiles_every_primitive(architecture):
+def test_a_spill_would_be_seen(monkeypatch):
+    sources = sources_of([training_step("convnet", monkeypatch)], 90)
+    assert any(spills([source.replace("(THREADS, 1)", "(THREADS, 3)") for source in sources], 90))
+
+
+@pytest.mark.parametrize("capability", [75, 120])
+def test_every_primitive_compiles_to_machine_code(capability):
+    """The emulator runs these for 9.0. From 10.0 on, NVRTC has another optimiser."""
     graphs = [
         trace(lambda *xs, f=f: f(xpnet.array_namespace(), *xs), list(map(Spec.of, arrays))).graph
         for f, *arrays in CASES.values()
     ]
-    writer = require("xpnet.compiler.cuda.device").WRITE_WORDS
-    compile_all({writer, *sources_of(graphs, Target(40))}, architecture)
+    sources = [require("xpnet.compiler.cuda.device").WRITE_WORDS, *sources_of(graphs, capability)]
+    assert len(spills(sources, capability)) > len(CASES)
+
+
+def assert_statically(declarations, facts):
+    if not shutil.which("gcc"):
+        give_up("needs gcc")
+    checks = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+    source = f"#include <stddef.h>\n#include <stdint.h>\n{declarations}\n{checks}"
+    command = ["gcc", "-fsyntax-only", "-xc", "-"]
+    done = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert not done.returncode, done.stderr
 
 
 def header(library, name):
@@ -97,8 +121,7 @@ def test_the_launch_structures_match_cuda_h():
         *layout_assertions("CUlaunchAttribute", driver.LaunchAttribute),
         *layout_assertions("CUlaunchConfig", driver.LaunchConfig),
     ]
-    checks = "".join(f"static_assert({fact});\n" for fact in facts)
-    host.build(f'#include <stddef.h>\n#include "{header("cudart", "cuda.h")}"\n{checks}')
+    assert_statically(f'#include "{header("cudart", "cuda.h")}"', facts)
 
 
 def test_the_cublaslt_bindings_match_its_headers():
@@ -123,10 +146,7 @@ def test_the_cublaslt_bindings_match_its_headers():
     result = re.search(r"typedef struct \{([^}]*)\} cublasLtMatmulHeuristicResult_t;", text)[0]
     algorithm = re.search(r"typedef struct \{([^}]*)\} cublasLtMatmulAlgo_t;", text)[0]
     facts = layout_assertions("cublasLtMatmulHeuristicResult_t", cublas.HeuristicResult)
-    host.build(
-        f"#include <stddef.h>\n#include <stdint.h>\nenum cublasStatus_t {{}};\n{algorithm}{result}"
-        + "".join(f"static_assert({fact});\n" for fact in facts)
-    )
+    assert_statically(f"typedef enum {{ SUCCESS }} cublasStatus_t;{algorithm}{result}", facts)
 
 
 def attribute(kind, descriptor, number, c_type):

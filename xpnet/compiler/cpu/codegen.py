@@ -17,7 +17,6 @@ from xpnet.compiler.simplify import Rule, simplify
 from xpnet.compiler.steady import mark_steady
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.timing import Work
 
 # The least work in a step that pays for one more thread, by whether the step updates Variables.
 # Weights that nobody writes stay in each core's cache.
@@ -49,12 +48,7 @@ def kernel_stages(
         stages = GENERATORS[kernel.roots[0].op](kernel, target)
     else:
         stages = (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
-    nodes = [
-        *kernel.roots,
-        *kernel.body,
-        *(node for node, _ in (*kernel.reductions, *kernel.stores)),
-    ]
-    work = Work.of(nodes)
+    work = kernel.work()
     for stage in stages:
         stage.work, stage.steady = work, stage.steady or steady
         yield stage

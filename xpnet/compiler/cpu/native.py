@@ -10,8 +10,8 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
 
+from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cpu.target import Target, host_target
 from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.primitives import MATH_FUNCTIONS
@@ -63,7 +63,7 @@ def object_code(text: str, target: Target) -> bytes:
 def _cached_object_code(text: str, target: Target) -> bytes:
     """A file is its checksum and its code. A damaged one is replaced, never run."""
     key = hashlib.sha256(f"{llvmlite.__version__} {target} {text}".encode())
-    folder = Path(os.environ.get("XPNET_CACHE") or platformdirs.user_cache_path("xpnet")) / "code"
+    folder = cache_folder() / "code"
     path = folder / f"{key.hexdigest()}.o"
 
     def checksum(code: bytes) -> bytes:

@@ -101,6 +101,10 @@ class Code:
     def array(self, buffer: Buffer) -> str:
         return self.arrays.setdefault(buffer, f"a{len(self.arrays)}")
 
+    def element(self, view: View, position: str) -> str:
+        """Spell one element of a contiguous view."""
+        return f"{self.array(view.buffer)}.at<1>({view.offset} + {position})[0]"
+
     def load(self, address: Address, width: int) -> str:
         """Read a vector and return its name."""
         buffer, offset, step, aligned = address

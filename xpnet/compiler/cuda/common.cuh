@@ -3,9 +3,10 @@
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); ++i)
-#ifndef CHECK  // Tests define these two, to run kernels on the host.
+#ifdef CHECK_ACCESSES  // Tests define this, to hold each access to its own buffer.
+#define CHECK(condition) if (!(condition)) __trap()
+#else
 #define CHECK(condition)
-#define SHARED(name) extern __shared__ __align__(16) char name[]
 #endif
 
 using u32 = unsigned;

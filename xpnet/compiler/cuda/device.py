@@ -1,6 +1,7 @@
 """Everything that needs a GPU: loading kernels, capturing graphs, and ordering streams."""
 
 import contextlib
+import itertools
 import os
 import threading
 import weakref
@@ -17,8 +18,8 @@ from xpnet.compiler.cuda.code import THREADS
 from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.plan import Launch, Wave
 from xpnet.compiler.cuda.streaming import stream_batches
+from xpnet.compiler.cuda.switches import Switches
 from xpnet.compiler.cuda.tasks import Target
-from xpnet.compiler.cuda.tiling import SHARED_BYTES
 from xpnet.compiler.kernels import Buffer
 
 # The fuser may compute a value twice, and the two must be equal, so only products fuse a
@@ -46,11 +47,12 @@ class Device:
         self._lock = threading.Lock()
         self._kernels: dict[str, Any] = {}
         self._matmuls: dict[Launch, cublas.Matmul] = {}
+        self.target = Target.of(backend.capability, backend.processors, backend.tf32)
+        self._graphs, overlap = Switches.read()
+        self._overlaps = (
+            overlap and backend.capability >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
+        )
         with backend.scope():
-            generation = int(backend.device.compute_capability)
-            processors = backend.device.attributes["MultiProcessorCount"]
-            self.target = Target(processors, backend.tf32 and generation >= 80)
-            self._overlaps = generation >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
             self._writer = cupy.RawKernel(WRITE_WORDS, "write_words").kernel
             self._finished = cupy.cuda.Event(disable_timing=True)
         self._memory: list[Array] = []
@@ -105,41 +107,56 @@ class Device:
                 self._matmuls[each].prepare(self._backend.device.id)
 
     def _compile(self, source: str) -> Any:
-        with self._backend.scope():
-            cupy.cuda.runtime.free(0)  # Gives a new thread the device's context.
-            kernel = cupy.RawKernel(source, "wave", OPTIONS)
-            kernel.max_dynamic_shared_size_bytes = SHARED_BYTES
-            return kernel.kernel
+        self._backend.device.use()  # For good, since this thread is the pool's.
+        cupy.cuda.runtime.free(0)  # Gives a new thread the device's context.
+        kernel = cupy.RawKernel(source, "wave", OPTIONS)
+        kernel.max_dynamic_shared_size_bytes = self.target.shared_bytes
+        return kernel.kernel
 
-    def capture(
+    def launch(
         self, launches: Sequence[Launch], addresses: Mapping[Buffer, int], frame: Array, steps: int
-    ) -> Callable[[], None]:
-        """Return a function that queues so many steps, as one graph."""
-        stream = cupy.cuda.Stream(non_blocking=True)
-        stream.begin_capture()
-        try:
-            after_wave = False
-            for step in range(steps):
-                for each in launches:
-                    if isinstance(each, Wave):
-                        driver.launch(
-                            self._kernels[each.source].ptr,
-                            [frame.data.ptr, step, *(addresses[b] for b in each.buffers)],
-                            blocks=each.blocks,
-                            threads=THREADS,
-                            stream=stream.ptr,
-                            shared_bytes=each.shared_bytes,
-                            early=self._overlaps and after_wave,
-                        )
-                    elif isinstance(each, Exchange):
-                        each.launch(self._backend, addresses, stream.ptr)
-                    else:
-                        self._matmuls[each].launch(addresses, stream.ptr)
-                    after_wave = isinstance(each, Wave)
-        finally:
-            graph = stream.end_capture()
+    ) -> None:
+        """Queue so many steps on the current stream, one launch after another."""
+        stream, after_wave = cupy.cuda.get_current_stream().ptr, False
+        for step, each in itertools.product(range(steps), launches):
+            if isinstance(each, Wave):
+                driver.launch(
+                    self._kernels[each.source].ptr,
+                    [frame.data.ptr, step, *(addresses[buffer] for buffer in each.buffers)],
+                    blocks=each.blocks,
+                    threads=THREADS,
+                    stream=stream,
+                    shared_bytes=each.shared_bytes,
+                    early=self._overlaps and after_wave,
+                )
+            elif isinstance(each, Exchange):
+                each.launch(self._backend, addresses, stream)
+            else:
+                self._matmuls[each].launch(addresses, stream)
+            after_wave = isinstance(each, Wave)
+
+    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that queues what `launch` does, as one graph if those are in use."""
+        if not self._graphs:
+            return launch
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                launch()
+            finally:
+                graph = stream.end_capture()
         replay: Callable[[], None] = graph.launch
         return replay
+
+    def time(self, pieces: Sequence[Callable[[], None]]) -> list[float]:
+        """Queue each piece of work, and return the seconds from one's end to the next one's."""
+        events = [cupy.cuda.Event() for _ in range(len(pieces) + 1)]
+        events[0].record()
+        for piece, event in zip(pieces, events[1:], strict=True):
+            piece()
+            event.record()
+        events[-1].synchronize()
+        return [cupy.cuda.get_elapsed_time(*pair) / 1000 for pair in itertools.pairwise(events)]
 
 
 def _release(process: int, finished: Any, memory: list[Array]) -> None:

@@ -38,6 +38,7 @@ class Loop(Generated):
     width = 1
     along_terms = False
     splits = 1
+    waits_per_term = 1 / (4 * _UNROLLED)
 
     def __init__(self, shape: Sequence[int], kept: Sequence[int], target: Target) -> None:
         self.target = target
@@ -89,7 +90,9 @@ class Loop(Generated):
     def delay(self, per_block: int) -> float:
         """Estimate how many times a block with so many outputs waits for memory."""
         width, slots, _ = self.layout(per_block)
-        return ceil_div(per_block, slots * width) * (1 + self.turns(per_block) / (4 * _UNROLLED))
+        return ceil_div(per_block, slots * width) * (
+            1 + self.turns(per_block) * self.waits_per_term
+        )
 
     def emit(self, code: Code) -> None:
         per_block = self.per_block

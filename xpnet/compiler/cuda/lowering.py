@@ -8,9 +8,10 @@ import numpy as np
 from xpnet.compiler.cuda import cublas
 from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.loops import Map, Reduce
-from xpnet.compiler.cuda.picking import Take, scatter_add
+from xpnet.compiler.cuda.picking import Take
 from xpnet.compiler.cuda.pooling import Pool, Unpool
-from xpnet.compiler.cuda.products import PRODUCTS, DirectProduct
+from xpnet.compiler.cuda.products import DirectProduct, Product, as_products
+from xpnet.compiler.cuda.scatter import scatter_add
 from xpnet.compiler.cuda.schedule import is_short
 from xpnet.compiler.cuda.tasks import Target, Task
 from xpnet.compiler.cuda.tiles import tiled
@@ -45,7 +46,7 @@ def lower(kernel: Kernel, target: Target) -> Sequence[Task]:
         return [Exchange(kernel)]
     if op is Primitive.SCATTER_ADD:
         return scatter_add(kernel, target)
-    return _product(kernel, target) if op in PRODUCTS else [_MAPS[op](kernel, target)]
+    return [_MAPS[op](kernel, target)] if op in _MAPS else _products(kernel, target)
 
 
 def _fresh(node: Node) -> View:
@@ -64,9 +65,19 @@ def _reduction(kernel: Kernel, target: Target) -> Sequence[Task]:
     return [Map(elementwise, target), *Reduce(rest, target).split()]
 
 
-def _product(kernel: Kernel, target: Target) -> Sequence[Task]:
+def _products(kernel: Kernel, target: Target) -> Sequence[Task]:
+    parts = as_products(kernel)
+    # The parts run side by side.
+    share = max(1, target.processors // max(1, sum(product.k > 0 for _, product in parts)))
+    return [task for part in parts for task in _product(*part, target._replace(processors=share))]
+
+
+def _product(kernel: Kernel, product: Product, target: Target) -> Sequence[Task]:
     root = kernel.roots[0]
-    product = PRODUCTS[root.op](kernel)
+    if not product.k:  # No tap reaches these positions.
+        zero = Buffer(1, root.dtype, Storage.CONSTANT, np.zeros(1, root.dtype))
+        zeros = zero.view((1,) * len(kernel.shape)).broadcast(kernel.shape)
+        return [_remainder(kernel, zeros, kernel.stores, target)]
     if root.op is Primitive.MATMUL and root.dtype.kind == "f":
         tensor_cores = target.tf32 or root.dtype == np.float64
         if product.work >= (_LIBRARY_FROM_WITH_TENSOR_CORES if tensor_cores else _LIBRARY_FROM):
@@ -78,6 +89,12 @@ def _product(kernel: Kernel, target: Target) -> Sequence[Task]:
     ):
         return [direct]
     return tiled(kernel, target, product, choose_tiling(product, target))
+
+
+def _remainder(kernel: Kernel, root: View, stores: list[tuple[Node, View]], target: Target) -> Map:
+    """Return the elementwise work of a kernel whose root is already in memory."""
+    loads = {kernel.roots[0]: root, **kernel.loads}
+    return Map(Kernel(kernel.shape, loads=loads, body=kernel.body, stores=stores), target)
 
 
 def _by_library(kernel: Kernel, target: Target) -> Iterator[Task]:
@@ -94,5 +111,4 @@ def _by_library(kernel: Kernel, target: Target) -> Iterator[Task]:
             result = view
     yield cublas.LibraryProduct(operands[0], operands[1], result, target.tf32)
     if stores := [store for store in kernel.stores if store != (root, result)]:
-        loads = {root: result, **kernel.loads}
-        yield Map(Kernel(kernel.shape, loads=loads, body=kernel.body, stores=stores), target)
+        yield _remainder(kernel, result, stores, target)

@@ -17,10 +17,12 @@ from xpnet.compiler.cuda.schedule import Group, schedule
 from xpnet.compiler.cuda.tasks import Generated, Target, Task
 from xpnet.compiler.cuda.tiles import TiledProduct
 from xpnet.compiler.fuse import fuse
-from xpnet.compiler.kernels import Buffer, Storage
+from xpnet.compiler.kernels import Buffer, Kernel, Storage
 from xpnet.compiler.memory import Arena, plan_memory
+from xpnet.compiler.rounding import ceil_div
 from xpnet.compiler.simplify import ANY_LENGTH, simplify
 from xpnet.graph.nodes import Graph
+from xpnet.graph.timing import Work
 
 _ALIGNMENT = 256  # What cuBLASLt assumes.
 _MOST_BUFFERS = 256  # Their addresses are a kernel's arguments, which have limited room.
@@ -66,19 +68,42 @@ class Plan(NamedTuple):
 
 
 def plan(graph: Graph, target: Target) -> Plan:
+    tasks = [task for kernel in _kernels(graph) for task in lower(kernel, target)]
+    return _with_memory(_launches(tasks, _count_uses(tasks), len(graph.inputs), target))
+
+
+def plan_apart(graph: Graph, target: Target) -> tuple[Plan, dict[Work, list[Launch]]]:
+    """Give each of the fuser's kernels launches of its own, so that they can be timed."""
+    tasks = {kernel.work(): lower(kernel, target) for kernel in _kernels(graph)}
+    uses = _count_uses([task for each in tasks.values() for task in each])
+    pieces = {
+        work: _launches(each, uses, len(graph.inputs), target) for work, each in tasks.items()
+    }
+    return _with_memory([launch for each in pieces.values() for launch in each]), pieces
+
+
+def _kernels(graph: Graph) -> list[Kernel]:
     # Waves already put tiny kernels side by side. Fusing them would only add dependencies.
-    tasks = [task for kernel in fuse(simplify(graph), tiny=0) for task in lower(kernel, target)]
-    return plan_tasks(tasks, len(graph.inputs), target)
+    return fuse(simplify(graph), tiny=0)
 
 
-def plan_tasks(tasks: Sequence[Task], inputs: int, target: Target) -> Plan:
-    uses = collections.Counter(buffer for task in tasks for buffer in task.buffers())
+def _count_uses(tasks: Sequence[Task]) -> Mapping[Buffer, int]:
+    return collections.Counter(buffer for task in tasks for buffer in task.buffers())
+
+
+def _launches(
+    tasks: Sequence[Task], uses: Mapping[Buffer, int], inputs: int, target: Target
+) -> list[Launch]:
     launches: list[Launch] = []
     for groups in schedule(tasks):
         ready = [task for group in groups for task in group.stages]
         launches += [task for task in ready if isinstance(task, LibraryProduct | Exchange)]
         for together in _launch_sets(list(_generated(groups, uses)), target):
-            launches.append(_wave(together, inputs))
+            launches.append(_wave(together, inputs, target))
+    return launches
+
+
+def _with_memory(launches: list[Launch]) -> Plan:
     steps = [each.buffers if isinstance(each, Wave) else each.buffers() for each in launches]
     buffers = list(dict.fromkeys(buffer for step in steps for buffer in step))
     return Plan(launches, buffers, plan_memory(steps, _ALIGNMENT))
@@ -120,7 +145,7 @@ def _launch_sets(tasks: Sequence[Generated], target: Target) -> Iterator[list[Ge
             yield together
 
 
-def _wave(tasks: Sequence[Generated], inputs: int) -> Wave:
+def _wave(tasks: Sequence[Generated], inputs: int, target: Target) -> Wave:
     code, blocks = Code(), 0
     for task in tasks:
         with code.block(f"{'else ' * bool(blocks)}if (blockIdx.x < {blocks + task.blocks})"):
@@ -143,10 +168,12 @@ def _wave(tasks: Sequence[Generated], inputs: int) -> Wave:
         size = min(buffer.size, ANY_LENGTH)
         declarations.append(f"  const Array<{kind}, {size}> {name}{{{address}, 0}};")
 
+    # Two blocks on a processor hide each other's waits, but leave a thread only 128 registers.
+    resident = min(ceil_div(blocks, target.processors), *(task.resident for task in tasks))
     lines = [
-        'extern "C" __global__ void __launch_bounds__(THREADS, 2)'
+        f'extern "C" __global__ void __launch_bounds__(THREADS, {resident})'
         f" wave({', '.join(parameters)}) {{",
-        "  SHARED(shared);",
+        "  extern __shared__ __align__(16) char shared[];",
         "  await_previous_kernel();",
         *declarations,
         *code.lines,

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cuda import windows
-from xpnet.compiler.cuda.code import Address, Code, Position, width_for
+from xpnet.compiler.cuda import phases, windows
+from xpnet.compiler.cuda.code import Address, Code, Position, digits, width_for
 from xpnet.compiler.cuda.instructions import multiply_add
 from xpnet.compiler.cuda.loops import Sum
+from xpnet.compiler.cuda.phases import Phases
 from xpnet.compiler.cuda.tasks import Target
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.graph.primitives import Primitive
@@ -29,7 +30,10 @@ class Factor(NamedTuple):
 
 
 class Product(NamedTuple):
-    """`result[matrix, i, j]` is the sum of `left[i, t] * right[j, t]` over the `k` terms `t`."""
+    """`result[matrix, i, j]` is the sum of `left[i, t] * right[j, t]` over the `k` terms `t`.
+
+    If `by_row`, position `i` along the result's first axis needs only that of the first operand.
+    """
 
     matrices: int
     m: int
@@ -37,6 +41,7 @@ class Product(NamedTuple):
     k: int
     left: Factor
     right: Factor
+    by_row: bool = True
 
     @property
     def work(self) -> int:
@@ -90,17 +95,25 @@ def _conv(kernel: Kernel) -> Product:
     return Product(1, math.prod(kernel.shape[:-1]), n, k, left, _strided(_matrix(weights), True))
 
 
-def _conv_input_grad(kernel: Kernel) -> Product:
-    (dy, weights), sliding = kernel.operands, kernel.roots[0].param
-    left = _patches(dy, lambda i, tap: windows.reader(sliding, kernel.shape, dy.shape, i, tap))
+def _conv_input_grad(part: Kernel, axes: Sequence[Phases]) -> Product:
+    """Each phase is a matrix of its own."""
+    dy, weights = part.operands
     *size, n, filters = weights.shape
+    pixels, sliding = part.shape[-len(dy.shape) :], tuple(axis.window for axis in axes)
+    left = _patches(dy, lambda i, tap: windows.source(sliding, dy.shape, pixels, i, tap))
+    counts, taps = [axis.number for axis in axes], [len(axis.taps) for axis in axes]
 
     def locate(channel: str, term: str) -> tuple[str, str]:
-        row = f"{term} / {filters} * {n} + {channel}"
+        places = zip(
+            axes, digits("matrix", counts), digits(f"{term} / {filters}", taps), strict=True
+        )
+        tap = [f"({axis.taps.start} + {p} + {t} * {axis.taps.step})" for axis, p, t in places]
+        row = f"{windows.row_major(tap, size)} * {n} + {channel}"
         return f"{weights.offset} + ({row}) * {filters} + {term} % {filters}", "true"
 
     right = Factor(weights.buffer, locate, True, width_for(weights.offset, filters), filters)
-    return Product(1, math.prod(kernel.shape[:-1]), n, math.prod(size) * filters, left, right)
+    m, k = math.prod(pixels[:-1]), math.prod(taps) * filters
+    return Product(math.prod(counts), m, n, k, left, right, by_row=max(counts) == 1)
 
 
 def _conv_kernel_grad(kernel: Kernel) -> Product:
@@ -110,15 +123,22 @@ def _conv_kernel_grad(kernel: Kernel) -> Product:
         locate=lambda row, pixel: patches.locate(pixel, row), along_k=not patches.along_k
     )
     k, n = _matrix(dy).shape
-    return Product(1, math.prod(kernel.shape[:-1]), n, k, left, _strided(_matrix(dy), True))
+    right = _strided(_matrix(dy), True)
+    return Product(1, math.prod(kernel.shape[:-1]), n, k, left, right, by_row=False)
 
 
-PRODUCTS = {
+_WHOLE = {
     Primitive.MATMUL: _matmul,
     Primitive.CONV: _conv,
-    Primitive.CONV_INPUT_GRAD: _conv_input_grad,
     Primitive.CONV_KERNEL_GRAD: _conv_kernel_grad,
 }
+
+
+def as_products(kernel: Kernel) -> list[tuple[Kernel, Product]]:
+    """Return the parts of a kernel whose root is a contraction, each with its product."""
+    if (op := kernel.roots[0].op) is Primitive.CONV_INPUT_GRAD:
+        return [(part, _conv_input_grad(part, axes)) for part, axes in phases.split(kernel)]
+    return [(kernel, _WHOLE[op](kernel))]
 
 
 class DirectProduct(Sum):
@@ -127,11 +147,11 @@ class DirectProduct(Sum):
     def __init__(self, kernel: Kernel, target: Target, product: Product) -> None:
         super().__init__(kernel, target, product.k)
         self.product = product
-        by_row = 0 if kernel.roots[0].op is Primitive.CONV_KERNEL_GRAD else 1
+        by_row = int(product.by_row)
         self.uses(kernel.operands[:by_row], kernel.operands[by_row:], width_for(product.n))
 
     def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
-        _, m, n, _, left, right = self.product
+        _, m, n, _, left, right, _ = self.product
         code.line(f"const Index matrix = o / {m * n}, m = o / {n} % {m}, n = o % {n};")
         offset, real = left.locate("m", "r")
         a = code.let(f"{real} ? {code.array(left.buffer)}.at<1>({offset})[0] : 0")

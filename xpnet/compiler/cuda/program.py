@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from xpnet.backends import Array, Backend
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda.code import VECTOR, width_for
-from xpnet.compiler.cuda.plan import Plan, plan
+from xpnet.compiler.cuda.plan import Launch, Plan, plan, plan_apart
 from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.nodes import Graph
-from xpnet.graph.program import Program, Rows
+from xpnet.graph.program import Program, Rows, gpu_batch
+from xpnet.graph.timing import Timing, Work
 
 if TYPE_CHECKING:
     from xpnet.compiler.cuda.device import Device
@@ -31,30 +32,37 @@ class CudaProgram(Program):
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
         super().__init__(graph, backend)
-        self._device = self._open_device()
-        self._arena_bytes = 0
+        from xpnet.compiler.cuda.device import Device  # It imports CuPy.
 
-    def _open_device(self) -> Device:
-        from xpnet.compiler.cuda.device import Device
+        assert isinstance(backend, CupyBackend)
+        self._device = Device(backend)
+        self._plan: Plan | None = None  # The latest.
 
-        assert isinstance(self.backend, CupyBackend)
-        return Device(self.backend)
+    @classmethod
+    def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
+        return gpu_batch(width)
 
     @functools.cached_property
     def _single(self) -> _Step:
-        return self._compile(self.graph)
+        return self._load(plan(self.graph, self._device.target))
 
     @functools.cached_property
     def _gathering(self) -> _Step:
-        return self._compile(gathering(self.graph))
+        return self._load(plan(gathering(self.graph), self._device.target), more_inputs=1)
 
-    def _compile(self, graph: Graph) -> _Step:
-        planned = plan(graph, self._device.target)
-        self._arena_bytes = planned.arena.nbytes
-        return _Step(planned, len(graph.inputs) + len(graph.outputs), self.backend, self._device)
+    @functools.cached_property
+    def _apart(self) -> tuple[_Step, dict[Work, list[Launch]]]:
+        planned, pieces = plan_apart(self.graph, self._device.target)
+        return self._load(planned), pieces
+
+    def _load(self, planned: Plan, more_inputs: int = 0) -> _Step:
+        self._plan = planned
+        slots = len(self.graph.inputs) + more_inputs + len(self.graph.outputs)
+        return _Step(planned, slots, self.backend, self._device)
 
     def _bytes_needed(self, share: float) -> float:
-        return super()._bytes_needed(share) + share * self._arena_bytes
+        self._plan = self._plan or plan(self.graph, self._device.target)
+        return super()._bytes_needed(share) + share * self._plan.arena.nbytes
 
     def _in_place(self, array: Array, width: int) -> bool:
         """Tell whether kernels can read an array where it is, `width` elements at a time."""
@@ -66,16 +74,24 @@ class CudaProgram(Program):
             self.backend.xp.empty((*steps, *y.shape), dtype=y.dtype) for y in self.graph.outputs
         ]
 
+    def _readable(self, inputs: Sequence[Array]) -> list[Array]:
+        return [
+            x if self._in_place(x, VECTOR) else self.backend.allocate(x, x.dtype) for x in inputs
+        ]
+
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._device.turn():
-            step = self._single
-            arrays = [
-                x if self._in_place(x, VECTOR) else self.backend.allocate(x, x.dtype)
-                for x in inputs
-            ]
-            outputs = self._outputs()
-            step.run([], [*arrays, *outputs], 1)
+            step, outputs = self._single, self._outputs()
+            step.run([], [*self._readable(inputs), *outputs], 1)
         return outputs
+
+    def timed(self, *inputs: Array) -> list[Timing]:
+        with self._device.turn():
+            step, pieces = self._apart
+            arrays = [*self._readable(self._placed(inputs)), *self._outputs()]
+            seconds = step.time(arrays, pieces.values())
+        blocks = (sum(getattr(each, "blocks", 1) for each in piece) for piece in pieces.values())
+        return list(map(Timing, pieces, seconds, blocks))
 
     def _sweep(self, columns: Sequence[Array], rows: Rows) -> list[Array]:
         # Waiting keeps callers from queueing more steps than Ctrl-C can stop.
@@ -126,10 +142,16 @@ class _Step:
                 continue
             while steps - done >= count:
                 if count not in self._replays:
-                    self._replays[count] = device.capture(
-                        launches, self._addresses, self._frame, count
-                    )
+                    self._replays[count] = device.capture(self._launcher(launches, count))
                 parts = (address + done * stride for address, stride in moving)
                 device.write_frame(self._frame, [*fixed, *parts])
                 self._replays[count]()
                 done += count
+
+    def time(self, arrays: Sequence[Array], pieces: Iterable[Sequence[Launch]]) -> list[float]:
+        """Run one step on its inputs and outputs, and return the seconds that each piece took."""
+        self._device.write_frame(self._frame, list(map(self._device.address, arrays)))
+        return self._device.time([self._launcher(piece, 1) for piece in pieces])
+
+    def _launcher(self, launches: Sequence[Launch], steps: int) -> Callable[[], None]:
+        return functools.partial(self._device.launch, launches, self._addresses, self._frame, steps)

@@ -9,10 +9,20 @@ from xpnet.compiler.kernels import Buffer, View
 
 
 class Target(NamedTuple):
-    """What the generated code depends on, besides the graph."""
+    """What the generated code depends on, besides the graph.
+
+    `shared_bytes` is the most shared memory that a block may take.
+    """
 
     processors: int
     tf32: bool = False
+    shared_bytes: int = 64 * 1024
+
+    @classmethod
+    def of(cls, capability: int, processors: int, tf32: bool) -> "Target":
+        """Describe a GPU whose compute capability is written as 75 for 7.5."""
+        target = cls(processors, tf32 and capability >= 80)
+        return target if capability >= 70 else target._replace(shared_bytes=48 * 1024)
 
 
 class Use(NamedTuple):
@@ -54,6 +64,7 @@ class Generated(Task, abc.ABC):
 
     blocks: int
     shared_bytes: int = 0
+    resident: int = 2  # The blocks that can share a processor's registers without spilling.
     headers: tuple[str, ...] = ()  # Besides common.cuh.
     extent: int = 0  # The largest number it counts to, if that can exceed its buffers' sizes.
 

@@ -1,6 +1,5 @@
 // The tensor cores' counterpart of Float32Sums in tiles.cuh. It needs sm_80 or later.
 
-#ifdef __CUDA_ARCH__
 INLINE u32 round_to_tf32(float value) {
   u32 bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
@@ -14,7 +13,6 @@ INLINE void add_product(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
-#endif
 
 // A warp sums FM by FN fragments of 16 by 8 results, which makes TM * TN for each thread.
 template <class A, class B, int TM, int TN>

@@ -10,6 +10,8 @@ from xpnet.compiler.cuda.tiling import Tiling
 from xpnet.compiler.kernels import Buffer, Kernel
 from xpnet.compiler.rounding import ceil_div
 
+_SUMS_WHEN_SHARING = 32  # With 64, a thread needs 130 to 250 registers.
+
 
 def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> list[Generated]:
     """Return the tasks for a kernel whose root is `product`."""
@@ -26,17 +28,18 @@ class TiledProduct(Generated):
 
     def __init__(self, kernel: Kernel, product: Product, tiling: Tiling) -> None:
         self.kernel, self.product, self.tiling = kernel, product, tiling
-        self.label = f"{kernel!r} in tiles of {tuple(tiling)}"
+        self.label = f"{kernel!r} in tiles of {tiling.m} by {tiling.n}"
         self.reads = [Use(view.buffer) for view in kernel.reads()]
         self.writes = [Use.of(view, None) for view in kernel.writes()]
         self.headers = ("tiles.cuh", "tf32.cuh") if tiling.tf32 else ("tiles.cuh",)
         self.blocks = tiling.tiles(product) * tiling.splits
         self.shared_bytes = tiling.shared_bytes(product)
+        self.resident = 1 if tiling.thread_m * tiling.thread_n > _SUMS_WHEN_SHARING else 2
         self.extent = max(math.prod(kernel.shape), product.k)
 
     def emit(self, code: Code) -> None:
         kernel, tiling = self.kernel, self.tiling
-        matrices, m, n, k, left, right = self.product
+        matrices, m, n, k, left, right, _ = self.product
         down, across = ceil_div(m, tiling.m), ceil_div(n, tiling.n)
         position = Position({"o": range(len(kernel.shape))})
         width = min(width_for(n), position.width([*kernel.loads.values(), *kernel.writes()]))
@@ -58,7 +61,7 @@ class TiledProduct(Generated):
             *self._operand(code, right),
             f"[&](Index m, Index n, Vec<float, {width}> root)",
         ]
-        settings = f"{m}, {n}, {k}, A, B, {sums}, {tiling.stages(self.product)}, {width}"
+        settings = f"{m}, {n}, {k}, A, B, {sums}, {tiling.stages}, {width}"
         with code.block(f"multiply<{settings}>({', '.join(arguments)}", ");"):
             code.line(f"const Index o = (sheet * {m} + m) * {n} + n;")
             code.elements(kernel, position, width, ["root"])

@@ -9,14 +9,14 @@ from xpnet.compiler.cuda.products import Factor, Product
 from xpnet.compiler.cuda.tasks import Target
 from xpnet.compiler.rounding import ceil_div, power_above
 
-SHARED_BYTES = 64 * 1024
-"""The most that a block may have on every supported GPU."""
+_MOST_STAGES = 4
 
 
 class Tiling(NamedTuple):
     """A block computes `m` by `n` results, `k` terms a turn, and a thread `thread_m` by `thread_n`.
 
-    `splits` blocks share a tile's terms, and a later task adds up their sums.
+    `splits` blocks share a tile's terms, and a later task adds up their sums. The panels of
+    `stages` turns are in shared memory at once.
     """
 
     m: int
@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
     thread_n: int
     splits: int = 1
     tf32: bool = False
+    stages: int = 2
 
     @property
     def slices(self) -> int:
@@ -46,12 +47,8 @@ class Tiling(NamedTuple):
 
         return 4 * (panel(product.left, self.m) + panel(product.right, self.n))
 
-    def stages(self, product: Product) -> int:
-        """The turns whose panels are in shared memory at once."""
-        return min(SHARED_BYTES // self.stage_bytes(product), self.turns(product) + 1, 4)
-
     def shared_bytes(self, product: Product) -> int:
-        panels = min(self.stages(product), self.turns(product)) * self.stage_bytes(product)
+        panels = min(self.stages, self.turns(product)) * self.stage_bytes(product)
         return max(panels, 4 * self.slices * (4 * self.m // self.thread_m) * (self.n + 4))
 
 
@@ -63,22 +60,25 @@ def candidates(product: Product, target: Target) -> Iterator[Tiling]:
         tiling = Tiling(m, n, k, *thread, tf32=tf32)
         depth = tiling.slices * (8 if tf32 else 4)  # The terms that a block takes at once.
         needs = ((m, product.m, 16), (n, product.n, 8), (k, product.k, max(16, depth)))
+        room = target.shared_bytes // tiling.stage_bytes(product)
         if (
             any(side > max(power_above(length), least) for side, length, least in needs)
             or m < (32 * thread[0] * thread[1] // min(n, 32) if tf32 else 16)  # A warp's rows.
             or not depth <= k <= 8 * depth
-            or tiling.stages(product) < 2
+            or room < 2
+            or tiling.shared_bytes(product) > target.shared_bytes
         ):
             continue
         turns, tiles = tiling.turns(product), tiling.tiles(product)
         shares = (max(1, target.processors * blocks // tiles) for blocks in (0, 1, 2, 4))
         for splits in sorted({ceil_div(turns, ceil_div(turns, share)) for share in shares}):
-            yield tiling._replace(splits=splits)
+            stages = min(room, ceil_div(turns, splits) + 1, _MOST_STAGES)
+            yield tiling._replace(splits=splits, stages=stages)
 
 
 def cycles(product: Product, tiling: Tiling, target: Target) -> float:
     """Estimate a product's time."""
-    m, n, k, thread_m, thread_n, splits, tf32 = tiling
+    m, n, k, thread_m, thread_n, splits, tf32, _ = tiling
     rounds = ceil_div(tiling.tiles(product) * splits, target.processors)
     copies = m * k / product.left.width + n * k / product.right.width
     arithmetic = m * n * k / 128 * ((0.1 if tf32 else 1) + 2 / thread_m + 2 / thread_n)

@@ -40,18 +40,6 @@ def source(windows: Windows, inputs: Shape, outputs: Shape, output: str, tap: st
     return _pixel(places, inputs, tests)
 
 
-def reader(windows: Windows, inputs: Shape, outputs: Shape, pixel: str, tap: str) -> Pixel:
-    """Return the output pixel that reads an input pixel with this tap."""
-    image, *space = digits(pixel, inputs[:-1])
-    taps = digits(tap, [window.size for window in windows])
-    places, tests = [image], []
-    for window, i, t, length in zip(windows, space, taps, outputs[1:-1], strict=True):
-        start = f"Index({i} + {window.before} - {t} * {window.dilation})"
-        places.append(f"({start} / {window.stride})")
-        tests += [f"{start} % {window.stride} == 0", f"{places[-1]} < {length}"]
-    return _pixel(places, outputs, tests)
-
-
 def overlaps(windows: Windows) -> list[int]:
     """Return, for each axis, the most windows that cover one position."""
     return [ceil_div(window.span, window.stride) for window in windows]

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from xpnet.backends import Array
+from xpnet.backends.gpu import beside_arguments
 from xpnet.data.encoding import roles, scaling
 from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing
@@ -111,6 +112,7 @@ class TableEncoder(Preprocessing):
                 )
         return notes
 
+    @beside_arguments
     def transform(self, x: Array) -> Array:
         """Return `width` float32 columns for a batch of `numbers`."""
         return scaling.apply(self._statistics, x)

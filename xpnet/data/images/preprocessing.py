@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from xpnet.arguments import integer, integers, positive
+from xpnet.backends import dtype_of, to_numpy
+from xpnet.backends.gpu import first_cupy_array, off_the_gpu
 from xpnet.data import arrays
 from xpnet.data.images.listing import Listing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
@@ -46,6 +48,7 @@ class ImagePreprocessing(Preprocessing):
         x = raw if lazy else arrays.as_numbers(arrays.as_array(raw, what), what)
         row = tuple(x.shape[1:])
         if row != self.shape and (*row, 1) != self.shape:
+            x = off_the_gpu(x)  # Pillow resizes on the host.
             if isinstance(x, np.ndarray) and x.dtype == np.uint8 and row[2:] in ((1,), (3,), (4,)):
                 return ImageRows(x, self.shape, self.crop, CACHE_BYTES)
             raise ShapeError(
@@ -55,7 +58,7 @@ class ImagePreprocessing(Preprocessing):
             )
         if not lazy:
             arrays.check_fits(x, what)
-            if isinstance(x, np.ndarray) and x.dtype.kind == "f" and 0 < x.max() <= 1:
+            if dtype_of(x).kind == "f" and 0 < arrays.bounds(x)[1] <= 1:
                 raise DataError(
                     f"{what} is at most 1, but this model takes pixels from 0 to 255. Leave out "
                     "the division by 255. Images that really are so dark may be passed as uint8."
@@ -67,10 +70,11 @@ def pictures_in(raw: Any, what: str = "x") -> list[Any] | None:
     """List the pictures of a file, a folder, a Pillow image or a list of them; else `None`."""
     if _is_picture(raw):
         raw = [raw]
-    elif getattr(raw, "ndim", None) == 1 and np.asarray(raw).dtype.kind in "OUT":
+    elif getattr(raw, "ndim", None) == 1 and to_numpy(raw).dtype.kind in "OUT":
         raw = np.asarray(raw).tolist()
     elif not isinstance(raw, list | tuple):
         return None
+    raw = list(map(off_the_gpu, raw)) if first_cupy_array(raw) is not None else raw
     if not any(_is_picture(each) or _is_pixels(each) for each in raw):
         return None
     listing, found = Listing(), []

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.arguments import suggestion
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import Raw, column_of, is_huge
 from xpnet.data.tables.grid import Grid, Row, is_empty
@@ -117,13 +118,15 @@ def from_memory(data: Any) -> Raw:
         names = dict.fromkeys(name for row in data for name in row)
         data = {name: [row.get(name) for row in data] for name in names}
     if hasattr(data, "items"):  # A dict, a pandas DataFrame, or one of its rows.
-        pairs = [(name, each if np.iterable(each) else [each]) for name, each in data.items()]
+        pairs = [(name, off_the_gpu(each)) for name, each in data.items()]
+        pairs = [(name, each if np.iterable(each) else [each]) for name, each in pairs]
         pairs = [(name, [each] if isinstance(each, str) else each) for name, each in pairs]
     elif hasattr(data, "get_columns"):
         pairs = [(column.name, column) for column in data.get_columns()]
     elif hasattr(data, "column_names"):
         pairs = list(zip(data.column_names, data.columns, strict=True))
     else:
+        data = off_the_gpu(data)
         matrix = data if isinstance(data, np.ndarray) else np.array(data, object)
         if matrix.ndim != 2:
             raise DataError(
