@@ -43,6 +43,13 @@ def parse_options():
     add("--seconds", type=float, help="time spent timing each case; default: 4, on a GPU 1.5")
     add("--rounds", type=int, help="turns for xpnet and its fastest rival; default: 4, on a GPU 1")
     add("--full", action="store_true", help="epochs of 50,000 to 60,000 rows for every case")
+    add("--rows", type=int, help="epochs of so many rows, to try the harness out")
+    add(
+        "--precision",
+        choices=("equal", "defaults"),
+        help="on a GPU, rivals only in float32, or only with their default TF32; default: both",
+    )
+    add("--prepare-seconds", type=float, default=150, help="the time that engines get to compile")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     options = parser.parse_args()
     gpu, known = options.backend == "cupy", ENGINES[options.backend]
@@ -55,6 +62,9 @@ def parse_options():
     options.parts = options.parts or (["speed"] if narrowed else list(PARTS))
     options.workloads = list(dict.fromkeys(options.workloads or WORKLOADS))
     wanted = options.engines or set(known) - ONLY_ON_REQUEST[options.backend]
+    if gpu and options.precision and not options.engines:
+        tf32 = options.precision == "defaults"
+        wanted = {"xpnet", *(engine for engine in wanted if known[engine].tf32 == tf32)}
     options.engines = [engine for engine in known if engine in wanted]
     options.seconds = options.seconds or (1.5 if gpu else 4)
     options.rounds = options.rounds or (1 if gpu else 4)
@@ -69,9 +79,7 @@ def describe_machine(backend):
         "python": platform.python_version(),
     }
     if backend == "cupy":
-        import cupy
-
-        machine["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        machine["gpu"] = xpnet.get_backend("cupy").model
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return machine | {name: installed[name] for name in sorted(LIBRARIES & set(installed))}
 
@@ -89,10 +97,15 @@ def main():
         sys.exit(str(error))
     report = {"machine": describe_machine(options.backend)}
     print(", ".join(f"{key} {value}" for key, value in report["machine"].items()))
-    for part in options.parts:
-        report[part] = PARTS[part].run(options)
+
+    def record(part, result):
+        report[part] = result
         if options.json:
             options.json.write_text(json.dumps(report, indent=1))
+
+    options.record = record  # A long part also records what it has so far.
+    for part in options.parts:
+        record(part, PARTS[part].run(options))
     sys.exit(0 if all(result.get("ok", True) for result in report.values()) else 1)
 
 

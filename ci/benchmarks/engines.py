@@ -15,6 +15,11 @@ class Engine(NamedTuple):
     options: dict
     environment: dict = {}  # noqa: RUF012
 
+    @property
+    def tf32(self):
+        """Whether it may round the factors of float32 products on a GPU."""
+        return self.options.get("tf32", False)
+
 
 # Stop glibc from returning each step's activations to the system and faulting them in again.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
@@ -41,6 +46,13 @@ GPU = CPU | {
     "torch-compile-graph": Engine(
         "torch", {"compiled": True, "graph": True, "channels_last": False}
     ),
+    # As the rivals come: PyTorch convolves in TF32, for which cuDNN prefers channels last, and JAX
+    # multiplies in it too. xpnet has to be asked.
+    "xpnet-tf32": Engine("xpnet", {"jit": True, "tf32": True}),
+    "torch-graph-tf32": Engine("torch", {"graph": True, "tf32": True}),
+    "torch-compile-graph-tf32": Engine("torch", {"compiled": True, "graph": True, "tf32": True}),
+    "jax-tf32": Engine("jax", {"scan": False, "tf32": True}),
+    "jax-scan-tf32": Engine("jax", {"scan": True, "tf32": True}),
 }
 
 ENGINES = {"numpy": CPU, "cupy": GPU}
@@ -48,17 +60,24 @@ ENGINES = {"numpy": CPU, "cupy": GPU}
 _EXTRAS = {"xpnet-batches", "xpnet-own-loop", "xpnet-one-thread", "torch-default"}
 ONLY_ON_REQUEST = {
     "numpy": {"xpnet-interpreted", *_EXTRAS},
-    "cupy": {"torch-compile-graph", *_EXTRAS},
+    "cupy": _EXTRAS,
 }
 
 ENVIRONMENTS = {
     "numpy": {},
     "cupy": {
-        "NVIDIA_TF32_OVERRIDE": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "4",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     },
 }
+
+
+def environment_of(backend, name):
+    """Return the variables to set for an engine."""
+    engine = ENGINES[backend][name]
+    exact = {} if engine.tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}  # Whatever a library asks for.
+    return ENVIRONMENTS[backend] | exact | engine.environment
+
 
 AVX2 = {
     "XPNET_CPU": "avx2",

@@ -86,7 +86,7 @@ def gpu_flops():
     import cupy
 
     device = cupy.cuda.Device()
-    blocks, threads, turns = 32 * device.attributes["MultiProcessorCount"], 256, 2**16
+    blocks, threads, turns = 32 * device.attributes["MultiProcessorCount"], 256, 16
     kernel = cupy.RawKernel(CUDA_SOURCE, "spin")
     out = cupy.empty(blocks * threads, np.float32)
 
@@ -94,4 +94,6 @@ def gpu_flops():
         kernel((blocks,), (threads,), (out, np.float32(0.5), np.int32(turns)))
         device.synchronize()
 
-    return 2 * CHAINS * turns * blocks * threads / _best_seconds(launch)
+    while (seconds := _best_seconds(launch)) < 0.02:  # Long enough to hide the launch itself.
+        turns *= 4
+    return 2 * CHAINS * turns * blocks * threads / seconds

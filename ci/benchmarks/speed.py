@@ -11,8 +11,8 @@ from .report import print_table
 from .worker import Worker, WorkerError
 from .workloads import matrix_flops
 
-PREPARE_TIMEOUT = 150
 MEASURE_TIMEOUT = 60
+_RIVALS = {False: "fastest rival", True: "fastest rival with TF32"}
 
 
 def _contends(name, engine, backend):
@@ -25,10 +25,10 @@ def _contends(name, engine, backend):
     return (backend, engine) != ("numpy", "jax-scan")
 
 
-def _rows(workload, backend, engine, full):
-    whole = full or (backend == "cupy" and engine != "xpnet-interpreted")
-    rows = workload.rows if whole else workload.short_rows
-    return rows - rows % workload.batch_size
+def _rows(workload, engine, options):
+    whole = options.full or (options.backend == "cupy" and engine != "xpnet-interpreted")
+    rows = options.rows or (workload.rows if whole else workload.short_rows)
+    return max(1, rows // workload.batch_size) * workload.batch_size
 
 
 def _run_together(cases, options):
@@ -36,10 +36,10 @@ def _run_together(cases, options):
     with ExitStack() as stack:
         workers = {}
         for name, engine in cases:
-            rows = _rows(find(name), options.backend, engine, options.full)
+            rows = _rows(find(name), engine, options)
             worker = Worker(options.backend, engine, name, rows, options.seconds)
             workers[name, engine] = stack.enter_context(closing(worker))
-        deadline = time.monotonic() + PREPARE_TIMEOUT
+        deadline = time.monotonic() + options.prepare_seconds
         for case in cases:
             try:
                 workers[case].wait_until_ready(max(0, deadline - time.monotonic()))
@@ -71,15 +71,17 @@ def run(options):
             results[name][engine] = _better(results[name].get(engine), result)
             outcome = result.get("error") or f"{result['ms']:.4g} ms, loss {result['loss']:.3f}"
             print(f"[{time.monotonic() - start:3.0f} s] {name}, {engine}: {outcome}")
+            options.record("speed", {"results": results})
 
     for group in [cases] if gpu else [[case] for case in cases]:
         measure(group)
     # A virtual machine's cores move nearer and farther apart, so one turn each can mislead.
     for _ in range(options.rounds - 1):
         for name, row in results.items():
-            if (rival := _comparison(row, options)[0]) in row:
-                measure([(name, "xpnet")])
-                measure([(name, rival)])
+            rivals = {_comparison(row, options, tf32)[0] for tf32 in _precisions(options)}
+            if rivals := sorted(rivals & {*row}):
+                for engine in ("xpnet", *rivals):
+                    measure([(name, engine)])
     flops = peak.gpu_flops() if gpu else peak.cpu_flops()
     _report(results, flops, options)
     _summarise(results, options)
@@ -111,10 +113,17 @@ def _cell(result, key, form, scale=1):
     return "FAILED" if "error" in result else format(result[key] * scale, form)
 
 
-def _comparison(row, options):
-    """The fastest rival, and its time over xpnet's."""
+def _precisions(options):
+    """Whether TF32 is allowed, for each comparison that the chosen rivals make."""
+    engines = (ENGINES[options.backend][e] for e in options.engines if _is_rival(e, options))
+    return sorted({engine.tf32 for engine in engines}) or [False]
+
+
+def _comparison(row, options, tf32):
+    """The fastest rival with or without TF32, and its time over xpnet's, which is in float32."""
     times = {engine: result["ms"] for engine, result in row.items() if "ms" in result}
-    rivals = [engine for engine in times if _is_rival(engine, options)]
+    known = ENGINES[options.backend]
+    rivals = [name for name in times if _is_rival(name, options) and known[name].tf32 == tf32]
     if not rivals or "xpnet" not in times:
         return ["-", "-"]
     fastest = min(rivals, key=times.get)
@@ -122,15 +131,15 @@ def _comparison(row, options):
 
 
 def _summarise(results, options):
-    ratios = [_comparison(row, options)[1] for row in results.values()]
-    if ratios := [float(ratio.removesuffix("x")) for ratio in ratios if ratio != "-"]:
-        print(
-            f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
-        )
+    for tf32 in _precisions(options):
+        ratios = [_comparison(row, options, tf32)[1] for row in results.values()]
+        if ratios := [float(ratio.removesuffix("x")) for ratio in ratios if ratio != "-"]:
+            mean, worst = statistics.geometric_mean(ratios), min(ratios)
+            print(f"\nAgainst the {_RIVALS[tf32]}: geometric mean {mean:.2f}x, worst {worst:.2f}x")
 
 
 def _report(results, flops, options):
-    engines = options.engines
+    engines, compared = options.engines, _precisions(options)
     print_table(
         f"Peak {'GPU' if options.backend == 'cupy' else 'resident'} memory, MB, with the data",
         ["workload", *engines],
@@ -141,13 +150,18 @@ def _report(results, flops, options):
     )
     print_table(
         f"Milliseconds per step; the limit is matrix arithmetic at {flops / 1e9:,.0f} GFLOP/s",
-        ["workload", *engines, "limit", "fastest rival", "speed-up"],
+        [
+            "workload",
+            *engines,
+            "limit",
+            *(x for tf32 in compared for x in (_RIVALS[tf32], "speed-up")),
+        ],
         [
             [
                 name,
                 *(_cell(row.get(engine), "ms", ".4g") for engine in engines),
                 f"{1000 * matrix_flops(find(name)) / flops:.2g}",
-                *_comparison(row, options),
+                *(cell for tf32 in compared for cell in _comparison(row, options, tf32)),
             ]
             for name, row in results.items()
         ],

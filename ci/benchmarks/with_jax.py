@@ -189,9 +189,10 @@ def _whole_epoch(workload, state, x, y, batches):
 
 
 class Trainer:
-    def __init__(self, workload, x, y, gpu, *, scan):
+    def __init__(self, workload, x, y, gpu, *, scan, tf32=False):
         jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
-        jax.config.update("jax_default_matmul_precision", "highest")
+        if not tf32:  # Otherwise its default stands.
+            jax.config.update("jax_default_matmul_precision", "highest")
         self.x, self.y = jnp.asarray(x), jnp.asarray(y.astype(np.int32))
         self.state = initial_state(workload)
         self.rng = np.random.default_rng(0)

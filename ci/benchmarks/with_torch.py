@@ -160,13 +160,24 @@ class Network:
 
 class Trainer:
     def __init__(
-        self, workload, x, y, gpu, *, compiled=False, graph=False, channels_last=True, tuned=True
+        self,
+        workload,
+        x,
+        y,
+        gpu,
+        *,
+        compiled=False,
+        graph=False,
+        channels_last=True,
+        tuned=True,
+        tf32=False,
     ):
         torch.set_flush_denormal(tuned)
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cuda.matmul.allow_tf32 = False
+        if not tf32:  # Otherwise its defaults stand.
+            torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cuda.matmul.allow_tf32 = False
         self.device = "cuda" if gpu else "cpu"
         self.network = Network(
             workload, self.device, channels_last=channels_last, fused=tuned or None

@@ -127,10 +127,10 @@ def own_step(model, workload):
 
 
 class Trainer:
-    def __init__(self, workload, x, y, gpu, *, jit, loop=None):
+    def __init__(self, workload, x, y, gpu, *, jit, loop=None, tf32=False):
         xpnet.seed(0)
         backend = xpnet.get_backend("cupy" if gpu else "numpy", fallback=False)
-        self.model = build(workload, backend, jit)
+        self.model = build(workload, backend.with_tf32() if tf32 else backend, jit)
         set_initial_weights(self.model, workload)
         self.batch_size = workload.batch_size
         self.cupy = None

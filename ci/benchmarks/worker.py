@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from .drawn import find
-from .engines import ENGINES, ENVIRONMENTS
+from .engines import ENGINES, environment_of
 from .memory import peak_resident_bytes
 from .workloads import make_data
 
@@ -33,7 +33,7 @@ class Worker:
     """The parent's handle on a worker process."""
 
     def __init__(self, backend, engine, workload, rows, seconds):
-        environment = os.environ | ENVIRONMENTS[backend] | ENGINES[backend][engine].environment
+        environment = os.environ | environment_of(backend, engine)
         self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 (see `close`)
         arguments = json.dumps([backend, engine, workload, rows, seconds])
         self.process = subprocess.Popen(
