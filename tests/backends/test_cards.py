@@ -46,6 +46,13 @@ def test_info_goes_on_past_a_card_that_is_too_old():
     assert "'backend cupy:1': 'GPU, Emulated sm_75, 4.0 of 4.0 GiB free, compiled'" in said
 
 
+def test_the_newest_cards_pass_the_self_test():
+    """NVRTC has another optimiser for them."""
+    assert "free, compiled'" in output_of(
+        "from xpnet.cli.machine import gpus\nprint(gpus())", "120"
+    )
+
+
 RANK = """
 import cupy
 model = xpnet.Sequential([xpnet.layers.Dense(2)], backend={!r})

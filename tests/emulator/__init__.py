@@ -52,7 +52,7 @@ def install() -> None:
 class _Finder(importlib.abc.MetaPathFinder):
     """Waits for the import of CuPy, so that a process without it stays as it is."""
 
-    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         spec = importlib.machinery.PathFinder.find_spec(name) if name == "cupy" else None
         if spec and spec.origin and spec.submodule_search_locations:
             spec.loader = _Loader(name, spec.origin)

@@ -55,6 +55,7 @@ class Card(NamedTuple):
 CARDS = {
     card.capability: card
     for card in (
+        Card(120, 170, 99 * 2**10, 32 * 2**30),
         Card(90, 132, 227 * 2**10, 80 * 2**30),
         Card(86, 28, 99 * 2**10, 12 * 2**30),
         Card(75, 14, 64 * 2**10, 4 * 2**30),

@@ -411,9 +411,9 @@ def _integer_arithmetic(i: Instruction) -> str:
         addend = i.value(3, double) if i.name == "mad" else "0"
         return i.result(f"({double}){sources[0]} * {sources[1]} + {addend}", double)
     if i.name.startswith("m"):
-        a, b, *addend = sources
+        a, b, *addends = sources
         product = f"(({double}){a} * {b} >> {size})" if "hi" in i else f"((u64){a} * {b})"
-        sources = [product, *addend]
+        sources = [product, *addends]
     operator = " - " if i.name.startswith("sub") else " + "
     if "cc" not in i and not i.name.endswith("c"):
         return i.result(operator.join(sources))

@@ -21,7 +21,8 @@ _LT_ALIGNMENT = 256
 
 def _array(address: int, dtype: Any, shape: Shape, steps: Sequence[int] = ()) -> Array:
     strides = [step * np.dtype(dtype).itemsize for step in steps] or None
-    return np.ndarray(shape, dtype, (ctypes.c_char * 2**40).from_address(address), 0, strides)
+    memory = memoryview((ctypes.c_char * 2**40).from_address(address))
+    return np.ndarray(shape, dtype, memory, 0, strides)
 
 
 class Matrices(NamedTuple):

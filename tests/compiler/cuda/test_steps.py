@@ -8,7 +8,7 @@ import pytest
 import xpnet
 from benchmarks import with_xpnet, workloads
 from benchmarks.workloads import WORKLOADS
-from numerics import sample
+from numerics import require, sample
 from xpnet import layers
 from xpnet.backends import NUMPY
 
@@ -66,3 +66,50 @@ def test_training_matches_the_interpreter(engine, name):
         # A bias before a BatchNormalization moves by rounding alone.
         noise = 1e-6 * np.sqrt(move.size)
         assert np.linalg.norm(move - wanted) <= 0.01 * np.linalg.norm(wanted) + noise
+
+
+def gradients_and_activations(workload, backend, x, y):
+    """Return the loss's gradient by each weight, and each ReLU's output, from one program."""
+    model = with_xpnet.build(workload, backend)
+    with_xpnet.set_initial_weights(model, workload)
+    relus = [layer.output for layer in model.layers if isinstance(layer, layers.Activation)]
+    tapped = xpnet.Model(model.input, [model.output, *relus], backend=backend)
+
+    def loss(x, y):
+        logits, *seen = tapped(x, training=True)
+        return xpnet.losses.get("crossentropy")(y, logits), seen
+
+    return xpnet.jit(xpnet.grad(loss, wrt=model.trainable_weights, has_aux=True))(x, y)
+
+
+def float64_gradients(workload, x, y, activations=None):
+    """Return PyTorch's. With `activations`, each ReLU and pool picks what it did to give those."""
+    torch, with_torch = require("torch"), require("benchmarks.with_torch")
+    network, supply = with_torch.Network(workload, dtype=torch.float64), iter(activations or ())
+    z, weights = with_torch.channels_first(torch.tensor(x).double()), list(network.weights)
+    for layer in workload.layers:
+        if activations and layer == workloads.RELU:
+            seen = with_torch.channels_first(torch.tensor(next(supply)))
+            z = z * (seen > 0)
+        elif activations and isinstance(layer, workloads.MaxPool):
+            _, winners = torch.nn.functional.max_pool2d(seen, 2, return_indices=True)
+            z = z.flatten(2).gather(2, winners.flatten(2)).view(winners.shape)
+        else:
+            z = network._apply(layer, z, weights)
+    torch.nn.functional.cross_entropy(z, torch.tensor(y).long()).backward()
+    found = [weight.grad for layer in network.weights for weight in layer[:2]]
+    return [g.permute(2, 3, 1, 0) if g.ndim == 4 else g.t() for g in found]
+
+
+def distance(ours, expected):
+    ours, expected = (np.concatenate([np.ravel(g) for g in each]) for each in (ours, expected))
+    return np.linalg.norm(ours - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("rows", [8, pytest.param(128, marks=pytest.mark.large)])
+def test_vgg_bn_is_exact_but_for_relus_and_pools_that_rounding_tips(engine, rows):
+    """Among a full batch's 15 million ReLUs, a few lie within rounding of zero."""
+    workload = WORKLOADS["vgg_bn"]
+    x, y = workloads.make_data(workload, rows)
+    gradients, activations = gradients_and_activations(workload, engine.backend, x, y)
+    assert distance(gradients, float64_gradients(workload, x, y, activations)) < 1e-5
