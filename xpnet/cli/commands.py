@@ -263,7 +263,7 @@ def export(
 
 @app.command()
 def info(json: Json = False) -> None:
-    """Show the backends and devices, and why a GPU is not usable."""
+    """Show the backends and devices, and why a GPU is not usable or not compiled for."""
     facts = machine.describe()
     if json:
         terminal.say_json(facts)
