@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -143,6 +144,8 @@ def beside_arguments(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
+        if "cupy" not in sys.modules:
+            return function(*args, **kwargs)
         with gpu_of(*args, *kwargs.values()):
             return function(*args, **kwargs)
 

@@ -28,6 +28,7 @@ class Chain(Generated):
         self.label = "chain of " + ", ".join(task.label for task in tasks)
         self.blocks = ceil_div(rows, per_block)
         self.extent = max(task.extent for task in tasks)
+        self.accumulators = max(task.accumulators for task in tasks)
         self.shared_bytes = max(task.shared_bytes for task in tasks)
 
         own = collections.Counter(

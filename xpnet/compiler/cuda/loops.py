@@ -72,6 +72,7 @@ class Loop(Generated):
         width, slots, lanes = self.layout(per_block)
         widest = max((total.dtype.itemsize for total in self.totals), default=0)
         self.shared_bytes = THREADS * width * widest if lanes > 1 else 0
+        self.accumulators = len(self.totals) * width
         self.extent = max(self.outputs + slots * width, self.terms)
 
     def layout(self, per_block: int) -> Layout:

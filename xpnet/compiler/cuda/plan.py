@@ -19,13 +19,13 @@ from xpnet.compiler.cuda.tiles import TiledProduct
 from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Buffer, Kernel, Storage
 from xpnet.compiler.memory import Arena, plan_memory
-from xpnet.compiler.rounding import ceil_div
 from xpnet.compiler.simplify import ANY_LENGTH, simplify
 from xpnet.graph.nodes import Graph
 from xpnet.graph.timing import Work
 
 _ALIGNMENT = 256  # What cuBLASLt assumes.
 _MOST_BUFFERS = 256  # Their addresses are a kernel's arguments, which have limited room.
+_ACCUMULATORS_IN_128_REGISTERS = 32  # With 64, ptxas wants 130 to 250, or spills.
 _LARGE = 8  # Blocks for each processor.
 _NARROW_BELOW = 2**30  # Elements that 32-bit indices reach, with room to overshoot.
 
@@ -169,7 +169,8 @@ def _wave(tasks: Sequence[Generated], inputs: int, target: Target) -> Wave:
         declarations.append(f"  const Array<{kind}, {size}> {name}{{{address}, 0}};")
 
     # Two blocks on a processor hide each other's waits, but leave a thread only 128 registers.
-    resident = min(ceil_div(blocks, target.processors), *(task.resident for task in tasks))
+    few = max(task.accumulators for task in tasks) <= _ACCUMULATORS_IN_128_REGISTERS
+    resident = 2 if few and blocks > target.processors else 1
     lines = [
         f'extern "C" __global__ void __launch_bounds__(THREADS, {resident})'
         f" wave({', '.join(parameters)}) {{",

@@ -64,7 +64,7 @@ class Generated(Task, abc.ABC):
 
     blocks: int
     shared_bytes: int = 0
-    resident: int = 2  # The blocks that can share a processor's registers without spilling.
+    accumulators: int = 0  # The running totals that a thread keeps in registers.
     headers: tuple[str, ...] = ()  # Besides common.cuh.
     extent: int = 0  # The largest number it counts to, if that can exceed its buffers' sizes.
 

@@ -10,8 +10,6 @@ from xpnet.compiler.cuda.tiling import Tiling
 from xpnet.compiler.kernels import Buffer, Kernel
 from xpnet.compiler.rounding import ceil_div
 
-_SUMS_WHEN_SHARING = 32  # With 64, a thread needs 130 to 250 registers.
-
 
 def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> list[Generated]:
     """Return the tasks for a kernel whose root is `product`."""
@@ -34,7 +32,7 @@ class TiledProduct(Generated):
         self.headers = ("tiles.cuh", "tf32.cuh") if tiling.tf32 else ("tiles.cuh",)
         self.blocks = tiling.tiles(product) * tiling.splits
         self.shared_bytes = tiling.shared_bytes(product)
-        self.resident = 1 if tiling.thread_m * tiling.thread_n > _SUMS_WHEN_SHARING else 2
+        self.accumulators = tiling.thread_m * tiling.thread_n
         self.extent = max(math.prod(kernel.shape), product.k)
 
     def emit(self, code: Code) -> None:
