@@ -10,8 +10,14 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def scalar(value: Any) -> Any:
+    """Return the number in an array of no axes, which is how CuPy gives an element."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
 def integer(value: Any, what: str, minimum: int = 1) -> int:
     """Return `value` if it is an integer of at least `minimum`."""
+    value = scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{what} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
@@ -27,6 +33,7 @@ def integers(value: Any, count: int, what: str, minimum: int = 1) -> tuple[int, 
 
 def number(value: Any, what: str, low: float = 0.0, below: float = math.inf) -> float:
     """Return `value` if it is a finite number from `low` up to, but not including, `below`."""
+    value = scalar(value)
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not real or not low <= value < below or not math.isfinite(value):
         bounds = f" and below {below:g}" if math.isfinite(below) else ""

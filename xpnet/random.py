@@ -173,6 +173,11 @@ def _unit(shape: int | Sequence[int], like: Array) -> Array:
         return xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
 
 
+def _beside(like: Array, *parameters: Any) -> Array:
+    """Return the array whose backend a draw takes: `like`, or else a parameter on a GPU."""
+    return next(filter(compat.is_cupy_array, parameters), None) if like is None else like
+
+
 def _float32(value: Any, like: Array) -> Array:
     return array_namespace(like).asarray(value, dtype=like.dtype, device=compat.device(like))
 
@@ -189,7 +194,7 @@ def uniform(
 ) -> Array:
     """Draw float32 values evenly from `[minval, maxval)`, on the backend of the array `like`."""
     _require("maxval", maxval, minval)
-    unit = _unit(shape, like)
+    unit = _unit(shape, _beside(like, minval, maxval))
     with gpu_of(unit):
         low, high = _float32(minval, unit), _float32(maxval, unit)
         drawn = low + (high - low) * unit
@@ -201,6 +206,7 @@ def normal(
 ) -> Array:
     """Draw float32 values from a normal distribution, by the Box-Muller transform."""
     _require("stddev", stddev, 0)
+    like = _beside(like, mean, stddev)
     radius, turn = _unit(shape, like), _unit(shape, like)
     xp = array_namespace(radius)
     with gpu_of(radius):
@@ -211,6 +217,6 @@ def normal(
 def bernoulli(shape: int | Sequence[int], p: Any = 0.5, *, like: Array = None) -> Array:
     """Draw booleans that are true with probability `p`."""
     _require("p", p, 0, 1)
-    unit = _unit(shape, like)
+    unit = _unit(shape, _beside(like, p))
     with gpu_of(unit):
         return unit < _float32(p, unit)

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import NUMPY, Array, is_array
-from xpnet.backends.gpu import beside_arguments, off_the_gpu
+from xpnet.backends.gpu import beside_arguments
 from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import TraceError, warn
 from xpnet.graph import recording
@@ -39,12 +39,8 @@ def _share(value: Any, what: str) -> float:
     return float(value)
 
 
-def _rates(values: Sequence[float], what: str) -> tuple[float, ...]:
-    return tuple(size(value, f"Each of {what}") for value in off_the_gpu(values))
-
-
 def _boundaries(values: Sequence[int], what: str) -> tuple[int, ...]:
-    steps = tuple(_count(value, f"Each of {what}") for value in off_the_gpu(values))
+    steps = tuple(_count(value, f"Each of {what}") for value in values)
     if any(a >= b for a, b in itertools.pairwise(steps)):
         raise ValueError(f"{what} must increase, not be {list(steps)}.")
     return steps
@@ -108,7 +104,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     checks: ClassVar[Mapping[str, Check]] = {
         "boundaries": _boundaries,
-        "values": _rates,
+        "values": lambda values, what: tuple(size(each, f"Each of {what}") for each in values),
     }
 
     def __init__(self, boundaries: Sequence[int], values: Sequence[float]) -> None:

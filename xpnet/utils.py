@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpnet.arguments import integer
-from xpnet.backends import Array, backend_of, to_numpy
-from xpnet.backends.gpu import first_cupy_array
+from xpnet.backends import Array, backend_of
+from xpnet.backends.gpu import first_cupy_array, off_the_gpu
 from xpnet.errors import DataError
 from xpnet.models.loading import register_keras_serializable
 from xpnet.porting import missing_from
@@ -20,7 +20,7 @@ __all__ = ["register_keras_serializable", "set_random_seed", "to_categorical"]
 @entry_point
 def to_categorical(x: Any, num_classes: int | None = None) -> Array:
     """Turn class indices into one-hot rows. `fit` also takes the indices as they are."""
-    labels = to_numpy(x)
+    labels = np.asarray(off_the_gpu(x))
     if labels.dtype.kind not in "biuf":
         raise DataError(
             f"to_categorical takes class indices, not {labels.dtype} values. Pass names to fit as "

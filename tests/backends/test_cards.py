@@ -40,6 +40,13 @@ def test_a_full_gpu_is_not_blamed_on_the_installation():
     assert "GPU 0 is full or taken" in said and "pip" not in said
 
 
+def test_a_taken_first_gpu_does_not_keep_xpnet_off_the_second():
+    code = """emulator.computer.taken = {0}
+model = xpnet.Sequential([xpnet.layers.Dense(1, kernel_initializer="ones")], backend="cupy:1")
+print(model.backend, model.predict([[1.0, 2.0]]).item())"""
+    assert output_of(code, "90,75") == "<xpnet backend cupy:1> 3.0\n"
+
+
 def test_info_goes_on_past_a_card_that_is_too_old():
     said = output_of("from xpnet.cli.machine import gpus\nprint(gpus())", "61,75")
     assert "'backend cupy:0': 'Not usable." in said
@@ -62,7 +69,7 @@ x, y = np.eye(8, 3, dtype="float32"), np.arange(8) % 2
 def batches():  # Another thread reads them.
     yield cupy.asarray(x), cupy.asarray(y)
 
-model.fit(batches, validation_data=(x, y), verbose=0)
+model.fit(batches, validation_data=(x, y), verbose=0, distributed=False)
 from concurrent.futures import ThreadPoolExecutor
 ThreadPoolExecutor().submit(model.predict, x[:2]).result()
 ThreadPoolExecutor().submit(model.get_weights).result()
@@ -73,7 +80,4 @@ print(model.backend, emulator.computer.contexts, emulator.computer.counts["repla
 @pytest.mark.parametrize(("local_rank", "name"), [(1, "cupy"), (0, "cupy:1")])
 def test_a_rank_opens_no_context_but_on_its_own_gpu(local_rank, name):
     place = {"PMI_RANK": "3", "PMI_SIZE": "4", "MPI_LOCALRANKID": str(local_rank)}
-    said = output_of(
-        RANK.replace("verbose=0", "verbose=0, distributed=False").format(name), "90,75", **place
-    )
-    assert said == "<xpnet backend cupy:1> {1} 3\n"
+    assert output_of(RANK.format(name), "90,75", **place) == "<xpnet backend cupy:1> {1} 3\n"

@@ -69,6 +69,11 @@ ON_THE_DEVICE = {
         f"random.{draw.__name__} from a stream": drawn(draw)
         for draw in (xpnet.random.uniform, xpnet.random.normal, xpnet.random.bernoulli)
     },
+    "a draw's parameters": lambda put: (
+        xpnet.random.bernoulli(12, put(W - 1)),
+        xpnet.random.uniform(12, maxval=put(W)),
+        xpnet.random.normal(12, put(W)),
+    ),
     "regularizer": of_x(xpnet.regularizers.L1L2(0.1, 0.2)),
     "exponential schedule": lambda put: schedules.ExponentialDecay(0.1, 5, 0.5)(put(X[0, 0] + 9)),
     "piecewise schedule": lambda put: schedules.PiecewiseConstantDecay([3], [1, 2])(put(X[0, 0])),
@@ -168,6 +173,8 @@ ANYWHERE = {
     "boundaries": lambda put: schedules.PiecewiseConstantDecay(put(Y[1:3]), put(W[:3]))(W[5]),
     "set_weights": assigned,
     "classes": lambda put: model(put, classes=put(Y[:3] + 5)).predict_classes(put(X)),
+    "classes in a list": lambda put: model(put, classes=list(put(Y[:3] + 5))).classes,
+    "class weights": lambda put: fitted(put, X, Y, class_weight=dict(enumerate(put(W[:3])))),
     "fit": lambda put: fitted(put, put(X), put(Y), validation_split=0.25, class_weight="balanced"),
     "fit on lists": lambda put: fitted(put, list(put(X)), list(put(Y)), sample_weight=list(put(W))),
     "fit on one-hot rows": lambda put: fitted(

@@ -32,3 +32,10 @@ def test_a_tail_split_holds_the_last_rows():
 def test_neither_side_may_be_empty(fraction, message):
     with pytest.raises(DataError, match=message):
         split_rows(5, fraction)
+
+
+def test_strata_may_be_an_arrow_array_of_text():
+    import pyarrow
+
+    _, held = split_rows(6, 0.5, strata=pyarrow.array([*"aabbcc"]))
+    assert (held // 2).tolist() == [0, 1, 2]

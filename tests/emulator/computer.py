@@ -25,6 +25,7 @@ class Status(enum.IntEnum):
     InvalidValue = 1
     MemoryAllocation = 2
     InsufficientDriver = 35
+    DevicesUnavailable = 46
     NoDevice = 100
     InvalidDevice = 101
     InvalidResourceHandle = 400
@@ -115,6 +116,8 @@ class Computer:
         """How often the host asked for a launch, a replay, a wait and so on."""
         self.contexts: set[int] = set()
         """The GPUs on which this process has a context, which takes hundreds of megabytes."""
+        self.taken: set[int] = set()
+        """The GPUs that another process has to itself."""
         self.fault: str | None = None
         """Why a kernel failed. As on a GPU, all later calls then fail too."""
         self.runs_early: Callable[[Stream], bool] = lambda stream: False
@@ -132,14 +135,18 @@ class Computer:
         return getattr(self._thread, "device", 0)
 
     def select(self, device: int) -> None:
-        self.card(device)
-        self._thread.device = device
-        self.contexts.add(device)
+        self._thread.device = self._open(device)
 
     def context(self) -> int:
         """Return the current GPU, for a call that opens a context there."""
-        self.contexts.add(self.device)
-        return self.device
+        return self._open(self.device)
+
+    def _open(self, device: int) -> int:
+        self.card(device)
+        if device in self.taken:
+            raise CudaError(Status.DevicesUnavailable, "the GPU is busy or unavailable")
+        self.contexts.add(device)
+        return device
 
     def card(self, device: int) -> Card:
         if not 0 <= device < len(self.cards):

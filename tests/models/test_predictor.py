@@ -35,7 +35,8 @@ def test_any_number_of_rows_from_four_threads(backend, programs):
         results = list(pool.map(lambda count: model.predict(x[-count:]), range(1, 501)))
     for count, result in enumerate(results, 1):
         np.testing.assert_allclose(result, x[-count:] @ kernel, atol=1e-5)
-    assert len(programs) == 5
+    # For 1, 4, 16, 64 and 256 rows, and on a GPU for 512.
+    assert len(programs) == (6 if backend.backend.name == "cupy" else 5)
 
 
 def test_rows_keep_their_order_across_many_calls(backend):

@@ -132,6 +132,25 @@ def test_so_does_one_with_ids_and_two_outputs(computer, last_gpu):
     assert (computer.counts["wait"], computer.counts["replay"]) == (1, 1)
 
 
+def test_so_do_steps_with_a_new_rate_and_batches_of_two_sizes_in_turn(computer, last_gpu):
+    model = dense("crossentropy")(last_gpu)
+    for number, rows in enumerate([6, 4, 6, 4]):
+        batch = moved(last_gpu, (X[:rows], INDICES[:rows]))
+        model.optimizer.learning_rate = 0.01 / (number + 1)
+        computer.counts.clear()
+        model.train_on_batch(*batch)
+        assert number < 2 or computer.counts["wait"] == 1
+
+
+def test_classes_that_are_given_later_are_obeyed(last_gpu):
+    reference, model = pair(dense("crossentropy"), last_gpu)
+    for classes in (None, None, [2, 1, 0], [*"abc"]):
+        reference.classes = model.classes = classes
+        reference.train_on_batch(X, INDICES)
+        model.train_on_batch(*moved(last_gpu, (X, INDICES)))
+    assert_same_weights(model, reference)
+
+
 def test_a_later_batch_can_still_warn_and_train(last_gpu):
     reference, model = pair(dense("mse", "sigmoid"), last_gpu)
     for y, count in ((ONE_HOT, 0), (ONE_HOT, 0), (ONE_HOT * 3, 1), (ONE_HOT, 0)):

@@ -15,7 +15,7 @@ Array: TypeAlias = Any
 _CACHE_LINE = 64
 
 own_gpus: set[int] = set()
-"""The GPUs that a rank has opened, which are all that it may touch. Outside a job it is empty."""
+"""If any, the only GPUs that this process may touch, as with those that a rank has opened."""
 
 
 def is_array(value: object) -> bool:
@@ -47,7 +47,10 @@ def current_gpu(index: int) -> Iterator[None]:
     finally:
         # Selecting a GPU opens a context there, of hundreds of megabytes, and threads start on 0.
         if before != index and (before in own_gpus or not own_gpus):
-            runtime.setDevice(before)
+            try:
+                runtime.setDevice(before)
+            except runtime.CUDARuntimeError:  # It is full or taken, which is no fault of this GPU.
+                own_gpus.add(index)
 
 
 def to_numpy(array: Array) -> np.ndarray[Any, Any]:

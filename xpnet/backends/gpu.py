@@ -168,7 +168,7 @@ def gpu_inheritance() -> Callable[[], None]:
 
     def inherit() -> None:
         for index, stream in enumerate(streams):
-            if stream.ptr:
+            if stream.ptr > cuda.runtime.streamPerThread:  # Handles up to that are default streams.
                 cuda.runtime.setDevice(index)
                 stream.use()
         if cuda.runtime.getDevice() != current:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpnet.arguments import scalar
 from xpnet.backends import Array, is_array, to_numpy
 from xpnet.data.arrays import as_numbers, find
 from xpnet.errors import DataError
@@ -17,7 +18,7 @@ def as_classes(classes: Iterable[Any]) -> list[Any]:
     if isinstance(classes, str | set | frozenset | dict) or not isinstance(classes, Iterable):
         raise ValueError(f"classes is a list of names in the order of the units, not {classes!r}.")
     given = to_numpy(classes).tolist() if is_array(classes) else classes
-    names = [name.item() if isinstance(name, np.generic) else name for name in given]
+    names = list(map(scalar, given))
     if not any(all(isinstance(name, kind) for name in names) for kind in (str, int | float)):
         raise ValueError(f"classes must be all text or all numbers, not {listed(names)}.")
     if len(set(names)) < max(2, len(names)):

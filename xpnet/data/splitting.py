@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.arguments import number
-from xpnet.backends import to_numpy
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
@@ -25,7 +25,7 @@ def split_rows(
     else:
         order = np.random.default_rng(seed).permutation(count)
         if strata is not None:
-            order = order[_by_turns(to_numpy(strata)[order], wanted)]
+            order = order[_by_turns(np.asarray(off_the_gpu(strata))[order], wanted)]
         held[order[:wanted]] = True
     if held.all() or not held.any():
         raise DataError(

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from xpnet import links, ops
 from xpnet.arguments import flag, number
-from xpnet.backends import Array, to_numpy
+from xpnet.backends import Array
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
@@ -123,7 +126,7 @@ def log_odds(logits: Array) -> Array:
 
 def factors(values: float | Sequence[float], what: str) -> float | tuple[float, ...]:
     """Return a checked number for all units, or one for each."""
-    given = to_numpy(values).tolist()
+    given = np.asarray(off_the_gpu(values)).tolist()
     if not isinstance(given, list):
         return number(given, what)
     return tuple(number(value, what) for value in given)

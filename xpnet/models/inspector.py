@@ -9,6 +9,7 @@ import numpy as np
 
 from xpnet.arguments import choose, integer
 from xpnet.backends import Array, to_numpy
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
@@ -63,7 +64,7 @@ class Inspector(Predictor):
         A layer of an inner model is named "inner/layer", and a layer's second use "layer (2)".
         """
         columns, count = self._input_columns(x)
-        chosen = np.arange(count) if rows is None else to_numpy(rows).ravel()
+        chosen = np.arange(count) if rows is None else np.ravel(off_the_gpu(rows))
         if chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
             raise ValueError(f"rows must be numbers from 0 to {count - 1}, not {rows!r}.")
         table = Table([placed(column, self.backend) for column in columns], chosen)

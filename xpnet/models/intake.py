@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,23 +134,16 @@ class Intake(Reporter):
         return first._replace(feed=SourceFeed(source, prepare, first.table, epoch))
 
     def _train_once(self, x: Any, y: Any, by_sample: Any, by_class: Any) -> Logs:
-        """Check a batch and take a step. On a GPU the step itself checks, so there is one wait."""
+        """Check a batch and take a step. On a GPU the step checks the values, to save a wait."""
         weighted = by_sample is not None or by_class is not None
-        given = None if type(x) is np.ndarray or weighted else self._on_the_gpu(x, y)
-        kinds = given and given.specs(len(given.rows))
-        known, guard = self._shortcuts.last_guard
-        if given and known == (kinds, Assumptions.assignments):
-            if logs := self._prepared()[2].step(given, guard):
-                return logs
-            given = None
+        raw = None if type(x) is np.ndarray or weighted else self._on_the_gpu(x, y)
+        if raw and (logs := self._try_guarded(raw)):
+            return logs
         table = self._one_batch(x, y, by_sample, by_class)
-        trainer = self._prepared()[2]
-        if given and (guard := self._guard_for(given, table)):
-            logs = trainer.step(given, guard)
-            self._shortcuts.last_guard = (kinds, Assumptions.assignments), guard
-            if logs:
-                return logs
-        return trainer.step(table)
+        # The first batch of its kind is guarded too, so that only one step has to be compiled.
+        if raw and self._learn_encoding(raw, table) and (logs := self._try_guarded(raw)):
+            return logs
+        return self._prepared()[2].step(table)
 
     def _on_the_gpu(self, x: Any, y: Any) -> Table | None:
         """Return the batch as it came, if all of it is on this model's GPU and may be read so."""
@@ -165,25 +158,41 @@ class Intake(Reporter):
             Table(columns, np.arange(max(lengths))) if len(lengths) == 1 and all(lengths) else None
         )
 
-    def _guard_for(self, given: Table, checked: Table) -> Guard | None:
-        """Return what gets from batches like `given` to the likes of `checked` within a step."""
-        count, goals = len(self.inputs), self._prepared()[1].goals
-        inputs = given.columns[:count]
-        if any(map(operator.is_not, inputs, checked.columns)):
-            return None
-        rules = [Rule(each.dtype if self._is_checked(each) else None) for each in self.inputs]
-        for y, encoded, output, goal, classes in zip(
-            *(table.columns[count:] for table in (given, checked)),
-            self._describe(inputs),
-            goals,
-            self._classes_by_output(),
-            strict=True,
+    def _kind_of(self, raw: Table) -> Hashable:
+        """Return all that decides whether a batch's shapes fit, and how its targets are encoded."""
+        by_lookup = map(targets.are_numbers, self._classes_by_output())
+        return self._prepared()[1], *raw.specs(len(raw.rows)), *by_lookup
+
+    def _learn_encoding(self, raw: Table, checked: Table) -> bool:
+        """Note how `raw` became `checked`, if that is news and a step can do the same."""
+        count, known = len(self.inputs), self._shortcuts.encodings
+        inputs, kind = raw.columns[:count], self._kind_of(raw)
+        outputs = self._describe(inputs)
+        triples = raw.columns[count:], checked.columns[count:], self._classes_by_output()
+        if (
+            (kind in known and known[kind][0] == outputs)
+            or any(map(operator.is_not, inputs, checked.columns))
+            or not all(map(targets.is_encodable_in_a_step, *triples))
         ):
+            return False
+        shapes = [
+            None if y is encoded else encoded.shape for y, encoded, _ in zip(*triples, strict=True)
+        ]
+        self._shortcuts.add_encoding(kind, (outputs, shapes))
+        return True
+
+    def _try_guarded(self, raw: Table) -> Logs:
+        """Train on a batch of a known kind, unless it is in doubt. Then there are no logs."""
+        outputs, index_shapes = self._shortcuts.encodings.get(self._kind_of(raw), (None, ()))
+        if outputs is None or outputs != self._describe(raw.columns[: len(self.inputs)]):
+            return {}
+        self._demands.check(self)
+        _, objective, trainer = self._prepared()
+        rules = [Rule(each.dtype if self._is_checked(each) else None) for each in self.inputs]
+        for output, goal, shape in zip(outputs, objective.goals, index_shapes, strict=True):
             several = self._several_labels.get(goal.name, False)
-            if (rule := targets.rule_for(y, encoded, output, goal, classes, several)) is None:
-                return None
-            rules.append(rule)
-        return Guard(tuple(rules))
+            rules.append(targets.rule_for(output, goal, shape, several))
+        return trainer.step(raw, Guard(tuple(rules)))
 
     def _one_batch(self, x: Any, y: Any, by_sample: Any, by_class: Any) -> Table:
         """Check the data of one step, and learn from it what `_remember` does."""

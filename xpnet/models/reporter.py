@@ -7,6 +7,7 @@ import numpy as np
 from xpnet import metrics
 from xpnet.arguments import choose, integer
 from xpnet.backends import to_numpy
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError
@@ -159,7 +160,7 @@ def _unpacked(x: Any, y: Any) -> tuple[Any, Any]:
         return x, y
     if y is not None:
         raise DataError("x has its own labels, so leave y out.")
-    return x.x, x.y if x.classes is None else to_numpy(x.classes)[to_numpy(x.y)]
+    return x.x, x.y if x.classes is None else np.asarray(off_the_gpu(x.classes))[off_the_gpu(x.y)]
 
 
 def _chances(name: str, y: Any, loss: Any, has_classes: bool) -> Any:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from xpnet.graph.primitives import Shape
 from xpnet.graph.program import Program
 from xpnet.graph.recording import Assumptions
 from xpnet.layers.symbols import Symbol
 from xpnet.models.ports import Ports
 from xpnet.random import active_stream
-from xpnet.training.guard import Guard
+from xpnet.training.outputs import Output
 
 _CAPACITY = 256
 
@@ -27,14 +28,21 @@ class Shortcuts:
         self._known: dict[Hashable, tuple[Callable[..., Any], Any, Ports | None]] = {}
         self.last_batch: tuple[Any, Any, Any] = None, None, None
         """What `train_on_batch` last saw: the arrays' kinds, their rows, how to encode targets."""
-        self.last_guard: tuple[Any, Guard | None] = None, None
-        """The kinds of the last arrays that it saw on a GPU, and how a step checks those."""
+        self.encodings: dict[Hashable, tuple[list[Output], list[Shape | None]]] = {}
+        """For each kind of batch that it saw on a GPU, the outputs and any indices' shapes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shortcuts, ()
 
     def clear(self) -> None:
-        self._known, self.last_batch, self.last_guard = {}, (None, None, None), (None, None)
+        self._known, self.last_batch, self.encodings = {}, (None, None, None), {}
+
+    def add_encoding(
+        self, kind: Hashable, encoding: tuple[list[Output], list[Shape | None]]
+    ) -> None:
+        if len(self.encodings) >= _CAPACITY:
+            self.encodings.clear()
+        self.encodings[kind] = encoding
 
     def add(self, key: Hashable, x: Any, program: Program, ports: Ports, assignments: int) -> None:
         """Note what served `x`, when `Assumptions.assignments` had this value."""

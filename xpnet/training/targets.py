@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, dtype_of, to_numpy
+from xpnet.backends.gpu import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError, warn
+from xpnet.graph.primitives import Shape
 from xpnet.graph.tracing import Spec, trace
 from xpnet.losses import Crossentropy, Hinge
 from xpnet.measures import (
@@ -48,7 +50,7 @@ def named(
     y: Array, names: Sequence[Any], classes: Sequence[Any] | None, output: Output, what: str
 ) -> tuple[Array, list[Any]]:
     """Return the labels that `y` indexes in `names`, and the model's `classes`, or else `names`."""
-    names = to_numpy(names).tolist()
+    names = np.asarray(off_the_gpu(names)).tolist()
     if classes is None:
         output.check_classes(classes := labels.as_classes(names))
     if not labels.is_text(y) and y.ndim <= len(output.shape):
@@ -86,7 +88,7 @@ def encode(y: Array, output: Output, goal: Goal, classes: Sequence[Any] | None, 
             f"{what} has shape {tuple(y.shape)}, but the output {output.name!r} has shape {shape}, "
             f"and the loss is {goal.loss.name!r}. {fix}"
         )
-    if labels.is_text(y) or (output.units == 1 and classes and not isinstance(classes[0], str)):
+    if labels.is_text(y) or (output.units == 1 and are_numbers(classes)):
         if output.units > 1:
             raise DataError(f"{what} must hold one name for each row, not shape {tuple(y.shape)}.")
         return labels.to_indices(y, classes, 2, what)
@@ -206,18 +208,24 @@ def _check_values(y: Array, expected: Targets, measure: Measure, what: str) -> N
             raise DataError(_COMPLAINTS[fault].format(what=what, name=measure.name, **facts))
 
 
-def rule_for(
-    y: Array, encoded: Array, output: Output, goal: Goal, classes: Any, several_labels: bool
-) -> Rule | None:
-    """Return what `encode` checks and does for targets like `y`, unless only the host can do it.
+def are_numbers(classes: Sequence[Any] | None) -> bool:
+    """Tell whether labels that are numbers have to be looked up among the classes."""
+    return classes is not None and not isinstance(classes[0], str)
+
+
+def is_encodable_in_a_step(y: Array, encoded: Array, classes: Sequence[Any] | None) -> bool:
+    """Tell whether `encode` left `y` as it was, or only cast it to int32."""
+    cast = dtype_of(encoded) == np.int32 and not are_numbers(classes)
+    return encoded is y or (cast and dtype_of(y) != np.float16)  # Graphs have no float16.
+
+
+def rule_for(output: Output, goal: Goal, index_shape: Shape | None, several_labels: bool) -> Rule:
+    """Return what `encode` checks and does for targets, which with `index_shape` are indices.
 
     `several_labels` says whether a row with several has been seen, so that another is no news.
     """
-    if encoded is not y:
-        by_lookup = classes is not None and not isinstance(classes[0], str)
-        if by_lookup or dtype_of(encoded) != np.int32 or dtype_of(y) == np.float16:
-            return None
-        return Rule(np.dtype(np.int32), (0, output.class_count - 1), (), encoded.shape)
+    if index_shape is not None:
+        return Rule(np.dtype(np.int32), (0, output.class_count - 1), (), index_shape)
     faults = [fault for each in goal.measures for fault in _FAULTS[goal.expected(each, output)]]
     if _may_have_several_labels(output, goal) and not several_labels:
         faults.append(lacks_one_class)

@@ -1,8 +1,10 @@
 """The self-test: what it covers, how often it runs, and what happens when it fails."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -102,6 +104,15 @@ def test_a_damaged_verdict_is_made_again(gpu, verdicts, runs, content):
     assert json.loads(path.read_text()) == {"fault": ""}
 
 
+@pytest.mark.parametrize(("fault", "hours", "repeated"), [("", 99, 0), ("x", 23, 0), ("x", 25, 1)])
+def test_a_failure_is_kept_for_a_day(gpu, verdicts, runs, fault, hours, repeated):
+    path = verdicts._verdict_path(gpu)
+    path.parent.mkdir()
+    path.write_text(json.dumps({"fault": fault}))
+    os.utime(path, (0, time.time() - 3600 * hours))
+    assert (bool(verdicts.objection(gpu)), len(runs)) == (bool(fault) and not repeated, repeated)
+
+
 def test_a_cache_that_cannot_be_written_does_no_harm(gpu, runs, tmp_path):
     (tmp_path / "self-tests").write_text("a file in the way")
     assert choose_engine(gpu, "auto") is CudaProgram
@@ -150,6 +161,15 @@ def test_lack_of_memory_is_not_held_against_the_next_process(gpu, cupy, verdicts
     assert not verdicts.objection(gpu)
 
 
+def test_nor_is_it_when_cuda_itself_has_run_out(gpu, cupy, verdicts, monkeypatch):
+    def capture(self, launch):
+        raise cupy.cuda.runtime.CUDARuntimeError(2)
+
+    monkeypatch.setattr(require("xpnet.compiler.cuda.device").Device, "capture", capture)
+    assert "too little free memory" in verdicts.objection(gpu)
+    assert not verdicts._verdict_path(gpu).exists()
+
+
 TRAIN = """
 import emulator, numpy as np, xpnet
 model = xpnet.Sequential([xpnet.layers.Dense(1, kernel_initializer="zeros")], backend="cupy")
@@ -194,6 +214,7 @@ def test_an_illegal_address_spoils_only_the_child(computer, tmp_path):
     ("code", "fault"),
     [
         ("print('The GPU is open.', flush=True); os.abort()", "ended with status -6"),
+        ("print('The GPU is open.'); sys.exit('Last words')", "status 1 ('Last words')"),
         ("print('The GPU is open.', flush=True); time.sleep(99)", "did not end within 1 seconds"),
         ("sys.exit('The GPU is taken.')", None),
     ],

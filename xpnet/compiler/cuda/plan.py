@@ -25,7 +25,7 @@ from xpnet.graph.timing import Work
 
 _ALIGNMENT = 256  # What cuBLASLt assumes.
 _MOST_BUFFERS = 256  # Their addresses are a kernel's arguments, which have limited room.
-_ACCUMULATORS_IN_128_REGISTERS = 32  # With 64, ptxas wants 130 to 250, or spills.
+_ACCUMULATORS_IN_128_REGISTERS = 16  # With 32, ptxas spills now and then; with 64, often.
 _LARGE = 8  # Blocks for each processor.
 _NARROW_BELOW = 2**30  # Elements that 32-bit indices reach, with room to overshoot.
 

@@ -24,6 +24,7 @@ _WEIGHTS = {
     "an embedding": (_IDS, _FILTERS),
     "a dense layer": (_FILTERS, 10),
 }
+_OUT_OF_MEMORY = 2  # The status of both the runtime and the driver.
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2  # As shares of a result's largest element.
 
 
@@ -90,9 +91,9 @@ def find_fault(backend: CupyBackend) -> str | None:
         expected = Trial(NUMPY).results(Interpreter)
         try:
             found = Trial(backend).results(CudaProgram)
-        except MemoryError:
-            raise
         except Exception as error:  # CuPy's compiler and CUDA have classes of their own.
+            if isinstance(error, MemoryError) or getattr(error, "status", 0) == _OUT_OF_MEMORY:
+                raise MemoryError from error
             return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     tolerance = _TF32_TOLERANCE if backend.tf32 else _TOLERANCE
     for name, wanted in expected.items():

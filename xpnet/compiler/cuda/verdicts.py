@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from xpnet.backends.gpu import CupyBackend, open_gpu
 from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cuda.switches import Switches
 
-_SECONDS = 180
+_SECONDS = 120
+_FAILURE_KEPT_SECONDS = 24 * 3600  # Its cause may have passed, as a busy machine's does.
 _OPENED = "The GPU is open."
 _PASSED = ""
 
@@ -40,10 +42,7 @@ def objection(backend: CupyBackend) -> str:
 
 def _objection(backend: CupyBackend) -> str:
     path = _verdict_path(backend)
-    fault = None
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        fault = json.loads(path.read_text())["fault"]
-    if not isinstance(fault, str):
+    if (fault := _recall(path)) is None:
         try:
             fault = _test(backend)
         except MemoryError:  # That says nothing about the next run.
@@ -61,6 +60,14 @@ def _objection(backend: CupyBackend) -> str:
     )
 
 
+def _recall(path: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        fault, age = json.loads(path.read_text())["fault"], time.time() - path.stat().st_mtime
+        if isinstance(fault, str) and (fault == _PASSED or age < _FAILURE_KEPT_SECONDS):
+            return fault
+    return None
+
+
 def _verdict_path(backend: CupyBackend) -> Path:
     """Name a file after everything that the verdict depends on."""
     cuda = cupy.cuda
@@ -70,8 +77,9 @@ def _verdict_path(backend: CupyBackend) -> Path:
         facts.append(metadata.version("xpnet"))
     digest = hashlib.sha256(repr(facts).encode())
     # A clone keeps its version number while its code changes.
-    for source in sorted(Path(__file__).parent.glob("*.*")):
-        digest.update(source.read_bytes())
+    for source in sorted(Path(__file__).parent.iterdir()):
+        if source.suffix in (".py", ".cuh"):
+            digest.update(source.read_bytes())
     return cache_folder() / "self-tests" / f"{digest.hexdigest()[:16]}.json"
 
 
@@ -100,7 +108,11 @@ def _test_in_a_child(backend: CupyBackend) -> str | None:
             capture_output=True,
             timeout=_SECONDS,
         )
-        output, ending = child.stdout, f"its process ended with status {child.returncode}"
+        said = " ".join(child.stderr.decode(errors="replace").split())[-300:]
+        output, ending = (
+            child.stdout,
+            f"its process ended with status {child.returncode} ({said!r})",
+        )
     except subprocess.TimeoutExpired as error:
         output, ending = error.stdout or b"", f"it did not end within {_SECONDS} seconds"
     except OSError:

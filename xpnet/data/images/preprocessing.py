@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.arguments import integer, integers, positive
-from xpnet.backends import dtype_of, to_numpy
+from xpnet.backends import dtype_of
 from xpnet.backends.gpu import first_cupy_array, off_the_gpu
 from xpnet.data import arrays
 from xpnet.data.images.listing import Listing
@@ -70,7 +70,7 @@ def pictures_in(raw: Any, what: str = "x") -> list[Any] | None:
     """List the pictures of a file, a folder, a Pillow image or a list of them; else `None`."""
     if _is_picture(raw):
         raw = [raw]
-    elif getattr(raw, "ndim", None) == 1 and to_numpy(raw).dtype.kind in "OUT":
+    elif getattr(raw, "ndim", None) == 1 and np.asarray(off_the_gpu(raw)).dtype.kind in "OUT":
         raw = np.asarray(raw).tolist()
     elif not isinstance(raw, list | tuple):
         return None
