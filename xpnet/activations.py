@@ -10,7 +10,7 @@ from typing import TypeAlias
 from xpnet import ops
 from xpnet.arguments import choose
 from xpnet.backends import Array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.ops import sigmoid, softplus

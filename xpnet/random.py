@@ -16,7 +16,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array, Backend, BackendLike, backend_of, get_backend
-from xpnet.backends.gpu import gpu_of
+from xpnet.backends.cupy_arrays import gpu_of
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import as_shape

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from xpnet.arguments import choose, number
 from xpnet.backends import Array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.graph.recording import Watched
 from xpnet.graph.tracer import array_namespace
 from xpnet.storage import Recorded

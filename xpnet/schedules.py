@@ -10,7 +10,7 @@ import numpy as np
 
 from xpnet.arguments import flag, integer, number, positive
 from xpnet.backends import NUMPY, Array, is_array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import TraceError, warn
 from xpnet.graph import recording

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnet.arguments import integer
 from xpnet.backends import Array, backend_of
-from xpnet.backends.gpu import first_cupy_array, off_the_gpu
+from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.errors import DataError
 from xpnet.models.loading import register_keras_serializable
 from xpnet.porting import missing_from

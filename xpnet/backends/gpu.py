@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -14,8 +13,6 @@ import numpy as np
 from xpnet import job
 from xpnet.backends.base import Array, Backend, current_gpu, dtype_of, own_gpus, to_numpy
 from xpnet.errors import BackendError
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _DLPACK_CUDA = 2
 # CuPy sends an array through a pinned copy, rounded up to a power of two, and never frees that.
@@ -124,37 +121,6 @@ def gpu_holding(value: object) -> int | None:
     """Return the number of the GPU that DLPack says an array is on, if it is on one."""
     kind, index = getattr(value, "__dlpack_device__", lambda: (0, 0))()
     return int(index) if kind == _DLPACK_CUDA else None
-
-
-def gpu_of(*values: object) -> contextlib.AbstractContextManager[None]:
-    """Return a context in which CuPy computes beside its first array among `values`, if any."""
-    first = next((x for x in map(first_cupy_array, values) if x is not None), None)
-    return contextlib.nullcontext() if first is None else current_gpu(first.device.id)
-
-
-def first_cupy_array(value: object) -> Array | None:
-    """Return `value` if it is a CuPy array, or the one that nested lists of them start with."""
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-    return value if compat.is_cupy_array(value) else None
-
-
-def beside_arguments(function: _Function) -> _Function:
-    """Make a function compute on the GPU that holds its arguments, and not on the current one."""
-
-    @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if "cupy" not in sys.modules:
-            return function(*args, **kwargs)
-        with gpu_of(*args, *kwargs.values()):
-            return function(*args, **kwargs)
-
-    return cast("_Function", run)
-
-
-def off_the_gpu(value: Any) -> Any:
-    """Copy a CuPy array, or a list of them, to the host. Return anything else as it is."""
-    return value if first_cupy_array(value) is None else to_numpy(value)
 
 
 def gpu_inheritance() -> Callable[[], None]:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
-from xpnet.backends.gpu import beside_arguments, gpu_of
+from xpnet.backends.cupy_arrays import beside_arguments, gpu_of
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray, checked_dtype

@@ -24,7 +24,7 @@ from xpnet.backends import (
     is_array,
     use_backend,
 )
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import XpnetError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves

@@ -8,7 +8,7 @@ import numpy as np
 from xpnet import links, ops
 from xpnet.arguments import flag, number
 from xpnet.backends import Array
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnet.arguments import choose, integer
 from xpnet.backends import Array, to_numpy
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv

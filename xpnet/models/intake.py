@@ -147,16 +147,14 @@ class Intake(Reporter):
 
     def _on_the_gpu(self, x: Any, y: Any) -> Table | None:
         """Return the batch as it came, if all of it is on this model's GPU and may be read so."""
-        backend, parts = self.backend, leaves((x, y))
+        backend = self.backend
         if not isinstance(backend, CupyBackend) or self._preprocessing is not None:
             return None
-        if self._ports is None or not all(map(backend.owns, parts)):
+        if self._ports is None or not all(map(backend.owns, leaves((x, y)))):
             return None
         columns = [*self._ports[0].match(x, "x"), *self._ports[1].match(y, "y")]
-        lengths = {len(c) if backend.owns(c) and c.ndim else 0 for c in columns}
-        return (
-            Table(columns, np.arange(max(lengths))) if len(lengths) == 1 and all(lengths) else None
-        )
+        rows, *others = {len(c) if backend.owns(c) and c.ndim else 0 for c in columns}
+        return Table(columns, np.arange(rows)) if rows and not others else None
 
     def _kind_of(self, raw: Table) -> Hashable:
         """Return all that decides whether a batch's shapes fit, and how its targets are encoded."""

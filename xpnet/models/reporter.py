@@ -7,7 +7,7 @@ import numpy as np
 from xpnet import metrics
 from xpnet.arguments import choose, integer
 from xpnet.backends import to_numpy
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from xpnet.backends import Array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.sharding import current_shard
 from xpnet.graph.tracer import array_namespace

@@ -9,7 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.graph.tracer import array_namespace

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xpnet.backends import BackendLike, get_backend
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import warn
 from xpnet.graph.program import Rows
 from xpnet.sklearn import checks

@@ -11,7 +11,7 @@ from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
 from xpnet.arguments import choose
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.sklearn.base import Perceptron
 from xpnet.tallies import Host
 

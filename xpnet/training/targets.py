@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, dtype_of, to_numpy
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError, warn
 from xpnet.graph.primitives import Shape

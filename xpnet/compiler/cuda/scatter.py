@@ -82,10 +82,8 @@ class _Merge(Loop):
         return f"o / {self.run * self.terms} * {self.run * self.terms}"
 
     def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
-        own, other = (
-            code.let(code.element(self.before.rows, "o")),
-            code.element(self.before.rows, "i"),
-        )
+        rows = self.before.rows
+        own, other = code.let(code.element(rows, "o")), code.element(rows, "i")
         low = code.let(f"{self._first} + r * {self.run}", "const Index")
         high = f"minimum<Index>({low} + {self.run}, {self.outputs})"
         earlier = f"[&](Index i) {{ return i < o ? {other} <= {own} : {other} < {own}; }}"

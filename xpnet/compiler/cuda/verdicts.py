@@ -109,10 +109,8 @@ def _test_in_a_child(backend: CupyBackend) -> str | None:
             timeout=_SECONDS,
         )
         said = " ".join(child.stderr.decode(errors="replace").split())[-300:]
-        output, ending = (
-            child.stdout,
-            f"its process ended with status {child.returncode} ({said!r})",
-        )
+        output = child.stdout
+        ending = f"its process ended with status {child.returncode} ({said!r})"
     except subprocess.TimeoutExpired as error:
         output, ending = error.stdout or b"", f"it did not end within {_SECONDS} seconds"
     except OSError:

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.gpu import beside_arguments
+from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.data.encoding import roles, scaling
 from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing

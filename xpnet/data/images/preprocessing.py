@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnet.arguments import integer, integers, positive
 from xpnet.backends import dtype_of
-from xpnet.backends.gpu import first_cupy_array, off_the_gpu
+from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.data import arrays
 from xpnet.data.images.listing import Listing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.arguments import suggestion
-from xpnet.backends.gpu import off_the_gpu
+from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import Raw, column_of, is_huge
 from xpnet.data.tables.grid import Grid, Row, is_empty
