@@ -125,6 +125,7 @@ CASES = {
     "strided conv": _conv((2, 23, 19, 5), (4, 3, 5, 12), (3, 2), "same"),
     "stride beyond the kernel": _conv((3, 11, 12, 8), (1, 2, 8, 12), (2, 4)),
     "patches": _conv((2, 24, 25, 4), (8, 8, 4, 36), 8),
+    "as many phases as rows": _conv((2, 32, 4), (2, 4, 8), 2),
     "many phases": _conv((2, 43, 6), (9, 6, 40), 5, "same"),
     "strided and dilated": _conv((2, 17, 20, 3), (3, 4, 3, 8), (2, 4), "same", (3, 2)),
     "dilated conv in three axes": _conv((2, 7, 6, 9, 3), (2, 3, 2, 3, 4), 1, "same", 2),

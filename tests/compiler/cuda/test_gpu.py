@@ -111,6 +111,24 @@ def test_threads_with_streams_of_their_own_share_a_program(gpu, cupy):
         assert all(pool.map(work, range(1, 9)))
 
 
+def test_calls_on_two_streams_take_effect_in_order(gpu, cupy):
+    count = xpnet.Variable(0.0, backend=gpu)
+
+    @compiled
+    def step():
+        count.assign(count + 1)
+        return count.value
+
+    first, second = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    assert step().get() == 1
+    with first:
+        earlier = step()
+    with second:
+        assert step().get() == 3
+    with first:
+        assert earlier.get() == 2
+
+
 class Foreign:
     """An array of some other library, known only through DLPack."""
 
