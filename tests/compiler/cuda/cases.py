@@ -82,6 +82,11 @@ def _conv(shape, kernel, *settings, dtype="float32"):
     return function, sample(shape, dtype), sample(kernel, dtype)
 
 
+def _fixed_conv(xp, x):
+    """Without the kernel's gradient, each row could have a block of its own."""
+    return xp.tanh(ops.conv(x, xp.asarray(sample((2, 4, 8))), 2))
+
+
 def _rows(count, length):
     return np.random.default_rng(count).integers(-2, length + 2, count)
 
@@ -125,7 +130,7 @@ CASES = {
     "strided conv": _conv((2, 23, 19, 5), (4, 3, 5, 12), (3, 2), "same"),
     "stride beyond the kernel": _conv((3, 11, 12, 8), (1, 2, 8, 12), (2, 4)),
     "patches": _conv((2, 24, 25, 4), (8, 8, 4, 36), 8),
-    "as many phases as rows": _conv((2, 32, 4), (2, 4, 8), 2),
+    "as many phases as rows": (with_gradients(_fixed_conv), sample((2, 32, 4))),
     "many phases": _conv((2, 43, 6), (9, 6, 40), 5, "same"),
     "strided and dilated": _conv((2, 17, 20, 3), (3, 4, 3, 8), (2, 4), "same", (3, 2)),
     "dilated conv in three axes": _conv((2, 7, 6, 9, 3), (2, 3, 2, 3, 4), 1, "same", 2),
