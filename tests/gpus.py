@@ -50,7 +50,8 @@ def computer(monkeypatch):
     monkeypatch.setattr(emulator.computer, "switched_on", True)
     monkeypatch.setattr(cuda, "_started_in", cuda._started_in)  # It is switched off afterwards.
     emulator.computer.counts.clear()
-    return emulator.computer
+    yield emulator.computer
+    _raise_any_fault()
 
 
 @pytest.fixture
@@ -79,19 +80,24 @@ def cupy(gpu):
 
 @pytest.fixture(autouse=True)
 def cuda_errors(request):
+    yield
+    if request.node.get_closest_marker("gpu"):
+        _raise_any_fault()
+
+
+def _raise_any_fault():
     """Blame a kernel's fault on the test that launched it, though it may show only later."""
     global _spoilt
-    yield
-    cupy = sys.modules.get("cupy")
-    if cupy and request.node.get_closest_marker("gpu"):
-        try:
-            for index in range(cupy.cuda.runtime.getDeviceCount()):
-                with cupy.cuda.Device(index) as device:
-                    device.synchronize()
-        except cupy.cuda.runtime.CUDARuntimeError as error:
-            if error.status not in (35, 100):  # No driver, and no GPU.
-                _spoilt = True
-                raise
+    if not (cupy := sys.modules.get("cupy")):
+        return
+    try:
+        for index in range(cupy.cuda.runtime.getDeviceCount()):
+            with cupy.cuda.Device(index) as device:
+                device.synchronize()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status not in (35, 100):  # No driver, and no GPU.
+            _spoilt = True
+            raise
 
 
 def pytest_runtest_logfinish():
