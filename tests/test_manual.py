@@ -28,7 +28,7 @@ OTHER_COMMANDS = {
     r"mpiexec ": "needs a launcher; tests/distributed runs the page's script and the command",
     r"srun ": "needs Slurm",
     r"ci/gpu ": "needs a GPU",
-    r"ci/emulate ": "takes up to an hour; .ci/run runs a part",
+    r"ci/emulate ": "takes over an hour; .ci/run runs a part",
     r"ci/(installs|arm|wine)": "installs other Pythons or an emulator",
     r"actionlint": "a checker that is installed apart",
 }
