@@ -41,7 +41,7 @@ def test_a_cuda_error_or_a_hang_fails_one_test_alone(computer, script, tmp_path,
     environment = emulated() | ({} if throughout else {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"})
     (tmp_path / "test_suite.py").write_text(SUITE)
     options = ["-p", "gpus", "-n", "1", "--max-worker-restart=9"]
-    command = script["pytest_command"](["test_suite.py"], "", 24, options)
+    command = script["pytest_command"](["test_suite.py"], "", 40, options)
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     for outcome, test in [
         ("ERROR", "wrong_address"),
