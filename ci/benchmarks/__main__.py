@@ -49,7 +49,7 @@ def parse_options():
         choices=("equal", "defaults"),
         help="on a GPU, rivals only in float32, or only with their default TF32; default: both",
     )
-    add("--prepare-seconds", type=float, default=150, help="the time that engines get to compile")
+    add("--timeout", type=float, default=150, help="seconds to compile in, and to be timed in")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     options = parser.parse_args()
     gpu, known = options.backend == "cupy", ENGINES[options.backend]

@@ -11,7 +11,6 @@ from .report import print_table
 from .worker import Worker, WorkerError
 from .workloads import matrix_flops
 
-MEASURE_TIMEOUT = 60
 _RIVALS = {False: "fastest rival", True: "fastest rival with TF32"}
 
 
@@ -39,7 +38,7 @@ def _run_together(cases, options):
             rows = _rows(find(name), engine, options)
             worker = Worker(options.backend, engine, name, rows, options.seconds)
             workers[name, engine] = stack.enter_context(closing(worker))
-        deadline = time.monotonic() + options.prepare_seconds
+        deadline = time.monotonic() + options.timeout
         for case in cases:
             try:
                 workers[case].wait_until_ready(max(0, deadline - time.monotonic()))
@@ -48,7 +47,7 @@ def _run_together(cases, options):
                 yield case, {"error": str(error)}
         for case, worker in workers.items():
             try:
-                result = worker.measure(None if options.full else MEASURE_TIMEOUT)
+                result = worker.measure(None if options.full else options.timeout)
             except WorkerError as error:
                 result = {"error": str(error)}
             worker.close()
