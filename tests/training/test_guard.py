@@ -1,5 +1,6 @@
 """`train_on_batch` on a GPU's arrays waits once, and still refuses what it does on NumPy's."""
 
+import itertools
 import re
 import warnings
 
@@ -113,19 +114,16 @@ def test_a_refused_batch_leaves_no_trace(last_gpu, name):
     assert model.optimizer.iterations == len(faulty) + 1
 
 
-@pytest.mark.parametrize("on_host", [False, True])
-@pytest.mark.parametrize("name", ["indices", "one-hot rows", "numbers"])
+@pytest.mark.parametrize(
+    ("name", "on_host"),
+    [
+        *itertools.product(["indices", "one-hot rows", "numbers"], [False, True]),
+        ("ids and two outputs", False),
+    ],
+)
 def test_a_step_waits_once(computer, last_gpu, name, on_host):
     build, batch, _ = CASES[name]
     model, batch = build(last_gpu), batch if on_host else moved(last_gpu, batch)
-    for _ in range(2):
-        computer.counts.clear()
-        model.train_on_batch(*batch)
-    assert (computer.counts["wait"], computer.counts["replay"]) == (1, 1)
-
-
-def test_so_does_one_with_ids_and_two_outputs(computer, last_gpu):
-    model, batch = two_of_each(last_gpu), moved(last_gpu, CASES["ids and two outputs"][1])
     for _ in range(2):
         computer.counts.clear()
         model.train_on_batch(*batch)

@@ -100,7 +100,7 @@ class _Fuser:
         readers = [reader for reader in self._readers[target.buffer] if reader is not kernel]
         own = [view for view in kernel.loads.values() if view != target] + kernel.operands
         if any(view.buffer is target.buffer for view in own) or self._leads_to(kernel, readers):
-            staged = self.store(kernel, node, _fresh(node))
+            staged = self.store(kernel, node, View.fresh(node.shape, node.dtype))
             readers.append(kernel)
             kernel = self._new(Kernel(node.shape, loads={node: staged}))
         self._order(readers, kernel)
@@ -137,7 +137,7 @@ class _Fuser:
     def _in_memory(self, node: Node) -> View:
         if node not in self.views:
             kernel = self._homes.get(node) or self.place(node)
-            self.views[node] = self.store(kernel, node, _fresh(node))
+            self.views[node] = self.store(kernel, node, View.fresh(node.shape, node.dtype))
         return self.views[node]
 
     def _contiguous(self, node: Node, strided: bool = False) -> View:
@@ -145,7 +145,7 @@ class _Fuser:
         view = self._in_memory(node)
         if view.buffer.storage is Storage.IOTA or not (strided or view.contiguous):
             copier = self._new(Kernel(node.shape, loads={node: view}))
-            view = self.views[node] = self.store(copier, node, _fresh(node))
+            view = self.views[node] = self.store(copier, node, View.fresh(node.shape, node.dtype))
         return view
 
     def _derived_view(self, node: Node) -> View:
@@ -177,20 +177,22 @@ class _Fuser:
         """A library sums over the ranks, from one temporary buffer into another. Nothing joins."""
         (x,) = node.operands
         if (source := self._contiguous(x)).buffer.storage is not Storage.ARENA:
-            source = self.store(self._new(Kernel(x.shape, loads={x: source})), x, _fresh(x))
+            source = self.store(
+                self._new(Kernel(x.shape, loads={x: source})), x, View.fresh(x.shape, x.dtype)
+            )
         kernel = self._new(Kernel(node.shape, [node], [source]))
-        self.views[node] = self.store(kernel, node, _fresh(node))
+        self.views[node] = self.store(kernel, node, View.fresh(node.shape, node.dtype))
 
     def _reduce(self, node: Node) -> None:
         kernel = self.place(node.operands[0], node.param)
-        self.views[node] = view = _fresh(node)
+        self.views[node] = view = View.fresh(node.shape, node.dtype)
         kernel.axes = node.param
         kernel.reductions.append((node, view.broadcast(kernel.shape)))
         self._writers[view.buffer].append(kernel)
 
     def _assemble(self, node: Node) -> None:
         """Have each part of a PAD or a CONCAT written straight into its place."""
-        whole = _fresh(node)
+        whole = View.fresh(node.shape, node.dtype)
         if node.op is Primitive.PAD:
             kernel = self.place(node.operands[0])
             value = np.zeros((), node.dtype)
@@ -299,10 +301,6 @@ class _Fuser:
         for each in computed:
             kernel.body[each] = None
             self._homes.setdefault(each, kernel)
-
-
-def _fresh(node: Node) -> View:
-    return Buffer(node.size, node.dtype).view(node.shape)
 
 
 def _in_order(kernels: Iterable[Kernel]) -> list[Kernel]:

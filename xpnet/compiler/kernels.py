@@ -63,6 +63,11 @@ class View:
         pairs = zip(shape, strides, strict=True)
         return cls(buffer, tuple(shape), tuple(0 if n == 1 else s for n, s in pairs), offset)
 
+    @classmethod
+    def fresh(cls, shape: Shape, dtype: DType) -> View:
+        """Return the row-major view of a new temporary buffer."""
+        return Buffer(math.prod(shape), dtype).view(shape)
+
     @property
     def contiguous(self) -> bool:
         return self.strides == self.buffer.view(self.shape).strides

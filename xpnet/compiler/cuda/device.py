@@ -45,7 +45,7 @@ class Device:
     def __init__(self, backend: CupyBackend) -> None:
         self._backend = backend
         self._lock = threading.Lock()
-        self._kernels: dict[str, Any] = {}
+        self._kernels: dict[Wave, Any] = {}
         self._matmuls: dict[Launch, cublas.Matmul] = {}
         self.target = Target.of(backend.capability, backend.processors, backend.tf32)
         self._graphs, overlap = Switches.read()
@@ -95,12 +95,14 @@ class Device:
 
     def load(self, launches: Sequence[Launch]) -> None:
         """Compile the kernels, or find them in CuPy's cache, and plan the library's calls."""
-        sources = list({each.source: None for each in launches if isinstance(each, Wave)})
+        waves = {each: each.source for each in launches if isinstance(each, Wave)}
+        sources = list(dict.fromkeys(waves.values()))
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            self._kernels.update(zip(sources, pool.map(self._compile, sources), strict=True))
+            kernels = dict(zip(sources, pool.map(self._compile, sources), strict=True))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
+        self._kernels.update((wave, kernels[source]) for wave, source in waves.items())
         for each in launches:
             if isinstance(each, cublas.LibraryProduct):
                 self._matmuls[each] = cublas.Matmul(each)
@@ -121,7 +123,7 @@ class Device:
         for step, each in itertools.product(range(steps), launches):
             if isinstance(each, Wave):
                 driver.launch(
-                    self._kernels[each.source].ptr,
+                    self._kernels[each].ptr,
                     [frame.data.ptr, step, *(addresses[buffer] for buffer in each.buffers)],
                     blocks=each.blocks,
                     threads=THREADS,

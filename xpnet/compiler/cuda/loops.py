@@ -91,9 +91,8 @@ class Loop(Generated):
     def delay(self, per_block: int) -> float:
         """Estimate how many times a block with so many outputs waits for memory."""
         width, slots, _ = self.layout(per_block)
-        return ceil_div(per_block, slots * width) * (
-            1 + self.turns(per_block) * self.waits_per_term
-        )
+        rounds = ceil_div(per_block, slots * width)
+        return rounds * (1 + self.turns(per_block) * self.waits_per_term)
 
     def emit(self, code: Code) -> None:
         per_block = self.per_block

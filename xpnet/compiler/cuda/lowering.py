@@ -49,16 +49,14 @@ def lower(kernel: Kernel, target: Target) -> Sequence[Task]:
     return [_MAPS[op](kernel, target)] if op in _MAPS else _products(kernel, target)
 
 
-def _fresh(node: Node) -> View:
-    return Buffer(node.size, node.dtype).view(node.shape)
-
-
 def _reduction(kernel: Kernel, target: Target) -> Sequence[Task]:
     whole = Reduce(kernel, target)
     if not kernel.stores or 0 not in kernel.axes or whole.outputs * whole.terms > _SMALL:
         return whole.split()
     # Without its sums across the rows, the elementwise work can join a chain of rows.
-    terms = {node.operands[0]: _fresh(node.operands[0]) for node, _ in kernel.reductions}
+    terms = {
+        x: View.fresh(x.shape, x.dtype) for x in (node.operands[0] for node, _ in kernel.reductions)
+    }
     stores = [*kernel.stores, *terms.items()]
     elementwise = dataclasses.replace(kernel, stores=stores, axes=(), reductions=[])
     rest = Kernel(kernel.shape, loads=terms, axes=kernel.axes, reductions=kernel.reductions)
@@ -102,9 +100,9 @@ def _by_library(kernel: Kernel, target: Target) -> Iterator[Task]:
     for node, view in zip(root.operands, kernel.operands, strict=True):
         operands.append(view)
         if cublas.transposed(view) is None:
-            operands[-1] = _fresh(node)
+            operands[-1] = View.fresh(node.shape, node.dtype)
             yield Map(Kernel(node.shape, loads={node: view}, stores=[(node, operands[-1])]), target)
-    result = _fresh(root)
+    result = View.fresh(root.shape, root.dtype)
     for node, view in kernel.stores:
         whole = view == view.buffer.view(root.shape) and view.buffer.size == root.size
         if node is root and whole and view.buffer.storage is Storage.ARENA:

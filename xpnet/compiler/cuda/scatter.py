@@ -15,9 +15,9 @@ from xpnet.compiler.cuda.code import Address, Code, width_for
 from xpnet.compiler.cuda.instructions import c_type, instruction
 from xpnet.compiler.cuda.loops import Loop, Map
 from xpnet.compiler.cuda.tasks import Target, Use
-from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
-from xpnet.graph.nodes import DType, Node
+from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
 
 _WAYS = 16  # The runs that one pass of the sort merges.
@@ -56,10 +56,6 @@ class _Level(NamedTuple):
         code.line(f"EACH(j, {width}) {total}[j] = {added};")
 
 
-def _fresh(shape: tuple[int, ...], dtype: DType) -> View:
-    return Buffer(math.prod(shape), dtype).view(shape)
-
-
 class _Merge(Loop):
     """One pass of a stable merge sort, which joins sorted runs of `run` rows.
 
@@ -70,7 +66,8 @@ class _Merge(Loop):
         shape = before.rows.shape
         super().__init__(shape, [0], target)
         self.before, self.run, self.label = before, run, f"merge runs of {run}"
-        self.after = _Sorted(_fresh(shape, before.rows.buffer.dtype), _fresh(shape, _POSITION))
+        rows = View.fresh(shape, before.rows.buffer.dtype)
+        self.after = _Sorted(rows, View.fresh(shape, _POSITION))
         self.terms = min(_WAYS, ceil_div(self.outputs, run))
         self.waits_per_term *= 4 * run.bit_length()  # A search's loads follow each other.
         self.totals = [Node(Primitive.SUM, (), shape, _POSITION)]
@@ -106,7 +103,7 @@ class _BlockSums(Loop):
         shape = (order.rows.shape[0] // span, math.prod(lower.values.shape[1:]))
         super().__init__(shape, [0, 1], target)
         self.order, self.lower, self.label = order, lower, f"sum blocks of {span}"
-        self.level = _Level(_fresh(shape, dtype), span)
+        self.level = _Level(View.fresh(shape, dtype), span)
         self.width, self.totals = width_for(shape[1]), [Node(Primitive.SUM, (), shape, dtype)]
         self.reads = [Use(view.buffer) for view in (*order.views, lower.values)]
         self.writes = [Use(self.level.values.buffer)]

@@ -49,6 +49,7 @@ class Tiling(NamedTuple):
 
     def shared_bytes(self, product: Product) -> int:
         panels = min(self.stages, self.turns(product)) * self.stage_bytes(product)
+        # The second is for a band of results, and at most 48 KiB, which every GPU allows.
         return max(panels, 4 * self.slices * (4 * self.m // self.thread_m) * (self.n + 4))
 
 
@@ -60,13 +61,11 @@ def candidates(product: Product, target: Target) -> Iterator[Tiling]:
         tiling = Tiling(m, n, k, *thread, tf32=tf32)
         depth = tiling.slices * (8 if tf32 else 4)  # The terms that a block takes at once.
         needs = ((m, product.m, 16), (n, product.n, 8), (k, product.k, max(16, depth)))
-        room = target.shared_bytes // tiling.stage_bytes(product)
         if (
             any(side > max(power_above(length), least) for side, length, least in needs)
             or m < (32 * thread[0] * thread[1] // min(n, 32) if tf32 else 16)  # A warp's rows.
             or not depth <= k <= 8 * depth
-            or room < 2
-            or tiling.shared_bytes(product) > target.shared_bytes
+            or (room := target.shared_bytes // tiling.stage_bytes(product)) < 2
         ):
             continue
         turns, tiles = tiling.turns(product), tiling.tiles(product)
