@@ -3,7 +3,7 @@ import pytest
 
 import xpnet
 from xpnet import initializers, layers
-from xpnet.arguments import snake_case
+from xpnet._base.arguments import snake_case
 
 
 @pytest.mark.parametrize(

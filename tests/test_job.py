@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import xpnet
-from xpnet import job
+from xpnet._base import job
 from xpnet.backends import gpu, mpi
 from xpnet.errors import RankError
 

@@ -3,7 +3,8 @@ import pytest
 
 import xpnet
 from numerics import run, sample
-from xpnet import links, ops
+from xpnet import ops
+from xpnet.measures import endings
 
 ENDINGS = {
     "softmax": ("softmax", lambda xp, z: ops.softmax(z)),
@@ -21,7 +22,9 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_logits_behind_probabilities_are_found(backend, ending):
     (expected, function), z = ENDINGS[ending], sample((3, 5))
-    link, logits = run(backend, lambda z: links.split_link(function(xpnet.array_namespace(), z)), z)
+    link, logits = run(
+        backend, lambda z: endings.split_link(function(xpnet.array_namespace(), z)), z
+    )
     assert link == expected
     if link == "softmax":
         np.testing.assert_allclose(np.diff(logits), np.diff(z), atol=1e-6)

@@ -10,7 +10,6 @@ from xpnet import (
     datasets,
     errors,
     initializers,
-    job,
     layers,
     losses,
     metrics,
@@ -22,12 +21,13 @@ from xpnet import (
     schedules,
     utils,
 )
+from xpnet._base import job
+from xpnet._base.porting import missing_from
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
-from xpnet.porting import missing_from
 from xpnet.random import seed
 from xpnet.saving import load
 from xpnet.transforms import grad, jit, value_and_grad

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from xpnet import ops
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.errors import ShapeError

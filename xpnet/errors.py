@@ -1,13 +1,5 @@
 """The errors and warnings that xpnet raises."""
 
-import contextlib
-import os
-import sys
-import warnings
-from types import FrameType
-
-from xpnet.job import role
-
 
 class XpnetError(Exception):
     """The base of every error that is xpnet's own."""
@@ -55,19 +47,3 @@ class RankError(XpnetError, RuntimeError):
 
 class BackendFallbackWarning(UserWarning):
     """A GPU was asked for, and the CPU is used instead."""
-
-
-def is_internal(frame: FrameType) -> bool:
-    """Tell whether a frame runs xpnet's code, or that which `with` calls it through."""
-    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
-    return frame.f_code.co_filename.startswith(ours)
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn from the user's own line: the nearest caller outside this package."""
-    if role.silent:
-        return
-    frame, level = sys._getframe(), 1
-    while frame.f_back and is_internal(frame):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet.arguments import choose, integer, number, positive, snake_case
+from xpnet._base.arguments import choose, integer, number, positive, snake_case
 from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape

@@ -6,7 +6,7 @@ Any function from an array to one number can be a regularizer.
 from collections.abc import Callable
 from typing import TypeAlias
 
-from xpnet.arguments import choose, number
+from xpnet._base.arguments import choose, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.graph.recording import Watched

@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpnet.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, number, positive
+from xpnet._base.tracebacks import warn
 from xpnet.backends import NUMPY, Array, is_array
 from xpnet.backends.cupy_arrays import beside_arguments
-from xpnet.checked import Check, Checked, fraction, optional, size
-from xpnet.errors import TraceError, warn
+from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace
+from xpnet.storage.checked import Check, Checked, fraction, optional, size
 
 __all__ = [
     "CosineDecay",

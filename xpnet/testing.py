@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.extras import need
 from xpnet.backends import Array, Backend, get_backend, to_numpy, use_backend
 from xpnet.compiler import choose_engine
 from xpnet.errors import BackendError, CompileError
-from xpnet.extras import need
 from xpnet.transforms import jit
 
 need("pytest", "test")

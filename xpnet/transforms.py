@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.locks import ProcessLocks
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array
 from xpnet.compiler import Jit, build_program
 from xpnet.errors import ShapeError, TraceError
@@ -14,14 +16,12 @@ from xpnet.graph import recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
-from xpnet.graph.locks import ProcessLocks
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
 from xpnet.graph.tracer import Tracer, node_of
 from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace
 from xpnet.graph.variable import Variable
 from xpnet.random import active_stream
-from xpnet.tracebacks import entry_point
 
 Function = Callable[..., Any]
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
+from xpnet._base.porting import missing_from
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, backend_of
 from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.errors import DataError
 from xpnet.models.loading import register_keras_serializable
-from xpnet.porting import missing_from
 from xpnet.random import seed as seed_xpnet
-from xpnet.tracebacks import entry_point
 
 __all__ = ["register_keras_serializable", "set_random_seed", "to_categorical"]
 

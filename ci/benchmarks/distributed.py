@@ -119,7 +119,7 @@ def compare(folder, name="convnet", rounds="5"):
 
 
 def main(*arguments):
-    if xpnet.job.place().size > 1:
+    if xpnet._base.job.place().size > 1:
         return compare(*arguments)
     environment = os.environ | LOOPBACK | ONE_THREAD | KEEP_MEMORY | {"GLOO_SOCKET_IFNAME": "lo"}
     with tempfile.TemporaryDirectory() as folder:

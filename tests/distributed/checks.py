@@ -13,7 +13,8 @@ import pytest
 from trainings import data, dense
 
 import xpnet
-from xpnet import callbacks, distributed, job, layers
+from xpnet import callbacks, distributed, layers
+from xpnet._base import job
 from xpnet.backends.mpi import world
 from xpnet.data import LazyRows, arrays
 from xpnet.errors import DataError, DivergenceError, RankError

@@ -41,7 +41,7 @@ def strike(mishap, step):
 
 
 if __name__ == "__main__":
-    rank, size, _ = xpnet.job.place()
+    rank, size, _ = xpnet._base.job.place()
     mishap = sys.argv[1] if rank == size - 1 else None
     if mishap == "before MPI":
         raise ValueError("a mistake before MPI")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import xpnet
-from xpnet.graph.interrupts import uninterrupted
+from xpnet._base.interrupts import uninterrupted
 
 
 def test_ctrl_c_between_two_updates_waits_for_both():

@@ -9,8 +9,8 @@ import safetensors
 import safetensors.numpy
 
 from xpnet import layers
+from xpnet._base.extras import need
 from xpnet.errors import DataError
-from xpnet.extras import need
 from xpnet.models import Model
 
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

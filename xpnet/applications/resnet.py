@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpnet import layers
+from xpnet._base.arguments import choose, flag, integer, label
 from xpnet.applications import imagenet
-from xpnet.arguments import choose, flag, integer, label
 from xpnet.backends import BackendLike, use_backend
 from xpnet.data.images import ImagePreprocessing
 from xpnet.models import Model

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.tracebacks import warn
 from xpnet.auto import targets
 from xpnet.auto.scores import class_scores, number_scores
 from xpnet.backends import to_numpy
@@ -14,7 +15,7 @@ from xpnet.data.encoding.fields import OTHER, codes, finite
 from xpnet.data.encoding.roles import are_whole
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.table import match, some
-from xpnet.errors import DataError, ShapeError, warn
+from xpnet.errors import DataError, ShapeError
 from xpnet.losses import Crossentropy
 from xpnet.models import Model
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from xpnet import random
-from xpnet.arguments import choose, flag, integer
+from xpnet._base.arguments import choose, flag, integer
+from xpnet._base.tracebacks import entry_point
 from xpnet.auto import answers, images
 from xpnet.auto.result import Result, Task
 from xpnet.auto.training import train_table
@@ -16,7 +17,6 @@ from xpnet.data.encoding.encoder import Columns
 from xpnet.data.tables import Table, read_table
 from xpnet.models import Model
 from xpnet.models.predictor import verbosity
-from xpnet.tracebacks import entry_point
 from xpnet.training.agreement import fitting
 
 

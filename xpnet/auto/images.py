@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpnet import datasets, layers
-from xpnet.arguments import choose, integer
+from xpnet._base.arguments import choose, integer
 from xpnet.auto import doubts, image_models
 from xpnet.auto.result import Result
 from xpnet.auto.scores import class_scores

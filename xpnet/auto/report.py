@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.extras import need
 from xpnet.auto.result import Result
 from xpnet.data.tables import Table
-from xpnet.extras import need
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
 from xpnet.storage import atomic_write, check_writable
 

@@ -10,7 +10,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpnet import job
+from xpnet._base import job
 from xpnet.backends.base import Array, Backend, current_gpu, dtype_of, own_gpus, to_numpy
 from xpnet.errors import BackendError
 

@@ -16,15 +16,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from xpnet import job
-from xpnet.arguments import flag
+from xpnet._base import job
+from xpnet._base.arguments import flag
+from xpnet._base.extras import need
 from xpnet.backends.base import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
 from xpnet.backends.nccl import Nccl
 from xpnet.backends.ranks import ALONE, Ranks, Value
 from xpnet.backends.vigil import watching
 from xpnet.errors import RankError
-from xpnet.extras import need
 
 _FAILING, _EXITING = "failing", "exiting"
 _PATIENCE = 5.0  # Seconds that a failed rank waits for the others to hear of it.

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends.base import NUMPY, Array, Backend
 from xpnet.backends.gpu import gpu_holding, open_gpu
-from xpnet.errors import BackendError, BackendFallbackWarning, warn
+from xpnet.errors import BackendError, BackendFallbackWarning
 
 BackendLike: TypeAlias = str | Backend | ModuleType | None
 

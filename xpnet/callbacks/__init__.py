@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from xpnet._base.porting import missing_from
 from xpnet.callbacks.base import Callback, History, LambdaCallback
 from xpnet.callbacks.base import CallbackList as CallbackList
 from xpnet.callbacks.base import Logs as Logs
@@ -9,7 +10,6 @@ from xpnet.callbacks.csv_logger import CSVLogger
 from xpnet.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
 from xpnet.callbacks.saving import ModelCheckpoint
 from xpnet.callbacks.stopping import EarlyStopping
-from xpnet.porting import missing_from
 
 __all__ = [
     "CSVLogger",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends.ranks import Ranks
 
 Logs = dict[str, float]

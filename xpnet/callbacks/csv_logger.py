@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
 from xpnet.backends import is_array, to_numpy
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.data.tables.writing import inert

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from xpnet.arguments import choose, flag, integer, label, number, suggestion
+from xpnet._base.arguments import choose, flag, integer, label, number, suggestion
+from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
-from xpnet.job import role
 
 _SIGNS = {"min": 1, "max": -1}
 

@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Callable
 
-from xpnet.arguments import flag, integer, number
+from xpnet._base.arguments import flag, integer, number
+from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor
-from xpnet.job import role
 
 
 class ReduceLROnPlateau(Monitor):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xpnet.arguments import flag, integer, number
+from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor
 from xpnet.storage import atomic_path, check_writable

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from xpnet.arguments import flag, integer, number
+from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import Logs
 from xpnet.callbacks.monitoring import Monitor
 

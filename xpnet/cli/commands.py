@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import xpnet
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
 from xpnet.backends.mpi import ranks_for
 from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading

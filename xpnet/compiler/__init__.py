@@ -3,9 +3,10 @@
 import functools
 from typing import Literal, TypeAlias
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import Backend
 from xpnet.backends.gpu import CupyBackend
-from xpnet.errors import CompileError, warn
+from xpnet.errors import CompileError
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph
 from xpnet.graph.program import Program

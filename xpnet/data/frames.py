@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
 from xpnet.data.tables.table import some
 from xpnet.errors import DataError
 

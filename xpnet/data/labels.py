@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpnet.arguments import scalar
+from xpnet._base.arguments import scalar
 from xpnet.backends import Array, is_array, to_numpy
 from xpnet.data.arrays import as_numbers, find
 from xpnet.errors import DataError

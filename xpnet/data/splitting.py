@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import number
+from xpnet._base.arguments import number
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import backend_of, is_array
 from xpnet.backends.gpu import gpu_inheritance
 from xpnet.data import chance

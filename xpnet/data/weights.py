@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import number, suggestion
+from xpnet._base.arguments import number, suggestion
 from xpnet.backends import to_numpy
 from xpnet.data import arrays
 from xpnet.data.labels import Indices, listed
 from xpnet.errors import DataError
 from xpnet.graph.primitives import Shape
 from xpnet.graph.program import Rows
-from xpnet.measures import weight_shape
-from xpnet.tallies import Host
+from xpnet.measures.base import weight_shape
+from xpnet.measures.tallies import Host
 
 
 def as_weights(given: Any, output: Shape, what: str = "sample_weight") -> Host:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet._base.porting import missing_from
 from xpnet.datasets import catalogue
 from xpnet.datasets.idx import read_idx
 from xpnet.errors import DataError
-from xpnet.porting import missing_from
 
 __all__ = ["Dataset", "fashion_mnist", "load", "mnist", "names"]
 

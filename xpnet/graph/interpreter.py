@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import LEAVES, VIEWS, Primitive
 from xpnet.graph.program import Program, Rows

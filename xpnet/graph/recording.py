@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from xpnet._base.locks import fork_safe_lock
 from xpnet.backends import NUMPY, Backend
-from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.nodes import Node
 
 if TYPE_CHECKING:

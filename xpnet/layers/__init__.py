@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from xpnet._base.porting import missing_from
 from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from xpnet.layers.augmentation import RandomCrop, RandomFlip, RandomTranslation
 from xpnet.layers.base import Layer
@@ -73,7 +74,6 @@ from xpnet.layers.resizing import (
     ZeroPadding3D,
 )
 from xpnet.layers.warping import RandomRotation, RandomZoom
-from xpnet.porting import missing_from
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
 AvgPool1D, AvgPool2D, AvgPool3D = AveragePooling1D, AveragePooling2D, AveragePooling3D

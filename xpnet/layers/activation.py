@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from xpnet import activations, initializers, regularizers
-from xpnet.arguments import integer, number
+from xpnet._base.arguments import integer, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

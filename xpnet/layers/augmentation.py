@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import array_api_compat as compat
 
 from xpnet import random
-from xpnet.arguments import choose, integer, number
+from xpnet._base.arguments import choose, integer, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from xpnet.arguments import flag, label
+from xpnet._base.arguments import flag, label
+from xpnet._base.porting import Absent, unknown_argument
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import (
     NUMPY,
     Array,
@@ -33,9 +35,7 @@ from xpnet.layers.checks import one_array
 from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
 from xpnet.layers.weights import Weighted
-from xpnet.porting import Absent, unknown_argument
 from xpnet.storage.composites import is_ours
-from xpnet.tracebacks import entry_point
 
 
 class LayerOptions(TypedDict, total=False):

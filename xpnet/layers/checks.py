@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, TypeAlias, Unpack
 
 from xpnet import initializers, ops, regularizers
-from xpnet.arguments import choose, integer, integers
+from xpnet._base.arguments import choose, integer, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

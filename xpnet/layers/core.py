@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from xpnet import activations, initializers, regularizers
-from xpnet.arguments import flag, integer
+from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.layers.base import Layer, LayerOptions, as_float

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpnet import initializers, regularizers
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.errors import DataError
 from xpnet.graph import recording

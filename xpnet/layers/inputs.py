@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
 from xpnet.graph.creation import checked_dtype
 from xpnet.layers.base import Layer
 from xpnet.layers.symbols import Call, Symbol
-from xpnet.tracebacks import entry_point
 
 
 class InputLayer(Layer):

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from xpnet.arguments import snake_case
+from xpnet._base.arguments import snake_case
 from xpnet.layers.weights import Weighted
 from xpnet.storage import rebuilding
 

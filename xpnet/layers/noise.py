@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Unpack
 
 from xpnet import random
-from xpnet.arguments import integer, number
+from xpnet._base.arguments import integer, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape

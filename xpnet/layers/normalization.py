@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from xpnet import initializers, ops, regularizers
-from xpnet.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, number, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Unpack
 
 from xpnet import ops
-from xpnet.arguments import choose, flag, integers
+from xpnet._base.arguments import choose, flag, integers
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
 from xpnet.data.frames import Header, header_of
@@ -19,7 +20,6 @@ from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
 from xpnet.layers.symbols import OpenShape
-from xpnet.tracebacks import entry_point
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
 _ADAPT = (

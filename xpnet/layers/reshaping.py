@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Unpack
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias, Unpack
 import array_api_compat as compat
 
 from xpnet import ops
-from xpnet.arguments import choose, integers
+from xpnet._base.arguments import choose, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

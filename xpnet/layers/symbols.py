@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from xpnet._base.tracebacks import entry_point
 from xpnet.errors import ShapeError
 from xpnet.graph.nodes import DType
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace
-from xpnet.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer

@@ -11,15 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from xpnet import initializers, regularizers
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
+from xpnet._base.interrupts import uninterrupted
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, get_backend, to_numpy
 from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
 from xpnet.storage import Recorded, rebuilding
-from xpnet.tracebacks import entry_point
 
 
 class Weighted(recording.Watched, Recorded):

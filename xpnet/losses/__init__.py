@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from xpnet._base.porting import missing_from
 from xpnet.backends import Array
 from xpnet.losses.base import Loss
 from xpnet.losses.crossentropy import (
@@ -26,8 +27,7 @@ from xpnet.losses.regression import (
     MeanSquaredError,
     Poisson,
 )
-from xpnet.measures import FromFunction, Measure, MeasureFunction, named
-from xpnet.porting import missing_from
+from xpnet.measures.base import FromFunction, Measure, MeasureFunction, named
 
 __all__ = [
     "BinaryCrossentropy",

@@ -1,7 +1,7 @@
 """The base of losses."""
 
 from xpnet.backends import Array
-from xpnet.measures import Measure
+from xpnet.measures.base import Measure
 
 
 class Loss(Measure):

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xpnet import links, ops
-from xpnet.arguments import flag, number
+from xpnet import ops
+from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
-from xpnet.measures import Condition, Targets
+from xpnet.measures import endings
+from xpnet.measures.base import Condition, Targets
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
 _ROUNDING = 1e-4  # How far a computed probability may pass 1.
@@ -38,21 +39,21 @@ class Crossentropy(Loss):
         self.from_logits = None if from_logits is None else flag(from_logits, "from_logits")
         self.label_smoothing = number(label_smoothing, "label_smoothing", below=1)
 
-    def is_binary(self, units: int, link: links.Link | None) -> bool:
+    def is_binary(self, units: int, link: endings.Link | None) -> bool:
         """Tell whether each unit has a probability of its own."""
         return units == 1 or link == "sigmoid"
 
-    def expects(self, units: int, link: links.Link | None) -> Targets:
+    def expects(self, units: int, link: endings.Link | None) -> Targets:
         return "probabilities" if self.is_binary(units, link) else "distributions"
 
     def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
-        if self.from_logits is None and links.is_opaque(y_pred):
+        if self.from_logits is None and endings.is_opaque(y_pred):
             raise ValueError(
                 f"{type(self).__name__} cannot tell whether these values are logits or "
                 "probabilities. Make it with from_logits=True or from_logits=False."
             )
         yield from super().conditions(y_true, y_pred)
-        if self.from_logits is False and links.is_opaque(y_pred):
+        if self.from_logits is False and endings.is_opaque(y_pred):
             valid = (y_pred >= 0) & (y_pred <= 1 + _ROUNDING)
             yield valid, "from_logits=True for values outside 0 to 1"
 
@@ -83,10 +84,10 @@ class Crossentropy(Loss):
 
     def _logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
-        link, logits = links.split_link(y_pred)
+        link, logits = endings.split_link(y_pred)
         self._check_link(y_pred, link)
         binary = self.is_binary(y_pred.shape[-1], link)
-        if binary and (link == "softmax" or links.is_log_softmax(y_pred)):
+        if binary and (link == "softmax" or endings.is_log_softmax(y_pred)):
             logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
@@ -94,20 +95,20 @@ class Crossentropy(Loss):
             logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
-    def _check_link(self, y_pred: Array, link: links.Link | None) -> None:
-        if links.repeats_link(y_pred):
+    def _check_link(self, y_pred: Array, link: endings.Link | None) -> None:
+        if endings.repeats_link(y_pred):
             raise ValueError(f"The model applies {link} twice at its end. Remove one.")
         if self.from_logits and link:
             raise ValueError(
                 f"from_logits=True, but the model ends in {link}, which gives probabilities. "
                 "Leave from_logits out, or remove that activation."
             )
-        if self.from_logits is False and links.is_raw(y_pred):
+        if self.from_logits is False and endings.is_raw(y_pred):
             raise ValueError(
                 "from_logits=False, but the model ends without softmax or sigmoid, so it gives "
                 "logits. Leave from_logits out, or add that activation."
             )
-        if self.from_logits is None and not link and links.hides_link(y_pred):
+        if self.from_logits is None and not link and endings.hides_link(y_pred):
             raise ValueError(
                 "The model computes further after its last softmax or sigmoid, so it may give "
                 "logits or probabilities. Make that activation the last step, or say which with "
@@ -159,7 +160,7 @@ class BinaryCrossentropy(Crossentropy):
         super().__init__(from_logits, label_smoothing, name=name)
         self.pos_weight = factors(pos_weight, "pos_weight")
 
-    def is_binary(self, units: int, link: links.Link | None) -> bool:
+    def is_binary(self, units: int, link: endings.Link | None) -> bool:
         return True
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
@@ -170,7 +171,7 @@ class BinaryCrossentropy(Crossentropy):
 class CategoricalCrossentropy(Crossentropy):
     """Cross-entropy with the units as rival classes."""
 
-    def is_binary(self, units: int, link: links.Link | None) -> bool:
+    def is_binary(self, units: int, link: endings.Link | None) -> bool:
         if units == 1:
             raise ShapeError(
                 "Categorical cross-entropy over one output unit is always 0, so nothing can be "

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from xpnet import ops
-from xpnet.arguments import flag, number
+from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
 from xpnet.losses.crossentropy import CategoricalCrossentropy, Crossentropy, by_unit, factors
+from xpnet.measures.endings import Link
 
 _SMALLEST = 1e-30  # At 0, a power below 1 has no finite gradient.
 

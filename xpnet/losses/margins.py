@@ -4,9 +4,9 @@ from xpnet import ops
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import Tracer, array_namespace
-from xpnet.links import Link, reach
 from xpnet.losses.base import Loss
-from xpnet.measures import Targets, units_of
+from xpnet.measures.base import Targets, units_of
+from xpnet.measures.endings import Link, reach
 
 
 class Hinge(Loss):

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from xpnet import links
-from xpnet.arguments import positive
+from xpnet._base.arguments import positive
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
-from xpnet.measures import Condition, Targets
+from xpnet.measures import endings
+from xpnet.measures.base import Condition, Targets
 
 _EPSILON = 1e-7  # Keeps the logarithm of 0, and a division by it, finite.
 
@@ -70,11 +70,11 @@ class LogCosh(Regression):
 class Poisson(Regression):
     """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
 
-    def expects(self, units: int, link: links.Link | None) -> Targets:
+    def expects(self, units: int, link: endings.Link | None) -> Targets:
         return "counts"
 
     def check_ending(self, y_pred: Array) -> None:
-        if links.may_be_negative(y_pred):
+        if endings.may_be_negative(y_pred):
             raise ValueError(
                 "The Poisson loss takes the logarithm of the output, which this model can make "
                 "negative. Give the last layer activation='softplus' or 'exponential'."

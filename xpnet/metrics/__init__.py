@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from xpnet import losses
-from xpnet.measures import FromFunction, Measure, MeasureFunction, named
+from xpnet._base.porting import missing_from
+from xpnet.measures.base import FromFunction, Measure, MeasureFunction, named
 from xpnet.metrics.accuracy import (
     Accuracy,
     BinaryAccuracy,
@@ -28,7 +29,6 @@ from xpnet.metrics.reports import (
     classification_report,
     confusion_matrix,
 )
-from xpnet.porting import missing_from
 
 __all__ = [
     "AUC",

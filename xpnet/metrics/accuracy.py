@@ -1,11 +1,11 @@
 """The share of right answers."""
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
-from xpnet.measures import Targets, units_of
+from xpnet.measures.base import Targets, units_of
+from xpnet.measures.endings import Link
 from xpnet.metrics.base import Metric, probability, true_class, true_units
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpnet import ops
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
 from xpnet.backends import Array
 from xpnet.errors import DataError
 from xpnet.graph.tracer import Tracer, array_namespace
-from xpnet.links import Link, is_raw
-from xpnet.measures import Condition, Measure, Targets, units_of
+from xpnet.measures.base import Condition, Measure, Targets, units_of
+from xpnet.measures.endings import Link, is_raw
 
 
 class Metric(Measure):

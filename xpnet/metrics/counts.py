@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpnet.tallies import Host, Tally
+from xpnet.measures.tallies import Host, Tally
 
 Average: TypeAlias = Literal["macro", "micro", "weighted"]
 

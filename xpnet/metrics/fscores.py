@@ -2,11 +2,11 @@
 
 import math
 
-from xpnet.arguments import choose, integer, positive
+from xpnet._base.arguments import choose, integer, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
+from xpnet.measures.endings import Link
 from xpnet.metrics.base import ClassMetric, probability, true_class, true_units
 from xpnet.metrics.counts import Average, Counts
 

@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends import Array
-from xpnet.links import Link, split_link
 from xpnet.losses.crossentropy import log_odds
+from xpnet.measures.endings import Link, split_link
+from xpnet.measures.tallies import Host, Tally
 from xpnet.metrics.base import ClassMetric, true_units
 from xpnet.metrics.counts import Average
 from xpnet.metrics.fscores import AVERAGES
-from xpnet.tallies import Host, Tally
 
 _BLOCK = 2**16
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from xpnet import losses
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link
+from xpnet.measures.endings import Link
+from xpnet.measures.tallies import Host, Mean, Tally
 from xpnet.metrics.base import Metric, PooledMetric
-from xpnet.tallies import Host, Mean, Tally
 
 
 class MeanSquaredError(Metric):

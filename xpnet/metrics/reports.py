@@ -11,9 +11,9 @@ from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
 from xpnet.data.weights import as_weights
 from xpnet.errors import DataError, ShapeError
-from xpnet.measures import same_but_for_last_axis
+from xpnet.measures.base import same_but_for_last_axis
+from xpnet.measures.tallies import Host
 from xpnet.metrics.counts import Counts
-from xpnet.tallies import Host
 
 _MOST_CLASSES = 5000  # The matrix then takes 200 MB.
 _MOST_PRINTED = 30

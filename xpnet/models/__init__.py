@@ -6,10 +6,10 @@ Reporter and Intake.
 
 from typing import TYPE_CHECKING
 
+from xpnet._base.porting import missing_from
 from xpnet.models.loading import load_model
 from xpnet.models.model import Model
 from xpnet.models.sequential import Sequential
-from xpnet.porting import missing_from
 
 __all__ = ["Model", "Sequential", "load_model"]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from xpnet import layers
-from xpnet.errors import warn
+from xpnet._base.tracebacks import warn
 from xpnet.layers.core import Projection
 from xpnet.layers.noise import Stochastic
 from xpnet.losses import Crossentropy

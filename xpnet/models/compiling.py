@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xpnet import losses, metrics
-from xpnet.arguments import number
+from xpnet._base.arguments import number
 from xpnet.graph.tracing import map_leaves
 from xpnet.models.ports import Ports
 from xpnet.training.objective import Goal, Objective

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import choose, integer
+from xpnet._base.arguments import choose, integer
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.graph.tracing import trace
 from xpnet.layers import Dense, Layer
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from xpnet.layers.symbols import trace_open
+from xpnet.measures.tallies import Host
 from xpnet.models import probes, rates
 from xpnet.models.predictor import Predictor
 from xpnet.models.receiver import placed
 from xpnet.models.summary import Summary, summarize
-from xpnet.tallies import Host
-from xpnet.tracebacks import entry_point
 from xpnet.training.progress import in_notebook
 from xpnet.training.sweeps import Table, map_rows
 

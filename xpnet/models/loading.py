@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
+from xpnet._base.tracebacks import entry_point
 from xpnet.models.model import Model
 from xpnet.storage.atomic import PathLike
-from xpnet.tracebacks import entry_point
 
 T = TypeVar("T", bound=Callable[..., Any])
 

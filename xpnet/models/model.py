@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from xpnet import optimizers, random
-from xpnet.arguments import choose, flag, integer, number
+from xpnet._base.arguments import choose, flag, integer, number
+from xpnet._base.porting import Absent
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend
 from xpnet.backends.mpi import MpiRanks, ranks_for
 from xpnet.callbacks import Callback, CallbackList, History
@@ -17,16 +19,14 @@ from xpnet.data.mapped import checking_part
 from xpnet.data.streams import in_steps
 from xpnet.layers.symbols import trace_open
 from xpnet.losses import Loss
-from xpnet.measures import Direction
+from xpnet.measures.base import Direction
 from xpnet.models import advice, profiling
 from xpnet.models.compiling import Settings
 from xpnet.models.intake import Examples, Intake, held_out
 from xpnet.models.joining import join
 from xpnet.models.ports import Ports
 from xpnet.models.predictor import verbosity
-from xpnet.porting import Absent
 from xpnet.schedules import FiniteSchedule
-from xpnet.tracebacks import entry_point
 from xpnet.training.agreement import fitting
 from xpnet.training.loop import Loop
 from xpnet.training.objective import Objective, Scores

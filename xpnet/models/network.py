@@ -4,7 +4,8 @@ import contextlib
 import functools
 from typing import Any, Self
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Backend, BackendLike, get_backend, use_backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
@@ -17,7 +18,6 @@ from xpnet.models.order import by_depth
 from xpnet.models.ports import Ports, fitted_shape
 from xpnet.random import Stream, active_stream, next_seed
 from xpnet.storage import rebuilding
-from xpnet.tracebacks import entry_point
 
 
 class Network(Layer):

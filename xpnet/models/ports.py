@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xpnet.arguments import label
+from xpnet._base.arguments import label
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import map_leaves

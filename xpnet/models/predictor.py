@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpnet.arguments import flag, integer
+from xpnet._base.arguments import flag, integer
+from xpnet._base.tracebacks import entry_point, shorten
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, backend_of, dtype_of, to_numpy
 from xpnet.data import arrays, streams
 from xpnet.data.labels import as_classes
@@ -23,7 +24,6 @@ from xpnet.models.ids import unknown_ids
 from xpnet.models.ports import Ports
 from xpnet.models.receiver import Receiver, building, placed
 from xpnet.models.shortcuts import Shortcuts
-from xpnet.tracebacks import entry_point, shorten
 from xpnet.training.outputs import Output, is_quantity, reading
 from xpnet.training.sweeps import Table, map_rows, program_for
 

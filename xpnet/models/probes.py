@@ -14,8 +14,8 @@ from xpnet.data import arrays
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.layers.base import observer
+from xpnet.measures.tallies import Host
 from xpnet.models.network import Network
-from xpnet.tallies import Host
 from xpnet.transforms import grad
 
 # The outputs between which an activation keeps a tenth of its steepest slope.

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from xpnet import random
-from xpnet.arguments import integer, positive
+from xpnet._base.arguments import integer, positive
+from xpnet._base.extras import need
 from xpnet.callbacks import Callback, Logs
 from xpnet.errors import DivergenceError
-from xpnet.extras import need
+from xpnet.measures.tallies import Host
 from xpnet.models.probes import Sample
-from xpnet.tallies import Host
 
 _SMOOTHING = 0.02  # The width of the bell curve, as a share of the steps.
 _ROWS = 128

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, BackendLike
 from xpnet.data import arrays, tables
 from xpnet.data.frames import Header, by_name, header_of
@@ -23,7 +24,6 @@ from xpnet.models.demands import Demands
 from xpnet.models.ids import check_ids
 from xpnet.models.ports import fitted_shape
 from xpnet.models.stored import Stored
-from xpnet.tracebacks import entry_point
 from xpnet.training.sweeps import Table
 from xpnet.transforms import Programs
 

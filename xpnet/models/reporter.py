@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnet import metrics
-from xpnet.arguments import choose, integer
+from xpnet._base.arguments import choose, integer
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
@@ -13,10 +14,9 @@ from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.tracing import leaves
 from xpnet.losses import Hinge
-from xpnet.measures import lacks_one_class, same_but_for_last_axis
+from xpnet.measures.base import lacks_one_class, same_but_for_last_axis
+from xpnet.measures.tallies import Host
 from xpnet.models.inspector import Inspector
-from xpnet.tallies import Host
-from xpnet.tracebacks import entry_point
 from xpnet.training.outputs import chances, is_regression, reading
 
 

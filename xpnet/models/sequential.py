@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import BackendLike, use_backend
 from xpnet.layers import Input, InputLayer, Layer
 from xpnet.layers.merging import Merge
@@ -10,7 +11,6 @@ from xpnet.layers.naming import check_names
 from xpnet.layers.symbols import Symbol
 from xpnet.models.model import Model
 from xpnet.models.predictor import Classes
-from xpnet.tracebacks import entry_point
 
 
 class Sequential(Model):

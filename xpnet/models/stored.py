@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, cast
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
+from xpnet._base.tracebacks import entry_point
 from xpnet.models.network import Network
 from xpnet.storage.atomic import PathLike
-from xpnet.tracebacks import entry_point
 
 if TYPE_CHECKING:
     from xpnet.models.model import Model

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from xpnet import schedules
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
+from xpnet._base.porting import missing_from
 from xpnet.optimizers.adam import Adam, Adamax, AdamW, Nadam
 from xpnet.optimizers.adaptive import Adadelta, Adagrad, RMSprop
 from xpnet.optimizers.base import Optimizer
 from xpnet.optimizers.lion import Lion
 from xpnet.optimizers.sgd import SGD
-from xpnet.porting import missing_from
 
 __all__ = [
     "SGD",

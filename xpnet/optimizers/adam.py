@@ -6,12 +6,12 @@ from typing import ClassVar, Unpack
 
 import numpy as np
 
-from xpnet.arguments import flag, positive
+from xpnet._base.arguments import flag, positive
 from xpnet.backends import Array
-from xpnet.checked import Check, fraction
 from xpnet.graph.tracer import array_namespace
 from xpnet.optimizers.base import GradientOptions, Optimizer, Options, Rate
 from xpnet.optimizers.state import flushed, running_mean, running_square
+from xpnet.storage.checked import Check, fraction
 
 _NADAM_DECAY = 0.004 * math.log(0.96)
 _NADAM_STEPS = 32  # After these, the product of Nadam's momenta is below 1e-9.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Unpack
 
-from xpnet.arguments import flag, positive
+from xpnet._base.arguments import flag, positive
 from xpnet.backends import Array
-from xpnet.checked import Check, fraction, size
 from xpnet.graph.tracer import array_namespace
 from xpnet.optimizers.base import Optimizer, Options, Rate
 from xpnet.optimizers.state import flushed, running_mean, running_square
+from xpnet.storage.checked import Check, fraction, size
 
 
 class RMSprop(Optimizer):

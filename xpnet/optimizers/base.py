@@ -6,21 +6,21 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict
 
-from xpnet.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, number, positive
+from xpnet._base.interrupts import uninterrupted
+from xpnet._base.porting import Absent
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend
-from xpnet.checked import Check, Checked, fraction, optional, size
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.optimizers.accumulation import Accumulator
 from xpnet.optimizers.averaging import Averages
 from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
-from xpnet.porting import Absent
 from xpnet.schedules import FiniteSchedule, Schedule, check_schedule, value_at
-from xpnet.tracebacks import entry_point
+from xpnet.storage.checked import Check, Checked, fraction, optional, size
 
 Rate = float | Schedule
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, Unpack
 
 from xpnet.backends import Array
-from xpnet.checked import Check, fraction
 from xpnet.graph.tracer import array_namespace
 from xpnet.optimizers.base import Optimizer, Options, Rate
 from xpnet.optimizers.state import running_mean
+from xpnet.storage.checked import Check, fraction
 
 
 class Lion(Optimizer):

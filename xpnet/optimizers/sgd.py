@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Unpack
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
 from xpnet.backends import Array
-from xpnet.checked import Check, fraction
 from xpnet.optimizers.base import Optimizer, Options, Rate
 from xpnet.optimizers.state import flushed
+from xpnet.storage.checked import Check, fraction
 
 
 class SGD(Optimizer):

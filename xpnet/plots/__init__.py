@@ -1,6 +1,6 @@
 """Pictures of what a model's methods return. Each function gives back a Matplotlib figure."""
 
-from xpnet.extras import need
+from xpnet._base.extras import need
 
 need("matplotlib", "plot")
 

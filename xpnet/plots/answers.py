@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import flag
+from xpnet._base.arguments import flag
 from xpnet.metrics import ConfusionMatrix
 from xpnet.plots import drawing
 from xpnet.plots.drawing import LITERAL, Plot, panel, panels, text

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.lines import Line2D
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
 from xpnet.data.frames import header_of
 from xpnet.data.tables import Table
 from xpnet.errors import ShapeError
+from xpnet.measures.tallies import Host
 from xpnet.plots.drawing import LITERAL, legend, panel, text
-from xpnet.tallies import Host
 
 _MOST_CLASSES = 20
 

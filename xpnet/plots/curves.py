@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.models.rates import RateSearch
 from xpnet.plots.drawing import LITERAL, Plot, legend, panel, panels, text
 

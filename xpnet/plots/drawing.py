@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from xpnet.tallies import Host
+from xpnet.measures.tallies import Host
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Options for any text that may come from a user."""

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.ticker import PercentFormatter
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.errors import ShapeError
 from xpnet.plots import drawing
 from xpnet.plots.drawing import LITERAL, Plot, panels, text

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import BackendLike, get_backend
 from xpnet.compiler import choose_engine
 from xpnet.errors import CompileError, ModelFileError, SaveError
@@ -16,7 +17,6 @@ from xpnet.saving.writer import Writer
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.values import own_name
-from xpnet.tracebacks import entry_point
 from xpnet.transforms import Programs
 
 CustomObjects: TypeAlias = Mapping[str, Any] | Iterable[Any] | None

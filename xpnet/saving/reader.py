@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from xpnet import optimizers
-from xpnet.arguments import choose, flag, label
+from xpnet._base.arguments import choose, flag, label
 from xpnet.backends import NUMPY, use_backend
 from xpnet.errors import ModelFileError
 from xpnet.graph import recording

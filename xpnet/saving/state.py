@@ -6,9 +6,9 @@ Layers and weights go by position, so automatic names do not matter.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import to_numpy
 from xpnet.errors import ModelFileError
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.tracing import map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import InputLayer, Layer, Normalization

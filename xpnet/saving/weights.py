@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from xpnet._base.interrupts import uninterrupted
 from xpnet.errors import ModelFileError
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.variable import Variable
 from xpnet.layers import Normalization
 from xpnet.layers.noise import Stochastic

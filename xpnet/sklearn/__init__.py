@@ -1,6 +1,6 @@
 """Drop-in replacements for scikit-learn's `MLPClassifier` and `MLPRegressor`."""
 
-from xpnet.extras import need
+from xpnet._base.extras import need
 
 need("sklearn", "sklearn")
 

@@ -13,15 +13,15 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import BackendLike, get_backend
 from xpnet.backends.cupy_arrays import off_the_gpu
-from xpnet.errors import warn
 from xpnet.graph.program import Rows
+from xpnet.measures.tallies import Host
 from xpnet.sklearn import checks
 from xpnet.sklearn.epochs import Epochs, capacity_for
 from xpnet.sklearn.network import ENDINGS, HIDDEN, logits
 from xpnet.sklearn.step import Design, Step, borrowed
-from xpnet.tallies import Host
 
 _LEAST_RATE = 1e-6  # Where the "adaptive" schedule gives up.
 _MOST_DOUBLES = 4096  # With more weights, float64 costs noticeable time.

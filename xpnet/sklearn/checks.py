@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from xpnet.arguments import choose, flag, integer, number, positive
-from xpnet.errors import warn
+from xpnet._base.arguments import choose, flag, integer, number, positive
+from xpnet._base.tracebacks import warn
+from xpnet.measures.tallies import Host
 from xpnet.sklearn.network import HIDDEN
-from xpnet.tallies import Host
 
 
 def _one_of(*names: str) -> Callable[[Any, str], object]:

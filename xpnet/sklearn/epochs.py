@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from xpnet.graph.program import Rows
+from xpnet.measures.tallies import Host
 from xpnet.sklearn.step import Step
-from xpnet.tallies import Host
 
 _CALL_PRODUCTS = 2**31  # Multiplications in a forward pass. Ctrl-C waits for the call to end.
 _CALL_ROWS = 2**20

@@ -10,10 +10,10 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends.cupy_arrays import off_the_gpu
+from xpnet.measures.tallies import Host
 from xpnet.sklearn.base import Perceptron
-from xpnet.tallies import Host
 
 
 @dataclass(repr=False, eq=False)

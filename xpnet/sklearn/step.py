@@ -18,8 +18,8 @@ from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec
 from xpnet.graph.variable import Variable
+from xpnet.measures.tallies import Host
 from xpnet.sklearn.network import ENDINGS, HIDDEN, logits
-from xpnet.tallies import Host
 from xpnet.transforms import Programs, value_and_grad
 
 _MOST_IDLE = 16

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from xpnet import job
+from xpnet._base import job
 
 _mine: set[Path] = set()
 _written: dict[Path, tuple[int, int]] = {}

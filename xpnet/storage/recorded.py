@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from xpnet._base.tracebacks import entry_point
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.storage.composites import is_ours, snapshot
 from xpnet.storage.copying import deep_copy
-from xpnet.tracebacks import entry_point
 
 SCALARS = (type(None), bool, int, float, str)
 DELETED = object()

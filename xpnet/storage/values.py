@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import snake_case
+from xpnet._base.arguments import snake_case
 from xpnet.backends import is_array, to_numpy
 from xpnet.errors import ModelFileError, SaveError
 from xpnet.storage import names

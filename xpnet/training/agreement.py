@@ -7,10 +7,11 @@ from typing import Any
 
 import xxhash
 
-from xpnet import job
+from xpnet._base import job
+from xpnet._base.tracebacks import warn
 from xpnet.backends.ranks import Ranks
 from xpnet.data.tables.table import some
-from xpnet.errors import RankError, warn
+from xpnet.errors import RankError
 from xpnet.training.facts import checksum, contrast
 
 _open_fits: list[Ranks] = []

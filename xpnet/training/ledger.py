@@ -10,7 +10,7 @@ import numpy as np
 
 from xpnet.backends import Array, to_numpy
 from xpnet.callbacks import Logs
-from xpnet.tallies import Host, Tally
+from xpnet.measures.tallies import Host, Tally
 from xpnet.training.objective import Objective
 
 _GROUP_ROWS = 2**12

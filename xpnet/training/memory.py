@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import is_array
 from xpnet.callbacks import Callback
 from xpnet.data.chance import state_of, wind
-from xpnet.errors import SaveError, warn
+from xpnet.errors import SaveError
 from xpnet.storage.composites import is_plain_instance
 from xpnet.storage.rebuilding import Allowance
 from xpnet.storage.recorded import SCALARS

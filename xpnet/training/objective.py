@@ -8,9 +8,9 @@ from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link, is_log_softmax, is_raw, split_link
 from xpnet.losses import Crossentropy, Loss
-from xpnet.measures import Direction, Measure, Targets, units_of
+from xpnet.measures.base import Direction, Measure, Targets, units_of
+from xpnet.measures.endings import Link, is_log_softmax, is_raw, split_link
 from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.training.outputs import Output, chances, reading
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xpnet import links, ops
+from xpnet import ops
 from xpnet.backends import Array
 from xpnet.data.labels import listed
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Hinge, Loss
+from xpnet.measures import endings
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,12 @@ class Output:
 
     name: str
     shape: Shape
-    link: links.Link | None
+    link: endings.Link | None
     reach: tuple[float, float]
 
     @classmethod
     def of(cls, name: str, traced: Array) -> "Output":
-        return cls(name, traced.shape[1:], links.split_link(traced)[0], links.reach(traced))
+        return cls(name, traced.shape[1:], endings.split_link(traced)[0], endings.reach(traced))
 
     @property
     def units(self) -> int:
@@ -46,7 +47,7 @@ class Output:
 
 def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array | None:
     """Return a traced output as probabilities, or `None` if nothing says how."""
-    if links.is_log_softmax(y_pred):
+    if endings.is_log_softmax(y_pred):
         return array_namespace(y_pred).exp(y_pred)
     output = Output.of("", y_pred)
     if output.link or (isinstance(loss, Crossentropy) and loss.from_logits is False):
@@ -57,7 +58,7 @@ def probabilities(y_pred: Array, loss: Loss | None, has_classes: bool) -> Array 
         binary = output.units == 1
     else:
         return None
-    if links.hides_link(y_pred) and not getattr(loss, "from_logits", False):
+    if endings.hides_link(y_pred) and not getattr(loss, "from_logits", False):
         return None
     return ops.sigmoid(y_pred) if binary else ops.softmax(y_pred)
 
@@ -72,7 +73,7 @@ def chances(y_pred: Array, loss: Loss | None, has_classes: bool, asker: str) -> 
     return y_pred if found is None else found  # A regression on 0 and 1 estimates the chance.
 
 
-def reading(link: links.Link | None, units: int, loss: Loss | None) -> links.Link | None:
+def reading(link: endings.Link | None, units: int, loss: Loss | None) -> endings.Link | None:
     """Return the link by which the loss reads an output: "sigmoid" if each unit stands alone."""
     if isinstance(loss, Crossentropy) and link != "softmax":
         return "sigmoid" if loss.is_binary(units, link) else "softmax"
@@ -86,7 +87,7 @@ def is_regression(loss: Loss | None) -> bool:
 
 def is_quantity(y_pred: Array, loss: Loss | None, has_classes: bool) -> bool:
     """Tell whether a traced output certainly stands for no class."""
-    return is_regression(loss) and not has_classes and not links.split_link(y_pred)[0]
+    return is_regression(loss) and not has_classes and not endings.split_link(y_pred)[0]
 
 
 def cannot_tell(asker: str) -> ValueError:

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Collection, Iterable
 
+from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend, to_numpy
-from xpnet.graph.interrupts import uninterrupted
 from xpnet.graph.program import Program
 from xpnet.graph.variable import Variable
 

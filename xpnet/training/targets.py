@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
-from xpnet.errors import DataError, ShapeError, warn
+from xpnet.errors import DataError, ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracing import Spec, trace
 from xpnet.losses import Crossentropy, Hinge
-from xpnet.measures import (
+from xpnet.measures.base import (
     SEVERAL_LABELS,
     Measure,
     Targets,

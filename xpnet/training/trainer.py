@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, to_numpy
 from xpnet.backends.ranks import ALONE, Ranks
 from xpnet.callbacks import Logs
-from xpnet.errors import DivergenceError, warn
+from xpnet.errors import DivergenceError
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace

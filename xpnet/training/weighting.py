@@ -12,8 +12,8 @@ from xpnet.data.weights import as_weights, class_weights
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.losses import Loss
-from xpnet.measures import holds_indices
-from xpnet.tallies import Host
+from xpnet.measures.base import holds_indices
+from xpnet.measures.tallies import Host
 from xpnet.training.outputs import Output, is_regression
 
 

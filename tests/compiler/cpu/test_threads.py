@@ -41,7 +41,7 @@ def test_thread_count(monkeypatch, tmp_path, ours, openmp, quota, expected):
     from xpnet.compiler.cpu import threads
 
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr("xpnet.job._CGROUP_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("xpnet._base.job._CGROUP_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setenv("XPNET_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)

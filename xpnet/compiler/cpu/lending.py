@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from xpnet._base.locks import fork_safe_lock
 from xpnet.backends.base import aligned_empty
 from xpnet.compiler.cpu.workspace import Layout, NumpyArray, Workspace
-from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.variable import writes
 
 _SPARE_BYTES = 2**27  # For the other programs of one model, or room for so many, if that is more:

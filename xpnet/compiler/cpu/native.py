@@ -11,9 +11,9 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
+from xpnet._base.locks import fork_safe_lock
 from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cpu.target import Target, host_target
-from xpnet.graph.locks import fork_safe_lock
 from xpnet.graph.primitives import MATH_FUNCTIONS
 
 _CACHE_FILES = 2000  # Tens of kilobytes each. Beyond this, the oldest half goes.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet import job
+from xpnet._base import job
 from xpnet.backends.base import aligned_empty
 from xpnet.compiler.cpu.driver import WORDS_PER_LINE, Control, driver_text
 from xpnet.compiler.cpu.native import Library

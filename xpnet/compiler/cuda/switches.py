@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 
 
 class Switches(NamedTuple):

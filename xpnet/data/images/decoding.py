@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnet._base.extras import need
 from xpnet.errors import DataError
-from xpnet.extras import need
 
 T = TypeVar("T")
 Pixels = np.ndarray[Any, np.dtype[np.uint8]]

@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpnet import job
-from xpnet.arguments import integer
+from xpnet._base import job
+from xpnet._base.arguments import integer
+from xpnet._base.tracebacks import warn
 from xpnet.data.images.decoding import Shape, for_each, measure
 from xpnet.data.images.listing import Listing, PathLike, class_name, has_classes, parts_of, top_of
 from xpnet.data.images.preprocessing import ImagePreprocessing
@@ -19,7 +20,7 @@ from xpnet.data.images.rows import CACHE_BYTES, ImageRows
 from xpnet.data.labels import as_classes, listed
 from xpnet.data.lazy import Labelled
 from xpnet.data.splitting import split_groups
-from xpnet.errors import DataError, warn
+from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
 _LONGEST = 224

@@ -6,8 +6,9 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from xpnet._base.tracebacks import warn
 from xpnet.data.tables.table import some
-from xpnet.errors import DataError, warn
+from xpnet.errors import DataError
 
 PathLike = str | os.PathLike[str]
 

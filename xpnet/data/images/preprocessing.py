@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import integer, integers, positive
+from xpnet._base.arguments import integer, integers, positive
 from xpnet.backends import dtype_of
 from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.data import arrays

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.extras import need
 from xpnet.data.tables.cells import Cells, Column, Raw, is_huge, spell
 from xpnet.data.tables.grid import Grid, says_total
 from xpnet.data.tables.numbers import (
@@ -19,7 +20,6 @@ from xpnet.data.tables.numbers import (
     one_width,
 )
 from xpnet.data.tables.table import folded, numbered
-from xpnet.extras import need
 
 ODD = r'[\r\n]|^ +"'
 """A cell that spans lines, or whose quotes Polars has not seen."""

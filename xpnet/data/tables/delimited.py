@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from xpnet._base.extras import need
 from xpnet.data.tables import bulk
 from xpnet.data.tables.cells import Raw
 from xpnet.data.tables.grid import SAMPLE, Grid, Row, is_empty, usual_width
@@ -15,7 +16,6 @@ from xpnet.data.tables.numbers import is_number
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.table import place
 from xpnet.errors import DataError
-from xpnet.extras import need
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 """A table has too few letters to tell more apart: one "°C" passes for Korean."""

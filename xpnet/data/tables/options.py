@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from xpnet.arguments import flag, integer
+from xpnet._base.arguments import flag, integer
 from xpnet.data.tables.table import Layout
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.data.tables.cells import Cells, Column, Raw, spell
 from xpnet.data.tables.kinds import Converter
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.sources import open_table
 from xpnet.data.tables.table import Kind, Layout, Table, folded, numbered, some
-from xpnet.errors import DataError, warn
-from xpnet.tracebacks import entry_point
+from xpnet.errors import DataError
 
 
 @entry_point

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
+from xpnet._base.extras import need
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import Raw, column_of, is_huge
@@ -18,7 +19,6 @@ from xpnet.data.tables.grid import Grid, Row, is_empty
 from xpnet.data.tables.options import Options, option
 from xpnet.data.tables.table import Table, match, numbered, some
 from xpnet.errors import DataError
-from xpnet.extras import need
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 TEXT_OPTIONS = ("separator", "encoding")

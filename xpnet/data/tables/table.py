@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
 from xpnet.errors import DataError
 
 Kind: TypeAlias = Literal["number", "date", "text"]

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xpnet.arguments import choose
-from xpnet.errors import warn
+from xpnet._base.arguments import choose
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.interop.c import calibrate
 from xpnet.interop.c.passes import prepared
 from xpnet.interop.c.quantize import quantized
@@ -18,7 +18,6 @@ from xpnet.interop.frozen import fixed_specs, freeze
 from xpnet.interop.precision import need_float64, unrounded
 from xpnet.models import Model
 from xpnet.storage import atomic_write
-from xpnet.tracebacks import entry_point
 
 _INPUT_DTYPES = {
     name: np.dtype(name)

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
-from xpnet.extras import need
 from xpnet.interop.keras.strings import check_strings
 
 _MOST_GROWTH = 20  # Trained weights hardly compress.

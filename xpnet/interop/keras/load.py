@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import BackendLike, get_backend, use_backend
-from xpnet.errors import ModelFileError, XpnetError, warn
+from xpnet.errors import ModelFileError, XpnetError
 from xpnet.interop.keras import files
 from xpnet.interop.keras.parts import parse
 from xpnet.interop.keras.weights import load_weights
 from xpnet.interop.keras.wiring import build_model
 from xpnet.models import Model
 from xpnet.storage import rebuilding
-from xpnet.tracebacks import entry_point
 
 _SPARE_BYTES = 2**24
 _MOST_CALLS = 100_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import snake_case
+from xpnet._base.arguments import snake_case
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.layout import Order, plain
 from xpnet.interop.onnx.reading import operators

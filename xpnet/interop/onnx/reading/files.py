@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
-from xpnet.extras import need
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 
 OLDEST, NEWEST = 7, 29

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import BackendLike, get_backend
 from xpnet.errors import ModelFileError, ShapeError, XpnetError
 from xpnet.graph.nodes import Node
@@ -16,7 +17,6 @@ from xpnet.interop.onnx.reading import building, classifiers, files
 from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 from xpnet.models import Model
-from xpnet.tracebacks import entry_point
 
 _PRIME = 7919  # A batch size that shows in any length which it is a factor of.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xpnet import layers
-from xpnet.arguments import choose
+from xpnet._base.arguments import choose
 from xpnet.backends import BackendLike
 from xpnet.graph import recording
 from xpnet.graph.interpreter import Interpreter

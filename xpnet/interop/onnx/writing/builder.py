@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.extras import need
+from xpnet._base.extras import need
 from xpnet.graph.primitives import Primitive
 from xpnet.interop.onnx.layout import Order, places, plain
 from xpnet.interop.onnx.writing.terms import Length, Term, length_of

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.arguments import integer
+from xpnet._base.arguments import integer
+from xpnet._base.extras import need
+from xpnet._base.tracebacks import entry_point
 from xpnet.compiler.simplify import simplify
 from xpnet.errors import ShapeError, TraceError
-from xpnet.extras import need
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
@@ -28,7 +29,6 @@ from xpnet.interop.precision import need_float64
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.storage import atomic_write
-from xpnet.tracebacks import entry_point
 
 OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from xpnet.arguments import number, suggestion
+from xpnet._base.arguments import number, suggestion
 from xpnet.graph.recording import Watched
 from xpnet.storage import Recorded
 

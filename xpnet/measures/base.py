@@ -5,17 +5,17 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from xpnet.arguments import choose, label, snake_case
+from xpnet._base.arguments import choose, label, snake_case
+from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.links import Link, split_link
+from xpnet.measures.endings import Link, split_link
+from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage import Recorded
-from xpnet.tallies import Mean, Tally
-from xpnet.tracebacks import entry_point
 
 Targets: TypeAlias = Literal[
     "numbers", "counts", "signs", "probabilities", "distributions", "one class"

@@ -1,18 +1,37 @@
-"""Tracebacks that show the user's own lines, without xpnet's frames between them."""
+"""Errors and warnings that point to the user's own lines, and leave xpnet's frames out."""
 
+import contextlib
 import functools
 import os
 import re
+import sys
+import warnings
 from collections.abc import Callable, Container
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
 
-from xpnet.errors import is_internal
-from xpnet.porting import unknown_argument
+from xpnet._base.job import role
+from xpnet._base.porting import unknown_argument
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _UNEXPECTED = re.compile(r"got an unexpected keyword argument '(\w+)'")
+
+
+def is_internal(frame: FrameType) -> bool:
+    """Tell whether a frame runs xpnet's code, or that which `with` calls it through."""
+    ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
+    return frame.f_code.co_filename.startswith(ours)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the user's own line: the nearest caller outside this package."""
+    if role.silent:
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_internal(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def entry_point(function: F) -> F:

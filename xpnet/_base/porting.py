@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from xpnet.arguments import suggestion
+from xpnet._base.arguments import suggestion
 
 _PENALTY = "Use kernel_regularizer=, or add the term in a loss of your own."
 _CONSTRAINT = "xpnet has no constraints. Use kernel_regularizer= or an optimizer's weight_decay=."

@@ -1,0 +1,1 @@
+"""What every package uses, and none of which knows about arrays or networks."""
