@@ -20,7 +20,8 @@ class State(NamedTuple):
 
 ACTIVATIONS = {
     "gelu": partial(jax.nn.gelu, approximate=False),
-    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
+    # At zero, `jax.nn.leaky_relu` has the slope 1, where xpnet and PyTorch have 0.2.
+    "leaky_relu": lambda x: jnp.where(x > 0, x, 0.2 * x),
 }
 
 

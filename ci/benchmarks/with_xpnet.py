@@ -87,6 +87,8 @@ def build(workload, backend, jit="auto"):
     model = xpnet.Model(inputs, _apply(workload.layers, inputs), backend=backend)
     if workload.optimizer == "momentum":
         optimizer = xpnet.optimizers.SGD(momentum=0.9)
+    elif workload.optimizer == "rmsprop":  # Its epsilon is under the root, and the rivals' is not.
+        optimizer = xpnet.optimizers.RMSprop(epsilon=spec.ADAM_EPSILON**2)
     else:
         optimizer = xpnet.optimizers.get(workload.optimizer)
     optimizer.learning_rate = workload.learning_rate
@@ -94,7 +96,8 @@ def build(workload, backend, jit="auto"):
     return model
 
 
-def set_initial_weights(model, workload):
+def weighted_layers(model):
+    """Return the layers that have weights, in the order of `workloads.initial_weights`."""
     # `model.layers` goes by depth, which mixes a block with its shortcut.
     met = {}
 
@@ -105,8 +108,12 @@ def set_initial_weights(model, workload):
             met[call.layer] = call.layer.weights
 
     visit(model.outputs[0].call)
-    weighted = (layer for layer, weights in met.items() if weights)
-    for layer, (_, arrays) in zip(weighted, spec.initial_weights(workload), strict=True):
+    return [layer for layer, weights in met.items() if weights]
+
+
+def set_initial_weights(model, workload):
+    pairs = zip(weighted_layers(model), spec.initial_weights(workload), strict=True)
+    for layer, (_, arrays) in pairs:
         layer.set_weights(arrays)
 
 
