@@ -46,7 +46,8 @@ def network(backend):
     xpnet.seed(0)
     middle = [layers.Dense(16, "tanh"), layers.Dropout(0.2), layers.Dense(3)]
     model = xpnet.Sequential([xpnet.Input((5,)), *middle], backend=backend)
-    model.compile("adam", "crossentropy", ["accuracy", "auc"])
+    # With its usual epsilon, Adam would hide a gradient of the wrong size.
+    model.compile(xpnet.optimizers.Adam(0.01, epsilon=0.01), "crossentropy", ["accuracy", "auc"])
     return model
 
 

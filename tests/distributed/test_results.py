@@ -46,5 +46,5 @@ def compare(ranks, names, tmp_path):
             [*weights, *history.values()], [*expected[0], *expected[1].values()], strict=True
         )
         for actual, wanted in pairs:
-            np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4, err_msg=name)
+            np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-5, err_msg=name)
     return first

@@ -32,12 +32,15 @@ def outcome(model, history):
 
 
 def mlp(**how):
-    """Twenty steps. Batches of 13 divide unevenly, and the last, of 1, leaves ranks empty."""
+    """Twenty steps. Batches of 13 divide unevenly, and the last, of 1, leaves ranks empty.
+
+    With its usual epsilon, Adam would hide a gradient of the wrong size.
+    """
     model = dense(
         layers.Dense(8, use_bias=False, kernel_regularizer=regularizers.L2(0.01)),
         layers.BatchNormalization(),
         layers.Dropout(0.3),
-        optimizer=optimizers.Adam(0.01, global_clipnorm=0.5),
+        optimizer=optimizers.Adam(0.01, epsilon=0.01, global_clipnorm=0.5),
         metrics=["accuracy", "auc"],
         weighted_metrics=["accuracy"],
     )

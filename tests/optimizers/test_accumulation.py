@@ -28,6 +28,7 @@ def test_three_batches_equal_one_of_three_times_the_size(backend, rows):
 
     for small, large in zip(train(4, 3), train(12, None), strict=True):
         np.testing.assert_allclose(small, large, atol=1e-6)
+    assert np.abs(small).max() > 0.01  # The bias began at zero.
 
 
 def test_a_loop_of_your_own_updates_when_due_or_flushed(backend):

@@ -92,11 +92,13 @@ def test_another_process_gives_the_same_labels_from_raw_input(backend, tmp_path)
 @pytest.mark.parametrize("backend", ["strict", "torch", "cupy-compiled"], indirect=True)
 def test_it_loads_on_any_backend(backend, tmp_path):
     with xpnet.use_backend("numpy"):
-        train(model := classifier(jit=True))
+        train(model := classifier(xpnet.optimizers.Adam(0.01, epsilon=0.01), jit=True))
         loaded = reloaded(model, tmp_path, backend=backend.backend)
     assert {v.backend for v in loaded.weights + loaded.optimizer.variables} == {backend.backend}
     np.testing.assert_allclose(loaded.predict(X), model.predict(X), atol=1e-5)
     assert train(loaded)["loss"] == pytest.approx(train(model)["loss"], rel=1e-4)
+    for ours, expected in zip(loaded.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 
 def test_plain_safetensors_reads_the_weights(tmp_path):

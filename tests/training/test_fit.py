@@ -40,7 +40,8 @@ def test_epochs_with_a_short_last_batch_track_torch(backend):
     history = model.fit(x, Y[::4], epochs=3, batch_size=10, shuffle=False, verbose=0)
     assert (history.epoch, model.optimizer.iterations) == ([0, 1, 2], 9)
     np.testing.assert_allclose(history.history["loss"], expected, rtol=1e-5)
-    np.testing.assert_allclose(model.get_weights()[0], w1.detach(), atol=1e-5)
+    for ours, theirs in zip(model.get_weights(), weights, strict=True):
+        np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
 
 
 @pytest.mark.parametrize("backend", BACKENDS + OTHER_BACKENDS, indirect=True)
@@ -60,7 +61,8 @@ def test_a_seed_gives_the_same_cnn_training_on_every_library(backend):
             layers.Dense(3, "softmax"),
         ]
         model = xpnet.Sequential(stack, backend=where)
-        model.compile(xpnet.optimizers.Adam(0.01), "crossentropy", ["accuracy"], jit)
+        # With its usual epsilon, Adam would hide a gradient of the wrong size.
+        model.compile(xpnet.optimizers.Adam(0.01, epsilon=0.01), "crossentropy", ["accuracy"], jit)
         data = map(xpnet.get_backend(where).asarray, (x, y.astype("int32")))
         history = model.fit(*data, epochs=4, batch_size=8, validation_split=1 / 3, verbose=0)
         return list(history.history.values()), model.predict_proba(x)

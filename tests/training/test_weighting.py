@@ -57,7 +57,8 @@ def test_a_weighted_step_matches_torch(backend, shape, hot):
     expected.backward()
     found = model.train_on_batch(x, np.eye(3)[y] if hot else y, each, {0: 0.5, 2: 3})
     assert found == pytest.approx(expected.item(), rel=1e-5)
-    np.testing.assert_allclose(model.get_weights()[0], (kernel - kernel.grad).detach(), atol=1e-5)
+    for ours, theirs in zip(model.get_weights(), (kernel, bias), strict=True):
+        np.testing.assert_allclose(ours, (theirs - theirs.grad).detach(), atol=1e-5)
 
 
 def test_a_split_shares_out_sample_weights_and_balances_the_training_rows_alone(backend):

@@ -178,6 +178,6 @@ def test_the_last_gpu_can_be_chosen(gpu, cupy):
     model = build(WORKLOADS["tiny_mlp"], xpnet.get_backend(f"cupy:{last}", fallback=False))
     x, y = workloads.make_data(WORKLOADS["tiny_mlp"], 640)
     losses = model.fit(x, y, epochs=2, verbose=0).history["loss"]
-    assert losses[1] < losses[0]
+    assert losses[1] < 0.98 * losses[0]
     assert {weight.storage.device.id for weight in model.weights} == {last}
     assert cupy.cuda.runtime.getDevice() == gpu.device.id

@@ -175,7 +175,7 @@ def test_an_imported_model_fine_tunes_and_saves(keras, tmp_path):
     assert ours.layers[-1].kernel_regularizer.l2 == 0.25
     ours.compile(xpnet.optimizers.Adam(0.02), "crossentropy")
     losses = ours.fit(x, (x[:, 0] > 0) * 1, epochs=5, verbose=0).history["loss"]
-    assert losses[-1] < losses[0]
+    assert losses[-1] < 0.8 * losses[0]
     for got, wanted in zip(ours.get_layer("base").get_weights(), base.get_weights(), strict=True):
         np.testing.assert_array_equal(got, wanted)
     ours.save(tmp_path / "m.xpnet")

@@ -319,7 +319,7 @@ def test_scikit_learn_exports_predict_alike_and_train(tmp_path, name):
         model.compile("adam", "mse")
         y = y + 1  # A linear regression starts at its best fit.
     losses = model.fit(x, y, epochs=2, batch_size=40, verbose=0).history["loss"]
-    assert losses[1] < losses[0]
+    assert losses[1] < (1 - 1e-5) * losses[0]  # More than the order of the rows could explain.
 
 
 @pytest.mark.parametrize(
