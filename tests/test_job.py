@@ -7,7 +7,8 @@ import pytest
 
 import xpnet
 from xpnet._base import job
-from xpnet.backends import gpu, mpi
+from xpnet.backends import gpu
+from xpnet.distributed import mpi
 from xpnet.errors import RankError
 
 SLURM = {"SLURM_PROCID": 6, "SLURM_STEP_NUM_TASKS": 8, "SLURM_LOCALID": 2}
@@ -50,4 +51,4 @@ def test_ranks_that_mpi_does_not_connect_are_refused(monkeypatch):
     lonely = SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1), get_vendor=lambda: ("MPICH", ()))
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", lonely)
     with pytest.raises(RankError, match="started 8 ranks, but MPI connects only 1"):
-        mpi.world.__wrapped__()
+        mpi.connect()

@@ -28,8 +28,8 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
+from xpnet.models.loading import load
 from xpnet.random import seed
-from xpnet.saving import load
 from xpnet.transforms import grad, jit, value_and_grad
 
 __all__ = [

@@ -1,68 +1,27 @@
 """`grad`, `value_and_grad` and `jit`, for training loops of your own."""
 
 import functools
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from xpnet._base.locks import ProcessLocks
 from xpnet._base.tracebacks import entry_point
-from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array
-from xpnet.compiler import Jit, build_program
+from xpnet.backends import NUMPY, Array, backend_of, dtype_of, is_array
+from xpnet.compiled import CompiledFunction, FunctionCache
+from xpnet.compiler import Jit
 from xpnet.errors import ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.program import Program
 from xpnet.graph.tracer import Tracer, node_of
-from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace
+from xpnet.graph.tracing import Spec, fill, leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.random import active_stream
 
 Function = Callable[..., Any]
-
-
-class Programs:
-    """A bounded cache of traced functions, each retraced once an attribute it read changes."""
-
-    def __init__(self, jit: Jit = "auto", capacity: int = 32) -> None:
-        self.jit = jit
-        self._capacity = capacity
-        self._entries: OrderedDict[Hashable, tuple[Trace, Program]] = OrderedDict()
-        self._locks = ProcessLocks()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Programs, (self.jit, self._capacity)  # A copy compiles its own.
-
-    def get(
-        self, key: Hashable, function: Function, specs: Sequence[Spec], backend: Backend
-    ) -> tuple[Trace, Program]:
-        """Return the trace and program of `function`, which `key` stands for, on such inputs.
-
-        The program runs on the backend of the Variables it uses, or on `backend` if it uses none.
-        """
-        key = (key, tuple(specs), backend, active_stream())
-        with self._locks.mine():
-            entry = self._entries.pop(key, None)
-            if entry is None or not entry[0].assumptions.hold():
-                traced = trace(function, specs, backend)
-                if any(v.backend != traced.backend for v in traced.graph.variables()):
-                    # A random draw that came before any Variable took the arguments' backend.
-                    traced = trace(function, specs, traced.backend)
-                entry = traced, build_program(traced.graph, traced.backend, self.jit)
-            self._entries[key] = entry
-            if len(self._entries) > self._capacity:
-                self._entries.popitem(last=False)
-            return entry
-
-    def clear(self) -> None:
-        """Drop every program, and with it its code and working memory."""
-        with self._locks.mine():
-            self._entries.clear()
 
 
 def jit(function: Function, *, compile: Jit = "auto") -> Function:
@@ -71,35 +30,46 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
     Arrays and floats, also inside tuples, lists and dicts, may differ between calls. Any other
     argument is fixed in the recording, and a new value makes a new one. State belongs in
     Variables: Python side effects happen only while recording, and globals are read only then.
-    `compile=False` interprets the recording, and `True` compiles it or raises.
+
+    Args:
+        function: Array API code, which may call layers, `grad` and optimizers.
+        compile: `False` interprets the recording, `True` compiles it or raises, and "auto"
+            compiles it where that is possible.
+
+    Returns:
+        A function with the same arguments and results.
+
+    Example:
+        >>> double = xpnet.jit(lambda x: 2 * x)
+        >>> double(np.arange(3.0)).tolist()
+        [0.0, 2.0, 4.0]
     """
-    programs = Programs(compile)
-    last: tuple[Any, ...] = (None,) * 3  # A loop calls it on like NumPy arrays again and again.
+    cache = FunctionCache(compile)
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        nonlocal last
         if recording.current() is not None:
             return function(*args, **kwargs)
+        # A loop calls it on the same kinds of NumPy array again and again.
         kinds = [(x.shape, x.dtype) for x in args if type(x) is np.ndarray and x.flags.c_contiguous]
-        plain = args and not kwargs and len(kinds) == len(args)
-        call = plain and (kinds, active_stream(), recording.Assumptions.assignments)
-        known, direct, result = last
-        if call == known:
+        key = (active_stream(), *kinds) if args and not kwargs and len(kinds) == len(args) else None
+        if key and (known := cache.recall(key)):
+            direct, result = known
             return fill(result, direct(*args))
-        traced, program, outputs = _call(programs, function, args, kwargs)
-        if call and all(dtype.isnative for _, dtype in kinds):
-            last = call, program.on_numpy(), traced.result
-        return fill(traced.result, outputs)
+        compiled, outputs = _call(cache, function, args, kwargs)
+        if key and all(dtype.isnative for _, dtype in kinds):
+            known = compiled.program.on_numpy(), compiled.trace.result
+            cache.remember(key, known, compiled.trace.assumptions)
+        return fill(compiled.trace.result, outputs)
 
     return run
 
 
 @entry_point
 def _call(
-    programs: Programs, function: Function, args: Any, kwargs: Any
-) -> tuple[Trace, Program, list[Array]]:
-    """Run `function` through `programs`. Results come back as the kind of array that went in."""
+    cache: FunctionCache, function: Function, args: Any, kwargs: Any
+) -> tuple[CompiledFunction, list[Array]]:
+    """Run `function` through `cache`. Results come back as the kind of array that went in."""
     given = leaves((args, kwargs))
     arrays = [leaf for leaf in given if is_array(leaf) and not isinstance(leaf, float)]
     precision = "f8" if any(dtype_of(array) == np.float64 for array in arrays) else "f4"
@@ -120,11 +90,11 @@ def _call(
         return function(*args, **kwargs)
 
     caller = next((b for b in map(backend_of, arrays) if b is not NUMPY), NUMPY)
-    traced, program = programs.get(_key(template), flat, [Spec.of(x) for x in inputs], caller)
-    outputs = program(*inputs)
-    if arrays and caller != program.backend:
+    compiled = cache.compile(_key(template), flat, [Spec.of(x) for x in inputs], caller)
+    outputs = compiled.program(*inputs)
+    if arrays and caller != compiled.program.backend:
         outputs = [caller.asarray(output) for output in outputs]
-    return traced, program, outputs
+    return compiled, outputs
 
 
 def _key(tree: Any) -> Hashable:
@@ -146,9 +116,18 @@ def _key(tree: Any) -> Hashable:
 def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False) -> Function:
     """Make a function that returns `(value, gradient)` for the scalar that `function` returns.
 
-    The gradient is by the first argument, or by `wrt`: a Variable, or a list, tuple or dict of
-    them. It has the same structure. With `has_aux`, `function` returns `(scalar, anything)`, and
-    that pair is the value. Each call traces anew and interprets; wrap it in `jit` for speed.
+    Each call traces anew and interprets. Wrap it in `jit` for speed.
+
+    Args:
+        function: Array API code that returns one float.
+        wrt: What to differentiate by: a Variable, or a list, tuple or dict of them. By default it
+            is the first argument. The gradient has the same structure.
+        has_aux: Whether `function` returns `(scalar, anything)`. That pair is then the value.
+
+    Example:
+        >>> value, slope = xpnet.value_and_grad(lambda x: x * x)(3.0)
+        >>> float(value), float(slope)
+        (9.0, 6.0)
     """
     for variable in [] if wrt is None else leaves(wrt):
         if not isinstance(variable, Variable):
@@ -180,7 +159,13 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
 
 
 def grad(function: Function, *, wrt: Any = None, has_aux: bool = False) -> Function:
-    """Like `value_and_grad`, but return the gradient alone, or `(gradient, aux)`."""
+    """Make a function that returns the gradient of the scalar that `function` returns.
+
+    Args:
+        function: Array API code that returns one float.
+        wrt: What to differentiate by, as for `value_and_grad`.
+        has_aux: Whether `function` returns `(scalar, aux)`. The result is then `(gradient, aux)`.
+    """
     both = value_and_grad(function, wrt=wrt, has_aux=has_aux)
 
     @functools.wraps(function)

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from xpnet.backends.nccl import Nccl
+from xpnet.distributed.nccl import Nccl
 from xpnet.errors import BackendError
 
 

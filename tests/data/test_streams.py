@@ -14,7 +14,6 @@ from xpnet import callbacks, layers
 from xpnet.data import Labelled, LazyRows, mapped
 from xpnet.data.streams import in_steps
 from xpnet.errors import DataError, ModelFileError
-from xpnet.training import feeds, sweeps
 
 X, Y = blobs()
 QUIET = {"epochs": 2, "verbose": 0}

@@ -15,11 +15,10 @@ from trainings import data, dense
 import xpnet
 from xpnet import callbacks, distributed, layers
 from xpnet._base import job
-from xpnet.backends.mpi import world
 from xpnet.data import LazyRows, arrays
+from xpnet.distributed.strategy import world
 from xpnet.errors import DataError, DivergenceError, RankError
 from xpnet.optimizers import SGD
-from xpnet.training import sweeps
 
 RANK, (X, Y) = distributed.rank(), data(40)
 

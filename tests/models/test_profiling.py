@@ -19,7 +19,7 @@ def network(backend):
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    monkeypatch.setattr("xpnet.models.profiling._SECONDS", 0)
+    monkeypatch.setattr("xpnet.diagnostics.profile._SECONDS", 0)
 
 
 def test_each_layer_has_its_time_and_operations(backend):

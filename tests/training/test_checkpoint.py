@@ -16,7 +16,7 @@ import xpnet
 from nets import assert_same_weights, blobs, classifier, compiled
 from xpnet import callbacks, layers, optimizers, schedules
 from xpnet.errors import DivergenceError, ModelFileError
-from xpnet.training import ledger, sweeps
+from xpnet.training import batches
 
 X, Y = blobs()
 WEIGHTS = np.random.default_rng(1).random(len(X))
@@ -123,7 +123,7 @@ def test_a_signal_between_long_calls_or_in_validation_resumes(backend, tmp_path,
         options = {"validation_split": 0.5, "batch_size": 100}
         return fit(model, folder, x, x[:, 0], **options).history
 
-    expected, calls, finished = script(None), iter(range(99)), sweeps.Pace.finished
+    expected, calls, finished = script(None), iter(range(99)), batches.Pace.finished
 
     def interrupting(pace, steps, results):
         finished(pace, steps, results)
@@ -131,7 +131,7 @@ def test_a_signal_between_long_calls_or_in_validation_resumes(backend, tmp_path,
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweeps.Pace, "finished", interrupting)
+        patch.setattr(batches.Pace, "finished", interrupting)
         script(tmp_path)
     monkeypatch.setattr(sweeps, "_CALL_SECONDS", 0)  # As on a far slower machine.
     assert script(tmp_path) == expected

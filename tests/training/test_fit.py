@@ -13,8 +13,8 @@ from xpnet.callbacks import Callback
 from xpnet.errors import DivergenceError
 from xpnet.optimizers import SGD
 from xpnet.testing import BACKENDS, OTHER_BACKENDS
-from xpnet.training import sweeps
-from xpnet.training.totals import Totals
+from xpnet.training import batches
+from xpnet.training.trainer import RunningSums
 
 X, Y = blobs()
 
@@ -105,7 +105,7 @@ def test_means_are_over_rows_whatever_the_batch_size(backend, batch_size):
 
 
 def test_totals_stay_exact_past_the_precision_of_float32(backend):
-    totals = Totals(1)
+    totals = RunningSums(1)
     totals.reset(backend.backend)
     add = backend.prepare(totals.add)
     for value in [2.0**24, *[1] * 50]:
@@ -193,7 +193,7 @@ def test_a_loss_that_stops_being_finite_is_reported_with_its_step(backend, bad):
 
 
 def test_ctrl_c_leaves_a_usable_model(backend, monkeypatch):
-    model, finished = classifier(backend), sweeps.Pace.finished
+    model, finished = classifier(backend), batches.Pace.finished
 
     def interrupt_in_the_second_epoch(pace, steps, results):
         finished(pace, steps)
@@ -201,7 +201,7 @@ def test_ctrl_c_leaves_a_usable_model(backend, monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweeps.Pace, "finished", interrupt_in_the_second_epoch)
+        patch.setattr(batches.Pace, "finished", interrupt_in_the_second_epoch)
         model.fit(X, Y, epochs=1000, batch_size=9, verbose=0)
     assert model.history.epoch == [0]
     model.fit(X, Y, epochs=3, batch_size=9, verbose=0)
@@ -210,10 +210,10 @@ def test_ctrl_c_leaves_a_usable_model(backend, monkeypatch):
 
 def test_calls_are_sized_to_a_tenth_of_a_second(monkeypatch):
     now, sizes = [0.0], []
-    monkeypatch.setattr(sweeps.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(batches.time, "perf_counter", lambda: now[0])
     program = Callback()  # Any object can stand for one.
     for step_seconds in [2**-12] * 4 + [2**-4, 4, 4]:
-        pace = sweeps.Pace(program)
+        pace = batches.Pace(program)
         now[0] += pace.steps * step_seconds
         pace.finished(pace.steps)
         sizes.append(pace.steps)

@@ -9,7 +9,7 @@ import xpnet
 from nets import assert_same_weights, blobs, classifier, compiled, echo
 from xpnet import layers, optimizers
 from xpnet.errors import DivergenceError
-from xpnet.training import rollback, sweeps
+from xpnet.training import rollback
 
 X, Y = blobs()
 

@@ -4,9 +4,9 @@ import os
 import threading
 
 
-def fork_safe_lock() -> "threading.Lock":
+def fork_safe_lock(reentrant: bool = False) -> "threading.Lock | threading.RLock":
     """Return a lock that `os.fork` waits for."""
-    lock = threading.Lock()
+    lock = threading.RLock() if reentrant else threading.Lock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release

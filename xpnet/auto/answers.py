@@ -16,8 +16,8 @@ from xpnet.data.encoding.roles import are_whole
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.table import match, some
 from xpnet.errors import DataError, ShapeError
-from xpnet.losses import Crossentropy
 from xpnet.models import Model
+from xpnet.network.network import network_of
 
 
 def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
@@ -100,9 +100,8 @@ def _targets_of(model: Model) -> Sequence[str]:
 
 
 def _classes_of(model: Model) -> list[Any] | None:
-    (output,), (loss,) = model._describe(), model._losses()
-    numbered = output.link or isinstance(loss, Crossentropy)
-    return model.classes or (list(range(output.class_count)) if numbered else None)
+    (head,) = network_of(model).signature().heads
+    return model.classes or (list(range(head.class_count)) if head.loss_link else None)
 
 
 def _flat(y: Any) -> Any:
@@ -113,7 +112,7 @@ def inputs_of(model: Model, table: Table, target_names: Sequence[str]) -> Any:
     """Return x. Without an encoder, that is the columns that the model knows, or else all."""
     if isinstance(model.preprocessing, TableEncoder):
         return table
-    header = model._headers[0] if model._headers else None
+    header = next(iter(network_of(model).learned.headers), None)
     names = names_in(table, header) or table.drop(*target_names).names
     for name in names:
         if table.kinds[name] != "number" or table.is_missing(name).any():

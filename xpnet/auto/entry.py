@@ -11,13 +11,12 @@ from xpnet.auto import answers, images
 from xpnet.auto.result import Result, Task
 from xpnet.auto.training import train_table
 from xpnet.backends import BackendLike, get_backend
-from xpnet.backends.mpi import ranks_for
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.encoder import Columns
 from xpnet.data.tables import Table, read_table
+from xpnet.distributed.strategy import fitting, strategy_for
 from xpnet.models import Model
-from xpnet.models.predictor import verbosity
-from xpnet.training.agreement import fitting
+from xpnet.training.progress import verbosity
 
 
 @entry_point
@@ -49,7 +48,7 @@ def train(
     """
     if task is not None:
         choose(task, dict.fromkeys(["classification", "regression"]), "task")
-    ranks, level = ranks_for(distributed), verbosity(verbose)
+    ranks, level = strategy_for(distributed), verbosity(verbose)
     common: dict[str, Any] = {
         "epochs": None if epochs is None else integer(epochs, "epochs"),
         "seed": integer(seed, "seed", 0),

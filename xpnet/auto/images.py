@@ -22,7 +22,9 @@ from xpnet.data.labels import listed
 from xpnet.data.lazy import Labelled
 from xpnet.data.tables.options import option
 from xpnet.errors import DataError, ShapeError
+from xpnet.layers.internals import all_layers
 from xpnet.models import Model
+from xpnet.network.network import network_of
 
 _LONGEST = 64  # Pixels a side, for a network that starts from nothing.
 _WATCHED = 2000  # The most held-out images that are scored after every epoch.
@@ -119,7 +121,7 @@ def train_images(
 def evaluate_images(model: Model, data: Any) -> dict[str, float]:
     """Score a folder of classes, or the test images of a data set or a divided folder."""
     front = _front_of(model)
-    known = model.classes or list(range(model._describe()[0].class_count))
+    known = model.classes or list(range(network_of(model).signature().heads[0].class_count))
     if dataset := _dataset(data):
         names = dataset.classes if isinstance(known[0], str) else range(len(dataset.classes))
         data = Labelled(dataset.x_test, dataset.y_test, list(names))
@@ -208,7 +210,7 @@ def _front_of(model: Model) -> ImagePreprocessing:
             "of shape (height, width, 1 or 3)."
         )
     scaling = layers.Rescaling | layers.Normalization
-    if not any(isinstance(layer, scaling) for layer in model._family()):
+    if not any(isinstance(layer, scaling) for layer in all_layers(model)):
         raise DataError(
             f"{model!r} has no Rescaling layer, so it may not expect pixels from 0 to 255. Put the "
             "scaling that it was trained with into such a layer. If it had none, set "

@@ -12,7 +12,9 @@ import numpy as np
 from xpnet._base.extras import need
 from xpnet.auto.result import Result
 from xpnet.data.tables import Table
+from xpnet.diagnostics import reports
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
+from xpnet.network.network import network_of
 from xpnet.storage import atomic_write, check_writable
 
 _MOST_CROSSED = 20  # Classes in the confusion matrix.
@@ -95,7 +97,7 @@ def _page(result: Result) -> Iterator[str]:
 
 
 def _classes(result: Result) -> Iterator[str]:
-    compared = result.tested._rivals(result.held_x, result.held_y)
+    compared = reports.compare_classes(network_of(result.tested), result.held_x, result.held_y)
     rows = list(classification_report(*compared).items())
     yield _tag("h2", "Classes")
     if len(rows) > _MOST_CLASSES:

@@ -1,12 +1,12 @@
 """The hooks of a callback, and calling them."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from xpnet._base.arguments import choose
-from xpnet.backends.ranks import Ranks
 
 Logs = dict[str, float]
 
@@ -107,6 +107,19 @@ class History(Callback):
         self.history: dict[str, list[float]] = _Curves()
         self.epoch: list[int] = []
 
+    @property
+    def model(self) -> Any:
+        """The model, or `None` once nothing else refers to it. A history does not keep it alive."""
+        reference = vars(self).get("model")
+        return reference and reference()
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        vars(self)["model"] = None if model is None else weakref.ref(model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"model": None}
+
     def __repr__(self) -> str:
         return f"<History of {', '.join(self.history) or 'nothing'} over {len(self.epoch)} epochs>"
 
@@ -136,11 +149,16 @@ class CallbackList:
             _overrides(callback, hook) for callback in self.callbacks for hook in _BATCH_HOOKS
         )
 
-    def attach(self, model: Any, validating: bool, ranks: Ranks) -> None:
-        """Give each callback the model, and let it refuse the coming `fit`."""
+    def attach(
+        self, model: Any, validating: bool, taken_by_others: Callable[[set[str], str], set[str]]
+    ) -> None:
+        """Give each callback the model, and let it refuse the coming `fit`.
+
+        `taken_by_others` is that method of the strategy.
+        """
         writers = [callback for callback in self.callbacks if isinstance(callback, FileWriter)]
         files = [os.path.abspath(os.path.expanduser(each._destination())) for each in writers]
-        taken = set().union(*ranks.gather(files, "checking callbacks")[: ranks.rank])
+        taken = taken_by_others(set(files), "checking callbacks")
         for writer, file in zip(writers, files, strict=True):
             writer._writes = file not in taken
         directions = model.metric_directions()

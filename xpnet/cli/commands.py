@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 import xpnet
 from xpnet._base.arguments import suggestion
-from xpnet.backends.mpi import ranks_for
 from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading
 from xpnet.data.tables.table import some
 from xpnet.data.tables.writing import write_csv
+from xpnet.distributed.strategy import strategy_for
 from xpnet.storage import atomic_write
 
 app = typer.Typer(
@@ -109,7 +109,7 @@ def train(
     **reading: Any,
 ) -> None:
     """Train a model, score it on held-out rows, and save it."""
-    ranks = ranks_for(distributed)  # First, so that no rank can exit unnoticed.
+    ranks = strategy_for(distributed)  # First, so that no rank can exit unnoticed.
     out = outputs.model_path(data, out)
     outputs.check([] if ranks.rank else [out, report], [data])
     if report is not None:

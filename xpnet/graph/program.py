@@ -47,8 +47,9 @@ class Program(abc.ABC):
                     f"{variable!r} cannot be computed with on {backend!r}. Put everything on one "
                     "backend, with model.to(backend) or variable.move(backend)."
                 )
-        self._moves = [variable.moves for variable in self.variables]
-        self._checked = Assumptions.assignments
+        self._unmoved = Assumptions()
+        for variable in self.variables:
+            self._unmoved.note(variable, "moves")
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """Run the graph once, on arrays of any library."""
@@ -136,11 +137,8 @@ class Program(abc.ABC):
             raise out_of_memory(self.graph, self._bytes_needed, free) from error
 
     def _refuse_moved_variables(self) -> None:
-        if (now := Assumptions.assignments) != self._checked:
-            for variable, moves in zip(self.variables, self._moves, strict=True):
-                if variable.moves != moves:
-                    raise BackendError(f"{variable!r} was moved. Trace the function again.")
-            self._checked = now
+        if not self._unmoved.hold():
+            raise BackendError("A Variable of this program was moved. Trace the function again.")
 
     def _bytes_needed(self, share: float) -> float:
         """Estimate a step's memory for a share of its batch. Engines add their temporaries."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.backends import NUMPY, Backend
@@ -20,26 +21,73 @@ _UNSET = object()
 
 
 class Assumptions:
-    """The attributes of `Watched` objects that a trace read, and the values it saw."""
+    """The attributes of `Watched` objects that a trace read, and the values that it saw.
 
-    assignments: ClassVar[int] = 0  # To any Watched object; spares most checks.
+    `hold` is asked before every call of a compiled function, so it must cost almost nothing. Each
+    object therefore tells its readers when one of those attributes is assigned, and only then are
+    the values compared. Objects are referred to weakly: a model owns its traces, which would
+    otherwise keep it alive.
+    """
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[int, str], tuple[dict[str, Any], str, object]] = {}
-        self._checked = -1
+        self._seen: dict[int, tuple[weakref.ref[object], dict[str, Callable[[], object]]]] = {}
+        self._unchecked = True
 
-    def note(self, attributes: dict[str, Any], name: str) -> None:
-        self._seen[id(attributes), name] = (attributes, name, attributes.get(name, _UNSET))
+    def note(self, owner: object, name: str) -> None:
+        """Record the present value of an attribute."""
+        entry = self._seen.get(id(owner))
+        if entry is None or entry[0]() is not owner:
+            entry = self._seen[id(owner)] = weakref.ref(owner), {}
+        value = _attributes(owner).get(name, _UNSET)
+        entry[1][name] = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
     def hold(self) -> bool:
         """Tell whether tracing again would see the same values."""
-        now = Assumptions.assignments
-        if now != self._checked:
-            for attributes, name, value in self._seen.values():
-                if attributes.get(name, _UNSET) is not value:
-                    return False
-            self._checked = now
-        return True
+        return not self._unchecked or self._compare()
+
+    def notice(self, owner: object, name: str) -> None:
+        """Take the news that an attribute has been assigned."""
+        if name in self._seen[id(owner)][1]:
+            self._unchecked = True
+
+    def _compare(self) -> bool:
+        with _comparing:
+            for reference, values in self._seen.values():
+                if (owner := reference()) is None:
+                    continue  # It was made and dropped while tracing, or its holder has changed.
+                _subscribe(self, owner)
+                attributes = _attributes(owner)
+                for name, seen in values.items():
+                    now, before = attributes.get(name, _UNSET), seen()
+                    if now is not before or (now is None and isinstance(seen, weakref.ref)):
+                        return False
+            self._unchecked = False
+            return True
+
+
+# For each watched object, by id, the assumptions that have been checked against it.
+_readers: dict[int, set[weakref.ref[Assumptions]]] = {}
+_comparing = fork_safe_lock(reentrant=True)
+
+
+def _subscribe(reader: Assumptions, owner: object) -> None:
+    if (readers := _readers.get(id(owner))) is None:
+        readers = _readers[id(owner)] = set()
+        weakref.finalize(owner, _readers.pop, id(owner), None).atexit = False
+    readers.add(weakref.ref(reader, readers.discard))
+
+
+def _announce(owner: object, name: str) -> None:
+    if readers := _readers.get(id(owner)):
+        with _comparing:
+            for reference in tuple(readers):
+                if (reader := reference()) is not None:
+                    reader.notice(owner, name)
+
+
+def _attributes(owner: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = object.__getattribute__(owner, "__dict__")
+    return attributes
 
 
 @dataclass(eq=False)
@@ -51,6 +99,8 @@ class Recording:
     assumptions: Assumptions = field(default_factory=Assumptions)
     origin: str = ""
     ran_users_code: bool = False
+    may_mix_rows: bool = False
+    findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.
     shard: Shard | None = None  # If the inputs are one rank's share of a batch.
     numbering: Callable[[tuple[int, ...]], Any] | None = None  # Of a random draw's elements.
@@ -91,7 +141,7 @@ def _watch(state: Recording, starting: bool) -> None:
 
 def _noting(self: object, name: str) -> Any:
     if state := current():
-        state.assumptions.note(object.__getattribute__(self, "__dict__"), name)
+        state.assumptions.note(self, name)
     return object.__getattribute__(self, name)
 
 
@@ -109,7 +159,13 @@ def origin(name: str) -> Iterator[None]:
 def note_users_code() -> None:
     """Say that the trace runs code which may take its numbers from anywhere."""
     if state := current():
-        state.ran_users_code = True
+        state.ran_users_code = state.may_mix_rows = True
+
+
+def note_possible_mixing() -> None:
+    """Say that one row's result may depend on the other rows of its batch."""
+    if state := current():
+        state.may_mix_rows = True
 
 
 class Watched:
@@ -119,10 +175,10 @@ class Watched:
 
         def __setattr__(self, name, value):
             object.__setattr__(self, name, value)
-            Assumptions.assignments += 1
+            _announce(self, name)
             if state := current():
-                state.assumptions.note(self.__dict__, name)
+                state.assumptions.note(self, name)
 
         def __delattr__(self, name):
             object.__delattr__(self, name)
-            Assumptions.assignments += 1
+            _announce(self, name)

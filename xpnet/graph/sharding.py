@@ -9,12 +9,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from xpnet.backends import Array, Backend
-from xpnet.backends.ranks import Ranks
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.primitives import Primitive
@@ -23,6 +22,15 @@ from xpnet.graph.variable import Variable
 
 ACROSS_ROWS = "a sum over the rank's rows"
 """The origin of the nodes that rightly combine a share's rows."""
+
+
+class Ranks(Protocol):
+    """The processes that share each batch. The engines also call their `all_reduce`."""
+
+    rank: int
+    size: int
+
+    def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class Trace:
     result: Any
     assumptions: recording.Assumptions
     backend: Backend
-    ran_users_code: bool = False
+    ran_users_code: bool
+    may_mix_rows: bool
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend = NUMPY) -> Trace:
@@ -110,4 +111,5 @@ def _record(function: Callable[..., Any], specs: Sequence[Spec], backend: Backen
         state.assumptions,
         state.home(),
         state.ran_users_code,
+        state.may_mix_rows,
     )

@@ -1,11 +1,12 @@
 """Variables: the state that outlives a step."""
 
 import operator
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
+from xpnet._base.pickling import reduce_once
 from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
 from xpnet.backends.cupy_arrays import beside_arguments, gpu_of
 from xpnet.errors import ShapeError
@@ -25,24 +26,20 @@ def _operator(function: Callable[[Any, Any], Array]) -> tuple[Callable[..., Arra
     return forward, lambda self, other: apply(other, self.value)
 
 
-class _Writes:
-    """`latest` is replaced after any Variable is written, so engines can keep what they derive."""
-
-    latest = object()
-
-
-writes = _Writes()
-
-
 class Variable(recording.Watched):
     """An array that can be assigned to: a weight, a running statistic or a counter.
 
-    It is known by identity and keeps its shape and dtype for life. It lives on `backend`, by
-    default that of `initial`. Lists and Python numbers become float32 unless `dtype` says
-    otherwise. Arithmetic operators and indexing act on its `value`.
+    It is known by identity and keeps its shape and dtype for life. Arithmetic operators and
+    indexing act on its `value`.
+
+    Args:
+        initial: The first value: an array of any library, a list or a number.
+        dtype: By default that of `initial`. Lists and Python numbers become float32.
+        trainable: Whether `fit` changes it by its gradient, if a layer holds it.
+        name: What errors and saved files call it.
+        backend: Where it lives. By default that is where `initial` is.
     """
 
-    writes = 0  # How often it has been assigned, other than by compiled code.
     __array_priority__ = 1000  # NumPy's operators defer to ours.
     __add__, __radd__ = _operator(operator.add)
     __sub__, __rsub__ = _operator(operator.sub)
@@ -70,15 +67,18 @@ class Variable(recording.Watched):
         self.storage = self.backend.allocate(initial, self.dtype)
         self.shape: Shape = tuple(self.storage.shape)
         self.moves = 0  # Engines may keep the storage's address for as long as this stays.
+        self.version = [0]  # See `Versions`.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"storage": to_numpy(self.storage)}  # The reader may have no GPU.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy needs storage of its own, aligned as engines expect.
-        self.__dict__.update(
-            state, storage=state["backend"].allocate(state["storage"], state["dtype"])
-        )
+        storage = state["backend"].allocate(state["storage"], state["dtype"])
+        self.__dict__.update(state, storage=storage, version=[0])
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return reduce_once(self)
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
@@ -109,7 +109,11 @@ class Variable(recording.Watched):
         return Tracer(state.values.get(self, state.reads[self]), state)
 
     def assign(self, value: Any) -> None:
-        """Replace the value with an array of the same shape, cast to this Variable's dtype."""
+        """Replace the value.
+
+        Args:
+            value: An array of the same shape. It is cast to this Variable's dtype.
+        """
         state = recording.current()
         if state is None:
             self.store(self._fitting(self.backend.allocate(value, self.dtype)))
@@ -118,12 +122,15 @@ class Variable(recording.Watched):
             state.values[self] = node_of(self._fitting(asarray(value, dtype=self.dtype)))
 
     def store(self, array: Array) -> None:
-        """Take over an engine's result, which has the right backend, shape and dtype."""
+        """Replace the value without any check, as the interpreter does.
+
+        Args:
+            array: An array with the right backend, shape and dtype, which nothing else uses.
+        """
         try:
             self.__dict__["storage"] = self.backend.overwrite(self.storage, array)
         finally:  # Ctrl-C is noticed just after a long copy.
-            self.__dict__["writes"] = self.writes + 1
-            writes.latest = object()
+            self.version[0] += 1
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the value on the host."""
@@ -133,7 +140,11 @@ class Variable(recording.Watched):
         return np.asarray(self.numpy(), dtype=dtype)
 
     def move(self, backend: BackendLike) -> None:
-        """Move the value to another backend."""
+        """Move the value to another backend.
+
+        Args:
+            backend: A name such as "cupy", or what `xpnet.get_backend` returned.
+        """
         target = get_backend(backend)
         if target != self.backend:
             self.storage = target.allocate(self.storage, self.dtype)
@@ -147,6 +158,25 @@ class Variable(recording.Watched):
                 f"{tuple(array.shape)}. Reshape the value, or make a new Variable."
             )
         return array
+
+
+class Versions:
+    """The version numbers of some Variables, which tell whether any of them has been written.
+
+    Each number lives in a list of its own, so that one comparison of lists checks them all.
+    """
+
+    def __init__(self, variables: Iterable[Variable]) -> None:
+        self.current = [variable.version for variable in variables]
+
+    def snapshot(self) -> list[list[int]]:
+        """Return a copy, which equals `current` until the next write."""
+        return list(map(list.copy, self.current))
+
+    def advance(self) -> None:
+        """Count a write of each Variable, by code that works on their memory directly."""
+        for version in self.current:
+            version[0] += 1
 
 
 def assign_only_if(condition: Array) -> None:

@@ -14,6 +14,8 @@ from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
+from xpnet.network.inputs import check_ready
+from xpnet.network.network import network_of
 
 Values: TypeAlias = np.ndarray[Any, Any]
 
@@ -37,7 +39,7 @@ def entries(model: Model) -> list[Symbol]:
     """Describe what an exported model takes: its inputs, before any preprocessing."""
     if not isinstance(model, Model):
         raise TypeError(f"Only an xpnet.Model or Sequential can be exported, not {model!r}.")
-    return model._sources()
+    return network_of(model).sources()
 
 
 def fixed_specs(model: Model) -> list[Spec]:
@@ -57,7 +59,8 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
 
     `keep_ranges` leaves IOTA nodes as they are.
     """
-    model._demands.check(model)
+    network = network_of(model)
+    check_ready(network.signature(specs))
     graph = traced(model, specs)
     if graph.updates:
         raise ValueError(
@@ -66,15 +69,15 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
             "`training` is true."
         )
     rules = [_read, _fold] if keep_ranges else [_read, _fold, _count]
-    inputs, outputs = model._connected()
+    inputs, outputs = network.wired().inputs, network.wired().outputs
     features = model.preprocessing.features if model.preprocessing else ()
-    classes = model._classes_by_output()
+    classes = network.classes_by_output()
     return Frozen(simplify(graph, rules), inputs.names, outputs.names, classes, features)
 
 
 def traced(model: Model, specs: Sequence[Spec]) -> Graph:
     """Return the graph of a prediction as it is recorded."""
-    return trace(lambda *batch: model._forward(batch, False), specs).graph
+    return trace(lambda *batch: network_of(model).forward(batch, False), specs).graph
 
 
 def known(node: Node) -> Values | None:

@@ -9,6 +9,7 @@ from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec
 from xpnet.interop.frozen import freeze, known
 from xpnet.layers import Normalization
+from xpnet.layers.internals import all_layers
 from xpnet.models import Model
 
 _MOST_SPREADS = 1000  # At this distance from 0, float32 is off by 6e-5 of a spread.
@@ -21,7 +22,7 @@ def unrounded(specs: Sequence[Spec]) -> list[Spec]:
 
 def need_float64(model: Model, specs: Sequence[Spec]) -> list[bool]:
     """Tell for each input whether a column is centred on a value far greater than its spread."""
-    if not model.preprocessing and not any(isinstance(x, Normalization) for x in model._family()):
+    if not model.preprocessing and not any(isinstance(x, Normalization) for x in all_layers(model)):
         return [False] * len(specs)
     graph = freeze(model, unrounded(specs)).graph
     origins = {node: {node} for node in graph.inputs}  # The inputs that reach a node unrounded.

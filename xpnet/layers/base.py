@@ -1,41 +1,33 @@
-"""The base of every layer: building on first use, and calling on any kind of array."""
+"""The base of every layer."""
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import functools
 import inspect
 import math
-import reprlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypedDict
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
+from xpnet import initializers, regularizers
 from xpnet._base.arguments import flag, label
+from xpnet._base.interrupts import uninterrupted
 from xpnet._base.porting import Absent, unknown_argument
 from xpnet._base.tracebacks import entry_point
-from xpnet.backends import (
-    NUMPY,
-    Array,
-    Backend,
-    backend_of,
-    dtype_of,
-    get_backend,
-    is_array,
-    use_backend,
-)
+from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
-from xpnet.errors import XpnetError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import Variable
 from xpnet.layers import precision
 from xpnet.layers.checks import one_array
+from xpnet.layers.internals import Internals, all_layers, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
-from xpnet.layers.symbols import Call, OpenShape, connect, symbols_in
-from xpnet.layers.weights import Weighted
-from xpnet.storage.composites import is_ours
+from xpnet.layers.symbols import Call, OpenShape, connect, shapes_of, symbols_in
+from xpnet.layers.weights import add_configured, checked_values, new_variable, penalty_of
+from xpnet.storage.recorded import Recorded, record_of
 
 
 class LayerOptions(TypedDict, total=False):
@@ -46,20 +38,6 @@ class LayerOptions(TypedDict, total=False):
     input_shape: Sequence[int | None] | None
     input_dim: int | None
 
-
-class _Frame(NamedTuple):
-    """What a layer's call hands down to the layers that it calls."""
-
-    prefix: str
-    training: bool
-    backend: Backend
-    called: dict[Layer, Any]  # Each layer run so far inside the outermost, and its output's shape.
-
-
-_frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
-observer: contextvars.ContextVar[Callable[[str, Layer, Any], None] | None]
-observer = contextvars.ContextVar("observer", default=None)
-"""Is told the path, the layer and the result of each call inside the outermost."""
 
 # Arguments of Keras's layers, with the values that describe what xpnet does anyway.
 _ANYWAY: dict[str, tuple[Any, ...]] = {
@@ -72,32 +50,56 @@ _ANYWAY: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Layer(Weighted):
+class Layer(recording.Watched, Recorded):
     """A computation with weights. Subclasses define `call`, and make weights in `build`.
 
     `call(x)` or `call(x, training=False)` computes forwards only, with
     `xp = xpnet.array_namespace(x)`. Gradients, output shapes and compiled code come from tracing
-    it. `input_shape`, or `input_dim` for flat rows, spares a Sequential its Input.
+    it. Variables and layers are found in its attributes, also inside lists, tuples and dicts.
+
+    Args:
+        name: What summaries and errors call it. By default it is made from the class's name.
+        trainable: Whether training changes its weights.
+        input_shape: One row's shape, which spares a Sequential its Input.
+        input_dim: The same for flat rows.
+        **unknown: Arguments of Keras's layers, which are accepted where they change nothing.
+
+    Example:
+        >>> class Scale(xpnet.Layer):
+        ...     def build(self, input_shape):
+        ...         self.gain = self.add_weight(input_shape[-1:], "ones")
+        ...
+        ...     def call(self, x):
+        ...         return x * self.gain.value
+        >>> Scale()(np.ones((2, 3))).shape
+        (2, 3)
     """
 
+    name: str
     built = False
     declared_shape: OpenShape | None = None
-    _built_for: Any = None  # The input shape.
-    _calls: tuple[Call, ...] = ()
-    _unsaved = frozenset({"name", "built"})
     add_loss = Absent()
+    _xpnet: Internals
+    __xpnet_internals__: ClassVar[type[Internals]] = Internals
+    __xpnet_unsaved__ = frozenset({"name", "built"})
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here and not in __init__, which a subclass may forget to call.
         self = super().__new__(cls)
+        self._xpnet = cls.__xpnet_internals__(self)
         self.name = stem(cls) if kwargs.get("name") else next_name(cls)
         return self
 
     def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]:
         return (), {"name": self.name}  # A copy uses up no automatic name.
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Its calls lead to every layer before it. A model that is copied puts its own back.
-        return vars(self) | {"_calls": tuple(call for call in self._calls if not call.sources)}
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self), name=self.name)
+        own = internals(twin)
+        own.__setstate__(self._xpnet.__getstate__() | {"_layer": twin})
+        vars(twin).clear()
+        vars(twin).update(vars(self), _xpnet=own)
+        return twin
 
     def __init__(
         self,
@@ -125,109 +127,64 @@ class Layer(Weighted):
         return f"<{type(self).__name__} {self.name!r}>"
 
     def build(self, input_shape: Any) -> None:
-        """Make the weights. It runs once, with `None` for the batch size."""
+        """Make the weights. It runs once, before the first call.
+
+        Args:
+            input_shape: The input's shape with `None` for the batch, or a list or dict of shapes.
+        """
         self.built = True
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        """Compute the layer's output."""
+        """Compute the layer's output.
+
+        Args:
+            *args: The input, and whatever else the layer is called with.
+            **kwargs: Further arguments. One named `training` says whether this is a training step.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(self, x)`.")
 
     @entry_point
     def __call__(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Run on real or traced arrays, or wire the layer to symbols from `xpnet.Input`.
 
-        `training` defaults to that of the enclosing layer, and otherwise to false.
+        Args:
+            inputs: An array or a symbol, or a list or dict of them.
+            *args: Passed on to `call`.
+            training: By default that of the enclosing layer, and otherwise false.
+            **kwargs: Passed on to `call`.
         """
         if isinstance(inputs, Layer):
             raise TypeError(
                 f"{self!r} takes arrays, or what xpnet.Input and layers called on it return, not "
                 f"{inputs!r}. Call each layer on the one before, as in x = layers.Dense(10)(x)."
             )
-        with self._undone_on_error(not self.built):
+        own = self._xpnet
+        with own.undone_on_error(not self.built):
             if symbols_in(inputs):
-                with self._entered(inputs, training):
-                    self._prepare(inputs)
-                self._calls += (connect(self, ((inputs, *args), kwargs | {"training": training})),)
-                return self._calls[-1].result
+                with own.entered(inputs, training):
+                    own.ensure_built(inputs)
+                call = connect(self, ((inputs, *args), kwargs | {"training": training}))
+                own.first_call = own.first_call or call.site
+                return call.result
             if is_enclosed():
-                return self._invoke(inputs, args, kwargs, training)
+                return own.invoke(inputs, args, kwargs, training)
             inputs = as_arrays(inputs)
-            caller, home = backend_of(leaves(inputs)[0]), self._home(inputs)
+            caller, home = backend_of(leaves(inputs)[0]), own.home(inputs)
             with home.scope():
-                result = self._invoke(_moved(inputs, home), args, kwargs, training)
+                result = own.invoke(_moved(inputs, home), args, kwargs, training)
             return _moved(result, caller)
 
-    def _invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
-        outermost = _frame.get() is None
-        with self._entered(inputs, training) as frame, precision.remembering():
-            inputs = self._accept(inputs)
-            self._prepare(inputs)
-            if _takes_training(type(self).call):
-                kwargs = kwargs | {"training": frame.training}
-            if not is_ours(type(self).call):
-                recording.note_users_code()
-            result = self.call(inputs, *args, **kwargs)
-            if outermost:
-                self._check_holds(frame.called)
-            else:
-                frame.called[self] = shapes_of(result)
-                if watch := observer.get():
-                    watch(frame.prefix[:-1], self, result)
-            return _single_precision(result)
-
-    def _accept(self, inputs: Any) -> Any:
-        """Return the inputs as `call` should see them: floats are float32."""
-        return _single_precision(inputs)
-
-    def _prepare(self, inputs: Any) -> None:
-        if not self.built:
-            frame = _frame.get()
-            with use_backend(frame and frame.backend):
-                self.build(shapes_of(inputs))
-
-    def _home(self, inputs: Any) -> Backend:
-        """Return where this layer computes when no other layer encloses it."""
-        if weights := self.weights:
-            return weights[0].backend
-        state = recording.current()
-        given = state.home() if state else backend_of(leaves(inputs)[0])
-        return get_backend() if given is NUMPY else given
-
-    @contextlib.contextmanager
-    def _entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
-        """Mark graph nodes and errors with this layer's path."""
-        outer = _frame.get() or _Frame("", False, self._home(inputs), {})
-        path = outer.prefix + self.name
-        frame = _Frame(
-            f"{path}/",
-            outer.training if training is None else flag(training, "training"),
-            outer.backend,
-            outer.called,
-        )
-        token = _frame.set(frame)
-        try:
-            with recording.origin(path):
-                yield frame
-        except Exception as error:
-            _blame(error, f"{type(self).__name__} {path!r}", inputs)
-            raise
-        finally:
-            _frame.reset(token)
-
-    def _first_call(self) -> Call:
-        if not self._calls:
-            raise AttributeError(f"{self!r} is not wired to an xpnet.Input yet.")
-        return self._calls[0]
+    # Wiring
 
     @property
     def input(self) -> Any:
         """The symbols that this layer was first called on."""
-        return self._first_call().arguments[0][0]
+        return _first_call(self).arguments[0][0]
 
     @property
     def output(self) -> Any:
         """The symbols that this layer first returned, to build another Model on."""
-        return self._first_call().result
+        return _first_call(self).result
 
     @property
     def input_shape(self) -> Any:
@@ -241,7 +198,7 @@ class Layer(Weighted):
 
     def get_config(self) -> dict[str, Any]:
         """Return the name and the constructor's arguments. Saving a model does not use this."""
-        given = self._provenance
+        given = record_of(self)
         by_position = inspect.signature(type(self)).bind_partial(*given.args)
         by_position.apply_defaults()
         parameters = by_position.signature.parameters
@@ -254,8 +211,128 @@ class Layer(Weighted):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        """Make a new, unbuilt layer from what `get_config` returned."""
+        """Make a new, unbuilt layer.
+
+        Args:
+            config: What `get_config` returned.
+        """
         return cls(**config)
+
+    # Weights
+
+    @entry_point
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike = "glorot_uniform",
+        dtype: Any = "float32",
+        trainable: bool = True,
+        *,
+        regularizer: regularizers.RegularizerLike = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a weight, in `__init__` or `build`. Read it with `.value`.
+
+        Args:
+            shape: A tuple of lengths.
+            initializer: A name, or a function from a shape to the first values.
+            dtype: The type of its elements.
+            trainable: Whether its gradient changes it. If not, `call` may `.assign` it.
+            regularizer: A name, or a function from the weight to a penalty on the loss.
+            name: What errors and saved files call it.
+        """
+        own = self._xpnet
+        name = name or f"weight_{len(own.added_weights)}"
+        weight = new_variable(self, shape, initializer, dtype, trainable, name)
+        own.regularizers = {**own.regularizers, weight: regularizers.get(regularizer)}
+        own.added_weights = sorted([*own.added_weights, weight], key=lambda w: not w.trainable)
+        return weight
+
+    def _configure(self, role: str, initializer: Any, regularizer: Any) -> None:
+        setattr(self, f"{role}_initializer", initializers.get(initializer))
+        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
+
+    _add_configured = add_configured
+
+    def add_state(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike = "zeros",
+        dtype: Any = "float32",
+        *,
+        name: str = "state",
+    ) -> Variable:
+        """Make a Variable for bookkeeping. It is saved, but is not among `weights`.
+
+        Args:
+            shape: A tuple of lengths.
+            initializer: A name, or a function from a shape to the first values.
+            dtype: The type of its elements.
+            name: What errors and saved files call it.
+        """
+        variable = new_variable(self, shape, initializer, dtype, False, name)
+        self._xpnet.state_variables = [*self._xpnet.state_variables, variable]
+        return variable
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training changes this layer. Assigning it also sets every layer inside."""
+        return self._xpnet.trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        value = flag(value, "trainable")
+        for layer in all_layers(self):
+            internals(layer).trainable = value
+
+    @property
+    def weights(self) -> list[Variable]:
+        """Every weight, once each. Within a layer, those made trainable come first, as in Keras."""
+        found = (w for layer in all_layers(self) for w in internals(layer).own_weights())
+        return list(dict.fromkeys(found))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes by their gradient."""
+        unfrozen = (layer for layer in all_layers(self) if layer.trainable)
+        found = (w for layer in unfrozen for w in internals(layer).own_weights())
+        return [w for w in dict.fromkeys(found) if w.trainable and w.dtype.kind == "f"]
+
+    trainable_variables = trainable_weights
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The frozen weights, and those that layers update themselves."""
+        trainable = set(self.trainable_weights)
+        return [weight for weight in self.weights if weight not in trainable]
+
+    def penalty(self) -> Array | None:
+        """Sum the regularizers of the trainable weights inside, once each, if there are any."""
+        trainable, terms = set(self.trainable_weights), []
+        for layer in all_layers(self):
+            for weight, entry in internals(layer).regularizers.items():
+                given = getattr(layer, entry) if isinstance(entry, str) else entry
+                if weight in trainable and (regularizer := regularizers.get(given)):
+                    terms.append(penalty_of(weight, regularizer))
+        return functools.reduce(operator.add, terms) if terms else None
+
+    def get_weights(self) -> list[np.ndarray[Any, Any]]:
+        """Return a NumPy copy of each of `weights`."""
+        return [weight.numpy() for weight in self.weights]
+
+    @entry_point
+    def set_weights(self, weights: Sequence[Array]) -> None:
+        """Replace each of `weights`. If any array does not fit, none is used.
+
+        Args:
+            weights: Arrays in the order and the layout of `get_weights()`.
+        """
+        values = checked_values(self, weights)
+        with uninterrupted():
+            for weight, array in values.items():
+                weight.assign(array)
+            for layer in all_layers(self):
+                layer.__xpnet_weights_set__()
 
     @entry_point
     def count_params(self) -> int:
@@ -267,50 +344,30 @@ class Layer(Weighted):
             )
         return sum(math.prod(weight.shape) for weight in self.weights)
 
+    # Hooks, which xpnet's own layers override
 
-def is_enclosed() -> bool:
-    """Tell whether a layer called now would be inside another layer, or in a trace."""
-    return bool(_frame.get() or recording.current())
+    def __xpnet_accept__(self, inputs: Any) -> Any:
+        """Check the inputs, and return them as `call` should see them. Floats become float32."""
+        return precision.single_precision(inputs)
+
+    def __xpnet_check_ready__(self) -> None:
+        """Raise if the layer cannot take data yet."""
+
+    def __xpnet_variances__(self) -> list[Variable]:
+        """Return the weights of this layer's own that cannot be negative."""
+        return []
+
+    def __xpnet_weights_set__(self) -> None:
+        """React to new weights, set on this layer or on one that holds it."""
+
+    def __xpnet_holdings__(self) -> tuple[list[Variable], list[Any]]:
+        own = self._xpnet
+        return [*own.own_weights(), *own.state_variables], own.sublayers()
 
 
 def as_float(x: Array) -> Array:
     """Return one array as float32."""
     return precision.cast(one_array(x), np.float32)
-
-
-def _single_precision(tree: Any) -> Any:
-    return map_leaves(lambda x: as_float(x) if is_array(x) and dtype_of(x).kind == "f" else x, tree)
-
-
-def shapes_of(tree: Any) -> Any:
-    """Replace each array or symbol in `tree` with its shape, with `None` for the batch size."""
-
-    def shape_of(x: Any) -> OpenShape:
-        shape = tuple(getattr(x, "shape", ()))
-        return (None, *shape[1:]) if len(shape) > 1 else shape
-
-    return map_leaves(shape_of, tree)
-
-
-def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
-    """Make a `build` method run once, on real arrays, and leave no weights behind if it fails."""
-
-    @functools.wraps(build)
-    def run(layer: Layer, input_shape: Any) -> None:
-        if layer.built:
-            return
-        with recording.recording(None), layer._undone_on_error(), layer._completing():
-            build(layer, input_shape)
-            if not layer.trainable:
-                layer.trainable = False  # Reaches the layers that `build` made.
-            layer.built, layer._built_for = True, input_shape
-
-    return entry_point(run)
-
-
-@functools.cache
-def _takes_training(call: Callable[..., Any]) -> bool:
-    return "training" in inspect.signature(call).parameters
 
 
 def as_arrays(inputs: Any) -> Any:
@@ -326,12 +383,24 @@ def _moved(tree: Any, backend: Backend) -> Any:
     return map_leaves(lambda x: backend.asarray(x) if is_array(x) else x, tree)
 
 
-def _blame(error: Exception, layer: str, inputs: Any) -> None:
-    """Name the innermost layer that an error passed through."""
-    if vars(error).setdefault("layer", layer) is not layer:
-        return
-    shapes = reprlib.repr(shapes_of(inputs))
-    if isinstance(error, XpnetError):
-        error.args = (f"{layer}, given shape {shapes}: {error}",)
-    else:
-        error.add_note(f"Raised in {layer}, given shape {shapes}.")
+def _first_call(layer: Layer) -> Call:
+    if (site := internals(layer).first_call) is None:
+        raise AttributeError(f"{layer!r} is not wired to an xpnet.Input yet.")
+    return Call(layer, site)
+
+
+def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
+    """Make a `build` method run once, on real arrays, and leave no weights behind if it fails."""
+
+    @functools.wraps(build)
+    def run(layer: Layer, input_shape: Any) -> None:
+        if layer.built:
+            return
+        own = internals(layer)
+        with recording.recording(None), own.undone_on_error(), own.building():
+            build(layer, input_shape)
+            if not layer.trainable:
+                layer.trainable = False  # Reaches the layers that `build` made.
+            layer.built, own.built_for = True, input_shape
+
+    return entry_point(run)

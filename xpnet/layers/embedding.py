@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from xpnet.layers import precision
 from xpnet.layers.base import Layer
 from xpnet.layers.checks import one_array
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.recorded import amend_record, record_of
 
 _FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
 
@@ -32,6 +33,16 @@ def lookups() -> Iterator[list[tuple["Embedding", Array]]]:
         yield _lookups.get()
     finally:
         _lookups.reset(token)
+
+
+def unknown_ids(found: Iterable[tuple["Embedding", Array]], count: int) -> Array:
+    """Mark which of `count` rows made a look-up of an id that has no vector."""
+    xp = array_namespace()
+    wrong = xp.zeros(count, dtype=xp.bool)
+    for layer, ids in found:
+        rows = count if ids.shape[:1] == (count,) else 1  # Positions are the same for all.
+        wrong = wrong | xp.any(~xp.reshape(layer.knows(ids), (rows, -1)), axis=1)
+    return wrong
 
 
 class Embedding(Layer):
@@ -60,7 +71,7 @@ class Embedding(Layer):
         self._configure("embeddings", embeddings_initializer, embeddings_regularizer)
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
-                self._amend(kwargs=self._provenance.kwargs | {"weights": None})
+                amend_record(self, kwargs=record_of(self).kwargs | {"weights": None})
             self.build(())
             self.set_weights(weights if np.ndim(weights[0]) == 2 else [weights])
 

@@ -7,12 +7,20 @@ from xpnet._base.arguments import integer
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
 from xpnet.graph.creation import checked_dtype
+from xpnet.graph.tracing import Spec
 from xpnet.layers.base import Layer
-from xpnet.layers.symbols import Call, Symbol
+from xpnet.layers.symbols import CallSite, OpenShape, Symbol
 
 
 class InputLayer(Layer):
-    """The layer behind an `Input`."""
+    """The layer behind an `Input`.
+
+    Args:
+        shape: One row's shape, with `None` for any length.
+        dtype: What data is cast to.
+        name: The input's key in a dict of data.
+        input_shape: Another name for `shape`.
+    """
 
     def __init__(
         self,
@@ -32,9 +40,9 @@ class InputLayer(Layer):
                 f"(28, 28, 1), not {shape!r}."
             )
         lengths = (n if n is None else integer(n, f"Each length in {shape}") for n in shape)
-        call = Call(self, ((), {}))
-        call.result = Symbol((None, *lengths), checked_dtype(dtype), call)
-        self._calls, self.built = (call,), True
+        row: OpenShape = (None, *lengths)
+        self._xpnet.first_call = CallSite(((), {}), Spec(row, checked_dtype(dtype)))
+        self.built = True
 
     def call(self, x: Array) -> Array:
         return x
@@ -44,6 +52,15 @@ class InputLayer(Layer):
 def Input(
     shape: Sequence[int | None], *, dtype: Any = "float32", name: str | None = None
 ) -> Symbol:
-    """Declare one row's shape, with `None` for any length. Data is cast to `dtype`."""
+    """Declare what a model takes.
+
+    Args:
+        shape: One row's shape, without the batch, and with `None` for any length.
+        dtype: What data is cast to.
+        name: The input's key in a dict of data.
+
+    Returns:
+        A symbol, to start a `Sequential` with or to call layers on.
+    """
     symbol: Symbol = InputLayer(shape, dtype=dtype, name=name).output
     return symbol

@@ -16,7 +16,7 @@ from xpnet.layers.precision import rearranged
 class Merge(Layer):
     """A layer that is called on a list of arrays."""
 
-    def _accept(self, inputs: Sequence[Array]) -> list[Array]:
+    def __xpnet_accept__(self, inputs: Sequence[Array]) -> list[Array]:
         if not isinstance(inputs, list | tuple) or not inputs:
             raise ShapeError("it takes a list of arrays, as in layer([a, b]).")
         parts = [as_float(x) for x in inputs]

@@ -1,13 +1,18 @@
 """The automatic names of layers: dense, dense_1 and so on."""
 
+from __future__ import annotations
+
 import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from xpnet._base.arguments import snake_case
-from xpnet.layers.weights import Weighted
 from xpnet.storage import rebuilding
+
+if TYPE_CHECKING:
+    from xpnet.layers.base import Layer
 
 _numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
@@ -25,7 +30,7 @@ def next_name(kind: type) -> str:
     return f"{stem(kind)}_{number}" if number else stem(kind)
 
 
-def check_names(layers: Sequence[Weighted]) -> bool:
+def check_names(layers: Sequence[Layer]) -> bool:
     """Refuse two layers of one name, and tell whether any had to be renamed.
 
     Automatic names repeat where layers were loaded or copied. The later layer gets another.
@@ -40,5 +45,5 @@ def check_names(layers: Sequence[Weighted]) -> bool:
     return bool(repeats)
 
 
-def _has_automatic_name(layer: Weighted) -> bool:
+def _has_automatic_name(layer: Layer) -> bool:
     return bool(re.fullmatch(rf"{re.escape(stem(type(layer)))}(_\d+)?", layer.name))

@@ -27,7 +27,7 @@ class Stochastic(Layer):
     def build(self, input_shape: OpenShape) -> None:
         if self.seed is not None:
             self._stream = random.Stream(self.seed)
-            self._state = [self._stream.state]
+            self._xpnet.state_variables = [self._stream.state]
 
     def _drawing(self) -> contextlib.AbstractContextManager[None]:
         return self._stream.active() if self._stream else contextlib.nullcontext()

@@ -194,7 +194,7 @@ class BatchNormalization(_Affine):
         y = centred * along(gain / xp.sqrt(variance + self.epsilon))
         return y if self.beta is None else y + along(self.beta.value)
 
-    def _variances(self) -> list[Variable]:
+    def __xpnet_variances__(self) -> list[Variable]:
         return [self.moving_variance] if self.built else []
 
     def _track(self, mean: Array, variance: Array) -> None:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, dtype_of
+from xpnet.backends import Array, dtype_of, is_array
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import map_leaves
 
 # By id: the array, which keeps that id taken, and how to get it with all its digits.
 _rounded: contextvars.ContextVar[dict[int, tuple[Array, Callable[[], Array]]]]
@@ -40,6 +41,15 @@ def cast(x: Array, dtype: Any) -> Array:
     if id(x) in known or not np.can_cast(source, dtype):
         known[id(y)] = y, lambda: exact(x)
     return y
+
+
+def single_precision(tree: Any) -> Any:
+    """Cast every array of floats in nested lists, tuples and dicts to float32."""
+
+    def narrowed(x: Any) -> Any:
+        return cast(x, np.float32) if is_array(x) and dtype_of(x).kind == "f" else x
+
+    return map_leaves(narrowed, tree)
 
 
 def rearranged(move: Callable[..., Array], *parts: Array) -> Array:

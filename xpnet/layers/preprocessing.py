@@ -20,6 +20,7 @@ from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.state import assign_changed
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
 _ADAPT = (
@@ -53,6 +54,22 @@ class Rescaling(Layer):
         return y
 
 
+class Adaptation(recording.Watched):
+    """What a Normalization knows of its data, beyond the statistics themselves."""
+
+    def __init__(self, adapted: bool) -> None:
+        self.adapted = adapted
+        """If not, the weights may still have been assigned one by one."""
+        self.header: Header = None
+        """The columns of the data frame that it was adapted to."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {"adapted": self.adapted, "header": self.header}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        assign_changed(self, {"adapted": bool(state["adapted"]), "header": state["header"]})
+
+
 class Normalization(Layer):
     """Standardise with a mean and a variance for each position along `axis`, or one for `None`.
 
@@ -78,8 +95,7 @@ class Normalization(Layer):
                 "Give Normalization both mean and variance, or neither and call adapt."
             )
         self._given = None
-        self._header: Header = None  # Of the data frame that it was adapted to.
-        self._adapted = mean is not None  # If not, the weights may have been assigned one by one.
+        self._xpnet.learned = self.__adaptation = Adaptation(adapted=mean is not None)
         if mean is not None:
             what = "Normalization's mean and variance"
             self._given = [_numbers(values, what, np.float64) for values in (mean, variance)]
@@ -109,29 +125,29 @@ class Normalization(Layer):
         header = header_of(data)
         data = arrays.as_numbers(arrays.as_array(data, "data"), "data")
         arrays.check_fits(data, "data")
-        one_channel = self.built and self._built_for[data.ndim :] == (1,)
+        one_channel = self.built and self._xpnet.built_for[data.ndim :] == (1,)
         data = data[..., None] if data.ndim == 1 or one_channel else data
-        with self._entered(data, False):
-            self._prepare(data)
+        with self._xpnet.entered(data, False):
+            self._xpnet.ensure_built(data)
             moments = _moments(data, self._axes(data.shape))
         self.set_weights(moments)
-        self._header = header
+        self.__adaptation.header = header
 
     def call(self, x: Array) -> Array:
         x = precision.exact(one_array(x))
         xp, axes = array_namespace(x), self._axes(x.shape)
         mean, variance = (spread(v.value, axes, x.ndim) for v in (self.mean, self.variance))
         scale = xp.sqrt(xp.where(variance > 0, variance, xp.ones_like(variance)))
-        if not self._adapted:
+        if not self.__adaptation.adapted:
             if recording.current() is None and self._blank():
                 raise DataError(f"it {_ADAPT}")
             scale = xp.where(self._blank(), xp.full_like(scale, math.nan), scale)
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
 
-    def _check_ready(self) -> None:
+    def __xpnet_check_ready__(self) -> None:
         """Refuse to take a model's inputs without statistics."""
-        if self.built and not self._adapted and self._blank():
+        if self.built and not self.__adaptation.adapted and self._blank():
             raise DataError(f"{self!r} {_ADAPT}")
 
     def _blank(self) -> Array:
@@ -142,12 +158,12 @@ class Normalization(Layer):
                 (mean == 0) & (variance == 1) & (self.count.value == 0)
             )
 
-    def _variances(self) -> list[Variable]:
+    def __xpnet_variances__(self) -> list[Variable]:
         return [self.variance] if self.built else []
 
-    def _after_set_weights(self) -> None:
+    def __xpnet_weights_set__(self) -> None:
         if self.built and self._given is None:
-            self._adapted = not self._blank()
+            self.__adaptation.adapted = not self._blank()
 
     def _kept(self, shape: OpenShape) -> OpenShape:
         return tuple(shape[axis] for axis in feature_axes(self.axis, len(shape)))

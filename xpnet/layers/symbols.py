@@ -55,13 +55,15 @@ def _operator(
     return apply
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, repr=False)
 class Symbol:
     """An array that a model will be given, or will compute. `xpnet.Input` makes the first."""
 
     shape: OpenShape
     dtype: DType
     call: Call
+    position: int
+    """Which of that call's results it is."""
 
     @property
     def name(self) -> str:
@@ -88,12 +90,15 @@ class Symbol:
 
 
 @dataclass(eq=False)
-class Call:
-    """One use of a layer: `(args, kwargs)` and the result, all holding symbols."""
+class CallSite:
+    """What a layer was called with, as `(args, kwargs)`, and a `Spec` for each of its results.
 
-    layer: Layer
+    It leaves the layer out, and a call makes its symbols on demand. So references only ever lead
+    from a model's outputs towards its inputs, and a dropped model is freed at once.
+    """
+
     arguments: Any
-    result: Any = None
+    results: Any = None
     serial: int = field(default_factory=_serials.__next__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,6 +109,30 @@ class Call:
     def sources(self) -> list[Symbol]:
         return symbols_in(self.arguments)
 
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a layer in a functional model."""
+
+    layer: Layer = field(compare=False)
+    site: CallSite
+
+    @property
+    def arguments(self) -> Any:
+        return self.site.arguments
+
+    @property
+    def sources(self) -> list[Symbol]:
+        return self.site.sources
+
+    @property
+    def result(self) -> Any:
+        """The symbols for what the layer returns, arranged as it returns them."""
+        positions = itertools.count()
+        return map_leaves(
+            lambda spec: Symbol(spec.shape, spec.dtype, self, next(positions)), self.site.results
+        )
+
     def run(self, values: dict[Symbol, Any]) -> Any:
         """Call the layer with `values` in place of the symbols."""
         args, kwargs = substitute(self.arguments, values)
@@ -113,6 +142,16 @@ class Call:
 def symbols_in(tree: Any) -> list[Symbol]:
     """List the symbols inside nested tuples, lists and dicts."""
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Symbol)]
+
+
+def shapes_of(tree: Any) -> Any:
+    """Replace each array or symbol in `tree` with its shape, with `None` for the batch size."""
+
+    def shape_of(x: Any) -> OpenShape:
+        shape = tuple(getattr(x, "shape", ()))
+        return (None, *shape[1:]) if len(shape) > 1 else shape
+
+    return map_leaves(shape_of, tree)
 
 
 def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
@@ -138,19 +177,21 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
 
 def connect(layer: Layer, arguments: Any) -> Call:
     """Record a call on symbols, finding the result's shapes by tracing."""
-    call = Call(layer, map_leaves(lambda leaf: leaf, arguments))  # The caller's lists may change.
+    # The caller's lists may change, so they are copied.
+    call = Call(layer, CallSite(map_leaves(lambda leaf: leaf, arguments)))
     sources = call.sources
     run: Callable[..., Any] = lambda *xs: call.run(dict(zip(sources, xs, strict=True)))  # noqa: E731
     first, second = (traced.result for traced in trace_open(run, sources, trials=2))
     others = iter(leaves(second))
 
-    def symbol(spec: Any) -> Symbol:
+    def opened(spec: Any) -> Spec:
         if not isinstance(spec, Spec):
             raise TypeError(f"The `call` of {layer!r} must return arrays, not {spec!r}.")
         lengths = zip(spec.shape, next(others).shape, strict=True)
-        return Symbol(tuple(n if n == m else None for n, m in lengths), spec.dtype, call)
+        shape: OpenShape = tuple(n if n == m else None for n, m in lengths)
+        return Spec(shape, spec.dtype)
 
-    call.result = map_leaves(symbol, first)
+    call.site.results = map_leaves(opened, first)
     return call
 
 
@@ -169,4 +210,4 @@ def calls_between(inputs: Iterable[Symbol], outputs: Iterable[Symbol]) -> list[C
             )
         found.add(symbol.call)
         pending += symbol.call.sources
-    return sorted(found, key=lambda call: call.serial)
+    return sorted(found, key=lambda call: call.site.serial)

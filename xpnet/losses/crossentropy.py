@@ -86,12 +86,13 @@ class Crossentropy(Loss):
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
         link, logits = endings.split_link(y_pred)
         self._check_link(y_pred, link)
-        binary = self.is_binary(y_pred.shape[-1], link)
+        implied = None if link or self.from_logits is not None else endings.implied_link(y_pred)
+        binary = self.is_binary(y_pred.shape[-1], link or implied)
         if binary and (link == "softmax" or endings.is_log_softmax(y_pred)):
             logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
-        elif link is None and self.from_logits is False:
+        elif implied or (link is None and self.from_logits is False):
             logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
@@ -108,10 +109,11 @@ class Crossentropy(Loss):
                 "from_logits=False, but the model ends without softmax or sigmoid, so it gives "
                 "logits. Leave from_logits out, or add that activation."
             )
-        if self.from_logits is None and not link and endings.hides_link(y_pred):
+        if self.from_logits is None and not link and endings.is_unclear(y_pred):
             raise ValueError(
-                "The model computes further after its last softmax or sigmoid, so it may give "
-                "logits or probabilities. Make that activation the last step, or say which with "
+                "The model computes further after its last softmax or sigmoid, or divides by a "
+                "sum of either sign, so it may give logits or probabilities. Make softmax or "
+                "sigmoid the last step, or say which with "
                 "loss=xpnet.losses.Crossentropy(from_logits=...)."
             )
 

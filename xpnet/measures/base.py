@@ -13,7 +13,7 @@ from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures.endings import Link, split_link
+from xpnet.measures.endings import Link, implied_link, split_link
 from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage import Recorded
 
@@ -137,7 +137,7 @@ class Measure(recording.Watched, Recorded):
             valid = (labels >= 0) & (labels < units) & (labels == xp.floor(labels))
             yield valid, f"whole-number labels from 0 to {units - 1}"
             return
-        expected = self.expects(units, split_link(y_pred)[0])
+        expected = self.expects(units, split_link(y_pred)[0] or implied_link(y_pred))
         if expected in ("probabilities", "distributions"):
             yield (labels >= 0) & (labels <= 1), "targets from 0 to 1"
         elif expected == "counts":

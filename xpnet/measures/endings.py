@@ -1,14 +1,20 @@
 """Reading from a traced output how a model ends, and finding the logits behind probabilities.
 
 This looks at the graph and not at the last layer, so it sees through nested models and into
-users' own layers.
+users' own layers. A softmax or a sigmoid is matched by its form, which also gives the logits. Any
+other ending is tried on random numbers, to see whether it can only give probabilities.
 """
 
+import itertools
 import math
 from typing import Literal, TypeAlias
 
-from xpnet.backends import Array
-from xpnet.graph.nodes import Node
+import numpy as np
+
+from xpnet.backends import NUMPY, Array
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import VIEWS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.shaping import reshape
 from xpnet.graph.tracer import Tracer
@@ -17,6 +23,9 @@ Link: TypeAlias = Literal["softmax", "sigmoid"]
 
 _PRODUCTS = (Op.MATMUL, Op.CONV)
 _RANGES = {Op.RELU: (0.0, math.inf), Op.TANH: (-1.0, 1.0)}
+_SCALES = (1.0, 10.0, 1000.0)
+_PROBED_ROWS = 32  # At each scale.
+_ROUNDING = 1e-4
 
 
 def split_link(output: Array) -> tuple[Link | None, Array]:
@@ -29,6 +38,20 @@ def split_link(output: Array) -> tuple[Link | None, Array]:
             argument = reshape(Tracer(found[0], output.state), output.shape)
             return "sigmoid", -argument if found[1] else argument
     return None, output
+
+
+def implied_link(output: Array) -> Link | None:
+    """Tell whether an ending other than softmax or sigmoid can only give probabilities.
+
+    It is like "softmax" if no row sums to more than 1, and otherwise like "sigmoid".
+    """
+    found = _behaviour(output)
+    return None if found == "sums to 1" else found
+
+
+def is_unclear(output: Array) -> bool:
+    """Tell whether `output` may be logits or probabilities, though it ends in neither link."""
+    return isinstance(output, Tracer) and (hides_link(output) or _behaviour(output) == "sums to 1")
 
 
 def repeats_link(output: Array) -> bool:
@@ -96,6 +119,74 @@ def reach(output: Tracer) -> tuple[float, float]:
     if split_link(output)[0]:
         return 0.0, 1.0
     return _RANGES.get(_source(output.node).op, (-math.inf, math.inf))
+
+
+def _behaviour(output: Array) -> Link | Literal["sums to 1"] | None:
+    if is_opaque(output) or is_raw(output) or output.dtype.kind != "f" or not output.size:
+        return None
+    if output.node not in (findings := output.state.findings):
+        findings[output.node] = None if hides_link(output) else _probe(output.node)
+    found: Link | Literal["sums to 1"] | None = findings[output.node]
+    return found
+
+
+def _probe(output: Node) -> Link | Literal["sums to 1"] | None:
+    """Run what follows the last weights on random numbers, small and large."""
+    generator, graph = np.random.default_rng(0), _after_the_weights(output)
+    run, units = Interpreter(graph, NUMPY), output.shape[-1] if len(output.shape) > 1 else 1
+    trials = len(_SCALES) * math.ceil(_PROBED_ROWS * units / output.size)
+    bounded, exclusive, normalised, seen = True, units > 1, units > 1, False
+    for scale in itertools.islice(itertools.cycle(_SCALES), trials):
+        (values,) = run(*(_random_like(node, scale, generator) for node in graph.inputs))
+        rows = values.reshape(-1, units)
+        rows = rows[~np.isnan(rows).any(axis=1)]  # Such as 0 / 0, or an overflow in exp.
+        with np.errstate(all="ignore"):
+            sums = rows.sum(axis=1, dtype=float)
+            bounded &= bool(((rows >= -_ROUNDING) & (rows <= 1 + _ROUNDING)).all())
+            exclusive &= bool((sums <= 1 + 10 * _ROUNDING).all())
+            normalised &= not len(rows) or bool(np.median(abs(sums - 1)) < 0.01)
+        seen |= bool(rows.any())
+        if not (bounded or normalised):
+            return None
+    if not seen:
+        return None
+    return ("softmax" if exclusive else "sigmoid") if bounded else "sums to 1"
+
+
+def _after_the_weights(output: Node) -> Graph:
+    """Cut a graph at its last products with weights, which become inputs, as do all Variables."""
+    inputs, inner, pending = set(), set(), [output]
+    while pending:
+        node = pending.pop()
+        if node.op in (Op.INPUT, Op.READ) or _applies_weights(node):
+            inputs.add(node)
+        elif node not in inner:
+            inner.add(node)
+            pending += node.operands
+    new: dict[Node, Node] = {}
+    for node in sorted(inputs | inner, key=lambda node: node.serial):
+        if node in inputs:
+            new[node] = Node(Op.INPUT, (), node.shape, node.dtype, node.op)
+        else:
+            op = Op.IDENTITY if node.op is Op.ALL_REDUCE else node.op
+            new[node] = Node(
+                op, tuple(map(new.__getitem__, node.operands)), node.shape, node.dtype, node.param
+            )
+    return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
+
+
+def _applies_weights(node: Node) -> bool:
+    if node.op in (Op.MATMUL, Op.TAKE):
+        return any(_source(x, Op.CAST, *VIEWS).op is Op.READ for x in node.operands)
+    return node.op in (Op.CONV, Op.CONV_INPUT_GRAD)
+
+
+def _random_like(node: Node, scale: float, generator: "np.random.Generator") -> Array:
+    if node.dtype.kind != "f":
+        return generator.integers(2, size=node.shape).astype(node.dtype)
+    if node.param is Op.READ:  # It may be a variance or a temperature.
+        return generator.uniform(0.5, 2, node.shape)
+    return scale * generator.standard_normal(node.shape, np.float32)
 
 
 def _source(node: Node, *also: Op) -> Node:

@@ -1,8 +1,4 @@
-"""Models: layers that can be trained, evaluated and asked for predictions.
-
-`Model` is a chain of classes with one job each: Network, Stored, Receiver, Predictor, Inspector,
-Reporter and Intake.
-"""
+"""Models: layers that can be trained, evaluated and asked for predictions."""
 
 from typing import TYPE_CHECKING
 

@@ -1,55 +1,245 @@
-"""The model that users train."""
+"""The model that users build, train and save. Its methods check arguments and hand the work on."""
 
 import contextlib
 import copy
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self, SupportsIndex
 
-from xpnet import optimizers, random
+from xpnet import metrics, optimizers, random
 from xpnet._base.arguments import choose, flag, integer, number
 from xpnet._base.porting import Absent
-from xpnet._base.tracebacks import entry_point
-from xpnet.backends import Array, Backend
-from xpnet.backends.mpi import MpiRanks, ranks_for
+from xpnet._base.tracebacks import entry_point, shorten
+from xpnet.backends import Backend, BackendLike, get_backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
+from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.streams import in_steps
-from xpnet.layers.symbols import trace_open
-from xpnet.losses import Loss
+from xpnet.diagnostics import layers as inspection
+from xpnet.diagnostics import learning_rate, reports
+from xpnet.diagnostics.profile import Profile, profile_prediction, profile_training
+from xpnet.diagnostics.summary import show, summarize
+from xpnet.distributed.strategy import fitting, strategy_for
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.layers import Layer
+from xpnet.layers.internals import is_enclosed
+from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
-from xpnet.models import advice, profiling
-from xpnet.models.compiling import Settings
-from xpnet.models.intake import Examples, Intake, held_out
-from xpnet.models.joining import join
-from xpnet.models.ports import Ports
-from xpnet.models.predictor import verbosity
+from xpnet.measures.tallies import Host
+from xpnet.network import examples, single_step
+from xpnet.network.examples import Examples
+from xpnet.network.inputs import as_declared, check_preprocessing, for_direct_call
+from xpnet.network.learned import Classes, checked_classes
+from xpnet.network.network import Network, network_of
+from xpnet.network.predict import predict, predict_classes
+from xpnet.network.settings import CompileSettings
+from xpnet.network.wiring import with_layer
+from xpnet.objectives.objective import Scores
+from xpnet.saving import files, pickles, weights
+from xpnet.saving.outline import outline
+from xpnet.saving.state import get_state, set_state
 from xpnet.schedules import FiniteSchedule
-from xpnet.training.agreement import fitting
+from xpnet.storage.atomic import PathLike
+from xpnet.storage.recorded import amend_record, record_of
+from xpnet.storage.state import State
 from xpnet.training.loop import Loop
-from xpnet.training.objective import Objective, Scores
-from xpnet.training.progress import describe
-from xpnet.training.trainer import Trainer
-from xpnet.transforms import Programs
+from xpnet.training.progress import describe, verbosity
 
 
-class Model(Intake):
-    """The layers that lead from `inputs` to `outputs`, each one symbol or a list or dict of them.
+class Model(Layer):
+    """A layer that can be trained, evaluated, asked for predictions and saved.
 
-    A subclass may instead keep layers in attributes and define `call`. `classes` labels the
-    classes in the order of the output units. `backend` defaults to `xpnet.get_backend()`.
+    Give it the symbols at both ends of some wired layers. Or make a subclass that keeps layers in
+    attributes and defines `call`.
+
+    Args:
+        inputs: What `xpnet.Input` returned: one symbol, or a list or dict of them.
+        outputs: What layers made of those, likewise.
+        name: What summaries and errors call it.
+        classes: The label of each class, in the order of the output units. With several outputs,
+            a dict of such lists by output name.
+        backend: Where it computes. By default that is `xpnet.get_backend()`.
+        trainable: Whether training changes its weights.
+
+    Example:
+        >>> x = xpnet.Input((4,))
+        >>> hidden = xpnet.layers.Dense(8, "relu")(x)
+        >>> xpnet.Model(x, xpnet.layers.Dense(1)(hidden)).count_params()
+        49
     """
 
-    optimizer: Any = None
     history: History | None = None
+    """What the last `fit` returned."""
     stop_training = False
-    _settings: Settings | None = None
-    _ready: tuple[Ports, Objective, Trainer] | None = None
-    _running_fits = 0
+    """A callback sets this to end `fit`."""
     fit_generator, evaluate_generator, predict_generator = Absent(), Absent(), Absent()
     export, to_json = Absent(), Absent()
+    _xpnet: Network
+    __xpnet_internals__ = Network
+    __xpnet_unsaved__ = frozenset({"optimizer", "history", "stop_training", "preprocessing"})
+
+    def __init__(
+        self,
+        inputs: Any = None,
+        outputs: Any = None,
+        *,
+        name: str | None = None,
+        classes: Classes = None,
+        backend: BackendLike = None,
+        trainable: bool = True,
+    ) -> None:
+        super().__init__(name=name)
+        network, given = self._xpnet, record_of(self).kwargs
+        # Forget the arguments that a file holds in other ways, or must not hold.
+        if not network.has_own("__init__"):
+            ends = () if inputs is None else map_leaves(lambda symbol: symbol, (inputs, outputs))
+            amend_record(self, args=ends, kwargs={})
+        elif "backend" in given:
+            amend_record(self, kwargs=given | {"backend": None})
+        network.start(backend)
+        if inputs is not None or outputs is not None:
+            network.wire(inputs, outputs)
+            network.adopt(self.layers)
+        if not trainable:
+            self.trainable = False
+        self.classes = classes
+
+    # Structure
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly inside this model, each once."""
+        return self._xpnet.sublayers()
+
+    @entry_point
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """Return one of `layers`.
+
+        Args:
+            name: The layer's name.
+            index: Or else its position.
+        """
+        layers = self.layers
+        if (name is None) == (index is None):
+            raise ValueError("Pass get_layer either a name or an index.")
+        if index is None:
+            return choose(name, {layer.name: layer for layer in layers}, "layer")
+        if not -len(layers) <= index < len(layers):
+            raise ValueError(f"There is no layer {index}: the model has {len(layers)}.")
+        return layers[index]
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        """The symbols that stand for the inputs."""
+        return list(self._xpnet.wired().inputs.symbols)
+
+    @property
+    def outputs(self) -> list[Symbol]:
+        """The symbols that stand for the outputs."""
+        return leaves(self.output)
+
+    @property
+    def input(self) -> Any:
+        """`inputs`, arranged as they were declared."""
+        return self._xpnet.wired().inputs.structure
+
+    @property
+    def output(self) -> Any:
+        """`outputs`, arranged as they were declared."""
+        wiring = self._xpnet.wired()
+        structure = wiring.outputs.structure
+        return with_layer(structure, self) if wiring.opaque else structure
+
+    @property
+    def classes(self) -> Any:
+        """The label of each class; with several outputs, a dict of such lists by output name."""
+        return self._xpnet.learned.classes
+
+    @classes.setter
+    def classes(self, classes: Classes) -> None:
+        self._xpnet.learned.classes = checked_classes(classes)
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """What turns the x of fit, evaluate and predict into the network's input."""
+        return self._xpnet.preprocessing
+
+    @preprocessing.setter
+    def preprocessing(self, given: Preprocessing | None) -> None:
+        if given is not None:
+            check_preprocessing(self._xpnet, given)
+        self._xpnet.preprocessing = given
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights, unless an Input has seen to that.
+
+        Args:
+            input_shape: A shape whose first length is the batch's, or a list or dict of them.
+        """
+        self._xpnet.connect_for(input_shape)
+
+    def count_params(self) -> int:
+        if self.built and not all(layer.built for layer in self.layers):
+            self._xpnet.wired()
+        return super().count_params()
+
+    def get_config(self) -> dict[str, Any]:
+        if not self._xpnet.has_own("__init__"):
+            raise TypeError("A model has no config. model.save(path) holds its layers too.")
+        return super().get_config()
+
+    @entry_point
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the bare network, layer by layer, without its preprocessing. NaN is refused.
+
+        Args:
+            inputs: Arrays, symbols, or data frames, whose columns match by name.
+            *args: Passed on to `call`.
+            **kwargs: `training`, and whatever else `call` takes.
+        """
+        if not (is_enclosed() or symbols_in(inputs) or isinstance(inputs, Layer)):
+            inputs = for_direct_call(self._xpnet, inputs)
+        return super().__call__(inputs, *args, **kwargs)
+
+    def __xpnet_accept__(self, inputs: Any) -> Any:
+        wiring = self._xpnet.wiring
+        return as_declared(wiring.inputs, inputs) if wiring else super().__xpnet_accept__(inputs)
+
+    def call(self, inputs: Any) -> Any:
+        if (wiring := self._xpnet.wiring) is None or wiring.opaque:
+            raise TypeError("A Model needs inputs and outputs, or a subclass with a `call` method.")
+        return wiring.run(inputs)
+
+    # The backend
+
+    @property
+    def backend(self) -> Backend:
+        """Where the weights live and the model computes."""
+        return self._xpnet.backend
+
+    @entry_point
+    def to(self, backend: BackendLike) -> Self:
+        """Move the weights and the optimizer's state, and return the model.
+
+        Args:
+            backend: A name such as "cupy", or what `xpnet.get_backend` returned.
+        """
+        self._xpnet.move(get_backend(backend))
+        return self
+
+    def close(self) -> None:
+        """Free device memory and compiled code. The weights wait on the host for any next use."""
+        self._xpnet.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # Training
 
     @entry_point
     def compile(
@@ -62,12 +252,18 @@ class Model(Intake):
         loss_weights: Any = None,
         weighted_metrics: Any = (),
     ) -> None:
-        """Choose how to train. With several outputs, settings may be dicts by output name.
+        """Choose how to train. With several outputs, a setting may be a dict by output name.
 
-        `jit=False` interprets, `True` compiles or raises, and "auto" compiles where it can.
-        Sample and class weights count in the loss and in `weighted_metrics`, not in `metrics`.
+        Args:
+            optimizer: A name such as "adam", or an optimizer.
+            loss: A name such as "crossentropy" or "mse", a loss, or `f(y_true, y_pred)`.
+            metrics: Names, metrics or functions to report. Sample and class weights do not count.
+            jit: `False` interprets, `True` compiles or raises, and "auto" compiles where it can.
+            loss_weights: What each output's loss is multiplied by in the total.
+            weighted_metrics: Metrics in which sample and class weights count, as in the loss.
         """
-        if self._running_fits:
+        network = self._xpnet
+        if network.running_fits:
             raise RuntimeError(
                 "compile cannot change a fit that is running. Assign to model.optimizer, its "
                 "learning_rate or a layer's trainable instead: the next step obeys those."
@@ -78,12 +274,19 @@ class Model(Intake):
                     f"fit would never call {hook}. Write a loop with xpnet.grad instead."
                 )
         chosen = optimizers.get(optimizer)
-        settings = Settings(loss, metrics, weighted_metrics, loss_weights)
+        settings = CompileSettings(loss, metrics, weighted_metrics, loss_weights)
         choose_engine(self.backend, jit)
-        if self._ports is not None:
-            self._check(settings.objective(self._ports[1]))
-        self.optimizer, self._settings, self._ready = chosen, settings, None
-        self._programs = Programs(jit)
+        network.check_settings(settings)
+        network.configure(chosen, settings, jit)
+
+    @property
+    def optimizer(self) -> Any:
+        """The optimizer that `compile` chose, or `None`. It may be replaced at any time."""
+        return self._xpnet.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        self._xpnet.optimizer = optimizer
 
     @entry_point
     def fit(
@@ -110,78 +313,114 @@ class Model(Intake):
         distributed: bool | None = None,
         verbose: Any = "auto",
     ) -> History:
-        """Train on the rows of `x` and `y`, continuing from the present weights.
+        """Train, continuing from the present weights. All is checked before any weight changes.
 
-        `validation_split` holds out the same random rows for every model, keeping each class's
-        share; with `split="tail"` it holds out the last rows. `verbose` is 0 for silence, 1 for
-        progress, and 2 for one line an epoch. Everything is checked before any weight changes.
+        Args:
+            x: The inputs: an array or a data frame, or a list or dict of them. Or else an
+                `xpnet.data.Labelled`, or a source of `(x, y)` batches that can be read again in
+                each epoch.
+            y: The targets, unless `x` has them: class indices or names, or rows like the output's.
+            batch_size: The number of rows in each step.
+            epochs: The epoch to stop at, which is how many to run unless some are done already.
+            shuffle: Whether each epoch takes the rows in a new order.
+            validation_split: The share of the rows to hold out, and to score after each epoch.
+            split: "random" holds out the same rows for every model, keeping each class's share.
+                "tail" holds out the last rows.
+            validation_data: Other rows to score: `(x, y)`, `(x, y, sample_weight)`, a `Labelled`
+                or a source of batches.
+            validation_batch_size: How many rows are scored at once. By default xpnet chooses, or
+                takes `batch_size` if a layer or a loss compares the rows of a batch.
+            class_weight: A dict by class, or "balanced", which multiplies each training row's loss.
+            sample_weight: A factor for each row's loss.
+            callbacks: Objects from `xpnet.callbacks`, or of your own.
+            checkpoint: A folder to save to after each epoch, and on Ctrl-C or SIGTERM. The same
+                call then resumes.
+            checkpoint_every: The seconds between saves within an epoch.
+            trust_data: Whether to resume on a source that never repeats its batches, and so cannot
+                be recognised.
+            initial_epoch: The number of the first epoch, counted from 0.
+            steps_per_epoch: How many of a source's batches make an epoch.
+            validation_steps: How many of the validation source's batches are scored.
+            distributed: Whether the ranks that `mpiexec` or `srun` started share each batch. Give
+                every rank all of the data. Rank 0 alone prints.
+            verbose: 0 for silence, 1 or "auto" for progress, and 2 for one line an epoch.
 
-        `sample_weight` and `class_weight`, a dict by class or "balanced", multiply each row's loss.
-        Validation leaves class weights out. In place of `x` and `y`, pass an `xpnet.data.Labelled`,
-        or a source of `(x, y)` batches that can be read again in each epoch.
+        Returns:
+            The scores of each epoch.
 
-        `checkpoint` names a folder to save to after each epoch, every `checkpoint_every` seconds
-        within one, and on Ctrl-C or SIGTERM. The same call then resumes; `epochs` is the total.
-        A source that never repeats its batches cannot be recognised, and needs `trust_data=True`.
-
-        With `distributed=True`, the ranks that `mpiexec` or `srun` started share each batch of
-        `batch_size` rows. Give every rank all of the data. Rank 0 alone prints.
+        Example:
+            >>> x = np.linspace(-1, 1, 64).reshape(-1, 1)
+            >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
+            >>> model.compile(xpnet.optimizers.SGD(0.5), "mse")
+            >>> history = model.fit(x, 3 * x, epochs=20, verbose=0)
+            >>> history.history["loss"][-1] < 0.001
+            True
         """
-        ranks = ranks_for(distributed)
+        network, strategy = self._xpnet, strategy_for(distributed)
         x = in_steps(x, steps_per_epoch, "steps_per_epoch")
+        given, shuffle = Examples(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
         validation_data = in_steps(validation_data, validation_steps, "validation_steps")
-        history, level = History(), verbosity(verbose)
-        given = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
-        hooks = CallbackList([*given, history])
+        held = _held_out(validation_split, split, validation_data)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         size = 32 if batch_size is None else integer(batch_size, "batch_size")
-        validation_size = _optional_size(validation_batch_size, "validation_batch_size")
-        tail = choose(split, {"random": False, "tail": True}, "split")
-        if number(validation_split, "validation_split", below=1) and validation_data is not None:
-            raise ValueError("Pass validation_split or validation_data, not both.")
-        held: Any = (validation_split, tail) if validation_split else None
-        held = held if validation_data is None else held_out(validation_data)
-        examples, shuffle = Examples(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
-        if examples.batched and size != 32:
+        if given.batched and size != 32:
             raise ValueError("x already comes in batches, so leave batch_size out.")
+        validation_size = _optional_size(validation_batch_size, "validation_batch_size")
         every = number(checkpoint_every, "checkpoint_every")
-        trusting = flag(trust_data, "trust_data")
-        self._require_loss()
-        facts: dict[str, Any] = {
-            "batch_size": size,
-            "shuffle": shuffle,
-            "initial_epoch": span.start,
-        }
-        facts |= {"validation_split": f"{validation_split:g}" + " at the tail" * tail}
+        trust_data, level = flag(trust_data, "trust_data"), verbosity(verbose)
+        history = History()
+        theirs = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
+        hooks = CallbackList([*theirs, history])
+        network.require_settings()
 
-        with fitting(ranks, distributed), contextlib.ExitStack() as stack:
-            with self._learning_from(x), checking_part(ranks.rank, ranks.size):
-                sizes = size, validation_size
-                seen, training, validation = self._feeds(examples, held, sizes, shuffle, span.start)
-                for feed in filter(None, (training, validation)):
-                    stack.callback(feed.close)
-                self._check_schedule(training.steps)
-                self._advise(seen, held.x if isinstance(held, Examples) else None)
-                hooks.attach(self, validation is not None, ranks)
-                loop = Loop(self, self._prepared()[2], training, validation, span, hooks, level)
-                if isinstance(ranks, MpiRanks):
-                    more: Any = {"epochs": span.stop, "validation_batch_size": validation_size}
-                    more |= {"checkpoint": checkpoint is not None, "classes": seen.classes}
-                    join(loop, seen.table, facts | more, ranks)
+        with fitting(strategy, distributed), contextlib.ExitStack() as stack:
+            # If anything in this block is refused, the model stays as it was.
+            with examples.preparing_for(network, x), checking_part(strategy.rank, strategy.size):
+                data, *found = examples.loaders_for(
+                    network, given, held, size, validation_size, shuffle, span.start
+                )
+                loaders = [
+                    strategy.shared(stack.enter_context(contextlib.closing(loader)), self.backend)
+                    for loader in filter(None, found)
+                ]
+                training, validation = loaders[0], loaders[1] if held else None
+                _check_schedule(self.optimizer.schedule, training.steps)
+                scale = examples.advise(
+                    network, data, held.x if isinstance(held, Examples) else None
+                )
+                hooks.attach(self, validation is not None, strategy.taken_by_others)
+                facts = {  # Other ranks, and a run that resumes, must have the same.
+                    "classes": data.classes,
+                    "batch_size": size,
+                    "shuffle": shuffle,
+                    "initial_epoch": span.start,
+                    "validation_split": f"{validation_split:g}"
+                    + " at the tail" * (split == "tail"),
+                }
+                for_ranks = facts | {
+                    "epochs": span.stop,
+                    "validation_batch_size": validation_size,
+                    "checkpoint": checkpoint is not None,
+                    "the engine": choose_engine(self.backend, network.cache.jit).__name__,
+                }
+                strategy.join(self, loaders, network.trainer.forward, data.samples, for_ranks)
+                level = 0 if strategy.rank else level
+                loop = Loop(
+                    self, network.trainer, training, validation, span, hooks, level, strategy
+                )
                 if checkpoint is not None:
-                    from xpnet.training.checkpoint import Checkpoint  # filelock is slow to import.
+                    from xpnet.training.checkpoint import checkpointing  # filelock is slow to load.
 
-                    apart = None if validation_split else loop.validation
-                    facts = self._identity(seen, loop.training, apart) | facts
-                    keeping = Checkpoint.at(checkpoint, every, loop, facts, trusting)
-                    loop.keeper = stack.enter_context(keeping)
-            self._remember(seen)
+                    for loader in loaders[:1] if validation_split else loaders:
+                        facts |= loader.identity()
+                    seed = network.learned.seed
+                    saving = checkpointing(checkpoint, every, loop, facts, seed, trust_data)
+                    loop.checkpoint = stack.enter_context(saving)
+            examples.learn_from(network, data)
+            network.note_pixel_scale(scale)
             self.history = history
-            self._running_fits += 1
-            try:
+            with network.fit_running():
                 loop.run()
-            finally:
-                self._running_fits -= 1
         return history
 
     @entry_point
@@ -196,15 +435,23 @@ class Model(Intake):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """Return the loss and metrics over all rows. `verbose=1` or 2 also prints them."""
+        """Return the loss and the metrics over all rows.
+
+        Args:
+            x: The inputs, as for `fit`.
+            y: The targets, as for `fit`.
+            batch_size: How many rows are scored at once. By default xpnet chooses, or takes 32 if
+                a layer or a loss compares the rows of a batch. Only then does it change the scores.
+            verbose: 1 or 2 also prints them.
+            sample_weight: A factor for each row's loss.
+            class_weight: A dict by class, or "balanced", which multiplies each row's loss.
+            return_dict: Whether to return a dict by name.
+
+        Returns:
+            A tuple of the loss and each metric, which can also be indexed by name.
+        """
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
-        self._require_loss()
-        with self._undone_on_error(self._ports is None):
-            seen = self._take_in(Examples(x, y, sample_weight, class_weight))
-        advice.check_same_scale(self._pixel_scale, x, "x")
-        tables = seen.feed.once() if seen.feed else self._feed(seen.table, size).tables()
-        with contextlib.closing(tables):
-            logs = self._prepared()[2].score(tables, size)
+        logs = examples.score(self._xpnet, Examples(x, y, sample_weight, class_weight), size)
         if loud:
             print(describe(logs))
         return logs if return_dict else Scores.of(logs)
@@ -219,98 +466,353 @@ class Model(Intake):
         *,
         return_dict: bool = False,
     ) -> Any:
-        """Take one step. Return the batch's loss before it, with its metrics if there are any."""
-        self._require_loss()
-        logs = self._train_once(x, y, sample_weight, class_weight)
+        """Take one step. Return the batch's loss before it, with its metrics if there are any.
+
+        Args:
+            x: One batch of inputs.
+            y: Its targets.
+            sample_weight: A factor for each row's loss.
+            class_weight: A dict by class, which multiplies each row's loss.
+            return_dict: Whether to return a dict by name.
+        """
+        self._xpnet.require_settings()
+        logs = single_step.train_on_batch(self._xpnet, x, y, sample_weight, class_weight)
         return logs if return_dict else _batch_scores(logs)
 
     @entry_point
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, *, return_dict: bool = False
     ) -> Any:
-        """`evaluate`, with the kind of result that `train_on_batch` gives."""
-        logs = self.evaluate(x, y, sample_weight=sample_weight, return_dict=True)
-        return logs if return_dict else _batch_scores(logs)
+        """Score one batch, with the kind of result that `train_on_batch` gives.
 
-    @entry_point
-    def profile(self, x: Any, y: Any = None, batch_size: int = 32) -> profiling.Profile:
-        """Time each layer in a training step on the first rows, or without `y` in a prediction.
-
-        It works on a copy, so the model stays as it is. Print the result to see its table.
+        Args:
+            x: One batch of inputs.
+            y: Its targets.
+            sample_weight: A factor for each row's loss.
+            return_dict: Whether to return a dict by name.
         """
-        size = integer(batch_size, "batch_size")
-        with random.unspent(), copy.deepcopy(self) as trial:
-            if y is None and not isinstance(x, Labelled):
-                return profiling.of_prediction(trial, x, size)
-            return profiling.of_training(trial, x, y, size)
+        logs = examples.score(self._xpnet, Examples(x, y, sample_weight), None, one_batch=True)
+        return logs if return_dict else _batch_scores(logs)
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the numbers that `evaluate` returns."""
-        return list(self._prepared()[1].names)
+        return list(self._xpnet.trainer.objective.names)
 
     def metric_directions(self) -> dict[str, Direction]:
         """Say for each of `metrics_names` whether "min" or "max" is best; `None` if unknown."""
-        return self._prepared()[1].directions()
+        return self._xpnet.trainer.objective.directions()
 
-    def close(self) -> None:
-        super().close()
-        self._ready = None
+    # Predicting
 
-    def _move_own(self, backend: Backend) -> None:
-        super()._move_own(backend)
-        if self.optimizer is not None:
-            self.optimizer.move(backend)
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Return the last layer's output, as the kind of array that `x` is.
 
-    def _losses(self) -> Sequence[Loss | None]:
-        if self._settings is None:
-            return super()._losses()
-        return [goal.loss for goal in self._prepared()[1].goals]
+        Args:
+            x: The inputs: an array or a data frame, a list or dict of them, or a source of batches.
+            batch_size: How many rows go at once. By default xpnet chooses, or takes 32 if a layer
+                compares the rows of a batch. Only then does it change the result.
+            verbose: Accepted for Keras's sake. Nothing is printed.
+        """
+        try:  # As `entry_point` does, whose extra call would show in the time for one row.
+            if verbose != "auto":
+                verbosity(verbose)
+            return predict(self._xpnet, "outputs", x, batch_size)
+        except Exception as error:
+            shorten(error)
+            raise error  # Set XPNET_TRACEBACK=full to see xpnet's own frames.
 
-    def _require_loss(self) -> Settings:
-        if self._settings is None:
-            raise ValueError(
-                f"{self!r} has no loss yet. First call "
-                "model.compile(optimizer='adam', loss='crossentropy'), or loss='mse' for numbers."
+    @entry_point
+    def predict_on_batch(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Like `predict`, but a layer that compares rows gets all of `x` as one batch.
+
+        Args:
+            x: One batch of inputs.
+            batch_size: As for `predict`.
+            verbose: As for `predict`.
+        """
+        verbosity(verbose)
+        return predict(self._xpnet, "outputs", x, batch_size, one_batch=True)
+
+    @entry_point
+    def predict_proba(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+        """Return a probability for each output unit: for one unit, that of the second class.
+
+        Args:
+            x: The inputs, as for `predict`.
+            batch_size: As for `predict`.
+            verbose: As for `predict`.
+        """
+        verbosity(verbose)
+        return predict(self._xpnet, "probabilities", x, batch_size)
+
+    @entry_point
+    def predict_classes(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        *,
+        multi_label: bool | None = None,
+    ) -> Any:
+        """Return each row's likeliest class: its entry in `classes`, or else its index.
+
+        Beside outputs with classes, that of a regression comes back as from `predict`.
+
+        Args:
+            x: The inputs, as for `predict`.
+            batch_size: As for `predict`.
+            verbose: As for `predict`.
+            multi_label: Whether a row can have several labels, and gets an int8 0 or 1 for each
+                unit. By default that goes by the training targets, or else by the model's ending.
+        """
+        several = None if multi_label is None else flag(multi_label, "multi_label")
+        verbosity(verbose)
+        found = predict_classes(self._xpnet, x, batch_size, several)
+        return self._xpnet.wired().outputs.pack(found)
+
+    # Saving
+
+    @entry_point
+    def save(
+        self,
+        path: PathLike,
+        *,
+        include_optimizer: bool = True,
+        partial: bool = False,
+        overwrite: bool | None = None,
+    ) -> None:
+        """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
+
+        Args:
+            path: The file, such as "model.xpnet".
+            include_optimizer: Without the optimizer's state the file is smaller, and further
+                training starts it afresh.
+            partial: Whether to leave out objects that no file can hold. You must then keep them.
+            overwrite: By default only an empty file, or one that xpnet wrote, is replaced. `True`
+                replaces any, and `False` none.
+        """
+        options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
+        # CHECK
+        files.save(self, path, *options)
+
+    @entry_point
+    def save_weights(self, path: PathLike, *, overwrite: bool | None = None) -> None:
+        """Write the weights alone. Unlike `save`, this works whatever the layers hold.
+
+        Args:
+            path: The file.
+            overwrite: As for `save`.
+        """
+        # CHECK
+        weights.save_weights(self, path)
+
+    @entry_point
+    def load_weights(self, path: PathLike) -> None:
+        """Take the weights from a file, by position. If any does not fit, none is used.
+
+        Args:
+            path: A file that `save_weights` or `save` wrote.
+        """
+        weights.load_weights(self, path)
+
+    def get_state(self, *, copy: bool = True) -> State:
+        """Return all that training changes, as `(arrays by name, values for JSON)`.
+
+        Args:
+            copy: Without a copy, the arrays are good only until the next step.
+        """
+        return get_state(self._xpnet, copy=copy)
+
+    @entry_point
+    def set_state(self, state: State) -> None:
+        """Go back to an earlier state.
+
+        Args:
+            state: What `get_state` returned, for this model or one that was made in the same way.
+        """
+        set_state(self._xpnet, state)
+
+    def outline(self) -> dict[str, str]:
+        """Describe the layers and the compile settings in text, to compare with another model's."""
+        return outline(self._xpnet)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if type(self).__reduce__ is not object.__reduce__:  # A subclass has its own way.
+            return super().__reduce_ex__(protocol)
+        return pickles.reduce_model(self, self.history)
+
+    # Diagnostics, none of which changes a weight or uses up a seed
+
+    @entry_point
+    def summary(self, *, print_fn: Callable[[Any], object] = show) -> None:
+        """Print each layer with its output's shape and its number of weights.
+
+        Args:
+            print_fn: What to call with the text, in place of printing it.
+        """
+        print_fn(summarize(self._xpnet, self.layers))
+
+    def _repr_html_(self) -> str | None:
+        return summarize(self._xpnet, self.layers).table if self._xpnet.wiring else None
+
+    @entry_point
+    def confusion_matrix(
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
+    ) -> metrics.ConfusionMatrix:
+        """Count how often each class is taken for each other. The result prints as a table.
+
+        Args:
+            x: The inputs, or a `Labelled`.
+            y: The targets of one output.
+            sample_weight: How much each row counts.
+            output: That output's name, if there are several.
+        """
+        compared = reports.compare_classes(self._xpnet, x, y, output)
+        return metrics.confusion_matrix(*compared, sample_weight=sample_weight)
+
+    @entry_point
+    def classification_report(
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
+    ) -> metrics.ClassificationReport:
+        """Give each class's precision, recall and F1. The result prints as a table.
+
+        Args:
+            x: The inputs, or a `Labelled`.
+            y: The targets of one output.
+            sample_weight: How much each row counts.
+            output: That output's name, if there are several.
+        """
+        compared, multi_label = reports.compare_labels(self._xpnet, x, y, output)
+        return metrics.classification_report(
+            *compared, sample_weight=sample_weight, multi_label=multi_label
+        )
+
+    @entry_point
+    def worst_mistakes(
+        self, x: Any, y: Any = None, count: int = 12, *, output: str | None = None
+    ) -> list[reports.Mistake]:
+        """Return the wrong answers that the model is surest of, or a regression's furthest off.
+
+        Args:
+            x: The inputs, or a `Labelled`.
+            y: The targets of one output.
+            count: How many to return at most.
+            output: That output's name, if there are several.
+        """
+        return reports.worst_mistakes(self._xpnet, x, y, integer(count, "count"), output)
+
+    @entry_point
+    def layer_outputs(
+        self, x: Any, layers: str | Sequence[str] | None = None, *, rows: Any = None
+    ) -> dict[str, Host]:
+        """Return what each layer gives in inference, by name.
+
+        Args:
+            x: The inputs.
+            layers: One name or several; by default, all. A layer of an inner model is named
+                "inner/layer", and a layer's second use "layer (2)".
+            rows: The numbers of the rows of `x` to use; by default, all.
+        """
+        return inspection.outputs(self._xpnet, x, layers, rows)
+
+    @entry_point
+    def filters(self, layer: str | None = None) -> tuple[str, Host]:
+        """Return a layer's name, and its kernel with one filter, or unit, in each row.
+
+        The rows of a Dense layer that reads the model's flattened input have that input's shape.
+
+        Args:
+            layer: The layer's name. By default it is the first convolution or Dense layer.
+        """
+        return inspection.filters(self._xpnet, layer)
+
+    @entry_point
+    def layer_statistics(
+        self, x: Any, y: Any = None, *, rows: int = 256
+    ) -> list[inspection.LayerStatistics]:
+        """Describe each layer's output and gradient in a training step.
+
+        Args:
+            x: The inputs, as for `fit`.
+            y: The targets, as for `fit`.
+            rows: How many random rows the step takes.
+        """
+        sample = inspection.TrainingSample(self._xpnet, Examples(x, y), integer(rows, "rows"))
+        return inspection.statistics(self._xpnet, sample)
+
+    @entry_point
+    def find_learning_rate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        batch_size: int = 32,
+        low: float = 1e-6,
+        high: float = 10.0,
+        steps: int = 100,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+    ) -> learning_rate.RateSearch:
+        """Train a copy at rising rates, until the loss blows up.
+
+        Args:
+            x: The inputs, as for `fit`.
+            y: The targets, as for `fit`.
+            batch_size: The number of rows in each step.
+            low: The first rate.
+            high: The last rate.
+            steps: How many rates to try, with one step each.
+            sample_weight: As for `fit`.
+            class_weight: As for `fit`.
+
+        Returns:
+            An object with a `suggestion` and a method `plot`.
+        """
+        given = Examples(x, y, sample_weight, class_weight)
+        with random.unspent(), copy.deepcopy(self) as trial:
+            return learning_rate.search(
+                network_of(trial),
+                trial.fit,
+                given,
+                low=low,
+                high=high,
+                steps=steps,
+                batch_size=batch_size,
             )
-        return self._settings
 
-    def _prepared(self) -> tuple[Ports, Objective, Trainer]:
-        settings, ports = self._require_loss(), self._connected()[1]
-        if self._ready is None or self._ready[0] is not ports:
-            objective = settings.objective(ports)
-            trainer = Trainer(
-                self, lambda *args: self._measure(objective, *args), objective, self._programs
-            )
-            self._ready = ports, objective, trainer
-        return self._ready
+    @entry_point
+    def profile(self, x: Any, y: Any = None, batch_size: int = 32) -> Profile:
+        """Time each layer, on a copy of the model. Print the result to see its table.
 
-    def _measure(
-        self, objective: Objective, batch: Sequence[Array], training: bool
-    ) -> tuple[list[Array], list[Array]]:
-        count = len(self.inputs)
-        named = [classes is not None for classes in self._classes_by_output()]
-        with self._drawing():
-            outputs = self._forward(batch[:count], training)
-            return objective.rows(batch[count:], outputs, named, self.penalty(), training)
+        Args:
+            x: The inputs, of which the first rows are used.
+            y: The targets, to time a training step. Without them, a prediction is timed.
+            batch_size: How many rows to use.
+        """
+        size = integer(batch_size, "batch_size")
+        with random.unspent(), copy.deepcopy(self) as trial:
+            if y is None and not isinstance(x, Labelled):
+                return profile_prediction(network_of(trial), x, size)
+            return profile_training(network_of(trial), x, y, size)
 
-    def _check(self, objective: Objective) -> None:
-        """Raise now what a built-in loss would say about the model's last layer."""
-        self._describe()
 
-        def attempt(*batch: Array) -> None:
-            for goal, y in zip(objective.goals, self._forward(batch, False), strict=True):
-                goal.loss.check_ending(y)
+def _held_out(fraction: float, split: str, data: Any) -> Examples | examples.Split | None:
+    """Read the arguments of `fit` that say what to validate on."""
+    tail = choose(split, {"random": False, "tail": True}, "split")
+    if number(fraction, "validation_split", below=1) and data is not None:
+        raise ValueError("Pass validation_split or validation_data, not both.")
+    if data is not None:
+        return examples.validation_examples(data)
+    return examples.Split(fraction, tail) if fraction else None
 
-        trace_open(attempt, self._sources())
 
-    def _check_schedule(self, steps: int | None) -> None:
-        schedule = self.optimizer.schedule
-        if steps is None and isinstance(schedule, FiniteSchedule) and schedule.length is None:
-            raise ValueError(
-                f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give "
-                "the source a __len__, or the schedule a number of steps."
-            )
+def _check_schedule(schedule: Any, steps: int | None) -> None:
+    if steps is None and isinstance(schedule, FiniteSchedule) and schedule.length is None:
+        raise ValueError(
+            f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give the "
+            "source a __len__, or the schedule a number of steps."
+        )
 
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:

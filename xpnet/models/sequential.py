@@ -6,15 +6,29 @@ from typing import Any, Self
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import BackendLike, use_backend
 from xpnet.layers import Input, InputLayer, Layer
-from xpnet.layers.merging import Merge
+from xpnet.layers.internals import all_layers
 from xpnet.layers.naming import check_names
 from xpnet.layers.symbols import Symbol
 from xpnet.models.model import Model
-from xpnet.models.predictor import Classes
+from xpnet.network.learned import Classes
+from xpnet.network.network import Network, network_of
 
 
 class Sequential(Model):
-    """Each layer feeds the next. Without an `Input` first, the first data sets the shapes."""
+    """A model in which each layer feeds the next.
+
+    Args:
+        layers: The layers in order. Without an `Input` first, the first data sets the shapes.
+        name: What summaries and errors call it.
+        classes: The label of each class, in the order of the output units.
+        backend: Where it computes. By default that is `xpnet.get_backend()`.
+        trainable: Whether training changes its weights.
+
+    Example:
+        >>> model = xpnet.Sequential([xpnet.Input((4,)), xpnet.layers.Dense(3, "softmax")])
+        >>> model.predict(np.zeros((5, 4))).shape
+        (5, 3)
+    """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is Sequential and len(args) > 1:
@@ -33,87 +47,75 @@ class Sequential(Model):
         super().__init__(name=name, classes=classes, backend=backend)
         if isinstance(layers, Layer | Symbol):
             raise TypeError(f"Sequential takes a list of layers. Put {layers!r} in brackets.")
-        self._stack: list[Layer] = []
-        self._extend(layers or ())
+        self._xpnet.stack = []
+        _extend(self._xpnet, layers or ())
         if not trainable:
             self.trainable = False
 
     @property
     def layers(self) -> list[Layer]:
         """The layers in order, without the Input."""
-        return list(self._stack)
+        return list(self._xpnet.stack or ())
 
     @entry_point
     def add(self, layer: Layer | Symbol) -> None:
-        """Put a layer on top, or start the model with an `Input`."""
-        self._extend([layer])
+        """Put a layer on top.
 
-    def _extend(self, entries: Iterable[Layer | Symbol]) -> None:
-        layers: list[Layer] = []
-        for entry in entries:
-            if isinstance(entry, Symbol | InputLayer):
-                if layers or self._stack or self._ports is not None:
-                    raise ValueError("An Input can only be the first entry of a Sequential.")
-                self._connect(entry if isinstance(entry, Symbol) else entry.output)
-            elif isinstance(entry, type) and issubclass(entry, Layer):
-                raise TypeError(
-                    f"A Sequential holds layers, not classes. Write {entry.__name__}(...), with "
-                    "the brackets."
-                )
-            elif not isinstance(entry, Layer):
-                raise TypeError(
-                    f"A Sequential holds layers, such as layers.Dense(10), not {entry!r}."
-                )
-            elif self in set(entry._family()):
-                raise ValueError(f"{self!r} cannot be a layer of itself.")
-            else:
-                layers.append(entry)
-        check_names([*self._stack, *layers])
-        if layers and (inputs := self._entry(layers[0])) is not None:
-            with use_backend(self.backend):
-                self._wire(inputs, _chain(layers, self.output if self._ports else inputs))
-        self._stack = [*self._stack, *layers]
-        self._adopt(layers)
-
-    def _restack(self, layers: list[Layer]) -> None:
-        """Replace the layers, and forget the input."""
-        self._stack, self._wired_layers = layers, []
-        self._ports, self._wiring = None, ()
+        Args:
+            layer: The layer, or an `Input` to start the model with.
+        """
+        _extend(self._xpnet, [layer])
 
     @entry_point
     def pop(self) -> Layer:
         """Remove the top layer, and return it."""
-        if not self._stack:
+        if not (network := self._xpnet).stack:
             raise ValueError(f"{self!r} has no layers.")
-        *self._stack, layer = self._stack
-        if self._ports is not None:
-            self._wire(self.input, self._wiring[-1].arguments[0][0])
+        *network.stack, layer = network.stack
+        if (wiring := network.wiring) is not None:
+            network.wire(wiring.inputs.structure, wiring.calls[-1].arguments[0][0])
         return layer
 
-    def _breadth(self) -> int:
-        return len(self._stack)
-
     def call(self, inputs: Any) -> Any:
-        return _chain(self._stack, inputs)
+        return _chain(self._xpnet.stack or (), inputs)
 
-    def _entry(self, layer: Layer) -> Any:
-        """Return the model's input: the present one, or one that a first `layer` declares."""
-        if self._ports is not None:
-            return self.input
-        if self._stack:
-            return None
-        if isinstance(layer, Model) and layer._ports is not None and len(layer.inputs) == 1:
-            return Input(layer.inputs[0].shape[1:], dtype=layer.inputs[0].dtype)
-        return None if layer.declared_shape is None else Input(layer.declared_shape)
 
-    def _may_take_several(self) -> bool:
-        first = self._stack[0] if self._stack else None
-        if isinstance(first, Model):
-            return first._may_take_several() if first._ports is None else len(first.inputs) > 1
-        return isinstance(first, Merge)
+def _extend(network: Network, entries: Iterable[Layer | Symbol]) -> None:
+    model, stack = network.layer, network.stack or []
+    layers: list[Layer] = []
+    for entry in entries:
+        if isinstance(entry, Symbol | InputLayer):
+            if layers or stack or network.wiring is not None:
+                raise ValueError("An Input can only be the first entry of a Sequential.")
+            network.connect(entry if isinstance(entry, Symbol) else entry.output)
+        elif isinstance(entry, type) and issubclass(entry, Layer):
+            raise TypeError(
+                f"A Sequential holds layers, not classes. Write {entry.__name__}(...), with "
+                "the brackets."
+            )
+        elif not isinstance(entry, Layer):
+            raise TypeError(f"A Sequential holds layers, such as layers.Dense(10), not {entry!r}.")
+        elif model in set(all_layers(entry)):
+            raise ValueError(f"{model!r} cannot be a layer of itself.")
+        else:
+            layers.append(entry)
+    check_names([*stack, *layers])
+    if layers and (inputs := _input_for(network, layers[0])) is not None:
+        with use_backend(network.backend):
+            network.wire(inputs, _chain(layers, model.output if network.wiring else inputs))
+    network.stack = [*stack, *layers]
+    network.adopt(layers)
 
-    def _connect(self, inputs: Any) -> None:
-        self._wire(inputs, self.call(inputs))
+
+def _input_for(network: Network, layer: Layer) -> Any:
+    """Return the model's input: the present one, or one that a first `layer` declares."""
+    if network.wiring is not None:
+        return network.wiring.inputs.structure
+    if network.stack:
+        return None
+    if isinstance(layer, Model) and network_of(layer).wiring and len(layer.inputs) == 1:
+        return Input(layer.inputs[0].shape[1:], dtype=layer.inputs[0].dtype)
+    return None if layer.declared_shape is None else Input(layer.declared_shape)
 
 
 def _chain(layers: Iterable[Layer], x: Any) -> Any:

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import beside_arguments
 from xpnet.errors import ShapeError
+from xpnet.graph import recording
 from xpnet.graph.sharding import current_shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.ops.dispatch import floating
@@ -15,6 +16,7 @@ from xpnet.ops.dispatch import floating
 
 def batch_size(x: Array) -> int:
     """Return `x.shape[0]`, or in a distributed step what that would be in one process."""
+    recording.note_possible_mixing()
     shard, length = current_shard(), int(x.shape[0])
     return shard.whole_length(length) if shard else length
 
@@ -22,6 +24,7 @@ def batch_size(x: Array) -> int:
 @beside_arguments
 def batch_mean(x: Array, axis: int | Sequence[int] = 0, *, keepdims: bool = False) -> Array:
     """Average over `axis`, which includes the batch's, 0. In a distributed step all ranks count."""
+    recording.note_possible_mixing()
     x = floating(x)
     axes = normalize_axis_tuple(axis, x.ndim)
     if 0 not in axes:

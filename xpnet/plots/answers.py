@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.arguments import flag
+from xpnet.diagnostics import reports
 from xpnet.metrics import ConfusionMatrix
+from xpnet.network.network import network_of
 from xpnet.plots import drawing
 from xpnet.plots.drawing import LITERAL, Plot, panel, panels, text
 
@@ -73,7 +75,7 @@ def draw_mistakes(mistakes: Sequence[Any], shape: Sequence[int] | None = None) -
 
 def predictions(model: Any, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plot:
     """Draw a regression's predictions against the true values, a panel for each target."""
-    truth, answers = model._values(x, y)
+    truth, answers = reports.compare_values(network_of(model), x, y)
     if (targets := truth.shape[1]) > _MOST_TARGETS:
         raise ValueError(f"predictions draws up to {_MOST_TARGETS} targets, not {targets}.")
     figure, every = panels(targets, (4.5, 4.3))

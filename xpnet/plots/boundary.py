@@ -11,8 +11,10 @@ from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
 from xpnet.data.frames import header_of
 from xpnet.data.tables import Table
+from xpnet.diagnostics import reports
 from xpnet.errors import ShapeError
 from xpnet.measures.tallies import Host
+from xpnet.network.network import network_of
 from xpnet.plots.drawing import LITERAL, legend, panel, text
 
 _MOST_CLASSES = 20
@@ -35,8 +37,8 @@ def decision_boundary(model: Any, x: Any, y: Any, *, resolution: int = 300, ax: 
         grid = grid if isinstance(x, Table) else type(x)(grid)
     image = {"origin": "lower", "aspect": "auto", "extent": [s[i] for s in sides for i in (0, -1)]}
     dots = {"edgecolors": "white", "linewidths": 0.5, "s": 28 if len(points) < 500 else 10}
-    if model._is_regression(model._output_index(x, None)):
-        truth, _ = model._values(x, y)
+    if reports.is_regression(network_of(model), x):
+        truth, _ = reports.compare_values(network_of(model), x, y)
         if truth.shape[1] > 1:
             raise ShapeError(f"decision_boundary draws one target, not {truth.shape[1]}.")
         ax = panel(ax, (6, 4.5))
@@ -45,7 +47,7 @@ def decision_boundary(model: Any, x: Any, y: Any, *, resolution: int = 300, ax: 
         ax.scatter(*points.T, c=truth[:, 0], norm=drawn.norm, **dots)
         ax.figure.colorbar(drawn, ax=ax)
     else:
-        truth, _, classes = model._rivals(x, y)
+        truth, _, classes = reports.compare_classes(network_of(model), x, y)
         if len(classes) > _MOST_CLASSES:
             raise ShapeError(
                 f"decision_boundary draws up to {_MOST_CLASSES} classes, not {len(classes)}."

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from xpnet._base.arguments import choose
-from xpnet.models.rates import RateSearch
+from xpnet.diagnostics.learning_rate import RateSearch
 from xpnet.plots.drawing import LITERAL, Plot, legend, panel, panels, text
 
 _WIDE_RANGE = 50  # Past this ratio, a linear axis would flatten all but the first epochs.

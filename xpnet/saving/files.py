@@ -3,46 +3,54 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from xpnet._base.tracebacks import entry_point
-from xpnet.backends import BackendLike, get_backend
+from xpnet.backends import Backend
 from xpnet.compiler import choose_engine
 from xpnet.errors import CompileError, ModelFileError, SaveError
-from xpnet.models import Model
-from xpnet.saving.likeness import differences
+from xpnet.layers import Layer
+from xpnet.network.network import is_model, network_of
+from xpnet.saving.faults import reason, refusing
 from xpnet.saving.reader import Reader
-from xpnet.saving.refusal import reason, refusing
 from xpnet.saving.state import layers_of
+from xpnet.saving.verify import differences
 from xpnet.saving.weights import listing
 from xpnet.saving.writer import Writer
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.values import own_name
-from xpnet.transforms import Programs
 
 CustomObjects: TypeAlias = Mapping[str, Any] | Iterable[Any] | None
 
 _WAY_OUT = "model.save_weights(path) works for any model."
 
 
-def save(model: Model, path: PathLike, include_optimizer: bool, partial: bool) -> None:
+def save(model: Layer, path: PathLike, include_optimizer: bool, partial: bool) -> None:
     """Write a model, once it is known that the file will load as the same model."""
-    forced: set[tuple[int, str]] = set()
-    while True:
-        writer = Writer(forced)
-        document = _describe(model, writer, include_optimizer)
-        if not (wrong := _try_out(model, writer, document)):
-            break
-        forced |= wrong
+    writer, document = describe(model, include_optimizer)
     if writer.lacking and not partial:
         raise SaveError(
             f"A file cannot hold the data in {_explained(writer.lacking, writer.places)}. Keep its "
             "numbers in a layer's arrays or weights. Or keep it yourself, save with partial=True, "
             f"and pass it to xpnet.load in custom_objects, as a dict by name. {_WAY_OUT}"
         )
-    write_tensors(path, writer.arrays, document | listing(model, writer.variables), kind="model")
+    write_tensors(path, writer.arrays, document, kind="model")
 
 
-def _describe(model: Model, writer: Writer, include_optimizer: bool) -> dict[str, Any]:
+def describe(model: Layer, include_optimizer: bool) -> tuple[Writer, dict[str, Any]]:
+    """Return a file's document, and the writer that holds its arrays.
+
+    The model is rebuilt from it on trial. Attributes that come out differently are then written
+    out in full, until none does.
+    """
+    forced: set[tuple[int, str]] = set()
+    while True:
+        writer = Writer(forced)
+        document = _document(model, writer, include_optimizer)
+        if not (wrong := _try_out(model, writer, document)):
+            return writer, document | listing(model, writer.variables)
+        forced |= wrong
+
+
+def _document(model: Layer, writer: Writer, include_optimizer: bool) -> dict[str, Any]:
     try:
         number = writer.write(model, include_optimizer)
     except RecursionError:
@@ -59,7 +67,7 @@ def _describe(model: Model, writer: Writer, include_optimizer: bool) -> dict[str
     }
 
 
-def _try_out(model: Model, writer: Writer, document: dict[str, Any]) -> set[tuple[int, str]]:
+def _try_out(model: Layer, writer: Writer, document: dict[str, Any]) -> set[tuple[int, str]]:
     """Rebuild the model with blank weights, and return the attributes that come out wrong."""
     trial = Reader(writer.arrays, document, writer.custom)
     try:
@@ -78,16 +86,9 @@ def _try_out(model: Model, writer: Writer, document: dict[str, Any]) -> set[tupl
     return differences(writer, trial)
 
 
-@entry_point
-def load(
-    path: PathLike, backend: BackendLike = None, *, custom_objects: CustomObjects = None
-) -> Model:
-    """Return the model that `model.save` wrote, ready to predict or to go on training.
-
-    `custom_objects` holds the classes and functions of your own that the model uses: a list, or a
-    dict by name. Nothing that the file names is ever imported, evaluated or unpickled.
-    """
-    target, custom = get_backend(backend), _by_name(custom_objects)
+def load(path: PathLike, backend: Backend, custom_objects: CustomObjects) -> Layer:
+    """Return the model in a file."""
+    custom = _by_name(custom_objects)
     arrays, document = read_tensors(path, kind="model")
     with refusing(path):
         if missing := [name for name in document["custom"] if name not in custom]:
@@ -95,15 +96,21 @@ def load(
         reader = Reader(arrays, document, custom)
         model = reader.read()
         reader.fill()
-    for variable in reader.variables.values():
-        variable.move(target)
-    for layer in layers_of(model.to(target)):
-        if isinstance(layer, Model) and layer._programs.jit is True:
-            try:
-                choose_engine(target, True)
-            except CompileError:
-                layer._programs = Programs()
+    settle(model, reader, backend)
     return model
+
+
+def settle(model: Layer, reader: Reader, backend: Backend) -> None:
+    """Move a model that has been read to `backend`, where it compiles only if that is possible."""
+    for variable in reader.variables.values():
+        variable.move(backend)
+    network_of(model).move(backend)
+    for network in map(network_of, filter(is_model, layers_of(model))):
+        if network.cache.jit is True:
+            try:
+                choose_engine(backend, True)
+            except CompileError:
+                network.configure(network.optimizer, network.settings, "auto")
 
 
 def _request(missing: list[str], document: dict[str, Any]) -> str:

@@ -15,18 +15,23 @@ import xxhash
 from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
 from xpnet.layers.symbols import Symbol, symbols_in
-from xpnet.models.network import Network
+from xpnet.network.network import Network, is_model, network_of
 from xpnet.saving.state import layers_of
 from xpnet.storage.composites import is_ours, is_plain_instance
-from xpnet.storage.recorded import SCALARS, Recorded
+from xpnet.storage.recorded import (
+    SCALARS,
+    Recorded,
+    record_of,
+    saved_attributes,
+)
 
 _DEPTH = 8
 _LENGTH = 160
 
 
-def outline(model: Any) -> dict[str, str]:
+def outline(network: Network) -> dict[str, str]:
     """Return a dict such as `{"layer 1": "Dense", "layer 1 (Dense) units": "10", ...}`."""
-    layers = layers_of(model)
+    layers = layers_of(network.layer)
     numbers = {layer: number for number, layer in enumerate(layers)}
     lines = {"the number of layers": str(len(layers) - 1)}
     for number, layer in enumerate(layers):
@@ -34,35 +39,35 @@ def outline(model: Any) -> dict[str, str]:
         lines[place] = kind
         for name, value in _facts(layer):
             lines[f"{place} ({kind}) {name}"] = _short(_sketch(value, numbers))
-    facts = {"preprocessing": getattr(model, "preprocessing", None)}
-    if model._settings is not None:
-        goals = model._settings.objective(model._connected()[1]).goals
+    facts: dict[str, Any] = {"preprocessing": network.preprocessing}
+    if network.settings is not None:
+        outputs = network.settings.objective(network.wired().outputs).per_output
         for name in ("loss", "weight", "metrics", "weighted_metrics"):
-            found = [getattr(goal, name) for goal in goals]
+            found = [getattr(output, name) for output in outputs]
             facts["loss_weights" if name == "weight" else name] = found if found[1:] else found[0]
-        lines["the optimizer"] = type(model.optimizer).__name__
-        facts |= {f"the optimizer's {k}": v for k, v in _settings(model.optimizer).items()}
+        lines["the optimizer"] = type(network.optimizer).__name__
+        facts |= {f"the optimizer's {k}": v for k, v in _settings(network.optimizer).items()}
     return lines | {name: _short(_sketch(value, numbers)) for name, value in facts.items()}
 
 
-def _facts(layer: Any) -> Iterator[tuple[str, Any]]:
-    yield from (layer._saved_attributes() if is_ours(type(layer)) else _settings(layer)).items()
+def _facts(layer: Layer) -> Iterator[tuple[str, Any]]:
+    yield from (saved_attributes(layer) if is_ours(type(layer)) else _settings(layer)).items()
     yield "trainable", layer.trainable
-    if isinstance(layer, Network) and layer._ports is not None:
-        yield "inputs", layer.inputs
-        made = [*layer.inputs, *(s for call in layer._wiring for s in symbols_in(call.result))]
+    if is_model(layer) and (wiring := network_of(layer).wiring) is not None:
+        yield "inputs", wiring.inputs.symbols
+        made = [*wiring.inputs.symbols, *(s for c in wiring.calls for s in symbols_in(c.result))]
         places = {symbol: place for place, symbol in enumerate(made)}
-        yield "wiring", [(c.layer, [places[s] for s in c.sources]) for c in layer._wiring]
-        yield "outputs", [(places.get(symbol), symbol) for symbol in layer.outputs]
+        yield "wiring", [(c.layer, [places[s] for s in c.sources]) for c in wiring.calls]
+        yield "outputs", [(places.get(symbol), symbol) for symbol in wiring.outputs.symbols]
 
 
 def _settings(owner: Recorded) -> dict[str, Any]:
     """Return the constructor's arguments by name, with any attributes in their place."""
-    record = owner._provenance
+    record = record_of(owner)
     names = inspect.signature(type(owner)).parameters
     given = dict(zip(names, record.args, strict=False)) | record.kwargs
     defaults = {name: p.default for name, p in names.items() if p.default is not p.empty}
-    found = defaults | given | owner._saved_attributes()
+    found = defaults | given | saved_attributes(owner)
     return {name: value for name, value in found.items() if name not in ("name", "backend")}
 
 

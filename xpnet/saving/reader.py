@@ -1,6 +1,7 @@
 """Making a model by following a file's steps. docs/format.md specifies them."""
 
 import collections
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -13,22 +14,30 @@ from xpnet.graph import recording
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import Input, InputLayer, Layer
+from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.symbols import Symbol, symbols_in
-from xpnet.models import Model, Sequential
-from xpnet.models.compiling import Settings
-from xpnet.saving.state import teach, with_arrays
+from xpnet.network.inputs import check_preprocessing
+from xpnet.network.network import Network, is_model, network_of
+from xpnet.network.settings import CompileSettings
+from xpnet.saving.state import with_arrays
 from xpnet.storage import rebuilding
 from xpnet.storage.composites import is_ours
-from xpnet.storage.recorded import Record, Recorded, reserved
+from xpnet.storage.recorded import (
+    Record,
+    Recorded,
+    amend_record,
+    is_reserved,
+    record_of,
+)
 from xpnet.storage.tensors import Arrays
 from xpnet.storage.values import Decoder
-from xpnet.transforms import Programs
 
 T = TypeVar("T")
 Step = dict[str, Any]
 
 _SPARE_BYTES = 2**26  # For weights that a constructor makes and drops.
 _SPARE_CALLS, _CALLS_A_STEP = 5000, 20
+_ONCE_IDLE = ("thresholds", "class_aggregation")  # In 0.1.0, assigning these had no effect.
 
 
 class Reader(Decoder):
@@ -45,34 +54,59 @@ class Reader(Decoder):
         self._settings: dict[int, list[Callable[[], None]]] = collections.defaultdict(list)
         self._begun = Record((), {}).serial
         self.variables: dict[str, Variable] = {}
+        self._existing: dict[int, Recorded] = {}
+        self._kept: set[str] = set()
 
-    def read(self) -> Model:
+    def read(self) -> Layer:
         """Return the model, on NumPy."""
         with rebuilding.within(self.allowance), use_backend(NUMPY), recording.recording(None):
             for step in self._document["steps"]:
                 if not hasattr(self, f"_do_{step['do']}"):
                     raise ModelFileError(f"the step {step['do']!r} is no part of the format.")
-                self.made.append(getattr(self, f"_do_{step['do']}")(step))
+                self.made.append(self._take(step))
             for setting in leaves(self._settings):
                 setting()
-        model = self._object(self._document["model"], Model)
+        self._settings.clear()
+        model = self._network(self._document["model"]).layer
         known = set(self.variables.values())
-        for layer in model._family():
-            if lacking := [v for v in layer._holdings()[0] if v not in known]:
+        for layer in all_layers(model):
+            if lacking := [v for v in layer.__xpnet_holdings__()[0] if v not in known]:
                 raise ModelFileError(
                     f"it has no values for {lacking[0]!r}. A layer's weights and inner layers "
                     "must be made by its `__init__` or `build`, or be passed to it."
                 )
         return model
 
+    def reuse(self, objects: Mapping[int, Recorded], variables: Mapping[str, Variable]) -> None:
+        """Take what exists already in place of some steps' objects and some Variables."""
+        self._existing, self._kept = dict(objects), set(variables)
+        self.variables |= variables
+
     def fill(self) -> None:
-        """Give each Variable its tensor."""
+        """Give each new Variable its tensor."""
         for key, variable in self.variables.items():
+            if key in self._kept:
+                continue
             variable.trainable = flag(self._document["variables"][key]["trainable"], "trainable")
             if variable.backend == NUMPY:
                 variable.storage = self._tensors[key]
             else:
                 variable.assign(self._tensors[key])
+
+    def _take(self, step: Step) -> Any:
+        """Take a step, unless it makes or changes an object that is being reused."""
+        number, reused = len(self.made), step.get("object") in self._existing
+        if number in self._existing and (step["do"] == "new" or reused):
+            return self._existing[number]
+        self._existing.pop(number, None)  # Its owner's constructor has made another.
+        if reused and step["do"] not in ("call", "part"):
+            return None
+        return getattr(self, f"_do_{step['do']}")(step)
+
+    def _network(self, number: Any) -> Network:
+        if not is_model(model := self.made[number]):
+            raise ModelFileError(f"step {number} makes no Model.")
+        return network_of(model)
 
     def _object(self, number: Any, kind: type[T]) -> T:
         if not isinstance(found := self.made[number], kind):
@@ -107,15 +141,15 @@ class Reader(Decoder):
     def _do_part(self, step: Step) -> Recorded:
         owner, name = self._as_object(step["object"]), step["attribute"]
         if name is None:
-            found = [x for x in owner._provenance.layers if not isinstance(x, InputLayer)]
+            found = [x for x in record_of(owner).layers if not isinstance(x, InputLayer)]
         else:
-            found = leaves((owner._provenance.made or {}).get(name))
+            found = leaves((record_of(owner).made or {}).get(name))
         parts = [x for x in found if isinstance(x, Recorded)][step["position"] :]
         part = parts[0] if parts else None
         if (
             part is None
             or type(part).__name__ != step["class"]
-            or part._provenance.serial < self._begun
+            or record_of(part).serial < self._begun
         ):
             raise ModelFileError(
                 f"{type(owner).__name__} no longer makes a {step['class']!r} for "
@@ -126,10 +160,13 @@ class Reader(Decoder):
     def _do_set(self, step: Step) -> None:
         thing, values = self._as_object(step["object"]), self.fields(step["attributes"])
         kind = type(thing)
-        for name in values:
+        for name in list(values):
             member = inspect.getattr_static(kind, name, None)
+            if name in _ONCE_IDLE and isinstance(member, property):
+                del values[name]
+                continue
             ours = is_ours(kind) and (name.startswith("_") or hasattr(member, "__get__"))
-            if ours or name in reserved(kind) or inspect.isfunction(member):
+            if ours or is_reserved(kind, name) or inspect.isfunction(member):
                 raise ModelFileError(f"it would replace {name!r} in a {kind.__name__}.")
 
         def assign() -> None:
@@ -149,7 +186,7 @@ class Reader(Decoder):
 
     def _do_variables(self, step: Step) -> None:
         owner, keys = self._as_object(step["object"]), step["tensors"]
-        made = owner._provenance.variables
+        made = record_of(owner).variables
         if len(made) != len(keys):
             raise ModelFileError(f"{owner!r} makes {len(made)} weights, and not {len(keys)}.")
         for variable, key in zip(made, keys, strict=True):
@@ -167,7 +204,8 @@ class Reader(Decoder):
         layer = self._object(step["object"], Layer)
 
         def assign() -> None:
-            layer.name, layer._trainable = label(step["name"]), flag(step["trainable"], "trainable")
+            layer.name = label(step["name"])
+            internals(layer).trainable = flag(step["trainable"], "trainable")
 
         assign()
         layer.built = layer.built or flag(step["built"], "built")
@@ -183,35 +221,41 @@ class Reader(Decoder):
         return layer(*args, **self.fields(step["kwargs"]))
 
     def _do_stack(self, step: Step) -> None:
-        model = self._object(step["object"], Sequential)
+        if (network := self._network(step["object"])).stack is None:
+            raise ModelFileError(f"step {step['object']} makes no Sequential.")
         self.allowance.spend(len(step["layers"]))
-        model._restack([self._object(number, Layer) for number in step["layers"]])
+        network.stack = [self._object(number, Layer) for number in step["layers"]]
+        network.rewire(None)
 
     def _do_connect(self, step: Step) -> None:
-        model, inputs = self._object(step["object"], Model), self.decode(step["inputs"])
+        network, inputs = self._network(step["object"]), self.decode(step["inputs"])
         if inputs is not None:
-            if model._ports is None:
-                model._connect(inputs)
-            for symbol, saved in zip(model.inputs, symbols_in(inputs), strict=True):
+            if network.wiring is None:
+                network.connect(inputs)
+            wiring = network.wired()
+            for symbol, saved in zip(wiring.inputs.symbols, symbols_in(inputs), strict=True):
                 if not symbol.call.sources:
                     symbol.call.layer.name = saved.name
-            for ports, names in zip(model._connected(), step["names"], strict=True):
+            for ports, names in zip((wiring.inputs, wiring.outputs), step["names"], strict=True):
                 ports.names = [label(name) for name, _ in zip(names, ports.names, strict=True)]
-        model._built_for = self.decode(step["shape"])
+            network.rewire(wiring)
+        network.built_for = self.decode(step["shape"])
 
     def _do_learned(self, step: Step) -> None:
         layer, known = self._object(step["object"], Layer), self.fields(step["values"])
-        self._settings[id(layer)].append(lambda: teach(layer, known))
+        if learned := internals(layer).learned:
+            self._settings[id(layer)].append(functools.partial(learned.set_state, known))
 
     def _do_preprocessing(self, step: Step) -> None:
-        self._object(step["object"], Model).preprocessing = self.decode(step["value"])
+        network, given = self._network(step["object"]), self.decode(step["value"])
+        check_preprocessing(network, given)
+        network.preprocessing = given
 
     def _do_compile(self, step: Step) -> None:
-        model, names = self._object(step["object"], Model), ("metrics", "weighted_metrics")
-        given = (self.decode(step[name]) for name in ("loss", *names, "loss_weights"))
-        model._settings, model._ready = Settings(*given), None
-        model.optimizer = optimizers.get(self.decode(step["optimizer"]))
-        model._programs = Programs(choose(str(step["jit"]), _JIT, "jit"))
+        names = "loss", "metrics", "weighted_metrics", "loss_weights"
+        settings = CompileSettings(*(self.decode(step[name]) for name in names))
+        optimizer, jit = optimizers.get(self.decode(step["optimizer"])), str(step["jit"])
+        self._network(step["object"]).configure(optimizer, settings, choose(jit, _JIT, "jit"))
 
     def _do_optimizer(self, step: Step) -> None:
         optimizer = self._object(step["object"], optimizers.Optimizer)
@@ -232,10 +276,14 @@ def _replace(owner: Recorded, old: Variable, new: Variable) -> None:
     def swap(leaf: Any) -> Any:
         return new if leaf is old else leaf
 
-    for name, value in vars(owner).items():
-        if any(leaf is old for leaf in leaves(value)):
-            vars(owner)[name] = map_leaves(swap, value)
+    for holder in (owner, internals(owner)) if isinstance(owner, Layer) else (owner,):
+        for name, value in vars(holder).items():
+            if any(leaf is old for leaf in leaves(value)):
+                vars(holder)[name] = map_leaves(swap, value)
     if isinstance(owner, Layer):
-        owner._regularizers = {swap(w): entry for w, entry in owner._regularizers.items()}
-    record = owner._provenance
-    owner._amend(made=map_leaves(swap, record.made), variables=map_leaves(swap, record.variables))
+        own = internals(owner)
+        own.regularizers = {swap(weight): entry for weight, entry in own.regularizers.items()}
+    record = record_of(owner)
+    amend_record(
+        owner, made=map_leaves(swap, record.made), variables=map_leaves(swap, record.variables)
+    )

@@ -6,26 +6,27 @@ from typing import Any
 from xpnet._base.interrupts import uninterrupted
 from xpnet.errors import ModelFileError
 from xpnet.graph.variable import Variable
-from xpnet.layers import Normalization
+from xpnet.layers import Layer, Normalization
+from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.noise import Stochastic
-from xpnet.models.network import Network
-from xpnet.saving.refusal import refusing
-from xpnet.saving.state import layers_of, learned, on_host, teach
+from xpnet.saving.faults import refusing
+from xpnet.saving.state import layers_of, on_host
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
+from xpnet.storage.state import Stateful
 from xpnet.storage.values import Encoder
 
 
-def listing(model: Network, keys: Mapping[Variable, str]) -> dict[str, Any]:
+def listing(model: Layer, keys: Mapping[Variable, str]) -> dict[str, Any]:
     """Return the part of a document that `load_weights` reads."""
     return {
         "weights": [keys[weight] for weight in model.weights],
         "state": [keys[variable] for variable in _bookkeeping(model)],
-        "normalizations": [learned(layer) for layer in _normalizations(model)],
+        "normalizations": [each.get_state() for each in _adaptations(model)],
     }
 
 
-def save_weights(model: Network, path: PathLike) -> None:
+def save_weights(model: Layer, path: PathLike) -> None:
     """Write the weights, and the other Variables that predictions depend on."""
     model.count_params()  # Refuses a model that has no weights yet.
     tensors = Encoder()
@@ -33,7 +34,7 @@ def save_weights(model: Network, path: PathLike) -> None:
     write_tensors(path, tensors.arrays, listing(model, keys), kind="weights")
 
 
-def load_weights(model: Network, path: PathLike) -> None:
+def load_weights(model: Layer, path: PathLike) -> None:
     """Replace every weight, or none."""
     model.count_params()
     arrays, document = read_tensors(path, kind=("weights", "model"))
@@ -41,18 +42,18 @@ def load_weights(model: Network, path: PathLike) -> None:
         weights = _matched(model.weights, document["weights"], arrays, "weights")
         state = _matched(_bookkeeping(model), document["state"], arrays, "further Variables")
         known = [
-            (layer, {key: entry[key] for key in ("adapted", "header")})
-            for layer, entry in zip(_normalizations(model), document["normalizations"], strict=True)
+            (each, {key: entry[key] for key in ("adapted", "header")})
+            for each, entry in zip(_adaptations(model), document["normalizations"], strict=True)
         ]
     with uninterrupted():
         for weight, array in weights.items():
             weight.store(weight.backend.asarray(array))
-        for layer in model._family():
-            layer._after_set_weights()
+        for layer in all_layers(model):
+            layer.__xpnet_weights_set__()
         for variable, array in state.items():
             variable.assign(array)
-        for layer, entry in known:
-            teach(layer, entry)
+        for each, entry in known:
+            each.set_state(entry)
 
 
 def _matched(
@@ -70,10 +71,11 @@ def _matched(
     return {variable: arrays[key] for variable, key in zip(variables, keys, strict=True)}
 
 
-def _bookkeeping(model: Network) -> list[Variable]:
+def _bookkeeping(model: Layer) -> list[Variable]:
     layers = (layer for layer in layers_of(model) if not isinstance(layer, Stochastic))
-    return [variable for layer in layers for variable in layer._state]
+    return [variable for layer in layers for variable in internals(layer).state_variables]
 
 
-def _normalizations(model: Network) -> list[Normalization]:
-    return [layer for layer in layers_of(model) if isinstance(layer, Normalization)]
+def _adaptations(model: Layer) -> list[Stateful]:
+    layers = (layer for layer in layers_of(model) if isinstance(layer, Normalization))
+    return [learned for layer in layers if (learned := internals(layer).learned)]

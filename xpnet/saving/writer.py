@@ -15,14 +15,23 @@ from xpnet.graph.tracer import Tracer
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import InputLayer, Layer
+from xpnet.layers.internals import internals
 from xpnet.layers.symbols import Symbol, symbols_in
-from xpnet.models import Model, Sequential
+from xpnet.network.network import Network, is_model, network_of
+from xpnet.network.wiring import Wiring
 from xpnet.optimizers import Optimizer
-from xpnet.saving.state import learned, on_host
+from xpnet.saving.state import on_host
 from xpnet.storage.composites import is_ours
 from xpnet.storage.copying import held
 from xpnet.storage.names import name_of
-from xpnet.storage.recorded import DELETED, SCALARS, Recorded
+from xpnet.storage.recorded import (
+    DELETED,
+    SCALARS,
+    Recorded,
+    reassigned_attributes,
+    record_of,
+    saved_attributes,
+)
 from xpnet.storage.values import Encoder, own_name
 
 
@@ -53,12 +62,14 @@ class Writer(Encoder):
         self._parts: dict[int, tuple[Recorded, dict[str, Any]]] = {}
         self._unfinished: set[int] = set()
         self._postponed: list[tuple[Recorded, dict[str, Any]]] = []
-        self._models: list[Model] = []
+        self._models: list[Network] = []
         self._optimizers: list[Optimizer] = []
-        self._wired: Any = None  # The model whose arguments are being described, and its symbols.
+        self._wired: Network | None = (
+            None  # The model whose arguments are being described, and its symbols.
+        )
         self._symbols: dict[Symbol, Any] = {}
 
-    def write(self, model: Model, include_optimizer: bool) -> int:
+    def write(self, model: Layer, include_optimizer: bool) -> int:
         """Describe a model and all that it refers to, and return its number."""
         number = self._number(model)
         while self._postponed or self._models:
@@ -122,7 +133,7 @@ class Writer(Encoder):
             return self.numbers[id(thing)]
         if id(thing) in self._unfinished:
             raise _Unfinished
-        record = thing._provenance
+        record = record_of(thing)
         self._unfinished.add(id(thing))
         try:
             with self._blaming(thing), self._wiring(thing):
@@ -142,7 +153,7 @@ class Writer(Encoder):
 
         It is `root` or a part of it, and the constructor of `root` was `given` these objects.
         """
-        record, self.described[id(thing)] = thing._provenance, thing
+        record, self.described[id(thing)] = record_of(thing), thing
         with self._blaming(thing):
             self._set(thing, record.early)
             if isinstance(thing, Layer):
@@ -150,11 +161,11 @@ class Writer(Encoder):
             if record.variables:
                 keys = [self.encode(variable)["variable"] for variable in record.variables]
                 self._step("variables", thing, tensors=keys)
-            parts, borrowed = self._claim_parts(thing, root._provenance.serial, given)
+            parts, borrowed = self._claim_parts(thing, record_of(root).serial, given)
         for part in parts:
             self._complete(part, root, given)
         with self._blaming(thing):
-            current = thing._saved_attributes()
+            current = saved_attributes(thing)
             values = {name: current[name] for name in current if name in borrowed}
             # A user's constructor may draw numbers or an activation, or read them from a file.
             if not is_ours(type(thing)) or (isinstance(thing, Layer) and not is_ours(type(root))):
@@ -165,7 +176,9 @@ class Writer(Encoder):
                     or (inspect.isfunction(v) and name_of(v))
                 }
             # `call` may have left its array namespace there.
-            values |= {k: v for k, v in thing._reassigned().items() if type(v) is not ModuleType}
+            values |= {
+                k: v for k, v in reassigned_attributes(thing).items() if type(v) is not ModuleType
+            }
             values |= {k: v for k, v in current.items() if (id(thing), k) in self.forced}
             self.assigned |= {(id(thing), name) for name in values}
             self._set(thing, values)
@@ -178,18 +191,19 @@ class Writer(Encoder):
 
     def _claim_parts(self, owner: Recorded, since: int, given: set[int]) -> tuple[list[Any], Any]:
         """Find the objects that `owner` made, and its attributes with any from elsewhere."""
-        record, parts, borrowed = owner._provenance, [], set()
+        record, parts, borrowed = record_of(owner), [], set()
         places = [
             (leaf, {"attribute": name, "position": position})
             for name, value in (record.made or {}).items()
             for position, leaf in enumerate(x for x in leaves(value) if isinstance(x, Recorded))
         ]
         inner = [layer for layer in record.layers if not isinstance(layer, InputLayer)]
-        if not (isinstance(owner, Model) and owner._is_plain() and record.serial == since):
+        plain = is_model(owner) and not network_of(owner).has_own("__init__")
+        if not (plain and record.serial == since):
             places += [(x, {"attribute": None, "position": i}) for i, x in enumerate(inner)]
         for part, place in places:
             known = id(part) in self.numbers or id(part) in self._parts
-            if not known and id(part) not in self._unfinished and part._provenance.serial > since:
+            if not known and id(part) not in self._unfinished and record_of(part).serial > since:
                 self._parts[id(part)] = owner, place
                 parts.append(part)
             elif id(part) not in given and place["attribute"] not in record.early:
@@ -212,58 +226,55 @@ class Writer(Encoder):
             self._step("set", thing, attributes=encoded)
 
     def _build(self, layer: Layer) -> None:
-        if late := [
-            v for v in (*layer._weights, *layer._state) if v not in layer._provenance.variables
-        ]:
+        own, made = internals(layer), record_of(layer).variables
+        if late := [v for v in (*own.added_weights, *own.state_variables) if v not in made]:
             raise SaveError(f"{late[0]!r} was added afterwards. Make it in `__init__` or `build`.")
-        if layer._built_for is not None and (
-            not isinstance(layer, Model) or layer._has_own_build()
-        ):
-            self._step("build", layer, shape=self.encode(layer._built_for))
+        if own.built_for is not None and (not isinstance(own, Network) or own.has_own("build")):
+            self._step("build", layer, shape=self.encode(own.built_for))
 
     def _layer(self, layer: Layer) -> None:
         flags = {"name": layer.name, "trainable": layer.trainable, "built": layer.built}
         self._step("layer", layer, **flags)
-        if isinstance(layer, Sequential):
-            self._step("stack", layer, layers=[self._number(each) for each in layer.layers])
-        if isinstance(layer, Model):
-            self._connect(layer)
-            self._models.append(layer)
-        if known := learned(layer):
-            self._step("learned", layer, values=self.fields(known))
+        if isinstance(own := internals(layer), Network):
+            if own.stack is not None:
+                self._step("stack", layer, layers=[self._number(each) for each in own.stack])
+            self._connect(own)
+            self._models.append(own)
+        if own.learned:
+            self._step("learned", layer, values=self.fields(own.learned.get_state()))
 
-    def _connect(self, model: Model) -> None:
-        fields = {"shape": self.encode(model._built_for), "inputs": None, "names": None}
-        if model._ports is not None:
-            with self._wiring(model):
-                fields["inputs"] = self.encode(model.input)
-            fields["names"] = [ports.names for ports in model._ports]
-        self._step("connect", model, **fields)
+    def _connect(self, network: Network) -> None:
+        fields = {"shape": self.encode(network.built_for), "inputs": None, "names": None}
+        if (wiring := network.wiring) is not None:
+            with self._wiring(network.layer):
+                fields["inputs"] = self.encode(wiring.inputs.structure)
+            fields["names"] = [wiring.inputs.names, wiring.outputs.names]
+        self._step("connect", network.layer, **fields)
 
     @contextlib.contextmanager
     def _wiring(self, thing: Recorded) -> Iterator[None]:
         outer = self._wired, self._symbols
-        self._wired, self._symbols = thing if isinstance(thing, Model) else None, {}
+        self._wired, self._symbols = network_of(thing) if is_model(thing) else None, {}
         try:
             yield
         finally:
             self._wired, self._symbols = outer
 
     def _symbol(self, symbol: Symbol) -> Any:
-        model, known = self._wired, self._symbols
-        if symbol not in known and model is not None and model._ports is not None:
-            if symbol in model.inputs:
+        wiring, known = self._wired and self._wired.wiring, self._symbols
+        if symbol not in known and wiring:
+            if symbol in wiring.inputs.symbols:
                 fields = {"name": symbol.name, "shape": list(symbol.shape[1:])}
                 number = self._step("input", None, **fields, dtype=symbol.dtype.name)
                 known[symbol] = {"symbol": [number, 0]}
             else:
-                self._calls(model)
+                self._calls(wiring)
         if symbol not in known:
             raise SaveError(f"{symbol!r} is not part of its model's wiring.")
         return known[symbol]
 
-    def _calls(self, model: Model) -> None:
-        for call in model._wiring:
+    def _calls(self, wiring: Wiring) -> None:
+        for call in wiring.calls:
             args, kwargs = call.arguments
             kwargs = {k: v for k, v in kwargs.items() if (k, v is None) != ("training", True)}
             self._number(call.layer)
@@ -271,17 +282,16 @@ class Writer(Encoder):
                 fields = {"args": self.encode(list(args)), "kwargs": self.fields(kwargs)}
             number = self._step("call", call.layer, **fields)
             for position, symbol in enumerate(symbols_in(call.result)):
-                if symbol not in model.inputs:
+                if symbol not in wiring.inputs.symbols:
                     self._symbols[symbol] = {"symbol": [number, position]}
 
-    def _compile(self, model: Model) -> None:
-        with self._blaming(model):
-            if model.preprocessing is not None:
-                self._step("preprocessing", model, value=self.encode(model.preprocessing))
-            if model._settings is not None:
-                given = {"optimizer": model.optimizer, "jit": model._programs.jit}
-                fields = self.fields(given | model._settings.arguments())
-                self._step("compile", model, **fields)
+    def _compile(self, network: Network) -> None:
+        with self._blaming(model := network.layer):
+            if network.preprocessing is not None:
+                self._step("preprocessing", model, value=self.encode(network.preprocessing))
+            if network.settings is not None:
+                given = {"optimizer": network.optimizer, "jit": network.cache.jit}
+                self._step("compile", model, **self.fields(given | network.settings.arguments()))
 
     def _optimize(self, optimizer: Optimizer, variables: list[Variable] | None) -> None:
         weights = [variable for variable in variables or () if variable in optimizer._state]

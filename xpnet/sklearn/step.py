@@ -14,13 +14,14 @@ import numpy as np
 
 from xpnet import random
 from xpnet.backends import Array, Backend, to_numpy
+from xpnet.compiled import FunctionCache
 from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec
 from xpnet.graph.variable import Variable
 from xpnet.measures.tallies import Host
 from xpnet.sklearn.network import ENDINGS, HIDDEN, logits
-from xpnet.transforms import Programs, value_and_grad
+from xpnet.transforms import value_and_grad
 
 _MOST_IDLE = 16
 _MOST_IDLE_BYTES = 2**28
@@ -64,7 +65,7 @@ class Step:
             Spec((design.capacity, design.units[-1]), design.dtype),
             Spec((design.capacity,), design.dtype),
         ]
-        _, self.program = Programs().get("step", self._step, specs, design.backend)
+        self.program = FunctionCache().compile("step", self._step, specs, design.backend).program
 
     def set(self, **settings: float) -> None:
         """Change hyperparameters."""

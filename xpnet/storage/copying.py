@@ -18,7 +18,8 @@ def deep_copy(thing: Any, memo: dict[int, Any], followed: tuple[type, ...]) -> A
     def follows(value: Any) -> bool:
         return any(isinstance(leaf, followed) for leaf in leaves(value))
 
-    make, args, state = thing.__reduce_ex__(4)[:3]
+    reduced: Any = object.__reduce_ex__(thing, 4)
+    make, args, state = reduced[:3]
     twin = memo[id(thing)] = make(*copy.deepcopy(args, memo))
     functions = []
     for leaf in leaves(state):

@@ -7,10 +7,11 @@ import functools
 import inspect
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 import numpy as np
 
+from xpnet._base.pickling import reduce_once
 from xpnet._base.tracebacks import entry_point
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
@@ -19,6 +20,7 @@ from xpnet.storage.copying import deep_copy
 
 SCALARS = (type(None), bool, int, float, str)
 DELETED = object()
+_RECORD = "_xpnet_record"
 _serials = itertools.count()
 
 
@@ -51,9 +53,9 @@ class _Recording(abc.ABCMeta):
         @entry_point
         def __call__(cls, /, *args, **kwargs):
             self = cls.__new__(cls, *args, **kwargs)
-            vars(self)["_provenance"] = Record(snapshot(args), snapshot(kwargs))
+            vars(self)[_RECORD] = Record(snapshot(args), snapshot(kwargs))
             self.__init__(*args, **kwargs)
-            self._take_stock()
+            _take_stock(self)
             return self
 
         @property
@@ -68,59 +70,76 @@ class Recorded(metaclass=_Recording):
     user's class brought them in.
     """
 
-    _provenance: Record
-    _unsaved: ClassVar[frozenset[str]] = frozenset()
+    __xpnet_unsaved__: ClassVar[frozenset[str]] = frozenset()
     """Public attributes that are no settings."""
+
+    def __xpnet_holdings__(self) -> tuple[list[Variable], list[Any]]:
+        """Return the Variables and the layers that this object holds directly."""
+        return [x for x in leaves(saved_attributes(self)) if isinstance(x, Variable)], []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return deep_copy(self, memo, (Recorded, Variable))
 
-    def _amend(self, **changes: Any) -> None:
-        vars(self)["_provenance"] = dataclasses.replace(self._provenance, **changes)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return reduce_once(self)
 
-    def _saved_attributes(self) -> dict[str, Any]:
-        hidden = reserved(type(self))
-        ours = is_ours(type(self))
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in hidden and not (ours and name.startswith("_"))
-        }
 
-    def _holdings(self) -> tuple[list[Variable], list[Any]]:
-        """Return the Variables and the layers that this object holds directly."""
-        return [x for x in leaves(self._saved_attributes()) if isinstance(x, Variable)], []
+def record_of(thing: Recorded) -> Record:
+    """Return how an object came to be."""
+    record: Record = vars(thing)[_RECORD]
+    return record
 
-    def _take_stock(self) -> None:
-        variables, layers = self._holdings()
-        self._amend(
-            made=map_leaves(lambda x: x, self._saved_attributes()),
-            variables=tuple(dict.fromkeys(variables)),
-            layers=tuple(layers),
-        )
 
-    def _reassigned(self) -> dict[str, Any]:
-        """Return the attributes that are not as the constructor or `build` left them."""
-        made = self._provenance.made or {}
-        return {
-            name: value
-            for name, value in (dict.fromkeys(made, DELETED) | self._saved_attributes()).items()
-            if not same(value, made.get(name, DELETED))
-        }
+def amend_record(thing: Recorded, **changes: Any) -> None:
+    """Replace some fields of an object's record."""
+    vars(thing)[_RECORD] = dataclasses.replace(record_of(thing), **changes)
 
-    @contextlib.contextmanager
-    def _completing(self) -> Iterator[None]:
-        """Count what the block assigns as part of making the object."""
-        if (before := self._provenance).made is None:
-            yield
-            return
-        self._amend(early=map_leaves(lambda x: x, self._reassigned()), made=None)
-        try:
-            yield
-        except BaseException:
-            vars(self)["_provenance"] = before
-            raise
-        self._take_stock()
+
+def saved_attributes(thing: Recorded) -> dict[str, Any]:
+    """Return an object's attributes, without those that are xpnet's own bookkeeping."""
+    prefixes, names = _bookkeeping(type(thing))
+    return {k: v for k, v in vars(thing).items() if not (k in names or k.startswith(prefixes))}
+
+
+def is_reserved(kind: type, name: str) -> bool:
+    """Tell whether xpnet keeps its own books in this attribute."""
+    prefixes, names = _bookkeeping(kind)
+    return name in names or name.startswith(prefixes)
+
+
+def reassigned_attributes(thing: Recorded) -> dict[str, Any]:
+    """Return the attributes that are not as the constructor or `build` left them."""
+    made = record_of(thing).made or {}
+    return {
+        name: value
+        for name, value in (dict.fromkeys(made, DELETED) | saved_attributes(thing)).items()
+        if not same(value, made.get(name, DELETED))
+    }
+
+
+@contextlib.contextmanager
+def still_constructing(thing: Recorded) -> Iterator[None]:
+    """Count what the block assigns as part of making the object."""
+    if (before := record_of(thing)).made is None:
+        yield
+        return
+    amend_record(thing, early=map_leaves(lambda x: x, reassigned_attributes(thing)), made=None)
+    try:
+        yield
+    except BaseException:
+        vars(thing)[_RECORD] = before
+        raise
+    _take_stock(thing)
+
+
+def _take_stock(thing: Recorded) -> None:
+    variables, layers = thing.__xpnet_holdings__()
+    amend_record(
+        thing,
+        made=map_leaves(lambda x: x, saved_attributes(thing)),
+        variables=tuple(dict.fromkeys(variables)),
+        layers=tuple(layers),
+    )
 
 
 def same(a: Any, b: Any) -> bool:
@@ -137,15 +156,16 @@ def same(a: Any, b: Any) -> bool:
 
 
 @functools.cache
-def reserved(kind: type) -> frozenset[str]:
-    """Return the attributes that xpnet's own classes among the bases keep their books in."""
-    names: set[str] = set()
-    unsaved: set[str] = set()
-    for base in filter(is_ours, kind.__mro__):
-        unsaved |= vars(base).get("_unsaved", frozenset())
-        names |= {*vars(base), *inspect.get_annotations(base)}
-        for member in vars(base).values():
-            method = getattr(member, "fset", member)
-            if inspect.isfunction(method):
-                names |= {*inspect.unwrap(method).__code__.co_names}
-    return frozenset(name for name in names if name.startswith("_")) | unsaved
+def _bookkeeping(kind: type) -> tuple[tuple[str, ...], frozenset[str]]:
+    """Return the prefixes and the whole names of the attributes that are xpnet's own.
+
+    Its classes use no name like `_gain`, which is left to subclasses. They write `__gain`, which
+    Python turns into `_Dense__gain`, or else `_xpnet`.
+    """
+    ours = [base for base in kind.__mro__ if is_ours(base)]
+    names = frozenset().union(*(vars(base).get("__xpnet_unsaved__", ()) for base in ours))
+    if is_ours(kind):
+        return ("_",), names
+    shared = {base.__name__ for base in kind.__mro__ if not is_ours(base)}
+    mangled = (f"_{b.__name__.lstrip('_')}__" for b in ours if b.__name__ not in shared)
+    return ("_xpnet", *mangled), names

@@ -1,1 +1,1 @@
-"""The training step, the epoch loop, and running a model over many rows."""
+"""The training step, the epoch loop and checkpoints."""

@@ -5,17 +5,18 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import filelock
 
+from xpnet._base.interrupts import Signals
 from xpnet.callbacks import EarlyStopping
 from xpnet.errors import ModelFileError
 from xpnet.storage import check_writable, read_tensors, remove_leftovers, write_tensors
-from xpnet.training.identity import Identity
+from xpnet.storage.plain import packed, unpacked
+from xpnet.training.callback_state import CallbackState, titles
 from xpnet.training.loop import Loop
-from xpnet.training.memory import Memory, packed, titles, unpacked
-from xpnet.training.signals import Signals
+from xpnet.training.run_identity import RunIdentity
 
 _FILE, _LOCK = "checkpoint.safetensors", "checkpoint.lock"
 _KIND = "checkpoint"
@@ -49,57 +50,61 @@ def _claimed(folder: Any) -> Iterator[Path]:
         lock.release()
 
 
+@contextlib.contextmanager
+def checkpointing(
+    folder: Any, every: float, loop: Loop, facts: dict[str, Any], seed: int, trust_data: bool
+) -> Iterator["Checkpoint"]:
+    """Hold the folder for the block, unless it is in use or another run's.
+
+    `every` is in seconds. The last three arguments are as for a `RunIdentity`.
+    """
+    with contextlib.ExitStack() as stack:
+        path = None if loop.strategy.rank else stack.enter_context(_claimed(folder))
+        path = loop.strategy.broadcast(path, "opening the checkpoint")
+        assert path is not None
+        identity, signals = RunIdentity(loop, path, facts, seed, trust_data), Signals()
+        checkpoint = Checkpoint(path, every, loop, identity, signals)
+        try:
+            with signals:
+                yield checkpoint
+        finally:
+            identity.leave()
+            loop.checkpoint = None  # The two refer to each other, and to the model.
+
+
 class Checkpoint:
     """Keeps a loop in a folder, and gives it the state that an earlier run left there."""
 
-    @classmethod
-    @contextlib.contextmanager
-    def at(
-        cls, folder: Any, every: float, loop: Loop, facts: dict[str, Any], trusting: bool
-    ) -> Iterator[Self]:
-        """Hold the folder for the block, unless it is in use or another run's.
-
-        `every` is in seconds. `facts` and `trusting` are as for an `Identity`.
-        """
-        with contextlib.ExitStack() as stack:
-            path = None if loop.ranks.rank else stack.enter_context(_claimed(folder))
-            path = loop.ranks.broadcast(path, "opening the checkpoint")
-            assert path is not None
-            checkpoint = cls(path, every, loop, Identity(loop, path, facts, trusting))
-            try:
-                with checkpoint._signals:
-                    yield checkpoint
-            finally:
-                checkpoint._identity.leave()
-
-    def __init__(self, path: Path, every: float, loop: Loop, identity: Identity) -> None:
-        self._path, self._every, self._identity, self._signals = path, every, identity, Signals()
+    def __init__(
+        self, path: Path, every: float, loop: Loop, identity: RunIdentity, signals: Signals
+    ) -> None:
+        self._path, self._every, self._identity, self._signals = path, every, identity, signals
         self._title = f"checkpoint in {str(path.parent)!r}"
         self._due = 0.0
-        self._memories: dict[str, Memory] = {}
+        self._states: dict[str, CallbackState] = {}
         self._own: set[str] = set()  # The callbacks that no lower rank has.
         self._found: Any = None
-        if not loop.ranks.rank and path.exists():
+        if not loop.strategy.rank and path.exists():
             try:
                 self._found = unpacked(read_tensors(path, kind=_KIND)[0])
             except ModelFileError as error:
                 raise ModelFileError(f"{error} {_START_AFRESH}") from None
-        self._found = loop.ranks.broadcast(self._found, "reading the checkpoint")
+        self._found = loop.strategy.broadcast(self._found, "reading the checkpoint")
         if self._found is not None:
             self._check(self._found)
 
     def begin(self, loop: Loop) -> None:
         callbacks = loop.callbacks.callbacks
-        self._memories = dict(zip(titles(callbacks), map(Memory, callbacks), strict=True))
-        lower = loop.ranks.gather(set(self._memories), "listing callbacks")[: loop.ranks.rank]
-        self._own = self._memories.keys() - set().union(*lower)
+        self._states = dict(zip(titles(callbacks), map(CallbackState, callbacks), strict=True))
+        taken = loop.strategy.taken_by_others(set(self._states), "listing callbacks")
+        self._own = self._states.keys() - taken
         loop.begin()
-        for memory in self._memories.values():
-            memory.begun()
+        for state in self._states.values():
+            state.begun()
         found, self._found = self._found, None
         for title, state in found["callbacks"].items() if found else ():
-            if title in self._memories and (found["trained"] or self._memories[title].explicit):
-                self._memories[title].set(state)
+            if title in self._states and (found["trained"] or self._states[title].explicit):
+                self._states[title].set_state(state)
         if found and found["trained"]:
             self._resume(loop, found)
             self._due = time.monotonic() + self._every
@@ -108,22 +113,24 @@ class Checkpoint:
 
     def pause(self, loop: Loop) -> None:
         due = bool(self._signals.waiting) or time.monotonic() >= self._due
-        if loop.ranks.any(due, "deciding whether to save"):
+        if loop.strategy.any(due, "deciding whether to save"):
             loop.trainer.check_weights()
             self.save(loop)
 
     def save(self, loop: Loop) -> None:
-        mine = {title: m.get() for title, m in self._memories.items() if title in self._own}
+        mine = {title: m.get_state() for title, m in self._states.items() if title in self._own}
         stopper = loop.callbacks.stopper
-        stopped_by = None if stopper is None else list(self._memories)[stopper]
+        stopped_by = None if stopper is None else list(self._states)[stopper]
         # Rank 0's share may be large, and it is rank 0 that writes.
-        every = loop.ranks.gather((mine if loop.ranks.rank else {}, stopped_by), "saving callbacks")
-        if not loop.ranks.rank:
+        every = loop.strategy.gather(
+            (mine if loop.strategy.rank else {}, stopped_by), "saving callbacks"
+        )
+        if not loop.strategy.rank:
             for theirs, their_stopper in every:
                 mine, stopped_by = mine | theirs, stopped_by or their_stopper
             self._write(loop, mine, stopped_by)
         self._due = time.monotonic() + self._every
-        if caught := set().union(*loop.ranks.gather(self._signals.waiting[:], "saving")):
+        if caught := set().union(*loop.strategy.gather(self._signals.waiting[:], "saving")):
             self._say(loop, f"Saved a {self._title}, after {loop.place}. Run again to resume.")
             self._signals.deliver(caught)
 
@@ -141,17 +148,19 @@ class Checkpoint:
     def _check(self, found: dict[str, Any]) -> None:
         if not found["trained"]:
             self._found = None if self._identity.differences(found) else found
-        elif reason := self._identity.objection(found):
+        elif reason := self._identity.mismatch(found):
             raise ModelFileError(f"The {self._title} {reason} It is left as it is. {_START_AFRESH}")
 
     def _resume(self, loop: Loop, found: dict[str, Any]) -> None:
-        self._identity.adopt(found)
+        self._identity.set_state(found)
         loop.model.set_state(found["model"])
-        loop.set_state(found["loop"], found["origin"]["iterations"])
+        loop.set_state(found["loop"])
+        if (steps := loop.training.steps) is not None:  # A schedule counts from the first start.
+            loop.model.optimizer.plan(loop.epochs, steps, found["origin"]["iterations"])
         stopper = found["stopper"]
-        loop.model.stop_training = stopper in self._memories
+        loop.model.stop_training = stopper in self._states
         if loop.model.stop_training:
-            loop.callbacks.stopper = list(self._memories).index(stopper)
+            loop.callbacks.stopper = list(self._states).index(stopper)
             callback = loop.callbacks.callbacks[loop.callbacks.stopper]
             if isinstance(callback, EarlyStopping) and callback.wait < callback.patience:
                 loop.model.stop_training, loop.callbacks.stopper = False, None

@@ -13,6 +13,13 @@ _LINE_SECONDS = 30.0
 _LOG_WIDTH = 100
 
 
+def verbosity(verbose: Any) -> int:
+    """Return 0, 1 or 2."""
+    if verbose not in ("auto", 0, 1, 2):
+        raise ValueError(f"verbose must be 'auto', 0, 1 or 2, not {verbose!r}.")
+    return 1 if verbose == "auto" else int(verbose)
+
+
 def in_notebook() -> bool:
     """Tell whether printed text goes to a Jupyter cell."""
     return any(kind.__module__.startswith("ipykernel.") for kind in type(sys.stdout).__mro__)

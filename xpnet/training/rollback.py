@@ -1,17 +1,22 @@
-"""Keeping a recent copy of what training changes, to go back to if it diverges."""
+"""Keeping a recent copy of what training changes, to go back to if it diverges, and saying why."""
 
 import math
 import time
 from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend, to_numpy
-from xpnet.graph.program import Program
-from xpnet.graph.variable import Variable
+from xpnet.graph.program import Program, Rows
+from xpnet.graph.variable import Variable, Versions
 
 _LEAST_STEPS = 32  # The last step's effect is unseen, and a blow-up takes a few to show.
 _TIME_SHARE = 0.005
 _LOSS_GROWTH = 10
+_SANE_LOSS = 1e6
+_OWN_CODE = "look for a log, a root or a division of zero in your own layer or loss"
 
 
 def first_not_finite(variables: Iterable[Variable]) -> Variable | None:
@@ -39,8 +44,9 @@ class Rollback:
         self._ignored = ignored
         self._copies: dict[Variable, Array] = {}
         self._program: Program | None = None
-        self._attributes: list[dict[str, int]] = []
-        self._writes, self._due = 0, 0.0
+        self._versions = Versions(())
+        self._left_at: list[list[int]] = []  # Their versions after the last step.
+        self._due = 0.0
         self._ceiling: float | None = None
         self._calm = False
         self.place: tuple[int | None, int] = None, 0
@@ -61,7 +67,7 @@ class Rollback:
             written = [v for v in program.graph.updates if v not in self._ignored]
             if not self._copies.keys() >= {*written}:
                 variables = written
-        outdated = variables is not self._copies or self._count_writes() != self._writes
+        outdated = variables is not self._copies or self._versions.current != self._left_at
         if outdated or (self.steps >= _LEAST_STEPS and self._calm and due):
             start = time.perf_counter()
             if not self._copies or first_not_finite(variables) is None:
@@ -74,7 +80,7 @@ class Rollback:
         """Note that the program has taken `steps`, and the mean loss so far."""
         if self._ceiling is None:
             self._ceiling = loss + (_LOSS_GROWTH - 1) * math.fabs(loss)
-        self._calm, self._writes = loss <= self._ceiling, self._count_writes()
+        self._calm, self._left_at = loss <= self._ceiling, self._versions.snapshot()
         self.steps += steps
 
     def restore(self) -> bool:
@@ -89,7 +95,37 @@ class Rollback:
         with backend.scope():
             for variable in variables:
                 self._copies[variable] = backend.xp.asarray(variable.storage, copy=True)
-        self._attributes = list(map(vars, variables))  # Far quicker to read than a Variable's.
+        self._versions = Versions(variables)
 
-    def _count_writes(self) -> int:
-        return sum([attributes.get("writes", 0) for attributes in self._attributes])
+
+def describe_restore(rollback: Rollback) -> str:
+    """Say which weights the model has gone back to."""
+    (epoch, step), steps = rollback.place, rollback.steps
+    if epoch is None:
+        when = f"{steps} step{'s' * (steps > 1)} before it" if steps else "just before it"
+    else:
+        when = f"after step {step} of" if step else "at the start of"
+        when += f" epoch {epoch + 1}"
+    return f" The model is back at the weights that it had {when}."
+
+
+def cause_in_gradient(rate: float) -> str:
+    """Explain weights that a step with a finite loss has ruined."""
+    return (
+        f"Its loss was finite but its gradient was not, or was too large: {_OWN_CODE}, or use a "
+        f"learning rate below {rate:g}."
+    )
+
+
+def cause_in_loss(rows: Rows, losses: np.ndarray[Any, Any], rate: float) -> str:
+    """Explain a loss that was not finite, given the batch's `losses` under the restored weights."""
+    bad = ~np.isfinite(losses)
+    if bad.any() and (abs(losses[~bad]) < _SANE_LOSS).all():
+        return (
+            f"Row {rows[bad].min()} has no finite loss with those either, so the likely cause is "
+            f"in the data: check that row's scale, or {_OWN_CODE}."
+        )
+    return (
+        f"The likely cause is too large a step: use a learning rate below {rate:g}, or scale "
+        f"inputs and targets to about 1. Otherwise {_OWN_CODE}."
+    )

@@ -19,6 +19,7 @@ from xpnet.graph.primitives import LEAVES, Primitive
 from xpnet.graph.tracing import Spec, trace
 from xpnet.interop import from_onnx, to_onnx
 from xpnet.interop.onnx.writing.export import WRITERS
+from xpnet.network.network import network_of
 
 RNG = np.random.default_rng(0)
 
@@ -63,7 +64,7 @@ def export(tmp_path):
 
 
 def interpreted(model, *xs):
-    graph = trace(lambda *xs: model._forward(xs, False), list(map(Spec.of, xs))).graph
+    graph = trace(lambda *xs: network_of(model).forward(xs, False), list(map(Spec.of, xs))).graph
     return Interpreter(graph, NUMPY)(*xs)
 
 

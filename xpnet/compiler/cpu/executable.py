@@ -7,14 +7,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from xpnet.compiler.cpu.codegen import generate, module_text, useful_threads
-from xpnet.compiler.cpu.lending import Lender
 from xpnet.compiler.cpu.native import Library
+from xpnet.compiler.cpu.pool import WorkspacePool
 from xpnet.compiler.cpu.target import host_target
 from xpnet.compiler.cpu.threads import team, thread_count
 from xpnet.compiler.cpu.workspace import Call, Layout, NumpyArray, Routine
 from xpnet.graph.nodes import Graph
 from xpnet.graph.timing import Timing
-from xpnet.graph.variable import writes
+from xpnet.graph.variable import Versions
 
 _LANE_CYCLES = 100_000  # The least work that pays for a lane.
 
@@ -23,7 +23,7 @@ class Executable:
     """Machine code for one graph. With each step, the `moving` inputs move on by their size.
 
     Steady stages, such as packing the weights of a model that only predicts, make up a prologue,
-    which runs again only after some Variable has been written.
+    which runs again only after one of its Variables has been written.
     """
 
     def __init__(self, graph: Graph, moving: Collection[int] = ()) -> None:
@@ -44,13 +44,13 @@ class Executable:
         self._layout = Layout(
             graph, moving, prologue, step, scratch_bytes, self._team, self._threads
         )
-        self._lender = Lender(self._layout)
+        self._pool = WorkspacePool(self._layout)
         self._cycles = sum(stage.cycles for stage in stages if not stage.steady)
-        self._updates = bool(graph.updates)
+        self._updates = Versions(graph.updates) if graph.updates else None
 
     def run(self, *inputs: NumpyArray) -> list[NumpyArray]:
         """Run once, on inputs of the right shapes and types."""
-        space = self._lender.lend()
+        space = self._pool.acquire()
         for position, copy in space.copied:
             copy[...] = inputs[position]
         if space.borrows:
@@ -62,12 +62,12 @@ class Executable:
         else:
             self._lead(space.step.control, self._threads)
             outputs = [y.copy() for y in space.lane.outputs]  # type: ignore[union-attr]
-        self._lender.take_back(space)
+        self._pool.release(space)
         return outputs
 
     def sweep(self, inputs: Sequence[NumpyArray], steps: int) -> list[NumpyArray]:
         """Run `steps` times, and return each output, stacked by step."""
-        space, lanes = self._lender.lend(), self._count_lanes(steps)
+        space, lanes = self._pool.acquire(), self._count_lanes(steps)
         outputs = [np.empty((steps, *y.shape), y.dtype) for y in self._layout.graph.outputs]
         control, routines = (
             space.side_by_side(lanes) if lanes > 1 else (space.step.control, [space.step])
@@ -76,12 +76,12 @@ class Executable:
             first, stop = (n * steps // lanes for n in (number, number + 1))
             routine.point_to(inputs, outputs, first, stop - first)
         self._lead(control, max(lanes, self._threads))
-        self._lender.take_back(space)
+        self._pool.release(space)
         return outputs
 
     def timed(self, *inputs: NumpyArray) -> list[Timing]:
         """Run twice, the second time a stage at a time."""
-        space, timings = self._lender.lend(), []
+        space, timings = self._pool.acquire(), []
         routines = [Routine([call], space.lane) for call in self._layout.step]
         outputs = space.new_outputs()
         for position, copy in space.copied:
@@ -93,7 +93,7 @@ class Executable:
             start = time.perf_counter()
             self._lead(routine.control, self._threads)
             timings.append(Timing(call.work, time.perf_counter() - start, call.chunks))
-        self._lender.take_back(space)
+        self._pool.release(space)
         return timings
 
     def _count_lanes(self, steps: int) -> int:
@@ -111,4 +111,4 @@ class Executable:
             self._team.lead(control)
         finally:
             if self._updates:
-                writes.latest = object()
+                self._updates.advance()

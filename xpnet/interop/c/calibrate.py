@@ -9,7 +9,7 @@ import numpy as np
 from xpnet.backends import NUMPY, to_numpy
 from xpnet.compiler.simplify import Rewriter, simplify
 from xpnet.data.arrays import check_fits
-from xpnet.data.lazy import Labelled, LazyRows
+from xpnet.data.lazy import LazyRows
 from xpnet.errors import DataError
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import DType, Graph, Node, ancestors
@@ -18,6 +18,8 @@ from xpnet.interop.c.passes import cast
 from xpnet.interop.c.quantize import PRODUCTS, Ranges
 from xpnet.interop.frozen import Values, known
 from xpnet.models import Model
+from xpnet.network.inputs import columns_of
+from xpnet.network.network import network_of
 
 _MOST_ROWS = 512
 _CHECKED_ROWS = 64
@@ -25,10 +27,8 @@ _CHECKED_ROWS = 64
 
 def sample(model: Model, data: Any, dtype: DType) -> list[Values]:
     """Return rows for each input, spread evenly over data that `predict` would take."""
-    columns, count = model._input_columns(
-        data.x if isinstance(data, Labelled) else data, "calibration"
-    )
-    rows = _evenly(count, _MOST_ROWS)
+    columns = columns_of(network_of(model), data, "calibration")
+    rows = _evenly(columns[0].shape[0], _MOST_ROWS)
     taken = [
         column.take(rows) if isinstance(column, LazyRows) else to_numpy(column)[rows]
         for column in columns

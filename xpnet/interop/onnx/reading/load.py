@@ -17,6 +17,7 @@ from xpnet.interop.onnx.reading import building, classifiers, files
 from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 from xpnet.models import Model
+from xpnet.network.network import network_of
 
 _PRIME = 7919  # A batch size that shows in any length which it is a factor of.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
@@ -81,7 +82,7 @@ def _model(source: files.Source, backend: BackendLike) -> Model:
         raise ShapeError(f"{error}{hint if batch else ''}") from error
     if classes := {titles[name]: c for name, c in source.classes.items() if name in titles}:
         model.classes = classes if len(titles) > 1 else next(iter(classes.values()))
-    model._describe()
+    network_of(model).signature()
     if batch:
         _check_rows(model, batch)
     return model

@@ -55,7 +55,9 @@ class Operator(layers.Layer):
 
     def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
         """Add this operator's results to `tensors`."""
-        for (key, order), weight in zip(self._orders.items(), self._weights, strict=True):
+        for (key, order), weight in zip(
+            self._orders.items(), self._xpnet.added_weights, strict=True
+        ):
             tensors[key] = Tensor(weight.value, order)
         for key, array in self._constants.items():
             tensors[key] = Tensor(array, plain(array.ndim), literal=True)
@@ -92,19 +94,20 @@ class OnnxModel(Model):
         self.steps = list(steps)
         self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
         self._batch = batch
-        self._fills_in = any(step._looks_for_nan() for step in steps)
-        self._adopt(self.layers)
+        self._xpnet.accepts_nan = any(step._looks_for_nan() for step in steps)
+        self._xpnet.adopt(self.layers)
         symbols = [
             layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()
         ]
-        self._connect(symbols if len(symbols) > 1 else symbols[0])
-        self._connected()[1].names[:] = outputs
+        self._xpnet.connect(symbols if len(symbols) > 1 else symbols[0])
+        self._xpnet.wired().outputs.names = list(outputs)
 
     def call(self, inputs: Any) -> Any:
         arrays = leaves(inputs)
         if recording.current() is None:  # Operators are written for tracing alone.
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
+        recording.note_possible_mixing()
         tensors = dict(zip(self._taken, map(Tensor.of, arrays), strict=True))
         for step in self.steps:
             step.run(tensors, Batch(self._batch, arrays[0].shape[0]))

@@ -26,8 +26,10 @@ from xpnet.interop.onnx.writing.patterns import PATTERNS
 from xpnet.interop.onnx.writing.single_row import check_single_row
 from xpnet.interop.onnx.writing.terms import Length, NotFree, Term, merge
 from xpnet.interop.precision import need_float64
+from xpnet.layers.internals import all_layers
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
+from xpnet.network.network import network_of
 from xpnet.storage import atomic_write
 
 OPSET, _IR_VERSION = 18, 8
@@ -79,7 +81,7 @@ def to_onnx(
             traced(model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]])
             for rows in (1, 2, 3, 4)
         )
-        imported = {layer.name for layer in model._family() if isinstance(layer, OnnxModel)}
+        imported = {layer.name for layer in all_layers(model) if isinstance(layer, OnnxModel)}
         check_single_row(single, following, imported)
     except (NotFree, ShapeError) as error:
         raise TraceError(
@@ -91,7 +93,7 @@ def to_onnx(
 
 def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...], Any]]:
     """Return the shape of a row and the dtype for each of the file's inputs."""
-    symbols, ports, rows = entries(model), model._connected()[0], []
+    symbols, ports, rows = entries(model), network_of(model).wired().inputs, []
     shapes, dtypes = [
         ports.by_name(given, what, None) if isinstance(given, Mapping) else [given] * len(symbols)
         for what, given in (("input_shape", shapes), ("dtype", dtypes))

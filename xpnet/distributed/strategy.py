@@ -1,0 +1,176 @@
+"""Data parallelism: every rank has the whole model, and takes its share of each batch."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet._base import job
+from xpnet._base.arguments import flag
+from xpnet._base.tracebacks import warn
+from xpnet.backends import Array, Backend, to_numpy
+from xpnet.backends.gpu import CupyBackend
+from xpnet.distributed import agreement, checks, tracing
+from xpnet.distributed.loader import ShardedLoader
+from xpnet.distributed.mpi import MpiRanks, connect
+from xpnet.errors import RankError
+from xpnet.graph.primitives import Primitive
+from xpnet.graph.program import Program
+from xpnet.graph.sharding import Shard, current_shard
+from xpnet.training.batches import RowFunction, Samples
+from xpnet.training.loaders import Loader
+from xpnet.training.strategy import LOCAL, Forward, Strategy, Trainable, Value
+
+_ADVICE = (
+    "Give every rank the same model, the same arguments of fit, and all of the data in the same "
+    "order: each takes its own share. Seed whatever makes or splits the data."
+)
+
+_open_fits: list[Strategy] = []
+
+
+@functools.cache
+def world() -> Strategy:
+    """Start MPI, and return the strategy for all ranks of the job. Every rank must call it."""
+    ranks = connect()
+    return DataParallel(ranks) if ranks else LOCAL
+
+
+def strategy_for(distributed: bool | None) -> Strategy:
+    """Read the argument of that name."""
+    return world() if distributed is not None and flag(distributed, "distributed") else LOCAL
+
+
+@contextlib.contextmanager
+def fitting(strategy: Strategy, distributed: bool | None) -> Iterator[None]:
+    """Take on this process's role for a `fit`, in which an error on one rank is one on all."""
+    if not _open_fits:  # A callback may fit another model.
+        job.role.united, job.role.silent = strategy.size > 1, strategy.rank > 0
+        if distributed is None and (place := job.place()).size > 1 and not place.rank:
+            warn(
+                f"{place.size} ranks were started, and each trains a model of its own. Pass "
+                "distributed=True (--distributed) to train one together. In Python, "
+                "distributed=False says that this is meant."
+            )
+    _open_fits.append(strategy)
+    try:
+        with strategy.together():
+            strategy.gather(None, "starting fit")
+            yield
+            strategy.gather(None, "finishing fit")
+    finally:
+        _open_fits.pop()
+        job.role.silent &= bool(_open_fits)
+
+
+class DataParallel(Strategy):
+    """Gradients are summed over the ranks inside the compiled step, so all take the same step."""
+
+    def __init__(self, ranks: MpiRanks) -> None:
+        self.ranks, self.rank, self.size = ranks, ranks.rank, ranks.size
+        self._exchanges: weakref.WeakKeyDictionary[Program, list[int]] = weakref.WeakKeyDictionary()
+
+    def gather(self, value: Value, doing: str) -> list[Value]:
+        return self.ranks.gather(value, doing)
+
+    def broadcast(self, value: Value, doing: str) -> Value:
+        return self.ranks.broadcast(value, doing)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        with self.ranks.together():
+            yield
+
+    def shared(self, loader: Loader, backend: Backend) -> Loader:
+        return ShardedLoader(loader, self.ranks, backend)
+
+    def join(
+        self,
+        model: Trainable,
+        loaders: Sequence[Loader],
+        forward: Forward,
+        sample: Samples,
+        arguments: dict[str, Any],
+    ) -> None:
+        backend, schedule = model.backend, model.optimizer.schedule
+        facts = model.outline() | arguments
+        for loader in loaders:
+            assert isinstance(loader, ShardedLoader)
+            facts |= loader.outline()
+        facts["the backend"] = backend.name
+        facts["the learning rate"] = type(schedule) if schedule else model.optimizer.learning_rate
+        agreement.require_same(self.ranks, facts, "comparing models and data", _ADVICE)
+        if isinstance(backend, CupyBackend):
+            self.ranks.gpus(backend)
+        checks.refuse_mixing(forward, sample, backend)
+        agreement.adopt_state(self.ranks, model)
+
+    def check_weights_agree(self, model: Trainable) -> None:
+        agreement.require_same_weights(self.ranks, model)
+
+    def share_of(self, rows: int) -> int:
+        return -(-rows // self.size)
+
+    def begin_step(
+        self, forward: Forward, columns: Sequence[Array], rows: int, backend: Backend
+    ) -> None:
+        shard = Shard(self.ranks, rows, backend)
+        checks.refuse_branching(forward, columns, shard)
+        tracing.enter(shard, forward, columns)
+
+    def sum_rows(self, values: Array) -> Array:
+        return _shard().own_sum(values)
+
+    def all_reduce(self, arrays: list[Array]) -> list[Array]:
+        return _shard().all_reduce_flat(arrays)
+
+    def agree_on_run(
+        self, program: Program, step: int, rows: int, count: int, copy_due: bool
+    ) -> tuple[int, bool]:
+        if program not in self._exchanges:
+            nodes = program.graph.nodes()
+            self._exchanges[program] = [n.size for n in nodes if n.op is Primitive.ALL_REDUCE]
+        doing = f"at step {step + 1}, on {rows} rows"
+        every = self.gather((count, copy_due, self._exchanges[program]), doing)
+        counts, dues, sizes = zip(*every, strict=True)
+        if sizes.count(sizes[0]) < len(sizes):
+            raise RankError(
+                f"The ranks would train different weights {doing}. A callback that changes the "
+                "model must do so on every rank."
+            )
+        return min(counts), all(dues)
+
+    def collect(self, observed: list[Array], rows: int) -> list[Array]:
+        if not observed:
+            return []
+        every = self.gather(list(map(to_numpy, observed)), "scoring steps")
+        return [np.concatenate(parts, axis=1)[:, :rows] for parts in zip(*every, strict=True)]
+
+    def map_rows(
+        self, function: RowFunction, samples: Samples, batch_size: int | None
+    ) -> Iterator[list[Array]]:
+        left = len(samples.rows)
+        places = np.minimum(np.arange(0, left, self.size) + self.rank, left - 1)
+        mine = Samples(samples.columns, samples.rows[places])
+        _, mixes_rows = function.compile(mine, batch_size)
+        if mixes_rows:  # Its batches cannot be divided, so each rank takes all of them.
+            parts = (map(to_numpy, part) for part in function.map(samples, batch_size))
+            yield list(map(np.concatenate, zip(*parts, strict=True)))  # Once on every rank.
+            return
+        for part in function.map(mine, batch_size):
+            ready = list(map(to_numpy, part))
+            while len(ready[0]):  # The ranks' parts have lengths that depend on their clocks.
+                count = min(self.gather(len(ready[0]), "validating"))
+                every = self.gather([array[:count] for array in ready], "validating")
+                woven = (np.stack(arrays, axis=1) for arrays in zip(*every, strict=True))
+                yield [array.reshape(-1, *array.shape[2:])[:left] for array in woven]
+                ready, left = [array[count:] for array in ready], left - count * self.size
+
+
+def _shard() -> Shard:
+    shard = current_shard()
+    assert shard is not None
+    return shard

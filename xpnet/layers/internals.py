@@ -1,0 +1,250 @@
+"""What xpnet keeps for each layer, and how it walks, builds and calls layers.
+
+All of it lives in one object, in the layer's attribute `_xpnet`. A subclass of Layer can therefore
+use any other private name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import reprlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xpnet._base.arguments import flag
+from xpnet.backends import NUMPY, Backend, backend_of, get_backend, use_backend
+from xpnet.errors import TraceError, XpnetError
+from xpnet.graph import recording
+from xpnet.graph.tracing import leaves
+from xpnet.graph.variable import Variable
+from xpnet.layers import precision
+from xpnet.layers.symbols import CallSite, shapes_of
+from xpnet.regularizers import Regularizer
+from xpnet.storage.composites import is_ours
+from xpnet.storage.recorded import Recorded, still_constructing
+from xpnet.storage.state import Stateful
+
+if TYPE_CHECKING:
+    from xpnet.layers.base import Layer
+
+Observer = Callable[[str, "Layer", Any], None]
+
+
+class _Frame(NamedTuple):
+    """What a layer's call hands down to the layers that it calls."""
+
+    prefix: str
+    training: bool
+    backend: Backend
+    called: dict[Layer, None]  # The layers run so far inside the outermost.
+
+
+_frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("layer", default=None)
+_observers: contextvars.ContextVar[tuple[Observer, ...]]
+_observers = contextvars.ContextVar("observers", default=())
+
+
+def internals(layer: Layer) -> Internals:
+    """Return what xpnet keeps for a layer."""
+    found: Internals = vars(layer)["_xpnet"]
+    return found
+
+
+def all_layers(layer: Layer) -> list[Layer]:
+    """List a layer and every layer inside it, each once."""
+    found: dict[Layer, None] = {}
+
+    pending = [layer]
+    while pending:
+        if (current := pending.pop()) not in found:
+            found[current] = None
+            pending += reversed(internals(current).sublayers())
+    return list(found)
+
+
+def is_enclosed() -> bool:
+    """Tell whether a layer called now would be inside another layer, or in a trace."""
+    return bool(_frame.get() or recording.current())
+
+
+@contextlib.contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Tell `observer` the path, the layer and the result of each call inside the outermost."""
+    token = _observers.set((*_observers.get(), observer))
+    try:
+        yield
+    finally:
+        _observers.reset(token)
+
+
+class Internals(recording.Watched):
+    """One layer's bookkeeping. It refers to the layer weakly, so that the two form no cycle."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = weakref.ref(layer)
+        self.trainable = True
+        self.added_weights: list[Variable] = []
+        self.state_variables: list[Variable] = []
+        self.regularizers: dict[Variable, Regularizer | str | None] = {}
+        """A weight's regularizer, or the name of the attribute that holds it."""
+        self.built_for: Any = None
+        """The input shape that the layer was built for."""
+        self.first_call: CallSite | None = None
+        self.learned: Stateful | None = None
+        """What the layer has learned from data, if any of that is outside its Variables."""
+
+    @property
+    def layer(self) -> Layer:
+        layer = self._layer()
+        assert layer is not None
+        return layer
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A call leads to every layer before it. A model that is copied puts its own calls back.
+        first = None if self.first_call and self.first_call.sources else self.first_call
+        return vars(self) | {"_layer": self.layer, "first_call": first}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _layer=weakref.ref(state["_layer"]))
+
+    # What the layer holds
+
+    def wired_layers(self) -> Sequence[Layer]:
+        """Return the layers that it holds other than in attributes. Only a model has any."""
+        return ()
+
+    def sublayers(self) -> list[Layer]:
+        """Find the layers in its attributes, also inside lists, tuples and dicts."""
+        values = [self.wired_layers() if v is self else v for v in vars(self.layer).values()]
+        found = (leaf for leaf in leaves(values) if isinstance(leaf, Recorded))
+        layers: list[Any] = [leaf for leaf in found if "_xpnet" in vars(leaf)]
+        return list(dict.fromkeys(layers))
+
+    def own_weights(self) -> list[Variable]:
+        """Return its weights without those of its sublayers. Some may be listed twice."""
+        found, state = (
+            leaves([self.added_weights, *vars(self.layer).values()]),
+            self.state_variables,
+        )
+        return [leaf for leaf in found if isinstance(leaf, Variable) and leaf not in state]
+
+    def move_own(self, backend: Backend) -> None:
+        """Move its Variables, but not those of its sublayers."""
+        for variable in (*self.own_weights(), *self.state_variables):
+            variable.move(backend)
+
+    @contextlib.contextmanager
+    def undone_on_error(self, needed: bool = True) -> Iterator[None]:
+        """If the block fails, give the layer and those inside it their attributes back."""
+        with recording.recording(None):
+            layers = all_layers(self.layer) if needed else []
+            before = [(owner, dict(vars(owner))) for x in layers for owner in (x, internals(x))]
+        values = (value for _, attributes in before for value in attributes.values())
+        contents = [(value, value.copy()) for value in values if isinstance(value, list | dict)]
+        try:
+            yield
+        except BaseException:
+            for container, content in contents:  # A `build` may have added to them.
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(content)
+            for owner, attributes in before:
+                for name in vars(owner).keys() - attributes.keys():
+                    delattr(owner, name)
+                for name, value in attributes.items():  # They have been checked before.
+                    recording.Watched.__setattr__(owner, name, value)
+            raise
+
+    # Building and calling
+
+    def building(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context that `build` runs in."""
+        return still_constructing(self.layer)
+
+    def ensure_built(self, inputs: Any) -> None:
+        """Run `build` for these inputs, unless it has run."""
+        if not (layer := self.layer).built:
+            frame = _frame.get()
+            with use_backend(frame and frame.backend):
+                layer.build(shapes_of(inputs))
+
+    def home(self, inputs: Any) -> Backend:
+        """Return where the layer computes when no other layer encloses it."""
+        if weights := self.layer.weights:
+            return weights[0].backend
+        state = recording.current()
+        given = state.home() if state else backend_of(leaves(inputs)[0])
+        return get_backend() if given is NUMPY else given
+
+    def invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        """Check the inputs, build if need be, and run `call` on real or traced arrays."""
+        layer, outermost = self.layer, _frame.get() is None
+        with self.entered(inputs, training) as frame, precision.remembering():
+            inputs = layer.__xpnet_accept__(inputs)
+            self.ensure_built(inputs)
+            if _takes_training(type(layer).call):
+                kwargs = kwargs | {"training": frame.training}
+            if not is_ours(type(layer).call):
+                recording.note_users_code()
+            elif not is_ours(vars(layer).get("activation", layer)):
+                recording.note_possible_mixing()
+            result = layer.call(inputs, *args, **kwargs)
+            if outermost:
+                self._check_holds(frame.called)
+            else:
+                frame.called[layer] = None
+                for observer in _observers.get():
+                    observer(frame.prefix[:-1], layer, result)
+            return precision.single_precision(result)
+
+    @contextlib.contextmanager
+    def entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
+        """Mark graph nodes and errors with the layer's path."""
+        layer, outer = self.layer, _frame.get() or _Frame("", False, self.home(inputs), {})
+        path = outer.prefix + layer.name
+        frame = _Frame(
+            f"{path}/",
+            outer.training if training is None else flag(training, "training"),
+            outer.backend,
+            outer.called,
+        )
+        token = _frame.set(frame)
+        try:
+            with recording.origin(path):
+                yield frame
+        except Exception as error:
+            _blame(error, f"{type(layer).__name__} {path!r}", inputs)
+            raise
+        finally:
+            _frame.reset(token)
+
+    def _check_holds(self, called: Iterable[Layer]) -> None:
+        """Refuse to have computed with a layer that training and `get_weights` would miss."""
+        with recording.recording(None):
+            held = set(all_layers(self.layer))
+            for layer in called:
+                if layer not in held and layer.trainable_weights:
+                    raise TraceError(
+                        f"it calls {layer!r} without holding it, so that layer would never be "
+                        "trained. Make layers in `__init__` or `build`, not in `call`, and keep "
+                        "each in an attribute, a list or a dict."
+                    )
+
+
+@functools.cache
+def _takes_training(call: Callable[..., Any]) -> bool:
+    return "training" in inspect.signature(call).parameters
+
+
+def _blame(error: Exception, layer: str, inputs: Any) -> None:
+    """Name the innermost layer that an error passed through."""
+    if vars(error).setdefault("layer", layer) is not layer:
+        return
+    shapes = reprlib.repr(shapes_of(inputs))
+    if isinstance(error, XpnetError):
+        error.args = (f"{layer}, given shape {shapes}: {error}",)
+    else:
+        error.add_note(f"Raised in {layer}, given shape {shapes}.")

@@ -1,0 +1,296 @@
+"""Turning the x, y and weights of `fit` and `evaluate` into checked samples and loaders."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xpnet.backends import Array
+from xpnet.callbacks import Logs
+from xpnet.data import arrays, split_rows
+from xpnet.data.frames import by_name
+from xpnet.data.lazy import Labelled, LazyRows
+from xpnet.data.streams import Source, is_source
+from xpnet.errors import DataError
+from xpnet.network import advice, inputs
+from xpnet.network.learned import PixelScale, checked_classes
+from xpnet.network.network import Network
+from xpnet.objectives import targets, weighting
+from xpnet.objectives.head import OutputHead
+from xpnet.storage.state import assign_changed
+from xpnet.training.batches import Samples
+from xpnet.training.loaders import ArrayLoader, Loader, SourceLoader, parts_of
+
+
+class Examples(NamedTuple):
+    """Data as the user gave it. `x` may instead be a `Labelled` or a source of batches."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+    class_weight: Any = None
+
+    @property
+    def batched(self) -> bool:
+        return self.y is None and is_source(self.x, lists=True)
+
+
+class Split(NamedTuple):
+    """The share of the rows to validate on, and whether those are the last ones."""
+
+    fraction: float
+    tail: bool
+
+
+class CheckedData(NamedTuple):
+    """All rows, or the first batch of a source, and what they show about each output."""
+
+    x: Any
+    samples: Samples
+    heads: list[OutputHead]
+    """With the classes that the targets have."""
+    loader: SourceLoader | None = None
+
+    @property
+    def classes(self) -> list[Sequence[Any] | None]:
+        return [head.classes for head in self.heads]
+
+
+def validation_examples(given: Any) -> Examples:
+    """Read `validation_data`."""
+    if isinstance(given, Labelled) or is_source(given, lists=True):
+        return Examples(given)
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+        raise ValueError(
+            "validation_data must be a pair, (x, y), or (x, y, sample_weight), or batches of those."
+        )
+    return Examples(*given)
+
+
+@contextlib.contextmanager
+def preparing_for(network: Network, x: Any) -> Iterator[None]:
+    """Take on the preprocessing that `x` brings, and undo it and any build on an error."""
+    brought = getattr(x, "preprocessing", None) if isinstance(x, Labelled) else None
+    adopts = brought is not None and network.preprocessing is None
+    with network.undone_on_error(adopts or network.wiring is None):
+        if adopts:
+            inputs.check_preprocessing(network, brought)
+            network.preprocessing = brought
+        yield
+
+
+def loaders_for(
+    network: Network,
+    given: Examples,
+    held: Examples | Split | None,
+    batch_size: int,
+    validation_batch_size: int | None,
+    shuffle: bool,
+    first_epoch: int,
+) -> tuple[CheckedData, Loader, Loader | None]:
+    """Check the data of a `fit`. Return it, and the loaders to train and to validate on."""
+
+    def training(samples: Samples) -> Loader:
+        order = network.learned.shuffled if shuffle else None
+        return ArrayLoader(samples.resident(network.backend), batch_size, _titles(network), order)
+
+    def validation(samples: Samples) -> Loader:
+        samples = dataclasses.replace(samples, natural_batch=batch_size).resident(network.backend)
+        return ArrayLoader(samples, validation_batch_size, _titles(network, "validation "))
+
+    if isinstance(held, Split):
+        if given.batched:
+            raise ValueError("validation_split cannot split batches. Pass validation_data.")
+        data = check_rows(network, given.x, given.y, learn_classes=True)
+        kept, rest = _split(network, data, held)
+        rest = weighted(network, rest, data.heads, given.sample_weight)
+        kept = weighted(network, kept, data.heads, given.sample_weight, given.class_weight)
+        return data, training(kept), validation(rest)
+    data = check(network, given, learn_classes=True, epoch=first_epoch, repeated=True)
+    loader = data.loader or training(data.samples)
+    if held is None:
+        return data, loader, None
+    other = check(network, held, data, repeated=True)
+    return data, loader, other.loader or validation(other.samples)
+
+
+def score(
+    network: Network, given: Examples, batch_size: int | None, one_batch: bool = False
+) -> Logs:
+    """Check data, and return its scores. `one_batch` matters only to code that compares rows."""
+    network.require_settings()
+    with network.unbuilt_on_error():
+        data = check(network, given)
+    advice.check_same_scale(network.learned.pixel_scale, given.x, "x")
+    if data.loader:
+        with contextlib.closing(data.loader.once()) as blocks:
+            return network.trainer.score(blocks, batch_size)
+    samples = data.samples.resident(network.backend)
+    return network.trainer.score([samples.as_one_batch() if one_batch else samples], batch_size)
+
+
+def check(
+    network: Network,
+    given: Examples,
+    training: CheckedData | None = None,
+    *,
+    learn_classes: bool = False,
+    epoch: int | None = None,
+    repeated: bool = False,
+) -> CheckedData:
+    """Check and weigh data, which is for validation if there is `training` data.
+
+    A source is read from `epoch` on, and must allow several passes if it is to be `repeated`.
+    """
+    prefix = "validation " if training else ""
+    if not given.batched:
+        data = check_rows(network, given.x, given.y, training, prefix, learn_classes=learn_classes)
+        weights = given.sample_weight, given.class_weight
+        return data._replace(samples=weighted(network, data.samples, data.heads, *weights, prefix))
+    if given.sample_weight is not None or isinstance(given.class_weight, str):
+        raise ValueError(
+            "With batches, class_weight must be a dict, and sample weights come with each "
+            "batch, as (x, y, sample_weight)."
+        )
+    source = Source(given.x, "validation_data" if training else "x", repeated=repeated)
+    batch = Examples(*parts_of(source.peek(epoch), source.what), given.class_weight)
+    first = check(network, batch, training, learn_classes=learn_classes)
+
+    def prepare(x: Any, y: Any, weights: Any) -> Samples:
+        data = check_rows(network, x, y, training or first, prefix)
+        if learn_classes:
+            learn_from(network, data)  # Only a later batch may have a row with several labels.
+        return weighted(network, data.samples, data.heads, weights, given.class_weight, prefix)
+
+    return first._replace(loader=SourceLoader(source, prepare, first.samples, epoch))
+
+
+def check_rows(
+    network: Network,
+    x: Any,
+    y: Any,
+    like: CheckedData | None = None,
+    prefix: str = "",
+    *,
+    learn_classes: bool = False,
+) -> CheckedData:
+    """Check arrays and change nothing. Columns and classes are read as those of `like` are."""
+    names = None
+    if isinstance(x, Labelled):
+        if y is not None:
+            raise DataError(f"{prefix}x has its own labels, so leave {prefix}y out.")
+        x, y, names = x.x, x.y, x.classes
+    if y is None:
+        raise DataError(f"{prefix}y must be an array of targets, not None. Pass x and y apart.")
+    if like is not None:
+        x = inputs.in_order(network, x, inputs.headers_in(network, like.x), f"{prefix}x")
+    columns = inputs.columns_of(network, x, f"{prefix}x")
+    ports, per_output = network.wired().outputs, network.trainer.objective.per_output
+    titles, heads = ports.titles(f"{prefix}y"), network.signature(columns).heads
+    if network.preprocessing and len(known := list(network.preprocessing.targets)) > 1:
+        y = by_name(y, known, f"{prefix}y")
+    given = list(map(_as_targets, ports.match(y, f"{prefix}y"), titles))
+    arrays.count_rows({f"{prefix}x": columns[0], **dict(zip(titles, given, strict=True))})
+    if like is not None:
+        heads = list(map(OutputHead.with_classes, heads, like.classes))
+    if names is not None and len(given) == 1:
+        given[0], classes = targets.from_indices(given[0], names, heads[0], titles[0])
+        heads = [heads[0].with_classes(classes)]
+    if learn_classes:
+        heads = [
+            head if head.classes else head.with_classes(targets.find_classes(column, head, title))
+            for column, head, title in zip(given, heads, titles, strict=True)
+        ]
+    encoded = map(targets.encode, given, heads, per_output, titles)
+    return CheckedData(x, inputs.placed([*columns, *encoded], network.backend), heads)
+
+
+def weighted(
+    network: Network,
+    samples: Samples,
+    heads: Sequence[OutputHead],
+    by_sample: Any,
+    by_class: Any = None,
+    prefix: str = "",
+) -> Samples:
+    """Return the samples with a column of weights for each output, if there are any weights."""
+    if by_sample is None and by_class is None:
+        return samples
+    ports = network.wired().outputs
+    given = [
+        ports.by_name(weighting.by_output(weights, ports.names, what), prefix + what, None)
+        for weights, what in ((by_sample, "sample_weight"), (by_class, "class_weight"))
+    ]
+    titles = ports.titles(f"{prefix}sample_weight")
+    columns = [
+        weighting.row_weights(y, head, of_rows, of_classes, samples.rows, title)
+        for y, head, of_rows, of_classes, title in zip(
+            _targets_in(network, samples), heads, *given, titles, strict=True
+        )
+    ]
+    return Samples([*samples.columns, *columns], samples.rows)
+
+
+def learn_from(network: Network, data: CheckedData) -> None:
+    """Keep the names of the columns and classes, and the kind of labels, that training uses."""
+    learned = network.learned
+    found = map(targets.has_several_labels, _targets_in(network, data.samples), data.heads)
+    several_labels = {
+        head.name: several or learned.several_labels.get(head.name, False)
+        for head, several in zip(data.heads, found, strict=True)
+        if several is not None
+    }
+    assign_changed(learned, {"several_labels": several_labels})
+    if not learned.headers and any(headers := inputs.headers_in(network, data.x)):
+        learned.headers = headers
+    if data.classes != network.classes_by_output():
+        named = {head.name: head.classes for head in data.heads if head.classes}
+        learned.classes = checked_classes(named if len(data.heads) > 1 else data.classes[0])
+
+
+def advise(network: Network, data: CheckedData, validation_x: Any) -> PixelScale:
+    """Warn of likely mistakes in the scale of x and in the last layer. Return that scale."""
+    for head in data.heads:
+        advice.check_last_layer(head)
+    plain = len(network.wired().inputs.names) == 1 and network.preprocessing is None
+    scale = advice.pixel_scale(data.samples.columns[0]) if plain else None
+    advice.check_first_layer(network, scale)
+    advice.check_same_scale(scale, validation_x, "validation x")
+    return scale
+
+
+def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, Samples]:
+    """Hold rows out, keeping each class's share in the first output that has classes."""
+    strata = None
+    if not split.tail:
+        columns, per_output = (
+            _targets_in(network, data.samples),
+            network.trainer.objective.per_output,
+        )
+        found = map(targets.strata, columns, data.heads, per_output)
+        strata = next((each for each in found if each is not None), None)
+    # No seed of the model's: one that reuses another's layers would validate on their rows.
+    kept, held = split_rows(len(data.samples.rows), split.fraction, strata=strata, tail=split.tail)
+    columns = data.samples.resident(network.backend).columns
+    return Samples(columns, kept), Samples(columns, held)
+
+
+def _targets_in(network: Network, samples: Samples) -> Sequence[Array]:
+    wiring = network.wired()
+    return samples.columns[len(wiring.inputs.names) :][: len(wiring.outputs.names)]
+
+
+def _titles(network: Network, prefix: str = "") -> list[str]:
+    """Name the columns of samples."""
+    entries, exits = network.wired().inputs, network.wired().outputs
+    return [
+        f"{prefix}{what}{f'[{index}]' if len(ports.names) > 1 else ''}"
+        for ports, what in ((entries, "x"), (exits, "y"), (exits, "sample and class weights"))
+        for index in range(len(ports.names))
+    ]
+
+
+def _as_targets(given: Any, what: str) -> Any:
+    if isinstance(given, LazyRows):
+        raise DataError(f"{what} must be an array, which may be memory-mapped, not a LazyRows.")
+    return arrays.as_array(given, what)

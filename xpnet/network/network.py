@@ -1,0 +1,365 @@
+"""Everything that xpnet keeps for a model."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeGuard
+
+from xpnet.backends import NUMPY, Array, Backend, BackendLike, get_backend, use_backend
+from xpnet.compiled import FunctionCache
+from xpnet.data.preprocessing import Preprocessing
+from xpnet.errors import ShapeError
+from xpnet.graph import recording
+from xpnet.graph.tracing import Spec, leaves, trace
+from xpnet.layers import Embedding, Input, Layer
+from xpnet.layers.internals import Internals, all_layers, internals, observing
+from xpnet.layers.symbols import Symbol, shapes_of, trace_open
+from xpnet.losses import Loss
+from xpnet.network.learned import Learned, PixelScale
+from xpnet.network.settings import CompileSettings
+from xpnet.network.wiring import Wiring
+from xpnet.objectives.head import OutputHead
+from xpnet.objectives.objective import Objective
+from xpnet.random import active_stream
+from xpnet.storage import rebuilding
+from xpnet.training.trainer import Trainer
+
+first_use = threading.RLock()  # Several threads may make a model's first prediction.
+
+
+class Signature(NamedTuple):
+    """What one trace in inference mode shows about a model."""
+
+    heads: list[OutputHead]
+    layers: list[Layer]
+    """The layers that ran, and that have something to check before they take data."""
+    takes_ids: bool
+    """Whether an Embedding ran."""
+    assumptions: recording.Assumptions
+
+
+def network_of(model: Layer) -> "Network":
+    """Return the parts of a Model."""
+    network = internals(model)
+    assert isinstance(network, Network)
+    return network
+
+
+def is_model(thing: object) -> TypeGuard[Layer]:
+    """Tell a Model from other layers and objects."""
+    return isinstance(thing, Layer) and isinstance(internals(thing), Network)
+
+
+class Network(Internals):
+    """The parts of one model, which is its `layer`. None of them refers back to the model."""
+
+    learned: Learned
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        self.wiring: Wiring | None = None
+        """`None` until the input's shape is known."""
+        self.stack: list[Layer] | None = None
+        """The layers of a Sequential."""
+        self.preprocessing: Preprocessing | None = None
+        self.accepts_nan = False
+        """Whether the layers themselves take NaN as a missing value."""
+        self.optimizer: Any = None
+        self.settings: CompileSettings | None = None
+        self.cache = FunctionCache()
+        self.running_fits = 0
+        self._trainer: Trainer | None = None
+        self._backend_is_chosen = False
+
+    def start(self, backend: BackendLike) -> None:
+        """Do what has to wait for the constructor's arguments."""
+        self.backend, self._backend_is_chosen = get_backend(backend), backend is not None
+        self.learned = Learned(self.backend)
+        # A subclass's layers are listed in the order of its attributes, and the wired ones here.
+        attributes = vars(self.layer)
+        attributes["_xpnet"] = attributes.pop("_xpnet")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With the wiring first, copying never recurses along the whole network.
+        state = {"wiring": self.wiring} | super().__getstate__()
+        return state | {"_trainer": None, "running_fits": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for call in self.wiring.calls if self.wiring else ():
+            inner = internals(call.layer)
+            inner.first_call = inner.first_call or call.site
+
+    # The backend
+
+    @functools.cached_property
+    def backend(self) -> Backend:  # Hidden by the attribute that `start` sets.
+        raise TypeError(f"{type(self.layer).__name__}.__init__ must first call super().__init__().")
+
+    def move(self, backend: Backend) -> None:
+        """Take the model, with the models inside it, to another backend."""
+        for layer in all_layers(self.layer):
+            (inner := internals(layer)).move_own(backend)
+            if isinstance(inner, Network) and inner.backend != backend:
+                inner.backend = backend
+        self._backend_is_chosen = True
+
+    def move_own(self, backend: Backend) -> None:
+        super().move_own(backend)
+        self.learned.stream.state.move(backend)
+        if self.optimizer is not None:
+            self.optimizer.move(backend)
+
+    def adopt(self, layers: Sequence[Layer]) -> None:
+        """Bring layers to the chosen backend. With none chosen, follow those that have one."""
+        homes = [weight.backend for layer in layers for weight in layer.weights]
+        homes += [network_of(layer).backend for layer in layers if is_model(layer)]
+        if self._backend_is_chosen:
+            if any(home != self.backend for home in homes):
+                self.move(self.backend)
+        elif unusual := [home for home in (self.backend, *homes) if home != get_backend()]:
+            self.move(unusual[0])
+
+    def home(self, inputs: Any) -> Backend:
+        # `close`, or a model that shares them, may have taken some weights elsewhere.
+        backend = self.backend
+        with recording.recording(None):
+            for layer in all_layers(self.layer):
+                internals(layer).move_own(backend)
+        return backend
+
+    def close(self) -> None:
+        """Move the Variables to the host, and drop the compiled code."""
+        for layer in all_layers(self.layer):
+            (inner := internals(layer)).move_own(NUMPY)
+            if isinstance(inner, Network):
+                inner.cache.clear()
+        self._trainer = None
+
+    # The wiring
+
+    def wired_layers(self) -> Sequence[Layer]:
+        return [*(self.stack or ()), *(self.wiring.layers if self.wiring else ())]
+
+    def rewire(self, wiring: Wiring | None) -> None:
+        """Replace the wiring. The losses and metrics are then shared out again."""
+        self.wiring, self._trainer = wiring, None
+
+    def wire(self, inputs: Any, outputs: Any) -> None:
+        """Become the model that leads from some symbols to others."""
+        self.rewire(Wiring.between(inputs, outputs))
+        self.layer.built = True
+
+    def connect(self, inputs: Any) -> None:
+        """Find the outputs of a model that was made without them."""
+        if self.stack is None:
+            self.rewire(Wiring.around(self.layer, inputs))
+        else:
+            self.wire(inputs, self.layer.call(inputs))
+
+    def connect_for(self, input_shape: Any) -> None:
+        """Connect the model to new Inputs of this shape, unless it has inputs."""
+        if self.wiring is None:
+            with recording.recording(None), use_backend(self.backend), self.undone_on_error():
+                self.connect(_inputs_for(input_shape))
+
+    def wired(self) -> Wiring:
+        """Return the wiring, or raise if the input's shape is not known yet."""
+        if self.wiring is None and self.built_for is not None:
+            self.connect_for(self.built_for)
+        if self.wiring is None:
+            raise ValueError(
+                f"{self.layer!r} does not know its input's shape yet. Start it with "
+                "xpnet.Input(shape), or call fit, predict or build first."
+            )
+        return self.wiring
+
+    def sources(self) -> list[Symbol]:
+        """Describe the arrays that `forward` takes: the inputs, before any preprocessing."""
+        if (front := self.preprocessing) is None:
+            return self.wired().inputs.symbols
+        if self.wiring is None:
+            self.connect_for(encoded_shape(front))
+        first = self.wired().inputs.symbols[0]
+        return [dataclasses.replace(first, shape=(None, *front.shape), dtype=front.dtype)]
+
+    def has_own(self, method: str) -> bool:
+        """Tell whether a subclass has replaced this method of Model and Sequential."""
+        return not getattr(type(self.layer), method).__module__.startswith("xpnet.models.")
+
+    # Being called
+
+    def building(self) -> contextlib.AbstractContextManager[None]:
+        return super().building() if self.has_own("build") else contextlib.nullcontext()
+
+    def ensure_built(self, inputs: Any) -> None:
+        if self.has_own("build"):
+            super().ensure_built(inputs)
+        if not self.layer.built:
+            self.layer.built, self.built_for = True, shapes_of(inputs)
+
+    def invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
+        if allowance := rebuilding.current():
+            allowance.spend(1 + len(self.stack or (self.wiring.calls if self.wiring else ())))
+        with self._drawing():
+            return super().invoke(inputs, args, kwargs, training)
+
+    def _drawing(self) -> contextlib.AbstractContextManager[None]:
+        """Make random draws come from the outermost model's stream."""
+        return (active_stream() or self.learned.stream).active()
+
+    def forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
+        """Run the preprocessing and the layers on arrays that are shaped like `sources`."""
+        if self.preprocessing is not None:
+            batch = list(map(self.preprocessing.transform, batch))
+        inputs = dict(zip(self.wired().inputs.names, batch, strict=True))
+        return leaves(self.layer(inputs, training=training))
+
+    # The outputs
+
+    def classes_by_output(self) -> list[Sequence[Any] | None]:
+        """Return each output's class labels, if it has any."""
+        ports, classes = self.wired().outputs, self.learned.classes
+        if isinstance(classes, dict):
+            return ports.by_name(classes, "classes", None)
+        if classes is not None and len(ports.names) > 1:
+            raise ValueError(f"With the outputs {ports.names}, classes must be a dict by name.")
+        return [classes] * len(ports.names)
+
+    def heads_of(
+        self, outputs: Sequence[Array], objective: Objective | None = None
+    ) -> list[OutputHead]:
+        """Say what traced outputs mean, under `objective` or else the model's own."""
+        objective = objective or (self.trainer.objective if self.settings else None)
+        losses: list[Loss | None] = [None] * len(outputs)
+        if objective:
+            losses = [each.loss for each in objective.per_output]
+        names = self.wired().outputs.names
+        return list(map(OutputHead.of, names, outputs, losses, self.classes_by_output()))
+
+    def signature(self, columns: Sequence[Array] | None = None) -> Signature:
+        """Describe the model on inputs like these, or else on the declared ones."""
+        rows = [tuple(each.shape[1:]) for each in columns or self.sources()]
+        found: Signature | None = self.cache.recall(key := ("signature", *rows))
+        if found is None:
+            found = self._trace_signature(rows)
+            self.cache.remember(key, found, found.assumptions)
+        return found
+
+    def _trace_signature(
+        self, rows: Sequence[Any], objective: Objective | None = None
+    ) -> Signature:
+        pairs = zip(self.sources(), rows, strict=True)
+        symbols = [dataclasses.replace(symbol, shape=(None, *row)) for symbol, row in pairs]
+        ran: dict[Layer, None] = {}
+
+        def describe(*batch: Array) -> list[OutputHead]:
+            with observing(lambda path, layer, result: ran.setdefault(layer)):
+                outputs = self.forward(batch, False)
+            for name, y in zip(self.wired().outputs.names, outputs, strict=True):
+                if y.shape[:1] != batch[0].shape[:1]:
+                    raise ShapeError(
+                        f"The output {name!r} has shape {y.shape} for {batch[0].shape[0]} rows. "
+                        "Each layer must keep the first axis, with one row for each example."
+                    )
+            heads = self.heads_of(outputs, objective)
+            for head in heads:
+                head.check_classes(head.classes)
+            for head, y in zip(heads, outputs, strict=True):
+                if objective and head.loss:
+                    head.loss.check_ending(y)
+            return heads
+
+        with first_use:
+            (traced,) = trace_open(describe, symbols)
+        plain = Layer.__xpnet_check_ready__
+        checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]
+        takes_ids = any(isinstance(layer, Embedding) for layer in ran)
+        return Signature(traced.result, checked, takes_ids, traced.assumptions)
+
+    # Training
+
+    @contextlib.contextmanager
+    def fit_running(self) -> Iterator[None]:
+        """Count the block among the `running_fits`."""
+        self.running_fits += 1
+        try:
+            yield
+        finally:
+            self.running_fits -= 1
+
+    def note_pixel_scale(self, scale: PixelScale) -> None:
+        """Keep the scale of the training data, for `predict` to compare its own with."""
+        if scale != self.learned.pixel_scale:
+            self.learned.pixel_scale = scale
+            self.cache.forget_notes()
+
+    def check_settings(self, settings: CompileSettings) -> None:
+        """Raise now what the losses would say about the outputs, if those are known."""
+        if self.wiring is not None:
+            rows = [symbol.shape[1:] for symbol in self.sources()]
+            self._trace_signature(rows, settings.objective(self.wiring.outputs))
+
+    def configure(self, optimizer: Any, settings: CompileSettings | None, jit: Any) -> None:
+        """Replace what `compile` chose."""
+        self.optimizer, self.settings, self._trainer = optimizer, settings, None
+        self.cache = FunctionCache(jit)
+
+    def require_settings(self) -> CompileSettings:
+        """Return what `compile` chose, or raise if it has not been called."""
+        if self.settings is None:
+            raise ValueError(
+                f"{self.layer!r} has no loss yet. First call "
+                "model.compile(optimizer='adam', loss='crossentropy'), or loss='mse' for numbers."
+            )
+        return self.settings
+
+    @property
+    def trainer(self) -> Trainer:
+        """The trainer for the present outputs and compile settings."""
+        if (trainer := self._trainer) is None:
+            with first_use:
+                objective = self.require_settings().objective(self.wired().outputs)
+                trainer = self._trainer = self._trainer or Trainer(weakref.proxy(self), objective)
+        return trainer
+
+    def row_scores(self, batch: Sequence[Array], training: bool) -> tuple[list[Array], list[Array]]:
+        """Run the model on traced inputs, targets and weights, and score each row."""
+        count = len(self.wired().inputs.names)
+        with self._drawing():
+            outputs = self.forward(batch[:count], training)
+            heads, penalty = self.heads_of(outputs), self.layer.penalty()
+            scores = self.trainer.objective.rows(batch[count:], outputs, heads, penalty, training)
+        if training:
+            _check_same_meaning(heads, self.signature(batch[:count]).heads)
+        return scores
+
+    def unbuilt_on_error(self) -> contextlib.AbstractContextManager[None]:
+        """If the block builds the model for data that it then refuses, undo that."""
+        return self.undone_on_error(self.wiring is None)
+
+
+def _check_same_meaning(training: Sequence[OutputHead], inference: Sequence[OutputHead]) -> None:
+    for one, other in zip(training, inference, strict=True):
+        if (one.kind, other.kind) == ("logits", "probabilities"):
+            raise ValueError(
+                f"The output {one.name!r} gives probabilities, but not in training, as with a "
+                "Dropout after the last activation. Make that activation the last step."
+            )
+
+
+def encoded_shape(front: Preprocessing) -> tuple[Any, ...]:
+    """Return the shape of what a preprocessing hands to the layers."""
+    return None, *trace(front.transform, [Spec((2, *front.shape), front.dtype)]).result.shape[1:]
+
+
+def _inputs_for(shapes: Any) -> Any:
+    """Make an Input for a shape, or for each in a list or dict."""
+    if isinstance(shapes, dict):
+        return {name: Input(shape[1:], name=name) for name, shape in shapes.items()}
+    if isinstance(shapes[0], tuple | list):
+        return [Input(shape[1:]) for shape in shapes]
+    return Input(shapes[1:] or (1,))

@@ -1,0 +1,1 @@
+"""What a model's outputs mean, what targets they take, and how they are scored."""

@@ -1,0 +1,172 @@
+"""The losses and metrics of every output, as values for each row."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, SupportsIndex
+
+from xpnet.backends import Array
+from xpnet.graph.primitives import Shape
+from xpnet.graph.tracer import array_namespace
+from xpnet.losses import Crossentropy, Loss
+from xpnet.measures.base import Direction, Measure, Targets
+from xpnet.measures.endings import Link
+from xpnet.metrics.base import Metric, PooledMetric
+from xpnet.objectives.head import OutputHead
+
+
+@dataclass(frozen=True)
+class OutputObjective:
+    """How one output is trained and judged."""
+
+    name: str
+    loss: Loss
+    weight: float
+    metrics: Sequence[Measure]
+    weighted_metrics: Sequence[Measure]
+    indexable: set[Shape] = field(default_factory=set, compare=False)
+    """The shapes of output on which every measure has been seen to take class indices."""
+
+    @property
+    def measures(self) -> list[Measure]:
+        return [self.loss, *self.metrics, *self.weighted_metrics]
+
+
+def expected_targets(measure: Measure, head: OutputHead) -> Targets:
+    """Say what a loss or a metric needs of targets that are shaped like the output."""
+    return measure.expects(head.units, _link_for(measure, head))
+
+
+def _link_for(measure: Measure, head: OutputHead) -> Link | None:
+    return head.loss_link if isinstance(measure, PooledMetric | Crossentropy) else head.link
+
+
+@dataclass(frozen=True)
+class NamedMetric:
+    """One metric of one output, under its name in the logs."""
+
+    name: str
+    loss_name: str
+    output: int
+    metric: Measure
+    weighted: bool
+
+    @property
+    def tallied(self) -> bool:
+        """Whether it is finished on the host, and is not a plain mean over rows."""
+        return self.weighted or isinstance(self.metric, PooledMetric)
+
+
+class Objective:
+    """The weighted sum of each output's loss, and the other numbers to report."""
+
+    def __init__(self, per_output: Sequence[OutputObjective]) -> None:
+        self.per_output = per_output
+        self.metrics: list[NamedMetric] = []
+        losses = ["loss"]
+        for index, output in enumerate(per_output):
+            prefix = f"{output.name}_" if len(per_output) > 1 else ""
+            if prefix:
+                losses.append(f"{prefix}loss")
+            plain = [metric.name for metric in output.metrics]
+            for weighted, metrics in ((False, output.metrics), (True, output.weighted_metrics)):
+                for metric in metrics:
+                    mark = "weighted_" if weighted and metric.name in plain else ""
+                    name = prefix + mark + metric.name
+                    self.metrics.append(NamedMetric(name, losses[-1], index, metric, weighted))
+        self.names = losses + [score.name for score in self.metrics]
+        self.means = losses + [score.name for score in self.metrics if not score.tallied]
+        if twice := {name for name in self.names if self.names.count(name) > 1}:
+            raise ValueError(f"Two scores are named {min(twice)!r}. Give one another name.")
+
+    def directions(self) -> dict[str, Direction]:
+        """Say for each of `names` whether the lowest or the highest value is best."""
+        declared = {score.name: score.metric.direction for score in self.metrics}
+        for name, direction in declared.items():
+            if direction not in ("min", "max", None):
+                raise ValueError(f"The direction of {name!r} is 'min' or 'max', not {direction!r}.")
+        return {name: declared.get(name, "min") for name in self.names}
+
+    def rows(
+        self,
+        columns: Sequence[Array],
+        outputs: Sequence[Array],
+        heads: Sequence[OutputHead],
+        penalty: Array | None,
+        training: bool,
+    ) -> tuple[list[Array], list[Array]]:
+        """Return a vector for each of `means`, and what the tallies of the other scores take in.
+
+        `columns` holds each output's targets, and then perhaps each output's weights.
+        """
+        xp, count = array_namespace(), len(self.per_output)
+        outputs = [xp.astype(y, xp.float32) for y in outputs]
+        weights = columns[count:] or [None] * count
+        losses = [
+            output.loss.rows(*arrays)
+            for output, *arrays in zip(
+                self.per_output, columns[:count], outputs, weights, strict=True
+            )
+        ]
+        terms = [
+            loss if output.weight == 1 else output.weight * loss
+            for output, loss in zip(self.per_output, losses, strict=True)
+        ]
+        total = functools.reduce(operator.add, terms if penalty is None else [*terms, penalty])
+        means, observed = [total, *(losses if count > 1 else ())], []
+        for score in self.metrics:
+            i, metric = score.output, score.metric
+            seen, link = _as_seen_by(metric, heads[i], outputs[i]), _link_for(metric, heads[i])
+            if not score.tallied:
+                values = metric.rows(columns[i], seen)
+                # A row of NaN would pass for class 0. In training, its loss stops `fit`.
+                means.append(values if training else xp.where(xp.isnan(losses[i]), xp.nan, values))
+            elif score.weighted:
+                each = xp.ones_like(total) if weights[i] is None else xp.asarray(weights[i])
+                observed += [*metric.observe(columns[i], seen, link, each.ndim), each]
+            else:
+                observed += metric.observe(columns[i], seen, link, 1)
+        return means, observed
+
+
+def _as_seen_by(metric: Measure, head: OutputHead, y_pred: Array) -> Array:
+    """Return the output, as probabilities if the metric wants those."""
+    link = _link_for(metric, head)
+    wanted = isinstance(metric, Metric) and metric.wants_probabilities(head.units, link)
+    if isinstance(head.loss, Crossentropy):
+        # These scores must not depend on whether the model applies its softmax or sigmoid itself.
+        guesses = isinstance(metric, Crossentropy) and metric.from_logits is None
+        wanted |= not metric.takes_indices or (guesses and head.kind == "logits")
+    return head.confidences(y_pred, f"The metric {metric.name!r}") if wanted else y_pred
+
+
+class Scores(tuple[float, ...]):
+    """The loss, then each metric. It unpacks like a tuple, and also indexes by name."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, scores: dict[str, float]) -> Self:
+        self = cls(scores.values())
+        self.names = tuple(scores)
+        return self
+
+    def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self.names:
+            raise KeyError(f"There is no score {key!r}, only {', '.join(self.names)}.")
+        return self[self.names.index(key)]
+
+    def __float__(self) -> float:
+        if len(self) > 1:
+            raise TypeError(f"{self!r} is several numbers. Pick one, as in scores['loss'].")
+        return float(self[0])
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        pairs = zip(self.names, self, strict=True)
+        return f"Scores({', '.join(f'{name}={value:.6g}' for name, value in pairs)})"

@@ -1,0 +1,78 @@
+"""Turning `sample_weight` and `class_weight` into a column of weights for each output."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import Array, to_numpy
+from xpnet.data import arrays
+from xpnet.data.weights import as_weights, class_weights
+from xpnet.errors import DataError
+from xpnet.graph.program import Rows
+from xpnet.measures.base import holds_indices
+from xpnet.measures.tallies import Host
+from xpnet.objectives.head import OutputHead
+
+
+def row_weights(
+    targets: Array, head: OutputHead, by_sample: Any, by_class: Any, rows: Rows, what: str
+) -> Host:
+    """Return the product of both kinds of weight, either of which may be `None`."""
+    shape = (targets.shape[0], *(head.shape or (1,)))
+    weights = np.ones(shape[0], "f4") if by_sample is None else as_weights(by_sample, shape, what)
+    if by_class is None:
+        return weights
+    indices = _class_indices(to_numpy(targets), head, shape)
+    table = class_weights(by_class, indices, rows, head.classes, head.class_count)
+    return np.asarray(
+        table[indices] * weights.reshape(weights.shape + (1,) * (indices.ndim - weights.ndim))
+    )
+
+
+def _class_indices(column: Host, head: OutputHead, shape: tuple[int, ...]) -> Host:
+    """Return the class of each row, or of each pixel."""
+    if holds_indices(column.shape, shape):
+        return column
+    values, exact = column.reshape(shape), head.is_regression
+    bad = arrays.find(values, lambda xp, v: (v < 0) | (v > 1) | (exact & (v != 0) & (v != 1)))
+    if bad:
+        raise DataError(
+            f"class_weight needs classes, but the targets of {head.name!r} hold "
+            f"{bad[1]} at {bad[0]}. For a regression, use sample_weight."
+        )
+    if shape[-1] == 1:
+        return (values[..., 0] > 0.5).astype(np.int32)
+    if bad := arrays.find(values, lambda xp, v: abs(v.sum(axis=-1, dtype="f4") - 1) > 0.01):
+        raise DataError(
+            f"class_weight needs one class a row, but the targets of {head.name!r} sum "
+            f"to {bad[1].sum():g} at {bad[0]}. For several labels a row, use "
+            "xpnet.losses.BinaryCrossentropy(pos_weight=[...]) or sample_weight."
+        )
+    return np.asarray(values.argmax(axis=-1))
+
+
+def by_output(given: Any, names: Sequence[str], what: str) -> Mapping[str, Any]:
+    """Return weights by output name, from a dict, a list by position, or one entry for all."""
+    if given is None:
+        return {}
+    if what == "class_weight":
+        nested = isinstance(given, Mapping) and any(
+            isinstance(entry, Mapping | str) for entry in given.values()
+        )
+        if nested and (len(names) > 1 or names[0] in given):
+            return dict(given)
+        if len(names) > 1:
+            raise ValueError(
+                f"With the outputs {list(names)}, class_weight is a dict by output name, such as "
+                f"{{{names[0]!r}: {{0: 1, 1: 4}}}}."
+            )
+    elif isinstance(given, Mapping):
+        return given
+    elif (
+        isinstance(given, list | tuple)
+        and len(given) == len(names)
+        and all(entry is None or np.ndim(entry) for entry in given)
+    ):
+        return dict(zip(names, given, strict=True))
+    return dict.fromkeys(names, given)

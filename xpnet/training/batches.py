@@ -1,0 +1,187 @@
+"""Running a program over many rows, in calls short enough for progress and Ctrl-C."""
+
+import contextlib
+import functools
+import math
+import time
+import weakref
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpnet.backends import Array, Backend, dtype_of
+from xpnet.compiled import CompiledFunction, FunctionCache
+from xpnet.compiler import choose_engine
+from xpnet.data import arrays
+from xpnet.data.lazy import LazyRows
+from xpnet.data.mapped import large_map
+from xpnet.data.streams import prefetched
+from xpnet.graph.program import Program, Rows
+from xpnet.graph.row_mixing import TRIAL_ROWS, find_mixing
+from xpnet.graph.tracing import Spec, trace
+
+_CALL_SECONDS = 0.1
+_GROWTH = 32  # One quick call is no proof that a far longer one would be quick too.
+_CALL_ELEMENTS = 2**20  # Of results, which tallies copy several times over.
+_PROBE_ROWS = 4
+_BLOCK_BYTES = 2**23
+
+_steps_per_call: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Checked data: a column for each input, target and weight, and which rows are in use."""
+
+    columns: Sequence[Array]
+    rows: Rows
+    origins: Rows | None = None
+    """For a block of larger samples, each row's number there."""
+    whole_batch: int | None = None
+    """If `rows` are one process's share of each batch, the number of rows in a whole batch."""
+    natural_batch: int = 32
+    """How many rows go together for a function that compares rows, unless the caller says."""
+
+    @functools.cached_property
+    def streamed(self) -> bool:
+        """Whether some column is read a block of rows at a time."""
+        return any(isinstance(c, LazyRows) or large_map(c) for c in self.columns)
+
+    def specs(self, batch_size: int) -> list[Spec]:
+        """Describe one batch."""
+        return [Spec((batch_size, *c.shape[1:]), dtype_of(c)) for c in self.columns]
+
+    def as_one_batch(self) -> "Samples":
+        """Return the samples as rows that all go together."""
+        return replace(self, natural_batch=len(self.rows))
+
+    def resident(self, backend: Backend) -> "Samples":
+        """Return the samples with their columns on the device, as far as they fit."""
+        if self.streamed:
+            return self
+        distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
+        moved = {key: backend.resident(column) for key, column in distinct.items()}
+        return replace(self, columns=[moved[id(column)] for column in self.columns])
+
+    def blocks(self, batch_size: int) -> Generator["Samples", None, None]:
+        """Yield the rows in order, in blocks of whole batches that programs can gather from."""
+        samples = Samples(list(map(_at_hand, self.columns)), self.rows) if self.streamed else self
+        if not samples.streamed:
+            yield samples
+            return
+        columns = samples.columns
+        batch_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.specs(batch_size))
+        size = batch_size * max(1, _BLOCK_BYTES // batch_bytes)
+
+        def read(start: int) -> Samples:
+            rows, distinct = self.rows[start : start + size], {id(c): c for c in columns}
+            found = {key: arrays.take(column, rows) for key, column in distinct.items()}
+            return Samples([found[id(column)] for column in columns], np.arange(len(rows)), rows)
+
+        yield from prefetched(map(read, range(0, len(self.rows), size)))
+
+
+def _at_hand(column: Array) -> Array:
+    whole = column.whole() if isinstance(column, LazyRows) else None
+    return column if whole is None else whole
+
+
+class Pace:
+    """Sizes a program's calls by earlier ones' time and memory. Results never depend on it."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.steps = _steps_per_call.get(program, 1)
+        self._start = time.perf_counter()
+
+    def finished(self, steps: int, results: Sequence[Array] = ()) -> None:
+        """Note that `steps` steps have run since this object was made, and what they gave."""
+        seconds = max(time.perf_counter() - self._start, 1e-9)
+        elements = sum(math.prod(result.shape) for result in results)
+        fitting = max(
+            1, int(steps * min(_CALL_SECONDS / seconds, _CALL_ELEMENTS / (elements or 1)))
+        )
+        if steps == self.steps or seconds > _CALL_SECONDS:
+            _steps_per_call[self._program] = min(fitting, steps * _GROWTH)
+
+
+@dataclass(frozen=True)
+class RowFunction:
+    """A function from a batch of each column to arrays with a result for each row.
+
+    Batches come in a few sizes, so that few programs are ever built, and the last is padded with
+    repeated rows. That would change the results of a function that mixes the rows of a batch, such
+    as a contrastive loss. It gets exactly the batches that were asked for.
+    """
+
+    cache: FunctionCache
+    key: Hashable
+    function: Callable[..., list[Array]]
+    backend: Backend
+
+    def map(self, samples: Samples, batch_size: int | None) -> Iterator[list[Array]]:
+        """Yield the function's arrays for one run of rows after another."""
+        compiled, exact = self.compile(samples, batch_size)
+        size = compiled.program.graph.inputs[0].shape[0]
+        with contextlib.closing(samples.blocks(size)) as blocks:
+            for block in blocks:
+                rest = len(block.rows) % size if exact else 0
+                yield from _sweep(compiled.program, block.columns, block.rows[: -rest or None])
+                if rest:
+                    last = self._sized(samples, rest).program
+                    yield from _sweep(last, block.columns, block.rows[-rest:])
+
+    def compile(self, samples: Samples, batch_size: int | None) -> tuple[CompiledFunction, bool]:
+        """Return the function for a whole batch of `samples`, and whether it mixes rows."""
+        compiled = self._padded(samples, batch_size)
+        if not (compiled.trace.may_mix_rows and self._mixes_rows(samples, compiled)):
+            return compiled, False
+        return self._sized(
+            samples, min(batch_size or samples.natural_batch, len(samples.rows))
+        ), True
+
+    def _sized(self, samples: Samples, rows: int) -> CompiledFunction:
+        return self.cache.compile(self.key, self.function, samples.specs(rows), self.backend)
+
+    def _padded(self, samples: Samples, batch_size: int | None) -> CompiledFunction:
+        bits = (len(samples.rows) - 1).bit_length()
+        size = 1 << (bits if bits > 8 else bits + bits % 2)  # 1, 4, 16, 64, 256, 512, 1024...
+        if batch_size is not None or size <= _PROBE_ROWS:
+            return self._sized(samples, min(size, batch_size or size))
+        width = max(math.prod(column.shape[1:]) for column in samples.columns)
+        engine = choose_engine(self.backend, self.cache.jit)
+        size = min(
+            size, engine.best_batch(width, lambda: self._sized(samples, _PROBE_ROWS).program)
+        )
+        compiled = self._sized(samples, size)
+        affordable = compiled.program.affordable_rows
+        return compiled if affordable == size else self._sized(samples, affordable)
+
+    def _mixes_rows(self, samples: Samples, compiled: CompiledFunction) -> bool:
+        key = "mixes rows", self.key, *samples.specs(1)
+        if (mixes := self.cache.recall(key)) is None:
+            try:
+                traces = [trace(self.function, samples.specs(n), self.backend) for n in TRIAL_ROWS]
+                mixes = any(find_mixing([each.graph for each in traces]))
+            except Exception:  # It works for some numbers of rows and not for others.
+                mixes = True
+            self.cache.remember(key, mixes, compiled.trace.assumptions)
+        return bool(mixes)
+
+
+def _sweep(program: Program, columns: Sequence[Array], rows: Rows) -> Iterator[list[Array]]:
+    xp, size, start = program.backend.xp, program.graph.inputs[0].shape[0], 0
+    if len(rows) == size == columns[0].shape[0] and (rows == np.arange(size)).all():
+        yield program(*columns)
+        return
+    while start < len(rows):
+        pace = Pace(program)
+        part = rows[start : start + pace.steps * size]
+        steps = -(-len(part) // size)
+        stacked = program.sweep(columns, np.resize(part, (steps, size)))
+        with program.backend.scope():
+            flat = [xp.reshape(y, (steps * size, *y.shape[2:]))[: len(part), ...] for y in stacked]
+        yield flat
+        pace.finished(steps, stacked)
+        start += len(part)

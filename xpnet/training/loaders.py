@@ -1,0 +1,191 @@
+"""Where an epoch's batches come from: arrays of rows, or a source of batches."""
+
+import abc
+import collections
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet.backends import Array, to_numpy
+from xpnet.data.lazy import LazyRows
+from xpnet.data.streams import Source
+from xpnet.errors import DataError, ShapeError
+from xpnet.graph.program import Rows
+from xpnet.training.batches import Samples
+from xpnet.training.checksums import checksum, of_columns
+from xpnet.training.source_history import Blocks, SourceHistory, row_sum
+
+_KEPT_BYTES = 2**26
+
+
+class Position(NamedTuple):
+    """How far training has come in an epoch."""
+
+    epoch: int | None
+    steps: int
+    rows: int
+
+
+class Loader(abc.ABC):
+    """Checked data, to train on or to score."""
+
+    steps: int | None
+    """How many batches an epoch has, if that is known."""
+    batch_size: int | None
+    """With `None`, each block is one training batch, and scoring chooses its own size."""
+
+    titles: Sequence[str] = ()
+    """What errors call each column."""
+
+    @abc.abstractmethod
+    def remaining(self, done: Position) -> Blocks:
+        """Yield the rows of an epoch that are left to train on, in order, in whole batches."""
+
+    @abc.abstractmethod
+    def blocks(self) -> Blocks:
+        """Yield the rows to score."""
+
+    @abc.abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Describe the data, as a checkpoint compares it."""
+
+    def watch(self) -> SourceHistory | None:
+        """Record what is trained on from now on, if `identity` cannot cover it."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any reading ahead."""
+
+
+class ArrayLoader(Loader):
+    """`order(rows, again)` gives the rows of the next epoch, or `again` those of the last."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        batch_size: int | None,
+        titles: Sequence[str] = (),
+        order: Callable[[Rows, bool], Rows] | None = None,
+    ) -> None:
+        self.titles = titles
+        self._samples, self.batch_size, self._order = samples, batch_size, order
+        self.steps = -(-len(samples.rows) // (batch_size or 1))
+
+    def remaining(self, done: Position) -> Blocks:
+        return self.left(done).blocks(self.batch_size or 1)
+
+    def left(self, done: Position) -> Samples:
+        """Return the rows of an epoch that are left to train on, and read none."""
+        rows = self._samples.rows
+        rows = self._order(rows, done.steps > 0) if self._order else rows
+        return Samples(self._samples.columns, rows[done.rows :])
+
+    def blocks(self) -> Blocks:
+        yield self._samples
+
+    def identity(self) -> dict[str, Any]:
+        return of_columns(self.titles, self._samples.columns, _digest)
+
+
+class SourceLoader(Loader):
+    """A source whose batches `prepare(x, y, sample_weight)` checks as they come.
+
+    `first` holds the batch that `source` was peeked at for, in `epoch`.
+    """
+
+    batch_size = None
+
+    def __init__(
+        self,
+        source: Source,
+        prepare: Callable[[Any, Any, Any], Samples],
+        first: Samples,
+        epoch: int | None,
+    ) -> None:
+        self._source, self._prepare, self.steps = source, prepare, source.length
+        self.titles = [source.what]
+        self._first, self._epoch = first, epoch
+        self._kept: list[Samples] | None = None
+        self._checksum: int | None = None
+        self._history: SourceHistory | None = None
+
+    def remaining(self, done: Position) -> Blocks:
+        epoch, history = done.epoch, self._history
+        blocks = history.recorded(epoch) if history and epoch is not None else self._read(epoch)
+        with contextlib.closing(blocks):
+            yield from itertools.islice(blocks, done.steps, None)
+
+    def once(self) -> Blocks:
+        """Yield the rows to score, for the only time."""
+        return self._read(None)
+
+    def blocks(self) -> Blocks:
+        """Yield the same rows each time. Few are kept in memory, and many are checked."""
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, size, total = [], 0, 0
+        with contextlib.closing(self._read(None)) as blocks:
+            for samples in blocks:
+                size += sum(to_numpy(column).nbytes for column in samples.columns)
+                total += row_sum(samples)
+                kept.append(samples)
+                if size > _KEPT_BYTES:
+                    kept.clear()
+                yield samples
+        if self._checksum not in (None, total):
+            raise DataError(
+                f"{self._source.what} gave other rows than in the last epoch, so its scores cannot "
+                "be compared. Leave random augmentation and drop_last out of it."
+            )
+        self._kept, self._checksum = kept or None, total
+
+    def identity(self) -> dict[str, Any]:
+        what = self._source.what
+        if self._epoch is None:  # It is for validation, so every pass has the same rows.
+            collections.deque(self.blocks(), maxlen=0)
+        return {
+            f"the number of batches in {what}": self.steps,
+            f"the shape of a row of {what}": [list(c.shape[1:]) for c in self._first.columns],
+            f"the values of {what}": self._checksum,
+        }
+
+    def watch(self) -> SourceHistory:
+        self._history = SourceHistory(self._source, self._read, self._first, self._epoch or 0)
+        return self._history
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _read(self, epoch: int | None) -> Blocks:
+        with contextlib.closing(self._source.read(epoch)) as batches:
+            for index, batch in enumerate(batches):
+                yield self._checked(index, batch)
+
+    def _checked(self, index: int, batch: Any) -> Samples:
+        try:
+            samples = self._prepare(*parts_of(batch, self._source.what))
+        except (DataError, ShapeError) as error:
+            error.args = (f"In batch {index + 1} of {self._source.what}: {error}",)
+            raise
+        return samples.as_one_batch()
+
+
+def parts_of(batch: Any, what: str) -> tuple[Any, Any, Any]:
+    """Return a batch's x, y and sample weights."""
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise DataError(
+            f"Each batch of {what} must be a pair, (x, y), or (x, y, sample_weight), not a "
+            f"{type(batch).__name__}. For arrays, pass x and y apart."
+        )
+    return batch[0], batch[1], batch[2] if len(batch) > 2 else None
+
+
+def _digest(column: Array) -> int:
+    values: Any = column.identity() if isinstance(column, LazyRows) else column
+    if not hasattr(values, "shape"):
+        values = np.frombuffer(ascii(values).encode(), np.uint8)
+    return checksum([values])

@@ -1,0 +1,136 @@
+"""How training is divided among processes. This is all that the trainer knows of MPI."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from xpnet.backends import Array, Backend
+from xpnet.graph.program import Program
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
+from xpnet.storage.state import State
+from xpnet.training.batches import RowFunction, Samples
+from xpnet.training.loaders import Loader
+
+Value = TypeVar("Value")
+Forward: TypeAlias = Callable[[Sequence[Array]], Any]
+
+
+class Trainable(Protocol):
+    """What the epoch loop, a checkpoint and a strategy need of a model."""
+
+    stop_training: bool
+    history: Any
+
+    @property
+    def optimizer(self) -> Any: ...
+
+    @property
+    def backend(self) -> Backend: ...
+
+    @property
+    def weights(self) -> list[Variable]: ...
+
+    @property
+    def trainable_weights(self) -> list[Variable]: ...
+
+    @property
+    def metrics_names(self) -> list[str]: ...
+
+    def outline(self) -> dict[str, str]: ...
+
+    def get_state(self, *, copy: bool = True) -> State: ...
+
+    def set_state(self, state: State) -> None: ...
+
+
+class Strategy:
+    """One process that does all of the work. `xpnet.distributed` has the strategy for several.
+
+    With several, each must call the same methods in the same order. `doing` completes "rank 1 is
+    ...", for the error that follows if they do not.
+    """
+
+    rank, size = 0, 1
+
+    # Exchanging Python values
+
+    def gather(self, value: Value, doing: str) -> list[Value]:
+        """Return each process's value."""
+        return [value]
+
+    def broadcast(self, value: Value, doing: str) -> Value:
+        """Return the first process's value."""
+        return value
+
+    def any(self, flag: bool, doing: str) -> bool:
+        """Tell whether some process's flag is set."""
+        return any(self.gather(flag, doing))
+
+    def taken_by_others(self, names: set[str], doing: str) -> set[str]:
+        """Return the names that a process before this one has."""
+        return set().union(*self.gather(names, doing)[: self.rank])
+
+    # Around a fit
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Make an error in the block on one process an error on all."""
+        yield
+
+    def shared(self, loader: Loader, backend: Backend) -> Loader:
+        """Return a loader that gives this process its share of each training batch."""
+        return loader
+
+    def join(
+        self,
+        model: Trainable,
+        loaders: Sequence[Loader],
+        forward: Forward,
+        sample: Samples,
+        arguments: dict[str, Any],
+    ) -> None:
+        """Check that all processes have one model, one set of data and the same `arguments`."""
+
+    def check_weights_agree(self, model: Trainable) -> None:
+        """Notice that the processes have drifted apart."""
+
+    # Inside a traced step
+
+    def share_of(self, rows: int) -> int:
+        """Count this process's rows in a batch of so many."""
+        return rows
+
+    def begin_step(
+        self, forward: Forward, columns: Sequence[Array], rows: int, backend: Backend
+    ) -> None:
+        """Prepare the current trace, in which `columns` are a share of so many `rows`."""
+
+    def sum_rows(self, values: Array) -> Array:
+        """Sum a vector over this process's rows."""
+        return array_namespace().sum(values)
+
+    def all_reduce(self, arrays: list[Array]) -> list[Array]:
+        """Sum arrays over the processes."""
+        return arrays
+
+    # Running steps
+
+    def agree_on_run(
+        self, program: Program, step: int, rows: int, count: int, copy_due: bool
+    ) -> tuple[int, bool]:
+        """Settle what each one's own clock suggests: how many steps to take, and whether to copy."""
+        return count, copy_due
+
+    def collect(self, observed: list[Array], rows: int) -> list[Array]:
+        """Join arrays of shape `(steps, own rows, ...)` into ones for batches of so many `rows`."""
+        return observed
+
+    def map_rows(
+        self, function: RowFunction, samples: Samples, batch_size: int | None
+    ) -> Iterator[list[Array]]:
+        """Yield on every process what `function.map` would."""
+        return function.map(samples, batch_size)
+
+
+LOCAL = Strategy()
