@@ -156,16 +156,16 @@ def exponential(x: Array) -> Array:
 @beside_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`."""
-    return ops.softmax(_several(x, axis), axis)
+    return ops.softmax(_at_least_two_units(x, axis), axis)
 
 
 @beside_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return `log(softmax(x))`, exact even where the probability underflows."""
-    return ops.log_softmax(_several(x, axis), axis)
+    return ops.log_softmax(_at_least_two_units(x, axis), axis)
 
 
-def _several(x: Array, axis: int) -> Array:
+def _at_least_two_units(x: Array, axis: int) -> Array:
     x = floating(x)
     if x.shape[axis] == 1:
         raise ShapeError(

@@ -9,12 +9,21 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet._base.arguments import choose, integer, number, positive, snake_case
+from xpnet._base.arguments import choose, number, positive, snake_case
 from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
 from xpnet.storage import Recorded
+from xpnet.storage.checked import (
+    Checked,
+    Checks,
+    OwnerCheck,
+    finite,
+    one_of,
+    optional_seed,
+    setting_name,
+)
 
 __all__ = [
     "Constant",
@@ -54,13 +63,20 @@ class Ones(Recorded):
         return np.ones(shape, dtype)
 
 
-class Constant(Recorded):
+def _as_constant(value: Any, what: str) -> Array:
+    array = to_numpy(value).copy()
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(f"Constant needs finite numbers, not {value!r}.")
+    return array
+
+
+class Constant(Checked, extensible=True):
     """One number everywhere, or an array that broadcasts to the weight's shape."""
 
+    checks: ClassVar[Checks] = {"value": _as_constant}
+
     def __init__(self, value: Any = 0.0) -> None:
-        self.value = to_numpy(value).copy()
-        if self.value.dtype.kind not in "biuf" or not np.isfinite(self.value).all():
-            raise ValueError(f"Constant needs finite numbers, not {value!r}.")
+        self.value = value
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         try:
@@ -71,32 +87,37 @@ class Constant(Recorded):
             ) from None
 
 
-class _Random(Recorded):
+class _Random(Checked, extensible=True):
     """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
-    def __init__(self, seed: int | None = None) -> None:
-        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+    checks: ClassVar[Checks] = {"seed": optional_seed}
 
-    def _generator(self) -> "np.random.Generator":
-        return np.random.default_rng(next_seed() if self.seed is None else self.seed)
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = seed
+
+
+def _generator(seed: int | None) -> "np.random.Generator":
+    return np.random.default_rng(next_seed() if seed is None else seed)
 
 
 class RandomNormal(_Random):
     """Normal with a fixed spread."""
 
+    checks: ClassVar[Checks] = {"mean": finite, "stddev": number}
+
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.mean, self.stddev = number(mean, "mean", low=-math.inf), number(stddev, "stddev")
+        self.mean, self.stddev = mean, stddev
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return self._generator().normal(self.mean, self.stddev, shape).astype(dtype)
+        return _generator(self.seed).normal(self.mean, self.stddev, shape).astype(dtype)
 
 
 class TruncatedNormal(RandomNormal):
     """Normal, with values more than two `stddev` from the mean drawn again."""
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return (self.mean + self.stddev * _truncated(self._generator(), shape)).astype(dtype)
+        return (self.mean + self.stddev * _truncated(_generator(self.seed), shape)).astype(dtype)
 
 
 def _truncated(rng: "np.random.Generator", shape: Shape) -> Array:
@@ -112,35 +133,62 @@ class Orthogonal(_Random):
     All axes but the last make up the rows: Saxe and others (2014).
     """
 
+    checks: ClassVar[Checks] = {"gain": finite}
+
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.gain = number(gain, "gain", low=-math.inf)
+        self.gain = gain
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         if len(shape) < 2:
             raise ShapeError(f"Orthogonal needs a weight of two axes or more, not shape {shape}.")
         sides = math.prod(shape[:-1]), shape[-1]
-        q, r = np.linalg.qr(self._generator().standard_normal((max(sides), min(sides))))
+        q, r = np.linalg.qr(_generator(self.seed).standard_normal((max(sides), min(sides))))
         q *= self.gain * np.sign(np.diag(r))  # QR alone favours some signs.
         return (q if q.shape == sides else q.T).reshape(shape).astype(dtype)
+
+
+def _bound(initializer: "RandomUniform", name: str, value: Any) -> float:
+    """Check one bound against the other, which the constructor may not have assigned yet."""
+    what = setting_name(initializer, name)
+    if name == "maxval":
+        return number(value, what, low=initializer.minval)
+    if (low := finite(value, what)) > (high := getattr(initializer, "maxval", math.inf)):
+        raise ValueError(f"{what} must be at most its maxval, {high:g}, not {value!r}.")
+    return low
 
 
 class RandomUniform(_Random):
     """Uniform between fixed bounds."""
 
+    checks: ClassVar[Checks] = {"minval": OwnerCheck(_bound), "maxval": OwnerCheck(_bound)}
+
     def __init__(
         self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
     ) -> None:
         super().__init__(seed)
-        self.minval = number(minval, "minval", low=-math.inf)
-        self.maxval = number(maxval, "maxval", low=self.minval)
+        self.minval, self.maxval = minval, maxval
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return self._generator().uniform(self.minval, self.maxval, shape).astype(dtype)
+        return _generator(self.seed).uniform(self.minval, self.maxval, shape).astype(dtype)
+
+
+_INPUT_SHARES = {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5}
+_DRAWS: dict[str, Callable[["np.random.Generator", float, Shape], Array]] = {
+    "truncated_normal": lambda rng, std, shape: _truncated(rng, shape) * (std / _TRUNCATED_STD),
+    "untruncated_normal": lambda rng, std, shape: rng.normal(0, std, shape),
+    "uniform": lambda rng, std, shape: rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape),
+}
 
 
 class VarianceScaling(_Random):
     """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean."""
+
+    checks: ClassVar[Checks] = {
+        "scale": positive,
+        "mode": one_of(_INPUT_SHARES),
+        "distribution": one_of(_DRAWS),
+    }
 
     def __init__(
         self,
@@ -150,24 +198,14 @@ class VarianceScaling(_Random):
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
-        choose(mode, _INPUT_SHARES, "mode")
-        choose(distribution, _DRAWS, "distribution")
-        self.scale, self.mode, self.distribution = positive(scale, "scale"), mode, distribution
+        self.scale, self.mode, self.distribution = scale, mode, distribution
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
         share = _INPUT_SHARES[self.mode]
         fan = math.prod(window) * (share * inputs + (1 - share) * outputs)
         draw = _DRAWS[self.distribution]
-        return draw(self._generator(), math.sqrt(self.scale / fan), shape).astype(dtype)
-
-
-_INPUT_SHARES = {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5}
-_DRAWS: dict[str, Callable[["np.random.Generator", float, Shape], Array]] = {
-    "truncated_normal": lambda rng, std, shape: _truncated(rng, shape) * (std / _TRUNCATED_STD),
-    "untruncated_normal": lambda rng, std, shape: rng.normal(0, std, shape),
-    "uniform": lambda rng, std, shape: rng.uniform(-math.sqrt(3) * std, math.sqrt(3) * std, shape),
-}
+        return draw(_generator(self.seed), math.sqrt(self.scale / fan), shape).astype(dtype)
 
 
 class _Preset(VarianceScaling):

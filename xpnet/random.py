@@ -30,28 +30,28 @@ _lock = threading.RLock()
 _seeds: "np.random.SeedSequence | None" = None
 _active: contextvars.ContextVar["Stream | None"] = contextvars.ContextVar("stream", default=None)
 active_stream = _active.get
-_loose: dict[Backend, "Stream"] = {}  # For draws outside any model.
-_loose_key: int | None = None
-_given: int | None = None
+_global_streams: dict[Backend, "Stream"] = {}  # For draws outside any model.
+_global_key: int | None = None
+_given_seed: int | None = None
 
 
 def seed(n: int) -> None:
     """Fix the initial weights, shuffling and dropout of the models made from now on."""
-    global _seeds, _loose_key, _given
+    global _seeds, _global_key, _given_seed
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"A seed is a non-negative integer, not {n!r}.")
     if rebuilding.current():
         return
     with _lock:
-        _seeds, _given = np.random.SeedSequence(n), int(n)
-        _loose_key = int(_seeds.generate_state(1)[0])
-        for stream in _loose.values():
-            stream.restart(_loose_key)
+        _seeds, _given_seed = np.random.SeedSequence(n), int(n)
+        _global_key = int(_seeds.generate_state(1)[0])
+        for stream in _global_streams.values():
+            stream.restart(_global_key)
 
 
 def given_seed() -> int | None:
     """Return the argument of the last `seed`, if there was one."""
-    return _given
+    return _given_seed
 
 
 def next_seed() -> int:
@@ -65,34 +65,34 @@ def next_seed() -> int:
 
 
 @contextlib.contextmanager
-def unspent() -> Iterator[None]:
+def preserve_state() -> Iterator[None]:
     """After the block, seeds and draws outside models go on from where they were before it."""
-    global _seeds, _loose_key
+    global _seeds, _global_key
     with _lock:
-        seeds, key = copy.deepcopy(_seeds), _loose_key
-        states = {backend: stream.state.numpy() for backend, stream in _loose.items()}
+        seeds, key = copy.deepcopy(_seeds), _global_key
+        states = {backend: stream.state.numpy() for backend, stream in _global_streams.items()}
     try:
         yield
     finally:
         with _lock:
-            _seeds, _loose_key = seeds, key
-            for backend in _loose.keys() - states.keys():
-                del _loose[backend]
+            _seeds, _global_key = seeds, key
+            for backend in _global_streams.keys() - states.keys():
+                del _global_streams[backend]
             for backend, state in states.items():
-                _loose[backend].state.assign(state)
+                _global_streams[backend].state.assign(state)
 
 
 @contextlib.contextmanager
 def seeded(n: int) -> Iterator[None]:
     """Run a block as after `seed(n)`, and leave the caller's own seed as it was."""
-    global _given
-    before = _given
-    with unspent():
+    global _given_seed
+    before = _given_seed
+    with preserve_state():
         try:
             seed(n)
             yield
         finally:
-            _given = before
+            _given_seed = before
 
 
 class Stream:
@@ -149,23 +149,23 @@ def _shifted(x: Array, bits: int) -> Array:
     return (x >> bits) & ((1 << 32 - bits) - 1)
 
 
-def _stream(like: Array) -> Stream:
-    global _loose_key
+def _current_stream(like: Array) -> Stream:
+    global _global_key
     if stream := _active.get():
         return stream
     state = recording.current()
     backend = backend_of(like) if state is None else state.home()
     with _lock:
-        if backend not in _loose:
-            if _loose_key is None:
-                _loose_key = next_seed()
-            _loose[backend] = Stream(_loose_key, backend)
-        return _loose[backend]
+        if backend not in _global_streams:
+            if _global_key is None:
+                _global_key = next_seed()
+            _global_streams[backend] = Stream(_global_key, backend)
+        return _global_streams[backend]
 
 
 def _unit(shape: int | Sequence[int], like: Array) -> Array:
     """Draw from the 2**24 evenly spaced float32 values in `[0, 1)`."""
-    bits = _stream(like).bits(as_shape(shape))
+    bits = _current_stream(like).bits(as_shape(shape))
     if like is not None and recording.current() is None:
         bits = backend_of(like).asarray(bits)
     xp = array_namespace(bits)
@@ -173,7 +173,7 @@ def _unit(shape: int | Sequence[int], like: Array) -> Array:
         return xp.astype(_shifted(bits, 8), xp.float32) * 2.0**-24
 
 
-def _beside(like: Array, *parameters: Any) -> Array:
+def _reference_array(like: Array, *parameters: Any) -> Array:
     """Return the array whose backend a draw takes: `like`, or else a parameter on a GPU."""
     return next(filter(compat.is_cupy_array, parameters), None) if like is None else like
 
@@ -194,7 +194,7 @@ def uniform(
 ) -> Array:
     """Draw float32 values evenly from `[minval, maxval)`, on the backend of the array `like`."""
     _require("maxval", maxval, minval)
-    unit = _unit(shape, _beside(like, minval, maxval))
+    unit = _unit(shape, _reference_array(like, minval, maxval))
     with gpu_of(unit):
         low, high = _float32(minval, unit), _float32(maxval, unit)
         drawn = low + (high - low) * unit
@@ -206,7 +206,7 @@ def normal(
 ) -> Array:
     """Draw float32 values from a normal distribution, by the Box-Muller transform."""
     _require("stddev", stddev, 0)
-    like = _beside(like, mean, stddev)
+    like = _reference_array(like, mean, stddev)
     radius, turn = _unit(shape, like), _unit(shape, like)
     xp = array_namespace(radius)
     with gpu_of(radius):
@@ -217,6 +217,6 @@ def normal(
 def bernoulli(shape: int | Sequence[int], p: Any = 0.5, *, like: Array = None) -> Array:
     """Draw booleans that are true with probability `p`."""
     _require("p", p, 0, 1)
-    unit = _unit(shape, _beside(like, p))
+    unit = _unit(shape, _reference_array(like, p))
     with gpu_of(unit):
         return unit < _float32(p, unit)

@@ -4,14 +4,16 @@ Any function from an array to one number can be a regularizer.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from xpnet._base.arguments import choose, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import beside_arguments
-from xpnet.graph.recording import Watched
 from xpnet.graph.tracer import array_namespace
-from xpnet.storage import Recorded
+from xpnet.storage.checked import (
+    Checked,
+    Checks,
+)
 
 __all__ = ["L1", "L1L2", "L2", "get", "l1", "l1_l2", "l2"]
 
@@ -19,11 +21,13 @@ Regularizer: TypeAlias = Callable[[Array], Array]
 RegularizerLike: TypeAlias = str | Regularizer | None
 
 
-class L1L2(Watched, Recorded):
+class L1L2(Checked, extensible=True):
     """`l1 * sum(|w|) + l2 * sum(w ** 2)`, with no factor of a half."""
 
+    checks: ClassVar[Checks] = {"l1": number, "l2": number}
+
     def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
-        self.l1, self.l2 = number(l1, "l1"), number(l2, "l2")
+        self.l1, self.l2 = l1, l2
 
     def __repr__(self) -> str:
         return f"L1L2(l1={self.l1:g}, l2={self.l2:g})"

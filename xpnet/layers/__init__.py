@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING
 
 from xpnet._base.porting import missing_from
 from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
-from xpnet.layers.augmentation import RandomCrop, RandomFlip, RandomTranslation
+from xpnet.layers.augmentation import (
+    RandomCrop,
+    RandomFlip,
+    RandomRotation,
+    RandomTranslation,
+    RandomZoom,
+)
 from xpnet.layers.base import Layer
 from xpnet.layers.convolution import (
     Conv1D,
@@ -18,9 +24,8 @@ from xpnet.layers.convolution import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from xpnet.layers.core import Dense
+from xpnet.layers.core import Dense, Identity, Lambda
 from xpnet.layers.embedding import Embedding
-from xpnet.layers.functions import Identity, Lambda
 from xpnet.layers.inputs import Input, InputLayer
 from xpnet.layers.merging import (
     Add,
@@ -73,7 +78,6 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
-from xpnet.layers.warping import RandomRotation, RandomZoom
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
 AvgPool1D, AvgPool2D, AvgPool3D = AveragePooling1D, AveragePooling2D, AveragePooling3D

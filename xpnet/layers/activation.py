@@ -1,27 +1,39 @@
 """Activations as layers, for those with settings or weights."""
 
-import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet import activations, initializers, regularizers
-from xpnet._base.arguments import integer, number
+from xpnet._base.arguments import number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import as_axes, check_rank, feature_axes, feature_axis
+from xpnet.layers.checks import (
+    as_activation,
+    as_axes,
+    as_axis,
+    check_rank,
+    feature_axes,
+    feature_axis,
+    fixed_once_built,
+    not_a_setting,
+    weight_checks,
+)
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks, finite, optional
 
 
 class Activation(Layer):
     """Apply an activation function, given by name or as a function."""
 
+    checks: ClassVar[Checks] = {"activation": as_activation}
+
     def __init__(
         self, activation: activations.ActivationLike, **options: Unpack[LayerOptions]
     ) -> None:
         super().__init__(**options)
-        self.activation = activations.get(activation)
+        self.activation: Any = activation
 
     def call(self, x: Array) -> Array:
         return self.activation(as_float(x))
@@ -29,6 +41,12 @@ class Activation(Layer):
 
 class ReLU(Layer):
     """`x` above `threshold`, up to `max_value`, and `negative_slope * (x - threshold)` below."""
+
+    checks: ClassVar[Checks] = {
+        "max_value": optional(number),
+        "negative_slope": number,
+        "threshold": number,
+    }
 
     def __init__(
         self,
@@ -38,9 +56,7 @@ class ReLU(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.max_value = None if max_value is None else number(max_value, "max_value")
-        self.negative_slope = number(negative_slope, "negative_slope")
-        self.threshold = number(threshold, "threshold")
+        self.max_value, self.negative_slope, self.threshold = max_value, negative_slope, threshold
 
     def call(self, x: Array) -> Array:
         return activations.relu(as_float(x), self.negative_slope, self.max_value, self.threshold)
@@ -48,6 +64,8 @@ class ReLU(Layer):
 
 class LeakyReLU(ReLU):
     """`x` above 0, and `negative_slope * x` below."""
+
+    checks: ClassVar[Checks] = {"alpha": not_a_setting("Assign negative_slope.")}
 
     def __init__(
         self,
@@ -67,6 +85,11 @@ class PReLU(Layer):
     `shared_axes=[1, 2]` gives images one slope for each channel.
     """
 
+    checks: ClassVar[Checks] = {
+        "shared_axes": fixed_once_built(as_axes),
+        **weight_checks("alpha"),
+    }
+
     def __init__(
         self,
         alpha_initializer: initializers.InitializerLike = "zeros",
@@ -76,20 +99,20 @@ class PReLU(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self._configure("alpha", alpha_initializer, alpha_regularizer)
-        self.shared_axes = as_axes(shared_axes, "shared_axes")
+        self.alpha_initializer, self.alpha_regularizer = alpha_initializer, alpha_regularizer
+        self.shared_axes: Any = shared_axes
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
-        self.alpha = self._add_configured("alpha", self._slopes(input_shape))
+        self.alpha = self._add_configured("alpha", self.__slopes(input_shape))
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        if self._slopes(x.shape) != self.alpha.shape:
+        if self.__slopes(x.shape) != self.alpha.shape:
             raise ShapeError(f"it was built with slopes of shape {self.alpha.shape}.")
         return array_namespace(x).where(x > 0, x, x * self.alpha.value)
 
-    def _slopes(self, shape: OpenShape) -> OpenShape:
+    def __slopes(self, shape: OpenShape) -> OpenShape:
         shared = feature_axes(self.shared_axes, len(shape))
         return tuple(1 if axis in shared else shape[axis] for axis in range(1, len(shape)))
 
@@ -97,9 +120,11 @@ class PReLU(Layer):
 class ELU(Layer):
     """`x` above 0, and `alpha * (exp(x) - 1)` below."""
 
+    checks: ClassVar[Checks] = {"alpha": finite}
+
     def __init__(self, alpha: float = 1.0, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.alpha = number(alpha, "alpha", low=-math.inf)
+        self.alpha = alpha
 
     def call(self, x: Array) -> Array:
         return activations.elu(as_float(x), self.alpha)
@@ -108,9 +133,11 @@ class ELU(Layer):
 class Softmax(Layer):
     """`exp(x)` scaled to sum to 1 along `axis`."""
 
+    checks: ClassVar[Checks] = {"axis": as_axis}
+
     def __init__(self, axis: int = -1, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.axis = integer(axis, "axis", minimum=-64)
+        self.axis = axis
 
     def call(self, x: Array) -> Array:
         x = as_float(x)

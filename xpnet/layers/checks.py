@@ -1,14 +1,85 @@
-"""Checks that several layers share. `Layer` puts the name and the shape before each message."""
+"""Checks that several layers share: of their settings, and of their inputs.
+
+`Layer` puts its name and the input's shape before each message about an input.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
-from xpnet._base.arguments import integer
+from xpnet import activations, initializers, regularizers
+from xpnet._base.arguments import integer, integers
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import (
+    Check,
+    Checks,
+    OwnerCheck,
+    run_check,
+    setting_name,
+)
 
 _SPACES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
+
+
+def fixed_once_built(check: Check | OwnerCheck) -> OwnerCheck:
+    """Make a check for a setting that `build` uses, so that it cannot change afterwards."""
+
+    def unless_built(layer: Any, name: str, value: Any) -> Any:
+        value = run_check(check, layer, name, value)
+        if layer.built and value != (old := getattr(layer, name, value)):
+            raise ValueError(
+                f"{layer!r} is already built with {name}={old!r}, so that cannot change to "
+                f"{value!r}. Make a new layer, or assign {name} before the layer is first used."
+            )
+        return value
+
+    return OwnerCheck(unless_built)
+
+
+def not_a_setting(advice: str) -> Check:
+    """Make a check for an argument that only the constructor reads. It refuses any value."""
+
+    def refuse(value: Any, what: str) -> None:
+        raise ValueError(f"Assigning {what} would have no effect. {advice}")
+
+    return refuse
+
+
+def weight_checks(role: str) -> Checks:
+    """Return the checks for `<role>_initializer` and `<role>_regularizer`."""
+    return {
+        f"{role}_initializer": lambda value, _: initializers.get(value),
+        f"{role}_regularizer": lambda value, _: regularizers.get(value),
+    }
+
+
+def per_axis(*, minimum: int = 1, allow_none: bool = False) -> OwnerCheck:
+    """Make a check for an integer on each of a layer's `rank` spatial axes, or one for all."""
+
+    def check(layer: Any, name: str, value: Any) -> tuple[int, ...] | None:
+        if allow_none and value is None:
+            return None
+        return integers(value, layer.rank, setting_name(layer, name), minimum)
+
+    return OwnerCheck(check)
+
+
+def as_activation(activation: activations.ActivationLike, what: str) -> activations.Activation:
+    """Return the function for an argument that names an activation, or is one."""
+    return activations.get(activation)
+
+
+def as_axis(axis: int, what: str) -> int:
+    """Return an argument that names one axis."""
+    return integer(axis, what, minimum=-64)
+
+
+def as_axes(axes: int | Sequence[int] | None, what: str) -> tuple[int, ...]:
+    """Return an argument that names no axis, one or several, as a tuple."""
+    given = () if axes is None else axes if isinstance(axes, tuple | list) else (axes,)
+    return tuple(as_axis(axis, what) for axis in given)
 
 
 def one_array(x: Array) -> Array:
@@ -54,13 +125,7 @@ def feature_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def as_axes(axes: int | Sequence[int] | None, what: str) -> tuple[int, ...]:
-    """Return an argument that names no axis, one or several, as a tuple."""
-    given = () if axes is None else axes if isinstance(axes, tuple | list) else (axes,)
-    return tuple(integer(axis, what, minimum=-64) for axis in given)
-
-
-def spread(values: Array, axes: Sequence[int], rank: int) -> Array:
+def broadcast_along(values: Array, axes: Sequence[int], rank: int) -> Array:
     """Shape `values` to broadcast against an array of `rank` axes, along its ascending `axes`."""
     lengths = dict(zip(axes, values.shape, strict=True))
     shape = tuple(lengths.get(axis, 1) for axis in range(min(axes, default=rank), rank))

@@ -1,17 +1,18 @@
 """Convolutions. Each kind is written once, for any number of spatial axes."""
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias, Unpack
+from typing import Any, ClassVar, TypeAlias, Unpack
 
 from xpnet import initializers, ops, regularizers
-from xpnet._base.arguments import choose, integer, integers
+from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import as_float
-from xpnet.layers.checks import check_images
-from xpnet.layers.core import Projection, ProjectionOptions
+from xpnet.layers.checks import check_images, fixed_once_built, per_axis, weight_checks
+from xpnet.layers.core import Projection, ProjectionOptions, bias_and_activation
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks, OwnerCheck, one_of, setting_name
 
 Sizes: TypeAlias = int | Sequence[int]
 
@@ -20,44 +21,60 @@ class _Sliding(Projection):
     """A projection of each window of `(batch, *space, channels)` images."""
 
     rank: ClassVar[int]
-    _paddings: ClassVar[tuple[ops.Padding, ...]] = ("valid", "same")
+    # Each is assigned `Sizes`, and holds a tuple with an integer for each axis.
+    kernel_size: Any
+    strides: Any
+    dilation_rate: Any
 
-    def _set_window(self, size: Sizes, strides: Sizes, padding: str, dilation: Sizes) -> None:
-        self.kernel_size = integers(size, self.rank, self._own("kernel_size"))
-        self.strides = integers(strides, self.rank, self._own("strides"))
-        self.padding = choose(str(padding).lower(), {p: p for p in self._paddings}, "padding")
-        self.dilation_rate = integers(dilation, self.rank, self._own("dilation_rate"))
-
-    def _own(self, argument: str) -> str:
-        return f"{type(self).__name__}'s {argument}"
+    padding: Any  # One of `ops.Padding`.
+    checks: ClassVar[Checks] = {
+        "kernel_size": fixed_once_built(per_axis()),
+        "strides": per_axis(),
+        "padding": one_of(["valid", "same"], any_case=True),
+        "dilation_rate": per_axis(),
+    }
 
     def build(self, input_shape: OpenShape) -> None:
         check_images(input_shape, self.rank)
-        self._channels = input_shape[-1]
-        if self._channels is None:
+        self.__channels = input_shape[-1]
+        if self.__channels is None:
             raise ShapeError("it needs the number of channels. Give the Input a fixed last length.")
-        self._add_bias(self._add_kernels(self._channels))
+        self.__xpnet_add_bias__(self.__xpnet_add_kernels__(self.__channels))
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
         check_images(x.shape, self.rank)
-        if x.shape[-1] != self._channels:
-            raise ShapeError(f"it was built for {self._channels} channels, not {x.shape[-1]}.")
-        return self._finish(self._project(x))
+        if x.shape[-1] != self.__channels:
+            raise ShapeError(f"it was built for {self.__channels} channels, not {x.shape[-1]}.")
+        return bias_and_activation(self, self.__xpnet_convolve__(x))
 
-    def _add_kernels(self, channels: int) -> int:
+    def __xpnet_add_kernels__(self, channels: int) -> int:
         """Make the kernels, and return the number of output channels."""
         raise NotImplementedError
 
-    def _project(self, x: Array) -> Array:
+    def __xpnet_convolve__(self, x: Array) -> Array:
+        """Apply the kernels to `x`, without the bias and the activation."""
         raise NotImplementedError
 
-    def _slide(self, x: Array, kernel: Array, groups: int) -> Array:
-        return ops.conv(x, kernel, self.strides, self.padding, self.dilation_rate, groups=groups)
 
-    def _slide_by_channel(self, x: Array, kernel: Array) -> Array:
-        grouped = array_namespace(kernel).reshape(kernel, (*self.kernel_size, 1, -1))
-        return self._slide(x, grouped, self._channels)
+def _slide(layer: _Sliding, x: Array, kernel: Array, groups: int) -> Array:
+    return ops.conv(x, kernel, layer.strides, layer.padding, layer.dilation_rate, groups=groups)
+
+
+def _slide_by_channel(layer: _Sliding, x: Array, kernel: Array) -> Array:
+    grouped = array_namespace(kernel).reshape(kernel, (*layer.kernel_size, 1, -1))
+    return _slide(layer, x, grouped, groups=x.shape[-1])
+
+
+def _filters_or_groups(layer: "Conv", name: str, value: Any) -> int:
+    """Check one of the two against the other, which the constructor may not have assigned yet."""
+    count = integer(value, setting_name(layer, name))
+    filters = count if name == "filters" else layer.filters
+    groups = count if name == "groups" else getattr(layer, "groups", 1)
+    if filters % groups:
+        what = setting_name(layer, "groups")
+        raise ValueError(f"{what}={groups} must divide its {filters} filters.")
+    return count
 
 
 class Conv(_Sliding):
@@ -66,6 +83,12 @@ class Conv(_Sliding):
     `padding="same"` gives `ceil(length / stride)` outputs, and puts an odd zero last. Each of
     `groups` runs of filters sees only its own run of channels.
     """
+
+    checks: ClassVar[Checks] = {
+        "filters": fixed_once_built(OwnerCheck(_filters_or_groups)),
+        "groups": fixed_once_built(OwnerCheck(_filters_or_groups)),
+        **weight_checks("kernel"),
+    }
 
     def __init__(
         self,
@@ -81,22 +104,21 @@ class Conv(_Sliding):
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
-        self._set_window(kernel_size, strides, padding, dilation_rate)
-        self._configure("kernel", kernel_initializer, kernel_regularizer)
-        self.filters = integer(filters, self._own("filters"))
-        self.groups = integer(groups, self._own("groups"))
-        if self.filters % self.groups:
-            raise ValueError(f"{self._own('groups')}={groups} must divide its {filters} filters.")
+        self.kernel_size, self.strides = kernel_size, strides
+        self.padding, self.dilation_rate = padding, dilation_rate
+        self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
+        self.filters = filters
+        self.groups = groups
 
-    def _add_kernels(self, channels: int) -> int:
+    def __xpnet_add_kernels__(self, channels: int) -> int:
         if channels % self.groups:
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
         shape = (*self.kernel_size, channels // self.groups, self.filters)
         self.kernel = self._add_configured("kernel", shape)
         return self.filters
 
-    def _project(self, x: Array) -> Array:
-        return self._slide(x, self.kernel.value, self.groups)
+    def __xpnet_convolve__(self, x: Array) -> Array:
+        return _slide(self, x, self.kernel.value, self.groups)
 
 
 class ConvTranspose(_Sliding):
@@ -105,6 +127,12 @@ class ConvTranspose(_Sliding):
     `padding="same"` multiplies each length by its stride. `output_padding`, below the stride,
     chooses among the lengths that the convolution would map to the input's.
     """
+
+    checks: ClassVar[Checks] = {
+        "filters": fixed_once_built(integer),
+        "output_padding": per_axis(minimum=0, allow_none=True),
+        **weight_checks("kernel"),
+    }
 
     def __init__(
         self,
@@ -120,25 +148,28 @@ class ConvTranspose(_Sliding):
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
-        self._set_window(kernel_size, strides, padding, dilation_rate)
-        self._configure("kernel", kernel_initializer, kernel_regularizer)
-        self.filters = integer(filters, self._own("filters"))
+        self.kernel_size, self.strides = kernel_size, strides
+        self.padding, self.dilation_rate = padding, dilation_rate
+        self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
+        self.filters = filters
         self.output_padding = output_padding
-        if output_padding is not None:
-            what = self._own("output_padding")
-            self.output_padding = integers(output_padding, self.rank, what, minimum=0)
 
-    def _add_kernels(self, channels: int) -> int:
+    def __xpnet_add_kernels__(self, channels: int) -> int:
         self.kernel = self._add_configured("kernel", (*self.kernel_size, self.filters, channels))
         return self.filters
 
-    def _project(self, x: Array) -> Array:
+    def __xpnet_convolve__(self, x: Array) -> Array:
         window = self.strides, self.padding, self.output_padding, self.dilation_rate
         return ops.conv_transpose(x, self.kernel.value, *window)
 
 
 class DepthwiseConv(_Sliding):
     """Filter each channel alone, with a `(*kernel_size, channels, depth_multiplier)` kernel."""
+
+    checks: ClassVar[Checks] = {
+        "depth_multiplier": fixed_once_built(integer),
+        **weight_checks("depthwise"),
+    }
 
     def __init__(
         self,
@@ -153,21 +184,30 @@ class DepthwiseConv(_Sliding):
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
-        self._set_window(kernel_size, strides, padding, dilation_rate)
-        self._configure("depthwise", depthwise_initializer, depthwise_regularizer)
-        self.depth_multiplier = integer(depth_multiplier, self._own("depth_multiplier"))
+        self.kernel_size, self.strides = kernel_size, strides
+        self.padding, self.dilation_rate = padding, dilation_rate
+        self.depthwise_initializer = depthwise_initializer
+        self.depthwise_regularizer = depthwise_regularizer
+        self.depth_multiplier = depth_multiplier
 
-    def _add_kernels(self, channels: int) -> int:
+    def __xpnet_add_kernels__(self, channels: int) -> int:
         shape = (*self.kernel_size, channels, self.depth_multiplier)
         self.kernel = self._add_configured("depthwise", shape, name="kernel")
         return channels * self.depth_multiplier
 
-    def _project(self, x: Array) -> Array:
-        return self._slide_by_channel(x, self.kernel.value)
+    def __xpnet_convolve__(self, x: Array) -> Array:
+        return _slide_by_channel(self, x, self.kernel.value)
 
 
 class SeparableConv(_Sliding):
     """A depthwise convolution, then a pointwise one that mixes its channels into `filters`."""
+
+    checks: ClassVar[Checks] = {
+        "filters": fixed_once_built(integer),
+        "depth_multiplier": fixed_once_built(integer),
+        **weight_checks("depthwise"),
+        **weight_checks("pointwise"),
+    }
 
     def __init__(
         self,
@@ -185,21 +225,24 @@ class SeparableConv(_Sliding):
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
-        self._set_window(kernel_size, strides, padding, dilation_rate)
-        self._configure("depthwise", depthwise_initializer, depthwise_regularizer)
-        self._configure("pointwise", pointwise_initializer, pointwise_regularizer)
-        self.filters = integer(filters, self._own("filters"))
-        self.depth_multiplier = integer(depth_multiplier, self._own("depth_multiplier"))
+        self.kernel_size, self.strides = kernel_size, strides
+        self.padding, self.dilation_rate = padding, dilation_rate
+        self.depthwise_initializer = depthwise_initializer
+        self.depthwise_regularizer = depthwise_regularizer
+        self.pointwise_initializer = pointwise_initializer
+        self.pointwise_regularizer = pointwise_regularizer
+        self.filters = filters
+        self.depth_multiplier = depth_multiplier
 
-    def _add_kernels(self, channels: int) -> int:
+    def __xpnet_add_kernels__(self, channels: int) -> int:
         deep = (*self.kernel_size, channels, self.depth_multiplier)
         point = (*[1] * self.rank, channels * self.depth_multiplier, self.filters)
         self.depthwise_kernel = self._add_configured("depthwise", deep, name="depthwise_kernel")
         self.pointwise_kernel = self._add_configured("pointwise", point, name="pointwise_kernel")
         return self.filters
 
-    def _project(self, x: Array) -> Array:
-        filtered = self._slide_by_channel(x, self.depthwise_kernel.value)
+    def __xpnet_convolve__(self, x: Array) -> Array:
+        filtered = _slide_by_channel(self, x, self.depthwise_kernel.value)
         return ops.conv(filtered, self.pointwise_kernel.value)
 
 
@@ -207,7 +250,7 @@ class Conv1D(Conv):
     """`Conv` over `(batch, steps, channels)`. With `padding="causal"` no step sees a later one."""
 
     rank = 1
-    _paddings = ("valid", "same", "causal")
+    checks: ClassVar[Checks] = {"padding": one_of(["valid", "same", "causal"], any_case=True)}
 
 
 class Conv2D(Conv):

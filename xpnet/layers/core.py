@@ -1,14 +1,24 @@
-"""Dense, and what it shares with convolutions."""
+"""The basic layers: Dense, with what it shares with convolutions, Identity and Lambda."""
 
-from typing import Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Unpack
 
 from xpnet import activations, initializers, regularizers
 from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
+from xpnet.graph import recording
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_rank
+from xpnet.layers.checks import (
+    as_activation,
+    check_rank,
+    fixed_once_built,
+    weight_checks,
+)
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import (
+    Checks,
+)
 
 
 class ProjectionOptions(LayerOptions, total=False):
@@ -23,6 +33,13 @@ class ProjectionOptions(LayerOptions, total=False):
 class Projection(Layer):
     """The part that Dense and convolutions share: a bias and an activation after their product."""
 
+    activation: Any  # Is assigned an `ActivationLike`, and holds a function.
+    checks: ClassVar[Checks] = {
+        "activation": as_activation,
+        "use_bias": fixed_once_built(flag),
+        **weight_checks("bias"),
+    }
+
     def __init__(
         self,
         activation: activations.ActivationLike = None,
@@ -32,19 +49,23 @@ class Projection(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.activation = activations.get(activation)
-        self.use_bias = flag(use_bias, "use_bias")
-        self._configure("bias", bias_initializer, bias_regularizer)
+        self.activation = activation
+        self.use_bias = use_bias
+        self.bias_initializer, self.bias_regularizer = bias_initializer, bias_regularizer
 
-    def _add_bias(self, units: int) -> None:
+    def __xpnet_add_bias__(self, units: int) -> None:
         self.bias = self._add_configured("bias", (units,)) if self.use_bias else None
 
-    def _finish(self, y: Array) -> Array:
-        return self.activation(y if self.bias is None else y + self.bias.value)
+
+def bias_and_activation(layer: Projection, y: Array) -> Array:
+    """Add the layer's bias to `y`, if it has one, and apply its activation."""
+    return layer.activation(y if layer.bias is None else y + layer.bias.value)
 
 
 class Dense(Projection):
     """Map `(..., features)` to `(..., units)`: `activation(x @ kernel + bias)`."""
+
+    checks: ClassVar[Checks] = {"units": fixed_once_built(integer), **weight_checks("kernel")}
 
     def __init__(
         self,
@@ -58,16 +79,53 @@ class Dense(Projection):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(activation, use_bias, bias_initializer, bias_regularizer, **options)
-        self._configure("kernel", kernel_initializer, kernel_regularizer)
-        self.units = integer(units, "Dense's units")
+        self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
+        self.units = units
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
         self.kernel = self._add_configured("kernel", (input_shape[-1], self.units))
-        self._add_bias(self.units)
+        self.__xpnet_add_bias__(self.units)
 
     def call(self, x: Array) -> Array:
         x, features = as_float(x), self.kernel.shape[0]
         if x.shape[-1] != features:
             raise ShapeError(f"it was built for {features} features, not {x.shape[-1]}.")
-        return self._finish(x @ self.kernel.value)
+        return bias_and_activation(self, x @ self.kernel.value)
+
+
+class Identity(Layer):
+    """Pass the input on."""
+
+    def call(self, x: Any) -> Any:
+        return x
+
+
+def _as_function(function: Any, what: str) -> Any:
+    if not callable(function):
+        raise TypeError(f"Lambda takes a function, such as lambda x: x * 2, not {function!r}.")
+    return function
+
+
+class Lambda(Layer):
+    """Apply `function(x, **arguments)`, which is Array API code without weights of its own."""
+
+    checks: ClassVar[Checks] = {
+        "function": _as_function,
+        "arguments": lambda value, _: dict(value or {}),
+    }
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.function = function
+        self.arguments: Any = arguments
+
+    def call(self, x: Any) -> Any:
+        recording.note_users_code()
+        return self.function(x, **self.arguments)

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers import precision
 from xpnet.layers.base import Layer
-from xpnet.layers.checks import one_array
+from xpnet.layers.checks import fixed_once_built, not_a_setting, one_array, weight_checks
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks
 
 _FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
 
@@ -41,6 +42,13 @@ class Embedding(Layer):
     value, does it give NaN. `weights` is a table to start from.
     """
 
+    checks: ClassVar[Checks] = {
+        "input_dim": fixed_once_built(integer),
+        "output_dim": fixed_once_built(integer),
+        "input_length": not_a_setting("Give the length to the model's Input."),
+        **weight_checks("embeddings"),
+    }
+
     def __init__(
         self,
         input_dim: int,
@@ -55,9 +63,9 @@ class Embedding(Layer):
         if input_length is not None:
             options = {"input_shape": (integer(input_length, "input_length"),), **options}
         super().__init__(**options)
-        self.input_dim = integer(input_dim, "Embedding's input_dim")
-        self.output_dim = integer(output_dim, "Embedding's output_dim")
-        self._configure("embeddings", embeddings_initializer, embeddings_regularizer)
+        self.input_dim, self.output_dim = input_dim, output_dim
+        self.embeddings_initializer = embeddings_initializer
+        self.embeddings_regularizer = embeddings_regularizer
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
                 self._amend(kwargs=self._provenance.kwargs | {"weights": None})

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
-from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import feature_axis
+from xpnet.layers.checks import as_axis, feature_axis
 from xpnet.layers.precision import rearranged
+from xpnet.storage.checked import (
+    Checks,
+)
 
 
 class Merge(Layer):
@@ -83,9 +85,11 @@ class Minimum(_Elementwise):
 class Concatenate(Merge):
     """Join a list of arrays along `axis`, by default the features or channels."""
 
+    checks: ClassVar[Checks] = {"axis": as_axis}
+
     def __init__(self, axis: int = -1, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.axis = integer(axis, "axis", minimum=-64)
+        self.axis = axis
 
     def call(self, parts: Sequence[Array]) -> Array:
         axis = feature_axis(self.axis, parts[0].ndim)

@@ -2,35 +2,44 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet import random
-from xpnet._base.arguments import integer, number
+from xpnet._base.arguments import number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_images
+from xpnet.layers.checks import check_images, fixed_once_built, one_array
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks, fraction, optional, optional_seed
 
 
 class Stochastic(Layer):
     """With a `seed`, a layer's random draws depend on nothing else, not even `xpnet.seed`."""
 
-    _stream: random.Stream | None = None
+    __stream: random.Stream | None = None
+    checks: ClassVar[Checks] = {"seed": fixed_once_built(optional_seed)}
 
     def __init__(self, seed: int | None, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+        self.seed = seed
 
     def build(self, input_shape: OpenShape) -> None:
         if self.seed is not None:
-            self._stream = random.Stream(self.seed)
-            self._state = [self._stream.state]
+            self.__stream = random.Stream(self.seed)
+            self._state = [self.__stream.state]
 
-    def _drawing(self) -> contextlib.AbstractContextManager[None]:
-        return self._stream.active() if self._stream else contextlib.nullcontext()
+    def __xpnet_drawing__(self) -> contextlib.AbstractContextManager[None]:
+        """Make the draws within the block come from this layer's seed, if it has one."""
+        return self.__stream.active() if self.__stream else contextlib.nullcontext()
+
+
+def _as_noise_shape(shape: Any, what: str) -> tuple[int | None, ...]:
+    if not isinstance(shape, tuple | list):
+        raise ValueError(f"{what} is a tuple such as (None, 1, None), not {shape!r}.")
+    return tuple(shape)
 
 
 class Dropout(Stochastic):
@@ -38,6 +47,8 @@ class Dropout(Stochastic):
 
     `noise_shape` has a 1 for each axis that shares one draw, and `None` for the others.
     """
+
+    checks: ClassVar[Checks] = {"rate": fraction, "noise_shape": optional(_as_noise_shape)}
 
     def __init__(
         self,
@@ -47,23 +58,18 @@ class Dropout(Stochastic):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(seed, **options)
-        self.rate = number(rate, f"{type(self).__name__}'s rate", below=1)
-        if not isinstance(noise_shape, tuple | list | None):
-            raise ValueError(
-                f"noise_shape is a tuple such as (None, 1, None), not {noise_shape!r}."
-            )
-        self.noise_shape = None if noise_shape is None else tuple(noise_shape)
+        self.rate, self.noise_shape = rate, noise_shape
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        xp, shape = array_namespace(x), self._mask_shape(tuple(x.shape))
+        xp, shape = array_namespace(x), self.__mask_shape(tuple(x.shape))
         if not training or self.rate == 0:
             return x
-        with self._drawing():
+        with self.__xpnet_drawing__():
             kept = random.bernoulli(shape, 1 - self.rate, like=x)
         return xp.where(kept, x * (1 / (1 - self.rate)), xp.zeros_like(x))
 
-    def _mask_shape(self, shape: Shape) -> Shape:
+    def __mask_shape(self, shape: Shape) -> Shape:
         if self.noise_shape is None:
             return shape
         pairs = list(zip(self.noise_shape, shape, strict=False))
@@ -82,25 +88,27 @@ class SpatialDropout(Dropout):
     ) -> None:
         super().__init__(rate, (None, *[1] * self.rank, None), seed, **options)
 
-    def _mask_shape(self, shape: Shape) -> Shape:
-        check_images(shape, self.rank)
-        return super()._mask_shape(shape)
+    def call(self, x: Array, training: bool = False) -> Array:
+        check_images(one_array(x).shape, self.rank)
+        return super().call(x, training)
 
 
 class GaussianNoise(Stochastic):
     """In training, add normal noise of mean 0."""
 
+    checks: ClassVar[Checks] = {"stddev": number}
+
     def __init__(
         self, stddev: float, seed: int | None = None, **options: Unpack[LayerOptions]
     ) -> None:
         super().__init__(seed, **options)
-        self.stddev = number(stddev, "GaussianNoise's stddev")
+        self.stddev = stddev
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
         if not training or self.stddev == 0:
             return x
-        with self._drawing():
+        with self.__xpnet_drawing__():
             return x + random.normal(x.shape, stddev=self.stddev, like=x)
 
 

@@ -2,17 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet import initializers, ops, regularizers
-from xpnet._base.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import as_axes, check_rank, feature_axes, spread
+from xpnet.layers.checks import (
+    as_axes,
+    as_axis,
+    broadcast_along,
+    check_rank,
+    feature_axes,
+    fixed_once_built,
+    weight_checks,
+)
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import (
+    Checks,
+    OwnerCheck,
+    fraction,
+    setting_name,
+)
 
 
 class _AffineOptions(LayerOptions, total=False):
@@ -36,6 +50,14 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 class _Affine(Layer):
     """Owns `gamma` and `beta`, with one value for each position along some axes."""
 
+    checks: ClassVar[Checks] = {
+        "epsilon": positive,
+        "center": fixed_once_built(flag),
+        "scale": fixed_once_built(flag),
+        **weight_checks("beta"),
+        **weight_checks("gamma"),
+    }
+
     def __init__(
         self,
         epsilon: float,
@@ -48,42 +70,47 @@ class _Affine(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.epsilon = positive(epsilon, f"{type(self).__name__}'s epsilon")
-        self.center, self.scale = flag(center, "center"), flag(scale, "scale")
-        self._configure("beta", beta_initializer, beta_regularizer)
-        self._configure("gamma", gamma_initializer, gamma_regularizer)
+        self.epsilon, self.center, self.scale = epsilon, center, scale
+        self.beta_initializer, self.beta_regularizer = beta_initializer, beta_regularizer
+        self.gamma_initializer, self.gamma_regularizer = gamma_initializer, gamma_regularizer
 
-    def _add_affine(self, input_shape: OpenShape, axes: Sequence[int]) -> OpenShape:
+    def __xpnet_add_affine__(self, input_shape: OpenShape, axes: Sequence[int]) -> OpenShape:
+        """Make `gamma` and `beta`, and return their shape: the input's lengths along `axes`."""
         check_rank(input_shape, "(batch, ..., channels)", at_least=2)
-        self._shape = tuple(input_shape[a] for a in feature_axes(axes, len(input_shape)))
-        self.gamma = self._add_configured("gamma", self._shape) if self.scale else None
-        self.beta = self._add_configured("beta", self._shape) if self.center else None
-        return self._shape
+        shape = tuple(input_shape[a] for a in feature_axes(axes, len(input_shape)))
+        self.gamma = self._add_configured("gamma", shape) if self.scale else None
+        self.beta = self._add_configured("beta", shape) if self.center else None
+        return shape
 
-    def _fitting(self, x: Array, axes: Sequence[int]) -> tuple[int, ...]:
-        """Count `axes` from 0, refusing lengths other than the weights'."""
-        found = feature_axes(axes, x.ndim)
-        if (lengths := tuple(x.shape[axis] for axis in found)) != self._shape:
-            built, given = ("x".join(map(str, shape)) for shape in (self._shape, lengths))
-            raise ShapeError(f"it was built for {built} channels, not {given}.")
-        return found
 
-    def _standardised(self, x: Array, axes: tuple[int, ...]) -> Array:
-        if math.prod(x.shape[axis] for axis in axes) == 1:
-            raise ShapeError(
-                "it would standardise each value alone, which always gives 0. Normalise over "
-                "more values, or remove the layer."
-            )
-        mean, variance = _moments(x, axes)
-        return (x - mean) * (1 / array_namespace(x).sqrt(variance + self.epsilon))
+def _checked_axes(x: Array, axes: Sequence[int], built_shape: OpenShape) -> tuple[int, ...]:
+    """Count `axes` from 0, refusing lengths along them other than `built_shape`."""
+    found = feature_axes(axes, x.ndim)
+    if (lengths := tuple(x.shape[axis] for axis in found)) != built_shape:
+        built, given = ("x".join(map(str, shape)) for shape in (built_shape, lengths))
+        raise ShapeError(f"it was built for {built} channels, not {given}.")
+    return found
 
-    def _affine(self, y: Array, axes: tuple[int, ...]) -> Array:
-        y = y if self.gamma is None else y * spread(self.gamma.value, axes, y.ndim)
-        return y if self.beta is None else y + spread(self.beta.value, axes, y.ndim)
+
+def _standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    if math.prod(x.shape[axis] for axis in axes) == 1:
+        raise ShapeError(
+            "it would standardise each value alone, which always gives 0. Normalise over "
+            "more values, or remove the layer."
+        )
+    mean, variance = _moments(x, axes)
+    return (x - mean) * (1 / array_namespace(x).sqrt(variance + epsilon))
+
+
+def _scale_and_shift(layer: _Affine, y: Array, axes: tuple[int, ...]) -> Array:
+    y = y if layer.gamma is None else y * broadcast_along(layer.gamma.value, axes, y.ndim)
+    return y if layer.beta is None else y + broadcast_along(layer.beta.value, axes, y.ndim)
 
 
 class LayerNormalization(_Affine):
     """Standardise each row over `axis`, one or several: Ba and others (2016)."""
+
+    checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axes)}
 
     def __init__(
         self,
@@ -94,15 +121,15 @@ class LayerNormalization(_Affine):
         **options: Unpack[_AffineOptions],
     ) -> None:
         super().__init__(epsilon, center, scale, **options)
-        self.axis = as_axes(axis, "axis")
+        self.axis: Any = axis
 
     def build(self, input_shape: OpenShape) -> None:
-        self._add_affine(input_shape, self.axis)
+        self.__shape = self.__xpnet_add_affine__(input_shape, self.axis)
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        axes = self._fitting(x, self.axis)
-        return self._affine(self._standardised(x, axes), axes)
+        axes = _checked_axes(x, self.axis, self.__shape)
+        return _scale_and_shift(self, _standardise(x, axes, self.epsilon), axes)
 
 
 class GroupNormalization(_Affine):
@@ -110,6 +137,20 @@ class GroupNormalization(_Affine):
 
     `groups=-1` gives each channel its own, which is instance normalization.
     """
+
+    __shape: OpenShape = ()  # Until it is built.
+
+    def __check_groups(self, name: str, value: Any) -> int:
+        what = setting_name(self, name)
+        groups = -1 if value == -1 else integer(value, what)
+        if any(channels and channels % groups for channels in self.__shape):
+            raise ValueError(f"{what}={groups} must divide its {self.__shape[0]} channels.")
+        return groups
+
+    checks: ClassVar[Checks] = {
+        "groups": OwnerCheck(__check_groups),
+        "axis": fixed_once_built(as_axis),
+    }
 
     def __init__(
         self,
@@ -121,21 +162,22 @@ class GroupNormalization(_Affine):
         **options: Unpack[_AffineOptions],
     ) -> None:
         super().__init__(epsilon, center, scale, **options)
-        self.groups = -1 if groups == -1 else integer(groups, "GroupNormalization's groups")
-        self.axis = integer(axis, "axis", minimum=-64)
+        self.groups, self.axis = groups, axis
 
     def build(self, input_shape: OpenShape) -> None:
-        (channels,) = self._add_affine(input_shape, [self.axis])
+        self.__shape = self.__xpnet_add_affine__(input_shape, [self.axis])
+        (channels,) = self.__shape
         if channels is None or channels % self.groups:
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        xp, (axis,) = array_namespace(x), self._fitting(x, [self.axis])
+        xp, (axis,) = array_namespace(x), _checked_axes(x, [self.axis], self.__shape)
         groups = x.shape[axis] if self.groups == -1 else self.groups
         grouped = xp.reshape(x, (*x.shape[:axis], groups, -1, *x.shape[axis + 1 :]))
         within = tuple(a for a in range(1, grouped.ndim) if a != axis)
-        return self._affine(xp.reshape(self._standardised(grouped, within), x.shape), (axis,))
+        y = xp.reshape(_standardise(grouped, within, self.epsilon), x.shape)
+        return _scale_and_shift(self, y, (axis,))
 
 
 class BatchNormalization(_Affine):
@@ -145,6 +187,8 @@ class BatchNormalization(_Affine):
     weights the old value. The averages are debiased, so they are right from the first step. A
     frozen layer, or a batch with one value for each channel, uses them and changes nothing.
     """
+
+    checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axis), "momentum": fraction}
 
     def __init__(
         self,
@@ -162,11 +206,10 @@ class BatchNormalization(_Affine):
     ) -> None:
         roles = beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer
         super().__init__(epsilon, center, scale, *roles, **options)
-        self.axis = integer(axis, "axis", minimum=-64)
-        self.momentum = number(momentum, "BatchNormalization's momentum", below=1)
+        self.axis, self.momentum = axis, momentum
 
     def build(self, input_shape: OpenShape) -> None:
-        shape = self._add_affine(input_shape, [self.axis])
+        shape = self.__shape = self.__xpnet_add_affine__(input_shape, [self.axis])
         self.moving_mean = self.add_weight(shape, "zeros", trainable=False, name="moving_mean")
         self.moving_variance = self.add_weight(
             shape, "ones", trainable=False, name="moving_variance"
@@ -175,17 +218,17 @@ class BatchNormalization(_Affine):
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        xp, axes = array_namespace(x), self._fitting(x, [self.axis])
+        xp, axes = array_namespace(x), _checked_axes(x, [self.axis], self.__shape)
         others = tuple(a for a in range(x.ndim) if a not in axes)
         count = ops.batch_size(x) * math.prod(x.shape[a] for a in others[1:])
 
         def along(per_channel: Array) -> Array:
-            return spread(per_channel, axes, x.ndim)
+            return broadcast_along(per_channel, axes, x.ndim)
 
         if training and self.trainable and count > 1:
-            mean, variance = (xp.reshape(each, self._shape) for each in _moments(x, others))
+            mean, variance = (xp.reshape(each, self.__shape) for each in _moments(x, others))
             centred = x - along(mean)
-            self._track(
+            self.__update_averages(
                 ops.stop_gradient(mean), ops.stop_gradient(variance) * (count / (count - 1))
             )
         else:
@@ -197,7 +240,7 @@ class BatchNormalization(_Affine):
     def _variances(self) -> list[Variable]:
         return [self.moving_variance] if self.built else []
 
-    def _track(self, mean: Array, variance: Array) -> None:
+    def __update_averages(self, mean: Array, variance: Array) -> None:
         xp = array_namespace(mean)
         old_mean, old_variance = self.moving_mean.value, self.moving_variance.value
         mass = self.mass.value

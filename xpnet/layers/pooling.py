@@ -8,7 +8,18 @@ from xpnet._base.arguments import choose, flag, integers
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_images
+from xpnet.layers.checks import check_images, per_axis
+from xpnet.storage.checked import (
+    Checks,
+    OwnerCheck,
+    setting_name,
+)
+
+
+def _as_padding(layer: "_Pooling", name: str, padding: Any) -> str | tuple[int, ...]:
+    if isinstance(padding, str):
+        return choose(padding.lower(), {"valid": "valid", "same": "same"}, name)
+    return integers(padding, layer.rank, setting_name(layer, name), minimum=0)
 
 
 class _Pooling(Layer):
@@ -19,6 +30,12 @@ class _Pooling(Layer):
 
     rank: ClassVar[int]
     pool: ClassVar[Callable[..., Array]]
+    checks: ClassVar[Checks] = {
+        "pool_size": per_axis(),
+        "strides": per_axis(allow_none=True),
+        "padding": OwnerCheck(_as_padding),
+        "ceil_mode": flag,
+    }
 
     def __init__(
         self,
@@ -30,14 +47,8 @@ class _Pooling(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.pool_size = integers(pool_size, self.rank, "pool_size")
-        self.strides = None if strides is None else integers(strides, self.rank, "strides")
-        self.padding: Any = (
-            choose(padding.lower(), {"valid": "valid", "same": "same"}, "padding")
-            if isinstance(padding, str)
-            else integers(padding, self.rank, "padding", minimum=0)
-        )
-        self.ceil_mode = flag(ceil_mode, "ceil_mode")
+        self.pool_size, self.strides = pool_size, strides
+        self.padding, self.ceil_mode = padding, ceil_mode
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
@@ -49,10 +60,11 @@ class _Pooling(Layer):
 class _GlobalPooling(Layer):
     rank: ClassVar[int]
     reduction: ClassVar[str]
+    checks: ClassVar[Checks] = {"keepdims": flag}
 
     def __init__(self, *, keepdims: bool = False, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.keepdims = flag(keepdims, "keepdims")
+        self.keepdims = keepdims
 
     def call(self, x: Array) -> Array:
         x = as_float(x)

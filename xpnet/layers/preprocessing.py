@@ -1,8 +1,9 @@
 """Layers that bring raw inputs to a scale that trains well."""
 
 import math
+import reprlib
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import array_api_compat as compat
 import numpy as np
@@ -18,8 +19,16 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
+from xpnet.layers.checks import (
+    as_axes,
+    broadcast_along,
+    check_rank,
+    feature_axes,
+    fixed_once_built,
+    one_array,
+)
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
 _ADAPT = (
@@ -27,8 +36,25 @@ _ADAPT = (
 )
 
 
+def _as_floats(given: Any, what: str) -> Any:
+    """Return one number as a float, or several as a list."""
+    return _numbers(given, what, np.float32).tolist()
+
+
+def _as_statistic(value: Any, what: str) -> Variable:
+    """Refuse numbers in place of the Variable that holds them."""
+    if not isinstance(value, Variable):
+        raise ValueError(
+            f"{what} is a Variable that the layer makes, and cannot become {reprlib.repr(value)}. "
+            "Call adapt(x_train), or make a new layer with mean= and variance=."
+        )
+    return value
+
+
 class Rescaling(Layer):
     """Return `x * scale + offset`. Each is one number, or one for each channel."""
+
+    checks: ClassVar[Checks] = {"scale": _as_floats, "offset": _as_floats}
 
     def __init__(
         self,
@@ -37,8 +63,7 @@ class Rescaling(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.scale = _numbers(scale, "Rescaling's scale", np.float32).tolist()
-        self.offset = _numbers(offset, "Rescaling's offset", np.float32).tolist()
+        self.scale, self.offset = scale, offset
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
@@ -63,6 +88,13 @@ class Normalization(Layer):
     cannot raise on a value, does it give NaN.
     """
 
+    checks: ClassVar[Checks] = {
+        "axis": fixed_once_built(as_axes),
+        "invert": flag,
+        "mean": _as_statistic,
+        "variance": _as_statistic,
+    }
+
     def __init__(
         self,
         axis: int | Sequence[int] | None = -1,
@@ -72,31 +104,32 @@ class Normalization(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.axis, self.invert = as_axes(axis, "axis"), flag(invert, "invert")
+        self.axis: Any = axis
+        self.invert = invert
         if (mean is None) != (variance is None):
             raise ValueError(
                 "Give Normalization both mean and variance, or neither and call adapt."
             )
-        self._given = None
+        self.__given = None
         self._header: Header = None  # Of the data frame that it was adapted to.
         self._adapted = mean is not None  # If not, the weights may have been assigned one by one.
         if mean is not None:
             what = "Normalization's mean and variance"
-            self._given = [_numbers(values, what, np.float64) for values in (mean, variance)]
-            if (self._given[1] < 0).any():
+            self.__given = [_numbers(values, what, np.float64) for values in (mean, variance)]
+            if (self.__given[1] < 0).any():
                 raise ValueError(f"Normalization's variance must be at least 0, not {variance!r}.")
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
-        shape = self._kept(input_shape)
-        if self._given is None:
+        shape = self.__statistics_shape(input_shape)
+        if self.__given is None:
             self.mean = self.add_weight(shape, "zeros", "float64", False, name="mean")
             self.variance = self.add_weight(shape, "ones", "float64", False, name="variance")
             self.count = self.add_weight((), "zeros", "float64", False, name="count")
             return
         self.mean = self.add_state(shape, dtype="float64", name="mean")
         self.variance = self.add_state(shape, dtype="float64", name="variance")
-        for variable, values in zip((self.mean, self.variance), self._given, strict=True):
+        for variable, values in zip((self.mean, self.variance), self.__given, strict=True):
             if values.size > 1 and values.squeeze().shape != tuple(n for n in shape if n > 1):
                 raise ShapeError(f"mean and variance need shape {shape}, not {values.shape}.")
             variable.assign(np.resize(values, shape))
@@ -104,7 +137,7 @@ class Normalization(Layer):
     @entry_point
     def adapt(self, data: Any) -> None:
         """Take the mean and the variance from `data`, which should hold training rows only."""
-        if self._given is not None:
+        if self.__given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
         header = header_of(data)
         data = arrays.as_numbers(arrays.as_array(data, "data"), "data")
@@ -113,28 +146,30 @@ class Normalization(Layer):
         data = data[..., None] if data.ndim == 1 or one_channel else data
         with self._entered(data, False):
             self._prepare(data)
-            moments = _moments(data, self._axes(data.shape))
+            moments = _moments(data, self.__checked_axes(data.shape))
         self.set_weights(moments)
         self._header = header
 
     def call(self, x: Array) -> Array:
         x = precision.exact(one_array(x))
-        xp, axes = array_namespace(x), self._axes(x.shape)
-        mean, variance = (spread(v.value, axes, x.ndim) for v in (self.mean, self.variance))
+        xp, axes = array_namespace(x), self.__checked_axes(x.shape)
+        mean, variance = (
+            broadcast_along(v.value, axes, x.ndim) for v in (self.mean, self.variance)
+        )
         scale = xp.sqrt(xp.where(variance > 0, variance, xp.ones_like(variance)))
         if not self._adapted:
-            if recording.current() is None and self._blank():
+            if recording.current() is None and self.__is_blank():
                 raise DataError(f"it {_ADAPT}")
-            scale = xp.where(self._blank(), xp.full_like(scale, math.nan), scale)
+            scale = xp.where(self.__is_blank(), xp.full_like(scale, math.nan), scale)
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
 
     def _check_ready(self) -> None:
         """Refuse to take a model's inputs without statistics."""
-        if self.built and not self._adapted and self._blank():
+        if self.built and not self._adapted and self.__is_blank():
             raise DataError(f"{self!r} {_ADAPT}")
 
-    def _blank(self) -> Array:
+    def __is_blank(self) -> Array:
         """Tell whether the weights are the initial ones. Keras leaves `count` at 0 in `adapt`."""
         with self.mean.backend.scope():
             mean, variance = self.mean.value, self.variance.value
@@ -146,14 +181,14 @@ class Normalization(Layer):
         return [self.variance] if self.built else []
 
     def _after_set_weights(self) -> None:
-        if self.built and self._given is None:
-            self._adapted = not self._blank()
+        if self.built and self.__given is None:
+            self._adapted = not self.__is_blank()
 
-    def _kept(self, shape: OpenShape) -> OpenShape:
+    def __statistics_shape(self, shape: OpenShape) -> OpenShape:
         return tuple(shape[axis] for axis in feature_axes(self.axis, len(shape)))
 
-    def _axes(self, shape: OpenShape) -> tuple[int, ...]:
-        if self._kept(shape) != self.mean.shape:
+    def __checked_axes(self, shape: OpenShape) -> tuple[int, ...]:
+        if self.__statistics_shape(shape) != self.mean.shape:
             raise ShapeError(
                 f"it holds statistics of shape {self.mean.shape} for axis={self.axis}. Adapt it "
                 "to data of the shape that it is called on."

@@ -2,15 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions
-from xpnet.layers.checks import one_array
+from xpnet.layers.checks import (
+    one_array,
+)
 from xpnet.layers.precision import rearranged, reshaped
+from xpnet.storage.checked import (
+    Checks,
+)
+
+
+def _as_target_shape(shape: Any, what: str) -> tuple[int, ...]:
+    if not isinstance(shape, tuple | list) or shape.count(-1) > 1:
+        raise ValueError(f"{what} is a tuple with at most one -1, not {shape!r}.")
+    return tuple(-1 if n == -1 else integer(n, f"Each length in {what}") for n in shape)
+
+
+def _as_permutation(dims: Any, what: str) -> tuple[int, ...]:
+    if not isinstance(dims, tuple | list) or {*dims} != {*range(1, len(dims) + 1)}:
+        raise ValueError(f"{what} names each axis from 1 once, as in (2, 1), not {dims!r}.")
+    return tuple(integer(axis, f"Each of {what}") for axis in dims)
 
 
 class Flatten(Layer):
@@ -23,13 +40,11 @@ class Flatten(Layer):
 class Reshape(Layer):
     """Give each row `target_shape`, in which one length may be -1 to take what is left."""
 
+    checks: ClassVar[Checks] = {"target_shape": _as_target_shape}
+
     def __init__(self, target_shape: Sequence[int], **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        if not isinstance(target_shape, tuple | list) or target_shape.count(-1) > 1:
-            raise ValueError(f"target_shape is a tuple with at most one -1, not {target_shape!r}.")
-        self.target_shape = tuple(
-            -1 if n == -1 else integer(n, "Each length in target_shape") for n in target_shape
-        )
+        self.target_shape = target_shape
 
     def call(self, x: Array) -> Array:
         size, known = math.prod(one_array(x).shape[1:]), abs(math.prod(self.target_shape))
@@ -45,11 +60,11 @@ class Reshape(Layer):
 class Permute(Layer):
     """Put the axes after the batch in the order `dims`, which counts them from 1."""
 
+    checks: ClassVar[Checks] = {"dims": _as_permutation}
+
     def __init__(self, dims: Sequence[int], **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        if not isinstance(dims, tuple | list) or {*dims} != {*range(1, len(dims) + 1)}:
-            raise ValueError(f"dims names each axis from 1 once, as in (2, 1), not {dims!r}.")
-        self.dims = tuple(integer(axis, "Each of dims") for axis in dims)
+        self.dims = dims
 
     def call(self, x: Array) -> Array:
         if one_array(x).ndim != len(self.dims) + 1:

@@ -7,21 +7,28 @@ from typing import Any, ClassVar, TypeAlias, Unpack
 import array_api_compat as compat
 
 from xpnet import ops
-from xpnet._base.arguments import choose, integers
+from xpnet._base.arguments import integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_images, one_array
+from xpnet.layers.checks import check_images, one_array, per_axis
 from xpnet.layers.precision import rearranged
+from xpnet.storage.checked import (
+    Checks,
+    OwnerCheck,
+    one_of,
+    setting_name,
+)
 
 Margins: TypeAlias = int | Sequence[int | Sequence[int]]
 
 _MOST_PHASES = 4096
 
 
-def _margins(given: Any, rank: int, what: str) -> tuple[Any, ...]:
+def _margins(layer: "ZeroPadding | Cropping", name: str, given: Any) -> tuple[Any, ...]:
     """Return `(before, after)` for each axis. With one axis, a flat pair is those two."""
+    rank, what = layer.rank, setting_name(layer, name)
     if not isinstance(given, tuple | list) or (rank == 1 and len(given) == 2):
         given = [given] * rank
     if len(given) != rank:
@@ -36,10 +43,11 @@ class ZeroPadding(Layer):
     """Add zeros: one width, one for each axis, or `(before, after)` for each axis."""
 
     rank: ClassVar[int]
+    checks: ClassVar[Checks] = {"padding": OwnerCheck(_margins)}
 
     def __init__(self, padding: Margins = 1, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.padding = _margins(padding, self.rank, "padding")
+        self.padding: Any = padding
 
     def call(self, x: Array) -> Array:
         check_images(one_array(x).shape, self.rank)
@@ -50,10 +58,11 @@ class Cropping(Layer):
     """Cut the edges off: one width, one for each axis, or `(before, after)` for each axis."""
 
     rank: ClassVar[int]
+    checks: ClassVar[Checks] = {"cropping": OwnerCheck(_margins)}
 
     def __init__(self, cropping: Margins, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.cropping = _margins(cropping, self.rank, "cropping")
+        self.cropping: Any = cropping
 
     def call(self, x: Array) -> Array:
         check_images(one_array(x).shape, self.rank)
@@ -62,29 +71,6 @@ class Cropping(Layer):
         if any(span.start >= span.stop for span in kept):
             raise ShapeError(f"cropping={self.cropping} leaves nothing. Crop less.")
         return rearranged(lambda x: x[:, *kept, :], x)
-
-
-class UpSampling(Layer):
-    """Multiply each length by `size`, repeating values or interpolating between their centres."""
-
-    rank: ClassVar[int]
-
-    def __init__(
-        self,
-        size: int | Sequence[int] = 2,
-        *,
-        interpolation: str = "nearest",
-        **options: Unpack[LayerOptions],
-    ) -> None:
-        super().__init__(**options)
-        self.size = integers(size, self.rank, "size")
-        choose(interpolation, _STRETCHES, "interpolation")
-        self.interpolation = interpolation
-
-    def call(self, x: Array) -> Array:
-        x = as_float(x)
-        check_images(x.shape, self.rank)
-        return _STRETCHES[self.interpolation](x, self.size)
 
 
 def _repeated(x: Array, size: Sequence[int]) -> Array:
@@ -119,7 +105,30 @@ def _interpolated_along(x: Array, axis: int, factor: int) -> Array:
     return xp.reshape(mixed, (*x.shape[:axis], length * factor, *x.shape[axis + 1 :]))
 
 
-_STRETCHES = {"nearest": _repeated, "bilinear": _interpolated}
+_INTERPOLATIONS = {"nearest": _repeated, "bilinear": _interpolated}
+
+
+class UpSampling(Layer):
+    """Multiply each length by `size`, repeating values or interpolating between their centres."""
+
+    rank: ClassVar[int]
+    checks: ClassVar[Checks] = {"size": per_axis(), "interpolation": one_of(_INTERPOLATIONS)}
+
+    def __init__(
+        self,
+        size: int | Sequence[int] = 2,
+        *,
+        interpolation: str = "nearest",
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.size: Any = size
+        self.interpolation = interpolation
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        check_images(x.shape, self.rank)
+        return _INTERPOLATIONS[self.interpolation](x, self.size)
 
 
 class ZeroPadding1D(ZeroPadding):

@@ -19,10 +19,11 @@ from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
-from xpnet.storage import Recorded, rebuilding
+from xpnet.storage import rebuilding
+from xpnet.storage.checked import Checked
 
 
-class Weighted(recording.Watched, Recorded):
+class Weighted(Checked, extensible=True):
     """Finds Variables and inner layers in its attributes, also inside lists, tuples and dicts."""
 
     name: str
@@ -55,16 +56,6 @@ class Weighted(recording.Watched, Recorded):
         self._regularizers = {**self._regularizers, weight: regularizers.get(regularizer)}
         self._weights = sorted([*self._weights, weight], key=lambda each: not each.trainable)
         return weight
-
-    def _configure(
-        self,
-        role: str,
-        initializer: initializers.InitializerLike,
-        regularizer: regularizers.RegularizerLike,
-    ) -> None:
-        """Check and keep the arguments `<role>_initializer` and `<role>_regularizer`."""
-        setattr(self, f"{role}_initializer", initializers.get(initializer))
-        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
 
     def _add_configured(self, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
         """Make the weight for a role. Assigning `<role>_regularizer` later still takes effect."""

@@ -239,7 +239,7 @@ class Model(Intake):
         It works on a copy, so the model stays as it is. Print the result to see its table.
         """
         size = integer(batch_size, "batch_size")
-        with random.unspent(), copy.deepcopy(self) as trial:
+        with random.preserve_state(), copy.deepcopy(self) as trial:
             if y is None and not isinstance(x, Labelled):
                 return profiling.of_prediction(trial, x, size)
             return profiling.of_training(trial, x, y, size)

@@ -67,7 +67,7 @@ def search(
     if positive(low, "low") >= positive(high, "high"):
         raise ValueError(f"low must be below high, but they are {low:g} and {high:g}.")
     rates = np.geomspace(low, high, integer(steps, "steps", 10))
-    with random.unspent(), copy.deepcopy(model) as trial:
+    with random.preserve_state(), copy.deepcopy(model) as trial:
         sample = Sample(trial, x, y, _ROWS, **weights)
         ramp = _Ramp(rates, sample.program(sample.loss, jit="auto"))
         trial.optimizer.use_ema, trial.optimizer.learning_rate = False, low
