@@ -45,13 +45,21 @@ ActivationLike: TypeAlias = str | Activation | None
 
 
 def linear(x: Array) -> Array:
-    """Return `x` as it is."""
+    """Return `x` as it is.
+
+    Args:
+        x: An array.
+    """
     return x
 
 
 @beside_arguments
 def tanh(x: Array) -> Array:
-    """Return the hyperbolic tangent of `x`."""
+    """Return the hyperbolic tangent of `x`.
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     return array_namespace(x).tanh(x)
 
@@ -60,7 +68,14 @@ def tanh(x: Array) -> Array:
 def relu(
     x: Array, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Array:
-    """Return `x` above `threshold`, up to `max_value`, or `negative_slope * (x - threshold)`."""
+    """Return `x` above `threshold`, up to `max_value`, or `negative_slope * (x - threshold)`.
+
+    Args:
+        x: An array.
+        negative_slope: The slope below `threshold`.
+        max_value: The greatest result, or `None` for no limit.
+        threshold: The input above which values pass unchanged.
+    """
     if negative_slope or threshold:
         x = floating(x)
         below = negative_slope * (x - threshold if threshold else x)
@@ -72,18 +87,32 @@ def relu(
 
 
 def leaky_relu(x: Array, negative_slope: float = 0.2) -> Array:
-    """Return `x` above 0, and `negative_slope * x` below."""
+    """Return `x` above 0, and `negative_slope * x` below.
+
+    Args:
+        x: An array.
+        negative_slope: The slope below 0.
+    """
     return relu(x, negative_slope)
 
 
 def relu6(x: Array) -> Array:
-    """Return `x` held between 0 and 6."""
+    """Return `x` held between 0 and 6.
+
+    Args:
+        x: An array.
+    """
     return relu(x, max_value=6.0)
 
 
 @beside_arguments
 def elu(x: Array, alpha: float = 1.0) -> Array:
-    """Return `x` above 0, and `alpha * (exp(x) - 1)` below: Clevert and others (2015)."""
+    """Return `x` above 0, and `alpha * (exp(x) - 1)` below: Clevert and others (2015).
+
+    Args:
+        x: An array.
+        alpha: The result approaches `-alpha` for very negative inputs.
+    """
     x = floating(x)
     xp = array_namespace(x)
     # The side that is not chosen must stay finite too, or its gradient is 0 * inf.
@@ -92,13 +121,22 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
 
 @beside_arguments
 def selu(x: Array) -> Array:
-    """Return the scaled `elu` of Klambauer and others (2017). It goes with "lecun_normal"."""
+    """Return the scaled `elu` of Klambauer and others (2017). It goes with "lecun_normal".
+
+    Args:
+        x: An array.
+    """
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 @beside_arguments
 def gelu(x: Array, approximate: bool = False) -> Array:
-    """Return `x` times the normal distribution function: Hendrycks and Gimpel (2016)."""
+    """Return `x` times the normal distribution function: Hendrycks and Gimpel (2016).
+
+    Args:
+        x: An array.
+        approximate: Whether to use the paper's formula with `tanh` in place of `erf`.
+    """
     x = floating(x)
     xp = array_namespace(x)
     if approximate:
@@ -112,14 +150,22 @@ def gelu(x: Array, approximate: bool = False) -> Array:
 
 @beside_arguments
 def silu(x: Array) -> Array:
-    """Return `x * sigmoid(x)`, also called swish."""
+    """Return `x * sigmoid(x)`, also called swish.
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     return x * sigmoid(x)
 
 
 @beside_arguments
 def mish(x: Array) -> Array:
-    """Return `x * tanh(softplus(x))`, from a single `exp`: Misra (2019)."""
+    """Return `x * tanh(softplus(x))`, from a single `exp`: Misra (2019).
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     xp = array_namespace(x)
     growth = xp.exp(xp.clip(x, max=20.0))
@@ -129,39 +175,65 @@ def mish(x: Array) -> Array:
 
 @beside_arguments
 def softsign(x: Array) -> Array:
-    """Return `x / (1 + |x|)`."""
+    """Return `x / (1 + |x|)`.
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     return x / (1 + array_namespace(x).abs(x))
 
 
 @beside_arguments
 def hard_sigmoid(x: Array) -> Array:
-    """Return `x / 6 + 1 / 2` held between 0 and 1."""
+    """Return `x / 6 + 1 / 2` held between 0 and 1.
+
+    Args:
+        x: An array.
+    """
     return relu6(floating(x) + 3) / 6
 
 
 @beside_arguments
 def hard_silu(x: Array) -> Array:
-    """Return `x * hard_sigmoid(x)`, also called hard swish."""
+    """Return `x * hard_sigmoid(x)`, also called hard swish.
+
+    Args:
+        x: An array.
+    """
     return floating(x) * hard_sigmoid(x)
 
 
 @beside_arguments
 def exponential(x: Array) -> Array:
-    """Return `exp(x)`, for outputs that are counts or rates. It overflows above 88."""
+    """Return `exp(x)`, for outputs that are counts or rates. It overflows above 88.
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     return array_namespace(x).exp(x)
 
 
 @beside_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
-    """Return `exp(x)` scaled to sum to 1 along `axis`."""
+    """Return `exp(x)` scaled to sum to 1 along `axis`.
+
+    Args:
+        x: An array of logits.
+        axis: The axis of the classes. A length of 1 is refused.
+    """
     return ops.softmax(_at_least_two_units(x, axis), axis)
 
 
 @beside_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
-    """Return `log(softmax(x))`, exact even where the probability underflows."""
+    """Return `log(softmax(x))`, exact even where the probability underflows.
+
+    Args:
+        x: An array of logits.
+        axis: The axis of the classes. A length of 1 is refused.
+    """
     return ops.log_softmax(_at_least_two_units(x, axis), axis)
 
 
@@ -180,7 +252,12 @@ _NAMED: dict[str, Activation] = {name: globals()[name] for name in __all__ if na
 
 
 def get(activation: ActivationLike) -> Activation:
-    """Return the function for a name. `None` means linear."""
+    """Return the function for a name. `None` means linear.
+
+    Args:
+        activation: The name of a function in this module, or `None`. A function is returned as it
+            is.
+    """
     if activation is None:
         return linear
     if isinstance(activation, type):

@@ -1,6 +1,7 @@
 """Initial weights. They are drawn on the host, so every backend starts from the same ones.
 
-Any function from a shape to an array can be an initializer.
+Any function from a shape to an array can be an initializer. Those here are called as
+`initializer(shape, dtype="float32")`, and return a NumPy array.
 """
 
 import math
@@ -71,7 +72,11 @@ def _as_constant(value: Any, what: str) -> Array:
 
 
 class Constant(Checked, extensible=True):
-    """One number everywhere, or an array that broadcasts to the weight's shape."""
+    """One number everywhere, or an array that broadcasts to the weight's shape.
+
+    Args:
+        value: The number or the array. All of it must be finite.
+    """
 
     checks: ClassVar[Checks] = {"value": _as_constant}
 
@@ -101,7 +106,13 @@ def _generator(seed: int | None) -> "np.random.Generator":
 
 
 class RandomNormal(_Random):
-    """Normal with a fixed spread."""
+    """Normal with a fixed spread.
+
+    Args:
+        mean: The mean of the values.
+        stddev: Their standard deviation.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     checks: ClassVar[Checks] = {"mean": finite, "stddev": number}
 
@@ -114,7 +125,13 @@ class RandomNormal(_Random):
 
 
 class TruncatedNormal(RandomNormal):
-    """Normal, with values more than two `stddev` from the mean drawn again."""
+    """Normal, with values more than two `stddev` from the mean drawn again.
+
+    Args:
+        mean: The mean of the values.
+        stddev: The standard deviation before the tails are cut off.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         return (self.mean + self.stddev * _truncated(_generator(self.seed), shape)).astype(dtype)
@@ -131,6 +148,10 @@ class Orthogonal(_Random):
     """`gain` times a random matrix with orthonormal columns, or rows if it is wide.
 
     All axes but the last make up the rows: Saxe and others (2014).
+
+    Args:
+        gain: The factor on the matrix.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
     """
 
     checks: ClassVar[Checks] = {"gain": finite}
@@ -159,7 +180,13 @@ def _bound(initializer: "RandomUniform", name: str, value: Any) -> float:
 
 
 class RandomUniform(_Random):
-    """Uniform between fixed bounds."""
+    """Uniform between fixed bounds.
+
+    Args:
+        minval: The lower bound.
+        maxval: The upper bound, at least `minval`.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     checks: ClassVar[Checks] = {"minval": OwnerCheck(_bound), "maxval": OwnerCheck(_bound)}
 
@@ -182,7 +209,16 @@ _DRAWS: dict[str, Callable[["np.random.Generator", float, Shape], Array]] = {
 
 
 class VarianceScaling(_Random):
-    """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean."""
+    """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean.
+
+    Args:
+        scale: A positive factor on the variance.
+        mode: "fan_in" for the number of inputs, "fan_out" for that of outputs, or "fan_avg" for
+            their mean.
+        distribution: "truncated_normal", "untruncated_normal" or "uniform". Each has the same
+            variance.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     checks: ClassVar[Checks] = {
         "scale": positive,
@@ -216,37 +252,61 @@ class _Preset(VarianceScaling):
 
 
 class GlorotUniform(_Preset):
-    """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010)."""
+    """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_avg", "uniform"
 
 
 class GlorotNormal(_Preset):
-    """Truncated normal with variance `2 / (fan_in + fan_out)`."""
+    """Truncated normal with variance `2 / (fan_in + fan_out)`.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_avg", "truncated_normal"
 
 
 class HeUniform(_Preset):
-    """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015)."""
+    """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 2, "fan_in", "uniform"
 
 
 class HeNormal(_Preset):
-    """Truncated normal with variance `2 / fan_in`."""
+    """Truncated normal with variance `2 / fan_in`.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 2, "fan_in", "truncated_normal"
 
 
 class LecunUniform(_Preset):
-    """Uniform with variance `1 / fan_in`: LeCun and others (1998)."""
+    """Uniform with variance `1 / fan_in`: LeCun and others (1998).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_in", "uniform"
 
 
 class LecunNormal(_Preset):
-    """Truncated normal with variance `1 / fan_in`, which suits SELU."""
+    """Truncated normal with variance `1 / fan_in`, which suits SELU.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_in", "truncated_normal"
 
@@ -265,7 +325,12 @@ _NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 
 
 def get(initializer: InitializerLike) -> Initializer:
-    """Return the initializer for a name, such as "he_normal"."""
+    """Return the initializer for a name, such as "he_normal".
+
+    Args:
+        initializer: The name of a class in this module, also in snake case. A class is called
+            without arguments. A function or an initializer is returned as it is.
+    """
     if isinstance(initializer, type):
         initializer = initializer()
     if callable(initializer):

@@ -36,7 +36,18 @@ _given_seed: int | None = None
 
 
 def seed(n: int) -> None:
-    """Fix the initial weights, shuffling and dropout of the models made from now on."""
+    """Fix the initial weights, shuffling and dropout of the models made from now on.
+
+    Args:
+        n: A non-negative integer.
+
+    Example:
+        >>> xpnet.seed(0)
+        >>> first = xpnet.random.uniform(3)
+        >>> xpnet.seed(0)
+        >>> bool((xpnet.random.uniform(3) == first).all())
+        True
+    """
     global _seeds, _global_key, _given_seed
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"A seed is a non-negative integer, not {n!r}.")
@@ -96,7 +107,12 @@ def seeded(n: int) -> Iterator[None]:
 
 
 class Stream:
-    """A sequence of draws. Every model owns one; `with stream.active():` draws from it."""
+    """A sequence of draws. Every model owns one; `with stream.active():` draws from it.
+
+    Args:
+        seed: An integer that names the sequence. With `None` it follows from `xpnet.seed`.
+        backend: Where the stream keeps its state and draws. `None` means the default backend.
+    """
 
     def __init__(self, seed: int | None = None, backend: BackendLike = None) -> None:
         self.state = Variable(
@@ -105,7 +121,11 @@ class Stream:
         self.restart(next_seed() if seed is None else seed)
 
     def restart(self, seed: int) -> None:
-        """Go back to the first draw of the sequence that `seed` names."""
+        """Go back to the first draw of the sequence that `seed` names.
+
+        Args:
+            seed: An integer, of which the lowest 32 bits count.
+        """
         with recording.recording(None):
             self.state.assign(np.array([seed % 2**32, 0], np.uint32).view(np.int32))
 
@@ -119,7 +139,11 @@ class Stream:
             _active.reset(token)
 
     def bits(self, shape: tuple[int, ...]) -> Array:
-        """Draw int32 values whose 32 bits are all random."""
+        """Draw int32 values whose 32 bits are all random.
+
+        Args:
+            shape: The shape of the result, with fewer than 2**31 values.
+        """
         if min(shape, default=0) < 0 or math.prod(shape) >= 2**31:
             raise ShapeError(f"A draw needs a shape that holds 0 to 2**31 - 1 values, not {shape}.")
         with self.state.backend.scope():
@@ -192,7 +216,14 @@ def _require(name: str, value: Any, low: Any, high: float = math.inf) -> None:
 def uniform(
     shape: int | Sequence[int], minval: Any = 0.0, maxval: Any = 1.0, *, like: Array = None
 ) -> Array:
-    """Draw float32 values evenly from `[minval, maxval)`, on the backend of the array `like`."""
+    """Draw float32 values evenly from `[minval, maxval)`.
+
+    Args:
+        shape: The shape of the result.
+        minval: The lower bound: a number, or an array that broadcasts to `shape`.
+        maxval: The upper bound, given likewise. It is never drawn, unless it equals `minval`.
+        like: An array whose backend and device the result takes.
+    """
     _require("maxval", maxval, minval)
     unit = _unit(shape, _reference_array(like, minval, maxval))
     with gpu_of(unit):
@@ -204,7 +235,14 @@ def uniform(
 def normal(
     shape: int | Sequence[int], mean: Any = 0.0, stddev: Any = 1.0, *, like: Array = None
 ) -> Array:
-    """Draw float32 values from a normal distribution, by the Box-Muller transform."""
+    """Draw float32 values from a normal distribution, by the Box-Muller transform.
+
+    Args:
+        shape: The shape of the result.
+        mean: The mean: a number, or an array that broadcasts to `shape`.
+        stddev: The standard deviation, given likewise.
+        like: An array whose backend and device the result takes.
+    """
     _require("stddev", stddev, 0)
     like = _reference_array(like, mean, stddev)
     radius, turn = _unit(shape, like), _unit(shape, like)
@@ -215,7 +253,13 @@ def normal(
 
 
 def bernoulli(shape: int | Sequence[int], p: Any = 0.5, *, like: Array = None) -> Array:
-    """Draw booleans that are true with probability `p`."""
+    """Draw booleans that are true with probability `p`.
+
+    Args:
+        shape: The shape of the result.
+        p: A number from 0 to 1, or an array of them that broadcasts to `shape`.
+        like: An array whose backend and device the result takes.
+    """
     _require("p", p, 0, 1)
     unit = _unit(shape, _reference_array(like, p))
     with gpu_of(unit):

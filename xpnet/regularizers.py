@@ -22,7 +22,12 @@ RegularizerLike: TypeAlias = str | Regularizer | None
 
 
 class L1L2(Checked, extensible=True):
-    """`l1 * sum(|w|) + l2 * sum(w ** 2)`, with no factor of a half."""
+    """`l1 * sum(|w|) + l2 * sum(w ** 2)`, with no factor of a half.
+
+    Args:
+        l1: The factor on the sum of absolute values, at least 0.
+        l2: The factor on the sum of squares, at least 0.
+    """
 
     checks: ClassVar[Checks] = {"l1": number, "l2": number}
 
@@ -42,14 +47,22 @@ class L1L2(Checked, extensible=True):
 
 
 class L1(L1L2):
-    """`l1 * sum(|w|)`. Its gradient at 0 is 0."""
+    """`l1 * sum(|w|)`. Its gradient at 0 is 0.
+
+    Args:
+        l1: The factor on the sum of absolute values, at least 0.
+    """
 
     def __init__(self, l1: float = 0.01) -> None:
         super().__init__(l1=l1)
 
 
 class L2(L1L2):
-    """`l2 * sum(w ** 2)`. It passes through the optimizer, unlike AdamW's weight decay."""
+    """`l2 * sum(w ** 2)`. It passes through the optimizer, unlike AdamW's weight decay.
+
+    Args:
+        l2: The factor on the sum of squares, at least 0.
+    """
 
     def __init__(self, l2: float = 0.01) -> None:
         super().__init__(l2=l2)
@@ -64,7 +77,12 @@ _NAMED: dict[str, Callable[[], Regularizer]] = {
 
 
 def get(regularizer: RegularizerLike) -> Regularizer | None:
-    """Return the regularizer for a name, whose factors are 0.01."""
+    """Return the regularizer for a name, whose factors are 0.01.
+
+    Args:
+        regularizer: "l1", "l2" or "l1_l2". A class is called without arguments. A function, a
+            regularizer or `None` is returned as it is.
+    """
     if isinstance(regularizer, type):
         regularizer = regularizer()
     if regularizer is None or callable(regularizer):

@@ -25,7 +25,12 @@ from xpnet.storage.checked import Checks, finite, optional
 
 
 class Activation(Layer):
-    """Apply an activation function, given by name or as a function."""
+    """Apply an activation function, given by name or as a function.
+
+    Args:
+        activation: A function, or the name of one in `xpnet.activations`. `None` changes nothing.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"activation": as_activation}
 
@@ -40,7 +45,14 @@ class Activation(Layer):
 
 
 class ReLU(Layer):
-    """`x` above `threshold`, up to `max_value`, and `negative_slope * (x - threshold)` below."""
+    """`x` above `threshold`, up to `max_value`, and `negative_slope * (x - threshold)` below.
+
+    Args:
+        max_value: The greatest output, or `None` for no limit.
+        negative_slope: The slope below `threshold`, at least 0.
+        threshold: The input above which values pass unchanged, at least 0.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {
         "max_value": optional(number),
@@ -63,7 +75,13 @@ class ReLU(Layer):
 
 
 class LeakyReLU(ReLU):
-    """`x` above 0, and `negative_slope * x` below."""
+    """`x` above 0, and `negative_slope * x` below.
+
+    Args:
+        negative_slope: The slope below 0. It is at least 0.
+        alpha: Keras 2's name for `negative_slope`. Pass only one of the two.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"alpha": not_a_setting("Assign negative_slope.")}
 
@@ -82,7 +100,13 @@ class LeakyReLU(ReLU):
 class PReLU(Layer):
     """Leaky ReLU with a learned slope for each value of a row: He and others (2015).
 
-    `shared_axes=[1, 2]` gives images one slope for each channel.
+    Args:
+        alpha_initializer: Gives the first values of the slopes: a name, an initializer or a
+            function.
+        alpha_regularizer: A penalty on the slopes: a name, a regularizer, a function or `None`.
+        shared_axes: The axes along which one slope is shared. `[1, 2]` gives images one slope for
+            each channel.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -118,7 +142,12 @@ class PReLU(Layer):
 
 
 class ELU(Layer):
-    """`x` above 0, and `alpha * (exp(x) - 1)` below."""
+    """`x` above 0, and `alpha * (exp(x) - 1)` below.
+
+    Args:
+        alpha: The output approaches `-alpha` for very negative inputs.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"alpha": finite}
 
@@ -131,7 +160,12 @@ class ELU(Layer):
 
 
 class Softmax(Layer):
-    """`exp(x)` scaled to sum to 1 along `axis`."""
+    """`exp(x)` scaled to sum to 1 along `axis`.
+
+    Args:
+        axis: The axis of the classes. It cannot be the batch's.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"axis": as_axis}
 

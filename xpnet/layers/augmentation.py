@@ -51,7 +51,14 @@ def _as_range(factor: Any, what: str, whole: str = "the image") -> tuple[float, 
 
 
 class RandomFlip(Stochastic):
-    """Mirror each image with probability 1/2: "horizontal" swaps left and right."""
+    """In training, mirror each image with probability 1/2.
+
+    Args:
+        mode: "horizontal" swaps left and right, "vertical" swaps top and bottom, and
+            "horizontal_and_vertical" draws for each of the two.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"mode": one_of(_FLIPS)}
 
@@ -75,7 +82,14 @@ class RandomFlip(Stochastic):
 
 
 class RandomCrop(Stochastic):
-    """Cut `height` by `width` pixels from anywhere in training, and from the centre otherwise."""
+    """Cut `height` by `width` pixels from anywhere in training, and from the centre otherwise.
+
+    Args:
+        height: The output's height, at most the input's.
+        width: The output's width, at most the input's.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"height": integer, "width": integer}
 
@@ -124,11 +138,18 @@ class Resampling(Stochastic):
 
 
 class RandomTranslation(Resampling):
-    """Shift each image by up to a share of its height and width, either way.
+    """In training, shift each image by up to a share of its height and width, either way.
 
-    A factor may be a pair `(least, most)`, in which positive is down or right. `fill_mode` says
-    what comes in beside `a b c`: "reflect" `c b a`, "wrap" `a b c`, "nearest" `c c c`, and
-    "constant" `fill_value`.
+    Args:
+        height_factor: The greatest shift as a share of the height, or a pair `(least, most)` in
+            which positive is down.
+        width_factor: The same for the width, where positive is right.
+        fill_mode: What comes in beside the pixels `a b c`: `c b a` for "reflect", `a b c` for
+            "wrap", `c c c` for "nearest", and `fill_value` for "constant".
+        interpolation: "bilinear" blends neighbouring pixels, and "nearest" takes the closest one.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        fill_value: The value outside the image, if `fill_mode` is "constant".
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
     checks: ClassVar[Checks] = {"height_factor": _as_range, "width_factor": _as_range}
@@ -220,10 +241,17 @@ class _Warp(Resampling):
 
 
 class RandomRotation(_Warp):
-    """Turn each image about its centre by up to a share of a full circle, either way.
+    """In training, turn each image about its centre by a random angle, either way.
 
-    `factor` may be a pair `(least, most)`, in which positive is anticlockwise. The other arguments
-    are those of `RandomTranslation`.
+    Args:
+        factor: The greatest turn as a share of a full circle, or a pair `(least, most)` in which
+            positive is anticlockwise.
+        fill_mode: What comes in beside the pixels `a b c`: `c b a` for "reflect", `a b c` for
+            "wrap", `c c c` for "nearest", and `fill_value` for "constant".
+        interpolation: "bilinear" blends neighbouring pixels, and "nearest" takes the closest one.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        fill_value: The value outside the image, if `fill_mode` is "constant".
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
     checks: ClassVar[Checks] = {"factor": functools.partial(_as_range, whole="a full circle")}
@@ -247,10 +275,18 @@ class RandomRotation(_Warp):
 
 
 class RandomZoom(_Warp):
-    """Zoom each image in or out by up to a share of its size, keeping its shape.
+    """In training, zoom each image in or out by up to a share of its size, keeping its shape.
 
-    A factor may be a pair `(least, most)`, in which positive zooms out. Without `width_factor`,
-    proportions are kept. The other arguments are those of `RandomTranslation`.
+    Args:
+        height_factor: The greatest zoom as a share of the height, or a pair `(least, most)` in
+            which positive zooms out.
+        width_factor: The same for the width. `None` keeps the proportions.
+        fill_mode: What comes in beside the pixels `a b c`: `c b a` for "reflect", `a b c` for
+            "wrap", `c c c` for "nearest", and `fill_value` for "constant".
+        interpolation: "bilinear" blends neighbouring pixels, and "nearest" takes the closest one.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        fill_value: The value outside the image, if `fill_mode` is "constant".
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
     checks: ClassVar[Checks] = {"height_factor": _as_range, "width_factor": optional(_as_range)}

@@ -27,6 +27,7 @@ class _Sliding(Projection):
     dilation_rate: Any
 
     padding: Any  # One of `ops.Padding`.
+
     checks: ClassVar[Checks] = {
         "kernel_size": fixed_once_built(per_axis()),
         "strides": per_axis(),
@@ -80,8 +81,21 @@ def _filters_or_groups(layer: "Conv", name: str, value: Any) -> int:
 class Conv(_Sliding):
     """Slide `filters` kernels, stored as `(*kernel_size, channels / groups, filters)`.
 
-    `padding="same"` gives `ceil(length / stride)` outputs, and puts an odd zero last. Each of
-    `groups` runs of filters sees only its own run of channels.
+    Args:
+        filters: The number of output channels.
+        kernel_size: The window's length: one integer, or one for each spatial axis.
+        strides: The step between windows: one integer, or one for each spatial axis.
+        padding: "valid" adds no zeros. "same" gives `ceil(length / stride)` outputs, and puts an
+            odd zero last. Conv1D also takes "causal", which puts all the zeros first.
+        dilation_rate: The distance between the inputs that a kernel reads: one integer, or one for
+            each spatial axis.
+        groups: Splits the channels and the filters into this many runs, and must divide both. Each
+            run of filters sees only its own run of channels.
+        kernel_initializer: Gives the first values of the kernel: a name, an initializer or a
+            function.
+        kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
+            `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -124,8 +138,22 @@ class Conv(_Sliding):
 class ConvTranspose(_Sliding):
     """The transpose of a convolution, with a `(*kernel_size, filters, channels)` kernel.
 
-    `padding="same"` multiplies each length by its stride. `output_padding`, below the stride,
-    chooses among the lengths that the convolution would map to the input's.
+    Args:
+        filters: The number of output channels.
+        kernel_size: The window's length: one integer, or one for each spatial axis.
+        strides: The strides of the convolution that is transposed, so the factor by which lengths
+            grow: one integer, or one for each spatial axis.
+        padding: "valid" or "same". Without `output_padding`, "same" multiplies each length by its
+            stride.
+        output_padding: Chooses among the lengths that the convolution would map to the input's: one
+            integer below the stride, or one for each spatial axis.
+        dilation_rate: The distance between the inputs that a kernel reads: one integer, or one for
+            each spatial axis.
+        kernel_initializer: Gives the first values of the kernel: a name, an initializer or a
+            function.
+        kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
+            `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -164,7 +192,22 @@ class ConvTranspose(_Sliding):
 
 
 class DepthwiseConv(_Sliding):
-    """Filter each channel alone, with a `(*kernel_size, channels, depth_multiplier)` kernel."""
+    """Filter each channel alone, with a `(*kernel_size, channels, depth_multiplier)` kernel.
+
+    Args:
+        kernel_size: The window's length: one integer, or one for each spatial axis.
+        strides: The step between windows: one integer, or one for each spatial axis.
+        padding: "valid" adds no zeros. "same" gives `ceil(length / stride)` outputs, and puts an
+            odd zero last.
+        depth_multiplier: The number of output channels for each input channel.
+        dilation_rate: The distance between the inputs that a kernel reads: one integer, or one for
+            each spatial axis.
+        depthwise_initializer: Gives the first values of the kernel: a name, an initializer or a
+            function.
+        depthwise_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
+            `Dense`, and the options of `Layer`.
+    """
 
     checks: ClassVar[Checks] = {
         "depth_multiplier": fixed_once_built(integer),
@@ -200,7 +243,29 @@ class DepthwiseConv(_Sliding):
 
 
 class SeparableConv(_Sliding):
-    """A depthwise convolution, then a pointwise one that mixes its channels into `filters`."""
+    """A depthwise convolution, then a pointwise one that mixes its channels into `filters`.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The window's length: one integer, or one for each spatial axis.
+        strides: The step between windows: one integer, or one for each spatial axis.
+        padding: "valid" adds no zeros. "same" gives `ceil(length / stride)` outputs, and puts an
+            odd zero last.
+        dilation_rate: The distance between the inputs that a kernel reads: one integer, or one for
+            each spatial axis.
+        depth_multiplier: The number of channels that the depthwise step makes from each input
+            channel.
+        depthwise_initializer: Gives the first values of the depthwise kernel: a name, an
+            initializer or a function.
+        pointwise_initializer: Gives the first values of the pointwise kernel: a name, an
+            initializer or a function.
+        depthwise_regularizer: A penalty on the depthwise kernel: a name, a regularizer, a function
+            or `None`.
+        pointwise_regularizer: A penalty on the pointwise kernel: a name, a regularizer, a function
+            or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
+            `Dense`, and the options of `Layer`.
+    """
 
     checks: ClassVar[Checks] = {
         "filters": fixed_once_built(integer),
@@ -247,61 +312,96 @@ class SeparableConv(_Sliding):
 
 
 class Conv1D(Conv):
-    """`Conv` over `(batch, steps, channels)`. With `padding="causal"` no step sees a later one."""
+    """`Conv` over `(batch, steps, channels)`. With `padding="causal"` no step sees a later one.
+
+    The arguments are those of `Conv`.
+    """
 
     rank = 1
     checks: ClassVar[Checks] = {"padding": one_of(["valid", "same", "causal"], any_case=True)}
 
 
 class Conv2D(Conv):
-    """`Conv` over `(batch, height, width, channels)`."""
+    """`Conv` over `(batch, height, width, channels)`.
+
+    The arguments are those of `Conv`.
+
+    Example:
+        >>> layer = xpnet.layers.Conv2D(8, 3, strides=2, padding="same", activation="relu")
+        >>> layer(np.ones((1, 28, 28, 3))).shape
+        (1, 14, 14, 8)
+    """
 
     rank = 2
 
 
 class Conv3D(Conv):
-    """`Conv` over `(batch, depth, height, width, channels)`."""
+    """`Conv` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `Conv`.
+    """
 
     rank = 3
 
 
 class Conv1DTranspose(ConvTranspose):
-    """`ConvTranspose` over `(batch, steps, channels)`."""
+    """`ConvTranspose` over `(batch, steps, channels)`.
+
+    The arguments are those of `ConvTranspose`.
+    """
 
     rank = 1
 
 
 class Conv2DTranspose(ConvTranspose):
-    """`ConvTranspose` over `(batch, height, width, channels)`."""
+    """`ConvTranspose` over `(batch, height, width, channels)`.
+
+    The arguments are those of `ConvTranspose`.
+    """
 
     rank = 2
 
 
 class Conv3DTranspose(ConvTranspose):
-    """`ConvTranspose` over `(batch, depth, height, width, channels)`."""
+    """`ConvTranspose` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `ConvTranspose`.
+    """
 
     rank = 3
 
 
 class DepthwiseConv1D(DepthwiseConv):
-    """`DepthwiseConv` over `(batch, steps, channels)`."""
+    """`DepthwiseConv` over `(batch, steps, channels)`.
+
+    The arguments are those of `DepthwiseConv`.
+    """
 
     rank = 1
 
 
 class DepthwiseConv2D(DepthwiseConv):
-    """`DepthwiseConv` over `(batch, height, width, channels)`."""
+    """`DepthwiseConv` over `(batch, height, width, channels)`.
+
+    The arguments are those of `DepthwiseConv`.
+    """
 
     rank = 2
 
 
 class SeparableConv1D(SeparableConv):
-    """`SeparableConv` over `(batch, steps, channels)`."""
+    """`SeparableConv` over `(batch, steps, channels)`.
+
+    The arguments are those of `SeparableConv`.
+    """
 
     rank = 1
 
 
 class SeparableConv2D(SeparableConv):
-    """`SeparableConv` over `(batch, height, width, channels)`."""
+    """`SeparableConv` over `(batch, height, width, channels)`.
+
+    The arguments are those of `SeparableConv`.
+    """
 
     rank = 2

@@ -63,7 +63,26 @@ def bias_and_activation(layer: Projection, y: Array) -> Array:
 
 
 class Dense(Projection):
-    """Map `(..., features)` to `(..., units)`: `activation(x @ kernel + bias)`."""
+    """Map `(..., features)` to `(..., units)`: `activation(x @ kernel + bias)`.
+
+    Args:
+        units: The length of the output's last axis.
+        activation: A function, or the name of one in `xpnet.activations`. `None` changes nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: Gives the first values of the kernel: a name, an initializer or a
+            function.
+        bias_initializer: Gives the first values of the bias: a name, an initializer or a function.
+        kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
+        bias_regularizer: A penalty on the bias: a name, a regularizer, a function or `None`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> layer = xpnet.layers.Dense(3, activation="relu")
+        >>> layer(np.ones((2, 5))).shape
+        (2, 3)
+        >>> layer.kernel.shape
+        (5, 3)
+    """
 
     checks: ClassVar[Checks] = {"units": fixed_once_built(integer), **weight_checks("kernel")}
 
@@ -95,7 +114,10 @@ class Dense(Projection):
 
 
 class Identity(Layer):
-    """Pass the input on."""
+    """Pass the input on.
+
+    The arguments are those of `Layer`.
+    """
 
     def call(self, x: Any) -> Any:
         return x
@@ -108,7 +130,13 @@ def _as_function(function: Any, what: str) -> Any:
 
 
 class Lambda(Layer):
-    """Apply `function(x, **arguments)`, which is Array API code without weights of its own."""
+    """Apply `function(x, **arguments)`, which is Array API code without weights of its own.
+
+    Args:
+        function: Takes the layer's input and returns its output.
+        arguments: Further keyword arguments for `function`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {
         "function": _as_function,

@@ -39,7 +39,21 @@ class Embedding(Layer):
     """Replace each id from 0 to `input_dim - 1` with a learned vector of `output_dim` numbers.
 
     Any other id is refused. Only inside `xpnet.jit` and `xpnet.grad`, which cannot raise on a
-    value, does it give NaN. `weights` is a table to start from.
+    value, does it give NaN.
+
+    Args:
+        input_dim: The number of ids.
+        output_dim: The length of each vector.
+        embeddings_initializer: Gives the first values of the table: a name, an initializer or a
+            function.
+        embeddings_regularizer: A penalty on the table: a name, a regularizer, a function or `None`.
+        weights: A table of shape `(input_dim, output_dim)` to start from, or a list that holds one.
+        input_length: Keras 2's spelling of `input_shape=(input_length,)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> xpnet.layers.Embedding(10, 4)(np.array([[1, 9, 0]])).shape
+        (1, 3, 4)
     """
 
     checks: ClassVar[Checks] = {
@@ -89,13 +103,24 @@ class Embedding(Layer):
         return xp.reshape(vectors, (*ids.shape, self.output_dim))
 
     def knows(self, ids: Array) -> Array:
-        """Tell which of `ids` have a vector."""
+        """Tell which of `ids` have a vector.
+
+        Args:
+            ids: An array of integers or floats.
+
+        Returns:
+            Booleans in the shape of `ids`.
+        """
         count = min(self.input_dim, _FLOAT32_IDS) if dtype_of(ids) == "float32" else self.input_dim
         known = (ids >= 0) & (ids < count)
         return known & (array_namespace(ids).floor(ids) == ids)
 
     def refusal(self, bad: Any) -> str:
-        """Say what is wrong with an id that `knows` rejects."""
+        """Say what is wrong with an id that `knows` rejects.
+
+        Args:
+            bad: The id, as one number.
+        """
         if bad % 1 == 0 and 0 <= bad < self.input_dim:
             return (
                 f"the id {bad:.0f} is a float32, which cannot tell ids from {_FLOAT32_IDS} on "

@@ -41,20 +41,29 @@ class _Elementwise(Merge):
 
 
 class Add(_Elementwise):
-    """Add a list of arrays."""
+    """Add a list of arrays.
+
+    The arguments are those of `Layer`.
+    """
 
     function = "add"
 
 
 class Average(Add):
-    """Average a list of arrays."""
+    """Average a list of arrays.
+
+    The arguments are those of `Layer`.
+    """
 
     def call(self, parts: Sequence[Array]) -> Array:
         return super().call(parts) / len(parts)
 
 
 class Subtract(_Elementwise):
-    """Subtract the second of two arrays from the first."""
+    """Subtract the second of two arrays from the first.
+
+    The arguments are those of `Layer`.
+    """
 
     function = "subtract"
 
@@ -65,25 +74,39 @@ class Subtract(_Elementwise):
 
 
 class Multiply(_Elementwise):
-    """Multiply a list of arrays, element by element."""
+    """Multiply a list of arrays, element by element.
+
+    The arguments are those of `Layer`.
+    """
 
     function = "multiply"
 
 
 class Maximum(_Elementwise):
-    """Take the greatest of a list of arrays, element by element."""
+    """Take the greatest of a list of arrays, element by element.
+
+    The arguments are those of `Layer`.
+    """
 
     function = "maximum"
 
 
 class Minimum(_Elementwise):
-    """Take the least of a list of arrays, element by element."""
+    """Take the least of a list of arrays, element by element.
+
+    The arguments are those of `Layer`.
+    """
 
     function = "minimum"
 
 
 class Concatenate(Merge):
-    """Join a list of arrays along `axis`, by default the features or channels."""
+    """Join a list of arrays along `axis`, by default the features or channels.
+
+    Args:
+        axis: The axis to join along, which cannot be the batch's. All other lengths must agree.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"axis": as_axis}
 
@@ -102,35 +125,71 @@ class Concatenate(Merge):
 
 
 def add(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Add()(inputs)`."""
+    """Return `Add()(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Add(**options)(inputs)
 
 
 def concatenate(inputs: Sequence[Any], axis: int = -1, **options: Unpack[LayerOptions]) -> Any:
-    """Return `Concatenate(axis)(inputs)`."""
+    """Return `Concatenate(axis)(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        axis: The axis to join along, which cannot be the batch's. All other lengths must agree.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Concatenate(axis, **options)(inputs)
 
 
 def average(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Average()(inputs)`."""
+    """Return `Average()(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Average(**options)(inputs)
 
 
 def subtract(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Subtract()(inputs)`."""
+    """Return `Subtract()(inputs)`.
+
+    Args:
+        inputs: A list of two arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Subtract(**options)(inputs)
 
 
 def multiply(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Multiply()(inputs)`."""
+    """Return `Multiply()(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Multiply(**options)(inputs)
 
 
 def maximum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Maximum()(inputs)`."""
+    """Return `Maximum()(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Maximum(**options)(inputs)
 
 
 def minimum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
-    """Return `Minimum()(inputs)`."""
+    """Return `Minimum()(inputs)`.
+
+    Args:
+        inputs: A list of arrays or symbols with equally many axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
     return Minimum(**options)(inputs)

@@ -45,7 +45,19 @@ def _as_noise_shape(shape: Any, what: str) -> tuple[int | None, ...]:
 class Dropout(Stochastic):
     """In training, zero each element with probability `rate`, and scale up the rest.
 
-    `noise_shape` has a 1 for each axis that shares one draw, and `None` for the others.
+    Args:
+        rate: The probability of zeroing, from 0 to below 1. The rest is divided by `1 - rate`.
+        noise_shape: Has a 1 for each axis that shares one draw, and `None` for the others. It
+            includes the batch.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> layer, x = xpnet.layers.Dropout(0.5, seed=0), np.ones((1, 100))
+        >>> np.unique(layer(x, training=True)).tolist()
+        [0.0, 2.0]
+        >>> np.unique(layer(x)).tolist()
+        [1.0]
     """
 
     checks: ClassVar[Checks] = {"rate": fraction, "noise_shape": optional(_as_noise_shape)}
@@ -79,7 +91,13 @@ class Dropout(Stochastic):
 
 
 class SpatialDropout(Dropout):
-    """Dropout of whole channels, as neighbouring values in one say much the same."""
+    """Dropout of whole channels, since neighbouring values in a channel are much alike.
+
+    Args:
+        rate: The probability of zeroing a row's channel, from 0 to below 1.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     rank: ClassVar[int]
 
@@ -94,7 +112,13 @@ class SpatialDropout(Dropout):
 
 
 class GaussianNoise(Stochastic):
-    """In training, add normal noise of mean 0."""
+    """In training, add normal noise of mean 0.
+
+    Args:
+        stddev: The standard deviation of the noise.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"stddev": number}
 
@@ -113,18 +137,27 @@ class GaussianNoise(Stochastic):
 
 
 class SpatialDropout1D(SpatialDropout):
-    """`SpatialDropout` over `(batch, steps, channels)`."""
+    """`SpatialDropout` over `(batch, steps, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 1
 
 
 class SpatialDropout2D(SpatialDropout):
-    """`SpatialDropout` over `(batch, height, width, channels)`."""
+    """`SpatialDropout` over `(batch, height, width, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 2
 
 
 class SpatialDropout3D(SpatialDropout):
-    """`SpatialDropout` over `(batch, depth, height, width, channels)`."""
+    """`SpatialDropout` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 3

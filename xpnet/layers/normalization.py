@@ -108,7 +108,17 @@ def _scale_and_shift(layer: _Affine, y: Array, axes: tuple[int, ...]) -> Array:
 
 
 class LayerNormalization(_Affine):
-    """Standardise each row over `axis`, one or several: Ba and others (2016)."""
+    """Standardise each row over `axis`, one or several: Ba and others (2016).
+
+    Args:
+        axis: The axis or axes to standardise over. `gamma` and `beta` have a value for each
+            position along them.
+        epsilon: A positive number that is added to the variance, to avoid dividing by zero.
+        center: Whether to add the learned shift `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+        **options: `beta_initializer`, `gamma_initializer`, `beta_regularizer` and
+            `gamma_regularizer`, as for `BatchNormalization`, and the options of `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axes)}
 
@@ -135,7 +145,15 @@ class LayerNormalization(_Affine):
 class GroupNormalization(_Affine):
     """Standardise each row within `groups` runs of channels: Wu and He (2018).
 
-    `groups=-1` gives each channel its own, which is instance normalization.
+    Args:
+        groups: The number of runs, which must divide the channels. -1 gives each channel its own,
+            which is instance normalization.
+        axis: The axis of the channels.
+        epsilon: A positive number that is added to the variance, to avoid dividing by zero.
+        center: Whether to add the learned shift `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+        **options: `beta_initializer`, `gamma_initializer`, `beta_regularizer` and
+            `gamma_regularizer`, as for `BatchNormalization`, and the options of `Layer`.
     """
 
     __shape: OpenShape = ()  # Until it is built.
@@ -183,9 +201,21 @@ class GroupNormalization(_Affine):
 class BatchNormalization(_Affine):
     """Ioffe and Szegedy (2015): `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
 
-    Training uses the batch's statistics, and tracks its mean and unbiased variance. `momentum`
-    weights the old value. The averages are debiased, so they are right from the first step. A
-    frozen layer, or a batch with one value for each channel, uses them and changes nothing.
+    Training uses the batch's statistics, and keeps moving averages of its mean and unbiased
+    variance. The averages are debiased, so they are right from the first step. Prediction, a frozen
+    layer, or a batch with one value for each channel uses them and changes nothing.
+
+    Args:
+        axis: The axis of the channels. Statistics are taken over all other axes.
+        momentum: The weight of the old value in the moving averages, from 0 to below 1.
+        epsilon: A positive number that is added to the variance, to avoid dividing by zero.
+        center: Whether to add the learned shift `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+        beta_initializer: Gives the first values of `beta`: a name, an initializer or a function.
+        gamma_initializer: Gives the first values of `gamma`: a name, an initializer or a function.
+        beta_regularizer: A penalty on `beta`: a name, a regularizer, a function or `None`.
+        gamma_regularizer: A penalty on `gamma`: a name, a regularizer, a function or `None`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
     checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axis), "momentum": fraction}

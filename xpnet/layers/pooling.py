@@ -23,10 +23,7 @@ def _as_padding(layer: "_Pooling", name: str, padding: Any) -> str | tuple[int, 
 
 
 class _Pooling(Layer):
-    """`strides` defaults to `pool_size`. `padding` is a name, or the width to add on each side.
-
-    `ceil_mode` keeps a last window that hangs over the edge, unless it would hold only padding.
-    """
+    """Reduces each window of each channel with `pool`."""
 
     rank: ClassVar[int]
     pool: ClassVar[Callable[..., Array]]
@@ -74,96 +71,164 @@ class _GlobalPooling(Layer):
 
 
 class MaxPooling(_Pooling):
-    """Take each window's maximum. Padding never wins, and the first maximum gets the gradient."""
+    """Take each window's maximum. Padding never wins, and the first maximum gets the gradient.
+
+    Args:
+        pool_size: The window's length: one integer, or one for each spatial axis.
+        strides: The step between windows, given likewise. `None` means `pool_size`.
+        padding: "valid", "same", or the width to add on each side: one integer, or one for each
+            spatial axis.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     pool = ops.max_pool
 
 
 class AveragePooling(_Pooling):
-    """Take each window's mean. Padding does not count."""
+    """Take each window's mean. Padding does not count.
+
+    Args:
+        pool_size: The window's length: one integer, or one for each spatial axis.
+        strides: The step between windows, given likewise. `None` means `pool_size`.
+        padding: "valid", "same", or the width to add on each side: one integer, or one for each
+            spatial axis.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     pool = ops.average_pool
 
 
 class GlobalMaxPooling(_GlobalPooling):
-    """Take each channel's maximum over the whole image. Equal maxima share the gradient."""
+    """Take each channel's maximum over the whole image. Equal maxima share the gradient.
+
+    Args:
+        keepdims: Whether the spatial axes stay, with length 1. If not, the output is `(batch,
+            channels)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     reduction = "max"
 
 
 class GlobalAveragePooling(_GlobalPooling):
-    """Average each channel over the whole image."""
+    """Average each channel over the whole image.
+
+    Args:
+        keepdims: Whether the spatial axes stay, with length 1. If not, the output is `(batch,
+            channels)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     reduction = "mean"
 
 
 class MaxPooling1D(MaxPooling):
-    """`MaxPooling` over `(batch, steps, channels)`."""
+    """`MaxPooling` over `(batch, steps, channels)`.
+
+    The arguments are those of `MaxPooling`.
+    """
 
     rank = 1
 
 
 class MaxPooling2D(MaxPooling):
-    """`MaxPooling` over `(batch, height, width, channels)`."""
+    """`MaxPooling` over `(batch, height, width, channels)`.
+
+    The arguments are those of `MaxPooling`.
+    """
 
     rank = 2
 
 
 class MaxPooling3D(MaxPooling):
-    """`MaxPooling` over `(batch, depth, height, width, channels)`."""
+    """`MaxPooling` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `MaxPooling`.
+    """
 
     rank = 3
 
 
 class AveragePooling1D(AveragePooling):
-    """`AveragePooling` over `(batch, steps, channels)`."""
+    """`AveragePooling` over `(batch, steps, channels)`.
+
+    The arguments are those of `AveragePooling`.
+    """
 
     rank = 1
 
 
 class AveragePooling2D(AveragePooling):
-    """`AveragePooling` over `(batch, height, width, channels)`."""
+    """`AveragePooling` over `(batch, height, width, channels)`.
+
+    The arguments are those of `AveragePooling`.
+    """
 
     rank = 2
 
 
 class AveragePooling3D(AveragePooling):
-    """`AveragePooling` over `(batch, depth, height, width, channels)`."""
+    """`AveragePooling` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `AveragePooling`.
+    """
 
     rank = 3
 
 
 class GlobalMaxPooling1D(GlobalMaxPooling):
-    """`GlobalMaxPooling` over `(batch, steps, channels)`."""
+    """`GlobalMaxPooling` over `(batch, steps, channels)`.
+
+    The arguments are those of `GlobalMaxPooling`.
+    """
 
     rank = 1
 
 
 class GlobalMaxPooling2D(GlobalMaxPooling):
-    """`GlobalMaxPooling` over `(batch, height, width, channels)`."""
+    """`GlobalMaxPooling` over `(batch, height, width, channels)`.
+
+    The arguments are those of `GlobalMaxPooling`.
+    """
 
     rank = 2
 
 
 class GlobalMaxPooling3D(GlobalMaxPooling):
-    """`GlobalMaxPooling` over `(batch, depth, height, width, channels)`."""
+    """`GlobalMaxPooling` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `GlobalMaxPooling`.
+    """
 
     rank = 3
 
 
 class GlobalAveragePooling1D(GlobalAveragePooling):
-    """`GlobalAveragePooling` over `(batch, steps, channels)`."""
+    """`GlobalAveragePooling` over `(batch, steps, channels)`.
+
+    The arguments are those of `GlobalAveragePooling`.
+    """
 
     rank = 1
 
 
 class GlobalAveragePooling2D(GlobalAveragePooling):
-    """`GlobalAveragePooling` over `(batch, height, width, channels)`."""
+    """`GlobalAveragePooling` over `(batch, height, width, channels)`.
+
+    The arguments are those of `GlobalAveragePooling`.
+    """
 
     rank = 2
 
 
 class GlobalAveragePooling3D(GlobalAveragePooling):
-    """`GlobalAveragePooling` over `(batch, depth, height, width, channels)`."""
+    """`GlobalAveragePooling` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `GlobalAveragePooling`.
+    """
 
     rank = 3

@@ -52,7 +52,13 @@ def _as_statistic(value: Any, what: str) -> Variable:
 
 
 class Rescaling(Layer):
-    """Return `x * scale + offset`. Each is one number, or one for each channel."""
+    """Return `x * scale + offset`.
+
+    Args:
+        scale: The factor: one number, or one for each channel.
+        offset: What is added afterwards: one number, or one for each channel.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"scale": _as_floats, "offset": _as_floats}
 
@@ -86,6 +92,20 @@ class Normalization(Layer):
 
     Data is refused until there are statistics. Only inside `xpnet.jit` and `xpnet.grad`, which
     cannot raise on a value, does it give NaN.
+
+    Args:
+        axis: The axis or axes whose positions each get their own statistics. `None` keeps one mean
+            and one variance for everything.
+        mean: A known mean: one number, or one for each position. Leave it out to use `adapt`.
+        variance: A known variance, which is given together with `mean`.
+        invert: Whether to undo the standardisation: `x * sqrt(variance) + mean`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> layer = xpnet.layers.Normalization()
+        >>> layer.adapt(np.array([[0.0, 10.0], [2.0, 30.0]]))
+        >>> layer(np.array([[2.0, 0.0]])).tolist()
+        [[1.0, -2.0]]
     """
 
     checks: ClassVar[Checks] = {
@@ -136,7 +156,11 @@ class Normalization(Layer):
 
     @entry_point
     def adapt(self, data: Any) -> None:
-        """Take the mean and the variance from `data`, which should hold training rows only."""
+        """Take the mean and the variance from `data`, which should hold training rows only.
+
+        Args:
+            data: An array or a data frame, with rows like the layer's inputs. It is read in blocks.
+        """
         if self.__given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
         header = header_of(data)

@@ -31,14 +31,22 @@ def _as_permutation(dims: Any, what: str) -> tuple[int, ...]:
 
 
 class Flatten(Layer):
-    """Make each row a vector, with the last axis changing fastest."""
+    """Make each row a vector, with the last axis changing fastest.
+
+    The arguments are those of `Layer`.
+    """
 
     def call(self, x: Array) -> Array:
         return reshaped(x, (one_array(x).shape[0], math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):
-    """Give each row `target_shape`, in which one length may be -1 to take what is left."""
+    """Give each row another shape, keeping the order of its values.
+
+    Args:
+        target_shape: The new shape, without the batch. One length may be -1 to take what is left.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"target_shape": _as_target_shape}
 
@@ -58,7 +66,12 @@ class Reshape(Layer):
 
 
 class Permute(Layer):
-    """Put the axes after the batch in the order `dims`, which counts them from 1."""
+    """Put the axes after the batch in another order.
+
+    Args:
+        dims: The input's axes in their new order, counted from 1. `(2, 1)` swaps two axes.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     checks: ClassVar[Checks] = {"dims": _as_permutation}
 

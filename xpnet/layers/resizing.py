@@ -40,7 +40,13 @@ def _margins(layer: "ZeroPadding | Cropping", name: str, given: Any) -> tuple[An
 
 
 class ZeroPadding(Layer):
-    """Add zeros: one width, one for each axis, or `(before, after)` for each axis."""
+    """Add zeros at both ends of each spatial axis.
+
+    Args:
+        padding: One width, a width for each spatial axis, or `(before, after)` for each. In 1D, a
+            flat pair is `(before, after)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     rank: ClassVar[int]
     checks: ClassVar[Checks] = {"padding": OwnerCheck(_margins)}
@@ -55,7 +61,13 @@ class ZeroPadding(Layer):
 
 
 class Cropping(Layer):
-    """Cut the edges off: one width, one for each axis, or `(before, after)` for each axis."""
+    """Cut both ends off each spatial axis.
+
+    Args:
+        cropping: One width, a width for each spatial axis, or `(before, after)` for each. In 1D, a
+            flat pair is `(before, after)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     rank: ClassVar[int]
     checks: ClassVar[Checks] = {"cropping": OwnerCheck(_margins)}
@@ -109,7 +121,13 @@ _INTERPOLATIONS = {"nearest": _repeated, "bilinear": _interpolated}
 
 
 class UpSampling(Layer):
-    """Multiply each length by `size`, repeating values or interpolating between their centres."""
+    """Multiply each length by `size`, repeating values or interpolating between their centres.
+
+    Args:
+        size: The factor: one integer, or one for each spatial axis.
+        interpolation: "nearest" repeats values, and "bilinear" interpolates.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     rank: ClassVar[int]
     checks: ClassVar[Checks] = {"size": per_axis(), "interpolation": one_of(_INTERPOLATIONS)}
@@ -132,54 +150,81 @@ class UpSampling(Layer):
 
 
 class ZeroPadding1D(ZeroPadding):
-    """`ZeroPadding` over `(batch, steps, channels)`."""
+    """`ZeroPadding` over `(batch, steps, channels)`.
+
+    The arguments are those of `ZeroPadding`.
+    """
 
     rank = 1
 
 
 class ZeroPadding2D(ZeroPadding):
-    """`ZeroPadding` over `(batch, height, width, channels)`."""
+    """`ZeroPadding` over `(batch, height, width, channels)`.
+
+    The arguments are those of `ZeroPadding`.
+    """
 
     rank = 2
 
 
 class ZeroPadding3D(ZeroPadding):
-    """`ZeroPadding` over `(batch, depth, height, width, channels)`."""
+    """`ZeroPadding` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `ZeroPadding`.
+    """
 
     rank = 3
 
 
 class Cropping1D(Cropping):
-    """`Cropping` over `(batch, steps, channels)`."""
+    """`Cropping` over `(batch, steps, channels)`.
+
+    The arguments are those of `Cropping`.
+    """
 
     rank = 1
 
 
 class Cropping2D(Cropping):
-    """`Cropping` over `(batch, height, width, channels)`."""
+    """`Cropping` over `(batch, height, width, channels)`.
+
+    The arguments are those of `Cropping`.
+    """
 
     rank = 2
 
 
 class Cropping3D(Cropping):
-    """`Cropping` over `(batch, depth, height, width, channels)`."""
+    """`Cropping` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `Cropping`.
+    """
 
     rank = 3
 
 
 class UpSampling1D(UpSampling):
-    """`UpSampling` over `(batch, steps, channels)`."""
+    """`UpSampling` over `(batch, steps, channels)`.
+
+    The arguments are those of `UpSampling`.
+    """
 
     rank = 1
 
 
 class UpSampling2D(UpSampling):
-    """`UpSampling` over `(batch, height, width, channels)`."""
+    """`UpSampling` over `(batch, height, width, channels)`.
+
+    The arguments are those of `UpSampling`.
+    """
 
     rank = 2
 
 
 class UpSampling3D(UpSampling):
-    """`UpSampling` over `(batch, depth, height, width, channels)`."""
+    """`UpSampling` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `UpSampling`.
+    """
 
     rank = 3

@@ -14,14 +14,24 @@ from xpnet.ops.dispatch import floating
 
 
 def batch_size(x: Array) -> int:
-    """Return `x.shape[0]`, or in a distributed step what that would be in one process."""
+    """Return `x.shape[0]`, or in a distributed step what that would be in one process.
+
+    Args:
+        x: An array whose first axis is the batch.
+    """
     shard, length = current_shard(), int(x.shape[0])
     return shard.whole_length(length) if shard else length
 
 
 @beside_arguments
 def batch_mean(x: Array, axis: int | Sequence[int] = 0, *, keepdims: bool = False) -> Array:
-    """Average over `axis`, which includes the batch's, 0. In a distributed step all ranks count."""
+    """Return the mean over the batch. In a distributed step, the rows of all ranks count.
+
+    Args:
+        x: An array whose first axis is the batch.
+        axis: The axis or axes to average over. They must include 0.
+        keepdims: Whether those axes stay, with length 1.
+    """
     x = floating(x)
     axes = normalize_axis_tuple(axis, x.ndim)
     if 0 not in axes:

@@ -42,10 +42,12 @@ def as_array(x: Any) -> Array:
 
 
 def floating(x: Any) -> Array:
+    """Return `x` as an array of floats. Integers and booleans become float32."""
     x = as_array(x)
     xp = array_namespace(x)
     return x if dtype_of(x).kind == "f" else xp.astype(x, xp.float32)
 
 
 def elementwise(op: Primitive, x: Array) -> Array:
+    """Apply a primitive of one operand, whose result has that operand's shape."""
     return apply(op, [x], x.shape)

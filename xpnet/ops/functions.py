@@ -15,19 +15,31 @@ from xpnet.ops.dispatch import apply, as_array, elementwise, floating
 
 
 def stop_gradient(x: Array) -> Array:
-    """Return `x`, but treat it as a constant when differentiating."""
+    """Return `x`, but treat it as a constant when differentiating.
+
+    Args:
+        x: An array.
+    """
     return elementwise(Primitive.STOP_GRADIENT, as_array(x))
 
 
 @beside_arguments
 def relu(x: Array) -> Array:
-    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0.
+
+    Args:
+        x: An array.
+    """
     return elementwise(Primitive.RELU, floating(x))
 
 
 @beside_arguments
 def erf(x: Array) -> Array:
-    """Return the Gauss error function of `x`."""
+    """Return the Gauss error function of `x`.
+
+    Args:
+        x: An array.
+    """
     return elementwise(Primitive.ERF, floating(x))
 
 
@@ -39,7 +51,11 @@ def _decay(x: Array) -> Array:
 
 @beside_arguments
 def sigmoid(x: Array) -> Array:
-    """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient."""
+    """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient.
+
+    Args:
+        x: An array.
+    """
     x, xp = floating(x), array_namespace(x)
     decay = _decay(x)
     return xp.where(x > 0, xp.ones_like(x), decay) / (1 + decay)
@@ -47,7 +63,11 @@ def sigmoid(x: Array) -> Array:
 
 @beside_arguments
 def softplus(x: Array) -> Array:
-    """Return `log(1 + exp(x))`, without overflow in the value or the gradient."""
+    """Return `log(1 + exp(x))`, without overflow in the value or the gradient.
+
+    Args:
+        x: An array.
+    """
     x = floating(x)
     return relu(x) + array_namespace(x).log1p(_decay(x))
 
@@ -59,7 +79,12 @@ def _peak(x: Array, axis: int) -> Array:
 
 @beside_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
-    """Return `exp(x)` scaled to sum to 1 along `axis`."""
+    """Return `exp(x)` scaled to sum to 1 along `axis`.
+
+    Args:
+        x: An array of logits.
+        axis: The axis of the classes.
+    """
     x, xp = floating(x), array_namespace(x)
     weights = xp.exp(x - _peak(x, axis))
     return weights / xp.sum(weights, axis=axis, keepdims=True)
@@ -67,7 +92,12 @@ def softmax(x: Array, axis: int = -1) -> Array:
 
 @beside_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
-    """Return `log(softmax(x))`, exact even where the probability underflows."""
+    """Return `log(softmax(x))`, exact even where the probability underflows.
+
+    Args:
+        x: An array of logits.
+        axis: The axis of the classes.
+    """
     x, xp = floating(x), array_namespace(x)
     shifted = x - _peak(x, axis)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
@@ -75,7 +105,13 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
 
 @beside_arguments
 def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
-    """Return `log(sum(exp(x)))` along `axis`, without overflow."""
+    """Return `log(sum(exp(x)))` along `axis`, without overflow.
+
+    Args:
+        x: An array.
+        axis: The axis to sum over.
+        keepdims: Whether that axis stays, with length 1.
+    """
     x, xp = floating(x), array_namespace(x)
     peak = _peak(x, axis)
     peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
@@ -85,7 +121,12 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
 
 @beside_arguments
 def one_hot(labels: Array, classes: int) -> Array:
-    """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros."""
+    """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros.
+
+    Args:
+        labels: An array of class indices.
+        classes: The number of classes, which is the length of the new last axis.
+    """
     if operator.index(classes) < 1:
         raise ValueError(f"classes must be a positive integer, not {classes!r}.")
     labels = as_array(labels)
@@ -97,7 +138,12 @@ def one_hot(labels: Array, classes: int) -> Array:
 
 
 def pad(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
-    """Surround `x` with zeros, given one `(before, after)` pair for each axis."""
+    """Return `x` surrounded with zeros.
+
+    Args:
+        x: An array.
+        widths: A `(before, after)` pair of non-negative integers for each axis, the first included.
+    """
     x, given = as_array(x), np.asarray(widths, object)
     if given.shape != (x.ndim, 2) or (given < 0).any():
         raise ShapeError(

@@ -54,9 +54,9 @@ class Checked(Watched, Recorded):
         kind = type(self)
         checks = _all_checks(kind)
         if name in checks:
-            assess = _check_leniently if kind.__extensible else run_check
+            assess = _check_leniently if self.__extensible else run_check
             value = assess(checks[name], self, name, value)
-        elif not kind.__extensible and is_ours(kind) and name[0] != "_" and not hasattr(kind, name):
+        elif not self.__extensible and is_ours(kind) and name[0] != "_" and not hasattr(kind, name):
             raise AttributeError(
                 f"{kind.__name__} has no setting {name!r}.{suggestion(name, checks)} "
                 f"Choose from {', '.join(checks)}."
