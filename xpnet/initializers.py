@@ -1,6 +1,7 @@
 """Initial weights. They are drawn on the host, so every backend starts from the same ones.
 
-Any function from a shape to an array can be an initializer.
+Any function from a shape to an array can be an initializer. Those here are called as
+`initializer(shape, dtype="float32")`, and return a NumPy array.
 """
 
 import math
@@ -9,12 +10,21 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet._base.arguments import choose, integer, number, positive, snake_case
+from xpnet._base.arguments import choose, number, positive, snake_case
 from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
 from xpnet.storage import Recorded
+from xpnet.storage.checked import (
+    Checked,
+    Checks,
+    OwnerCheck,
+    finite,
+    one_of,
+    optional_seed,
+    setting_name,
+)
 
 __all__ = [
     "Constant",
@@ -54,13 +64,24 @@ class Ones(Recorded):
         return np.ones(shape, dtype)
 
 
-class Constant(Recorded):
-    """One number everywhere, or an array that broadcasts to the weight's shape."""
+def _as_constant(value: Any, what: str) -> Array:
+    array = to_numpy(value).copy()
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(f"Constant needs finite numbers, not {value!r}.")
+    return array
+
+
+class Constant(Checked, extensible=True):
+    """One number everywhere, or an array that broadcasts to the weight's shape.
+
+    Args:
+        value: The number or the array. All of it must be finite.
+    """
+
+    checks: ClassVar[Checks] = {"value": _as_constant}
 
     def __init__(self, value: Any = 0.0) -> None:
-        self.value = to_numpy(value).copy()
-        if self.value.dtype.kind not in "biuf" or not np.isfinite(self.value).all():
-            raise ValueError(f"Constant needs finite numbers, not {value!r}.")
+        self.value = value
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         try:
@@ -71,32 +92,49 @@ class Constant(Recorded):
             ) from None
 
 
-class _Random(Recorded):
+class _Random(Checked, extensible=True):
     """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
-    def __init__(self, seed: int | None = None) -> None:
-        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+    checks: ClassVar[Checks] = {"seed": optional_seed}
 
-    def _generator(self) -> "np.random.Generator":
-        return np.random.default_rng(next_seed() if self.seed is None else self.seed)
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = seed
+
+
+def _generator(seed: int | None) -> "np.random.Generator":
+    return np.random.default_rng(next_seed() if seed is None else seed)
 
 
 class RandomNormal(_Random):
-    """Normal with a fixed spread."""
+    """Normal with a fixed spread.
+
+    Args:
+        mean: The mean of the values.
+        stddev: Their standard deviation.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
+
+    checks: ClassVar[Checks] = {"mean": finite, "stddev": number}
 
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.mean, self.stddev = number(mean, "mean", low=-math.inf), number(stddev, "stddev")
+        self.mean, self.stddev = mean, stddev
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return self._generator().normal(self.mean, self.stddev, shape).astype(dtype)
+        return _generator(self.seed).normal(self.mean, self.stddev, shape).astype(dtype)
 
 
 class TruncatedNormal(RandomNormal):
-    """Normal, with values more than two `stddev` from the mean drawn again."""
+    """Normal, with values more than two `stddev` from the mean drawn again.
+
+    Args:
+        mean: The mean of the values.
+        stddev: The standard deviation before the tails are cut off.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return (self.mean + self.stddev * _truncated(self._generator(), shape)).astype(dtype)
+        return (self.mean + self.stddev * _truncated(_generator(self.seed), shape)).astype(dtype)
 
 
 def _truncated(rng: "np.random.Generator", shape: Shape) -> Array:
@@ -110,56 +148,56 @@ class Orthogonal(_Random):
     """`gain` times a random matrix with orthonormal columns, or rows if it is wide.
 
     All axes but the last make up the rows: Saxe and others (2014).
+
+    Args:
+        gain: The factor on the matrix.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
     """
+
+    checks: ClassVar[Checks] = {"gain": finite}
 
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.gain = number(gain, "gain", low=-math.inf)
+        self.gain = gain
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
         if len(shape) < 2:
             raise ShapeError(f"Orthogonal needs a weight of two axes or more, not shape {shape}.")
         sides = math.prod(shape[:-1]), shape[-1]
-        q, r = np.linalg.qr(self._generator().standard_normal((max(sides), min(sides))))
+        q, r = np.linalg.qr(_generator(self.seed).standard_normal((max(sides), min(sides))))
         q *= self.gain * np.sign(np.diag(r))  # QR alone favours some signs.
         return (q if q.shape == sides else q.T).reshape(shape).astype(dtype)
 
 
+def _bound(initializer: "RandomUniform", name: str, value: Any) -> float:
+    """Check one bound against the other, which the constructor may not have assigned yet."""
+    what = setting_name(initializer, name)
+    if name == "maxval":
+        return number(value, what, low=initializer.minval)
+    if (low := finite(value, what)) > (high := getattr(initializer, "maxval", math.inf)):
+        raise ValueError(f"{what} must be at most its maxval, {high:g}, not {value!r}.")
+    return low
+
+
 class RandomUniform(_Random):
-    """Uniform between fixed bounds."""
+    """Uniform between fixed bounds.
+
+    Args:
+        minval: The lower bound.
+        maxval: The upper bound, at least `minval`.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
+
+    checks: ClassVar[Checks] = {"minval": OwnerCheck(_bound), "maxval": OwnerCheck(_bound)}
 
     def __init__(
         self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
     ) -> None:
         super().__init__(seed)
-        self.minval = number(minval, "minval", low=-math.inf)
-        self.maxval = number(maxval, "maxval", low=self.minval)
+        self.minval, self.maxval = minval, maxval
 
     def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return self._generator().uniform(self.minval, self.maxval, shape).astype(dtype)
-
-
-class VarianceScaling(_Random):
-    """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean."""
-
-    def __init__(
-        self,
-        scale: float = 1.0,
-        mode: str = "fan_in",
-        distribution: str = "truncated_normal",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(seed)
-        choose(mode, _INPUT_SHARES, "mode")
-        choose(distribution, _DRAWS, "distribution")
-        self.scale, self.mode, self.distribution = positive(scale, "scale"), mode, distribution
-
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
-        share = _INPUT_SHARES[self.mode]
-        fan = math.prod(window) * (share * inputs + (1 - share) * outputs)
-        draw = _DRAWS[self.distribution]
-        return draw(self._generator(), math.sqrt(self.scale / fan), shape).astype(dtype)
+        return _generator(self.seed).uniform(self.minval, self.maxval, shape).astype(dtype)
 
 
 _INPUT_SHARES = {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5}
@@ -170,6 +208,42 @@ _DRAWS: dict[str, Callable[["np.random.Generator", float, Shape], Array]] = {
 }
 
 
+class VarianceScaling(_Random):
+    """Variance `scale / n`, where `mode` makes `n` a unit's inputs, its outputs or their mean.
+
+    Args:
+        scale: A positive factor on the variance.
+        mode: "fan_in" for the number of inputs, "fan_out" for that of outputs, or "fan_avg" for
+            their mean.
+        distribution: "truncated_normal", "untruncated_normal" or "uniform". Each has the same
+            variance.
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
+
+    checks: ClassVar[Checks] = {
+        "scale": positive,
+        "mode": one_of(_INPUT_SHARES),
+        "distribution": one_of(_DRAWS),
+    }
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self.scale, self.mode, self.distribution = scale, mode, distribution
+
+    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
+        share = _INPUT_SHARES[self.mode]
+        fan = math.prod(window) * (share * inputs + (1 - share) * outputs)
+        draw = _DRAWS[self.distribution]
+        return draw(_generator(self.seed), math.sqrt(self.scale / fan), shape).astype(dtype)
+
+
 class _Preset(VarianceScaling):
     settings: ClassVar[tuple[float, str, str]]
 
@@ -178,37 +252,61 @@ class _Preset(VarianceScaling):
 
 
 class GlorotUniform(_Preset):
-    """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010)."""
+    """Uniform with variance `2 / (fan_in + fan_out)`: Glorot and Bengio (2010).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_avg", "uniform"
 
 
 class GlorotNormal(_Preset):
-    """Truncated normal with variance `2 / (fan_in + fan_out)`."""
+    """Truncated normal with variance `2 / (fan_in + fan_out)`.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_avg", "truncated_normal"
 
 
 class HeUniform(_Preset):
-    """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015)."""
+    """Uniform with variance `2 / fan_in`, which suits ReLU: He and others (2015).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 2, "fan_in", "uniform"
 
 
 class HeNormal(_Preset):
-    """Truncated normal with variance `2 / fan_in`."""
+    """Truncated normal with variance `2 / fan_in`.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 2, "fan_in", "truncated_normal"
 
 
 class LecunUniform(_Preset):
-    """Uniform with variance `1 / fan_in`: LeCun and others (1998)."""
+    """Uniform with variance `1 / fan_in`: LeCun and others (1998).
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_in", "uniform"
 
 
 class LecunNormal(_Preset):
-    """Truncated normal with variance `1 / fan_in`, which suits SELU."""
+    """Truncated normal with variance `1 / fan_in`, which suits SELU.
+
+    Args:
+        seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
+    """
 
     settings = 1, "fan_in", "truncated_normal"
 
@@ -227,7 +325,12 @@ _NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 
 
 def get(initializer: InitializerLike) -> Initializer:
-    """Return the initializer for a name, such as "he_normal"."""
+    """Return the initializer for a name, such as "he_normal".
+
+    Args:
+        initializer: The name of a class in this module, also in snake case. A class is called
+            without arguments. A function or an initializer is returned as it is.
+    """
     if isinstance(initializer, type):
         initializer = initializer()
     if callable(initializer):

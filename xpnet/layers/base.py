@@ -26,8 +26,9 @@ from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, OpenShape, connect, shapes_of, symbols_in
-from xpnet.layers.weights import add_configured, checked_values, new_variable, penalty_of
-from xpnet.storage.recorded import Recorded, record_of
+from xpnet.layers.weights import checked_values, new_variable, penalty_of
+from xpnet.storage.checked import Checked, Checks
+from xpnet.storage.recorded import record_of
 
 
 class LayerOptions(TypedDict, total=False):
@@ -50,7 +51,7 @@ _ANYWAY: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Layer(recording.Watched, Recorded):
+class Layer(Checked, extensible=True):
     """A computation with weights. Subclasses define `call`, and make weights in `build`.
 
     `call(x)` or `call(x, training=False)` computes forwards only, with
@@ -75,6 +76,7 @@ class Layer(recording.Watched, Recorded):
         (2, 3)
     """
 
+    checks: ClassVar[Checks] = {"name": label}
     name: str
     built = False
     declared_shape: OpenShape | None = None
@@ -247,12 +249,6 @@ class Layer(recording.Watched, Recorded):
         own.regularizers = {**own.regularizers, weight: regularizers.get(regularizer)}
         own.added_weights = sorted([*own.added_weights, weight], key=lambda w: not w.trainable)
         return weight
-
-    def _configure(self, role: str, initializer: Any, regularizer: Any) -> None:
-        setattr(self, f"{role}_initializer", initializers.get(initializer))
-        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
-
-    _add_configured = add_configured
 
     def add_state(
         self,

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers import precision
 from xpnet.layers.base import Layer
-from xpnet.layers.checks import one_array
+from xpnet.layers.checks import fixed_once_built, not_a_setting, one_array, weight_checks
 from xpnet.layers.symbols import OpenShape
+from xpnet.layers.weights import add_configured
+from xpnet.storage.checked import Checks
 from xpnet.storage.recorded import amend_record, record_of
 
 _FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
@@ -49,8 +51,29 @@ class Embedding(Layer):
     """Replace each id from 0 to `input_dim - 1` with a learned vector of `output_dim` numbers.
 
     Any other id is refused. Only inside `xpnet.jit` and `xpnet.grad`, which cannot raise on a
-    value, does it give NaN. `weights` is a table to start from.
+    value, does it give NaN.
+
+    Args:
+        input_dim: The number of ids.
+        output_dim: The length of each vector.
+        embeddings_initializer: Gives the first values of the table: a name, an initializer or a
+            function.
+        embeddings_regularizer: A penalty on the table: a name, a regularizer, a function or `None`.
+        weights: A table of shape `(input_dim, output_dim)` to start from, or a list that holds one.
+        input_length: Keras 2's spelling of `input_shape=(input_length,)`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> xpnet.layers.Embedding(10, 4)(np.array([[1, 9, 0]])).shape
+        (1, 3, 4)
     """
+
+    checks: ClassVar[Checks] = {
+        "input_dim": fixed_once_built(integer),
+        "output_dim": fixed_once_built(integer),
+        "input_length": not_a_setting("Give the length to the model's Input."),
+        **weight_checks("embeddings"),
+    }
 
     def __init__(
         self,
@@ -66,9 +89,9 @@ class Embedding(Layer):
         if input_length is not None:
             options = {"input_shape": (integer(input_length, "input_length"),), **options}
         super().__init__(**options)
-        self.input_dim = integer(input_dim, "Embedding's input_dim")
-        self.output_dim = integer(output_dim, "Embedding's output_dim")
-        self._configure("embeddings", embeddings_initializer, embeddings_regularizer)
+        self.input_dim, self.output_dim = input_dim, output_dim
+        self.embeddings_initializer = embeddings_initializer
+        self.embeddings_regularizer = embeddings_regularizer
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
                 amend_record(self, kwargs=record_of(self).kwargs | {"weights": None})
@@ -76,7 +99,7 @@ class Embedding(Layer):
             self.set_weights(weights if np.ndim(weights[0]) == 2 else [weights])
 
     def build(self, input_shape: OpenShape) -> None:
-        self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
+        self.embeddings = add_configured(self, "embeddings", (self.input_dim, self.output_dim))
 
     def call(self, x: Array) -> Array:
         ids, xp = precision.exact(one_array(x)), array_namespace(x)
@@ -92,13 +115,24 @@ class Embedding(Layer):
         return xp.reshape(vectors, (*ids.shape, self.output_dim))
 
     def knows(self, ids: Array) -> Array:
-        """Tell which of `ids` have a vector."""
+        """Tell which of `ids` have a vector.
+
+        Args:
+            ids: An array of integers or floats.
+
+        Returns:
+            Booleans in the shape of `ids`.
+        """
         count = min(self.input_dim, _FLOAT32_IDS) if dtype_of(ids) == "float32" else self.input_dim
         known = (ids >= 0) & (ids < count)
         return known & (array_namespace(ids).floor(ids) == ids)
 
     def refusal(self, bad: Any) -> str:
-        """Say what is wrong with an id that `knows` rejects."""
+        """Say what is wrong with an id that `knows` rejects.
+
+        Args:
+            bad: The id, as one number.
+        """
         if bad % 1 == 0 and 0 <= bad < self.input_dim:
             return (
                 f"the id {bad:.0f} is a float32, which cannot tell ids from {_FLOAT32_IDS} on "

@@ -2,42 +2,65 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from xpnet import random
-from xpnet._base.arguments import integer, number
+from xpnet._base.arguments import number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import check_images
+from xpnet.layers.checks import check_images, fixed_once_built, one_array
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks, fraction, optional, optional_seed
 
 
 class Stochastic(Layer):
     """With a `seed`, a layer's random draws depend on nothing else, not even `xpnet.seed`."""
 
-    _stream: random.Stream | None = None
+    __stream: random.Stream | None = None
+    checks: ClassVar[Checks] = {"seed": fixed_once_built(optional_seed)}
 
     def __init__(self, seed: int | None, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self.seed = None if seed is None else integer(seed, "seed", minimum=0)
+        self.seed = seed
 
     def build(self, input_shape: OpenShape) -> None:
         if self.seed is not None:
-            self._stream = random.Stream(self.seed)
-            self._xpnet.state_variables = [self._stream.state]
+            self.__stream = random.Stream(self.seed)
+            self._xpnet.state_variables = [self.__stream.state]
 
-    def _drawing(self) -> contextlib.AbstractContextManager[None]:
-        return self._stream.active() if self._stream else contextlib.nullcontext()
+    def __xpnet_drawing__(self) -> contextlib.AbstractContextManager[None]:
+        """Make the draws within the block come from this layer's seed, if it has one."""
+        return self.__stream.active() if self.__stream else contextlib.nullcontext()
+
+
+def _as_noise_shape(shape: Any, what: str) -> tuple[int | None, ...]:
+    if not isinstance(shape, tuple | list):
+        raise ValueError(f"{what} is a tuple such as (None, 1, None), not {shape!r}.")
+    return tuple(shape)
 
 
 class Dropout(Stochastic):
     """In training, zero each element with probability `rate`, and scale up the rest.
 
-    `noise_shape` has a 1 for each axis that shares one draw, and `None` for the others.
+    Args:
+        rate: The probability of zeroing, from 0 to below 1. The rest is divided by `1 - rate`.
+        noise_shape: Has a 1 for each axis that shares one draw, and `None` for the others. It
+            includes the batch.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> layer, x = xpnet.layers.Dropout(0.5, seed=0), np.ones((1, 100))
+        >>> np.unique(layer(x, training=True)).tolist()
+        [0.0, 2.0]
+        >>> np.unique(layer(x)).tolist()
+        [1.0]
     """
+
+    checks: ClassVar[Checks] = {"rate": fraction, "noise_shape": optional(_as_noise_shape)}
 
     def __init__(
         self,
@@ -47,23 +70,18 @@ class Dropout(Stochastic):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(seed, **options)
-        self.rate = number(rate, f"{type(self).__name__}'s rate", below=1)
-        if not isinstance(noise_shape, tuple | list | None):
-            raise ValueError(
-                f"noise_shape is a tuple such as (None, 1, None), not {noise_shape!r}."
-            )
-        self.noise_shape = None if noise_shape is None else tuple(noise_shape)
+        self.rate, self.noise_shape = rate, noise_shape
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        xp, shape = array_namespace(x), self._mask_shape(tuple(x.shape))
+        xp, shape = array_namespace(x), self.__mask_shape(tuple(x.shape))
         if not training or self.rate == 0:
             return x
-        with self._drawing():
+        with self.__xpnet_drawing__():
             kept = random.bernoulli(shape, 1 - self.rate, like=x)
         return xp.where(kept, x * (1 / (1 - self.rate)), xp.zeros_like(x))
 
-    def _mask_shape(self, shape: Shape) -> Shape:
+    def __mask_shape(self, shape: Shape) -> Shape:
         if self.noise_shape is None:
             return shape
         pairs = list(zip(self.noise_shape, shape, strict=False))
@@ -73,7 +91,13 @@ class Dropout(Stochastic):
 
 
 class SpatialDropout(Dropout):
-    """Dropout of whole channels, as neighbouring values in one say much the same."""
+    """Dropout of whole channels, since neighbouring values in a channel are much alike.
+
+    Args:
+        rate: The probability of zeroing a row's channel, from 0 to below 1.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
 
     rank: ClassVar[int]
 
@@ -82,41 +106,58 @@ class SpatialDropout(Dropout):
     ) -> None:
         super().__init__(rate, (None, *[1] * self.rank, None), seed, **options)
 
-    def _mask_shape(self, shape: Shape) -> Shape:
-        check_images(shape, self.rank)
-        return super()._mask_shape(shape)
+    def call(self, x: Array, training: bool = False) -> Array:
+        check_images(one_array(x).shape, self.rank)
+        return super().call(x, training)
 
 
 class GaussianNoise(Stochastic):
-    """In training, add normal noise of mean 0."""
+    """In training, add normal noise of mean 0.
+
+    Args:
+        stddev: The standard deviation of the noise.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"stddev": number}
 
     def __init__(
         self, stddev: float, seed: int | None = None, **options: Unpack[LayerOptions]
     ) -> None:
         super().__init__(seed, **options)
-        self.stddev = number(stddev, "GaussianNoise's stddev")
+        self.stddev = stddev
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
         if not training or self.stddev == 0:
             return x
-        with self._drawing():
+        with self.__xpnet_drawing__():
             return x + random.normal(x.shape, stddev=self.stddev, like=x)
 
 
 class SpatialDropout1D(SpatialDropout):
-    """`SpatialDropout` over `(batch, steps, channels)`."""
+    """`SpatialDropout` over `(batch, steps, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 1
 
 
 class SpatialDropout2D(SpatialDropout):
-    """`SpatialDropout` over `(batch, height, width, channels)`."""
+    """`SpatialDropout` over `(batch, height, width, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 2
 
 
 class SpatialDropout3D(SpatialDropout):
-    """`SpatialDropout` over `(batch, depth, height, width, channels)`."""
+    """`SpatialDropout` over `(batch, depth, height, width, channels)`.
+
+    The arguments are those of `SpatialDropout`.
+    """
 
     rank = 3

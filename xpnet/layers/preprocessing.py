@@ -1,8 +1,9 @@
 """Layers that bring raw inputs to a scale that trains well."""
 
 import math
+import reprlib
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import array_api_compat as compat
 import numpy as np
@@ -18,8 +19,16 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import as_axes, check_rank, feature_axes, one_array, spread
+from xpnet.layers.checks import (
+    as_axes,
+    broadcast_along,
+    check_rank,
+    feature_axes,
+    fixed_once_built,
+    one_array,
+)
 from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks
 from xpnet.storage.state import assign_changed
 
 _BLOCK = 2**18  # Elements that `adapt` holds in float64 at a time.
@@ -28,8 +37,31 @@ _ADAPT = (
 )
 
 
+def _as_floats(given: Any, what: str) -> Any:
+    """Return one number as a float, or several as a list."""
+    return _numbers(given, what, np.float32).tolist()
+
+
+def _as_statistic(value: Any, what: str) -> Variable:
+    """Refuse numbers in place of the Variable that holds them."""
+    if not isinstance(value, Variable):
+        raise ValueError(
+            f"{what} is a Variable that the layer makes, and cannot become {reprlib.repr(value)}. "
+            "Call adapt(x_train), or make a new layer with mean= and variance=."
+        )
+    return value
+
+
 class Rescaling(Layer):
-    """Return `x * scale + offset`. Each is one number, or one for each channel."""
+    """Return `x * scale + offset`.
+
+    Args:
+        scale: The factor: one number, or one for each channel.
+        offset: What is added afterwards: one number, or one for each channel.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"scale": _as_floats, "offset": _as_floats}
 
     def __init__(
         self,
@@ -38,8 +70,7 @@ class Rescaling(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.scale = _numbers(scale, "Rescaling's scale", np.float32).tolist()
-        self.offset = _numbers(offset, "Rescaling's offset", np.float32).tolist()
+        self.scale, self.offset = scale, offset
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
@@ -78,7 +109,28 @@ class Normalization(Layer):
 
     Data is refused until there are statistics. Only inside `xpnet.jit` and `xpnet.grad`, which
     cannot raise on a value, does it give NaN.
+
+    Args:
+        axis: The axis or axes whose positions each get their own statistics. `None` keeps one mean
+            and one variance for everything.
+        mean: A known mean: one number, or one for each position. Leave it out to use `adapt`.
+        variance: A known variance, which is given together with `mean`.
+        invert: Whether to undo the standardisation: `x * sqrt(variance) + mean`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Example:
+        >>> layer = xpnet.layers.Normalization()
+        >>> layer.adapt(np.array([[0.0, 10.0], [2.0, 30.0]]))
+        >>> layer(np.array([[2.0, 0.0]])).tolist()
+        [[1.0, -2.0]]
     """
+
+    checks: ClassVar[Checks] = {
+        "axis": fixed_once_built(as_axes),
+        "invert": flag,
+        "mean": _as_statistic,
+        "variance": _as_statistic,
+    }
 
     def __init__(
         self,
@@ -89,38 +141,43 @@ class Normalization(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.axis, self.invert = as_axes(axis, "axis"), flag(invert, "invert")
+        self.axis: Any = axis
+        self.invert = invert
         if (mean is None) != (variance is None):
             raise ValueError(
                 "Give Normalization both mean and variance, or neither and call adapt."
             )
-        self._given = None
+        self.__given = None
         self._xpnet.learned = self.__adaptation = Adaptation(adapted=mean is not None)
         if mean is not None:
             what = "Normalization's mean and variance"
-            self._given = [_numbers(values, what, np.float64) for values in (mean, variance)]
-            if (self._given[1] < 0).any():
+            self.__given = [_numbers(values, what, np.float64) for values in (mean, variance)]
+            if (self.__given[1] < 0).any():
                 raise ValueError(f"Normalization's variance must be at least 0, not {variance!r}.")
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)
-        shape = self._kept(input_shape)
-        if self._given is None:
+        shape = self.__statistics_shape(input_shape)
+        if self.__given is None:
             self.mean = self.add_weight(shape, "zeros", "float64", False, name="mean")
             self.variance = self.add_weight(shape, "ones", "float64", False, name="variance")
             self.count = self.add_weight((), "zeros", "float64", False, name="count")
             return
         self.mean = self.add_state(shape, dtype="float64", name="mean")
         self.variance = self.add_state(shape, dtype="float64", name="variance")
-        for variable, values in zip((self.mean, self.variance), self._given, strict=True):
+        for variable, values in zip((self.mean, self.variance), self.__given, strict=True):
             if values.size > 1 and values.squeeze().shape != tuple(n for n in shape if n > 1):
                 raise ShapeError(f"mean and variance need shape {shape}, not {values.shape}.")
             variable.assign(np.resize(values, shape))
 
     @entry_point
     def adapt(self, data: Any) -> None:
-        """Take the mean and the variance from `data`, which should hold training rows only."""
-        if self._given is not None:
+        """Take the mean and the variance from `data`, which should hold training rows only.
+
+        Args:
+            data: An array or a data frame, with rows like the layer's inputs. It is read in blocks.
+        """
+        if self.__given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
         header = header_of(data)
         data = arrays.as_numbers(arrays.as_array(data, "data"), "data")
@@ -129,28 +186,30 @@ class Normalization(Layer):
         data = data[..., None] if data.ndim == 1 or one_channel else data
         with self._xpnet.entered(data, False):
             self._xpnet.ensure_built(data)
-            moments = _moments(data, self._axes(data.shape))
+            moments = _moments(data, self.__checked_axes(data.shape))
         self.set_weights(moments)
         self.__adaptation.header = header
 
     def call(self, x: Array) -> Array:
         x = precision.exact(one_array(x))
-        xp, axes = array_namespace(x), self._axes(x.shape)
-        mean, variance = (spread(v.value, axes, x.ndim) for v in (self.mean, self.variance))
+        xp, axes = array_namespace(x), self.__checked_axes(x.shape)
+        mean, variance = (
+            broadcast_along(v.value, axes, x.ndim) for v in (self.mean, self.variance)
+        )
         scale = xp.sqrt(xp.where(variance > 0, variance, xp.ones_like(variance)))
         if not self.__adaptation.adapted:
-            if recording.current() is None and self._blank():
+            if recording.current() is None and self.__is_blank():
                 raise DataError(f"it {_ADAPT}")
-            scale = xp.where(self._blank(), xp.full_like(scale, math.nan), scale)
+            scale = xp.where(self.__is_blank(), xp.full_like(scale, math.nan), scale)
         x = xp.astype(x, mean.dtype)
         return xp.astype(x * scale + mean if self.invert else (x - mean) * (1 / scale), xp.float32)
 
     def __xpnet_check_ready__(self) -> None:
         """Refuse to take a model's inputs without statistics."""
-        if self.built and not self.__adaptation.adapted and self._blank():
+        if self.built and not self.__adaptation.adapted and self.__is_blank():
             raise DataError(f"{self!r} {_ADAPT}")
 
-    def _blank(self) -> Array:
+    def __is_blank(self) -> Array:
         """Tell whether the weights are the initial ones. Keras leaves `count` at 0 in `adapt`."""
         with self.mean.backend.scope():
             mean, variance = self.mean.value, self.variance.value
@@ -162,14 +221,14 @@ class Normalization(Layer):
         return [self.variance] if self.built else []
 
     def __xpnet_weights_set__(self) -> None:
-        if self.built and self._given is None:
-            self.__adaptation.adapted = not self._blank()
+        if self.built and self.__given is None:
+            self.__adaptation.adapted = not self.__is_blank()
 
-    def _kept(self, shape: OpenShape) -> OpenShape:
+    def __statistics_shape(self, shape: OpenShape) -> OpenShape:
         return tuple(shape[axis] for axis in feature_axes(self.axis, len(shape)))
 
-    def _axes(self, shape: OpenShape) -> tuple[int, ...]:
-        if self._kept(shape) != self.mean.shape:
+    def __checked_axes(self, shape: OpenShape) -> tuple[int, ...]:
+        if self.__statistics_shape(shape) != self.mean.shape:
             raise ShapeError(
                 f"it holds statistics of shape {self.mean.shape} for axis={self.axis}. Adapt it "
                 "to data of the shape that it is called on."

@@ -770,7 +770,7 @@ class Model(Layer):
             An object with a `suggestion` and a method `plot`.
         """
         given = Examples(x, y, sample_weight, class_weight)
-        with random.unspent(), copy.deepcopy(self) as trial:
+        with random.preserve_state(), copy.deepcopy(self) as trial:
             return learning_rate.search(
                 network_of(trial),
                 trial.fit,
@@ -791,7 +791,7 @@ class Model(Layer):
             batch_size: How many rows to use.
         """
         size = integer(batch_size, "batch_size")
-        with random.unspent(), copy.deepcopy(self) as trial:
+        with random.preserve_state(), copy.deepcopy(self) as trial:
             if y is None and not isinstance(x, Labelled):
                 return profile_prediction(network_of(trial), x, size)
             return profile_training(network_of(trial), x, y, size)
