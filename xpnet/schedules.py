@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -48,14 +48,23 @@ def _boundaries(values: Sequence[int], what: str) -> tuple[int, ...]:
 
 
 class LearningRateSchedule(Checked):
-    """Subclasses define `rate`. Calling a schedule on a number returns a float."""
+    """The base of schedules. Subclasses define `rate`, and keep their settings in attributes."""
 
     def rate(self, step: Array) -> Array:
-        """Return the rate of the update that follows `step` earlier ones, a float32 array."""
+        """Return the learning rate, as an array. It is traced, so branch with `xp.where`.
+
+        Args:
+            step: The number of updates so far, as a float32 array.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `rate`.")
 
     @beside_arguments
     def __call__(self, step: Any) -> Any:
+        """Return the rate: a float for a number, and an array for an array.
+
+        Args:
+            step: The number of updates so far.
+        """
         if not is_array(step) or isinstance(step, np.generic):
             return value_at(self.rate, number(step, "step"))
         xp = array_namespace(step)
@@ -63,7 +72,14 @@ class LearningRateSchedule(Checked):
 
 
 class ExponentialDecay(LearningRateSchedule):
-    """`initial_learning_rate * decay_rate ** (step / decay_steps)`; `staircase` rounds down."""
+    """The rate is `initial_learning_rate * decay_rate ** (step / decay_steps)`.
+
+    Args:
+        initial_learning_rate: The rate of the first update.
+        decay_steps: The number of updates over which the rate changes by `decay_rate`.
+        decay_rate: The factor, above 0.
+        staircase: Whether to round the exponent down, so that the rate changes in jumps.
+    """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "initial_learning_rate": size,
@@ -92,7 +108,18 @@ class ExponentialDecay(LearningRateSchedule):
 
 
 class StepDecay(ExponentialDecay):
-    """Multiply the rate by `decay_rate` after every `decay_steps` updates."""
+    """Multiply the rate by `decay_rate` after every `decay_steps` updates.
+
+    Args:
+        initial_learning_rate: The rate of the first update.
+        decay_steps: The number of updates between changes.
+        decay_rate: The factor, above 0.
+
+    Example:
+        >>> schedule = xpnet.schedules.StepDecay(0.1, decay_steps=100, decay_rate=0.5)
+        >>> [round(schedule(step), 4) for step in (0, 99, 100, 200)]
+        [0.1, 0.1, 0.05, 0.025]
+    """
 
     def __init__(
         self, initial_learning_rate: float, decay_steps: int, decay_rate: float = 0.1
@@ -101,7 +128,12 @@ class StepDecay(ExponentialDecay):
 
 
 class PiecewiseConstantDecay(LearningRateSchedule):
-    """`values[i]` up to and including the step `boundaries[i]`, and then the last value."""
+    """`values[i]` up to and including the step `boundaries[i]`, and then the last value.
+
+    Args:
+        boundaries: The last step of each rate but the final one, in increasing order.
+        values: The rates, one more than there are boundaries.
+    """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "boundaries": _boundaries,
@@ -110,9 +142,9 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     def __init__(self, boundaries: Sequence[int], values: Sequence[float]) -> None:
         self.boundaries, self.values = boundaries, values
-        self._check_lengths()
+        self.__check_lengths()
 
-    def _check_lengths(self) -> None:
+    def __check_lengths(self) -> None:
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError(
                 f"PiecewiseConstantDecay needs {len(self.boundaries) + 1} values, one more than "
@@ -120,7 +152,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
             )
 
     def rate(self, step: Array) -> Array:
-        self._check_lengths()
+        self.__check_lengths()
         xp = array_namespace(step)
         rate = xp.full_like(step, self.values[0])
         for boundary, value in zip(self.boundaries, self.values[1:], strict=True):
@@ -128,10 +160,26 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         return rate
 
 
+class Span(NamedTuple):
+    """The updates that a curve is stretched over."""
+
+    first: int
+    length: int
+
+
 class FiniteSchedule(LearningRateSchedule):
     """A curve with an end. If its length is not given, it spans each `fit`."""
 
-    _span: tuple[int, int] | None = None
+    __span: Span | None = None
+
+    @property
+    def __xpnet_span__(self) -> Span | None:
+        """Where the last `fit` placed the curve. The optimizer saves and restores it."""
+        return self.__span
+
+    @__xpnet_span__.setter
+    def __xpnet_span__(self, span: Span) -> None:
+        self.__span = span
 
     @property
     def length(self) -> int | None:
@@ -144,8 +192,12 @@ class FiniteSchedule(LearningRateSchedule):
         raise NotImplementedError
 
     def warn_if_spent(self, step: int) -> None:
-        """Warn if training is about to go on past the end, where it would learn nothing."""
-        done, length = self._placed(step)
+        """Warn if training is about to go on past the end, where it would learn nothing.
+
+        Args:
+            step: The number of updates so far.
+        """
+        done, length = _position(self, step)
         if done >= length and self.vanishes:
             warn(
                 f"{type(self).__name__} has run its {length} steps and stays at a rate of "
@@ -154,28 +206,39 @@ class FiniteSchedule(LearningRateSchedule):
             )
 
     def span(self, first: int, count: int) -> None:
-        """Stretch a curve of no given length over `count` updates, from the step `first`."""
-        if self.length is None and self._span != (first, count):
-            self._span = first, count
+        """Stretch the curve over a range of updates, unless its length was given.
 
-    def _placed(self, step: Array) -> tuple[Array, int]:
-        """Return the steps since the curve began, and how many it has."""
-        if self.length is not None:
-            return step, self.length
-        if self._span is None:
-            raise ValueError(
-                f"{type(self).__name__} takes its length from fit, and none has begun with it. "
-                "For any other use, give the number of steps as its second argument."
-            )
-        return step - self._span[0], self._span[1]
+        Args:
+            first: The step at which it begins.
+            count: How many updates it lasts.
+        """
+        if self.length is None and self.__span != (first, count):
+            self.__span = Span(first, count)
+
+
+def _position(schedule: FiniteSchedule, step: Array) -> tuple[Array, int]:
+    """Return the steps since the curve began, and how many it has."""
+    if schedule.length is not None:
+        return step, schedule.length
+    if (span := schedule.__xpnet_span__) is None:
+        raise ValueError(
+            f"{type(schedule).__name__} takes its length from fit, and none has begun with it. "
+            "For any other use, give the number of steps as its second argument."
+        )
+    return step - span.first, span.length
 
 
 class CosineDecay(FiniteSchedule):
     """An optional straight warm-up, then half a cosine down to `alpha` times the peak.
 
-    The warm-up goes from `initial_learning_rate` to `warmup_target`, and `decay_steps` follow it.
-    Without a `warmup_target` it goes from 0 to `initial_learning_rate`. Without `decay_steps`,
-    the warm-up and the decay together span each `fit`.
+    Args:
+        initial_learning_rate: The peak rate or, with a `warmup_target`, the rate that the warm-up
+            starts from.
+        decay_steps: The number of updates in the decay, which follows the warm-up. If `None`, the
+            two together span each `fit`.
+        alpha: The final rate as a share of the peak, from 0 to 1.
+        warmup_target: The peak rate. If `None`, the warm-up goes from 0 to `initial_learning_rate`.
+        warmup_steps: The number of updates in the warm-up.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -215,7 +278,7 @@ class CosineDecay(FiniteSchedule):
         super().span(first, count)
 
     def rate(self, step: Array) -> Array:
-        step, length = self._placed(step)
+        step, length = _position(self, step)
         start, peak = self.initial_learning_rate, self.warmup_target
         if peak is None:
             start, peak = 0.0, start
@@ -230,9 +293,14 @@ class CosineDecay(FiniteSchedule):
 class OneCycle(FiniteSchedule):
     """Smith and Topin (2019), with the rates of PyTorch's `OneCycleLR`. Momentum is not cycled.
 
-    Half a cosine rises from `max_learning_rate / div_factor` during the share `pct_start` of
-    `total_steps`. Another falls to that first rate over `final_div_factor`, which then stays.
-    Without `total_steps`, the cycle spans each `fit`.
+    The rate rises along half a cosine, falls along another, and then stays at its last value.
+
+    Args:
+        max_learning_rate: The peak rate.
+        total_steps: The number of updates in the cycle. If `None`, it spans each `fit`.
+        pct_start: The share of the cycle in which the rate rises, from 0 to below 1.
+        div_factor: The peak divided by the first rate. At least 1.
+        final_div_factor: The first rate divided by the last. Above 0.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -264,7 +332,7 @@ class OneCycle(FiniteSchedule):
         return 1 / (self.div_factor * self.final_div_factor) < _NEGLIGIBLE
 
     def rate(self, step: Array) -> Array:
-        step, length = self._placed(step)
+        step, length = _position(self, step)
         peak, top = self.max_learning_rate, max(self.pct_start * length - 1, 0)
         start, falling = peak / self.div_factor, (length - 1 - top) or 1
         fall = _cosine(peak, start / self.final_div_factor, (step - top) / falling)

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING
 from xpnet import schedules
 from xpnet._base.arguments import choose
 from xpnet._base.porting import missing_from
-from xpnet.optimizers.adam import Adam, Adamax, AdamW, Nadam
-from xpnet.optimizers.adaptive import Adadelta, Adagrad, RMSprop
+from xpnet.optimizers.algorithms import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    Nadam,
+    RMSprop,
+)
 from xpnet.optimizers.base import Optimizer
-from xpnet.optimizers.lion import Lion
-from xpnet.optimizers.sgd import SGD
 
 __all__ = [
     "SGD",
@@ -39,7 +46,12 @@ _NAMED: dict[str, Callable[[], Optimizer]] = {
 
 
 def get(optimizer: str | Optimizer) -> Optimizer:
-    """Return a new optimizer with default settings for a name."""
+    """Return the optimizer for anything that `compile` takes as one.
+
+    Args:
+        optimizer: A name such as `"adam"`, which gives a new optimizer with default settings, or an
+            `Optimizer`, which is returned as it is.
+    """
     if isinstance(optimizer, Optimizer):
         return optimizer
     if not isinstance(optimizer, str):

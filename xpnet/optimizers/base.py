@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Protocol, TypedDict
 
 from xpnet._base.arguments import flag, integer, number, positive
 from xpnet._base.interrupts import uninterrupted
@@ -15,11 +15,10 @@ from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.accumulation import Accumulator
 from xpnet.optimizers.averaging import Averages
-from xpnet.optimizers.clipping import LEAST_NORM, clip_by_global_norm
-from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
-from xpnet.schedules import FiniteSchedule, Schedule, check_schedule, value_at
+from xpnet.optimizers.gradients import LEAST_NORM, Accumulator, clip_by_global_norm
+from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
+from xpnet.schedules import FiniteSchedule, Schedule, Span, check_schedule, value_at
 from xpnet.storage.checked import Check, Checked, fraction, optional, size
 
 Rate = float | Schedule
@@ -41,13 +40,32 @@ class Options(GradientOptions, total=False):
     weight_decay: float | None
 
 
-class Optimizer(Checked):
-    """Subclasses name their state in `slots`, and define one weight's `update`.
+class Trainable(Protocol):
+    """What `Optimizer.training` needs of a model."""
 
-    Gradients are averaged over `gradient_accumulation_steps` batches, then limited to `clipvalue`
-    in each element and to `global_clipnorm` all together. `weight_decay` is decoupled: each update
-    first multiplies a weight by `1 - learning_rate * weight_decay`. `use_ema` keeps moving
-    averages of the weights, which a model holds whenever it is not training.
+    @property
+    def trainable_weights(self) -> Sequence[Variable]:
+        """The Variables that training updates."""
+
+
+class Optimizer(Checked):
+    """The base of optimizers. Subclasses name their state in `slots`, and define `update`.
+
+    Gradients are first accumulated, then clipped by value, then clipped by norm. Each setting is
+    also an attribute, and an assignment is checked like the argument.
+
+    Args:
+        learning_rate: A number of at least 0, or a schedule: a function of the number of updates.
+        weight_decay: Each update first multiplies a weight by `1 - learning_rate * weight_decay`.
+            It stays out of the loss and the gradient.
+        global_clipnorm: Scales all gradients by one factor, so that their joint norm is at most
+            this.
+        clipvalue: Limits each element of the gradients to this size.
+        gradient_accumulation_steps: Updates once in this many batches, with their mean gradient.
+        use_ema: Whether to keep moving averages of the weights, which a model holds whenever it is
+            not training.
+        ema_momentum: How much of those averages each update keeps, from 0 to below 1.
+        clipnorm: Keras's clipping of each tensor apart, which is refused. Use `global_clipnorm`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -73,17 +91,17 @@ class Optimizer(Checked):
         clipnorm: None = None,
     ) -> None:
         if clipnorm is not None:
-            raise _per_tensor(clipnorm)
+            raise _clipnorm_error(clipnorm)
         self.weight_decay = weight_decay
         self.global_clipnorm, self.clipvalue = global_clipnorm, clipvalue
         self.gradient_accumulation_steps = gradient_accumulation_steps
         self.use_ema, self.ema_momentum = use_ema, ema_momentum
-        self._rate = scalar("learning_rate", "float32")  # With a schedule, a factor on it.
-        self._iterations = scalar("iterations")
-        self._state: dict[Variable, dict[str, Variable]] = {}
-        # Each weight counts its own updates. Those that were never trained apart share a clock.
-        self._clocks: dict[Variable, Variable] = {}
-        self._accumulator, self._averages = Accumulator(), Averages()
+        self.__rate = scalar("learning_rate", "float32")  # With a schedule, a factor on it.
+        self.__iterations = scalar("iterations")
+        self.__slots: dict[Variable, dict[str, Variable]] = {}
+        # Each weight counts its own updates. Those that were never trained apart share a counter.
+        self.__counters: dict[Variable, Variable] = {}
+        self.__accumulator, self.__averages = Accumulator(), Averages()
         self.learning_rate = learning_rate
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -91,109 +109,129 @@ class Optimizer(Checked):
         if close and name != "learning_rate":
             raise AttributeError(f"An optimizer has no {name!r}. Assign to learning_rate.")
         if name == "clipnorm":
-            raise _per_tensor(value)
+            raise _clipnorm_error(value)
         super().__setattr__(name, value)
 
     @property
     def learning_rate(self) -> float:
         """The rate of the next update. A number or a schedule assigned to it replaces either."""
-        if self._schedule is None:
-            return self._rate_as_given
-        return self._rate_as_given * max(value_at(self._schedule, self.iterations), 0.0)
+        if self.__schedule is None:
+            return self.__rate_as_given
+        return self.__rate_as_given * max(value_at(self.__schedule, self.iterations), 0.0)
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
         if callable(rate):
             check_schedule(rate)
-        self._set_rate(1.0 if callable(rate) else rate)
-        self._schedule = rate if callable(rate) else None
+        self.__set_rate(1.0 if callable(rate) else rate)
+        self.__schedule = rate if callable(rate) else None
 
     @property
     def schedule(self) -> Schedule | None:
         """The schedule that was given as `learning_rate`, if any."""
-        return self._schedule
+        return self.__schedule
 
     def scale_learning_rate(self, factor: float) -> None:
-        """Multiply the rate from now on. A schedule keeps its shape, and nothing is compiled."""
-        self._set_rate(self._rate_as_given * positive(factor, "factor"))
+        """Multiply the rate from now on. A schedule keeps its shape, and nothing is compiled.
+
+        Args:
+            factor: A number above 0.
+        """
+        self.__set_rate(self.__rate_as_given * positive(factor, "factor"))
 
     def plan(self, epochs: range, batches: int, begun_at: int | None = None) -> None:
-        """Stretch a schedule of no given length over a `fit` of these epochs, counted from 0.
+        """Stretch a schedule of no given length over the epochs of a `fit`.
 
-        A fit that resumes gives `begun_at`, the `iterations` at which it first began.
+        Args:
+            epochs: The epochs to run, counted from 0.
+            batches: The number of batches in an epoch.
+            begun_at: For a fit that resumes, the `iterations` at which it first began.
         """
-        if epochs and isinstance(self._schedule, FiniteSchedule):
+        if epochs and isinstance(self.__schedule, FiniteSchedule):
             updates = -(-batches // (self.gradient_accumulation_steps or 1))
             first = self.iterations if begun_at is None else begun_at
-            self._schedule.span(first - epochs.start * updates, epochs.stop * updates)
+            self.__schedule.span(first - epochs.start * updates, epochs.stop * updates)
 
-    def _set_rate(self, rate: float) -> None:
-        self._rate_as_given = size(rate, "learning_rate")
-        self._rate.assign(self._rate_as_given)
+    def __set_rate(self, rate: float) -> None:
+        self.__rate_as_given = size(rate, "learning_rate")
+        self.__rate.assign(self.__rate_as_given)
 
     @property
     def iterations(self) -> int:
         """How many updates have been made. Batches that only accumulate do not count."""
-        return int(self._iterations.numpy())
+        return int(self.__iterations.numpy())
 
     @property
     def pending(self) -> int:
         """How many batches have accumulated since the last update."""
-        return int(self._accumulator.batches.numpy()) if self._accumulator.sums else 0
+        return int(self.__accumulator.batches.numpy()) if self.__accumulator.sums else 0
 
     @property
     def variables(self) -> list[Variable]:
         """All of the optimizer's state."""
-        slots = [slot for state in self._state.values() for slot in state.values()]
-        extras = [*self._accumulator.variables, *self._averages.variables]
-        clocks = dict.fromkeys(self._clocks.values())
-        return [self._iterations, self._rate, *clocks, *slots, *extras]
+        slots = [slot for state in self.__slots.values() for slot in state.values()]
+        extras = [*self.__accumulator.variables, *self.__averages.variables]
+        counters = dict.fromkeys(self.__counters.values())
+        return [self.__iterations, self.__rate, *counters, *slots, *extras]
 
     def get_state(self, weights: Sequence[Variable]) -> dict[str, Any]:
-        """Return the state for these weights as dicts and lists of numbers and Variables."""
-        clocks = list(dict.fromkeys(self._clocks[w] for w in weights if w in self._clocks))
+        """Return the state as dicts and lists of numbers and Variables, which are not copied.
+
+        Args:
+            weights: The weights whose state to include. The list under `"weights"` has an entry for
+                each, which is `None` if the optimizer has no state for it.
+        """
+        counters = list(dict.fromkeys(self.__counters[w] for w in weights if w in self.__counters))
+        span = (
+            self.__schedule.__xpnet_span__ if isinstance(self.__schedule, FiniteSchedule) else None
+        )
         return {
-            "rate": self._rate_as_given,
-            "scheduled": self._schedule is not None,
-            "span": self._schedule._span if isinstance(self._schedule, FiniteSchedule) else None,
+            "rate": self.__rate_as_given,
+            "scheduled": self.__schedule is not None,
+            "span": span and tuple(span),
             "iterations": self.iterations,
-            "clocks": [number_in(clock) for clock in clocks],
+            "clocks": [number_in(counter) for counter in counters],
             "weights": [
                 {
-                    "clock": clocks.index(self._clocks[weight]),
-                    "slots": dict(self._state[weight]),
-                    "average": self._averages.get_state(weight),
+                    "clock": counters.index(self.__counters[weight]),
+                    "slots": dict(self.__slots[weight]),
+                    "average": self.__averages.get_state(weight),
                 }
-                if weight in self._state
+                if weight in self.__slots
                 else None
                 for weight in weights
             ],
-            "accumulated": self._accumulator.get_state(weights),
+            "accumulated": self.__accumulator.get_state(weights),
         }
 
     def set_state(self, state: dict[str, Any], weights: Sequence[Variable]) -> None:
-        """Replace all state with that from `get_state`, taking over the NumPy arrays in it."""
-        if state["scheduled"] and self._schedule is None:
+        """Replace all of the optimizer's state.
+
+        Args:
+            state: What `get_state` returned, with a NumPy array in place of each Variable. The
+                optimizer may keep those arrays, and write to them.
+            weights: The weights that it is for, in the order that `get_state` was given.
+        """
+        if state["scheduled"] and self.__schedule is None:
             raise ValueError("The state is of an optimizer with a schedule, and this has none.")
         pairs = [(w, entry) for w, entry in zip(weights, state["weights"], strict=True) if entry]
-        clocks = [scalar("step") for _ in state["clocks"]]
-        for clock, count in zip(clocks, state["clocks"], strict=True):
-            clock.assign(integer(count, "A count of updates", 0))
-        slots = {w: {k: restored(a, w, k) for k, a in e["slots"].items()} for w, e in pairs}
+        counters = [scalar("step") for _ in state["clocks"]]
+        for counter, count in zip(counters, state["clocks"], strict=True):
+            counter.assign(integer(count, "A count of updates", 0))
+        slots = {w: {k: restored_slot(a, w, k) for k, a in e["slots"].items()} for w, e in pairs}
         accumulator, averages = Accumulator(), Averages()
         accumulator.set_state(state["accumulated"], weights)
         for weight, entry in pairs:
             if entry["average"]:
                 averages.set_state(entry["average"], weight)
-        self._clocks = {weight: clocks[entry["clock"]] for weight, entry in pairs}
-        self._state, self._accumulator, self._averages = slots, accumulator, averages
-        self._iterations.assign(integer(state["iterations"], "iterations", 0))
-        self._set_rate(state["rate"])
+        self.__counters = {weight: counters[entry["clock"]] for weight, entry in pairs}
+        self.__slots, self.__accumulator, self.__averages = slots, accumulator, averages
+        self.__iterations.assign(integer(state["iterations"], "iterations", 0))
+        self.__set_rate(state["rate"])
         if not state["scheduled"]:
-            self._schedule = None
-        elif state["span"] and isinstance(self._schedule, FiniteSchedule):
-            first, count = map(int, state["span"])
-            self._schedule._span = first, count
+            self.__schedule = None
+        elif state["span"] and isinstance(self.__schedule, FiniteSchedule):
+            self.__schedule.__xpnet_span__ = Span(*map(int, state["span"]))
         if weights:
             self.move(weights[0].backend)
 
@@ -202,42 +240,70 @@ class Optimizer(Checked):
         return ()
 
     def factors(self, rate: Array, step: Array) -> Any:
-        """Compute, once a step, the scalars that `update` needs. `step` counts from 1."""
+        """Compute, once a step, the scalars that `update` needs.
+
+        Args:
+            rate: The learning rate, as a float32 array without axes.
+            step: The number of this update, counted from 1, as such an array.
+
+        Returns:
+            The last argument of `update`. By default it is `rate`.
+        """
         return rate
 
     def update(
         self, weight: Array, gradient: Array, state: Sequence[Array], factors: Any
     ) -> tuple[Array, Sequence[Array]]:
-        """Return the new weight and its new state, in the order of `slots`."""
+        """Return the new weight and its new state, in the order of `slots`.
+
+        Args:
+            weight: The weight's value, after any weight decay.
+            gradient: Its gradient, after any accumulation and clipping.
+            state: One array for each of `slots`, shaped like the weight.
+            factors: What the method `factors` returned.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `update`.")
 
     def build(self, weights: Sequence[Variable]) -> None:
-        """Make the state that these weights lack, on their backend."""
+        """Make the state that these weights lack, on their backend.
+
+        Args:
+            weights: One or more Variables that are going to be updated.
+        """
         with recording.recording(None):
-            self._assign_clocks(weights)
+            self.__assign_counters(weights)
             for weight in weights:
-                state = self._state.setdefault(weight, {})
-                state |= {slot: beside(weight, slot) for slot in self.slots() if slot not in state}
+                state = self.__slots.setdefault(weight, {})
+                state |= {
+                    slot: new_slot(weight, slot) for slot in self.slots() if slot not in state
+                }
             if (self.gradient_accumulation_steps or 1) > 1:
-                self._accumulator.build(weights)
+                self.__accumulator.build(weights)
             if self.use_ema:
-                self._averages.build(weights)
+                self.__averages.build(weights)
             self.move(weights[0].backend)
 
-    def _assign_clocks(self, weights: Sequence[Variable]) -> None:
-        """Give `weights` clocks that no other weight has."""
+    def __assign_counters(self, weights: Sequence[Variable]) -> None:
+        """Give `weights` counters that no other weight has."""
         chosen = set(weights)
-        shared = {None, *(clock for weight, clock in self._clocks.items() if weight not in chosen)}
-        leaving = {w: old for w in weights if (old := self._clocks.get(w)) in shared}
-        clocks = {old: scalar("step") for old in leaving.values()}
-        for old, clock in clocks.items():
+        shared = {
+            None,
+            *(counter for weight, counter in self.__counters.items() if weight not in chosen),
+        }
+        leaving = {w: old for w in weights if (old := self.__counters.get(w)) in shared}
+        counters = {old: scalar("step") for old in leaving.values()}
+        for old, counter in counters.items():
             if old is not None:
-                clock.assign(old.numpy())
-        if leaving:  # A new dict, so that steps compiled with the old clocks are traced again.
-            self._clocks = self._clocks | {w: clocks[old] for w, old in leaving.items()}
+                counter.assign(old.numpy())
+        if leaving:  # A new dict, so that steps compiled with the old counters are traced again.
+            self.__counters = self.__counters | {w: counters[old] for w, old in leaving.items()}
 
     def move(self, backend: Backend) -> None:
-        """Move the state to another backend."""
+        """Move the state to another backend.
+
+        Args:
+            backend: The backend that the weights are on.
+        """
         for variable in self.variables:
             variable.move(backend)
 
@@ -247,7 +313,15 @@ class Optimizer(Checked):
     ) -> None:
         """Take one step, eagerly or inside `xpnet.jit`.
 
-        `rows` is the size of the batch, by which accumulation weights its gradients.
+        Args:
+            gradients_and_weights: Pairs of a gradient and the Variable that it is for.
+            rows: The size of the batch, by which accumulation weights its gradients.
+
+        Example:
+            >>> weight = xpnet.Variable([1.0, 2.0])
+            >>> xpnet.optimizers.SGD(0.5).apply_gradients([(np.array([1.0, -1.0]), weight)])
+            >>> weight.numpy().tolist()
+            [0.5, 2.5]
         """
         pairs, rows = list(gradients_and_weights), integer(rows, "rows")
         weights = _checked_weights(pairs)
@@ -257,76 +331,96 @@ class Optimizer(Checked):
             if recording.current() is None:
                 pairs = [(backend.asarray(g, weight.dtype), weight) for g, weight in pairs]
             limit = self.gradient_accumulation_steps or 1
-            _assign(self._accumulated(pairs, rows, limit) if limit > 1 else self._changes(pairs))
+            _assign(self.__accumulate(pairs, rows, limit) if limit > 1 else self.__changes(pairs))
 
     def apply(
         self, gradients: Sequence[Array], weights: Sequence[Variable], *, rows: int = 1
     ) -> None:
-        """Take one step, given gradients and weights as two lists."""
+        """Take one step, given gradients and weights as two lists.
+
+        Args:
+            gradients: One array for each weight, of its shape.
+            weights: The Variables to update.
+            rows: The size of the batch, by which accumulation weights its gradients.
+        """
         self.apply_gradients(zip(gradients, weights, strict=True), rows=rows)
 
     def flush(self, weights: Sequence[Variable]) -> None:
-        """Update `weights` now with the batches that are pending, as `fit` does after an epoch."""
+        """Make an update now from the `pending` batches, as `fit` does after an epoch.
+
+        Args:
+            weights: The Variables to update. What has accumulated for any others is dropped.
+        """
         if not self.pending:
             return
-        with self._rate.backend.scope():
-            means, changes = self._accumulator.drain(weights)
+        with self.__rate.backend.scope():
+            means, changes = self.__accumulator.drain(weights)
             if means:
                 self.build([weight for _, weight in means])
-                changes |= self._changes(means)
+                changes |= self.__changes(means)
             _assign(changes)
 
     @contextlib.contextmanager
-    def training(self, model: Any) -> Iterator[None]:
-        """With `use_ema`, give `model` its trained weights in the block, and the averages after."""
-        if isinstance(self._schedule, FiniteSchedule):
-            self._schedule.warn_if_spent(self.iterations)
-        if self._averages:
+    def training(self, model: Trainable) -> Iterator[None]:
+        """Return a context manager to put around a training loop of your own.
+
+        With `use_ema`, the model has its trained weights in the block, and their averages after.
+
+        Args:
+            model: The model being trained, or anything else with `trainable_weights`.
+        """
+        if isinstance(self.__schedule, FiniteSchedule):
+            self.__schedule.warn_if_spent(self.iterations)
+        if self.__averages:
             with uninterrupted():
                 if self.use_ema:
-                    self._averages.swap_out(model.trainable_weights)
+                    self.__averages.swap_out(model.trainable_weights)
                 else:
-                    self._averages.forget()
+                    self.__averages.forget()
         try:
             yield
         finally:
             if self.use_ema:
                 with uninterrupted():
-                    self._averages.swap_in(model.trainable_weights)
+                    self.__averages.swap_in(model.trainable_weights)
 
-    def _accumulated(self, pairs: Pairs, rows: int, limit: int) -> Changes:
-        means, due, changes = self._accumulator.add(pairs, rows, limit)
+    def __accumulate(self, pairs: Pairs, rows: int, limit: int) -> Changes:
+        means, due, changes = self.__accumulator.add(pairs, rows, limit)
         xp = array_namespace(due)
-        return changes | {v: xp.where(due, new, v.value) for v, new in self._changes(means).items()}
+        return changes | {
+            v: xp.where(due, new, v.value) for v, new in self.__changes(means).items()
+        }
 
-    def _changes(self, pairs: Pairs) -> Changes:
-        rate, weights = self._scheduled_rate(), [weight for _, weight in pairs]
+    def __changes(self, pairs: Pairs) -> Changes:
+        rate, weights = self.__scheduled_rate(), [weight for _, weight in pairs]
         xp = array_namespace(rate)
-        clocks = dict.fromkeys(self._clocks[weight] for weight in weights)
-        changes = {counter: counter.value + 1 for counter in (self._iterations, *clocks)}
-        factors = {c: self.factors(rate, xp.astype(changes[c], xp.float32)) for c in clocks}
+        counters = dict.fromkeys(self.__counters[weight] for weight in weights)
+        changes = {counter: counter.value + 1 for counter in (self.__iterations, *counters)}
+        factors = {c: self.factors(rate, xp.astype(changes[c], xp.float32)) for c in counters}
         shrink = rate * self.weight_decay
-        for gradient, weight in zip(self._clipped([g for g, _ in pairs]), weights, strict=True):
-            slots, value = [self._state[weight][slot] for slot in self.slots()], weight.value
+        for gradient, weight in zip(self.__clipped([g for g, _ in pairs]), weights, strict=True):
+            slots, value = [self.__slots[weight][slot] for slot in self.slots()], weight.value
             if self.weight_decay:
                 value = value - shrink * value
             old = [slot.value for slot in slots]
-            changes[weight], new = self.update(value, gradient, old, factors[self._clocks[weight]])
+            changes[weight], new = self.update(
+                value, gradient, old, factors[self.__counters[weight]]
+            )
             changes.update(zip(slots, new, strict=True))
         if self.use_ema:
-            changes |= self._averages.add({w: changes[w] for w in weights}, self.ema_momentum)
+            changes |= self.__averages.add({w: changes[w] for w in weights}, self.ema_momentum)
         return changes
 
-    def _scheduled_rate(self) -> Array:
-        rate = self._rate.value
-        if self._schedule is None:
+    def __scheduled_rate(self) -> Array:
+        rate = self.__rate.value
+        if self.__schedule is None:
             return rate
         xp = array_namespace(rate)
-        scheduled = rate * self._schedule(xp.astype(self._iterations.value, xp.float32))
+        scheduled = rate * self.__schedule(xp.astype(self.__iterations.value, xp.float32))
         # A line that runs on past zero would otherwise climb the loss.
         return xp.maximum(xp.astype(scheduled, xp.float32), xp.zeros_like(rate))
 
-    def _clipped(self, gradients: list[Array]) -> list[Array]:
+    def __clipped(self, gradients: list[Array]) -> list[Array]:
         if (limit := self.clipvalue) is not None:
             gradients = [array_namespace(g).clip(g, -limit, limit) for g in gradients]
         if self.global_clipnorm is not None:
@@ -340,7 +434,7 @@ def _assign(changes: Changes) -> None:
             variable.assign(value)
 
 
-def _per_tensor(limit: Any) -> ValueError:
+def _clipnorm_error(limit: Any) -> ValueError:
     return ValueError(
         "clipnorm would clip each tensor apart, which changes the gradient's direction. "
         f"Use global_clipnorm={limit!r}, which scales all of them by one factor."

@@ -20,7 +20,7 @@ TINY = 2.0**-120
 """Decaying state is zeroed below this. It would otherwise stay subnormal, which is slow."""
 
 
-def flushed(state: Array, size: Array | None = None) -> Array:
+def flush_to_zero(state: Array, size: Array | None = None) -> Array:
     """Return `state` with zeros where it is tiny. `size` is `abs(state)`, if that is at hand."""
     xp = array_namespace(state)
     return xp.where((abs(state) if size is None else size) < TINY, xp.zeros_like(state), state)
@@ -28,13 +28,13 @@ def flushed(state: Array, size: Array | None = None) -> Array:
 
 def running_mean(old: Array, value: Array, decay: float) -> Array:
     """Return the next value of an exponential moving average."""
-    return flushed(decay * old + (1 - decay) * value)
+    return flush_to_zero(decay * old + (1 - decay) * value)
 
 
 def running_square(old: Array, value: Array, decay: float) -> Array:
     """Return the next value of an exponential moving average of squares."""
     new = decay * old + (1 - decay) * value * value
-    return flushed(new, new)
+    return flush_to_zero(new, new)
 
 
 def scalar(name: str, dtype: str = "int32") -> Variable:
@@ -47,14 +47,14 @@ def number_in(variable: Variable) -> Any:
     return variable.numpy().item()
 
 
-def restored(array: Array, like: Variable, name: str) -> Variable:
+def restored_slot(array: Array, like: Variable, name: str) -> Variable:
     """Make a Variable for saved state, of the shape and dtype of `like`."""
     if (array.shape, array.dtype) != (like.shape, like.dtype):
         raise ShapeError(f"The optimizer's {name!r} does not fit {like!r}.")
     return holding(array, f"{like.name}/{name}", trainable=False)
 
 
-def beside(weight: Variable, name: str) -> Variable:
-    """Make zeros of a weight's shape and dtype."""
+def new_slot(weight: Variable, name: str) -> Variable:
+    """Make a Variable of zeros, with a weight's shape and dtype."""
     zeros = np.zeros(weight.shape, weight.dtype)
     return Variable(zeros, trainable=False, name=f"{weight.name}/{name}")

@@ -284,7 +284,8 @@ class Writer(Encoder):
                 self._step("compile", model, **fields)
 
     def _optimize(self, optimizer: Optimizer, variables: list[Variable] | None) -> None:
-        weights = [variable for variable in variables or () if variable in optimizer._state]
+        entries = optimizer.get_state(variables or [])["weights"]
+        weights = [v for v, entry in zip(variables or [], entries, strict=True) if entry]
         state = optimizer.get_state(weights)
         if variables is None:
             state |= {"iterations": 0, "span": None}

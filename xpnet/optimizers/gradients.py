@@ -1,4 +1,4 @@
-"""Gathering the gradients of several batches into one update."""
+"""What happens to gradients before an update: accumulation over batches, and clipping."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,12 @@ from typing import Any
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.state import Changes, Pairs, beside, number_in, restored, scalar
+from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
+
+LEAST_NORM = 1e-12
+"""Below this limit, the squares that decide whether to clip could underflow."""
+
+_SHRINK = 2.0**-80  # Billions of the largest float32, times this and squared, have a finite sum.
 
 
 class Accumulator:
@@ -27,7 +32,7 @@ class Accumulator:
     def build(self, weights: Sequence[Variable]) -> None:
         for weight in weights:
             if weight not in self.sums:
-                self.sums[weight] = beside(weight, "accumulated")
+                self.sums[weight] = new_slot(weight, "accumulated")
 
     def get_state(self, weights: Sequence[Variable]) -> dict[str, Any]:
         sums = [self.sums.get(weight) for weight in weights]
@@ -37,7 +42,7 @@ class Accumulator:
         self.batches.assign(state["batches"])
         self._rows.assign(state["rows"])
         pairs = zip(weights, state["sums"], strict=True)
-        self.sums = {w: restored(a, w, "accumulated") for w, a in pairs if a is not None}
+        self.sums = {w: restored_slot(a, w, "accumulated") for w, a in pairs if a is not None}
 
     def add(self, pairs: Pairs, rows: int, limit: int) -> tuple[Pairs, Array, Changes]:
         """Return the means with this batch in them, whether it is the last, and the new state."""
@@ -57,3 +62,18 @@ class Accumulator:
         xp, share = array_namespace(self._rows.value), 1 / self._rows.value
         means = [(self.sums[w].value * share, w) for w in weights if w in self.sums]
         return means, {variable: xp.zeros_like(variable.value) for variable in self.variables}
+
+
+def clip_by_global_norm(gradients: Sequence[Array], limit: float) -> list[Array]:
+    """Scale all gradients by one factor, so that their joint Euclidean norm is at most `limit`."""
+    xp = array_namespace(*gradients)
+
+    def norm(arrays: Sequence[Array]) -> Array:
+        return xp.sqrt(sum(xp.astype(xp.sum(each * each), xp.float32) for each in arrays))
+
+    # Squares overflow from 2e19, just when clipping matters most. Those are measured shrunken.
+    plain, shrunken = norm(gradients), norm([gradient * _SHRINK for gradient in gradients])
+    huge = xp.isinf(plain)
+    unit = xp.where(huge, xp.full_like(plain, _SHRINK), xp.ones_like(plain))
+    factor = limit / xp.maximum(xp.where(huge, shrunken, plain), limit * unit)
+    return [gradient * unit * factor for gradient in gradients]
