@@ -94,12 +94,22 @@ NAMED: dict[str, Callable[..., Loss]] = {
 
 
 class FunctionLoss(FromFunction, Loss):
-    """A plain function `f(y_true, y_pred)` as a loss."""
+    """A plain function `f(y_true, y_pred)` as a loss.
+
+    Args:
+        function: Takes `(y_true, y_pred)`, and returns one value for each row.
+    """
 
 
 def _function(name: str) -> Callable[..., Array]:
     def rows(y_true: Any, y_pred: Any, **options: Any) -> Array:
-        """Return the loss of each row. The options are those of the class of the same name."""
+        """Return the loss of each row, as the class of the same name computes it.
+
+        Args:
+            y_true: The targets, in a form that the class takes.
+            y_pred: The model's output, with the rows along the first axis.
+            **options: Arguments of that class, such as `from_logits` or `delta`.
+        """
         return NAMED[name](name=name, **options).compare(y_true, y_pred)
 
     rows.__name__ = rows.__qualname__ = name
@@ -130,7 +140,12 @@ def name_of(loss: Any) -> Any:
 
 
 def get(loss: LossLike) -> Loss:
-    """Return the loss for a name or a function."""
+    """Return the `Loss` for anything that `compile` takes as one.
+
+    Args:
+        loss: A name such as `"mse"`, a `Loss` or its class, or a function `f(y_true, y_pred)` that
+            gives one value for each row.
+    """
     if isinstance(loss, type):
         loss = loss()
     if isinstance(loss, Loss):

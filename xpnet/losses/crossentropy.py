@@ -1,7 +1,8 @@
 """Cross-entropy and the Kullback-Leibler divergence, always computed from logits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures import endings
 from xpnet.measures.base import Condition, Targets
+from xpnet.storage.checked import Check, fraction, optional
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
 _ROUNDING = 1e-4  # How far a computed probability may pass 1.
@@ -22,11 +24,27 @@ _ROUNDING = 1e-4  # How far a computed probability may pass 1.
 class Crossentropy(Loss):
     """Cross-entropy of the kind that the output calls for, always computed from logits.
 
-    One unit, or a final sigmoid, makes each unit a yes-or-no question. Otherwise the units are
-    rival classes. Targets are class indices, or probabilities shaped like the output.
-    `from_logits` is read from the model, and is needed only for arrays that come from elsewhere.
-    `label_smoothing` is the share of each target that is spread evenly over the classes.
+    With one unit, or after a sigmoid, each unit is a yes-or-no question. Otherwise the units are
+    classes that exclude each other. Targets are class indices, or probabilities shaped like the
+    output.
+
+    Args:
+        from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
+            the model, so it is needed only where that cannot be told.
+        label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
+            below 1.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+
+    Example:
+        >>> loss = xpnet.losses.Crossentropy(from_logits=False)
+        >>> round(float(loss(np.array([0]), np.array([[0.5, 0.25, 0.25]]))), 4)  # -log(0.5)
+        0.6931
     """
+
+    checks: ClassVar[Mapping[str, Check]] = {
+        "from_logits": optional(flag),
+        "label_smoothing": fraction,
+    }
 
     def __init__(
         self,
@@ -36,11 +54,17 @@ class Crossentropy(Loss):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self.from_logits = None if from_logits is None else flag(from_logits, "from_logits")
-        self.label_smoothing = number(label_smoothing, "label_smoothing", below=1)
+        self.from_logits = from_logits
+        self.label_smoothing = label_smoothing
 
     def is_binary(self, units: int, link: endings.Link | None) -> bool:
-        """Tell whether each unit has a probability of its own."""
+        """Tell whether each unit has a probability of its own.
+
+        Args:
+            units: The length of the output's last axis.
+            link: `"softmax"` or `"sigmoid"` if the output is read through that function, else
+                `None`.
+        """
         return units == 1 or link == "sigmoid"
 
     def expects(self, units: int, link: endings.Link | None) -> Targets:
@@ -65,7 +89,7 @@ class Crossentropy(Loss):
         if y_pred.ndim == 1:
             y_true, y_pred = xp.reshape(y_true, (-1, 1)), xp.reshape(y_pred, (-1, 1))
         units, indexed = y_pred.shape[-1], y_true.ndim < y_pred.ndim
-        logits, binary = self._logits(y_pred)
+        logits, binary = self.__logits(y_pred)
         wanted = ops.one_hot(y_true, units) if indexed else y_true
         if share := self.label_smoothing:
             wanted = wanted * (1 - share) + share / (2 if binary else units)
@@ -75,17 +99,27 @@ class Crossentropy(Loss):
         return -xp.sum(xp.where(wanted == 0, xp.zeros_like(terms), terms), axis=-1)
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
-        """Return the loss of each yes-or-no question."""
+        """Return the loss of each yes-or-no question.
+
+        Args:
+            wanted: Each unit's target probability of yes, after smoothing.
+            logits: Each unit's predicted log-odds of yes.
+        """
         return wanted * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        """Return what each rival class takes off the loss. It is ignored where `wanted` is 0."""
+        """Return each class's term. The loss is minus the sum of those where `wanted` is not 0.
+
+        Args:
+            wanted: Each class's target probability, after smoothing.
+            log_p: The logarithm of each class's predicted probability.
+        """
         return wanted * log_p
 
-    def _logits(self, y_pred: Array) -> tuple[Array, bool]:
+    def __logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
         link, logits = endings.split_link(y_pred)
-        self._check_link(y_pred, link)
+        self.__check_link(y_pred, link)
         binary = self.is_binary(y_pred.shape[-1], link)
         if binary and (link == "softmax" or endings.is_log_softmax(y_pred)):
             logits = log_odds(logits)
@@ -95,7 +129,7 @@ class Crossentropy(Loss):
             logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
-    def _check_link(self, y_pred: Array, link: endings.Link | None) -> None:
+    def __check_link(self, y_pred: Array, link: endings.Link | None) -> None:
         if endings.repeats_link(y_pred):
             raise ValueError(f"The model applies {link} twice at its end. Remove one.")
         if self.from_logits and link:
@@ -125,17 +159,17 @@ def log_odds(logits: Array) -> Array:
     return log_p - rest
 
 
-def factors(values: float | Sequence[float], what: str) -> float | tuple[float, ...]:
-    """Return a checked number for all units, or one for each."""
+def unit_weights(values: float | Sequence[float], what: str) -> float | tuple[float, ...]:
+    """Check a weight for all output units, or a sequence with one for each."""
     given = np.asarray(off_the_gpu(values)).tolist()
     if not isinstance(given, list):
         return number(given, what)
     return tuple(number(value, what) for value in given)
 
 
-def by_unit(values: float | tuple[float, ...], like: Array, what: str) -> Array:
-    """Return `factors` ready to multiply `like` with."""
-    if not isinstance(values, tuple):
+def as_multiplier(values: float | Sequence[float], like: Array, what: str) -> Array:
+    """Return the result of `unit_weights` in a form that can multiply `like`."""
+    if not isinstance(values, Sequence):
         return values
     if len(values) != like.shape[-1]:
         raise ShapeError(f"{what} has {len(values)} entries, for {like.shape[-1]} output units.")
@@ -146,8 +180,16 @@ def by_unit(values: float | tuple[float, ...], like: Array, what: str) -> Array:
 class BinaryCrossentropy(Crossentropy):
     """Cross-entropy with each unit a yes-or-no question, averaged: the multi-label loss.
 
-    `pos_weight`, one number or one for each unit, multiplies the loss of a missed yes.
+    Args:
+        from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
+            the model, so it is needed only where that cannot be told.
+        label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
+            below 1.
+        pos_weight: A factor on the loss of a missed yes: one number, or one for each unit.
+        name: The key in logs and scores. By default it is the class's name in snake case.
     """
+
+    checks: ClassVar[Mapping[str, Check]] = {"pos_weight": unit_weights}
 
     def __init__(
         self,
@@ -158,18 +200,21 @@ class BinaryCrossentropy(Crossentropy):
         name: str | None = None,
     ) -> None:
         super().__init__(from_logits, label_smoothing, name=name)
-        self.pos_weight = factors(pos_weight, "pos_weight")
+        self.pos_weight = pos_weight
 
     def is_binary(self, units: int, link: endings.Link | None) -> bool:
         return True
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
-        yes = wanted * by_unit(self.pos_weight, logits, "pos_weight")
+        yes = wanted * as_multiplier(self.pos_weight, logits, "pos_weight")
         return yes * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
 
 
 class CategoricalCrossentropy(Crossentropy):
-    """Cross-entropy with the units as rival classes."""
+    """Cross-entropy over classes that exclude each other, with one unit for each.
+
+    `Crossentropy` describes the arguments.
+    """
 
     def is_binary(self, units: int, link: endings.Link | None) -> bool:
         if units == 1:
@@ -181,11 +226,17 @@ class CategoricalCrossentropy(Crossentropy):
 
 
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):
-    """Keras's name for categorical cross-entropy with class indices. Both take either form."""
+    """Keras's name for categorical cross-entropy with class indices. Both take either form.
+
+    `Crossentropy` describes the arguments.
+    """
 
 
 class KLDivergence(Crossentropy):
-    """The sum of `y_true * log(y_true / p)`: cross-entropy less the targets' own entropy."""
+    """The sum of `y_true * log(y_true / p)`: cross-entropy less the targets' own entropy.
+
+    `Crossentropy` describes the arguments.
+    """
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
         own = wanted * _log(wanted) + (1 - wanted) * _log(1 - wanted)

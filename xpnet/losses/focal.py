@@ -1,19 +1,41 @@
 """Focal losses (Lin et al., 2017): cross-entropy times `(1 - p)**gamma`, so easy rows fade."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, cast
 
 from xpnet import ops
 from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.losses.crossentropy import CategoricalCrossentropy, Crossentropy, by_unit, factors
+from xpnet.losses.crossentropy import (
+    CategoricalCrossentropy,
+    Crossentropy,
+    as_multiplier,
+    unit_weights,
+)
 from xpnet.measures.endings import Link
+from xpnet.storage.checked import Check, fraction
 
 _SMALLEST = 1e-30  # At 0, a power below 1 has no finite gradient.
+_DEFAULT_ALPHA = 0.25
+_NEEDS_BALANCING = "alpha has no effect without apply_class_balancing=True."
 
 
 class FocalCrossentropy(Crossentropy):
-    """The focal loss of the kind that the output calls for, as with `Crossentropy`."""
+    """Cross-entropy times `(1 - p)**gamma`, where `p` is the probability of the true answer.
+
+    It is binary or categorical as the output calls for, like `Crossentropy`.
+
+    Args:
+        gamma: The exponent of `1 - p`, at least 0. The higher it is, the less easy rows count.
+        from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
+            the model, so it is needed only where that cannot be told.
+        label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
+            below 1.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"gamma": number}
 
     def __init__(
         self,
@@ -24,17 +46,17 @@ class FocalCrossentropy(Crossentropy):
         name: str | None = None,
     ) -> None:
         super().__init__(from_logits, label_smoothing, name=name)
-        self.gamma = number(gamma, "gamma")
+        self.gamma = gamma
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
         missed = wanted * ops.sigmoid(-logits) + (1 - wanted) * ops.sigmoid(logits)
-        return self._focus(missed) * super().each_unit(wanted, logits)
+        return self.__modulating_factor(missed) * super().each_unit(wanted, logits)
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
         missed = -array_namespace(log_p).expm1(log_p)
-        return self._focus(missed) * super().each_class(wanted, log_p)
+        return self.__modulating_factor(missed) * super().each_class(wanted, log_p)
 
-    def _focus(self, missed: Array) -> Array:
+    def __modulating_factor(self, missed: Array) -> Array:
         if self.gamma == 2:
             return missed * missed
         xp = array_namespace(missed)
@@ -42,7 +64,23 @@ class FocalCrossentropy(Crossentropy):
 
 
 class BinaryFocalCrossentropy(FocalCrossentropy):
-    """Each unit is a yes-or-no question. Balancing weights yes by `alpha`, no by `1 - alpha`."""
+    """The focal loss with each unit a yes-or-no question, averaged over the units.
+
+    Args:
+        apply_class_balancing: Whether to weight a yes by `alpha`, and a no by `1 - alpha`.
+        alpha: From 0 to below 1, and 0.25 if `None`. It needs `apply_class_balancing=True`.
+        gamma: The exponent of `1 - p`, at least 0. The higher it is, the less easy rows count.
+        from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
+            the model, so it is needed only where that cannot be told.
+        label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
+            below 1.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {
+        "apply_class_balancing": flag,
+        "alpha": lambda value, what: _DEFAULT_ALPHA if value is None else fraction(value, what),
+    }
 
     def __init__(
         self,
@@ -55,10 +93,10 @@ class BinaryFocalCrossentropy(FocalCrossentropy):
         name: str | None = None,
     ) -> None:
         super().__init__(gamma, from_logits, label_smoothing, name=name)
-        self.apply_class_balancing = flag(apply_class_balancing, "apply_class_balancing")
+        self.apply_class_balancing = apply_class_balancing
         if alpha is not None and not apply_class_balancing:
-            raise ValueError("alpha has no effect without apply_class_balancing=True.")
-        self.alpha = 0.25 if alpha is None else number(alpha, "alpha", below=1)
+            raise ValueError(_NEEDS_BALANCING)
+        self.alpha = cast("float", alpha)  # Its check replaces None.
 
     def is_binary(self, units: int, link: Link | None) -> bool:
         return True
@@ -66,12 +104,27 @@ class BinaryFocalCrossentropy(FocalCrossentropy):
     def each_unit(self, wanted: Array, logits: Array) -> Array:
         loss = super().each_unit(wanted, logits)
         if not self.apply_class_balancing:
+            # The two may be assigned in either order, so they are compared only when used.
+            if self.alpha != _DEFAULT_ALPHA:
+                raise ValueError(f"{_NEEDS_BALANCING} Set that, or set alpha to None.")
             return loss
         return (wanted * self.alpha + (1 - wanted) * (1 - self.alpha)) * loss
 
 
 class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
-    """The units are rival classes, weighted by `alpha`: one number, or one for each class."""
+    """The focal loss over classes that exclude each other.
+
+    Args:
+        alpha: A factor on the loss: one number, or one for each class.
+        gamma: The exponent of `1 - p`, at least 0. The higher it is, the less easy rows count.
+        from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
+            the model, so it is needed only where that cannot be told.
+        label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
+            below 1.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"alpha": unit_weights}
 
     def __init__(
         self,
@@ -83,7 +136,7 @@ class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
         name: str | None = None,
     ) -> None:
         super().__init__(gamma, from_logits, label_smoothing, name=name)
-        self.alpha = factors(alpha, "alpha")
+        self.alpha = alpha
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        return by_unit(self.alpha, log_p, "alpha") * super().each_class(wanted, log_p)
+        return as_multiplier(self.alpha, log_p, "alpha") * super().each_class(wanted, log_p)

@@ -1,4 +1,4 @@
-"""Losses that ask for a margin of 1 on the right side of 0."""
+"""Hinge losses, which ask for a margin of 1 on the correct side of 0."""
 
 from xpnet import ops
 from xpnet.backends import Array
@@ -13,6 +13,9 @@ class Hinge(Loss):
     """The mean of `max(0, 1 - sign * y_pred)`.
 
     Targets are -1 and 1, 0 and 1, or class indices, which set each class against the rest.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
     """
 
     def expects(self, units: int, link: Link | None) -> Targets:
@@ -28,11 +31,15 @@ class Hinge(Loss):
     def call(self, y_true: Array, y_pred: Array) -> Array:
         self.check_ending(y_pred)
         xp = array_namespace(y_pred)
-        return ops.relu(1 - xp.where(_wanted(y_true, y_pred), y_pred, -y_pred))
+        return ops.relu(1 - xp.where(_true_units(y_true, y_pred), y_pred, -y_pred))
 
 
 class SquaredHinge(Hinge):
-    """The mean of `max(0, 1 - sign * y_pred)**2`."""
+    """The mean of `max(0, 1 - sign * y_pred)**2`.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         shortfall = super().call(y_true, y_pred)
@@ -40,7 +47,11 @@ class SquaredHinge(Hinge):
 
 
 class CategoricalHinge(Hinge):
-    """`max(0, 1 + best other unit - true unit)`, after Crammer and Singer."""
+    """`max(0, 1 + best other unit - true unit)`, after Crammer and Singer.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def expects(self, units: int, link: Link | None) -> Targets:
         return "distributions"
@@ -51,11 +62,11 @@ class CategoricalHinge(Hinge):
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         self.check_ending(y_pred)
-        xp, wanted = array_namespace(y_pred), _wanted(y_true, y_pred)
-        rival = xp.max(xp.where(wanted, -xp.inf, y_pred), axis=-1)
-        return ops.relu(1 + rival - xp.sum(xp.where(wanted, y_pred, 0.0), axis=-1))
+        xp, wanted = array_namespace(y_pred), _true_units(y_true, y_pred)
+        best_other = xp.max(xp.where(wanted, -xp.inf, y_pred), axis=-1)
+        return ops.relu(1 + best_other - xp.sum(xp.where(wanted, y_pred, 0.0), axis=-1))
 
 
-def _wanted(y_true: Array, y_pred: Array) -> Array:
+def _true_units(y_true: Array, y_pred: Array) -> Array:
     """Mark the units of the true classes."""
     return (ops.one_hot(y_true, y_pred.shape[-1]) if y_true.ndim < y_pred.ndim else y_true) > 0.5

@@ -1,7 +1,8 @@
 """Losses that pull each output towards a number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 from xpnet._base.arguments import positive
 from xpnet.backends import Array
@@ -9,18 +10,27 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures import endings
 from xpnet.measures.base import Condition, Targets
+from xpnet.storage.checked import Check
 
 _EPSILON = 1e-7  # Keeps the logarithm of 0, and a division by it, finite.
 
 
 class Regression(Loss):
-    """A loss whose targets have the shape of the output."""
+    """A loss whose targets have the shape of the output.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     takes_indices = False
 
 
 class MeanSquaredError(Regression):
-    """The mean of `(y_pred - y_true)**2`."""
+    """The mean of `(y_pred - y_true)**2`.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         error = y_pred - y_true
@@ -28,14 +38,22 @@ class MeanSquaredError(Regression):
 
 
 class MeanAbsoluteError(Regression):
-    """The mean of `|y_pred - y_true|`."""
+    """The mean of `|y_pred - y_true|`.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return array_namespace(y_pred).abs(y_pred - y_true)
 
 
 class MeanAbsolutePercentageError(Regression):
-    """The mean of `100 * |y_pred - y_true| / |y_true|`. A target of 0 counts as 1e-7."""
+    """The mean of `100 * |y_pred - y_true| / |y_true|`. A target of 0 counts as 1e-7.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -43,11 +61,18 @@ class MeanAbsolutePercentageError(Regression):
 
 
 class Huber(Regression):
-    """Half the squared error up to `delta`, and growing by `delta` for each unit beyond."""
+    """Half the squared error up to `delta`, and growing by `delta` for each unit beyond.
+
+    Args:
+        delta: The size of error at which the loss turns from quadratic to linear. Above 0.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"delta": positive}
 
     def __init__(self, delta: float = 1.0, *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.delta = positive(delta, "delta")
+        self.delta = delta
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -57,7 +82,11 @@ class Huber(Regression):
 
 
 class LogCosh(Regression):
-    """The mean of `log(cosh(y_pred - y_true))`, accurate for tiny and for huge errors."""
+    """The mean of `log(cosh(y_pred - y_true))`, accurate for tiny and for huge errors.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
@@ -68,7 +97,11 @@ class LogCosh(Regression):
 
 
 class Poisson(Regression):
-    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
+    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     def expects(self, units: int, link: endings.Link | None) -> Targets:
         return "counts"

@@ -15,7 +15,9 @@ from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.measures.endings import Link, split_link
 from xpnet.measures.tallies import Mean, Tally
-from xpnet.storage import Recorded
+from xpnet.storage.checked import Check, Checked
+from xpnet.storage.composites import is_ours
+from xpnet.storage.recorded import same
 
 Targets: TypeAlias = Literal[
     "numbers", "counts", "signs", "probabilities", "distributions", "one class"
@@ -29,6 +31,9 @@ SEVERAL_LABELS = (
     "If a row can have several labels, or none, use the metric 'binary_accuracy', or give "
     "precision, recall, F1 or AUC multi_label=True"
 )
+
+# The methods of losses and metrics whose arrays end up in a trace.
+_COMPUTING = ("call", "rows", "observe", "observations", "conditions", "each_unit", "each_class")
 
 
 def holds_indices(targets: Shape, output: Shape) -> bool:
@@ -60,8 +65,15 @@ def mean_beyond(values: Array, ndim: int) -> Array:
     return array_namespace(values).mean(values, axis=further) if further else values
 
 
-class Measure(recording.Watched, Recorded):
-    """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`."""
+class Measure(Checked):
+    """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`.
+
+    Each setting of xpnet's losses and metrics is also an attribute, and an assignment is checked
+    like the argument. Changing one forgets the rows that `update_state` took in.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     takes_indices: ClassVar[bool] = True
     """Whether `y_true` may be int32 class indices, and not only floats shaped like `y_pred`."""
@@ -69,68 +81,144 @@ class Measure(recording.Watched, Recorded):
     direction: Direction = None
     """Whether the best value is the lowest or the highest, for callbacks that watch it."""
 
-    _name: str | None = None
-    _state: Tally | None = None
+    __name: str | None = None
+    __tally: Tally | None = None
 
     def __init__(self, *, name: str | None = None) -> None:
-        self._name = None if name is None else label(name)
+        self.__name = None if name is None else label(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        ours = filter(is_ours, type(self).__mro__)
+        if not any(name in vars(base).get("checks", ()) for base in ours):
+            recording.Watched.__setattr__(self, name, value)  # Users may add their own attributes.
+            return
+        old = getattr(self, name, None)
+        super().__setattr__(name, value)
+        if self.__tally is not None and not same(getattr(self, name), old):
+            self.__tally = None  # It was made, and its rows were scored, under the old setting.
 
     @property
     def name(self) -> str:
         """The key in logs and scores."""
-        return self._name or snake_case(type(self).__name__)
+        return self.__name or snake_case(type(self).__name__)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
-        """Return one value for each row. Further axes are averaged."""
+        """Return one value for each row. Further axes are averaged.
+
+        Args:
+            y_true: The targets: float32 in the shape of `y_pred`, or int32 class indices, which
+                lack its last axis.
+            y_pred: The model's output, as float32.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(y_true, y_pred)`.")
 
     def expects(self, units: int, link: Link | None) -> Targets:
-        """Say what targets shaped like the output must hold, for `fit` to check."""
+        """Say what targets shaped like the output must hold, for `fit` to check.
+
+        Args:
+            units: The length of the output's last axis.
+            link: `"softmax"` or `"sigmoid"` if the output is read through that function, else
+                `None`.
+
+        Returns:
+            One of `"numbers"`, `"counts"`, `"signs"`, `"probabilities"`, `"distributions"` and
+            `"one class"`.
+        """
         return "numbers"
 
     def rows(self, y_true: Array, y_pred: Array, weights: Array | None = None) -> Array:
-        """Return a float32 vector with each row's value, times the weights of its first axes."""
+        """Return a float32 vector with each row's weighted value, without validating the data.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+            weights: Factors on the values, shaped like the first axes of `y_pred`.
+        """
         if weights is None:
-            return self._values(y_true, y_pred, y_pred.shape[:1])
-        return mean_beyond(self._values(y_true, y_pred, weights.shape) * weights, 1)
+            return _values(self, y_true, y_pred, y_pred.shape[:1])
+        return mean_beyond(_values(self, y_true, y_pred, weights.shape) * weights, 1)
 
     def observe(self, y_true: Array, y_pred: Array, link: Link | None, ndim: int) -> list[Array]:
-        """Return what `tally()` takes in, keeping at least the output's first `ndim` axes."""
-        return [self._values(y_true, y_pred, y_pred.shape[:ndim])[..., None]]
+        """Return the arrays that the tally from `tally()` takes in.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+            link: `"softmax"` or `"sigmoid"` if the output is read through that function, else
+                `None`.
+            ndim: How many of the output's first axes the arrays must keep, so that weights apply.
+        """
+        return [_values(self, y_true, y_pred, y_pred.shape[:ndim])[..., None]]
 
     def tally(self) -> Tally:
-        """Return an empty tally of observations."""
+        """Return an empty `Tally`, which adds up the batches' observations to a score."""
         return Mean()
 
     @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
-        """Return the mean over rows, for real or traced arrays."""
-        with _placed(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
-            mean = array_namespace(y_pred).mean(self._checked_rows(y_true, y_pred, weights))
-            return mean if weights is None else self._normalized(mean, weights)
+        """Return the mean over rows, for real or traced arrays.
+
+        With weights it is the weighted mean, which divides by their sum.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+            sample_weight: A weight of at least 0 for each row, or for each vector along the
+                output's last axis.
+        """
+        return mean_over_rows(self, y_true, y_pred, sample_weight, normalize=True)
 
     def compare(self, y_true: Any, y_pred: Any) -> Array:
-        """Return each row's value, for arrays that `fit` has not checked."""
-        with _placed(y_true, y_pred, None) as arrays:
-            return self._checked_rows(*arrays)
+        """Return each row's value.
+
+        A target out of range raises `DataError` on real arrays, and makes traced values NaN.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+        """
+        with _as_arrays(y_true, y_pred, None) as arrays:
+            return _validated_rows(self, *arrays)
 
     @entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Take in a batch of real arrays, for `result`. `fit` keeps a state of its own."""
-        if self._state is None:
-            self._state = self.tally()
-        self._record(self._state, y_true, y_pred, sample_weight)
+        """Take in a batch of real arrays, for `result`. `fit` keeps a state of its own.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+            sample_weight: A weight of at least 0 for each row, or for each vector along the
+                output's last axis.
+        """
+        if self.__tally is None:
+            self.__tally = self.tally()
+        add_batch(self, self.__tally, y_true, y_pred, sample_weight)
 
     def result(self) -> float:
         """Return the score of all rows since `reset_state`, or NaN if there are none."""
-        return math.nan if self._state is None else self._state.result()
+        return math.nan if self.__tally is None else self.__tally.result()
 
     def reset_state(self) -> None:
         """Forget the rows that `update_state` took in."""
-        self._state = None
+        self.__tally = None
 
     def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
-        """Yield what must hold of arrays that `fit` has not checked."""
+        """Yield what must hold of arrays that `fit` has not checked.
+
+        Args:
+            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
+                axis.
+            y_pred: The model's output, with the rows along the first axis.
+
+        Returns:
+            Pairs of a boolean array, which is true where the data is valid, and words that say what
+            is needed.
+        """
         xp, units = array_namespace(y_pred), units_of(y_pred)
         labels = xp.astype(y_true, xp.float32)
         if holds_indices(y_true.shape, y_pred.shape):
@@ -147,64 +235,90 @@ class Measure(recording.Watched, Recorded):
         elif expected == "one class":
             yield ~lacks_one_class(xp, labels), f"one class a row. {SEVERAL_LABELS}"
 
-    def _normalized(self, mean: Array, weights: Array) -> Array:
-        """Turn the mean of the weighted values into the result."""
-        return mean / array_namespace(weights).mean(weights)
 
-    def _record(self, tally: Tally, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
-        if recording.current():
-            raise TraceError(
-                f"{self.name!r} needs real arrays here. Return the predictions from the traced "
-                "function and score them outside it, or pass the metric to compile."
-            )
-        with _placed(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
-            self._factor(y_true, y_pred, weights)
-            ndim = 1 if weights is None else weights.ndim
-            tally.add(self.observe(y_true, y_pred, None, ndim), weights)
+def note_users_code(measure: Measure) -> None:
+    """Tell the current trace if a user wrote any of the methods that compute `measure`."""
+    kind = type(measure)
+    if not all(is_ours(getattr(kind, name)) for name in _COMPUTING if hasattr(kind, name)):
+        recording.note_users_code()
 
-    def _checked_rows(self, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
-        factor = self._factor(y_true, y_pred, weights)
-        return self.rows(y_true, y_pred, weights) * factor
 
-    def _factor(self, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
-        """Return 1. Bad data is refused or, where it is traced, makes this NaN."""
-        xp, factor = array_namespace(y_pred), 1.0
-        conditions = list(self.conditions(y_true, y_pred))
-        if weights is not None:
-            conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
-        for valid, needs in conditions:
-            if recording.current():
-                # NaN on one rank reaches the others with the loss.
-                with recording.origin(ACROSS_ROWS) if current_shard() else contextlib.nullcontext():
-                    factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
-            elif not xp.all(valid):
-                raise DataError(f"{self.name!r} needs {needs}.")
-        return factor
-
-    def _values(self, y_true: Array, y_pred: Array, shape: Shape) -> Array:
-        """Return what `call` gives, averaged down to `shape`."""
+def mean_over_rows(
+    measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any, *, normalize: bool
+) -> Array:
+    """Sum the weighted values, and divide by the weights' sum if `normalize`, else their count."""
+    with _as_arrays(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
         xp = array_namespace(y_pred)
-        values = self.call(self._aligned(y_true, y_pred), y_pred)
-        if not is_array(values) or values.shape[: len(shape)] != shape:
-            found = f"shape {tuple(values.shape)}" if is_array(values) else repr(values)
-            cases = f"{shape[0]} rows" if len(shape) == 1 else f"{tuple(shape)} weights"
-            raise ShapeError(
-                f"{self.name!r} must give one value for each of the {cases}, not {found}. Reduce "
-                "over the last axis only, as in xp.mean(errors, axis=-1)."
-            )
-        return mean_beyond(xp.astype(values, xp.float32), len(shape))
+        mean = xp.mean(_validated_rows(measure, y_true, y_pred, weights))
+        return mean / xp.mean(weights) if normalize and weights is not None else mean
 
-    def _aligned(self, y_true: Array, y_pred: Array) -> Array:
-        xp = array_namespace(y_pred)
-        if same_but_for_last_axis(y_true.shape, y_pred.shape):
-            floats = y_true if dtype_of(y_true) == "float32" else xp.astype(y_true, xp.float32)
-            return xp.reshape(floats, y_pred.shape)
-        if self.takes_indices and holds_indices(y_true.shape, y_pred.shape):
-            return xp.reshape(xp.astype(y_true, xp.int32), y_pred.shape[:-1])
-        raise ShapeError(
-            f"{self.name!r} cannot compare targets of shape {tuple(y_true.shape)} with outputs of "
-            f"shape {tuple(y_pred.shape)}. Give the last layer one unit for each target column."
+
+def add_batch(measure: Measure, tally: Tally, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
+    """Validate a batch of real arrays, and add what `measure` observes of it to `tally`."""
+    if recording.current():
+        raise TraceError(
+            f"{measure.name!r} needs real arrays here. Return the predictions from the traced "
+            "function and score them outside it, or pass the metric to compile."
         )
+    with _as_arrays(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
+        _validate(measure, y_true, y_pred, weights)
+        ndim = 1 if weights is None else weights.ndim
+        tally.add(measure.observe(y_true, y_pred, None, ndim), weights)
+
+
+def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:
+    """Return the targets as `call` takes them: float32 shaped like `y_pred`, or int32 indices."""
+    xp = array_namespace(y_pred)
+    if same_but_for_last_axis(y_true.shape, y_pred.shape):
+        floats = y_true if dtype_of(y_true) == "float32" else xp.astype(y_true, xp.float32)
+        return xp.reshape(floats, y_pred.shape)
+    if measure.takes_indices and holds_indices(y_true.shape, y_pred.shape):
+        return xp.reshape(xp.astype(y_true, xp.int32), y_pred.shape[:-1])
+    raise ShapeError(
+        f"{measure.name!r} cannot compare targets of shape {tuple(y_true.shape)} with outputs of "
+        f"shape {tuple(y_pred.shape)}. Give the last layer one unit for each target column."
+    )
+
+
+def _values(measure: Measure, y_true: Array, y_pred: Array, shape: Shape) -> Array:
+    """Return what `call` gives, averaged down to `shape`."""
+    note_users_code(measure)
+    xp = array_namespace(y_pred)
+    values = measure.call(aligned_targets(measure, y_true, y_pred), y_pred)
+    if not is_array(values) or values.shape[: len(shape)] != shape:
+        found = f"shape {tuple(values.shape)}" if is_array(values) else repr(values)
+        cases = f"{shape[0]} rows" if len(shape) == 1 else f"{tuple(shape)} weights"
+        raise ShapeError(
+            f"{measure.name!r} must give one value for each of the {cases}, not {found}. Reduce "
+            "over the last axis only, as in xp.mean(errors, axis=-1)."
+        )
+    return mean_beyond(xp.astype(values, xp.float32), len(shape))
+
+
+def _validated_rows(measure: Measure, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
+    note_users_code(measure)  # A user's `rows` need not go through `_values`.
+    factor = _validate(measure, y_true, y_pred, weights)
+    return measure.rows(y_true, y_pred, weights) * factor
+
+
+def _validate(measure: Measure, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
+    """Refuse invalid data, and return a factor for the result.
+
+    A trace has no values to look at, so it cannot raise. There the factor is computed to be NaN
+    for invalid data. Otherwise it is 1.
+    """
+    xp, factor = array_namespace(y_pred), 1.0
+    conditions = list(measure.conditions(y_true, y_pred))
+    if weights is not None:
+        conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
+    for valid, needs in conditions:
+        if recording.current():
+            # NaN on one rank reaches the others with the loss.
+            with recording.origin(ACROSS_ROWS) if current_shard() else contextlib.nullcontext():
+                factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
+        elif not xp.all(valid):
+            raise DataError(f"{measure.name!r} needs {needs}.")
+    return factor
 
 
 def weight_shape(given: Shape, output: Shape, what: str = "sample_weight") -> Shape:
@@ -220,8 +334,10 @@ def weight_shape(given: Shape, output: Shape, what: str = "sample_weight") -> Sh
 
 
 @contextlib.contextmanager
-def _placed(y_true: Any, y_pred: Any, weights: Any) -> Iterator[tuple[Array, Array, Array | None]]:
-    """Put what a user passed where `y_pred` is."""
+def _as_arrays(
+    y_true: Any, y_pred: Any, weights: Any
+) -> Iterator[tuple[Array, Array, Array | None]]:
+    """Convert what a user passed to arrays on the backend of `y_pred`, and enter its scope."""
     backend = backend_of(None if recording.current() else y_pred)
     place = array_namespace().asarray if recording.current() else backend.asarray
     with backend.scope():
@@ -233,14 +349,37 @@ def _placed(y_true: Any, y_pred: Any, weights: Any) -> Iterator[tuple[Array, Arr
         yield y_true, xp.astype(y_pred, xp.float32), weights
 
 
+def _name_of(function: MeasureFunction) -> str:
+    return getattr(function, "__name__", snake_case(type(function).__name__)).strip("<>")
+
+
+def _function(value: Any, what: str) -> Any:
+    if not callable(value):
+        raise ValueError(f"{what} must be a function of (y_true, y_pred), not {value!r}.")
+    label(_name_of(value))
+    return value
+
+
 class FromFunction(Measure):
-    """A plain function `f(y_true, y_pred)` as a measure. It may have an attribute `direction`."""
+    """A plain function as a measure, which takes its name and `direction` from the function.
+
+    Args:
+        function: Takes `(y_true, y_pred)`, and returns one value for each row.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"function": _function}
 
     def __init__(self, function: MeasureFunction) -> None:
-        name = getattr(function, "__name__", snake_case(type(function).__name__))
-        super().__init__(name=name.strip("<>"))
         self.function = function
-        self.direction = getattr(function, "direction", self.direction)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "function":
+            self.direction = getattr(value, "direction", type(self).direction)
+
+    @property
+    def name(self) -> str:
+        return _name_of(self.function)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         recording.note_users_code()

@@ -14,9 +14,9 @@ from xpnet.metrics.accuracy import (
     SparseTopKCategoricalAccuracy,
     TopKCategoricalAccuracy,
 )
+from xpnet.metrics.auc import AUC
 from xpnet.metrics.base import Metric
 from xpnet.metrics.fscores import F1Score, FBetaScore, Precision, Recall
-from xpnet.metrics.ranking import AUC
 from xpnet.metrics.regression import (
     MeanAbsoluteError,
     MeanSquaredError,
@@ -83,7 +83,12 @@ _NAMED: dict[str, Callable[..., Measure]] = {
 
 
 def get(metric: MetricLike) -> Measure:
-    """Return the metric for a name or a function."""
+    """Return the metric object for anything that `compile` takes as a metric.
+
+    Args:
+        metric: A name such as `"accuracy"`, a metric or loss, its class, or a function `f(y_true,
+            y_pred)` that gives one value for each row.
+    """
     if isinstance(metric, type):
         metric = metric()
     if isinstance(metric, Measure):

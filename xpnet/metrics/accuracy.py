@@ -1,5 +1,8 @@
 """The share of right answers."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -7,11 +10,17 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.measures.base import Targets, units_of
 from xpnet.measures.endings import Link
 from xpnet.metrics.base import Metric, probability, true_class, true_units
+from xpnet.storage.checked import Check
 
 
 class Accuracy(Metric):
-    """The share of rows whose highest unit is the true class; for one unit, `BinaryAccuracy`."""
+    """The share of rows whose highest unit is the true class; for one unit, `BinaryAccuracy`.
 
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"threshold": probability}
     direction = "max"
     threshold = 0.5
 
@@ -28,32 +37,51 @@ class Accuracy(Metric):
 
 
 class CategoricalAccuracy(Accuracy):
-    """Keras's name for `Accuracy` with one-hot targets."""
+    """Keras's name for `Accuracy` with one-hot targets.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
 
 class SparseCategoricalAccuracy(Accuracy):
-    """Keras's name for `Accuracy` with class indices."""
+    """Keras's name for `Accuracy` with class indices.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
 
 class BinaryAccuracy(Accuracy):
-    """The share of units whose probability lies on the right side of `threshold`."""
+    """The share of units whose probability lies on the right side of `threshold`.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+        threshold: The probability above which a unit means yes, between 0 and 1.
+    """
 
     def __init__(self, *, name: str | None = None, threshold: float = 0.5) -> None:
         super().__init__(name=name)
-        self.threshold = probability(threshold, "threshold")
+        self.threshold = threshold
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
         return True
 
 
 class TopKCategoricalAccuracy(Metric):
-    """The share of rows whose true class is among the `k` highest units. Ties go to the first."""
+    """The share of rows whose true class is among the `k` highest units. Ties go to the first.
 
+    Args:
+        k: How many of the highest units count. It must be below the number of classes.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"k": integer}
     direction = "max"
 
     def __init__(self, k: int = 5, *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.k = integer(k, "k")
+        self.k = k
 
     def expects(self, units: int, link: Link | None) -> Targets:
         return "one class"
@@ -73,4 +101,9 @@ class TopKCategoricalAccuracy(Metric):
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
-    """Keras's name for top-k accuracy with class indices. Both take either form."""
+    """Keras's name for top-k accuracy with class indices. Both take either form.
+
+    Args:
+        k: How many of the highest units count. It must be below the number of classes.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """

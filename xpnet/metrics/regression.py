@@ -1,21 +1,29 @@
 """Scores of a regression."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
 from xpnet import losses
-from xpnet._base.arguments import choose
+from xpnet._base.arguments import choose, flag
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 from xpnet.measures.endings import Link
 from xpnet.measures.tallies import Host, Mean, Tally
 from xpnet.metrics.base import Metric, PooledMetric
+from xpnet.storage.checked import Check
+
+Aggregation: TypeAlias = Literal["uniform_average", "variance_weighted_average"]
 
 
 class MeanSquaredError(Metric):
-    """The mean of `(y_pred - y_true)**2`. Unlike the loss, it divides by the weights' sum."""
+    """The mean of `(y_pred - y_true)**2`. Unlike the loss, it divides by the weights' sum.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     direction = "min"
     takes_indices = False
@@ -25,7 +33,11 @@ class MeanSquaredError(Metric):
 
 
 class MeanAbsoluteError(Metric):
-    """The mean of `|y_pred - y_true|`. Unlike the loss, it divides by the weights' sum."""
+    """The mean of `|y_pred - y_true|`. Unlike the loss, it divides by the weights' sum.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     direction = "min"
     takes_indices = False
@@ -35,7 +47,11 @@ class MeanAbsoluteError(Metric):
 
 
 class RootMeanSquaredError(PooledMetric):
-    """The root of the mean squared error over all rows."""
+    """The root of the mean squared error over all rows.
+
+    Args:
+        name: The key in logs and scores. By default it is the class's name in snake case.
+    """
 
     direction = "min"
     takes_indices = False
@@ -57,31 +73,44 @@ class R2Score(PooledMetric):
     """The share of the targets' variance that the model explains, averaged over the units.
 
     As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
+
+    Args:
+        class_aggregation: `"uniform_average"` for the mean over units, or
+            `"variance_weighted_average"` to weigh each by the variance of its targets.
+        name: The key in logs and scores.
     """
 
+    checks: ClassVar[Mapping[str, Check]] = {"by_variance": flag}
     direction = "max"
     takes_indices = False
 
     def __init__(
         self,
-        class_aggregation: Literal[
-            "uniform_average", "variance_weighted_average"
-        ] = "uniform_average",
+        class_aggregation: Aggregation = "uniform_average",
         *,
         name: str | None = "r2_score",
     ) -> None:
         super().__init__(name=name)
+        self.class_aggregation = class_aggregation
+
+    @property
+    def class_aggregation(self) -> Aggregation:
+        """How the units' scores are averaged. It is stored as the flag `by_variance`."""
+        return "variance_weighted_average" if self.by_variance else "uniform_average"
+
+    @class_aggregation.setter
+    def class_aggregation(self, value: Aggregation) -> None:
         kinds = {"uniform_average": False, "variance_weighted_average": True}
-        self.by_variance = choose(class_aggregation, kinds, "class_aggregation")
+        self.by_variance = choose(value, kinds, "class_aggregation")
 
     def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
         return [y_true, y_pred]
 
     def tally(self) -> Tally:
-        return _Squares(self.by_variance)
+        return _SumsOfSquares(self.by_variance)
 
 
-class _Squares(Tally):
+class _SumsOfSquares(Tally):
     """Each column's squared errors, and its squares about the mean (Chan et al., 1979)."""
 
     def __init__(self, by_variance: bool) -> None:

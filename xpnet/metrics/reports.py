@@ -13,7 +13,7 @@ from xpnet.data.weights import as_weights
 from xpnet.errors import DataError, ShapeError
 from xpnet.measures.base import same_but_for_last_axis
 from xpnet.measures.tallies import Host
-from xpnet.metrics.counts import Counts
+from xpnet.metrics.fscores import Counts
 
 _MOST_CLASSES = 5000  # The matrix then takes 200 MB.
 _MOST_PRINTED = 30
@@ -24,7 +24,12 @@ _BETAS = {"precision": 0.0, "recall": math.inf, "f1": 1.0}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConfusionMatrix:
-    """`counts[i, j]` rows of `classes[i]` were taken for `classes[j]`."""
+    """How often each class was taken for each class. It prints as a table.
+
+    Args:
+        counts: `counts[i, j]` rows of `classes[i]` were predicted as `classes[j]`.
+        classes: The classes, in the order of the rows and the columns.
+    """
 
     counts: Host
     classes: list[Any]
@@ -36,25 +41,33 @@ class ConfusionMatrix:
         return self.counts[key]
 
     def mistakes(self, count: int = 10) -> list[tuple[Any, Any, float]]:
-        """Return the commonest mistakes, each as (true class, predicted class, rows)."""
-        true, guess = np.nonzero(self.counts)
-        true, guess = true[true != guess], guess[true != guess]
-        order = np.argsort(-self.counts[true, guess], kind="stable")[:count]
+        """Return the commonest mistakes, each as (true class, predicted class, rows).
+
+        Args:
+            count: The most mistakes to return.
+        """
+        true, predicted = np.nonzero(self.counts)
+        true, predicted = true[true != predicted], predicted[true != predicted]
+        order = np.argsort(-self.counts[true, predicted], kind="stable")[:count]
         return [
             (self.classes[i], self.classes[j], self.counts[i, j].item())
-            for i, j in zip(true[order], guess[order], strict=True)
+            for i, j in zip(true[order], predicted[order], strict=True)
         ]
 
     def __repr__(self) -> str:
         if len(self.classes) > _MOST_PRINTED:
-            rows = [[_shown(a), _shown(b), _amount(n)] for a, b, n in self.mistakes(20)]
+            rows = [
+                [_printable(a), _printable(b), _format_count(n)] for a, b, n in self.mistakes(20)
+            ]
             title = f"The commonest mistakes among {len(self.classes)} classes:\n"
             return title + _table([["true", "predicted", "rows"], *rows])
-        names = heads = list(map(_shown, self.classes))
+        names = heads = list(map(_printable, self.classes))
         if len("  ".join([max(_CORNER, *names, key=len), *names])) > _WIDEST_HEADER:
             heads = [str(i) for i in range(len(names))]
             names = [f"{i:>{len(heads[-1])}} {name}" for i, name in enumerate(names)]
-        rows = [[name, *map(_amount, row)] for name, row in zip(names, self.counts, strict=True)]
+        rows = [
+            [name, *map(_format_count, row)] for name, row in zip(names, self.counts, strict=True)
+        ]
         return _table([[_CORNER, *heads], *rows])
 
 
@@ -63,6 +76,10 @@ class ClassificationReport(Mapping[Any, dict[str, float]]):
 
     `averages` holds the same by "macro", "micro" and "weighted". `accuracy` is `None` for labels
     that a row has any number of.
+
+    Args:
+        counts: The counts for each class, which `classification_report` makes.
+        classes: The classes, in the order of the counts.
     """
 
     def __init__(self, counts: Counts, classes: Sequence[Any]) -> None:
@@ -90,12 +107,12 @@ class ClassificationReport(Mapping[Any, dict[str, float]]):
 
     def __repr__(self) -> str:
         def line(title: str, row: dict[str, float]) -> list[str]:
-            return [title, *(f"{row[name]:.4f}" for name in _BETAS), _amount(row["support"])]
+            return [title, *(f"{row[name]:.4f}" for name in _BETAS), _format_count(row["support"])]
 
         means = {name: line(f"{name} average", row) for name, row in self.averages.items()}
-        if self.accuracy is not None:  # Among rivals, every micro average is the accuracy.
+        if self.accuracy is not None:  # With one class a row, micro averages are the accuracy.
             means["micro"][:3] = "accuracy", "", ""
-        rows = [line(_shown(label), row) for label, row in self.items()]
+        rows = [line(_printable(label), row) for label, row in self.items()]
         ending = [means[name] for name in ("micro", "macro", "weighted")]
         return _table([["class", *_BETAS, "support"], *rows, [""] * 5, *ending])
 
@@ -103,14 +120,30 @@ class ClassificationReport(Mapping[Any, dict[str, float]]):
 def confusion_matrix(
     y_true: Any, y_pred: Any, classes: Any = None, *, sample_weight: Any = None
 ) -> ConfusionMatrix:
-    """Count each pair of a true and a predicted label. `classes` orders them, or names indices."""
-    (truth, guess), names, weights = _indexed(y_true, y_pred, classes, sample_weight)
+    """Count each pair of a true and a predicted label.
+
+    Args:
+        y_true: The true labels: names or whole numbers.
+        y_pred: The predicted labels, as `predict_classes` gives them.
+        classes: The classes in the order to show them. Names here also name integer labels. By
+            default, the labels that occur, sorted.
+        sample_weight: How much each row counts. By default 1.
+
+    Returns:
+        A `ConfusionMatrix`, with a row for each true class and a column for each predicted one.
+
+    Example:
+        >>> matrix = xpnet.metrics.confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
+        >>> matrix.counts.tolist()
+        [[1, 1], [0, 1]]
+    """
+    (truth, predicted), names, weights = _as_indices(y_true, y_pred, classes, sample_weight)
     if (size := len(names)) > _MOST_CLASSES:
         raise DataError(
             f"A confusion matrix takes up to {_MOST_CLASSES} classes, not {size}. Use "
             "classification_report."
         )
-    cells = np.bincount(truth.astype(np.int64) * size + guess, weights, size * size)
+    cells = np.bincount(truth.astype(np.int64) * size + predicted, weights, size * size)
     return ConfusionMatrix(cells.reshape(size, size), names)
 
 
@@ -122,15 +155,33 @@ def classification_report(
     sample_weight: Any = None,
     multi_label: bool = False,
 ) -> ClassificationReport:
-    """Score each class. With `multi_label`, both arrays have a column of 0 and 1 for each."""
-    read = _flagged if multi_label else _indexed
+    """Compute the precision, recall and F1 of each class.
+
+    Args:
+        y_true: The true labels: names or whole numbers.
+        y_pred: The predicted labels, as `predict_classes` gives them.
+        classes: The classes in the order to show them. Names here also name integer labels. By
+            default, the labels that occur, sorted.
+        sample_weight: How much each row counts. By default 1.
+        multi_label: Whether both arrays have a column of 0 and 1 for each class, in place of
+            labels.
+
+    Returns:
+        A `ClassificationReport`, which prints as a table.
+
+    Example:
+        >>> report = xpnet.metrics.classification_report([0, 0, 1], [0, 1, 1], ["cat", "dog"])
+        >>> report["cat"]["recall"]
+        0.5
+    """
+    read = _as_flags if multi_label else _as_indices
     pair, names, weights = read(y_true, y_pred, classes, sample_weight)
     counts = Counts(classes=len(names))
     counts.add([array if multi_label else array[:, None] for array in pair], weights)
     return ClassificationReport(counts, names)
 
 
-def _pair(y_true: Any, y_pred: Any, weights: Any) -> tuple[dict[str, Host], Host | None]:
+def _as_label_arrays(y_true: Any, y_pred: Any, weights: Any) -> tuple[dict[str, Host], Host | None]:
     pair = {"y_true": y_true, "y_pred": y_pred}
     pair = {what: to_numpy(arrays.as_array(y, what)) for what, y in pair.items()}
     first, second = (y.shape for y in pair.values())
@@ -142,11 +193,11 @@ def _pair(y_true: Any, y_pred: Any, weights: Any) -> tuple[dict[str, Host], Host
     return pair, None if weights is None else as_weights(weights, (*min(first, second), 1))
 
 
-def _indexed(
+def _as_indices(
     y_true: Any, y_pred: Any, classes: Any, weights: Any
 ) -> tuple[list[Host], list[Any], Host | None]:
     """Return flat class indices of both arrays, the classes, and a weight for each index."""
-    pair, weights = _pair(y_true, y_pred, weights)
+    pair, weights = _as_label_arrays(y_true, y_pred, weights)
     names = labels.distinct(pair) if classes is None else labels.as_classes(classes)
     found = [labels.to_indices(y, names, len(names), what).ravel() for what, y in pair.items()]
     if weights is not None:
@@ -154,11 +205,11 @@ def _indexed(
     return found, names, weights
 
 
-def _flagged(
+def _as_flags(
     y_true: Any, y_pred: Any, classes: Any, weights: Any
 ) -> tuple[list[Host], list[Any], Host | None]:
     """Return both arrays as booleans, the name of each column, and the weights."""
-    pair, weights = _pair(y_true, y_pred, weights)
+    pair, weights = _as_label_arrays(y_true, y_pred, weights)
     flags = [labels.to_indices(y, None, 2, what) > 0 for what, y in pair.items()]
     shape = flags[0].shape
     names = list(range(shape[-1])) if classes is None else labels.as_classes(classes)
@@ -169,12 +220,12 @@ def _flagged(
     return flags, names, None if weights is None else as_weights(weights, shape)
 
 
-def _shown(label: Any) -> str:
+def _printable(label: Any) -> str:
     """Spell a class so that a terminal acts on none of it."""
     return str(label) if str(label).isprintable() else repr(label)
 
 
-def _amount(value: float) -> str:
+def _format_count(value: float) -> str:
     return f"{value:.0f}" if value == round(value) else f"{value:.2f}"
 
 

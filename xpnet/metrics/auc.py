@@ -1,18 +1,17 @@
 """The exact area under the ROC or precision-recall curve, from a ranking of all rows."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from xpnet._base.arguments import choose
 from xpnet.backends import Array
 from xpnet.losses.crossentropy import log_odds
 from xpnet.measures.endings import Link, split_link
 from xpnet.measures.tallies import Host, Tally
-from xpnet.metrics.base import ClassMetric, true_units
-from xpnet.metrics.counts import Average
-from xpnet.metrics.fscores import AVERAGES
+from xpnet.metrics.base import Average, ClassMetric, averaging, one_of, true_units
+from xpnet.storage.checked import Check
 
 _BLOCK = 2**16
 
@@ -20,9 +19,19 @@ _BLOCK = 2**16
 class AUC(ClassMetric):
     """The chance that a positive row outranks a negative one, with a tie counting half.
 
-    `curve="PR"` gives the average precision. With more than two classes, or with several labels,
-    each is ranked against the rest, and `average` combines those whose area is defined.
+    With more than two classes, or with several labels, each is ranked against the rest. Those whose
+    area is undefined are left out of the average.
+
+    Args:
+        curve: `"ROC"`, or `"PR"` for the average precision.
+        average: `"macro"` is the mean over classes, `"weighted"` weighs them by their rows, and
+            `"micro"` pools them.
+        multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
+            sigmoid or its loss is binary.
+        name: The key in logs and scores. By default it is the class's name in snake case.
     """
+
+    checks: ClassVar[Mapping[str, Check]] = {"curve": one_of("ROC", "PR"), "average": averaging}
 
     def __init__(
         self,
@@ -33,21 +42,21 @@ class AUC(ClassMetric):
         name: str | None = None,
     ) -> None:
         super().__init__(multi_label, name)
-        self.curve = choose(curve, {"ROC": "ROC", "PR": "PR"}, "curve")
-        self.average = choose(average, AVERAGES, "average")
+        self.curve = curve
+        self.average = average
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
         return units > 1 and not self.is_multi_label(units, link)
 
     def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
-        rivals = self.wants_probabilities(y_pred.shape[-1], link)
+        exclusive = self.wants_probabilities(y_pred.shape[-1], link)
         # Log-odds rank as probabilities do, and stay apart where those round to 1.
         ending, logits = split_link(y_pred)
         pair = [
-            true_units(y_true, y_pred, rivals),
+            true_units(y_true, y_pred, exclusive),
             log_odds(logits) if ending == "softmax" else logits,
         ]
-        return [array[..., 1:] for array in pair] if rivals and y_pred.shape[-1] == 2 else pair
+        return [array[..., 1:] for array in pair] if exclusive and y_pred.shape[-1] == 2 else pair
 
     def tally(self) -> Tally:
         return Ranking(self.curve == "ROC", self.average)
@@ -93,7 +102,7 @@ class Ranking(Tally):
 
     def _area(self, truth: Host, scores: Host, weights: Host | None) -> tuple[float, float]:
         """Return one class's area, as a mean over its true cases, and their weight."""
-        true, false = _Sorted(truth, scores, weights), _Sorted(~truth, scores, weights)
+        true, false = _SortedScores(truth, scores, weights), _SortedScores(~truth, scores, weights)
         if not true.total or (self._roc and not false.total):
             return math.nan, true.total
         area = 0.0
@@ -110,7 +119,7 @@ class Ranking(Tally):
         return area / true.total, true.total
 
 
-class _Sorted:
+class _SortedScores:
     """The chosen cases, by rising score. Without weights, they take no memory beyond the scores."""
 
     def __init__(self, chosen: Host, scores: Host, weights: Host | None) -> None:
