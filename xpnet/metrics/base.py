@@ -62,7 +62,7 @@ class Metric(Measure):
         yield ~array_namespace(y_pred).isnan(y_pred), "predictions without NaN"
 
 
-class PooledMetric(Metric, abc.ABC):
+class PooledMetric(Metric):
     """A metric that is not a mean over rows, such as F1.
 
     The compiled step computes `observations` of each row, and a tally on the host combines those of
