@@ -30,7 +30,8 @@ def test_a_convnet_in_the_style_of_keras_2(tmp_path):
     assert model.layers[2].output_shape == (None, 13, 13, 4)
     assert model.layers[1](np.array([[-10.0]])).item() == pytest.approx(-1)
 
-    model.save(tmp_path / "model.keras")
+    with pytest.warns(UserWarning, match="Keras cannot read"):
+        model.save(tmp_path / "model.keras")
     assert load_model(tmp_path / "model.keras").test_on_batch(x, y) == model.evaluate(x, y)
     bare = load_model(tmp_path / "model.keras", compile=False)
     assert bare.optimizer is None
@@ -60,7 +61,8 @@ def test_a_functional_model_with_a_layer_of_ones_own(tmp_path):
     model = keras.Model(inputs=inputs, outputs=Linear(1, name="line")(layers.Identity()(inputs)))
     model.compile(keras.optimizers.SGD(0.2), "mse", jit=False)
     model.fit(X, X @ [1, 2, 3, 4] + 5, epochs=20, verbose=0)
-    model.save(tmp_path / "line.keras")
+    with pytest.warns(UserWarning, match="Keras cannot read"):
+        model.save(tmp_path / "line.keras")
     weights = keras.saving.load_model(tmp_path / "line.keras").get_weights()
     np.testing.assert_allclose(np.append(*weights), [1, 2, 3, 4, 5], atol=0.01)
     assert model.get_layer("line").get_config() == {"name": "line", "trainable": True, "units": 1}

@@ -215,3 +215,31 @@ def test_starting_imports_nothing_heavy():
     code = "import sys, xpnet.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"llvmlite", "polars", "pandas", "matplotlib", "PIL", "onnx", "rich"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("line", "taken", "needs"),
+    [
+        ("train points.csv --target kind --epochs 1 --no-refit", "points.xpnet", "numpy"),
+        (
+            "train points.csv --target kind --epochs 1 --no-refit --report r.html",
+            "r.html",
+            "matplotlib",
+        ),
+        ("export points.xpnet m.onnx", "m.onnx", "onnx"),
+        ("export points.xpnet net.c", "net.h", "numpy"),
+    ],
+)
+def test_a_foreign_file_is_replaced_only_with_overwrite(line, taken, needs, monkeypatch):
+    require(needs)
+    Path(taken).write_text("<!doctype html>\nMine")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(xpnet.auto, "train", lambda *_, **__: pytest.fail("It began to train."))
+        status, _, err = run(line)
+    assert status == 2
+    assert re.fullmatch(f"Error: .*{taken}.*text file.* pass --overwrite to replace it.\n", err)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert run(f"{line} --overwrite").status == 0
+    assert b"Mine" not in Path(taken).read_bytes()
+    assert run(line).status == 0  # The file is xpnet's now.

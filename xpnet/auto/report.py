@@ -14,6 +14,7 @@ from xpnet.auto.result import Result
 from xpnet.data.tables import Table
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
 from xpnet.storage import atomic_write, check_writable
+from xpnet.storage.overwriting import check_overwrite
 
 _MOST_CROSSED = 20  # Classes in the confusion matrix.
 _MOST_CLASSES = 100
@@ -25,6 +26,7 @@ _SCORES = {
     "mae": "Mean absolute error",
     "rmse": "Root mean squared error",
 }
+# `storage/formats.py` recognises a report by this beginning, so that a new one may replace it.
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -51,8 +53,11 @@ def check_report(path: str | os.PathLike[str]) -> None:
     check_writable(path)
 
 
-def write_report(result: Result, path: str | os.PathLike[str]) -> None:
+def write_report(
+    result: Result, path: str | os.PathLike[str], *, overwrite: bool | None = None
+) -> None:
     """Write the scores, mistakes, training curves and layers of what `auto.train` returned."""
+    check_overwrite(path, overwrite)
     page = _HEAD + "\n".join(_page(result)) + "\n</html>\n"
     with atomic_write(path, "w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(page)

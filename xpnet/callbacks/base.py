@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpnet._base.arguments import choose
 from xpnet.backends.ranks import Ranks
+
+if TYPE_CHECKING:
+    from xpnet.models import Model
 
 Logs = dict[str, float]
 
@@ -32,7 +35,8 @@ class Callback:
     `on_train_begin`. To choose what it keeps, define `get_state()` and `set_state(state)`.
     """
 
-    model: Any = None
+    model: "Model" = None  # type: ignore[assignment]
+    """The model that is being trained. `fit` sets it before it calls any hook."""
     params: dict[str, Any]
     """`epochs`, `steps` in each epoch, and `verbose`."""
 
@@ -72,9 +76,11 @@ _HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
 class FileWriter(Callback):
     """A callback that writes a file. Of the ranks that name the same one, only the first does."""
 
-    _writes = True
+    __xpnet_writes__ = True
+    """False if a lower rank writes the file. Each `fit` sets it before `check_fit`."""
 
-    def _destination(self) -> str | os.PathLike[str]:
+    def __xpnet_destination__(self) -> str | os.PathLike[str]:
+        """Return the name of the file."""
         raise NotImplementedError
 
 
@@ -139,10 +145,12 @@ class CallbackList:
     def attach(self, model: Any, validating: bool, ranks: Ranks) -> None:
         """Give each callback the model, and let it refuse the coming `fit`."""
         writers = [callback for callback in self.callbacks if isinstance(callback, FileWriter)]
-        files = [os.path.abspath(os.path.expanduser(each._destination())) for each in writers]
+        files = [
+            os.path.abspath(os.path.expanduser(each.__xpnet_destination__())) for each in writers
+        ]
         taken = set().union(*ranks.gather(files, "checking callbacks")[: ranks.rank])
         for writer, file in zip(writers, files, strict=True):
-            writer._writes = file not in taken
+            writer.__xpnet_writes__ = file not in taken
         directions = model.metric_directions()
         prefixes, complete = ("", "val_") if validating else ("",), True
         logged = {prefix + name: best for prefix in prefixes for name, best in directions.items()}

@@ -29,12 +29,12 @@ class CSVLogger(FileWriter):
         self.filename, self.separator = Path(filename), separator
         self.append = flag(append, "append")
 
-    def _destination(self) -> Path:
+    def __xpnet_destination__(self) -> Path:
         return self.filename
 
     def check_fit(self, forecast: Forecast) -> None:
-        path = self._path = self.filename.expanduser().resolve()
-        if not self._writes:
+        path = self.__path = self.filename.expanduser().resolve()
+        if not self.__xpnet_writes__:
             return
         what = f"CSVLogger cannot write to {str(self.filename)!r}"
         if not path.parent.is_dir():
@@ -43,75 +43,75 @@ class CSVLogger(FileWriter):
             raise ValueError(f"{what}: it is not a plain file. Give a name such as 'log.csv'.")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise PermissionError(f"{what}: permission is denied. Choose another place.")
-        if self.append and (rows := self._read()) and "epoch" not in rows[0]:
+        if self.append and (rows := self.__read()) and "epoch" not in rows[0]:
             raise ValueError(
                 f"{what}: with the separator {self.separator!r}, it has no column 'epoch'. Append "
                 "only to an earlier log, with the same separator."
             )
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._header: list[str] | None = None
-        self._resumed: list[list[str]] | None = None  # The table that a checkpoint had.
+        self.__header: list[str] | None = None
+        self.__resumed: list[list[str]] | None = None  # The table that a checkpoint had.
 
     def get_state(self) -> list[list[str]] | None:
         """Return the table so far, for a checkpoint."""
-        if self._header is None and (self._resumed is not None or not self.append):
-            return self._resumed
-        return self._read()
+        if self.__header is None and (self.__resumed is not None or not self.append):
+            return self.__resumed
+        return self.__read()
 
     def set_state(self, rows: list[list[str]] | None) -> None:
         """Go back to a checkpoint's table, but keep what other runs have appended."""
-        if rows is None or not self._writes:
+        if rows is None or not self.__xpnet_writes__:
             return
-        present, self._resumed = self._read(), rows
+        present, self.__resumed = self.__read(), rows
         if present != rows and (not self.append or present == rows[: len(present)]):
-            self._replace(rows)
+            self.__replace(rows)
         if not self.append:
-            self._header = rows[0]
+            self.__header = rows[0]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self._writes:
-            with claimed(self._path):
-                self._add(epoch, logs)
+        if self.__xpnet_writes__:
+            with claimed(self.__path):
+                self.__add_row(epoch, logs)
 
-    def _add(self, epoch: int, logs: Logs) -> None:
+    def __add_row(self, epoch: int, logs: Logs) -> None:
         cells = {_cell(name): _cell(value) for name, value in {"epoch": epoch, **logs}.items()}
-        if self._header is None:
-            self._header = self._start(list(cells), epoch)
-        if new := [name for name in cells if name not in self._header]:
-            self._header += new
-            self._widen(self._header)
-        self._write(self._path, "a", [[cells.get(name, "") for name in self._header]])
+        if self.__header is None:
+            self.__header = self.__start(list(cells), epoch)
+        if new := [name for name in cells if name not in self.__header]:
+            self.__header += new
+            self.__widen(self.__header)
+        self.__write(self.__path, "a", [[cells.get(name, "") for name in self.__header]])
 
-    def _start(self, names: list[str], epoch: int) -> list[str]:
+    def __start(self, names: list[str], epoch: int) -> list[str]:
         """Make the file ready for a row, and return its header."""
-        if not (self.append and (rows := self._read())):
-            self._write(self._path, "w", [names])
+        if not (self.append and (rows := self.__read())):
+            self.__write(self.__path, "w", [names])
             return names
         last = dict(zip(rows[0], rows[-1], strict=False)).get("epoch")
-        extra = self._resumed is not None and len(rows) - 1 == max(len(self._resumed), 1)
+        extra = self.__resumed is not None and len(rows) - 1 == max(len(self.__resumed), 1)
         if extra and last == str(epoch):
-            self._replace(rows[:-1])  # The run was killed between that row and its checkpoint.
-        if not self._path.read_bytes().endswith(b"\n"):
-            self._write(self._path, "a", [[]])
+            self.__replace(rows[:-1])  # The run was killed between that row and its checkpoint.
+        if not self.__path.read_bytes().endswith(b"\n"):
+            self.__write(self.__path, "a", [[]])
         return rows[0]
 
-    def _widen(self, header: list[str]) -> None:
-        self._replace(
-            [header, *(row + [""] * (len(header) - len(row)) for row in self._read()[1:])]
+    def __widen(self, header: list[str]) -> None:
+        self.__replace(
+            [header, *(row + [""] * (len(header) - len(row)) for row in self.__read()[1:])]
         )
 
-    def _replace(self, rows: list[list[str]]) -> None:
-        with atomic_path(self._path) as draft:
-            self._write(draft, "w", rows)
+    def __replace(self, rows: list[list[str]]) -> None:
+        with atomic_path(self.__path) as draft:
+            self.__write(draft, "w", rows)
 
-    def _read(self) -> list[list[str]]:
-        if not self._path.exists():
+    def __read(self) -> list[list[str]]:
+        if not self.__path.exists():
             return []
-        with self._path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+        with self.__path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
             return [row for row in csv.reader(file, delimiter=self.separator) if row]
 
-    def _write(self, path: Path, mode: str, rows: Iterable[Sequence[str]]) -> None:
+    def __write(self, path: Path, mode: str, rows: Iterable[Sequence[str]]) -> None:
         with path.open(mode, newline="", encoding="utf-8", errors="surrogateescape") as file:
             csv.writer(file, delimiter=self.separator, lineterminator="\n").writerows(rows)
 

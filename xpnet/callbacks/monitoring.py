@@ -27,44 +27,49 @@ class Monitor(Callback):
     def check_fit(self, forecast: Forecast) -> None:
         known = forecast.directions
         if self.monitor not in known and (forecast.complete or self.mode == "auto"):
-            raise self._missing(known)
+            raise _missing_score(self, known)
         direction = known[self.monitor] if self.mode == "auto" else self.mode
         if direction is None:
             raise ValueError(
                 f"{type(self).__name__} cannot tell whether {self.monitor!r} should fall or rise. "
                 "Pass mode='min' or mode='max'."
             )
-        self._sign = _SIGNS[direction]
+        self.__sign = _SIGNS[direction]
 
     def on_train_begin(self, logs: Logs) -> None:
         self.best, self.wait = None, 0
 
-    def _say(self, message: str) -> None:
-        """Print, if this callback is verbose or, by default, if `fit` is."""
-        if (self.params["verbose"] if self.verbose is None else self.verbose) and not role.silent:
-            print(message, flush=True)
-
-    def _read(self, logs: Logs) -> float:
-        if self.monitor not in logs:
-            raise self._missing(logs)
-        return float(logs[self.monitor])
-
-    def _beats(self, value: float, other: float | None) -> bool:
-        """Tell whether `value` is better by more than `min_delta`. NaN never is."""
+    def __xpnet_is_better__(self, value: float, other: float | None) -> bool:
+        """Tell whether `value` beats `other` by more than `min_delta`. NaN never does."""
         if other is None:
             return not math.isnan(value)
-        return self._sign * (other - value) > self.min_delta
+        return self.__sign * (other - value) > self.min_delta
 
-    def _missing(self, names: Iterable[str]) -> ValueError:
-        names = list(names)
-        if self.monitor.startswith("val_") and self.monitor[4:] in names:
-            fix = f"Give fit validation_split or validation_data, or monitor {self.monitor[4:]!r}."
-        else:
-            fix = (
-                "Add the metric to compile. For a score that your own callback logs, list that "
-                f"callback first and pass mode=.{suggestion(self.monitor, names)}"
-            )
-        return ValueError(
-            f"{type(self).__name__} monitors {self.monitor!r}, but this fit reports only "
-            f"{', '.join(map(repr, names))}. {fix}"
+
+def announce(callback: Monitor, message: str) -> None:
+    """Print, if the callback is verbose or, by default, if `fit` is."""
+    verbose = callback.params["verbose"] if callback.verbose is None else callback.verbose
+    if verbose and not role.silent:
+        print(message, flush=True)
+
+
+def monitored_value(callback: Monitor, logs: Logs) -> float:
+    """Return the score that the callback follows, or raise an error that says how to get it."""
+    if callback.monitor not in logs:
+        raise _missing_score(callback, logs)
+    return float(logs[callback.monitor])
+
+
+def _missing_score(callback: Monitor, names: Iterable[str]) -> ValueError:
+    monitor, names = callback.monitor, list(names)
+    if monitor.startswith("val_") and monitor[4:] in names:
+        fix = f"Give fit validation_split or validation_data, or monitor {monitor[4:]!r}."
+    else:
+        fix = (
+            "Add the metric to compile. For a score that your own callback logs, list that "
+            f"callback first and pass mode=.{suggestion(monitor, names)}"
         )
+    return ValueError(
+        f"{type(callback).__name__} monitors {monitor!r}, but this fit reports only "
+        f"{', '.join(map(repr, names))}. {fix}"
+    )

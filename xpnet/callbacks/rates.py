@@ -6,7 +6,7 @@ from collections.abc import Callable
 from xpnet._base.arguments import flag, integer, number
 from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
-from xpnet.callbacks.monitoring import Monitor
+from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class ReduceLROnPlateau(Monitor):
@@ -38,10 +38,10 @@ class ReduceLROnPlateau(Monitor):
         self.cooldown_counter = 0
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        value, optimizer = self._read(logs), self.model.optimizer
+        value, optimizer = monitored_value(self, logs), self.model.optimizer
         logs["learning_rate"] = rate = optimizer.learning_rate
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
-        if self._beats(value, self.best):
+        if self.__xpnet_is_better__(value, self.best):
             self.best, self.wait = value, 0
         elif not self.cooldown_counter:
             self.wait += 1
@@ -49,7 +49,9 @@ class ReduceLROnPlateau(Monitor):
             if self.wait >= self.patience and rate > self.min_lr * (1 + 1e-9):
                 optimizer.scale_learning_rate(max(self.factor, self.min_lr / rate))
                 self.wait, self.cooldown_counter = 0, self.cooldown
-                self._say(f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}.")
+                announce(
+                    self, f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}."
+                )
 
 
 class LearningRateScheduler(Callback):

@@ -1,22 +1,28 @@
 """Saving the model as training goes."""
 
 import collections
+import glob
 import itertools
 import math
 import os
+import re
 import shutil
 import string
 import sys
 import tempfile
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
-from xpnet.callbacks.monitoring import Monitor
+from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 from xpnet.storage import atomic_path, check_writable
 from xpnet.storage.claims import claimed
+from xpnet.storage.overwriting import already_warned, check_model_path, check_overwrite
+
+_NUMBER = r"( *[-+]?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?|inf|nan)%? *)"  # As `format` writes one.
 
 
 class ModelCheckpoint(Monitor, FileWriter):
@@ -38,6 +44,8 @@ class ModelCheckpoint(Monitor, FileWriter):
         mode: str = "auto",
         save_freq: int | str = "epoch",
         initial_value_threshold: float | None = None,
+        *,
+        overwrite: bool | None = None,
     ) -> None:
         super().__init__(monitor, mode, 0.0, 0, verbose)
         self.filepath = os.fspath(filepath)
@@ -46,14 +54,15 @@ class ModelCheckpoint(Monitor, FileWriter):
         self.save_freq = save_freq
         if save_freq != "epoch":
             self.save_freq = integer(save_freq, "save_freq, unless it is 'epoch',")
-            vars(self)["on_train_batch_end"] = self._count_batch  # Only then is fit slowed.
+            vars(self)["on_train_batch_end"] = self.__count_batch  # Only then is fit slowed.
         if initial_value_threshold is not None:
             self.best = number(initial_value_threshold, "initial_value_threshold", -math.inf)
-        self._epoch = self._batches = 0
-        self._spares = self.save_best_only and initial_value_threshold is None
-        self._saved: set[str] = set()
+        self.__overwrite = None if overwrite is None else flag(overwrite, "overwrite")
+        self.__epoch = self.__batches = 0
+        self.__keeps_earlier_best = self.save_best_only and initial_value_threshold is None
+        self.__saved: set[str] = set()
 
-    def _destination(self) -> str:
+    def __xpnet_destination__(self) -> str:
         return self.filepath
 
     def check_fit(self, forecast: Forecast) -> None:
@@ -76,51 +85,86 @@ class ModelCheckpoint(Monitor, FileWriter):
                 f"The filepath {self.filepath!r} names {{{min(unknown)}}}, but this fit has only "
                 f"{', '.join(allowed)}."
             )
-        if not self._writes:
+        if not self.__xpnet_writes__:
             return
-        path = Path(self._path(collections.defaultdict(float, epoch=1, batch=1))).expanduser()
+        path = Path(self.__path(collections.defaultdict(float, epoch=1, batch=1))).expanduser()
         # Folders that are missing are made at the first save.
         place = next(place for place in (path, *path.parents) if place.parent.exists())
         check_writable(place)
+        # `overwrite=False` waits for `on_epoch_begin`, by when a resumed run knows its own files.
+        overwrite = self.__overwrite or None
+        for file in _existing_files(self.filepath):
+            check_overwrite(file, overwrite)
+        check_model_path(self.filepath, overwrite)
         if not self.save_weights_only:  # Not every model can be saved whole.
             with tempfile.TemporaryDirectory(dir=place.parent) as folder:
                 self.model.save(Path(folder, "trial"))
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._batches = 0
+        self.__batches = 0
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        self._epoch = epoch
+        self.__epoch = epoch
+        if self.__overwrite is False and self.__xpnet_writes__:
+            for file in _existing_files(self.filepath, range(epoch + 1, self.params["epochs"] + 1)):
+                if str(file) not in self.__saved:
+                    check_overwrite(file, False)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self.save_freq == "epoch":
-            self._save(logs)
+            self.__save(logs)
 
-    def _count_batch(self, batch: int, logs: Logs) -> None:
-        self._batches += 1
-        if self._batches == self.save_freq:
-            self._batches = 0
-            self._save(logs | {"batch": batch + 1})
+    def __count_batch(self, batch: int, logs: Logs) -> None:
+        self.__batches += 1
+        if self.__batches == self.save_freq:
+            self.__batches = 0
+            self.__save(logs | {"batch": batch + 1})
 
-    def _save(self, logs: Logs) -> None:
-        title, value = f"Epoch {self._epoch + 1}", self.best
-        if self.save_best_only and not self._beats(value := self._read(logs), self.best):
-            self._say(f"{title}: {self.monitor} did not improve.")
+    def __save(self, logs: Logs) -> None:
+        title, value = f"Epoch {self.__epoch + 1}", self.best
+        if self.save_best_only and not self.__xpnet_is_better__(
+            value := monitored_value(self, logs), self.best
+        ):
+            announce(self, f"{title}: {self.monitor} did not improve.")
             return
         if not all(np.isfinite(weight.numpy()).all() for weight in self.model.trainable_weights):
             return  # fit is about to report it, and the earlier file is worth more.
-        path = Path(self._path(logs | {"epoch": self._epoch + 1})).expanduser()
-        if self._writes:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if self._spares and str(path) not in self._saved and path.exists():
-                _set_aside(path)
-            (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        path = Path(self.__path(logs | {"epoch": self.__epoch + 1})).expanduser()
+        if self.__xpnet_writes__:
+            self.__write(path)
         self.best = value
-        self._saved.add(str(path))
-        self._say(f"{title}: saved {str(path)!r}.")
+        self.__saved.add(str(path))
+        announce(self, f"{title}: saved {str(path)!r}.")
 
-    def _path(self, fields: Logs) -> str:
+    def __write(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if str(path) not in self.__saved:
+            check_overwrite(path, self.__overwrite)
+            if self.__keeps_earlier_best and path.exists():
+                _set_aside(path)
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        # A subclass of Model may have a `save` that takes only the path.
+        options = {"overwrite": True} if self.__overwrite else {}
+        with already_warned(path):
+            save(path, **options)
+
+    def __path(self, fields: Logs) -> str:
         return self.filepath.format_map(fields)
+
+
+def _existing_files(template: str, epochs: Container[int] | None = None) -> Iterator[Path]:
+    """Yield the files whose names `template` could give, in these epochs or by default in any."""
+    pieces = list(string.Formatter().parse(str(Path(template).expanduser())))
+    fields = [field for _, field, _, _ in pieces if field is not None]
+    wildcards = regex = ""
+    for text, field, _, _ in pieces:
+        wildcards += glob.escape(text) + ("" if field is None else "*")
+        regex += re.escape(text) + ("" if field is None else _NUMBER)
+    for name in sorted(glob.glob(wildcards)):
+        if match := re.fullmatch(regex, name, re.IGNORECASE):
+            epoch = dict(zip(fields, match.groups(), strict=True)).get("epoch", "")
+            if epochs is None or not epoch.isdecimal() or int(epoch) in epochs:
+                yield Path(name)
 
 
 def _set_aside(path: Path) -> None:

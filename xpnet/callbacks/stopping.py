@@ -5,7 +5,7 @@ from typing import Any
 
 from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import Logs
-from xpnet.callbacks.monitoring import Monitor
+from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class EarlyStopping(Monitor):
@@ -30,33 +30,33 @@ class EarlyStopping(Monitor):
         self.baseline = None if baseline is None else number(baseline, "baseline", -math.inf)
         self.restore_best_weights = flag(restore_best_weights, "restore_best_weights")
         self.start_from_epoch = integer(start_from_epoch, "start_from_epoch", 0)
-        self._reset()
+        self.__reset()
 
-    def _reset(self) -> None:
+    def __reset(self) -> None:
         self.stopped_epoch = 0
         self.best_epoch: int | None = None
         self.best_weights: list[Any] | None = None
 
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
-        self._reset()
+        self.__reset()
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        value = self._read(logs)
+        value = monitored_value(self, logs)
         if epoch < self.start_from_epoch:
             return
         self.wait += 1
-        if self._beats(value, self.best):
+        if self.__xpnet_is_better__(value, self.best):
             self.best, self.best_epoch = value, epoch
             if self.restore_best_weights:
                 self.best_weights = self.model.get_weights()
-            if self._beats(value, self.baseline):
+            if self.__xpnet_is_better__(value, self.baseline):
                 self.wait = 0
         elif self.wait >= self.patience:
             self.stopped_epoch, self.model.stop_training = epoch, True
-            self._say(f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
+            announce(self, f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
 
     def on_train_end(self, logs: Logs) -> None:
         if self.best_weights is not None and self.best_epoch is not None:
             self.model.set_weights(self.best_weights)
-            self._say(f"Restored the weights of epoch {self.best_epoch + 1}.")
+            announce(self, f"Restored the weights of epoch {self.best_epoch + 1}.")

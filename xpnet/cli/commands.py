@@ -48,6 +48,9 @@ Data = Annotated[
 Saved = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
 Backend = Annotated[str | None, Option(metavar="NAME", help="numpy, cupy, cupy:N or auto.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[
+    bool | None, Option("--overwrite", help="Replace files that xpnet did not write.")
+]
 
 
 def columns(help: str, *names: str) -> Any:
@@ -104,6 +107,7 @@ def train(
     report: Annotated[
         str | None, Option(metavar="FILE.html", help="Write a page with scores and plots.")
     ] = None,
+    overwrite: Overwrite = None,
     json: Json = False,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
     **reading: Any,
@@ -111,7 +115,7 @@ def train(
     """Train a model, score it on held-out rows, and save it."""
     ranks = ranks_for(distributed)  # First, so that no rank can exit unnoticed.
     out = outputs.model_path(data, out)
-    outputs.check([] if ranks.rank else [out, report], [data])
+    outputs.check([] if ranks.rank else [out, report], [data], overwrite)
     if report is not None:
         if outputs.suffix(report) not in (".html", ".htm"):
             raise ValueError(f"--report writes a web page, so {report!r} must end in .html.")
@@ -138,12 +142,12 @@ def train(
     )
     if ranks.rank:
         return
-    result.model.save(out)
+    result.model.save(out, overwrite=overwrite)
     for note in result.notes:
         terminal.note(note)
     terminal.tell(f"Saved the model as {out}")
     if report is not None:
-        write_report(result, report)
+        write_report(result, report, overwrite=overwrite)
         terminal.tell(f"Saved the report as {report}")
     if json:
         terminal.say_json({**result.to_dict(), "model": out})
@@ -191,7 +195,7 @@ def predict(
 ) -> None:
     """Write CSV with a prediction for each row or image, in order."""
     out = None if out == "-" else out
-    outputs.check([out], [model, data])
+    outputs.check([out], [model, data], overwrite=True)  # Nothing marks a CSV file as xpnet's.
     if out and outputs.suffix(out) in (".xpnet", ".xls", ".xlsx", ".parquet", ".json", ".gz"):
         raise ValueError(f"Predictions are written as CSV, so name {out} {Path(out).stem}.csv.")
     loaded = xpnet.load(model, backend=backend)
@@ -234,6 +238,7 @@ def export(
     calibration: Annotated[
         str | None, Option(metavar="DATA", help="Typical rows or images, for --quantize.")
     ] = None,
+    overwrite: Overwrite = None,
     **reading: Any,
 ) -> None:
     """Write a model as ONNX or as C."""
@@ -248,15 +253,20 @@ def export(
             "neither. The options for reading a table apply to that DATA."
         )
     files = [path] if kind == ".onnx" else [path.with_suffix(".c"), path.with_suffix(".h")]
-    outputs.check(files, [model, calibration])
+    outputs.check(files, [model, calibration], overwrite)
     loaded = xpnet.load(model, backend="numpy")
     if kind == ".onnx":
-        xpnet.interop.to_onnx(loaded, path)
+        xpnet.interop.to_onnx(loaded, path, overwrite=overwrite)
         terminal.tell(f"Saved the model as {out}")
     else:
         rows = None if calibration is None else xpnet.auto.inputs(loaded, calibration, **reading)
         needs = xpnet.interop.to_c(
-            loaded, path.parent, name=path.stem, quantize=quantize, calibration=rows
+            loaded,
+            path.parent,
+            name=path.stem,
+            quantize=quantize,
+            calibration=rows,
+            overwrite=overwrite,
         )
         terminal.say(str(needs))
 

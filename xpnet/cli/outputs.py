@@ -5,12 +5,18 @@ from pathlib import Path
 
 from xpnet.data.images.listing import is_image
 from xpnet.storage import check_writable
+from xpnet.storage.overwriting import check_overwrite
 
 TABLES = (".csv", ".tsv", ".txt", ".data", ".gz", ".xls", ".xlsx", ".ods", ".parquet")
 
 
-def check(outputs: Iterable[str | Path | None], inputs: Iterable[str | None]) -> None:
-    """Refuse an output that cannot be written, or that is an input or another output."""
+def check(
+    outputs: Iterable[str | Path | None], inputs: Iterable[str | None], overwrite: bool | None
+) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output.
+
+    Also refuse one that would replace a file against `overwrite`, which is as for `model.save`.
+    """
     sources = [path for each in inputs if each and (path := Path(each).expanduser()).exists()]
     taken: set[Path] = set()
     for output in (each for each in outputs if each is not None):
@@ -23,6 +29,7 @@ def check(outputs: Iterable[str | Path | None], inputs: Iterable[str | None]) ->
             raise ValueError(f"{output} is named for two outputs. Give each a name of its own.")
         taken.add(path)
         check_writable(output)
+        check_overwrite(output, overwrite)
 
 
 def suffix(path: str | Path) -> str:

@@ -6,6 +6,7 @@ from xpnet._base.arguments import flag
 from xpnet._base.tracebacks import entry_point
 from xpnet.models.network import Network
 from xpnet.storage.atomic import PathLike
+from xpnet.storage.overwriting import check_model_path
 
 if TYPE_CHECKING:
     from xpnet.models.model import Model
@@ -17,23 +18,31 @@ class Stored(Network):
 
     @entry_point
     def save(
-        self, path: PathLike, *, include_optimizer: bool = True, partial: bool = False
+        self,
+        path: PathLike,
+        *,
+        include_optimizer: bool = True,
+        partial: bool = False,
+        overwrite: bool | None = None,
     ) -> None:
         """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
 
         Without the optimizer's state the file is smaller, and further training starts it afresh.
         `partial` leaves out objects that no file can hold, which you must then keep yourself.
+        `overwrite=None` replaces only empty files and xpnet's own, `True` any, and `False` none.
         """
         from xpnet.saving.files import save  # It builds on models, as all of saving does.
 
         options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
+        check_model_path(path, overwrite)
         save(cast("Model", self), path, *options)
 
     @entry_point
-    def save_weights(self, path: PathLike) -> None:
+    def save_weights(self, path: PathLike, *, overwrite: bool | None = None) -> None:
         """Write the weights alone. Unlike `save`, this works whatever the layers hold."""
         from xpnet.saving.weights import save_weights
 
+        check_model_path(path, overwrite)
         save_weights(self, path)
 
     @entry_point

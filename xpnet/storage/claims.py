@@ -24,6 +24,14 @@ def replace(draft: Path, target: Path) -> None:
     os.replace(draft, target)
 
 
+def written_by_another_rank(path: str | os.PathLike[str]) -> bool:
+    """Tell whether a file comes from the very save that this rank is in, which all ranks make."""
+    target = Path(os.path.realpath(path))
+    if not job.role.united or job.place().size == 1 or target in _mine:
+        return False
+    return target.stat().st_mtime >= job.role.met
+
+
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_ino, status.st_mtime_ns

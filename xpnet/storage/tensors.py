@@ -8,7 +8,7 @@ import re
 import reprlib
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors
@@ -18,6 +18,7 @@ import xxhash
 from xpnet.backends.base import aligned_empty
 from xpnet.errors import ModelFileError
 from xpnet.storage.atomic import PathLike, atomic_path
+from xpnet.storage.formats import LONGEST_HEADER, guess_format, header_length, is_safetensors
 
 Arrays: TypeAlias = dict[str, np.ndarray[Any, Any]]
 
@@ -28,15 +29,7 @@ DTYPES = {
     **{f"F{8 * n}": np.dtype(f"<f{n}") for n in (2, 4, 8)},
 }
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
-_LONGEST_HEADER = 2**24  # Parsed, JSON can take 30 times its length.
 _BLOCK = 2**18
-_SIGNATURES = {
-    b"PK\x03\x04": "a zip archive, as Keras and PyTorch write. Try xpnet.interop.from_keras",
-    b"\x89HDF": "an HDF5 file, as Keras writes, which xpnet.interop.from_keras reads",
-    b"\x80": "a pickle, which xpnet never opens as that could run any code",
-    b"\x08": "perhaps an ONNX file, which xpnet.interop.from_onnx reads",
-    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
-}
 
 
 def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, kind: str) -> None:
@@ -51,10 +44,10 @@ def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, k
         if not alone and _checksum(metadata, plain) != metadata["checksum"]:
             _write(draft, {name: array.copy() for name, array in plain.items()}, metadata)
         with open(draft, "rb") as file:
-            if _header_length(file) > _LONGEST_HEADER:
+            if header_length(file) > LONGEST_HEADER:
                 raise ModelFileError(
                     f"The description in {os.fspath(path)!r} would pass the limit of "
-                    f"{_LONGEST_HEADER >> 20} MiB. Keep long lists of numbers in NumPy arrays."
+                    f"{LONGEST_HEADER >> 20} MiB. Keep long lists of numbers in NumPy arrays."
                 )
 
 
@@ -88,11 +81,12 @@ def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays
 
 def _read(path: str, file: io.BufferedReader) -> tuple[dict[str, str], Arrays]:
     start = file.read(32)
-    if start[8:9] != b"{":
-        known = (what for signature, what in _SIGNATURES.items() if start.startswith(signature))
-        guess = next(known, "damaged, or of another format" if start else "empty")
+    if not is_safetensors(start):
+        guess = "damaged, or of another format" if start else "empty"
+        if found := guess_format(start):
+            guess = found.description + found.advice
         raise ModelFileError(f"is not an xpnet file. It is {guess}.")
-    if (length := _header_length(file)) > _LONGEST_HEADER:
+    if (length := header_length(file)) > LONGEST_HEADER:
         raise ModelFileError(_damaged(f"it declares a header of {length:,} bytes"))
     # The library checks that the shapes fill the file exactly.
     with safetensors.safe_open(path, "np") as opened:
@@ -128,11 +122,6 @@ def _check_version(metadata: Mapping[str, str]) -> None:
 
 def _damaged(detail: str) -> str:
     return f"is damaged or cut short ({detail[:200]}). Copy it again, or use an earlier file."
-
-
-def _header_length(file: BinaryIO) -> int:
-    file.seek(0)
-    return int.from_bytes(file.read(8), "little")
 
 
 def _checksum(

@@ -18,6 +18,7 @@ from xpnet.interop.frozen import fixed_specs, freeze
 from xpnet.interop.precision import need_float64, unrounded
 from xpnet.models import Model
 from xpnet.storage import atomic_write
+from xpnet.storage.overwriting import check_overwrite
 
 _INPUT_DTYPES = {
     name: np.dtype(name)
@@ -35,6 +36,7 @@ def to_c(
     calibration: Any = None,
     *,
     input_dtype: str | None = None,
+    overwrite: bool | None = None,
 ) -> CExport:
     """Write `name.c` and `name.h`, in which `name_predict(input, output)` predicts one row.
 
@@ -50,6 +52,9 @@ def to_c(
             "quantize='int8' and calibration go together. Pass both, with a few hundred typical "
             "rows as calibration, or neither."
         )
+    source, header = (Path(folder, name + suffix).expanduser() for suffix in (".c", ".h"))
+    for path in (source, header):
+        check_overwrite(path, overwrite)
     specs = fixed_specs(model)
     if input_dtype is None:
         input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
@@ -68,7 +73,6 @@ def to_c(
                 "with a Normalization layer and train again, or leave quantize out."
             )
     program = Source(name, graph, frozen)
-    source, header = (Path(folder, name + suffix).expanduser() for suffix in (".c", ".h"))
     source.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(header) as header_file, atomic_write(source) as source_file:
         for file, lines in ((header_file, program.header()), (source_file, program.source())):

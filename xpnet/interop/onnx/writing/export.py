@@ -29,6 +29,7 @@ from xpnet.interop.precision import need_float64
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.storage import atomic_write
+from xpnet.storage.overwriting import check_overwrite
 
 OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.
@@ -59,7 +60,12 @@ WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
 
 @entry_point
 def to_onnx(
-    model: Model, path: str | os.PathLike[str], *, input_shape: Any = None, dtype: Any = None
+    model: Model,
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Any = None,
+    dtype: Any = None,
+    overwrite: bool | None = None,
 ) -> None:
     """Write what `model.predict` computes, with its numeric preprocessing and its class names.
 
@@ -67,6 +73,7 @@ def to_onnx(
     one row's shape. `dtype` is what the file takes. Either may be a dict by input name.
     """
     need("onnx", "onnx")
+    check_overwrite(path, overwrite)
     trials = _trials(_inputs(model, input_shape, dtype))
     fix = "Pass input_shape= to fix the lengths that are None." if len(trials) > 3 else _ROWS_APART
     try:
