@@ -12,6 +12,6 @@ def photo(name):
 
 def weights_of(network):
     try:
-        return imagenet.fetch(network.repository)
+        return imagenet.download_weights(network.repository)
     except (ModuleNotFoundError, DataError) as error:
         give_up(str(error))

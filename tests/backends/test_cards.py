@@ -48,16 +48,14 @@ print(model.backend, model.predict([[1.0, 2.0]]).item())"""
 
 
 def test_info_goes_on_past_a_card_that_is_too_old():
-    said = output_of("from xpnet.cli.machine import gpus\nprint(gpus())", "61,75")
+    said = output_of("from xpnet.cli.info import gpus\nprint(gpus())", "61,75")
     assert "'backend cupy:0': 'Not usable." in said
     assert "'backend cupy:1': 'GPU, Emulated sm_75, 4.0 of 4.0 GiB free, compiled'" in said
 
 
 def test_the_newest_cards_pass_the_self_test():
     """NVRTC has another optimiser for them."""
-    assert "free, compiled'" in output_of(
-        "from xpnet.cli.machine import gpus\nprint(gpus())", "120"
-    )
+    assert "free, compiled'" in output_of("from xpnet.cli.info import gpus\nprint(gpus())", "120")
 
 
 RANK = """

@@ -23,13 +23,13 @@ def imagenet_classes() -> list[str]:
     return [line for line in text.splitlines() if not line.startswith("#")]
 
 
-def standardiser() -> layers.Rescaling:
+def standardising_layer() -> layers.Rescaling:
     """Return the layer that takes RGB from 0 to 255 to ImageNet's mean and deviation."""
     scale, offset = 1 / (255 * _DEVIATION), -_MEAN / _DEVIATION
     return layers.Rescaling(scale.tolist(), offset.tolist(), name="standardise")
 
 
-def fetch(repository: str) -> str:
+def download_weights(repository: str) -> str:
     """Return the path of a Hugging Face repository's weights, downloading them the first time."""
     hub = need("huggingface_hub", "pretrained")
     try:
@@ -41,7 +41,7 @@ def fetch(repository: str) -> str:
         ) from error
 
 
-def assign(model: Model, path: str | os.PathLike[str]) -> None:
+def load_timm_weights(model: Model, path: str | os.PathLike[str]) -> None:
     """Give each layer the tensors that PyTorch saved under its name."""
     path = os.path.expanduser(path)
     try:

@@ -53,25 +53,25 @@ class ResNet:
                 f"classes={classes} needs weights=None and the top. To keep the trained weights, "
                 "pass include_top=False and pooling='avg', and add a Dense layer."
             )
-        path = imagenet.fetch(self.repository) if weights == "imagenet" else weights
+        path = imagenet.download_weights(self.repository) if weights == "imagenet" else weights
 
         with use_backend(backend):
             image = layers.Input(preprocessing.shape, name="image")
-            x = self._features(imagenet.standardiser()(image))
+            x = self._features(imagenet.standardising_layer()(image))
             if include_top or pool:
                 x = (pool or _POOLS["avg"])(name="pool")(x)
             if include_top:
                 x = layers.Dense(classes, name="fc")(x)
             model = Model(image, x, name=self.name, backend=backend)
         if path is not None:
-            imagenet.assign(model, path)
+            imagenet.load_timm_weights(model, path)
             model.classes = imagenet.imagenet_classes() if include_top else None
         model.preprocessing = preprocessing
         model.name = model.name if name is None else label(name)
         return model
 
     def _features(self, x: Any) -> Any:
-        x = layers.ReLU(name="act1")(_normalised(x, 64, 7, 2, "conv1", "bn1"))
+        x = layers.ReLU(name="act1")(_conv_and_norm(x, 64, 7, 2, "conv1", "bn1"))
         x = layers.MaxPooling2D(3, 2, padding=1, name="maxpool")(x)
         for stage, depth in enumerate(self.depths):
             for number in range(depth):
@@ -83,15 +83,17 @@ class ResNet:
         y, strided = x, [size for size, _ in self.block].index(3) + 1
         for n, (size, filters) in enumerate(self.block, 1):
             step = stride if n == strided else 1
-            y = _normalised(y, filters * widening, size, step, f"{at}.conv{n}", f"{at}.bn{n}")
+            y = _conv_and_norm(y, filters * widening, size, step, f"{at}.conv{n}", f"{at}.bn{n}")
             if n < len(self.block):
                 y = layers.ReLU(name=f"{at}.act{n}")(y)
         if stride > 1 or y.shape != x.shape:
-            x = _normalised(x, y.shape[-1], 1, stride, f"{at}.downsample.0", f"{at}.downsample.1")
+            x = _conv_and_norm(
+                x, y.shape[-1], 1, stride, f"{at}.downsample.0", f"{at}.downsample.1"
+            )
         return layers.ReLU(name=f"{at}.out")(layers.Add(name=f"{at}.add")([y, x]))
 
 
-def _normalised(x: Any, filters: int, size: int, stride: int, conv: str, norm: str) -> Any:
+def _conv_and_norm(x: Any, filters: int, size: int, stride: int, conv: str, norm: str) -> Any:
     """Convolve and normalise as PyTorch does. With a stride, "same" would pad unevenly."""
     if stride > 1 and size > 1:
         x = layers.ZeroPadding2D(size // 2, name=f"{conv}.pad")(x)

@@ -124,7 +124,7 @@ def _confusion(matrix: ConfusionMatrix) -> str:
 
 
 def _mistakes(result: Result) -> Iterator[str]:
-    from xpnet.plots.answers import draw_mistakes
+    from xpnet.plots.evaluation import draw_mistakes
 
     x, mistakes = result.held_x, result.tested.worst_mistakes(result.held_x, result.held_y)
     yield _tag("h2", "Worst mistakes")

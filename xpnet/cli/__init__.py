@@ -11,20 +11,20 @@ from xpnet.errors import XpnetError
 
 __all__ = ["main"]
 
-MISTAKES = (XpnetError, ValueError, OSError, ModuleNotFoundError, MemoryError)
+USER_ERRORS = (XpnetError, ValueError, OSError, ModuleNotFoundError, MemoryError)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0, with 2 after a mistake, or with 130 after Ctrl-C."""
     terminal.prepare()
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.note(str(message))
+        warnings.showwarning = lambda message, *_, **__: terminal.print_note(str(message))
         try:
             app(arguments, prog_name="xpnet")
-        except MISTAKES as error:
+        except USER_ERRORS as error:
             if os.environ.get("XPNET_TRACEBACK"):
                 raise
-            if terminal.lost_its_reader(error):
+            if terminal.is_closed_pipe(error):
                 sys.exit(1)
-            terminal.fail(error)
+            terminal.print_error(error)
             sys.exit(2)

@@ -10,8 +10,9 @@ from typer import Argument, Option
 import xpnet
 from xpnet._base.arguments import suggestion
 from xpnet.backends.mpi import ranks_for
-from xpnet.cli import machine, outputs, terminal
-from xpnet.cli.reading import with_reading
+from xpnet.cli import outputs, terminal
+from xpnet.cli.info import describe_machine, installed_version
+from xpnet.cli.table_options import with_table_options
 from xpnet.data.tables.table import some
 from xpnet.data.tables.writing import write_csv
 from xpnet.storage import atomic_write
@@ -26,7 +27,7 @@ app = typer.Typer(
 )
 
 
-def spelled_right(data: str) -> str:
+def check_data_name(data: str) -> str:
     """Catch a misspelt data set, which would otherwise be reported as a missing file."""
     names = xpnet.datasets.names()
     if data not in names and not Path(data).suffix and not Path(data).expanduser().exists():
@@ -41,11 +42,11 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        callback=spelled_right,
+        callback=check_data_name,
         help="A table, a folder of images, or a data set's name.",
     ),
 ]
-Saved = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
 Backend = Annotated[str | None, Option(metavar="NAME", help="numpy, cupy, cupy:N or auto.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[
@@ -53,13 +54,13 @@ Overwrite = Annotated[
 ]
 
 
-def columns(help: str, *names: str) -> Any:
+def column_option(help: str, *names: str) -> Any:
     return Option(*names, metavar="COLUMN", help=f"{help} May be repeated.")
 
 
 def show_version(asked: bool) -> None:
     if asked:
-        terminal.say(f"xpnet {machine.version()}")
+        terminal.print_result(f"xpnet {installed_version()}")
         raise typer.Exit
 
 
@@ -73,11 +74,11 @@ def common(
 
 
 @app.command()
-@with_reading
+@with_table_options
 def train(
     data: Data,
     target: Annotated[
-        list[str] | None, columns("What to predict: a name, or a position from 1.")
+        list[str] | None, column_option("What to predict: a name, or a position from 1.")
     ] = None,
     out: Annotated[
         str | None, Option(metavar="MODEL", help="By default, DATA's name with .xpnet.")
@@ -86,8 +87,8 @@ def train(
         Literal["classification", "regression"] | None,
         Option(case_sensitive=False, help="By default, worked out from the target."),
     ] = None,
-    ignore: Annotated[list[str] | None, columns("Do not learn from a column.")] = None,
-    keep: Annotated[list[str] | None, columns("Use a column that would be left out.")] = None,
+    ignore: Annotated[list[str] | None, column_option("Do not learn from a column.")] = None,
+    keep: Annotated[list[str] | None, column_option("Use a column that would be left out.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="By default, worked out.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Fixes the split and the training.")] = 0,
     refit: Annotated[bool, Option(help="After scoring, train anew on all a table's rows.")] = True,
@@ -144,28 +145,28 @@ def train(
         return
     result.model.save(out, overwrite=overwrite)
     for note in result.notes:
-        terminal.note(note)
-    terminal.tell(f"Saved the model as {out}")
+        terminal.print_note(note)
+    terminal.print_message(f"Saved the model as {out}")
     if report is not None:
         write_report(result, report, overwrite=overwrite)
-        terminal.tell(f"Saved the report as {report}")
+        terminal.print_message(f"Saved the report as {report}")
     if json:
-        terminal.say_json({**result.to_dict(), "model": out})
+        terminal.print_json({**result.to_dict(), "model": out})
     else:
         guess = "commonest class" if result.task == "classification" else "mean"
-        terminal.say(
+        terminal.print_result(
             f"{result.task.capitalize()}, scored on {len(result.held_y):,} held-out rows. "
             f"The baseline always gives the {guess}."
         )
-        terminal.say_scores({"model": result.scores, "baseline": result.baseline})
+        terminal.print_scores({"model": result.scores, "baseline": result.baseline})
 
 
 @app.command()
-@with_reading
+@with_table_options
 def evaluate(
-    model: Saved,
+    model: ModelFile,
     data: Data,
-    target: Annotated[list[str] | None, columns("By default, the one trained on.")] = None,
+    target: Annotated[list[str] | None, column_option("By default, the one trained on.")] = None,
     backend: Backend = None,
     json: Json = False,
     **reading: Any,
@@ -174,21 +175,21 @@ def evaluate(
     loaded = xpnet.load(model, backend=backend)
     scores = xpnet.auto.evaluate(loaded, data, target or None, **reading)
     if json:
-        terminal.say_json(scores)
+        terminal.print_json(scores)
     else:
-        terminal.say_scores({"model": scores})
+        terminal.print_scores({"model": scores})
 
 
 @app.command()
-@with_reading
+@with_table_options
 def predict(
-    model: Saved,
+    model: ModelFile,
     data: Data,
     out: Annotated[
         str | None, Option(metavar="FILE", help="A .csv or .tsv file. By default, the screen.")
     ] = None,
     copy: Annotated[
-        list[str] | None, columns("Put a column of DATA, such as an ID, first.")
+        list[str] | None, column_option("Put a column of DATA, such as an ID, first.")
     ] = None,
     backend: Backend = None,
     **reading: Any,
@@ -206,14 +207,14 @@ def predict(
         return
     with atomic_write(out, "w", newline="") as file:
         write_csv(answers, file, "\t" if outputs.suffix(out) == ".tsv" else ",")
-    terminal.tell(f"Saved {len(answers['prediction']):,} predictions as {out}")
+    terminal.print_message(f"Saved {len(answers['prediction']):,} predictions as {out}")
 
 
 @app.command()
-def summary(model: Saved) -> None:
+def summary(model: ModelFile) -> None:
     """Show a model's layers, what it reads and what it predicts."""
     loaded = xpnet.load(model, backend="numpy")
-    loaded.summary(print_fn=terminal.say)
+    loaded.summary(print_fn=terminal.print_result)
     front = loaded.preprocessing
     facts = {
         "Inputs": getattr(front, "features", None),
@@ -222,13 +223,13 @@ def summary(model: Saved) -> None:
     }
     for name, values in facts.items():
         if values:
-            terminal.say(f"{name}: {some(values, 50)}")
+            terminal.print_result(f"{name}: {some(values, 50)}")
 
 
 @app.command()
-@with_reading
+@with_table_options
 def export(
-    model: Saved,
+    model: ModelFile,
     out: Annotated[
         str, Argument(metavar="OUT", help="NAME.onnx, or NAME.c with NAME.h beside it.")
     ],
@@ -257,7 +258,7 @@ def export(
     loaded = xpnet.load(model, backend="numpy")
     if kind == ".onnx":
         xpnet.interop.to_onnx(loaded, path, overwrite=overwrite)
-        terminal.tell(f"Saved the model as {out}")
+        terminal.print_message(f"Saved the model as {out}")
     else:
         rows = None if calibration is None else xpnet.auto.inputs(loaded, calibration, **reading)
         needs = xpnet.interop.to_c(
@@ -268,14 +269,14 @@ def export(
             calibration=rows,
             overwrite=overwrite,
         )
-        terminal.say(str(needs))
+        terminal.print_result(str(needs))
 
 
 @app.command()
 def info(json: Json = False) -> None:
     """Show the backends and devices, and why a GPU is not usable or not compiled for."""
-    facts = machine.describe()
+    facts = describe_machine()
     if json:
-        terminal.say_json(facts)
+        terminal.print_json(facts)
     else:
-        terminal.say("\n".join(f"{name:<17}{fact}" for name, fact in facts.items()))
+        terminal.print_result("\n".join(f"{name:<17}{fact}" for name, fact in facts.items()))

@@ -1,4 +1,4 @@
-"""Results go to standard output, and all else to standard error. No text is acted on."""
+"""Printing, with control characters escaped: results to stdout, and all else to stderr."""
 
 import errno
 import io
@@ -25,25 +25,25 @@ def prepare() -> None:
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
-def say(text: str) -> None:
+def print_result(text: str) -> None:
     """Print a result."""
     print("\n".join(map(visible, text.split("\n"))), flush=True)
 
 
-def tell(text: str) -> None:
+def print_message(text: str) -> None:
     """Print what is not a result. An option that is spelled for Python too loses that spelling."""
     print(visible(_BOTH_SPELLINGS.sub(r"\1", text)), file=sys.stderr, flush=True)
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     """Print a note, unless it has come as a warning already."""
     if text not in _noted:
         _noted.add(text)
-        tell(f"Note: {text}")
+        print_message(f"Note: {text}")
 
 
-def lost_its_reader(error: BaseException) -> bool:
-    """Tell Windows's error for a closed pipe, and write no more. Typer knows other systems'."""
+def is_closed_pipe(error: BaseException) -> bool:
+    """Recognise Windows's error for a closed pipe, and stop writing. Typer does so elsewhere."""
     invalid = error.args == (errno.EINVAL, os.strerror(errno.EINVAL))
     if os.name != "nt" or not invalid or getattr(error, "filename", None):
         return False
@@ -51,16 +51,16 @@ def lost_its_reader(error: BaseException) -> bool:
     return True
 
 
-def fail(error: BaseException) -> None:
+def print_error(error: BaseException) -> None:
     """Print an error's message."""
     text = str(error)
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}." if error.filename else error.strerror
     for line in f"Error: {text or 'There is not enough memory.'}".split("\n"):
-        tell(line)
+        print_message(line)
 
 
-def say_json(values: Mapping[str, Any]) -> None:
+def print_json(values: Mapping[str, Any]) -> None:
     """Print strict JSON, in which a score that is not finite is null."""
 
     def strict(value: Any) -> Any:
@@ -68,10 +68,10 @@ def say_json(values: Mapping[str, Any]) -> None:
             return {key: strict(each) for key, each in value.items()}
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    say(json.dumps(strict(values), indent=2))
+    print_result(json.dumps(strict(values), indent=2))
 
 
-def say_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
+def print_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
     """Print a row for each score. With several columns, each has a heading."""
     names = list(next(iter(columns.values())))
     rows = [["", *columns]] * (len(columns) > 1)
@@ -81,4 +81,4 @@ def say_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
         rows.append([name, *(format(v, ",.0f" if 1e4 <= v < 1e9 else digits) for v in values)])
     width = max(map(len, names))
     for name, *cells in rows:
-        say(name.ljust(width) + "".join(cell.rjust(13) for cell in cells))
+        print_result(name.ljust(width) + "".join(cell.rjust(13) for cell in cells))

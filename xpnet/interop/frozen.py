@@ -19,7 +19,7 @@ Values: TypeAlias = np.ndarray[Any, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Frozen:
+class FrozenModel:
     """A simplified graph without Variables, and what its inputs and outputs are called.
 
     What depends on no input is a CONSTANT, or computed from the BROADCAST of one. Convolutions
@@ -33,7 +33,7 @@ class Frozen:
     features: Sequence[str]  # The columns that the preprocessing takes, if they have names.
 
 
-def entries(model: Model) -> list[Symbol]:
+def input_symbols(model: Model) -> list[Symbol]:
     """Describe what an exported model takes: its inputs, before any preprocessing."""
     if not isinstance(model, Model):
         raise TypeError(f"Only an xpnet.Model or Sequential can be exported, not {model!r}.")
@@ -42,7 +42,7 @@ def entries(model: Model) -> list[Symbol]:
 
 def fixed_specs(model: Model) -> list[Spec]:
     """Describe a batch of one row, for an export that cannot leave lengths free."""
-    symbols = entries(model)
+    symbols = input_symbols(model)
     for symbol in symbols:
         if None in symbol.shape[1:]:
             raise ValueError(
@@ -52,13 +52,13 @@ def fixed_specs(model: Model) -> list[Spec]:
     return [symbol.spec(1, 0) for symbol in symbols]
 
 
-def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> Frozen:
+def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) -> FrozenModel:
     """Freeze `model.predict`, after `preprocessing.numbers`, for these shapes and dtypes.
 
     `keep_ranges` leaves IOTA nodes as they are.
     """
     model._demands.check(model)
-    graph = traced(model, specs)
+    graph = trace_prediction(model, specs)
     if graph.updates:
         raise ValueError(
             f"The model changes {next(iter(graph.updates))!r} whenever it predicts, as it does by "
@@ -69,15 +69,15 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
     inputs, outputs = model._connected()
     features = model.preprocessing.features if model.preprocessing else ()
     classes = model._classes_by_output()
-    return Frozen(simplify(graph, rules), inputs.names, outputs.names, classes, features)
+    return FrozenModel(simplify(graph, rules), inputs.names, outputs.names, classes, features)
 
 
-def traced(model: Model, specs: Sequence[Spec]) -> Graph:
+def trace_prediction(model: Model, specs: Sequence[Spec]) -> Graph:
     """Return the graph of a prediction as it is recorded."""
     return trace(lambda *batch: model._forward(batch, False), specs).graph
 
 
-def known(node: Node) -> Values | None:
+def constant_value(node: Node) -> Values | None:
     """Return the values of a constant, which broadcast to its shape. Otherwise return `None`."""
     node = node.operands[0] if node.op is Primitive.BROADCAST else node
     return node.param if node.op is Primitive.CONSTANT else None

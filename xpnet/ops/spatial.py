@@ -42,9 +42,9 @@ def conv(
         rule = "(*size, in, out) goes with (batch, *space, in)"
         if groups != 1:
             rule = f"{groups} groups need (*size, in / groups, out), and must divide in and out"
-        raise ShapeError(f"{_misfit(x, kernel)}: {rule}.")
+        raise ShapeError(f"{_shape_mismatch(x, kernel)}: {rule}.")
     windows = _windows(x, tuple(kernel.shape[:-2]), strides, dilation_rate)
-    windows = _fitting(x, _padded(x, windows, padding, ("valid", "same", "causal")))
+    windows = check_windows_fit(x, with_padding(x, windows, padding, ("valid", "same", "causal")))
     return apply(Primitive.CONV, [x, kernel], slid(x.shape, windows, kernel.shape[-1]), windows)
 
 
@@ -64,9 +64,13 @@ def conv_transpose(
     """
     x, kernel = floating(x), floating(kernel)
     if kernel.ndim != x.ndim or x.ndim < 3 or kernel.shape[-1] != x.shape[-1]:
-        raise ShapeError(f"{_misfit(x, kernel)}: (*size, out, in) goes with (batch, *space, in).")
+        raise ShapeError(
+            f"{_shape_mismatch(x, kernel)}: (*size, out, in) goes with (batch, *space, in)."
+        )
     _check_padding(padding, ("valid", "same"))
-    extras = _each(x, 0 if output_padding is None else output_padding, "output_padding", least=0)
+    extras = _per_axis(
+        x, 0 if output_padding is None else output_padding, "output_padding", least=0
+    )
     plain, windows, lengths = _windows(x, tuple(kernel.shape[:-2]), strides, dilation_rate), [], []
     for window, count, extra in zip(plain, x.shape[1:], extras, strict=False):
         reach = (count - 1) * window.stride + window.span
@@ -131,11 +135,11 @@ def average_pool(
     return total / xp.asarray(counts.tolist(), dtype=total.dtype, device=compat.device(total))
 
 
-def _misfit(x: Array, kernel: Array) -> str:
+def _shape_mismatch(x: Array, kernel: Array) -> str:
     return f"A kernel of shape {tuple(kernel.shape)} does not fit images of shape {tuple(x.shape)}"
 
 
-def _each(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
+def _per_axis(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
     """Return a setting's value for each spatial axis of `x`."""
     rank = x.ndim - 2
     if rank < 1:
@@ -149,7 +153,7 @@ def _each(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
 
 def _windows(x: Array, size: Sizes, strides: Sizes, dilation: Sizes = 1) -> Windows:
     settings = {"size": size, "strides": strides, "dilation_rate": dilation}
-    return tuple(map(Window, *(_each(x, value, name) for name, value in settings.items())))
+    return tuple(map(Window, *(_per_axis(x, value, name) for name, value in settings.items())))
 
 
 def _check_padding(padding: object, allowed: Sequence[str]) -> None:
@@ -162,7 +166,8 @@ def _centred(window: Window, padding: int) -> Window:
     return window._replace(before=padding // 2, after=padding - padding // 2)
 
 
-def _padded(x: Array, windows: Windows, padding: str, allowed: Sequence[str]) -> Windows:
+def with_padding(x: Array, windows: Windows, padding: str, allowed: Sequence[str]) -> Windows:
+    """Return the windows with the padding of that name, which must be one of those `allowed`."""
     _check_padding(padding, allowed)
     if padding == "causal":
         return tuple(window._replace(before=window.span - 1) for window in windows)
@@ -177,16 +182,18 @@ def _pool_windows(
 ) -> Windows:
     windows = _windows(x, size, size if strides is None else strides)
     if isinstance(padding, str):
-        windows = _padded(x, windows, padding, ("valid", "same"))
+        windows = with_padding(x, windows, padding, ("valid", "same"))
     else:
-        pairs = list(zip(windows, _each(x, padding, "padding", least=0), strict=True))
+        pairs = list(zip(windows, _per_axis(x, padding, "padding", least=0), strict=True))
         if any(2 * width > window.size for window, width in pairs):
             raise ValueError(f"padding={padding!r} must be at most half of pool_size={size!r}.")
         windows = tuple(_centred(window, 2 * width) for window, width in pairs)
-    return _fitting(x, tuple(map(_overhanging, windows, x.shape[1:])) if ceil_mode else windows)
+    return check_windows_fit(
+        x, tuple(map(with_ceil_mode, windows, x.shape[1:])) if ceil_mode else windows
+    )
 
 
-def _overhanging(window: Window, length: int) -> Window:
+def with_ceil_mode(window: Window, length: int) -> Window:
     """Pad for one more window, if input is left over that it would start on."""
     longer = window._replace(
         after=window.after + -(window.before + length + window.after - window.span) % window.stride
@@ -194,7 +201,8 @@ def _overhanging(window: Window, length: int) -> Window:
     return longer if longer.source(longer.outputs(length) - 1, 0) < length else window
 
 
-def _fitting(x: Array, windows: Windows) -> Windows:
+def check_windows_fit(x: Array, windows: Windows) -> Windows:
+    """Return the windows if they fit `x` at least once along each axis."""
     space = tuple(x.shape[1:-1])
     if any(window.outputs(length) < 1 for window, length in zip(windows, space, strict=True)):
         raise ShapeError(

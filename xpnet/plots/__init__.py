@@ -4,10 +4,10 @@ from xpnet._base.extras import need
 
 need("matplotlib", "plot")
 
-from xpnet.plots.answers import confusion_matrix, predictions, worst_mistakes  # noqa: E402
 from xpnet.plots.boundary import decision_boundary  # noqa: E402
 from xpnet.plots.curves import history, learning_rate  # noqa: E402
-from xpnet.plots.inside import feature_maps, filters, layer_statistics  # noqa: E402
+from xpnet.plots.evaluation import confusion_matrix, predictions, worst_mistakes  # noqa: E402
+from xpnet.plots.layers import feature_maps, filters, layer_statistics  # noqa: E402
 
 __all__ = [
     "confusion_matrix",

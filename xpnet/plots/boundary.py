@@ -13,12 +13,15 @@ from xpnet.data.frames import header_of
 from xpnet.data.tables import Table
 from xpnet.errors import ShapeError
 from xpnet.measures.tallies import Host
+from xpnet.models import Model
 from xpnet.plots.drawing import LITERAL, legend, panel, text
 
 _MOST_CLASSES = 20
 
 
-def decision_boundary(model: Any, x: Any, y: Any, *, resolution: int = 300, ax: Any = None) -> Any:
+def decision_boundary(
+    model: Model, x: Any, y: Any, *, resolution: int = 300, ax: Any = None
+) -> Any:
     """Colour the plane by predicted class, or a regression's value, under the rows of `x`.
 
     `x` has two columns of numbers. `resolution` is the number of points along each side.

@@ -50,7 +50,9 @@ def panels(
 
 def panel(ax: Any, size: tuple[float, float]) -> Any:
     """Return the caller's axes, or else new ones."""
-    return panels(1, size)[1][0] if ax is None else ax
+    if ax is None:
+        _, (ax,) = panels(1, size)
+    return ax
 
 
 def text(value: Any, most: int = 28) -> str:

@@ -10,7 +10,7 @@ import xpnet
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
 from xpnet.interop import from_keras
-from xpnet.interop.keras.settings import _ONLY_IN_TRAINING
+from xpnet.interop.keras.converters import _ONLY_IN_TRAINING
 
 RNG = np.random.default_rng(0)
 both_formats = pytest.mark.parametrize("suffix", [".keras", ".h5"])

@@ -57,7 +57,7 @@ def run(case):
     given = [x.astype("float32") if x.dtype == "float16" else x for x in given]
     opset = case.model.opset_import[0]  # It is the one that last changed the operator.
     opset.version = opset.version if opset.domain else max(opset.version, files.OLDEST)
-    source = files.source_of(case.model, Path())
+    source = files.graph_of(case.model, Path())
     traced = 0 if case.model.graph.node[0].op_type in ("ConstantOfShape", "Range") else 1
     names = list(source.inputs)
     source.constants |= zip(names[traced:], given[traced:], strict=True)

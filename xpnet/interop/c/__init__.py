@@ -1,6 +1,5 @@
 """Exporting a model as plain C."""
 
-from xpnet.interop.c.export import to_c
-from xpnet.interop.c.report import CExport
+from xpnet.interop.c.export import CExport, to_c
 
 __all__ = ["CExport", "to_c"]

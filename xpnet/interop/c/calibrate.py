@@ -16,7 +16,7 @@ from xpnet.graph.nodes import DType, Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.interop.c.passes import cast
 from xpnet.interop.c.quantize import PRODUCTS, Ranges
-from xpnet.interop.frozen import Values, known
+from xpnet.interop.frozen import Values, constant_value
 from xpnet.models import Model
 
 _MOST_ROWS = 512
@@ -42,7 +42,7 @@ def find_ranges(graph: Graph, columns: Sequence[Values]) -> Ranges:
     """Return the least and greatest value of each float node that stays finite."""
     products = [node for node in graph.nodes() if node.op in PRODUCTS]
     nodes = [node for node in ancestors(products) if node.dtype.kind == "f" and node.size]
-    varying = [node for node in nodes if known(node) is None]
+    varying = [node for node in nodes if constant_value(node) is None]
     ends = [
         Node(op, (x,), (1,) * len(x.shape), x.dtype, tuple(range(len(x.shape))))
         for x in varying
@@ -50,7 +50,7 @@ def find_ranges(graph: Graph, columns: Sequence[Values]) -> Ranges:
     ]
     found = np.stack(list(_run(Graph(graph.inputs, ends, {}), columns)))
     spans = dict(zip(varying, zip(found.min(0)[::2], found.max(0)[1::2], strict=True), strict=True))
-    spans |= {n: (v.min(), v.max()) for n in nodes if (v := known(n)) is not None}
+    spans |= {n: (v.min(), v.max()) for n in nodes if (v := constant_value(n)) is not None}
     ranges = {n: (float(a), float(b)) for n, (a, b) in spans.items() if np.isfinite([a, b]).all()}
     for node in products:
         if node.dtype.kind == "f" and any(x not in ranges for x in (node, *node.operands)):

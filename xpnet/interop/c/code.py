@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from xpnet.interop.c.spelling import bare
+from xpnet.interop.c.expressions import bare
 
 
 class Code:

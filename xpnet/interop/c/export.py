@@ -1,5 +1,6 @@
-"""`to_c`."""
+"""`to_c`, and its report of what the exported program needs."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -9,13 +10,12 @@ import numpy as np
 from xpnet._base.arguments import choose
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.interop.c import calibrate
+from xpnet.interop.c.expressions import c_type
 from xpnet.interop.c.passes import prepared
 from xpnet.interop.c.quantize import quantized
-from xpnet.interop.c.report import CExport
-from xpnet.interop.c.source import Source, check_name
-from xpnet.interop.c.spelling import c_type
+from xpnet.interop.c.source import CProgram, check_name
 from xpnet.interop.frozen import fixed_specs, freeze
-from xpnet.interop.precision import need_float64, unrounded
+from xpnet.interop.precision import as_float64, need_float64
 from xpnet.models import Model
 from xpnet.storage import atomic_write
 from xpnet.storage.overwriting import check_overwrite
@@ -25,6 +25,37 @@ _INPUT_DTYPES = {
     for name in ("float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
 }
 _LARGE_ERROR = 0.15
+
+
+@dataclasses.dataclass(frozen=True)
+class CExport:
+    """The files written, and their static memory and constant data in bytes.
+
+    After quantizing, `error` is the root mean square difference from the model on calibration
+    rows, as a share of the outputs' standard deviation, and `float_layers` lists the layers
+    between or among the products that still compute in floating point.
+    """
+
+    source: Path
+    header: Path
+    input_type: str  # In C.
+    ram_bytes: int
+    flash_bytes: int
+    error: float | None = None
+    float_layers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [
+            f"Wrote {self.source} and {self.header.name}",
+            f"Input: {self.input_type}",
+            f"RAM:   {self.ram_bytes:,} bytes, plus the input, the output and a little stack",
+            f"Flash: {self.flash_bytes:,} bytes, plus code",
+        ]
+        if self.error is not None:
+            lines.append(f"int8:  off by {self.error:.2%} of the outputs' spread in calibration")
+        if self.float_layers:
+            lines.append(f"Still in floating point: {', '.join(self.float_layers)}")
+        return "\n".join(lines)
 
 
 @entry_point
@@ -60,7 +91,7 @@ def to_c(
         input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
     dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
     columns = None if quantize is None else calibrate.sample(model, calibration, dtype)
-    frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else unrounded(specs))
+    frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else as_float64(specs))
     graph, error = prepared(frozen.graph, dtype), None
     float_layers: tuple[str, ...] = ()
     if columns is not None:
@@ -72,7 +103,7 @@ def to_c(
                 "Inputs of very different sizes or with outliers cause this: standardise them "
                 "with a Normalization layer and train again, or leave quantize out."
             )
-    program = Source(name, graph, frozen)
+    program = CProgram(name, graph, frozen)
     source.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(header) as header_file, atomic_write(source) as source_file:
         for file, lines in ((header_file, program.header()), (source_file, program.source())):

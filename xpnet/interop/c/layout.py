@@ -7,7 +7,7 @@ import numpy as np
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.compiler.memory import plan_memory
 from xpnet.compiler.rounding import ceil_div
-from xpnet.interop.c.spelling import c_type, literal, tag
+from xpnet.interop.c.expressions import c_type, literal, tag
 from xpnet.interop.frozen import Values
 
 _MOST_ELEMENTS = 2**31 - 1  # Loops count in int32_t.

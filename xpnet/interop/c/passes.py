@@ -9,7 +9,7 @@ from xpnet.compiler.simplify import RULES, Rewriter
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import DType, Graph, Node
 from xpnet.graph.primitives import ELEMENTWISE, Primitive, Shape
-from xpnet.interop.frozen import Values, known
+from xpnet.interop.frozen import Values, constant_value
 
 FLOAT32 = np.dtype("float32")
 
@@ -45,7 +45,11 @@ def _compact(values: Any, shape: Shape) -> Values:
 
 
 def _fold(new: Rewriter, node: Node) -> Node | None:
-    if node.operands and known(node) is None and all(known(x) is not None for x in node.operands):
+    if (
+        node.operands
+        and constant_value(node) is None
+        and all(constant_value(x) is not None for x in node.operands)
+    ):
         return spread(new, Interpreter(Graph([], [node], {}), NUMPY)()[0], node.shape)
     return None
 
@@ -64,7 +68,7 @@ def _merge_transposes(new: Rewriter, node: Node) -> Node | None:
 
 def _views_last(new: Rewriter, node: Node) -> Node | None:
     """Compute first and rearrange afterwards, so that a bias stays next to its product."""
-    views = [x for x in node.operands if known(x) is None]
+    views = [x for x in node.operands if constant_value(x) is None]
     if node.op not in ELEMENTWISE or not views:
         return None
     kinds = {(x.op, x.param, x.operands[0].shape) if _rearranges(x) else None for x in views}
@@ -72,7 +76,7 @@ def _views_last(new: Rewriter, node: Node) -> Node | None:
         return None
     (op, order, shape), operands = kind, []
     for x in node.operands:
-        if (values := known(x)) is None:
+        if (values := constant_value(x)) is None:
             operands.append(x.operands[0])
             continue
         full = np.broadcast_to(values, node.shape)

@@ -19,10 +19,10 @@ from xpnet.compiler.simplify import drop_identities, merge_views
 from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, VIEWS, Primitive, count_taps
-from xpnet.interop.c.fixed import Arithmetic, Fixed, Grid, Term, rounded_weights
+from xpnet.interop.c.fixed_point import Arithmetic, Fixed, Grid, Term, rounded_weights
+from xpnet.interop.c.lookup_tables import apply_lookup_table, function_between
 from xpnet.interop.c.passes import cast
-from xpnet.interop.c.tables import function_between, looked_up
-from xpnet.interop.frozen import known
+from xpnet.interop.frozen import constant_value
 
 PRODUCTS = frozenset({Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD})
 _KEEP_GRID = VIEWS | {Primitive.PAD, Primitive.MAX_POOL}
@@ -81,14 +81,16 @@ class _Quantizer:
     def _source(self, node: Node) -> Node | None:
         if node.op not in ELEMENTWISE:
             return None
-        varying = [x for x in node.operands if (values := known(x)) is None or values.size > 1]
+        varying = [
+            x for x in node.operands if (values := constant_value(x)) is None or values.size > 1
+        ]
         sources = {self._sources.get(x, x) for x in varying}
         return source if len(sources) == 1 and (source := sources.pop()) in self.fixed else None
 
     def _convert(self, node: Node) -> Fixed | None:
         if node.op in PRODUCTS:
             return self._product(node)
-        arrays = [x for x in node.operands if known(x) is None]
+        arrays = [x for x in node.operands if constant_value(x) is None]
         integer = [x in self.fixed or (x in self._sources and x in self._ranges) for x in arrays]
         if not any(integer) or any(x not in self._ranges for x in node.operands):
             return None
@@ -105,8 +107,8 @@ class _Quantizer:
         return self._arithmetic(node, arrays) if all(integer) else None
 
     def _product(self, node: Node) -> Fixed | None:
-        side = 0 if node.op is Primitive.MATMUL and known(node.operands[1]) is None else 1
-        x, weights = node.operands[1 - side], known(node.operands[side])
+        side = 0 if node.op is Primitive.MATMUL and constant_value(node.operands[1]) is None else 1
+        x, weights = node.operands[1 - side], constant_value(node.operands[side])
         if weights is None:
             return None
         full, rank = np.broadcast_to(weights, node.operands[side].shape), weights.ndim
@@ -169,7 +171,7 @@ class _Quantizer:
 
     def _unrectified(self, node: Node) -> Fixed:
         """Return a value as a plain sum, which can be scaled and added to."""
-        if (values := known(node)) is not None:
+        if (values := constant_value(node)) is not None:
             return Fixed((), values.astype(float))
         value = self.fixed.get(node) or self._bytes(node)
         if not value.rectified:
@@ -190,7 +192,9 @@ class _Quantizer:
             value = self._new.regridded(self.fixed[node], grid)
         elif source := self._sources.get(node):
             function = function_between(source, node)
-            value = looked_up(self._new, self.fixed[source], self._ranges[source], function, grid)
+            value = apply_lookup_table(
+                self._new, self.fixed[source], self._ranges[source], function, grid
+            )
         else:
             value = self._new.rounded(self.floats[node], grid)
         self._new.origin = outer

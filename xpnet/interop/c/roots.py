@@ -11,8 +11,8 @@ from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Window
 from xpnet.interop.c.code import Code, numbered
+from xpnet.interop.c.expressions import Expressions, c_type, literal
 from xpnet.interop.c.layout import Layout, linear, stored_by
-from xpnet.interop.c.spelling import Expressions, c_type, literal
 
 RESULT = "acc"
 

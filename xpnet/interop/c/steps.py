@@ -7,9 +7,9 @@ from xpnet.compiler.kernels import Kernel, neutral
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import REDUCERS, Primitive
 from xpnet.interop.c.code import Code, numbered
+from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal
 from xpnet.interop.c.layout import Layout
 from xpnet.interop.c.roots import RESULT, Root
-from xpnet.interop.c.spelling import CANNOT_OVERFLOW, Expressions, c_type, literal
 
 _LONGEST = 60  # Characters in an expression that is not given a name.
 

@@ -42,7 +42,7 @@ def _references(value: Any) -> Any:
     return {key: _references(item) for key, item in value.items()}
 
 
-def odd_arguments(calls: list[Call]) -> Iterator[str]:
+def unsupported_arguments(calls: list[Call]) -> Iterator[str]:
     for given, options in calls:
         if not all(map(is_reference, references_in(given))):
             yield "a constant as an argument"

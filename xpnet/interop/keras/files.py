@@ -15,7 +15,7 @@ from typing import Any
 
 from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
-from xpnet.interop.keras.strings import check_strings
+from xpnet.interop.keras.hdf5_strings import check_strings
 
 _MOST_GROWTH = 20  # Trained weights hardly compress.
 _ALWAYS_ALLOWED = 2**24  # Bytes.

@@ -57,18 +57,19 @@ def from_keras(
 
 
 def _read(file: files.KerasFile) -> Model:
-    root, findings = parse(file)
-    if findings.refused:
-        raise ModelFileError(_listed("these layers are not supported.", findings.refused))
+    root, problems = parse(file)
+    if problems.refused:
+        raise ModelFileError(_listed("these layers are not supported.", problems.refused))
     if not root.is_model:
         raise ModelFileError("it holds a single layer. Save a Sequential or functional model.")
-    # A rehearsal without weights stops a description that asks for more than the file holds.
+    # A trial build without weights stops a description that asks for more than the file holds.
     with rebuilding.within(rebuilding.Allowance(4 * file.weight_bytes + _SPARE_BYTES, _MOST_CALLS)):
-        build_model(parse(file)[0])
+        trial, _ = parse(file)
+        build_model(trial)
     model = build_model(root)
     load_weights(root, file)
-    if findings.changed:
-        warn(_listed("The imported model differs from Keras's.", findings.changed))
+    if problems.changed:
+        warn(_listed("The imported model differs from Keras's.", problems.changed))
     return model
 
 

@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from xpnet.interop.keras.calls import Call, odd_arguments, read_call
+from xpnet.interop.keras.calls import Call, read_call, unsupported_arguments
+from xpnet.interop.keras.converters import Converted, ImportProblems, convert, is_built_in, plain
 from xpnet.interop.keras.files import KerasFile
 from xpnet.interop.keras.operations import as_layer
-from xpnet.interop.keras.settings import Converted, Findings, convert, is_built_in, plain
 from xpnet.layers import Layer
 
 _MODELS = ("Sequential", "Functional", "Model")
@@ -45,8 +45,8 @@ class Part:
             yield from child.weighted()
 
 
-def parse(file: KerasFile) -> tuple[Part, Findings]:
-    findings, shared = Findings(), dict[Any, Part]()
+def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
+    problems, shared = ImportProblems(), dict[Any, Part]()
     alike: dict[tuple[str, Any], list[Part]] = collections.defaultdict(list)
 
     def visit(entry: dict[str, Any]) -> Part:
@@ -70,20 +70,20 @@ def parse(file: KerasFile) -> tuple[Part, Findings]:
                 part.children.append((visit(layer), calls))
         elif kind == "InputLayer":
             odd = [key for key in ("sparse", "ragged", "optional") if config.get(key)]
-            findings.refused += [f"{title}: xpnet lacks {key} inputs" for key in odd]
+            problems.refused += [f"{title}: xpnet lacks {key} inputs" for key in odd]
         else:
             notes: list[str] = []
             try:
                 part.converted = convert(entry, part.safe_name, file, notes)
             except (ValueError, TypeError) as error:
-                findings.refused.append(f"{title}: {str(error).rstrip('.')}")
-            findings.changed += [f"{title}: {note}" for note in notes]
-        findings.refused += [
+                problems.refused.append(f"{title}: {str(error).rstrip('.')}")
+            problems.changed += [f"{title}: {note}" for note in notes]
+        problems.refused += [
             f"{child.name!r}: xpnet lacks a call with {odd}"
             for child, calls in part.children
             if child.converted or child.children  # Any other is refused already.
-            for odd in odd_arguments(calls)
+            for odd in unsupported_arguments(calls)
         ]
         return part
 
-    return visit(file.config), findings
+    return visit(file.config), problems

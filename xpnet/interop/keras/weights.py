@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnet.errors import ModelFileError
+from xpnet.interop.keras.converters import floored
 from xpnet.interop.keras.files import KerasFile, text
 from xpnet.interop.keras.parts import Part
-from xpnet.interop.keras.settings import floored
 from xpnet.layers import Layer, Normalization
 
 Found: TypeAlias = Iterator[tuple[Layer, list[Any]]]

@@ -7,10 +7,10 @@ from typing import Any
 from xpnet import layers
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
-from xpnet.interop.keras.additions import GetItem
 from xpnet.interop.keras.calls import is_reference, references_in
+from xpnet.interop.keras.converters import plain
+from xpnet.interop.keras.extra_layers import GetItem
 from xpnet.interop.keras.parts import Part
-from xpnet.interop.keras.settings import plain
 from xpnet.layers import Input, Layer
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model, Sequential

@@ -10,7 +10,7 @@ from xpnet._base.arguments import snake_case
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.layout import Order, plain
 from xpnet.interop.onnx.reading import operators
-from xpnet.interop.onnx.reading.files import Source, Step
+from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
 from xpnet.interop.onnx.reading.tensors import DTYPES, Tensor, Unsupported
@@ -28,7 +28,7 @@ _VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 _ONE_RESULT = ("MaxPool", *NATIVE)
 
 
-def check(source: Source) -> None:
+def check(source: OnnxGraph) -> None:
     """Refuse a graph that cannot be run, naming every operator that is the cause."""
     missing = {step.op for step in source.steps} - {*operators.OPERATORS, *NATIVE}
     for step in source.steps:
@@ -58,7 +58,7 @@ def check(source: Source) -> None:
         defined.update(step.outputs)
 
 
-def fold(source: Source) -> None:
+def fold(source: OnnxGraph) -> None:
     """Compute what depends on no input, such as a reshaped weight."""
     constants, kept = source.constants, []
     for step in source.steps:
@@ -71,8 +71,8 @@ def fold(source: Source) -> None:
     source.steps = kept
 
 
-def layers_of(source: Source) -> Iterator[Operator]:
-    makers, numbers = source.makers(), collections.Counter[str]()
+def layers_of(source: OnnxGraph) -> Iterator[Operator]:
+    producers, numbers = source.producers(), collections.Counter[str]()
     owned: set[str] = set()
     for step in source.steps:
         stem = snake_case(step.op.rpartition(".")[2])
@@ -85,7 +85,7 @@ def layers_of(source: Source) -> Iterator[Operator]:
         for slot, key in enumerate(step.inputs):
             if (array := source.constants.get(key)) is None:
                 continue
-            if array.dtype.kind != "f" or not _is_trained(source, makers, step, slot):
+            if array.dtype.kind != "f" or not _is_trained(source, producers, step, slot):
                 constants[key] = array
                 continue
             # Exporters merge equal tensors, so those that hold one value are not taken as shared.
@@ -103,15 +103,15 @@ def layers_of(source: Source) -> Iterator[Operator]:
         yield layer
 
 
-def _is_trained(source: Source, makers: dict[str, Step], step: Step, slot: int) -> bool:
+def _is_trained(source: OnnxGraph, producers: dict[str, Step], step: Step, slot: int) -> bool:
     """Besides those in `_TRAINED`, tables of embeddings are, and biases after a product."""
     if step.op == "Gather":
         return slot == 0 and source.constants[step.inputs[0]].ndim == 2
     if step.op != "Add":
         return slot in _TRAINED.get(step.op, ())
-    before = makers.get(step.inputs[1 - slot])
+    before = producers.get(step.inputs[1 - slot])
     while before and before.op in _VIEWS:
-        before = makers.get(before.inputs[0])
+        before = producers.get(before.inputs[0])
     bias = source.constants[step.inputs[slot]]
     return bool(
         before and before.op in _PRODUCTS and not before.inputs[2:] and bias.size in bias.shape
@@ -125,7 +125,7 @@ def _order(step: Step, slot: int, rank: int) -> Order:
     return plain(rank)[:: -1 if slot == 1 and step.attributes.get("transB") else 1]
 
 
-def _native(source: Source, step: Step, name: str) -> Operator:
+def _native(source: OnnxGraph, step: Step, name: str) -> Operator:
     used = step.inputs[1:2] if step.op == "Dropout" else step.inputs[1:]
     given: list[Any] = [source.constants.get(key) for key in used if key]
     if any(array is None for array in given) or not step.attributes.get("spatial", 1):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.interop.onnx.reading.files import Source, Step
+from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.tensors import Unsupported
 
 _ML = "ai.onnx.ml."
@@ -12,13 +12,13 @@ _LINKS = {"NONE": "Identity", "SOFTMAX": "Softmax", "LOGISTIC": "Sigmoid"}
 REWRITTEN = (f"{_ML}LinearClassifier", f"{_ML}LinearRegressor", f"{_ML}ZipMap")
 
 
-def rewrite(source: Source) -> None:
+def rewrite(source: OnnxGraph) -> None:
     """Drop predicted labels, which `predict_classes` gives, and spell out the linear models."""
-    makers, labels = source.makers(), {}
+    producers, labels = source.producers(), {}
     for title, name in source.outputs.items():
-        if (step := makers.get(name)) and step.op == f"{_ML}ZipMap":
+        if (step := producers.get(name)) and step.op == f"{_ML}ZipMap":
             source.outputs[title], source.classes[title] = step.inputs[0], _names(step)
-        elif found := _label(source, makers, name):
+        elif found := _label(source, producers, name):
             labels[title] = found
     for title, (scores, classes) in labels.items():
         if len(source.outputs) == 1:
@@ -29,8 +29,8 @@ def rewrite(source: Source) -> None:
             source.classes[next(iter(source.outputs))] = classes
     source.prune()
     source.steps = [new for step in source.steps for new in _linear(source, step)]
-    makers = source.makers()
-    source.steps = [new for step in source.steps for new in _plainly(source, makers, step)]
+    producers = source.producers()
+    source.steps = [new for step in source.steps for new in _plainly(source, producers, step)]
     source.prune()
 
 
@@ -38,25 +38,27 @@ def _names(step: Step) -> list[Any]:
     return next((v for key, v in step.attributes.items() if key.startswith("classlabels")), [])
 
 
-def _label(source: Source, makers: dict[str, Step], name: str) -> tuple[str, list[Any]] | None:
+def _label(
+    source: OnnxGraph, producers: dict[str, Step], name: str
+) -> tuple[str, list[Any]] | None:
     """If a tensor is a predicted label, return the scores that it comes from, and the classes."""
-    while (step := makers.get(name)) and step.op in ("Identity", "Cast", "Reshape"):
+    while (step := producers.get(name)) and step.op in ("Identity", "Cast", "Reshape"):
         name = step.inputs[0]
     if step is None:
         return None
     if step.op == f"{_ML}LinearClassifier" and name == step.outputs[0]:
         return step.outputs[1], _names(step)
     if step.op == f"{_ML}Binarizer" and len(source.outputs) == 2:
-        before = makers.get(step.inputs[0])
+        before = producers.get(step.inputs[0])
         return (step.inputs[0], []) if before and before.op == "Sigmoid" else None
     if step.op == f"{_ML}ArrayFeatureExtractor" and step.inputs[0] in source.constants:
-        before = makers.get(step.inputs[1])
+        before = producers.get(step.inputs[1])
         if before and before.op == "ArgMax":
             return before.inputs[0], source.constants[step.inputs[0]].ravel().tolist()
     return None
 
 
-def _linear(source: Source, step: Step) -> list[Step]:
+def _linear(source: OnnxGraph, step: Step) -> list[Step]:
     if step.op not in REWRITTEN[:2]:
         return [step]
     settings, result = step.attributes, step.outputs[-1]
@@ -80,9 +82,9 @@ def _linear(source: Source, step: Step) -> list[Step]:
     ]
 
 
-def _plainly(source: Source, makers: dict[str, Step], step: Step) -> list[Step]:
+def _plainly(source: OnnxGraph, producers: dict[str, Step], step: Step) -> list[Step]:
     """End in a bare Softmax where the file has an equivalent, so that a loss finds the logits."""
-    before = [makers.get(name, Step("", [], [])) for name in step.inputs]
+    before = [producers.get(name, Step("", [], [])) for name in step.inputs]
     ops = [each.op for each in before]
     if step.op == f"{_ML}Normalizer" and step.attributes["norm"] == "L1" and ops == ["Softmax"]:
         if before[0].attributes["axis"] == -1:
@@ -95,7 +97,7 @@ def _plainly(source: Source, makers: dict[str, Step], step: Step) -> list[Step]:
         step.op == "Concat" and ops == ["Sub", "Sigmoid"] and before[0].inputs[1] == step.inputs[1]
     ):
         one, logit = source.constants.get(before[0].inputs[0]), before[1].inputs[0]
-        added = makers.get(logit, step)
+        added = producers.get(logit, step)
         bias = source.constants.get(added.inputs[-1])
         single = added.op == "Add" and bias is not None and bias.shape == (1, 1)
         if np.all(one == 1) and single and step.attributes["axis"] in (1, -1):

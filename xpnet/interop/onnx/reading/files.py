@@ -31,7 +31,7 @@ class Step:
 
 
 @dataclasses.dataclass
-class Source:
+class OnnxGraph:
     """A file's graph. `outputs` says which tensor each of the file's outputs is."""
 
     name: str
@@ -41,7 +41,7 @@ class Source:
     outputs: dict[str, str]
     classes: dict[str, list[Any]]  # By output.
 
-    def makers(self) -> dict[str, Step]:
+    def producers(self) -> dict[str, Step]:
         return {name: step for step in self.steps for name in step.outputs if name}
 
     def prune(self) -> None:
@@ -57,7 +57,7 @@ class Source:
         self.inputs = {name: port for name, port in self.inputs.items() if name in needed}
 
 
-def read(path: Path) -> Source:
+def read(path: Path) -> OnnxGraph:
     onnx, protobuf = need("onnx", "onnx"), need("google.protobuf.message", "onnx")
     with path.open("rb") as file:
         start = file.read(32)
@@ -71,12 +71,12 @@ def read(path: Path) -> Source:
     if not (proto.graph.output and proto.opset_import):
         raise ModelFileError("it is no ONNX model, or is cut short: its graph is incomplete")
     try:
-        return source_of(proto, path.parent)
+        return graph_of(proto, path.parent)
     except onnx.checker.ValidationError as error:
         raise ModelFileError(f"it is damaged: {str(error).splitlines()[0]!r}") from None
 
 
-def source_of(proto: Any, folder: Path) -> Source:
+def graph_of(proto: Any, folder: Path) -> OnnxGraph:
     onnx = need("onnx", "onnx")
     if proto.functions:
         proto = need("onnx.inliner", "onnx").inline_local_functions(proto)
@@ -107,7 +107,7 @@ def source_of(proto: Any, folder: Path) -> Source:
     notes = {note.key: note.value for note in proto.metadata_props}
     classes = json.loads(notes.get("classes", "{}")) if proto.producer_name == "xpnet" else {}
     classes = classes if isinstance(classes, dict) else dict.fromkeys(outputs, classes)
-    return Source(graph.name, steps, constants, inputs, outputs, classes)
+    return OnnxGraph(graph.name, steps, constants, inputs, outputs, classes)
 
 
 def _domain(entry: Any) -> str:

@@ -12,7 +12,7 @@ from xpnet.backends import BackendLike, get_backend
 from xpnet.errors import ModelFileError, ShapeError, XpnetError
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
-from xpnet.interop.frozen import traced
+from xpnet.interop.frozen import trace_prediction
 from xpnet.interop.onnx.reading import building, classifiers, files
 from xpnet.interop.onnx.reading.model import OnnxModel
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
@@ -44,8 +44,8 @@ def from_onnx(
         raise ModelFileError(f"Cannot import {str(path)!r}: {reason.rstrip('.')}.") from error
 
 
-def _cut(source: files.Source, outputs: list[str]) -> None:
-    names = list(source.makers())
+def _cut(source: files.OnnxGraph, outputs: list[str]) -> None:
+    names = list(source.producers())
     for name in outputs or [""]:
         if name not in names:
             hint = suggestion(name, filter(str.isprintable, names))
@@ -53,7 +53,7 @@ def _cut(source: files.Source, outputs: list[str]) -> None:
     source.outputs = {name: name for name in outputs}
 
 
-def _model(source: files.Source, backend: BackendLike) -> Model:
+def _model(source: files.OnnxGraph, backend: BackendLike) -> Model:
     classifiers.rewrite(source)
     building.check(source)
     building.fold(source)
@@ -61,7 +61,7 @@ def _model(source: files.Source, backend: BackendLike) -> Model:
         raise Unsupported("an output depends on no input, and a model gives one row for each row")
     inputs, sizes = {}, set()
     for title, (name, (shape, kind)) in zip(
-        _titles(source.inputs), source.inputs.items(), strict=True
+        _layer_names(source.inputs), source.inputs.items(), strict=True
     ):
         if not shape or kind not in DTYPES:
             raise Unsupported(f"the input {name!r} must be numbers of a stated shape, rows first")
@@ -69,12 +69,12 @@ def _model(source: files.Source, backend: BackendLike) -> Model:
         sizes.add(shape[0])
     if len(sizes - {None}) > 1:
         raise Unsupported("its inputs do not agree on the number of rows, which must come first")
-    titles = dict(zip(source.outputs, _titles(source.outputs), strict=True))
+    titles = dict(zip(source.outputs, _layer_names(source.outputs), strict=True))
     outputs = {titles[name]: tensor for name, tensor in source.outputs.items()}
     batch, steps = max(sizes, key=bool), list(building.layers_of(source))
     try:
         model = OnnxModel(
-            inputs, outputs, steps, batch, name=_titles([source.name])[0], backend=backend
+            inputs, outputs, steps, batch, name=_layer_names([source.name])[0], backend=backend
         )
     except ShapeError as error:
         hint = f" The file is written for batches of {batch}: try one with a free batch size."
@@ -87,7 +87,7 @@ def _model(source: files.Source, backend: BackendLike) -> Model:
     return model
 
 
-def _titles(names: Iterable[str]) -> list[str]:
+def _layer_names(names: Iterable[str]) -> list[str]:
     """Spell names as those of layers may be, and keep them distinct."""
     titles: list[str] = []
     for name in names:
@@ -107,7 +107,7 @@ def _check_rows(model: Model, batch: int) -> None:
     def before(node: Node) -> int:
         return math.prod(node.shape[: place(node)[0]])
 
-    graph = traced(model, [symbol.spec(_PRIME, 384) for symbol in model.inputs])
+    graph = trace_prediction(model, [symbol.spec(_PRIME, 384) for symbol in model.inputs])
     rows = set(graph.inputs)
     for node in graph.nodes():
         if rows.intersection(node.operands):

@@ -41,33 +41,36 @@ class Operator(layers.Layer):
     ) -> None:
         super().__init__(name=name)
         choose(op, operators.OPERATORS | NATIVE, "ONNX operator")
-        self._op, self._reads, self._writes = op, list(reads), list(writes)
-        self._settings, self._constants = dict(attributes), dict(constants)
-        self._orders = {key: tuple(order) for key, (_, order) in weights.items()}
+        self.__op, self.__reads, self.__writes = op, list(reads), list(writes)
+        self.__attributes, self.__constants = dict(attributes), dict(constants)
+        self.__orders = {key: tuple(order) for key, (_, order) in weights.items()}
         for key, (shape, _) in weights.items():
-            self.add_weight(shape, "zeros", name=f"input_{self._reads.index(key)}")
+            self.add_weight(shape, "zeros", name=f"input_{self.__reads.index(key)}")
         self.inner = NATIVE[op](**attributes, name=f"{name}_layer") if op in NATIVE else None
         self.built = True
 
-    def _looks_for_nan(self) -> bool:
-        with_itself = self._op == "Equal" and len(set(self._reads)) == 1  # As `to_onnx` does.
-        return with_itself or self._op in ("ai.onnx.ml.Imputer", "IsNaN")
+    def __xpnet_looks_for_nan__(self) -> bool:
+        """Tell whether this operator finds or fills in missing values."""
+        with_itself = self.__op == "Equal" and len(set(self.__reads)) == 1  # As `to_onnx` does.
+        return with_itself or self.__op in ("ai.onnx.ml.Imputer", "IsNaN")
 
     def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
         """Add this operator's results to `tensors`."""
-        for (key, order), weight in zip(self._orders.items(), self._weights, strict=True):
+        for (key, order), weight in zip(self.__orders.items(), self._weights, strict=True):
             tensors[key] = Tensor(weight.value, order)
-        for key, array in self._constants.items():
+        for key, array in self.__constants.items():
             tensors[key] = Tensor(array, plain(array.ndim), literal=True)
-        results = self([tensors[key] if key else None for key in self._reads], batch)
-        tensors.update(zip(self._writes, leaves(results), strict=True))
+        results = self([tensors[key] if key else None for key in self.__reads], batch)
+        tensors.update(zip(self.__writes, leaves(results), strict=True))
 
     def call(self, inputs: list[Any], batch: Batch | None) -> Any:
         if self.inner is None:
-            results = operators.run(self._op, inputs, self._settings, batch)[: len(self._writes)]
+            results = operators.run(self.__op, inputs, self.__attributes, batch)[
+                : len(self.__writes)
+            ]
             return results if len(results) > 1 else results[0]
         (x,) = inputs
-        order = x.order if self._op == "Dropout" else channels_last(x.rank)
+        order = x.order if self.__op == "Dropout" else channels_last(x.rank)
         return Tensor(self.inner(x.stored(order)), order)
 
 
@@ -90,9 +93,12 @@ class OnnxModel(Model):
     ) -> None:
         super().__init__(name=name, backend=backend)
         self.steps = list(steps)
-        self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
-        self._batch = batch
-        self._fills_in = any(step._looks_for_nan() for step in steps)
+        self.__input_tensors, self.__output_tensors = (
+            [tensor for tensor, _, _ in inputs.values()],
+            dict(outputs),
+        )
+        self.__batch = batch
+        self._fills_in = any(step.__xpnet_looks_for_nan__() for step in steps)
         self._adopt(self.layers)
         symbols = [
             layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()
@@ -105,8 +111,8 @@ class OnnxModel(Model):
         if recording.current() is None:  # Operators are written for tracing alone.
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
-        tensors = dict(zip(self._taken, map(Tensor.of, arrays), strict=True))
+        tensors = dict(zip(self.__input_tensors, map(Tensor.of, arrays), strict=True))
         for step in self.steps:
-            step.run(tensors, Batch(self._batch, arrays[0].shape[0]))
-        results = [tensors[key].value for key in self._given.values()]
+            step.run(tensors, Batch(self.__batch, arrays[0].shape[0]))
+        results = [tensors[key].value for key in self.__output_tensors.values()]
         return results if len(results) > 1 else results[0]

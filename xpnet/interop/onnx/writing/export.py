@@ -16,10 +16,10 @@ from xpnet.errors import ShapeError, TraceError
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
-from xpnet.interop.frozen import Frozen, entries, freeze, traced
+from xpnet.interop.frozen import FrozenModel, freeze, input_symbols, trace_prediction
 from xpnet.interop.onnx.layout import plain
 from xpnet.interop.onnx.reading.model import OnnxModel
-from xpnet.interop.onnx.writing import moving, windows
+from xpnet.interop.onnx.writing import arrays, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
 from xpnet.interop.onnx.writing.elementwise import elementwise
 from xpnet.interop.onnx.writing.patterns import PATTERNS
@@ -38,16 +38,16 @@ _ROWS_APART = "Compute each row on its own, and use x.shape[0] only as a length.
 
 WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
-    **dict.fromkeys(REDUCTIONS, moving.reduce),
-    Op.IOTA: moving.iota,
-    Op.RESHAPE: moving.reshape,
-    Op.TRANSPOSE: moving.transpose,
-    Op.SLICE: moving.slice_,
-    Op.PAD: moving.pad,
-    Op.CONCAT: moving.concat,
-    Op.TAKE: moving.take,
-    Op.SCATTER_ADD: moving.scatter_add,
-    Op.MATMUL: moving.matmul,
+    **dict.fromkeys(REDUCTIONS, arrays.reduce),
+    Op.IOTA: arrays.iota,
+    Op.RESHAPE: arrays.reshape,
+    Op.TRANSPOSE: arrays.transpose,
+    Op.SLICE: arrays.slice_,
+    Op.PAD: arrays.pad,
+    Op.CONCAT: arrays.concat,
+    Op.TAKE: arrays.take,
+    Op.SCATTER_ADD: arrays.scatter_add,
+    Op.MATMUL: arrays.matmul,
     Op.CONV: windows.conv,
     Op.CONV_INPUT_GRAD: windows.conv_transpose,
     Op.CONV_KERNEL_GRAD: windows.conv_kernel_grad,
@@ -83,7 +83,9 @@ def to_onnx(
             proto = _proto(model.name, [freeze(model, s, keep_ranges=True) for s in trials])
         fix = _ROWS_APART
         single, *following = (
-            traced(model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]])
+            trace_prediction(
+                model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]]
+            )
             for rows in (1, 2, 3, 4)
         )
         imported = {layer.name for layer in model._family() if isinstance(layer, OnnxModel)}
@@ -98,7 +100,7 @@ def to_onnx(
 
 def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...], Any]]:
     """Return the shape of a row and the dtype for each of the file's inputs."""
-    symbols, ports, rows = entries(model), model._connected()[0], []
+    symbols, ports, rows = input_symbols(model), model._connected()[0], []
     shapes, dtypes = [
         ports.by_name(given, what, None) if isinstance(given, Mapping) else [given] * len(symbols)
         for what, given in (("input_shape", shapes), ("dtype", dtypes))
@@ -148,7 +150,7 @@ def _trials(inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
     return trials
 
 
-def _proto(name: str, traces: Sequence[Frozen]) -> Any:
+def _proto(name: str, traces: Sequence[FrozenModel]) -> Any:
     frozen, (inputs, outputs, terms) = traces[0], merge([each.graph for each in traces])
     taken = frozen.input_names
     results = [f"{each}_output" if each in taken else each for each in frozen.output_names]

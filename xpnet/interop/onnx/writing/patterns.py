@@ -19,7 +19,7 @@ from xpnet.graph.primitives import REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
 from xpnet.interop.onnx.reading.operators import statistics
-from xpnet.interop.onnx.writing import moving, windows
+from xpnet.interop.onnx.writing import arrays, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
 from xpnet.interop.onnx.writing.terms import Term
 
@@ -92,8 +92,8 @@ def mean(add: Builder, term: Term) -> Stored | None:
             if any(w.dilation > 1 for w in total.nodes[0].param)
             else windows.average_pool(add, total)
         )
-    result = moving.reduce(add, total, "Mean")
-    return result if top is total else moving.reshape(add, top, result)
+    result = arrays.reduce(add, total, "Mean")
+    return result if top is total else arrays.reshape(add, top, result)
 
 
 def _count(total: Node) -> Any:

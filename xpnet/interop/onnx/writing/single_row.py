@@ -21,7 +21,7 @@ def check_single_row(single: Graph, following: Sequence[Graph], imported: set[st
 
     The models named in `imported` hold no user's code, and may store one row in another order.
     """
-    pending, seen = list(zip(single.outputs, merge(following)[1], strict=True)), set()
+    pending, seen = list(zip(single.outputs, merge(following).outputs, strict=True)), set()
     while pending:
         node, term = pending.pop()
         while node.operands and _is_idle(node.op, node.param, node.operands[0].shape, node.shape):

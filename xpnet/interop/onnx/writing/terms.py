@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -69,8 +69,16 @@ class Term:
         return [length for length in lengths if isinstance(length, int)]
 
 
-def merge(graphs: Sequence[Graph]) -> tuple[list[Term], list[Term], list[Term]]:
-    """Return the inputs, the outputs, and all terms with operands first."""
+class MergedGraph(NamedTuple):
+    """What several traces of one model share."""
+
+    inputs: list[Term]
+    outputs: list[Term]
+    terms: list[Term]  # All of them, each after its operands.
+
+
+def merge(graphs: Sequence[Graph]) -> MergedGraph:
+    """Pair up the nodes of traces that differ only in their lengths."""
     terms: dict[tuple[Node, ...], Term] = {}
     pending: list[Term] = []
 
@@ -88,4 +96,4 @@ def merge(graphs: Sequence[Graph]) -> tuple[list[Term], list[Term], list[Term]]:
     while pending:
         term = pending.pop()
         term.operands = pair(node.operands for node in term.nodes)
-    return inputs, outputs, sorted(terms.values(), key=lambda term: term.nodes[0].serial)
+    return MergedGraph(inputs, outputs, sorted(terms.values(), key=lambda t: t.nodes[0].serial))

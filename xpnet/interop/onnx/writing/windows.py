@@ -35,10 +35,14 @@ def _sliding(term: Term) -> dict[str, Any]:
     bare = tuple(window._replace(before=0, after=0) for window in first)
     images = [(node.operands[0], node.param) for node in term.nodes]
     simple = all(w.dilation == 1 and w.size >= w.stride for w in first)
-    if simple and all(spatial._padded(x, bare, "same", ["same"]) == found for x, found in images):
+    if simple and all(
+        spatial.with_padding(x, bare, "same", ["same"]) == found for x, found in images
+    ):
         return _steps(first) | {"auto_pad": "SAME_UPPER"}
     even = tuple(window._replace(after=window.before) for window in first)
-    overhang = (tuple(map(spatial._overhanging, even, x.shape[1:])) == found for x, found in images)
+    overhang = (
+        tuple(map(spatial.with_ceil_mode, even, x.shape[1:])) == found for x, found in images
+    )
     if term.op is not Op.CONV and all(overhang):
         return _steps(first) | {"pads": _pads(even), "ceil_mode": 1}
     raise term.refusal("a window")

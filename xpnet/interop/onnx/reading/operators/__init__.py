@@ -15,17 +15,17 @@ from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import leaves, trace
 from xpnet.interop.onnx.reading.operators import (
     elementwise,
+    ml,
     resizing,
     shapes,
     statistics,
-    tables,
     windows,
 )
 from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (elementwise, resizing, shapes, statistics, tables, windows)
+    for module in (elementwise, ml, resizing, shapes, statistics, windows)
     for name, function in module.OPERATORS.items()
 }
 _LARGEST = 2**29  # Elements in a constant that is computed.

@@ -52,7 +52,7 @@ def _auto_padded(x: Array, windows: Windows, auto_pad: str) -> Windows:
         return windows
     if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
         raise Unsupported(f"auto_pad={auto_pad!r} is not supported")
-    same = spatial._padded(x, windows, "same", ["same"])
+    same = spatial.with_padding(x, windows, "same", ["same"])
     return tuple(_shared(window, window.before + window.after, auto_pad) for window in same)
 
 
@@ -87,7 +87,7 @@ def _conv(
     )
     if not _is_narrow(windows):
         images, windows = _padded(images, windows), tuple(Window(*each[:3]) for each in windows)
-    shape = slid(images.shape, spatial._fitting(images, windows), w.shape[0])
+    shape = slid(images.shape, spatial.check_windows_fit(images, windows), w.shape[0])
     return _biased(apply(Primitive.CONV, [images, kernel], shape, windows), bias)
 
 
@@ -126,7 +126,7 @@ def _conv_transpose(
 
 
 def _pooled(op: Primitive, x: Array, windows: Windows) -> Array:
-    shape = slid(x.shape, spatial._fitting(x, windows), x.shape[-1])
+    shape = slid(x.shape, spatial.check_windows_fit(x, windows), x.shape[-1])
     if _is_narrow(windows) and all(window.dilation == 1 for window in windows):
         return apply(op, [x], shape, windows)
     padded = _padded(x, windows)
@@ -151,7 +151,7 @@ def _pool(op: Primitive) -> Callable[..., Tensor]:
         given = _auto_padded(
             images, _windows(images, kernel_shape, strides, dilations, pads), auto_pad
         )
-        windows = tuple(map(spatial._overhanging, given, x.shape[2:])) if ceil_mode else given
+        windows = tuple(map(spatial.with_ceil_mode, given, x.shape[2:])) if ceil_mode else given
         y = _pooled(op, images, windows)
         if op is Primitive.SUM_POOL:
             if count_include_pad and windows != given and max(dilations or [1]) > 1:

@@ -29,13 +29,13 @@ OPTIONS = {
 }
 
 
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the options in place of a command's `**reading`, and pass on those given."""
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
         if values["skip"]:
-            values["skip"] = lines_in(",".join(values["skip"]))
+            values["skip"] = parse_line_ranges(",".join(values["skip"]))
         unset = [name for name in OPTIONS if values[name] in (None, [])]
         command(**{name: value for name, value in values.items() if name not in unset})
 
@@ -49,7 +49,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def lines_in(text: str) -> list[int]:
+def parse_line_ranges(text: str) -> list[int]:
     """Read "1-3,57" as 1, 2, 3 and 57."""
     lines: list[int] = []
     for part in text.split(","):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpnet import activations, layers, regularizers
-from xpnet.interop.keras.additions import ADDITIONS
+from xpnet.interop.keras.extra_layers import ADDITIONS
 from xpnet.interop.keras.files import KerasFile
 from xpnet.layers import Layer
 
@@ -40,7 +40,7 @@ _NEUTRAL = {
 
 
 @dataclasses.dataclass
-class Findings:
+class ImportProblems:
     """What cannot be imported, and what is imported with a difference."""
 
     refused: list[str] = dataclasses.field(default_factory=list)

@@ -11,8 +11,8 @@ import numpy as np
 from xpnet.compiler.simplify import Rewriter
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive
+from xpnet.interop.c.expressions import CANNOT_OVERFLOW
 from xpnet.interop.c.passes import cast, spread
-from xpnet.interop.c.spelling import CANNOT_OVERFLOW
 
 
 class Grid(NamedTuple):

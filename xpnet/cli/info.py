@@ -11,17 +11,17 @@ from xpnet.compiler import choose_engine
 from xpnet.errors import BackendError, CompileError
 
 
-def version() -> str:
+def installed_version() -> str:
     try:
         return metadata.version("xpnet")
     except metadata.PackageNotFoundError:
         return "(not installed)"
 
 
-def describe() -> dict[str, str]:
+def describe_machine() -> dict[str, str]:
     """Return the versions, and each backend with its devices or why it cannot run."""
     return {
-        "xpnet": version(),
+        "xpnet": installed_version(),
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": np.__version__,
         "default backend": get_backend().name,

@@ -21,10 +21,10 @@ class GetItem(Layer):
 
     def __init__(self, key: Sequence[Any], **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
-        self._key = [slice(*k) if isinstance(k, list) else ... if k == "..." else k for k in key]
+        self.__key = [slice(*k) if isinstance(k, list) else ... if k == "..." else k for k in key]
 
     def call(self, x: Array) -> Array:
-        return x[:, *self._key] if ... in self._key else x[:, *self._key, ...]
+        return x[:, *self.__key] if ... in self.__key else x[:, *self.__key, ...]
 
 
 class Stack(Layer):

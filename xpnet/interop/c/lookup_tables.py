@@ -9,8 +9,8 @@ from xpnet.backends import NUMPY
 from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.reference import REFERENCE
-from xpnet.interop.c.fixed import Arithmetic, Fixed, Grid
-from xpnet.interop.frozen import Values, known
+from xpnet.interop.c.fixed_point import Arithmetic, Fixed, Grid
+from xpnet.interop.frozen import Values, constant_value
 
 
 def function_between(source: Node, result: Node) -> Callable[[Values], Values]:
@@ -20,15 +20,17 @@ def function_between(source: Node, result: Node) -> Callable[[Values], Values]:
         values: dict[Node, Any] = {source: x.astype(source.dtype)}
         with NUMPY.scope():
             for node in ancestors([result], since=source.serial + 1):
-                if known(node) is None:
-                    operands: list[Any] = [values.get(each, known(each)) for each in node.operands]
+                if constant_value(node) is None:
+                    operands: list[Any] = [
+                        values.get(each, constant_value(each)) for each in node.operands
+                    ]
                     values[node] = REFERENCE[node.op](NUMPY, node, *map(np.ravel, operands))
         return np.asarray(np.nan_to_num(values[result]), float)
 
     return function
 
 
-def looked_up(
+def apply_lookup_table(
     new: Arithmetic,
     x: Fixed,
     span: tuple[float, float],

@@ -7,6 +7,7 @@ import numpy as np
 
 from xpnet._base.arguments import flag
 from xpnet.metrics import ConfusionMatrix
+from xpnet.models import Model
 from xpnet.plots import drawing
 from xpnet.plots.drawing import LITERAL, Plot, panel, panels, text
 
@@ -50,7 +51,7 @@ def confusion_matrix(
 
 
 def worst_mistakes(
-    model: Any, x: Any, y: Any = None, count: int = 12, *, shape: Sequence[int] | None = None
+    model: Model, x: Any, y: Any = None, count: int = 12, *, shape: Sequence[int] | None = None
 ) -> Any:
     """Draw `model.worst_mistakes`: as pictures if the rows are such, and otherwise as bars.
 
@@ -71,7 +72,7 @@ def draw_mistakes(mistakes: Sequence[Any], shape: Sequence[int] | None = None) -
     return _bars(None, names, [m.confidence for m in mistakes], "confidence in the wrong answer")
 
 
-def predictions(model: Any, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plot:
+def predictions(model: Model, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plot:
     """Draw a regression's predictions against the true values, a panel for each target."""
     truth, answers = model._values(x, y)
     if (targets := truth.shape[1]) > _MOST_TARGETS:

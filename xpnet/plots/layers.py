@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from xpnet._base.arguments import integer
 from xpnet.errors import ShapeError
+from xpnet.models import Model
 from xpnet.plots import drawing
 from xpnet.plots.drawing import LITERAL, Plot, panels, text
 
@@ -18,7 +19,7 @@ _MOST_LAYERS = 8
 
 
 def filters(
-    model: Any, layer: str | None = None, count: int = 64, *, shape: Sequence[int] | None = None
+    model: Model, layer: str | None = None, count: int = 64, *, shape: Sequence[int] | None = None
 ) -> Plot:
     """Draw the first `count` of `model.filters(layer)`.
 
@@ -59,7 +60,7 @@ def filters(
 
 
 def feature_maps(
-    model: Any, x: Any, layers: str | Sequence[str] | None = None, *, row: int = 0, count: int = 8
+    model: Model, x: Any, layers: str | Sequence[str] | None = None, *, row: int = 0, count: int = 8
 ) -> Plot:
     """Draw the first `count` channels of `model.layer_outputs` for one `row` of `x`.
 
@@ -85,7 +86,7 @@ def feature_maps(
     return figure
 
 
-def layer_statistics(model: Any, x: Any, y: Any = None, **options: Any) -> Plot:
+def layer_statistics(model: Model, x: Any, y: Any = None, **options: Any) -> Plot:
     """Draw `model.layer_statistics`: each layer's gradient, output and saturation."""
     found = model.layer_statistics(x, y, **options)
     rows = [each for each in found if each.gradient is not None or each.saturated is not None]
