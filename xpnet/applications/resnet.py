@@ -17,14 +17,19 @@ _POOLS = {"avg": layers.GlobalAveragePooling2D, "max": layers.GlobalMaxPooling2D
 
 @dataclass(frozen=True)
 class ResNet:
-    """One depth of ResNet. Calling it makes a model."""
+    """One depth of ResNet. Calling it makes a model, with the arguments of `__call__`.
+
+    Args:
+        name: The default name of its models.
+        repository: The Hugging Face repository that holds its ImageNet weights.
+        depths: The number of blocks in each stage.
+        block: The kernel size of each convolution in a block, and its filters in the first stage.
+    """
 
     name: str
     repository: str
     depths: tuple[int, ...]
-    """The number of blocks in each stage."""
     block: tuple[tuple[int, int], ...]
-    """The kernel size of each convolution in a block, and its filters in the first stage."""
 
     def __call__(
         self,
@@ -39,8 +44,16 @@ class ResNet:
     ) -> Model:
         """Return a model that takes paths, or RGB pixels from 0 to 255, and gives logits.
 
-        `weights` is "imagenet", `None` for random ones, or the path of timm's safetensors file.
-        Without its top the model gives feature maps, or with `pooling` their "avg" or "max".
+        Args:
+            include_top: Whether to end in the logits of the classes.
+            weights: "imagenet", which downloads them the first time, `None` for random ones, or the
+                path of timm's safetensors file.
+            input_shape: The images' `(height, width, 3)`.
+            pooling: Without the top, `None` gives feature maps, and "avg" or "max" pools each one.
+            classes: The number of output units. Any but 1000 needs `weights=None` and the top.
+            name: The model's name. By default it is the network's, such as "resnet18".
+            backend: Where the model computes, such as "numpy" or "cupy". By default,
+                `xpnet.get_backend()`.
         """
         if not isinstance(input_shape, Sequence) or tuple(input_shape[2:]) != (3,):
             raise ValueError(f"input_shape must be (height, width, 3), not {input_shape!r}.")

@@ -27,12 +27,23 @@ class Forecast:
 
 
 class Callback:
-    """Override any hook. Set `self.model.stop_training = True` to end `fit`.
+    """The base class of callbacks. Override any hook, and pass an instance to `fit`.
 
-    Epoch hooks cost no speed. A batch hook makes `fit` return to Python after every step.
+    Set `self.model.stop_training = True` to end `fit`. Epoch hooks cost no speed. A batch hook
+    makes `fit` return to Python after every step.
 
     A checkpoint keeps the attributes that a callback changes, and puts them back after
     `on_train_begin`. To choose what it keeps, define `get_state()` and `set_state(state)`.
+
+    Example:
+        >>> class StopAfterTwo(xpnet.callbacks.Callback):
+        ...     def on_epoch_end(self, epoch, logs):
+        ...         self.model.stop_training = epoch == 1
+        >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
+        >>> model.compile("sgd", "mse", jit=False)
+        >>> x, y = np.eye(4), np.arange(4.0)
+        >>> model.fit(x, y, epochs=9, callbacks=[StopAfterTwo()], verbose=0).epoch
+        [0, 1]
     """
 
     model: "Model" = None  # type: ignore[assignment]
@@ -41,33 +52,77 @@ class Callback:
     """`epochs`, `steps` in each epoch, and `verbose`."""
 
     def check_fit(self, forecast: Forecast) -> None:
-        """Raise to refuse a `fit` before it changes anything."""
+        """Raise to refuse a `fit` before it changes anything.
+
+        Args:
+            forecast: What the logs will hold. Its `directions` maps each name to "min", "max" or
+                `None`, and `complete` is false if an earlier callback may add other names.
+        """
 
     def on_train_begin(self, logs: Logs) -> None:
-        """Run before the first epoch."""
+        """Run before the first epoch.
+
+        Args:
+            logs: An empty dict.
+        """
 
     def on_train_end(self, logs: Logs) -> None:
-        """Run after the last epoch, with its logs."""
+        """Run after the last epoch.
+
+        Args:
+            logs: The scores of the last epoch, by name.
+        """
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        """Run before each epoch. Epochs count from 0."""
+        """Run before each epoch.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+            logs: An empty dict.
+        """
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        """Run after each epoch's validation. What it adds to `logs` goes into the History."""
+        """Run after each epoch's validation.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+            logs: The epoch's scores by name. What this hook adds reaches later callbacks and the
+                `History`.
+        """
 
     def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
-        """Run before each step. Batches count from 0 in each epoch."""
+        """Run before each step.
+
+        Args:
+            batch: The number of the batch in its epoch, from 0.
+            logs: An empty dict.
+        """
         self.on_batch_begin(batch, logs)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        """Run after each step, with the epoch's means so far."""
+        """Run after each step.
+
+        Args:
+            batch: The number of the batch in its epoch, from 0.
+            logs: The loss and the metrics by name, as means over the epoch so far.
+        """
         self.on_batch_end(batch, logs)
 
     def on_batch_begin(self, batch: int, logs: Logs) -> None:
-        """Keras's other name for `on_train_batch_begin`."""
+        """Keras's other name for `on_train_batch_begin`.
+
+        Args:
+            batch: The number of the batch in its epoch, from 0.
+            logs: An empty dict.
+        """
 
     def on_batch_end(self, batch: int, logs: Logs) -> None:
-        """Keras's other name for `on_train_batch_end`."""
+        """Keras's other name for `on_train_batch_end`.
+
+        Args:
+            batch: The number of the batch in its epoch, from 0.
+            logs: The loss and the metrics by name, as means over the epoch so far.
+        """
 
 
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
@@ -85,7 +140,12 @@ class FileWriter(Callback):
 
 
 class LambdaCallback(Callback):
-    """A callback made of functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`."""
+    """A callback made of functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`.
+
+    Args:
+        **hooks: Functions under the names of `Callback`'s `on_...` hooks, which take those hooks'
+            arguments without `self`. `None` leaves a hook out.
+    """
 
     def __init__(self, **hooks: Callable[..., object] | None) -> None:
         for name, hook in hooks.items():
@@ -107,7 +167,12 @@ class _Curves(dict[str, list[float]]):
 
 
 class History(Callback):
-    """What `fit` returns: `history` maps each name to its value in every epoch of `epoch`."""
+    """The scores of every epoch, which `fit` returns.
+
+    Attributes:
+        history: For each score's name, a list with its value in each epoch.
+        epoch: The numbers of those epochs, from 0.
+    """
 
     def __init__(self) -> None:
         self.history: dict[str, list[float]] = _Curves()
@@ -123,7 +188,11 @@ class History(Callback):
 
 
 class CallbackList:
-    """Calls a hook on each callback in turn."""
+    """Calls a hook on each callback in turn.
+
+    Args:
+        callbacks: The callbacks, in the order in which they run.
+    """
 
     def __init__(self, callbacks: Iterable[Callback]) -> None:
         self.callbacks = list(callbacks)
@@ -162,10 +231,12 @@ class CallbackList:
                 complete &= str(home).startswith("xpnet.")
 
     def share(self, params: dict[str, Any]) -> None:
+        """Give each callback its `params`."""
         for callback in self.callbacks:
             callback.params = params
 
     def notify(self, hook: str, *args: Any) -> None:
+        """Call the hook of that name on each callback, and note which one stops the training."""
         for position, callback in enumerate(self.callbacks):
             stopped = callback.model.stop_training
             getattr(callback, hook)(*args)

@@ -16,9 +16,13 @@ from xpnet.storage.claims import claimed
 
 
 class CSVLogger(FileWriter):
-    """Write a row for each epoch as it ends. The file is untouched until the first one does.
+    """Write a row of scores as each epoch ends. The file is untouched until the first one does.
 
-    With `append`, rows go under the file's own columns, which are extended for any new score.
+    Args:
+        filename: The file to write, in a folder that exists.
+        separator: The character between cells.
+        append: Whether to keep an earlier log's rows. New rows then go under its columns, which are
+            extended for any new score. Otherwise the file is replaced.
     """
 
     def __init__(
@@ -60,7 +64,11 @@ class CSVLogger(FileWriter):
         return self.__read()
 
     def set_state(self, rows: list[list[str]] | None) -> None:
-        """Go back to a checkpoint's table, but keep what other runs have appended."""
+        """Go back to a checkpoint's table, but keep what other runs have appended.
+
+        Args:
+            rows: What `get_state` returned.
+        """
         if rows is None or not self.__xpnet_writes__:
             return
         present, self.__resumed = self.__read(), rows

@@ -11,7 +11,16 @@ _SIGNS = {"min": 1, "max": -1}
 
 
 class Monitor(Callback):
-    """Keeps the `best` value of the score `monitor`, and how many epochs it has had to `wait`."""
+    """Keeps the `best` value of one score, and how many epochs it has had to `wait` for a better.
+
+    Args:
+        monitor: The name of the score to follow, such as "val_loss" or "val_accuracy".
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        min_delta: A score improves only if it beats the best by more than this.
+        patience: How many epochs without improvement pass before the callback acts.
+        verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
+    """
 
     def __init__(
         self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int | None

@@ -10,11 +10,21 @@ from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class ReduceLROnPlateau(Monitor):
-    """Multiply the rate by `factor` once `monitor` has gone `patience` epochs without improving.
+    """Cut the learning rate whenever a score has stopped improving.
 
-    A schedule goes on, scaled by the cuts so far. No cut takes the rate below `min_lr`, and the
-    count starts again `cooldown` epochs after one. It logs the rate before any cut as
+    A schedule goes on, scaled by the cuts so far. Each epoch's rate, before any cut, is logged as
     `learning_rate`.
+
+    Args:
+        monitor: The name of the score to follow, such as "val_loss" or "val_accuracy".
+        factor: What each cut multiplies the rate by, between 0 and 1.
+        patience: Cut after this many epochs without improvement.
+        verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        min_delta: A score improves only if it beats the best by more than this.
+        cooldown: The count of epochs resumes this many epochs after a cut.
+        min_lr: No cut takes the rate below this, though a schedule may.
     """
 
     def __init__(
@@ -55,7 +65,15 @@ class ReduceLROnPlateau(Monitor):
 
 
 class LearningRateScheduler(Callback):
-    """Set and log each epoch's rate: `schedule(epoch, rate)`, or `schedule(epoch)`."""
+    """Set the learning rate before each epoch, and log it as `learning_rate`.
+
+    It is refused if the optimizer has a schedule of its own.
+
+    Args:
+        schedule: A function of `(epoch, rate)` or of `epoch` alone, which returns the new rate.
+            Epochs count from 0.
+        verbose: 1 prints each epoch's rate.
+    """
 
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         if not callable(schedule):

@@ -26,12 +26,24 @@ _NUMBER = r"( *[-+]?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?|inf|nan)%? *)"  # As `for
 
 
 class ModelCheckpoint(Monitor, FileWriter):
-    """Save the model after each epoch, or with `save_best_only` when `monitor` improves.
+    """Save the model as training goes. To resume training, use `fit(checkpoint=folder)`.
 
-    `filepath` may name the epoch and any score, as in "{epoch:02d}-{val_loss:.3f}.xpnet". A number
-    as `save_freq` saves after every so many batches instead. `best` lasts from one `fit` to the
-    next, and the best file of another run is kept, as "best.1.xpnet" for "best.xpnet". To resume
-    training, use `fit(checkpoint=folder)`.
+    Args:
+        filepath: Where to save. It may name the epoch, from 1, and any score, as in
+            "{epoch:02d}-{val_loss:.3f}.xpnet". Missing folders are made.
+        monitor: The name of the score that `save_best_only` follows.
+        verbose: 1 prints whether it saved.
+        save_best_only: Whether to save only when `monitor` improves on `best`, which lasts from one
+            `fit` to the next. Another run's "best.xpnet" is kept, as "best.1.xpnet".
+        save_weights_only: Whether to call `save_weights` in place of `save`.
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        save_freq: "epoch", or the number of batches between saves. With a number, `filepath` may
+            name the batch, and there are no validation scores.
+        initial_value_threshold: The score to beat first, such as that of an earlier run's file,
+            which is then replaced without a copy.
+        overwrite: `None` replaces only empty files and those that xpnet wrote, `True` any file, and
+            `False` only those that this callback has saved. It is checked before training.
     """
 
     def __init__(

@@ -9,10 +9,29 @@ from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class EarlyStopping(Monitor):
-    """Stop once `monitor` has gone `patience` epochs without improving by more than `min_delta`.
+    """Stop training once a score no longer improves.
 
-    An improvement that does not beat `baseline` buys no more time. `restore_best_weights` ends
-    `fit` with the weights and statistics of `best_epoch`, whether or not it stopped early.
+    Afterwards it has `best`, `best_epoch` and `stopped_epoch`, which is 0 if it never stopped.
+
+    Args:
+        monitor: The name of the score to follow, such as "val_loss" or "val_accuracy".
+        min_delta: A score improves only if it beats the best by more than this.
+        patience: Stop after this many epochs without improvement. 0 acts like 1.
+        verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        baseline: If given, an improvement renews the patience only if it beats this too.
+        restore_best_weights: Whether `fit` ends with the weights and statistics of `best_epoch`,
+            whether or not it stopped early.
+        start_from_epoch: Epochs before this one, counted from 0, are ignored.
+
+    Example:
+        >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
+        >>> model.compile("sgd", "mse", jit=False)
+        >>> stopping = xpnet.callbacks.EarlyStopping("loss", min_delta=100, patience=2)
+        >>> x, y = np.eye(4), np.arange(4.0)
+        >>> model.fit(x, y, epochs=9, callbacks=[stopping], verbose=0).epoch
+        [0, 1, 2]
     """
 
     def __init__(

@@ -15,7 +15,11 @@ USER_ERRORS = (XpnetError, ValueError, OSError, ModuleNotFoundError, MemoryError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 0, with 2 after a mistake, or with 130 after Ctrl-C."""
+    """Run a command and exit: with 0, with 2 after a mistake, or with 130 after Ctrl-C.
+
+    Args:
+        arguments: The words after `xpnet`. By default, those of the command line.
+    """
     terminal.prepare()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: terminal.print_note(str(message))

@@ -31,10 +31,25 @@ def conv(
     *,
     groups: int = 1,
 ) -> Array:
-    """Slide a `(*size, in_channels / groups, out_channels)` kernel over `x`, unflipped.
+    """Slide a kernel over `x`, unflipped, in any number of dimensions.
 
-    With `padding="same"`, an odd amount of padding puts the extra zero last; "causal" puts all of
-    it first. Each of `groups` runs of output channels sees only its own run of input channels.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        kernel: Weights of shape `(*size, in_channels / groups, out_channels)`.
+        strides: The step between windows, for all spatial axes or for each.
+        padding: "valid" adds none. "same" keeps the length at stride 1, and puts an odd extra zero
+            last. "causal" puts all of that padding first.
+        dilation_rate: The distance between the kernel's taps, for all spatial axes or for each.
+        groups: Splits the channels into this many runs. Each run of output channels sees only its
+            own run of input channels.
+
+    Returns:
+        An array of shape `(batch, *new_space, out_channels)`.
+
+    Example:
+        >>> x, kernel = np.arange(4.0).reshape(1, 4, 1), np.ones((2, 1, 1))
+        >>> xpnet.ops.conv(x, kernel).ravel().tolist()
+        [1.0, 3.0, 5.0]
     """
     x, kernel = floating(x), floating(kernel)
     fits = kernel.ndim == x.ndim >= 3 and groups >= 1 and kernel.shape[-2] * groups == x.shape[-1]
@@ -57,10 +72,20 @@ def conv_transpose(
     output_padding: Sizes | None = None,
     dilation_rate: Sizes = 1,
 ) -> Array:
-    """Apply the transpose of `conv`, with a `(*size, out_channels, in_channels)` kernel.
+    """Apply the transpose of `conv`, which makes images larger. Sizes are as in Keras.
 
-    Sizes are Keras's: "same" multiplies each length by its stride. `output_padding`, below the
-    stride, chooses among the lengths that `conv` would map to that of `x`.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        kernel: Weights of shape `(*size, out_channels, in_channels)`.
+        strides: The step in the result for each step in `x`, for all spatial axes or for each.
+        padding: "valid" keeps all that the kernel reaches. "same" multiplies each length by its
+            stride, unless `output_padding` is given.
+        output_padding: Chooses among the lengths that `conv` would map to that of `x`. It must be
+            less than the stride.
+        dilation_rate: The distance between the kernel's taps, for all spatial axes or for each.
+
+    Returns:
+        An array of shape `(batch, *new_space, out_channels)`.
     """
     x, kernel = floating(x), floating(kernel)
     if kernel.ndim != x.ndim or x.ndim < 3 or kernel.shape[-1] != x.shape[-1]:
@@ -100,8 +125,16 @@ def max_pool(
 ) -> Array:
     """Take each window's maximum. Padding never wins, and the first maximum gets the gradient.
 
-    `padding` may also be the width to add on each side, up to half the window. `ceil_mode` keeps
-    a last window that hangs over the edge, unless it would hold only padding.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        pool_size: The window's length, for all spatial axes or for each.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid", "same", or the width to add on each side, up to half the window.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+
+    Returns:
+        An array of shape `(batch, *new_space, channels)`.
     """
     x = floating(x)
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
@@ -117,7 +150,19 @@ def average_pool(
     *,
     ceil_mode: bool = False,
 ) -> Array:
-    """Take each window's mean. Padding does not count. The options are those of `max_pool`."""
+    """Take each window's mean. Padding does not count.
+
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        pool_size: The window's length, for all spatial axes or for each.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid", "same", or the width to add on each side, up to half the window.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+
+    Returns:
+        An array of shape `(batch, *new_space, channels)`.
+    """
     x = floating(x)
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
     total = apply(Primitive.SUM_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)

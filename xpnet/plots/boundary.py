@@ -24,7 +24,15 @@ def decision_boundary(
 ) -> Any:
     """Colour the plane by predicted class, or a regression's value, under the rows of `x`.
 
-    `x` has two columns of numbers. `resolution` is the number of points along each side.
+    Args:
+        model: A model of two features, with up to 20 classes or one target.
+        x: Rows with two columns of numbers, which are drawn as dots.
+        y: Their true labels or values, which colour the dots.
+        resolution: The number of points along each side at which the model predicts.
+        ax: Matplotlib axes to draw into. By default it makes a new figure.
+
+    Returns:
+        A Matplotlib figure.
     """
     names, points = _points(x)
     sides = []

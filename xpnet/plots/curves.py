@@ -16,7 +16,12 @@ _WIDE_RANGE = 50  # Past this ratio, a linear axis would flatten all but the fir
 def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
     """Draw each score by epoch, with its validation score beside it.
 
-    `source` is what `fit` returned, a trained model, or a dict of lists.
+    Args:
+        source: What `fit` returned, a trained model, or a dict of lists.
+        scores: The name or names of the scores to draw. By default, all.
+
+    Returns:
+        A Matplotlib figure with a panel for each score.
     """
     record = source.history if hasattr(source, "fit") else source
     logs = getattr(record, "history", record)
@@ -51,7 +56,15 @@ def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
 
 
 def learning_rate(search: RateSearch, *, ax: Any = None) -> Any:
-    """Draw what `model.find_learning_rate` returned."""
+    """Draw the loss against the learning rate, and mark the suggested rate.
+
+    Args:
+        search: What `model.find_learning_rate` returned.
+        ax: Matplotlib axes to draw into. By default it makes a new figure.
+
+    Returns:
+        A Matplotlib figure.
+    """
     ax, smoothed = panel(ax, (5.5, 3.5)), search.smoothed
     ax.plot(search.rates, search.losses, ".", color="0.7", markersize=4, label="after each step")
     ax.plot(search.rates, smoothed, label="smoothed")

@@ -19,10 +19,20 @@ _MOST_TARGETS = 12
 def confusion_matrix(
     source: Any, x: Any = None, y: Any = None, *, normalize: bool = False, ax: Any = None
 ) -> Any:
-    """Draw `source.confusion_matrix(x, y)`, or a matrix that is at hand.
+    """Draw how often each class is taken for each other.
 
-    A cell's shade is its share of the true class, so rare classes show too. `normalize` writes
-    that share in place of the count. Past 50 classes, bars show the commonest mistakes.
+    A cell's shade is its share of the true class, so rare classes show too. Past 50 classes, bars
+    show the commonest mistakes.
+
+    Args:
+        source: A model, or a matrix that `model.confusion_matrix` returned.
+        x: For a model, the rows to classify, or an `ImageFolder`.
+        y: Their true labels. Leave it out if `x` holds them.
+        normalize: Whether to write each cell's share in place of its count.
+        ax: Matplotlib axes to draw into. By default it makes a new figure.
+
+    Returns:
+        A Matplotlib figure.
     """
     flag(normalize, "normalize")
     matrix = source if isinstance(source, ConfusionMatrix) else source.confusion_matrix(x, y)
@@ -53,9 +63,17 @@ def confusion_matrix(
 def worst_mistakes(
     model: Model, x: Any, y: Any = None, count: int = 12, *, shape: Sequence[int] | None = None
 ) -> Any:
-    """Draw `model.worst_mistakes`: as pictures if the rows are such, and otherwise as bars.
+    """Draw `model.worst_mistakes`: as pictures if the rows are images, and otherwise as bars.
 
-    `shape`, such as `(28, 28)`, makes pictures of flat rows.
+    Args:
+        model: A classifier or a regression model.
+        x: The rows, in any form that `predict` takes, or an `ImageFolder`.
+        y: Their true labels or values. Leave it out if `x` holds them.
+        count: The most mistakes to draw.
+        shape: The shape of a picture, such as `(28, 28)`, for images that are stored as flat rows.
+
+    Returns:
+        A Matplotlib figure.
     """
     return draw_mistakes(model.worst_mistakes(x, y, count), shape)
 
@@ -73,7 +91,17 @@ def draw_mistakes(mistakes: Sequence[Any], shape: Sequence[int] | None = None) -
 
 
 def predictions(model: Model, x: Any, y: Any, *, names: Sequence[str] = ()) -> Plot:
-    """Draw a regression's predictions against the true values, a panel for each target."""
+    """Draw a regression's predictions against the true values, in a panel for each target.
+
+    Args:
+        model: A regression model with up to 12 targets.
+        x: The rows, in any form that `predict` takes.
+        y: Their true values.
+        names: The targets' names, which become the panels' titles.
+
+    Returns:
+        A Matplotlib figure.
+    """
     truth, answers = model._values(x, y)
     if (targets := truth.shape[1]) > _MOST_TARGETS:
         raise ValueError(f"predictions draws up to {_MOST_TARGETS} targets, not {targets}.")

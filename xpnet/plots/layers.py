@@ -21,10 +21,19 @@ _MOST_LAYERS = 8
 def filters(
     model: Model, layer: str | None = None, count: int = 64, *, shape: Sequence[int] | None = None
 ) -> Plot:
-    """Draw the first `count` of `model.filters(layer)`.
+    """Draw the kernel of a convolution or a Dense layer, as a picture for each filter.
 
     Filters of three channels are in colour. Others are red where positive and blue where negative,
-    with a row for each of the first channels. `shape` makes pictures of a Dense layer's weights.
+    with a row for each of the first channels.
+
+    Args:
+        model: A built model.
+        layer: The layer's name. By default it is the first convolution or Dense layer.
+        count: The most filters to draw.
+        shape: The shape of a picture, such as `(28, 28)`, for a Dense layer that reads flat images.
+
+    Returns:
+        A Matplotlib figure.
     """
     name, found = model.filters(layer)
     tiles = found[: integer(count, "count")]
@@ -62,9 +71,18 @@ def filters(
 def feature_maps(
     model: Model, x: Any, layers: str | Sequence[str] | None = None, *, row: int = 0, count: int = 8
 ) -> Plot:
-    """Draw the first `count` channels of `model.layer_outputs` for one `row` of `x`.
+    """Draw the channels that layers compute for one image, each on its own scale.
 
-    By default it shows up to eight of the layers whose outputs are images, spread over the model.
+    Args:
+        model: A model with layers whose outputs are images.
+        x: The rows, in any form that `predict` takes, or an `ImageFolder`.
+        layers: The name or names of the layers. By default, up to eight of those whose outputs are
+            images, spread over the model.
+        row: Which row of `x` to show.
+        count: The most channels to draw for each layer.
+
+    Returns:
+        A Matplotlib figure.
     """
     outputs = model.layer_outputs(x, layers, rows=[row])
     maps = {name: values[0] for name, values in outputs.items() if values.ndim == 4}
@@ -87,7 +105,17 @@ def feature_maps(
 
 
 def layer_statistics(model: Model, x: Any, y: Any = None, **options: Any) -> Plot:
-    """Draw `model.layer_statistics`: each layer's gradient, output and saturation."""
+    """Draw `model.layer_statistics`: each layer's gradient, output and saturation.
+
+    Args:
+        model: A compiled model.
+        x: The rows, in any form that `predict` takes, or an `ImageFolder`.
+        y: Their true labels or values. Leave it out if `x` holds them.
+        **options: Passed on to `model.layer_statistics`, such as `rows`.
+
+    Returns:
+        A Matplotlib figure.
+    """
     found = model.layer_statistics(x, y, **options)
     rows = [each for each in found if each.gradient is not None or each.saturated is not None]
     rows = rows or list(found)

@@ -28,7 +28,11 @@ _FIXES = {
 
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`.
+
+    Args:
+        path: The file to make or replace. If it is a link, the file that it points to is replaced.
+    """
     with _draft(path) as (draft, target), claimed(path):
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
@@ -46,7 +50,13 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
-    """Like `open(path, mode, **options)`, but a failure leaves any earlier file as it was."""
+    """Yield an open file, like `open`, but a failure leaves any earlier file as it was.
+
+    Args:
+        path: The file to make or replace.
+        mode: "wb" for bytes, or "w" for text, which is UTF-8 by default.
+        **options: Passed on to `open`.
+    """
     if "b" not in mode:
         options.setdefault("encoding", "utf-8")
     with atomic_path(path) as draft, open(draft, mode, **options) as file:
@@ -54,13 +64,21 @@ def atomic_write(path: PathLike, mode: str = "wb", **options: Any) -> Iterator[I
 
 
 def check_writable(path: PathLike) -> None:
-    """Raise now what writing to `path` would raise, short of the disk filling up."""
+    """Raise now what writing would raise, short of the disk filling up.
+
+    Args:
+        path: The file that is to be written. It is left as it is.
+    """
     with _draft(path):
         pass
 
 
 def remove_leftovers(path: PathLike) -> None:
-    """Delete what killed processes left while writing `path`. No other may be writing it now."""
+    """Delete the drafts that killed processes left while writing a file.
+
+    Args:
+        path: That file. No other process may be writing it now.
+    """
     target = Path(os.path.realpath(path))
     for folder in target.parent.glob(f"{glob.escape(_prefix(target))}*{_SUFFIX}"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -33,7 +33,14 @@ _BLOCK = 2**18
 
 
 def write_tensors(path: PathLike, arrays: Mapping[str, Any], document: Any, *, kind: str) -> None:
-    """Replace the file at `path` atomically. `kind` is a noun, such as "model", for its content."""
+    """Write arrays and a document as one safetensors file, whole or not at all.
+
+    Args:
+        path: The file to make or replace.
+        arrays: NumPy arrays by name.
+        document: Anything that JSON can hold.
+        kind: A noun for the content, such as "model", which `read_tensors` checks.
+    """
     plain = {k: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for k, a in arrays.items()}
     text = json.dumps(document, separators=(",", ":"))
     metadata = {"format": "xpnet", "version": str(VERSION), "kind": kind, "document": text}
@@ -62,7 +69,15 @@ def _write(path: PathLike, arrays: Arrays, metadata: dict[str, str]) -> None:
 
 
 def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays, Any]:
-    """Return the arrays and the document of an undamaged file of this kind, or of one of these."""
+    """Read a file that `write_tensors` wrote. Any other, or a damaged one, is a `ModelFileError`.
+
+    Args:
+        path: The file.
+        kind: The kind that it must have, or a tuple of those that it may have.
+
+    Returns:
+        The arrays by name, and the document.
+    """
     kinds, path = (kind,) if isinstance(kind, str) else kind, os.path.expanduser(path)
     if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe could wait for ever.
         raise ModelFileError(f"{path!r} is a folder, a device or a pipe, and not a file.")

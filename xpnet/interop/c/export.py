@@ -29,11 +29,18 @@ _LARGE_ERROR = 0.15
 
 @dataclasses.dataclass(frozen=True)
 class CExport:
-    """The files written, and their static memory and constant data in bytes.
+    """What `to_c` wrote, and what the program needs. It prints as a short report.
 
-    After quantizing, `error` is the root mean square difference from the model on calibration
-    rows, as a share of the outputs' standard deviation, and `float_layers` lists the layers
-    between or among the products that still compute in floating point.
+    Args:
+        source: The path of the `.c` file.
+        header: The path of the `.h` file.
+        input_type: The C type that `input` points to.
+        ram_bytes: Static memory, without the input, the output and the stack.
+        flash_bytes: Constant data, without the code.
+        error: After quantizing, the root mean square difference from the model on calibration rows,
+            as a share of the outputs' standard deviation.
+        float_layers: After quantizing, the layers between or among the products that still compute
+            in floating point.
     """
 
     source: Path
@@ -71,9 +78,27 @@ def to_c(
 ) -> CExport:
     """Write `name.c` and `name.h`, in which `name_predict(input, output)` predicts one row.
 
-    `quantize="int8"` computes in integers, scaled for the `calibration` rows: typical data, in
-    any form that `predict` takes. `input_dtype` is the type that `input` points to: by default
-    float32, or float64 if the model standardises values that float32 would blur.
+    Args:
+        model: A model whose inputs have a fixed length along every axis but the first.
+        folder: Where the two files go. It is made if it is missing.
+        name: Names the files, and starts every C name.
+        quantize: "int8" to compute in integers, which needs `calibration`, or `None`.
+        calibration: Typical rows, in any form that `predict` takes, which set the integers' scales.
+        input_dtype: The type that `input` points to, such as "uint8". By default it is "float32",
+            or "float64" if the model standardises values that float32 would blur.
+        overwrite: `None` replaces only empty files and those that xpnet wrote, `True` any file, and
+            `False` none. A refusal is a `FileExistsError`.
+
+    Returns:
+        A `CExport`, with the files' paths and the memory that the program needs.
+
+    Example:
+        >>> import tempfile
+        >>> model = xpnet.Sequential([xpnet.Input((4,)), xpnet.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     export = xpnet.interop.to_c(model, folder)
+        >>> export.source.name, export.input_type
+        ('net.c', 'float')
     """
     check_name(name)
     if quantize not in (None, "int8"):

@@ -17,7 +17,13 @@ _LONGEST = 2**16
 
 
 class GetItem(Layer):
-    """Index each row. A part of `key` is a number, `None`, `"..."` or `[start, stop, step]`."""
+    """Index each row, as `x[:, *key]` does.
+
+    Args:
+        key: The indices after the batch's. Each is a number, `None`, `"..."`, or a slice as
+            `[start, stop, step]`.
+        **options: What every `Layer` takes, such as `name`.
+    """
 
     def __init__(self, key: Sequence[Any], **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
@@ -28,7 +34,12 @@ class GetItem(Layer):
 
 
 class Stack(Layer):
-    """Join a list of arrays along a new axis."""
+    """Join a list of arrays along a new axis.
+
+    Args:
+        axis: The place of the new axis in the result. It cannot be the batch's.
+        **options: What every `Layer` takes, such as `name`.
+    """
 
     def __init__(self, axis: int, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)
@@ -39,7 +50,13 @@ class Stack(Layer):
 
 
 class Resizing(Layer):
-    """Stretch images bilinearly, without antialiasing."""
+    """Stretch images bilinearly, without antialiasing.
+
+    Args:
+        height: The height of the result.
+        width: The width of the result.
+        **options: What every `Layer` takes, such as `name`.
+    """
 
     def __init__(self, height: int, width: int, **options: Unpack[LayerOptions]) -> None:
         super().__init__(**options)

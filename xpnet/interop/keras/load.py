@@ -34,9 +34,16 @@ def from_keras(
     classes: Sequence[Any] | None = None,
     backend: BackendLike = None,
 ) -> Model:
-    """Read a `.keras` or `.h5` file of Keras 2 or 3 as an ordinary model, not yet compiled.
+    """Read a model that Keras 2 or 3 saved. Nothing in the file is run.
 
-    The model takes the file's own input layout. Nothing in the file is run.
+    Args:
+        path: The `.keras` or `.h5` file.
+        classes: The class of each output unit, for `predict_classes`. Keras's files hold none.
+        backend: Where the model computes, such as "numpy" or "cupy". By default,
+            `xpnet.get_backend()`.
+
+    Returns:
+        An ordinary model, not yet compiled, that takes the file's own input layout.
     """
     path, home = Path(path).expanduser(), get_backend(backend)
     try:

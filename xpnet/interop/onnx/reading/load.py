@@ -29,9 +29,17 @@ def from_onnx(
     outputs: str | Sequence[str] | None = None,
     backend: BackendLike = None,
 ) -> Model:
-    """Read an ONNX file as a model that takes the file's own input layout, in batches of any size.
+    """Read an ONNX file as a model. This needs the `onnx` extra.
 
-    `outputs` names tensors to end at in place of the file's outputs, to put a new head on them.
+    Args:
+        path: The `.onnx` file.
+        outputs: The names of tensors to end at in place of the file's outputs, as for putting a new
+            head on them.
+        backend: Where the model computes, such as "numpy" or "cupy". By default,
+            `xpnet.get_backend()`.
+
+    Returns:
+        A model, not yet compiled, that takes the file's own input layout in batches of any size.
     """
     path, chosen = Path(path).expanduser(), None if backend is None else get_backend(backend)
     try:

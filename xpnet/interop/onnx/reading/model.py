@@ -24,8 +24,16 @@ NATIVE: dict[str, type[layers.Layer]] = {
 class Operator(layers.Layer):
     """One ONNX operator. It reads and writes tensors by name, inside an `OnnxModel`.
 
-    `constants` are its fixed inputs. `weights` gives the stored shape and the order of the axes
-    of each input that it trains, which later operators may read too.
+    Args:
+        op: The operator's type, such as "Conv", after its domain unless that is the default one.
+        reads: The names of its input tensors. An empty name stands for an input that is left out.
+        writes: The names of its output tensors.
+        attributes: The operator's attributes, or for BatchNormalization and Dropout the arguments
+            of xpnet's layer.
+        constants: The values of its fixed inputs, by name.
+        weights: The stored shape and the order of the axes of each input that it trains, by name.
+            Later operators may read these too.
+        name: The layer's name.
     """
 
     def __init__(
@@ -55,7 +63,12 @@ class Operator(layers.Layer):
         return with_itself or self.__op in ("ai.onnx.ml.Imputer", "IsNaN")
 
     def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
-        """Add this operator's results to `tensors`."""
+        """Add this operator's results to `tensors`.
+
+        Args:
+            tensors: The tensors that have been computed so far, by name.
+            batch: The batch size that the file fixes, and the present one.
+        """
         for (key, order), weight in zip(self.__orders.items(), self._weights, strict=True):
             tensors[key] = Tensor(weight.value, order)
         for key, array in self.__constants.items():
@@ -75,10 +88,16 @@ class Operator(layers.Layer):
 
 
 class OnnxModel(Model):
-    """What `from_onnx` returns.
+    """What `from_onnx` returns: a model with a layer for each of the file's operators.
 
-    `inputs` gives each input's tensor, row shape and dtype by name, and `outputs` each output's
-    tensor. `batch` is the batch size that the file fixes, if it does.
+    Args:
+        inputs: By each input's name, its tensor's name, the shape of one row, and its dtype.
+        outputs: By each output's name, its tensor's name.
+        steps: The operators, in the order in which they run.
+        batch: The batch size that the file fixes, or `None`.
+        name: The model's name.
+        backend: Where the model computes, such as "numpy" or "cupy". By default,
+            `xpnet.get_backend()`.
     """
 
     def __init__(

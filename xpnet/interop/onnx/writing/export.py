@@ -67,10 +67,19 @@ def to_onnx(
     dtype: Any = None,
     overwrite: bool | None = None,
 ) -> None:
-    """Write what `model.predict` computes, with its numeric preprocessing and its class names.
+    """Write what `model.predict` computes as ONNX, with its numeric preprocessing and class names.
 
-    The batch size stays free, as does each `None` in an input's shape, unless `input_shape` gives
-    one row's shape. `dtype` is what the file takes. Either may be a dict by input name.
+    The batch size stays free. This needs the `onnx` extra.
+
+    Args:
+        model: A model whose inputs' shapes are known.
+        path: The file to write.
+        input_shape: One row's shape, to fix the lengths that are `None`, which otherwise stay free.
+            With several inputs, a dict by input name.
+        dtype: What the file takes, or a dict by input name. By default it is the model's own or
+            float32, but float64 if the model standardises values that float32 would blur.
+        overwrite: `None` replaces only empty files and those that xpnet wrote, `True` any file, and
+            `False` none. A refusal is a `FileExistsError`.
     """
     need("onnx", "onnx")
     check_overwrite(path, overwrite)
