@@ -16,6 +16,7 @@ from xpnet.diagnostics import reports
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
 from xpnet.network.network import network_of
 from xpnet.storage import atomic_write, check_writable
+from xpnet.storage.overwriting import check_overwrite
 
 _MOST_CROSSED = 20  # Classes in the confusion matrix.
 _MOST_CLASSES = 100
@@ -27,6 +28,7 @@ _SCORES = {
     "mae": "Mean absolute error",
     "rmse": "Root mean squared error",
 }
+# `storage/formats.py` recognises a report by this beginning, so that a new one may replace it.
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -53,8 +55,11 @@ def check_report(path: str | os.PathLike[str]) -> None:
     check_writable(path)
 
 
-def write_report(result: Result, path: str | os.PathLike[str]) -> None:
+def write_report(
+    result: Result, path: str | os.PathLike[str], *, overwrite: bool | None = None
+) -> None:
     """Write the scores, mistakes, training curves and layers of what `auto.train` returned."""
+    check_overwrite(path, overwrite)
     page = _HEAD + "\n".join(_page(result)) + "\n</html>\n"
     with atomic_write(path, "w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(page)
@@ -121,7 +126,7 @@ def _confusion(matrix: ConfusionMatrix) -> str:
 
 
 def _mistakes(result: Result) -> Iterator[str]:
-    from xpnet.plots.answers import draw_mistakes
+    from xpnet.plots.evaluation import draw_mistakes
 
     x, mistakes = result.held_x, result.tested.worst_mistakes(result.held_x, result.held_y)
     yield _tag("h2", "Worst mistakes")

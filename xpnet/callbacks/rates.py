@@ -6,15 +6,25 @@ from collections.abc import Callable
 from xpnet._base.arguments import flag, integer, number
 from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
-from xpnet.callbacks.monitoring import Monitor
+from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class ReduceLROnPlateau(Monitor):
-    """Multiply the rate by `factor` once `monitor` has gone `patience` epochs without improving.
+    """Cut the learning rate whenever a score has stopped improving.
 
-    A schedule goes on, scaled by the cuts so far. No cut takes the rate below `min_lr`, and the
-    count starts again `cooldown` epochs after one. It logs the rate before any cut as
+    A schedule goes on, scaled by the cuts so far. Each epoch's rate, before any cut, is logged as
     `learning_rate`.
+
+    Args:
+        monitor: The name of the score to follow, such as "val_loss" or "val_accuracy".
+        factor: What each cut multiplies the rate by, between 0 and 1.
+        patience: Cut after this many epochs without improvement.
+        verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        min_delta: A score improves only if it beats the best by more than this.
+        cooldown: The count of epochs resumes this many epochs after a cut.
+        min_lr: No cut takes the rate below this, though a schedule may.
     """
 
     def __init__(
@@ -38,10 +48,10 @@ class ReduceLROnPlateau(Monitor):
         self.cooldown_counter = 0
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        value, optimizer = self._read(logs), self.model.optimizer
+        value, optimizer = monitored_value(self, logs), self.model.optimizer
         logs["learning_rate"] = rate = optimizer.learning_rate
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
-        if self._beats(value, self.best):
+        if self.__xpnet_is_better__(value, self.best):
             self.best, self.wait = value, 0
         elif not self.cooldown_counter:
             self.wait += 1
@@ -49,11 +59,21 @@ class ReduceLROnPlateau(Monitor):
             if self.wait >= self.patience and rate > self.min_lr * (1 + 1e-9):
                 optimizer.scale_learning_rate(max(self.factor, self.min_lr / rate))
                 self.wait, self.cooldown_counter = 0, self.cooldown
-                self._say(f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}.")
+                announce(
+                    self, f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}."
+                )
 
 
 class LearningRateScheduler(Callback):
-    """Set and log each epoch's rate: `schedule(epoch, rate)`, or `schedule(epoch)`."""
+    """Set the learning rate before each epoch, and log it as `learning_rate`.
+
+    It is refused if the optimizer has a schedule of its own.
+
+    Args:
+        schedule: A function of `(epoch, rate)` or of `epoch` alone, which returns the new rate.
+            Epochs count from 0.
+        verbose: 1 prints each epoch's rate.
+    """
 
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         if not callable(schedule):

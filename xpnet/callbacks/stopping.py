@@ -5,14 +5,33 @@ from typing import Any
 
 from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import Logs
-from xpnet.callbacks.monitoring import Monitor
+from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 
 
 class EarlyStopping(Monitor):
-    """Stop once `monitor` has gone `patience` epochs without improving by more than `min_delta`.
+    """Stop training once a score no longer improves.
 
-    An improvement that does not beat `baseline` buys no more time. `restore_best_weights` ends
-    `fit` with the weights and statistics of `best_epoch`, whether or not it stopped early.
+    Afterwards it has `best`, `best_epoch` and `stopped_epoch`, which is 0 if it never stopped.
+
+    Args:
+        monitor: The name of the score to follow, such as "val_loss" or "val_accuracy".
+        min_delta: A score improves only if it beats the best by more than this.
+        patience: Stop after this many epochs without improvement. 0 acts like 1.
+        verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
+        mode: "min" if the score should fall, "max" if it should rise, or "auto" to ask the loss or
+            the metric.
+        baseline: If given, an improvement renews the patience only if it beats this too.
+        restore_best_weights: Whether `fit` ends with the weights and statistics of `best_epoch`,
+            whether or not it stopped early.
+        start_from_epoch: Epochs before this one, counted from 0, are ignored.
+
+    Example:
+        >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
+        >>> model.compile("sgd", "mse", jit=False)
+        >>> stopping = xpnet.callbacks.EarlyStopping("loss", min_delta=100, patience=2)
+        >>> x, y = np.eye(4), np.arange(4.0)
+        >>> model.fit(x, y, epochs=9, callbacks=[stopping], verbose=0).epoch
+        [0, 1, 2]
     """
 
     def __init__(
@@ -30,33 +49,33 @@ class EarlyStopping(Monitor):
         self.baseline = None if baseline is None else number(baseline, "baseline", -math.inf)
         self.restore_best_weights = flag(restore_best_weights, "restore_best_weights")
         self.start_from_epoch = integer(start_from_epoch, "start_from_epoch", 0)
-        self._reset()
+        self.__reset()
 
-    def _reset(self) -> None:
+    def __reset(self) -> None:
         self.stopped_epoch = 0
         self.best_epoch: int | None = None
         self.best_weights: list[Any] | None = None
 
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
-        self._reset()
+        self.__reset()
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        value = self._read(logs)
+        value = monitored_value(self, logs)
         if epoch < self.start_from_epoch:
             return
         self.wait += 1
-        if self._beats(value, self.best):
+        if self.__xpnet_is_better__(value, self.best):
             self.best, self.best_epoch = value, epoch
             if self.restore_best_weights:
                 self.best_weights = self.model.get_weights()
-            if self._beats(value, self.baseline):
+            if self.__xpnet_is_better__(value, self.baseline):
                 self.wait = 0
         elif self.wait >= self.patience:
             self.stopped_epoch, self.model.stop_training = epoch, True
-            self._say(f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
+            announce(self, f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves.")
 
     def on_train_end(self, logs: Logs) -> None:
         if self.best_weights is not None and self.best_epoch is not None:
             self.model.set_weights(self.best_weights)
-            self._say(f"Restored the weights of epoch {self.best_epoch + 1}.")
+            announce(self, f"Restored the weights of epoch {self.best_epoch + 1}.")

@@ -42,6 +42,7 @@ from xpnet.saving.outline import outline
 from xpnet.saving.state import get_state, set_state
 from xpnet.schedules import FiniteSchedule
 from xpnet.storage.atomic import PathLike
+from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of
 from xpnet.storage.state import State
 from xpnet.training.loop import Loop
@@ -593,7 +594,7 @@ class Model(Layer):
                 replaces any, and `False` none.
         """
         options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
-        # CHECK
+        check_model_path(path, overwrite)
         files.save(self, path, *options)
 
     @entry_point
@@ -604,7 +605,7 @@ class Model(Layer):
             path: The file.
             overwrite: As for `save`.
         """
-        # CHECK
+        check_model_path(path, overwrite)
         weights.save_weights(self, path)
 
     @entry_point

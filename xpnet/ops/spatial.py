@@ -31,10 +31,25 @@ def conv(
     *,
     groups: int = 1,
 ) -> Array:
-    """Slide a `(*size, in_channels / groups, out_channels)` kernel over `x`, unflipped.
+    """Slide a kernel over `x`, unflipped, in any number of dimensions.
 
-    With `padding="same"`, an odd amount of padding puts the extra zero last; "causal" puts all of
-    it first. Each of `groups` runs of output channels sees only its own run of input channels.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        kernel: Weights of shape `(*size, in_channels / groups, out_channels)`.
+        strides: The step between windows, for all spatial axes or for each.
+        padding: "valid" adds none. "same" keeps the length at stride 1, and puts an odd extra zero
+            last. "causal" puts all of that padding first.
+        dilation_rate: The distance between the kernel's taps, for all spatial axes or for each.
+        groups: Splits the channels into this many runs. Each run of output channels sees only its
+            own run of input channels.
+
+    Returns:
+        An array of shape `(batch, *new_space, out_channels)`.
+
+    Example:
+        >>> x, kernel = np.arange(4.0).reshape(1, 4, 1), np.ones((2, 1, 1))
+        >>> xpnet.ops.conv(x, kernel).ravel().tolist()
+        [1.0, 3.0, 5.0]
     """
     x, kernel = floating(x), floating(kernel)
     fits = kernel.ndim == x.ndim >= 3 and groups >= 1 and kernel.shape[-2] * groups == x.shape[-1]
@@ -42,9 +57,9 @@ def conv(
         rule = "(*size, in, out) goes with (batch, *space, in)"
         if groups != 1:
             rule = f"{groups} groups need (*size, in / groups, out), and must divide in and out"
-        raise ShapeError(f"{_misfit(x, kernel)}: {rule}.")
+        raise ShapeError(f"{_shape_mismatch(x, kernel)}: {rule}.")
     windows = _windows(x, tuple(kernel.shape[:-2]), strides, dilation_rate)
-    windows = _fitting(x, _padded(x, windows, padding, ("valid", "same", "causal")))
+    windows = check_windows_fit(x, with_padding(x, windows, padding, ("valid", "same", "causal")))
     return apply(Primitive.CONV, [x, kernel], slid(x.shape, windows, kernel.shape[-1]), windows)
 
 
@@ -57,16 +72,30 @@ def conv_transpose(
     output_padding: Sizes | None = None,
     dilation_rate: Sizes = 1,
 ) -> Array:
-    """Apply the transpose of `conv`, with a `(*size, out_channels, in_channels)` kernel.
+    """Apply the transpose of `conv`, which makes images larger. Sizes are as in Keras.
 
-    Sizes are Keras's: "same" multiplies each length by its stride. `output_padding`, below the
-    stride, chooses among the lengths that `conv` would map to that of `x`.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        kernel: Weights of shape `(*size, out_channels, in_channels)`.
+        strides: The step in the result for each step in `x`, for all spatial axes or for each.
+        padding: "valid" keeps all that the kernel reaches. "same" multiplies each length by its
+            stride, unless `output_padding` is given.
+        output_padding: Chooses among the lengths that `conv` would map to that of `x`. It must be
+            less than the stride.
+        dilation_rate: The distance between the kernel's taps, for all spatial axes or for each.
+
+    Returns:
+        An array of shape `(batch, *new_space, out_channels)`.
     """
     x, kernel = floating(x), floating(kernel)
     if kernel.ndim != x.ndim or x.ndim < 3 or kernel.shape[-1] != x.shape[-1]:
-        raise ShapeError(f"{_misfit(x, kernel)}: (*size, out, in) goes with (batch, *space, in).")
+        raise ShapeError(
+            f"{_shape_mismatch(x, kernel)}: (*size, out, in) goes with (batch, *space, in)."
+        )
     _check_padding(padding, ("valid", "same"))
-    extras = _each(x, 0 if output_padding is None else output_padding, "output_padding", least=0)
+    extras = _per_axis(
+        x, 0 if output_padding is None else output_padding, "output_padding", least=0
+    )
     plain, windows, lengths = _windows(x, tuple(kernel.shape[:-2]), strides, dilation_rate), [], []
     for window, count, extra in zip(plain, x.shape[1:], extras, strict=False):
         reach = (count - 1) * window.stride + window.span
@@ -96,8 +125,16 @@ def max_pool(
 ) -> Array:
     """Take each window's maximum. Padding never wins, and the first maximum gets the gradient.
 
-    `padding` may also be the width to add on each side, up to half the window. `ceil_mode` keeps
-    a last window that hangs over the edge, unless it would hold only padding.
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        pool_size: The window's length, for all spatial axes or for each.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid", "same", or the width to add on each side, up to half the window.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+
+    Returns:
+        An array of shape `(batch, *new_space, channels)`.
     """
     x = floating(x)
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
@@ -113,7 +150,19 @@ def average_pool(
     *,
     ceil_mode: bool = False,
 ) -> Array:
-    """Take each window's mean. Padding does not count. The options are those of `max_pool`."""
+    """Take each window's mean. Padding does not count.
+
+    Args:
+        x: Images or sequences of shape `(batch, *space, channels)`.
+        pool_size: The window's length, for all spatial axes or for each.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid", "same", or the width to add on each side, up to half the window.
+        ceil_mode: Whether to keep a last window that hangs over the edge, unless it would hold only
+            padding.
+
+    Returns:
+        An array of shape `(batch, *new_space, channels)`.
+    """
     x = floating(x)
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
     total = apply(Primitive.SUM_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
@@ -131,11 +180,11 @@ def average_pool(
     return total / xp.asarray(counts.tolist(), dtype=total.dtype, device=compat.device(total))
 
 
-def _misfit(x: Array, kernel: Array) -> str:
+def _shape_mismatch(x: Array, kernel: Array) -> str:
     return f"A kernel of shape {tuple(kernel.shape)} does not fit images of shape {tuple(x.shape)}"
 
 
-def _each(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
+def _per_axis(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
     """Return a setting's value for each spatial axis of `x`."""
     rank = x.ndim - 2
     if rank < 1:
@@ -149,7 +198,7 @@ def _each(x: Array, value: Sizes, name: str, least: int = 1) -> list[int]:
 
 def _windows(x: Array, size: Sizes, strides: Sizes, dilation: Sizes = 1) -> Windows:
     settings = {"size": size, "strides": strides, "dilation_rate": dilation}
-    return tuple(map(Window, *(_each(x, value, name) for name, value in settings.items())))
+    return tuple(map(Window, *(_per_axis(x, value, name) for name, value in settings.items())))
 
 
 def _check_padding(padding: object, allowed: Sequence[str]) -> None:
@@ -162,7 +211,8 @@ def _centred(window: Window, padding: int) -> Window:
     return window._replace(before=padding // 2, after=padding - padding // 2)
 
 
-def _padded(x: Array, windows: Windows, padding: str, allowed: Sequence[str]) -> Windows:
+def with_padding(x: Array, windows: Windows, padding: str, allowed: Sequence[str]) -> Windows:
+    """Return the windows with the padding of that name, which must be one of those `allowed`."""
     _check_padding(padding, allowed)
     if padding == "causal":
         return tuple(window._replace(before=window.span - 1) for window in windows)
@@ -177,16 +227,18 @@ def _pool_windows(
 ) -> Windows:
     windows = _windows(x, size, size if strides is None else strides)
     if isinstance(padding, str):
-        windows = _padded(x, windows, padding, ("valid", "same"))
+        windows = with_padding(x, windows, padding, ("valid", "same"))
     else:
-        pairs = list(zip(windows, _each(x, padding, "padding", least=0), strict=True))
+        pairs = list(zip(windows, _per_axis(x, padding, "padding", least=0), strict=True))
         if any(2 * width > window.size for window, width in pairs):
             raise ValueError(f"padding={padding!r} must be at most half of pool_size={size!r}.")
         windows = tuple(_centred(window, 2 * width) for window, width in pairs)
-    return _fitting(x, tuple(map(_overhanging, windows, x.shape[1:])) if ceil_mode else windows)
+    return check_windows_fit(
+        x, tuple(map(with_ceil_mode, windows, x.shape[1:])) if ceil_mode else windows
+    )
 
 
-def _overhanging(window: Window, length: int) -> Window:
+def with_ceil_mode(window: Window, length: int) -> Window:
     """Pad for one more window, if input is left over that it would start on."""
     longer = window._replace(
         after=window.after + -(window.before + length + window.after - window.span) % window.stride
@@ -194,7 +246,8 @@ def _overhanging(window: Window, length: int) -> Window:
     return longer if longer.source(longer.outputs(length) - 1, 0) < length else window
 
 
-def _fitting(x: Array, windows: Windows) -> Windows:
+def check_windows_fit(x: Array, windows: Windows) -> Windows:
+    """Return the windows if they fit `x` at least once along each axis."""
     space = tuple(x.shape[1:-1])
     if any(window.outputs(length) < 1 for window, length in zip(windows, space, strict=True)):
         raise ShapeError(

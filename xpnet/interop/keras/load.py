@@ -34,9 +34,16 @@ def from_keras(
     classes: Sequence[Any] | None = None,
     backend: BackendLike = None,
 ) -> Model:
-    """Read a `.keras` or `.h5` file of Keras 2 or 3 as an ordinary model, not yet compiled.
+    """Read a model that Keras 2 or 3 saved. Nothing in the file is run.
 
-    The model takes the file's own input layout. Nothing in the file is run.
+    Args:
+        path: The `.keras` or `.h5` file.
+        classes: The class of each output unit, for `predict_classes`. Keras's files hold none.
+        backend: Where the model computes, such as "numpy" or "cupy". By default,
+            `xpnet.get_backend()`.
+
+    Returns:
+        An ordinary model, not yet compiled, that takes the file's own input layout.
     """
     path, home = Path(path).expanduser(), get_backend(backend)
     try:
@@ -57,18 +64,19 @@ def from_keras(
 
 
 def _read(file: files.KerasFile) -> Model:
-    root, findings = parse(file)
-    if findings.refused:
-        raise ModelFileError(_listed("these layers are not supported.", findings.refused))
+    root, problems = parse(file)
+    if problems.refused:
+        raise ModelFileError(_listed("these layers are not supported.", problems.refused))
     if not root.is_model:
         raise ModelFileError("it holds a single layer. Save a Sequential or functional model.")
-    # A rehearsal without weights stops a description that asks for more than the file holds.
+    # A trial build without weights stops a description that asks for more than the file holds.
     with rebuilding.within(rebuilding.Allowance(4 * file.weight_bytes + _SPARE_BYTES, _MOST_CALLS)):
-        build_model(parse(file)[0])
+        trial, _ = parse(file)
+        build_model(trial)
     model = build_model(root)
     load_weights(root, file)
-    if findings.changed:
-        warn(_listed("The imported model differs from Keras's.", findings.changed))
+    if problems.changed:
+        warn(_listed("The imported model differs from Keras's.", problems.changed))
     return model
 
 

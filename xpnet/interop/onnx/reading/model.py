@@ -24,8 +24,16 @@ NATIVE: dict[str, type[layers.Layer]] = {
 class Operator(layers.Layer):
     """One ONNX operator. It reads and writes tensors by name, inside an `OnnxModel`.
 
-    `constants` are its fixed inputs. `weights` gives the stored shape and the order of the axes
-    of each input that it trains, which later operators may read too.
+    Args:
+        op: The operator's type, such as "Conv", after its domain unless that is the default one.
+        reads: The names of its input tensors. An empty name stands for an input that is left out.
+        writes: The names of its output tensors.
+        attributes: The operator's attributes, or for BatchNormalization and Dropout the arguments
+            of xpnet's layer.
+        constants: The values of its fixed inputs, by name.
+        weights: The stored shape and the order of the axes of each input that it trains, by name.
+            Later operators may read these too.
+        name: The layer's name.
     """
 
     def __init__(
@@ -41,43 +49,57 @@ class Operator(layers.Layer):
     ) -> None:
         super().__init__(name=name)
         choose(op, operators.OPERATORS | NATIVE, "ONNX operator")
-        self._op, self._reads, self._writes = op, list(reads), list(writes)
-        self._settings, self._constants = dict(attributes), dict(constants)
-        self._orders = {key: tuple(order) for key, (_, order) in weights.items()}
+        self.__op, self.__reads, self.__writes = op, list(reads), list(writes)
+        self.__attributes, self.__constants = dict(attributes), dict(constants)
+        self.__orders = {key: tuple(order) for key, (_, order) in weights.items()}
         for key, (shape, _) in weights.items():
-            self.add_weight(shape, "zeros", name=f"input_{self._reads.index(key)}")
+            self.add_weight(shape, "zeros", name=f"input_{self.__reads.index(key)}")
         self.inner = NATIVE[op](**attributes, name=f"{name}_layer") if op in NATIVE else None
         self.built = True
 
-    def _looks_for_nan(self) -> bool:
-        with_itself = self._op == "Equal" and len(set(self._reads)) == 1  # As `to_onnx` does.
-        return with_itself or self._op in ("ai.onnx.ml.Imputer", "IsNaN")
+    def __xpnet_looks_for_nan__(self) -> bool:
+        """Tell whether this operator finds or fills in missing values."""
+        with_itself = self.__op == "Equal" and len(set(self.__reads)) == 1  # As `to_onnx` does.
+        return with_itself or self.__op in ("ai.onnx.ml.Imputer", "IsNaN")
 
     def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
-        """Add this operator's results to `tensors`."""
+        """Add this operator's results to `tensors`.
+
+        Args:
+            tensors: The tensors that have been computed so far, by name.
+            batch: The batch size that the file fixes, and the present one.
+        """
         for (key, order), weight in zip(
-            self._orders.items(), self._xpnet.added_weights, strict=True
+            self.__orders.items(), self._xpnet.added_weights, strict=True
         ):
             tensors[key] = Tensor(weight.value, order)
-        for key, array in self._constants.items():
+        for key, array in self.__constants.items():
             tensors[key] = Tensor(array, plain(array.ndim), literal=True)
-        results = self([tensors[key] if key else None for key in self._reads], batch)
-        tensors.update(zip(self._writes, leaves(results), strict=True))
+        results = self([tensors[key] if key else None for key in self.__reads], batch)
+        tensors.update(zip(self.__writes, leaves(results), strict=True))
 
     def call(self, inputs: list[Any], batch: Batch | None) -> Any:
         if self.inner is None:
-            results = operators.run(self._op, inputs, self._settings, batch)[: len(self._writes)]
+            results = operators.run(self.__op, inputs, self.__attributes, batch)[
+                : len(self.__writes)
+            ]
             return results if len(results) > 1 else results[0]
         (x,) = inputs
-        order = x.order if self._op == "Dropout" else channels_last(x.rank)
+        order = x.order if self.__op == "Dropout" else channels_last(x.rank)
         return Tensor(self.inner(x.stored(order)), order)
 
 
 class OnnxModel(Model):
-    """What `from_onnx` returns.
+    """What `from_onnx` returns: a model with a layer for each of the file's operators.
 
-    `inputs` gives each input's tensor, row shape and dtype by name, and `outputs` each output's
-    tensor. `batch` is the batch size that the file fixes, if it does.
+    Args:
+        inputs: By each input's name, its tensor's name, the shape of one row, and its dtype.
+        outputs: By each output's name, its tensor's name.
+        steps: The operators, in the order in which they run.
+        batch: The batch size that the file fixes, or `None`.
+        name: The model's name.
+        backend: Where the model computes, such as "numpy" or "cupy". By default,
+            `xpnet.get_backend()`.
     """
 
     def __init__(
@@ -92,9 +114,12 @@ class OnnxModel(Model):
     ) -> None:
         super().__init__(name=name, backend=backend)
         self.steps = list(steps)
-        self._taken, self._given = [port[0] for port in inputs.values()], dict(outputs)
-        self._batch = batch
-        self._xpnet.accepts_nan = any(step._looks_for_nan() for step in steps)
+        self.__input_tensors, self.__output_tensors = (
+            [tensor for tensor, _, _ in inputs.values()],
+            dict(outputs),
+        )
+        self.__batch = batch
+        self._xpnet.accepts_nan = any(step.__xpnet_looks_for_nan__() for step in steps)
         self._xpnet.adopt(self.layers)
         symbols = [
             layers.Input(row, dtype=dtype, name=key) for key, (_, row, dtype) in inputs.items()
@@ -108,8 +133,8 @@ class OnnxModel(Model):
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
         recording.note_possible_mixing()
-        tensors = dict(zip(self._taken, map(Tensor.of, arrays), strict=True))
+        tensors = dict(zip(self.__input_tensors, map(Tensor.of, arrays), strict=True))
         for step in self.steps:
-            step.run(tensors, Batch(self._batch, arrays[0].shape[0]))
-        results = [tensors[key].value for key in self._given.values()]
+            step.run(tensors, Batch(self.__batch, arrays[0].shape[0]))
+        results = [tensors[key].value for key in self.__output_tensors.values()]
         return results if len(results) > 1 else results[0]

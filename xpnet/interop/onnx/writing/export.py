@@ -16,10 +16,10 @@ from xpnet.errors import ShapeError, TraceError
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
-from xpnet.interop.frozen import Frozen, entries, freeze, traced
+from xpnet.interop.frozen import FrozenModel, freeze, input_symbols, trace_prediction
 from xpnet.interop.onnx.layout import plain
 from xpnet.interop.onnx.reading.model import OnnxModel
-from xpnet.interop.onnx.writing import moving, windows
+from xpnet.interop.onnx.writing import arrays, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
 from xpnet.interop.onnx.writing.elementwise import elementwise
 from xpnet.interop.onnx.writing.patterns import PATTERNS
@@ -31,6 +31,7 @@ from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.network.network import network_of
 from xpnet.storage import atomic_write
+from xpnet.storage.overwriting import check_overwrite
 
 OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2**31 - 2**20  # Protocol buffers end at 2 GiB.
@@ -39,16 +40,16 @@ _ROWS_APART = "Compute each row on its own, and use x.shape[0] only as a length.
 
 WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
-    **dict.fromkeys(REDUCTIONS, moving.reduce),
-    Op.IOTA: moving.iota,
-    Op.RESHAPE: moving.reshape,
-    Op.TRANSPOSE: moving.transpose,
-    Op.SLICE: moving.slice_,
-    Op.PAD: moving.pad,
-    Op.CONCAT: moving.concat,
-    Op.TAKE: moving.take,
-    Op.SCATTER_ADD: moving.scatter_add,
-    Op.MATMUL: moving.matmul,
+    **dict.fromkeys(REDUCTIONS, arrays.reduce),
+    Op.IOTA: arrays.iota,
+    Op.RESHAPE: arrays.reshape,
+    Op.TRANSPOSE: arrays.transpose,
+    Op.SLICE: arrays.slice_,
+    Op.PAD: arrays.pad,
+    Op.CONCAT: arrays.concat,
+    Op.TAKE: arrays.take,
+    Op.SCATTER_ADD: arrays.scatter_add,
+    Op.MATMUL: arrays.matmul,
     Op.CONV: windows.conv,
     Op.CONV_INPUT_GRAD: windows.conv_transpose,
     Op.CONV_KERNEL_GRAD: windows.conv_kernel_grad,
@@ -61,14 +62,29 @@ WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
 
 @entry_point
 def to_onnx(
-    model: Model, path: str | os.PathLike[str], *, input_shape: Any = None, dtype: Any = None
+    model: Model,
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Any = None,
+    dtype: Any = None,
+    overwrite: bool | None = None,
 ) -> None:
-    """Write what `model.predict` computes, with its numeric preprocessing and its class names.
+    """Write what `model.predict` computes as ONNX, with its numeric preprocessing and class names.
 
-    The batch size stays free, as does each `None` in an input's shape, unless `input_shape` gives
-    one row's shape. `dtype` is what the file takes. Either may be a dict by input name.
+    The batch size stays free. This needs the `onnx` extra.
+
+    Args:
+        model: A model whose inputs' shapes are known.
+        path: The file to write.
+        input_shape: One row's shape, to fix the lengths that are `None`, which otherwise stay free.
+            With several inputs, a dict by input name.
+        dtype: What the file takes, or a dict by input name. By default it is the model's own or
+            float32, but float64 if the model standardises values that float32 would blur.
+        overwrite: `None` replaces only empty files and those that xpnet wrote, `True` any file, and
+            `False` none. A refusal is a `FileExistsError`.
     """
     need("onnx", "onnx")
+    check_overwrite(path, overwrite)
     trials = _trials(_inputs(model, input_shape, dtype))
     fix = "Pass input_shape= to fix the lengths that are None." if len(trials) > 3 else _ROWS_APART
     try:
@@ -78,7 +94,9 @@ def to_onnx(
             proto = _proto(model.name, [freeze(model, s, keep_ranges=True) for s in trials])
         fix = _ROWS_APART
         single, *following = (
-            traced(model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]])
+            trace_prediction(
+                model, [Spec((rows, *spec.shape[1:]), spec.dtype) for spec in trials[0]]
+            )
             for rows in (1, 2, 3, 4)
         )
         imported = {layer.name for layer in all_layers(model) if isinstance(layer, OnnxModel)}
@@ -93,7 +111,7 @@ def to_onnx(
 
 def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...], Any]]:
     """Return the shape of a row and the dtype for each of the file's inputs."""
-    symbols, ports, rows = entries(model), network_of(model).wired().inputs, []
+    symbols, ports, rows = input_symbols(model), network_of(model).wired().inputs, []
     shapes, dtypes = [
         ports.by_name(given, what, None) if isinstance(given, Mapping) else [given] * len(symbols)
         for what, given in (("input_shape", shapes), ("dtype", dtypes))
@@ -143,7 +161,7 @@ def _trials(inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
     return trials
 
 
-def _proto(name: str, traces: Sequence[Frozen]) -> Any:
+def _proto(name: str, traces: Sequence[FrozenModel]) -> Any:
     frozen, (inputs, outputs, terms) = traces[0], merge([each.graph for each in traces])
     taken = frozen.input_names
     results = [f"{each}_output" if each in taken else each for each in frozen.output_names]
