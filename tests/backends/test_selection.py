@@ -21,7 +21,7 @@ from xpnet.errors import BackendError, BackendFallbackWarning
 def fresh_process(monkeypatch):
     monkeypatch.delenv("XPNET_BACKEND", raising=False)
     monkeypatch.setattr(selection, "_default", None)
-    monkeypatch.setattr(selection, "_warned", set())
+    monkeypatch.setattr(gpu, "_warned", set())
     monkeypatch.setattr(gpu, "_started_in", gpu._started_in)
 
 

@@ -173,6 +173,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
 
 
 def _numpy() -> Backend:
+    """Unpickle NumPy. Pickles name this function, so it must keep its name and module."""
     return NUMPY
 
 

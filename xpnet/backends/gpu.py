@@ -11,8 +11,9 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet._base import job
-from xpnet.backends.base import Array, Backend, current_gpu, dtype_of, own_gpus, to_numpy
-from xpnet.errors import BackendError
+from xpnet._base.tracebacks import warn
+from xpnet.backends.base import NUMPY, Array, Backend, current_gpu, dtype_of, own_gpus, to_numpy
+from xpnet.errors import BackendError, BackendFallbackWarning
 
 _DLPACK_CUDA = 2
 # CuPy sends an array through a pinned copy, rounded up to a power of two, and never frees that.
@@ -29,6 +30,7 @@ _FORKED = (
     "survive a fork. Start worker processes with multiprocessing.get_context('spawn')."
 )
 _started_in: int | None = None  # The process that started CUDA.
+_warned: set[str] = set()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -218,6 +220,17 @@ def open_gpu(index: int | None, *, for_good: bool = False) -> CupyBackend:
     return _working_gpu(index)
 
 
+def gpu_or_numpy(index: int | None, name: str) -> Backend:
+    """Open the GPU that the user calls `name`, or return NumPy and warn once for each cause."""
+    try:
+        return open_gpu(index)
+    except BackendError as error:
+        if str(error) not in _warned:
+            warn(f"backend={name!r} runs on the CPU instead: {error}", BackendFallbackWarning)
+            _warned.add(str(error))
+        return NUMPY
+
+
 @functools.cache
 def _working_gpu(index: int) -> CupyBackend:
     import array_api_compat.cupy as xp
@@ -257,8 +270,9 @@ def _brief(error: Exception) -> str:
 
 
 def _reopened(index: int, tf32: bool) -> Backend:
-    """Unpickle a GPU's backend, as NumPy with a warning on a machine that lacks that GPU."""
-    from xpnet.backends.selection import get_backend  # It opens GPUs, so it imports this module.
+    """Unpickle a GPU's backend, as NumPy with a warning on a machine that lacks that GPU.
 
-    backend = get_backend(f"cupy:{index}")
+    Pickles name this function, so it must keep its name and module.
+    """
+    backend = gpu_or_numpy(index, f"cupy:{index}")
     return backend.with_tf32() if tf32 else backend

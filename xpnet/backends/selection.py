@@ -11,16 +11,14 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from xpnet._base.tracebacks import warn
 from xpnet.backends.base import NUMPY, Array, Backend
-from xpnet.backends.gpu import gpu_holding, open_gpu
-from xpnet.errors import BackendError, BackendFallbackWarning
+from xpnet.backends.gpu import gpu_holding, gpu_or_numpy, open_gpu
+from xpnet.errors import BackendError
 
 BackendLike: TypeAlias = str | Backend | ModuleType | None
 
 _default: Backend | None = None
 _scoped: contextvars.ContextVar[Backend | None] = contextvars.ContextVar("backend", default=None)
-_warned: set[str] = set()
 
 
 def get_backend(
@@ -90,15 +88,12 @@ def _from_name(name: object, fallback: bool, origin: str) -> Backend:
         )
     if name == "numpy":
         return NUMPY
-    try:
-        return open_gpu(int(match[1]) if match[1] else None)
-    except BackendError as error:
-        if name != "auto" and not fallback:
-            raise
-        if name != "auto" and str(error) not in _warned:
-            warn(f"backend={name!r} runs on the CPU instead: {error}", BackendFallbackWarning)
-            _warned.add(str(error))
+    index = int(match[1]) if match[1] else None
+    if name == "auto":
+        with contextlib.suppress(BackendError):
+            return open_gpu(index)
         return NUMPY
+    return gpu_or_numpy(index, match[0]) if fallback else open_gpu(index)
 
 
 def _from_namespace(namespace: ModuleType, device: Any, fallback: bool) -> Backend:
