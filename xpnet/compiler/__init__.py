@@ -60,9 +60,9 @@ def _compiler(backend: Backend) -> type[Program]:
         return engine
     if isinstance(backend, CupyBackend):
         from xpnet.compiler.cuda.program import CudaProgram
-        from xpnet.compiler.cuda.verdicts import objection
+        from xpnet.compiler.cuda.selftest_cache import selftest_failure
 
-        if reason := objection(backend):
+        if reason := selftest_failure(backend):
             raise CompileError(reason)
         return CudaProgram
     raise CompileError(

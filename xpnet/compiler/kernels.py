@@ -29,13 +29,13 @@ class Storage(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """A run of `size` elements. A `steady` one is the same in every step until weights change."""
+    """A run of `size` elements. An `invariant` one changes only when the weights do."""
 
     size: int
     dtype: DType
     storage: Storage = Storage.ARENA
     source: Any = None
-    steady: bool = False
+    invariant: bool = False
 
     @property
     def nbytes(self) -> int:

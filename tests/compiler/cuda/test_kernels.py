@@ -12,7 +12,7 @@ from numerics import primitives_in, sample
 from xpnet import array_namespace, jit, ops
 from xpnet.compiler.cuda import lowering, plan
 from xpnet.compiler.cuda.cublas import LibraryProduct
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.cuda.tiling import candidates
 from xpnet.graph.primitives import Primitive
 
@@ -32,7 +32,7 @@ def test_results_on_the_last_gpu(last_engine, name):
 
 def test_a_card_before_volta_gets_tiles_that_fit_its_shared_memory(engine, monkeypatch):
     """CUDA 13 cannot compile for one, so another's code is planned within its limit."""
-    monkeypatch.setattr(Target, "of", lambda *_, of=Target.of: of(61, 10, True))
+    monkeypatch.setattr(GpuTarget, "of", lambda *_, of=GpuTarget.of: of(61, 10, True))
     program = engine.check(CASES["matmul"][0], sample((300, 400)), sample((400, 500)))
     assert 2**15 < max(wave.shared_bytes for wave in program._single.plan.launches) <= 48 * 2**10
 

@@ -8,14 +8,14 @@ from numerics import sample
 from xpnet import ops
 from xpnet.backends import to_numpy
 from xpnet.compiler.cuda.plan import plan
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.graph.tracing import Spec, trace
 
 
 def launches(function, *shapes):
     specs = [Spec(shape, np.dtype("float32")) for shape in shapes]
     graph = trace(lambda *xs: function(xpnet.array_namespace(), *xs), specs).graph
-    return plan(graph, Target(132)).launches
+    return plan(graph, GpuTarget(132)).launches
 
 
 def test_a_softmax_is_one_launch_that_keeps_its_temporaries_in_shared_memory():

@@ -20,7 +20,7 @@ from xpnet.compiler.cuda import instructions, plan, selftest
 from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.lowering import lower
 from xpnet.compiler.cuda.program import CudaProgram
-from xpnet.compiler.cuda.tasks import Target, Task
+from xpnet.compiler.cuda.tasks import GpuTarget, Task
 from xpnet.compiler.simplify import gathering
 from xpnet.errors import CompileError
 from xpnet.graph.interpreter import Interpreter
@@ -34,8 +34,8 @@ def descendants(kind):
 @pytest.mark.parametrize("tf32", [False, True])
 @pytest.mark.parametrize("processors", [10, 14, 40, 82, 132, 170])
 def test_it_has_every_kind_of_task(processors, tf32):
-    step, product = selftest.Trial(NUMPY).graphs()
-    graphs, target = (gathering(step), product), Target(processors, tf32)
+    step, product = selftest.SampleWorkload(NUMPY).graphs()
+    graphs, target = (gathering(step), product), GpuTarget(processors, tf32)
     tasks = [t for graph in graphs for k in plan._kernels(graph) for t in lower(k, target)]
     launches = [each for graph in graphs for each in plan.plan(graph, target).launches]
     kinds = {kind for kind in descendants(Task) if not kind.__subclasses__()}
@@ -53,9 +53,9 @@ def test_it_passes(gpu, last_gpu, tf32):
 
 
 @pytest.fixture
-def verdicts(gpu, monkeypatch, tmp_path):
+def selftest_cache(gpu, monkeypatch, tmp_path):
     """The module, in a process that has run no test, and whose children find no GPU."""
-    module = require("xpnet.compiler.cuda.verdicts")
+    module = require("xpnet.compiler.cuda.selftest_cache")
     monkeypatch.setenv("XPNET_CACHE", str(tmp_path))
     monkeypatch.setattr(module, "_known", {})
     monkeypatch.setattr(module, "_test_in_a_child", lambda backend: None)
@@ -64,7 +64,7 @@ def verdicts(gpu, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def runs(verdicts, monkeypatch):
+def runs(selftest_cache, monkeypatch):
     """The backends that get tested. All pass."""
     seen = []
     monkeypatch.setattr(selftest, "find_fault", seen.append)
@@ -72,10 +72,10 @@ def runs(verdicts, monkeypatch):
 
 
 def test_it_runs_once_for_each_model_and_driver(
-    computer, gpu, last_gpu, verdicts, runs, monkeypatch
+    computer, gpu, last_gpu, selftest_cache, runs, monkeypatch
 ):
     def in_a_new_process(backend):
-        verdicts._known.clear()
+        selftest_cache._known.clear()
         assert choose_engine(backend, "auto") is choose_engine(backend, True) is CudaProgram
 
     for backend in (gpu, gpu, last_gpu, gpu.with_tf32(), last_gpu):
@@ -83,7 +83,7 @@ def test_it_runs_once_for_each_model_and_driver(
     assert runs == [gpu, last_gpu, gpu.with_tf32()]
     monkeypatch.setattr(computer, "driver_version", 13010)
     in_a_new_process(gpu)
-    monkeypatch.setattr(verdicts.metadata, "version", lambda name: "99")
+    monkeypatch.setattr(selftest_cache.metadata, "version", lambda name: "99")
     in_a_new_process(gpu)
     monkeypatch.setenv("XPNET_CUDA_OVERLAP", "1")
     in_a_new_process(gpu)
@@ -96,8 +96,8 @@ def test_interpreting_needs_no_test(gpu, runs):
 
 
 @pytest.mark.parametrize("content", ["", '{"fault', "[]", "{}", '{"fault": null}'])
-def test_a_damaged_verdict_is_made_again(gpu, verdicts, runs, content):
-    path = verdicts._verdict_path(gpu)
+def test_a_damaged_result_is_made_again(gpu, selftest_cache, runs, content):
+    path = selftest_cache._result_path(gpu)
     path.parent.mkdir()
     path.write_text(content)
     assert (choose_engine(gpu, "auto"), runs) == (CudaProgram, [gpu])
@@ -105,12 +105,15 @@ def test_a_damaged_verdict_is_made_again(gpu, verdicts, runs, content):
 
 
 @pytest.mark.parametrize(("fault", "hours", "repeated"), [("", 99, 0), ("x", 23, 0), ("x", 25, 1)])
-def test_a_failure_is_kept_for_a_day(gpu, verdicts, runs, fault, hours, repeated):
-    path = verdicts._verdict_path(gpu)
+def test_a_failure_is_kept_for_a_day(gpu, selftest_cache, runs, fault, hours, repeated):
+    path = selftest_cache._result_path(gpu)
     path.parent.mkdir()
     path.write_text(json.dumps({"fault": fault}))
     os.utime(path, (0, time.time() - 3600 * hours))
-    assert (bool(verdicts.objection(gpu)), len(runs)) == (bool(fault) and not repeated, repeated)
+    assert (bool(selftest_cache.selftest_failure(gpu)), len(runs)) == (
+        bool(fault) and not repeated,
+        repeated,
+    )
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(gpu, runs, tmp_path):
@@ -118,7 +121,9 @@ def test_a_cache_that_cannot_be_written_does_no_harm(gpu, runs, tmp_path):
     assert choose_engine(gpu, "auto") is CudaProgram
 
 
-def test_a_wrong_kernel_makes_xpnet_interpret_and_say_why(gpu, verdicts, monkeypatch, tmp_path):
+def test_a_wrong_kernel_makes_xpnet_interpret_and_say_why(
+    gpu, selftest_cache, monkeypatch, tmp_path
+):
     monkeypatch.setitem(instructions._ELEMENTWISE, Primitive.TANH, "tanh({0}) * 1.01f")
     x, results = sample((8, 4)), []
     with warnings.catch_warnings(record=True) as caught:
@@ -132,42 +137,42 @@ def test_a_wrong_kernel_makes_xpnet_interpret_and_say_why(gpu, verdicts, monkeyp
     np.testing.assert_allclose(results[0], results[2], atol=1e-6)
     (warning,) = caught
     assert warning.filename == __file__
-    for words in ("interprets", "came out wrong", gpu.model, str(verdicts._verdict_path(gpu))):
+    for words in ("interprets", "came out wrong", gpu.model, str(selftest_cache._result_path(gpu))):
         assert words in str(warning.message)
     with pytest.raises(CompileError, match="failed its self-test"):
         model.to(gpu).compile("sgd", "mse", jit=True)
 
 
-def test_a_replay_that_does_nothing_is_noticed(gpu, verdicts, monkeypatch):
+def test_a_replay_that_does_nothing_is_noticed(gpu, selftest_cache, monkeypatch):
     device = require("xpnet.compiler.cuda.device")
     with monkeypatch.context() as patch:
         patch.setattr(device.Device, "capture", lambda self, launch: lambda: None)
-        assert "came out wrong" in verdicts.objection(gpu)
-    verdicts._known.clear()
-    assert "came out wrong" in verdicts.objection(gpu)  # From the file.
+        assert "came out wrong" in selftest_cache.selftest_failure(gpu)
+    selftest_cache._known.clear()
+    assert "came out wrong" in selftest_cache.selftest_failure(gpu)  # From the file.
     monkeypatch.setenv("XPNET_CUDA_GRAPHS", "0")
-    assert not verdicts.objection(gpu)
+    assert not selftest_cache.selftest_failure(gpu)
 
 
-def test_lack_of_memory_is_not_held_against_the_next_process(gpu, cupy, verdicts):
+def test_lack_of_memory_is_not_held_against_the_next_process(gpu, cupy, selftest_cache):
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()
     pool.set_limit(pool.total_bytes() + 2**20)
     try:
-        assert "too little free memory" in verdicts.objection(gpu)
+        assert "too little free memory" in selftest_cache.selftest_failure(gpu)
     finally:
         pool.set_limit(0)
-    verdicts._known.clear()
-    assert not verdicts.objection(gpu)
+    selftest_cache._known.clear()
+    assert not selftest_cache.selftest_failure(gpu)
 
 
-def test_nor_is_it_when_cuda_itself_has_run_out(gpu, cupy, verdicts, monkeypatch):
+def test_nor_is_it_when_cuda_itself_has_run_out(gpu, cupy, selftest_cache, monkeypatch):
     def capture(self, launch):
         raise cupy.cuda.runtime.CUDARuntimeError(2)
 
     monkeypatch.setattr(require("xpnet.compiler.cuda.device").Device, "capture", capture)
-    assert "too little free memory" in verdicts.objection(gpu)
-    assert not verdicts._verdict_path(gpu).exists()
+    assert "too little free memory" in selftest_cache.selftest_failure(gpu)
+    assert not selftest_cache._result_path(gpu).exists()
 
 
 TRAIN = """
@@ -222,10 +227,10 @@ def test_an_illegal_address_spoils_only_the_child(computer, tmp_path):
 def test_a_child_that_crashes_or_hangs_or_cannot_start(
     computer, gpu, code, fault, monkeypatch, tmp_path
 ):
-    verdicts, python = require("xpnet.compiler.cuda.verdicts"), tmp_path / "python"
+    selftest_cache, python = require("xpnet.compiler.cuda.selftest_cache"), tmp_path / "python"
     python.write_text(f"#!{sys.executable} -S\nimport os, sys, time\n{code}")
     python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
-    monkeypatch.setattr(verdicts, "_SECONDS", 1 if "sleep" in code else 60)
-    found = verdicts._test_in_a_child(gpu)
+    monkeypatch.setattr(selftest_cache, "_SECONDS", 1 if "sleep" in code else 60)
+    found = selftest_cache._test_in_a_child(gpu)
     assert found is None if fault is None else fault in found

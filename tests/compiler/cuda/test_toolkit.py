@@ -18,7 +18,7 @@ from lacking import give_up
 from numerics import require
 from xpnet.compiler.cuda import cublas, driver
 from xpnet.compiler.cuda.plan import Wave, plan
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.kernels import Buffer
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.interpreter import Interpreter
@@ -50,7 +50,7 @@ def spills(sources, capability):
 
 
 def sources_of(graphs, capability, tf32=False):
-    target = Target.of(capability, CARDS[capability], tf32)
+    target = GpuTarget.of(capability, CARDS[capability], tf32)
     waves = [w for graph in graphs for w in plan(graph, target).launches if isinstance(w, Wave)]
     assert max(wave.shared_bytes for wave in waves) <= target.shared_bytes
     return list({wave.source: None for wave in waves})

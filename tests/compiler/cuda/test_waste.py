@@ -10,7 +10,7 @@ from xpnet import ops
 from xpnet.compiler.cuda import plan, scatter
 from xpnet.compiler.cuda.lowering import lower
 from xpnet.compiler.cuda.products import as_products
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracing import Spec, trace
 
@@ -36,7 +36,7 @@ def test_a_strided_input_gradient_multiplies_no_more_than_the_convolution(size, 
     ]
     assert sum(p.work for p in products) == 8 * (64 // stride) ** 2 * math.prod(shapes[1])
     assert len(products) <= 4  # Each is code to compile.
-    assert len(plan.plan(graph, Target(132)).launches) <= 4
+    assert len(plan.plan(graph, GpuTarget(132)).launches) <= 4
 
 
 def test_an_embeddings_gradient_takes_few_launches_and_no_thread_adds_many_rows():
@@ -44,11 +44,11 @@ def test_an_embeddings_gradient_takes_few_launches_and_no_thread_adds_many_rows(
         return xpnet.array_namespace(table).take(table, ids, axis=0)
 
     graph = gradient(look_up, ((20_000, 128), "f4"), ((128 * 256,), "i4"))
-    tasks = lower(kernel_with(Primitive.SCATTER_ADD, graph), Target(132))
+    tasks = lower(kernel_with(Primitive.SCATTER_ADD, graph), GpuTarget(132))
     assert sum(isinstance(task, scatter._Merge) for task in tasks) == 4
     assert [level.span for level in tasks[-1].levels] == [1, 32, 1024]
     # Before those six comes the look-up, and after them the rows' sums.
-    assert len(plan.plan(graph, Target(132)).launches) == 8
+    assert len(plan.plan(graph, GpuTarget(132)).launches) == 8
 
 
 def test_many_values_for_one_row_are_added_in_blocks(engine):

@@ -8,13 +8,13 @@ from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
-from xpnet.compiler.cpu.ownership import halve_depth
+from xpnet.compiler.cpu.split_k import halve_depth
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.fuse import fuse
+from xpnet.compiler.invariants import mark_invariant
 from xpnet.compiler.kernels import Kernel
 from xpnet.compiler.simplify import Rule, simplify
-from xpnet.compiler.steady import mark_steady
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive
 
@@ -41,16 +41,16 @@ GENERATORS: dict[Primitive, Generator] = {
 def kernel_stages(
     kernel: Kernel, target: Target, lookahead: Lookahead | None = None
 ) -> Iterator[Stage]:
-    steady = all(view.buffer.steady for view in kernel.writes())
+    invariant = all(view.buffer.invariant for view in kernel.writes())
     if kernel.roots and kernel.roots[0].op is Primitive.MATMUL:
-        stages = matmul(kernel, target, None if steady else lookahead)
+        stages = matmul(kernel, target, None if invariant else lookahead)
     elif kernel.roots:
         stages = GENERATORS[kernel.roots[0].op](kernel, target)
     else:
         stages = (loops.reduction if kernel.reductions else loops.elementwise)(kernel, target)
     work = kernel.work()
     for stage in stages:
-        stage.work, stage.steady = work, stage.steady or steady
+        stage.work, stage.invariant = work, stage.invariant or invariant
         yield stage
 
 
@@ -58,7 +58,7 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
     rules: list[Rule] = [pad_few_channels, functools.partial(halve_depth, graph.updates)]
     kernels = fuse(simplify(graph, rules))
-    mark_steady(kernels, graph.updates)
+    mark_invariant(kernels, graph.updates)
     stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
     if useful_threads(graph, stages) > 1 or not (lookahead := Lookahead.find(kernels)):
         return stages
@@ -68,7 +68,7 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
 
 def useful_threads(graph: Graph, stages: Sequence[Stage]) -> int:
     """Count the threads that a step has enough work for."""
-    shared = sum(stage.cycles for stage in stages if stage.chunks > 1 and not stage.steady)
+    shared = sum(stage.cycles for stage in stages if stage.chunks > 1 and not stage.invariant)
     return max(1, int(shared / _THREAD_CYCLES[bool(graph.updates)]))
 
 

@@ -80,7 +80,7 @@ def _cut(
     return list(kinds), tiles
 
 
-class _Plan(NamedTuple):
+class _DirectPlan(NamedTuple):
     """The tiles, as from `_cut`, and the blocks of positions that they pass over."""
 
     tiling: Tiling
@@ -92,7 +92,7 @@ class _Plan(NamedTuple):
     cycles: float
 
 
-def _plan(kernel: Kernel, target: Target) -> _Plan:
+def _plan(kernel: Kernel, target: Target) -> _DirectPlan:
     (root,), (x, dy) = kernel.roots, kernel.operands
     inputs, channels = kernel.shape[-2:]
     rows, segment = math.prod(kernel.shape[:-1]), inputs
@@ -113,7 +113,7 @@ def _plan(kernel: Kernel, target: Target) -> _Plan:
         max(1, min(math.prod(blocks), MAX_CHUNKS, room, int(cycles / CHUNK_CYCLES)))
     )
     partials = Buffer(groups * rows * stride, root.dtype).view((groups, rows, stride))
-    return _Plan(tiling, kinds, tiles, (stack, band), blocks, partials, cycles)
+    return _DirectPlan(tiling, kinds, tiles, (stack, band), blocks, partials, cycles)
 
 
 def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
@@ -143,7 +143,7 @@ class _Turn(NamedTuple):
 
 
 def _add_block(
-    stage: Stage, kernel: Kernel, plan: _Plan, turn: _Turn, number: Int, column: Int
+    stage: Stage, kernel: Kernel, plan: _DirectPlan, turn: _Turn, number: Int, column: Int
 ) -> None:
     """Add one block's products to a tile of its group's sums."""
     (root,), (x, dy), tiling = kernel.roots, kernel.operands, plan.tiling

@@ -11,7 +11,7 @@ from xpnet.compiler.cpu.lending import Lender
 from xpnet.compiler.cpu.native import Library
 from xpnet.compiler.cpu.target import host_target
 from xpnet.compiler.cpu.threads import team, thread_count
-from xpnet.compiler.cpu.workspace import Call, Layout, NumpyArray, Routine
+from xpnet.compiler.cpu.workspace import NumpyArray, Routine, StageCall, WorkspaceLayout
 from xpnet.graph.nodes import Graph
 from xpnet.graph.timing import Timing
 from xpnet.graph.variable import writes
@@ -31,21 +31,21 @@ class Executable:
         stages = generate(graph, target)
         text, names = module_text(stages, target)
         self._library, self._team = Library(text, target), team(target, thread_count())
-        prologue: list[Call] = []
-        step: list[Call] = []
+        prologue: list[StageCall] = []
+        step: list[StageCall] = []
         for name, stage in zip(names, stages, strict=True):
             callback = ctypes.cast(stage.callback, ctypes.c_void_p).value
             function = callback or self._library.address(name)
-            call = Call(function, list(stage.buffers), stage.chunks, stage.work)
-            (prologue if stage.steady else step).append(call)
+            call = StageCall(function, list(stage.buffers), stage.chunks, stage.work)
+            (prologue if stage.invariant else step).append(call)
         self._callbacks = [stage.callback for stage in stages if stage.callback]  # Kept alive.
         scratch_bytes = max((stage.scratch_bytes for stage in stages), default=0)
         self._threads = min(self._team.size, useful_threads(graph, stages))
-        self._layout = Layout(
+        self._layout = WorkspaceLayout(
             graph, moving, prologue, step, scratch_bytes, self._team, self._threads
         )
         self._lender = Lender(self._layout)
-        self._cycles = sum(stage.cycles for stage in stages if not stage.steady)
+        self._cycles = sum(stage.cycles for stage in stages if not stage.invariant)
         self._updates = bool(graph.updates)
 
     def run(self, *inputs: NumpyArray) -> list[NumpyArray]:

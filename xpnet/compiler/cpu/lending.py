@@ -11,7 +11,7 @@ import numpy as np
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.backends.base import aligned_empty
-from xpnet.compiler.cpu.workspace import Layout, NumpyArray, Workspace
+from xpnet.compiler.cpu.workspace import NumpyArray, Workspace, WorkspaceLayout
 from xpnet.graph.variable import writes
 
 _SPARE_BYTES = 2**27  # For the other programs of one model, or room for so many, if that is more:
@@ -25,7 +25,7 @@ _holders: "weakref.WeakKeyDictionary[Lender, None]" = weakref.WeakKeyDictionary(
 class _Pool:
     """One copy of the prologue's results, and the workspaces that read it."""
 
-    steady: NumpyArray | None = None
+    invariant: NumpyArray | None = None
     prepared_for: object = None
     idle: list[Workspace] = field(default_factory=list)
     made: int = 0
@@ -34,7 +34,7 @@ class _Pool:
 class Lender:
     """Keeps the workspaces of one program between calls."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: WorkspaceLayout) -> None:
         self._layout, self._pool = layout, _Pool()
         self._variables = set(layout.graph.variables())
 
@@ -52,7 +52,7 @@ class Lender:
 
     def take_back(self, space: Workspace) -> None:
         pool = self._pool
-        if space.steady is pool.steady:
+        if space.invariant is pool.invariant:
             pool.idle.append(space)
 
     def _prepare(self) -> Workspace:
@@ -62,13 +62,13 @@ class Lender:
             stale = bool(layout.prologue) and pool.prepared_for is not latest
             if stale and len(pool.idle) < pool.made:  # Calls under way finish with the old copy.
                 pool = self._pool = _Pool()
-            if pool.steady is None:
+            if pool.invariant is None:
                 self._make_room()
-                pool.steady = aligned_empty((layout.steady.nbytes,), np.uint8)
+                pool.invariant = aligned_empty((layout.invariant.nbytes,), np.uint8)
             try:
                 space = pool.idle.pop()
             except IndexError:
-                space = Workspace(layout, pool.steady)
+                space = Workspace(layout, pool.invariant)
                 pool.made += 1
             if stale:
                 layout.team.wake(layout.threads)
@@ -80,7 +80,7 @@ class Lender:
         """Drop the oldest copies for other batch sizes or outputs of the same model."""
         _holders.pop(self, None)
         others = [other for other in _holders if not self._variables.isdisjoint(other._variables)]
-        sizes = [each._layout.steady.nbytes for each in (*others, self)]
+        sizes = [each._layout.invariant.nbytes for each in (*others, self)]
         room = max(_SPARE_BYTES, _SPARE_COPIES * max(sizes))
         for number, other in enumerate(others):
             if sum(sizes[number:-1]) > room:

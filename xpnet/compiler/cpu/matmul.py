@@ -19,7 +19,7 @@ _WIDE_BLOCK = (48, 1024)  # At most, where the result is larger than B.
 _TALL_BLOCK_ROWS = (32, 512)  # Otherwise: at least enough to pay for packing a panel, and at most.
 
 
-class _Plan(NamedTuple):
+class _MatmulPlan(NamedTuple):
     """A block's size, and where its operands come from."""
 
     tiling: Tiling
@@ -31,7 +31,7 @@ class _Plan(NamedTuple):
     prepacks_b: bool  # In a stage of its own, for all blocks.
 
 
-def _plan(a: View, b: View, target: Target) -> _Plan:
+def _plan(a: View, b: View, target: Target) -> _MatmulPlan:
     (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.buffer.dtype
     tiling = choose_tiling(target, dtype, rows, columns)
     # The larger of B and the result is visited once, each block taking its own part.
@@ -41,7 +41,7 @@ def _plan(a: View, b: View, target: Target) -> _Plan:
     panels = ceil_div(columns, tiling.columns)
     small = depth * abs(b.strides[-2]) * dtype.itemsize <= _PANEL_BYTES
     as_is = (b.strides[-1] == 1 or columns == 1) and (small or rows <= tiling.rows)
-    kept = b.buffer.steady and not (as_is and small)  # Packed once for many steps.
+    kept = b.buffer.invariant and not (as_is and small)  # Packed once for many steps.
     if by_rows:
         height = min(_WIDE_BLOCK[0], ceil_div(rows, _UNITS))
         width = even_block(columns, _WIDE_BLOCK[1], tiling.columns)
@@ -52,7 +52,7 @@ def _plan(a: View, b: View, target: Target) -> _Plan:
     height = even_block(rows, height, tiling.rows)
     # Lines that lie a multiple of 512 bytes apart compete for the same few cache sets.
     crowded = a.strides[-1] != 0 and a.strides[-1] * dtype.itemsize % 512 == 0
-    return _Plan(
+    return _MatmulPlan(
         tiling,
         height,
         width,
@@ -94,7 +94,7 @@ class _Block:
         self,
         stage: Stage,
         kernel: Kernel,
-        plan: _Plan,
+        plan: _MatmulPlan,
         b: View,
         corner: list[Int],
         lookahead: Lookahead | None,
@@ -113,7 +113,7 @@ class _Block:
         self.flat = kernel.reshaped(merged) if plan.columns >= self.columns else None
         # Totals are kept for the whole block, or else for one tile at a time.
         self.keeps = self.flat is not None or plan.depth < self.depth
-        kept: _Plan | Tiling = plan if self.keeps else self.tiling
+        kept: _MatmulPlan | Tiling = plan if self.keeps else self.tiling
         self.stride = self.columns if self.flat else kept.columns
         self.totals = stage.scratch(kept.rows * self.stride + stage.target.lanes(), self.dtype)
 

@@ -72,9 +72,9 @@ def packing_stage(matrices: View, tiling: Tiling, target: Target) -> tuple[Stage
     """Pack a whole `(*batch, rows, columns)` operand as `(panel, *batch, rows, tile columns)`."""
     *batch, rows, columns = matrices.shape
     shape = (ceil_div(columns, tiling.columns), *batch, rows, tiling.columns)
-    stage, steady = Stage(target), matrices.buffer.steady
-    packed = Buffer(math.prod(shape), matrices.buffer.dtype, steady=steady).view(shape)
-    stage.steady = steady
+    stage, invariant = Stage(target), matrices.buffer.invariant
+    packed = Buffer(math.prod(shape), matrices.buffer.dtype, invariant=invariant).view(shape)
+    stage.invariant = invariant
     for panel, *index in stage.units(shape[:-2], cycles=6 * math.prod(shape) / tiling.lanes):
         start = panel * tiling.columns
         source, into = (

@@ -39,10 +39,11 @@ class CpuProgram(Program):
 
     @classmethod
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
-        return program._rows_within_cache if isinstance(program := sample(), CpuProgram) else 256
+        return program.rows_within_cache if isinstance(program := sample(), CpuProgram) else 256
 
     @functools.cached_property
-    def _rows_within_cache(self) -> int:
+    def rows_within_cache(self) -> int:
+        """A batch size whose activations fit a core's cache, yet repay reading the weights."""
         rows, widest, flops = self.graph.inputs[0].shape[0], 1, 1
         moving = set(self.graph.inputs)
         for node in self.graph.nodes():

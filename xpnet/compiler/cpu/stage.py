@@ -57,7 +57,7 @@ class Stage(Function):
         self.chunks = 1
         self.cycles = 0.0
         self.work = Work("", "", 0)
-        self.steady = False  # Whether it reads steady buffers alone.
+        self.invariant = False  # Whether it reads invariant buffers alone.
         self.scratch_bytes = 0
         self.callback: Any = None  # A ctypes function that runs in place of the code.
         self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.

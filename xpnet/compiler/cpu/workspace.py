@@ -20,7 +20,7 @@ NumpyArray = np.ndarray[Any, Any]
 _COPIED_BYTES = 2**15  # Copying a smaller array is quicker than telling the code where it is.
 
 
-class Call(NamedTuple):
+class StageCall(NamedTuple):
     """One stage: its function's address, and what it works on."""
 
     function: int
@@ -30,21 +30,21 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Layout:
+class WorkspaceLayout:
     """What every workspace of one program holds, and who works there."""
 
     graph: Graph
     moving: Collection[int]
-    prologue: list[Call]
-    step: list[Call]
+    prologue: list[StageCall]
+    step: list[StageCall]
     scratch_bytes: int
     team: Team
     threads: int
 
     def __post_init__(self) -> None:
-        kept = [buffer for call in self.step for buffer in call.buffers if buffer.steady]
-        self.steady = plan_memory([*(call.buffers for call in self.prologue), kept], CACHE_LINE)
-        passing = ([b for b in call.buffers if not b.steady] for call in self.step)
+        kept = [buffer for call in self.step for buffer in call.buffers if buffer.invariant]
+        self.invariant = plan_memory([*(call.buffers for call in self.prologue), kept], CACHE_LINE)
+        passing = ([b for b in call.buffers if not b.invariant] for call in self.step)
         self.passing = plan_memory(passing, CACHE_LINE)
 
     def stride(self, buffer: Buffer) -> int:
@@ -61,7 +61,7 @@ class Lane:
     It has arrays of its own for small inputs and outputs, and `None` for those that a call brings.
     """
 
-    def __init__(self, layout: Layout, steady: NumpyArray, threads: int) -> None:
+    def __init__(self, layout: WorkspaceLayout, invariant: NumpyArray, threads: int) -> None:
         def own(node: Node) -> NumpyArray | None:
             small = not layout.moving and node.size * node.dtype.itemsize <= _COPIED_BYTES
             return aligned_empty(node.shape, node.dtype) if small else None
@@ -72,13 +72,13 @@ class Lane:
         # Any of the team's threads may still be lingering from another call, and join in.
         helpers = layout.team.size if threads > 1 else 1
         self.scratch = aligned_empty((helpers, layout.scratch_bytes), np.uint8)
-        self._steady, self._arena = steady, aligned_empty((layout.passing.nbytes,), np.uint8)
+        self._invariant, self._arena = invariant, aligned_empty((layout.passing.nbytes,), np.uint8)
 
     def find(self, buffer: Buffer) -> tuple[NumpyArray | None, int]:
         """Return the array that holds a buffer, unless each call brings it, and the offset."""
         match buffer.storage:
-            case Storage.ARENA if buffer in self.layout.steady.offsets:
-                return self._steady, self.layout.steady.offsets[buffer]
+            case Storage.ARENA if buffer in self.layout.invariant.offsets:
+                return self._invariant, self.layout.invariant.offsets[buffer]
             case Storage.ARENA:
                 return self._arena, self.layout.passing.offsets[buffer]
             case Storage.INPUT:
@@ -93,7 +93,7 @@ class Lane:
 class Routine:
     """Some stages in a lane's memory. `control` is the address that `Team.lead` runs them by."""
 
-    def __init__(self, calls: Sequence[Call], lane: Lane) -> None:
+    def __init__(self, calls: Sequence[StageCall], lane: Lane) -> None:
         buffers = [buffer for call in calls for buffer in call.buffers]
         places = [lane.find(buffer) for buffer in buffers]
         self._addresses = np.array(
@@ -130,11 +130,11 @@ class Routine:
 
 
 class Workspace:
-    """All that one call writes to. Each concurrent call has its own, and they share `steady`."""
+    """All that one call writes to. Each concurrent call has its own, and they share `invariant`."""
 
-    def __init__(self, layout: Layout, steady: NumpyArray) -> None:
-        self._layout, self.steady = layout, steady
-        self.lane = lane = Lane(layout, steady, layout.threads)
+    def __init__(self, layout: WorkspaceLayout, invariant: NumpyArray) -> None:
+        self._layout, self.invariant = layout, invariant
+        self.lane = lane = Lane(layout, invariant, layout.threads)
         self.prologue, self.step = Routine(layout.prologue, lane), Routine(layout.step, lane)
         self.copied = [(position, x) for position, x in enumerate(lane.inputs) if x is not None]
         self.borrows = any(x is None for x in (*lane.inputs, *lane.outputs))
@@ -150,7 +150,7 @@ class Workspace:
         """Return a control block that runs `count` routines, each on one thread, and those."""
         layout, team = self._layout, self._layout.team
         while len(self._abreast) < count:
-            self._abreast.append(Routine(layout.step, Lane(layout, self.steady, 1)))
+            self._abreast.append(Routine(layout.step, Lane(layout, self.invariant, 1)))
         controls = np.array([routine.control for routine in self._abreast], np.int64)
         stages = np.array([(team.run_lane, address(controls), count)], np.int64)
         nothing = np.empty((0, 0), np.int64)

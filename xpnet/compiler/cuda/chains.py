@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Mapping
 
-from xpnet.compiler.cuda.code import THREADS, Code
+from xpnet.compiler.cuda.code import THREADS, CudaCode
 from xpnet.compiler.cuda.instructions import c_type
-from xpnet.compiler.cuda.loops import Loop
+from xpnet.compiler.cuda.loops import LoopTask
 from xpnet.compiler.cuda.schedule import Group
 from xpnet.compiler.cuda.tasks import Generated
 from xpnet.compiler.kernels import Buffer, Storage
@@ -18,7 +18,7 @@ class Chain(Generated):
     """Buffers that only this chain uses stay in shared memory. `uses` counts each one's uses."""
 
     def __init__(self, group: Group, uses: Mapping[Buffer, int]) -> None:
-        self._stages = {t: stage for t, stage in group.stages.items() if isinstance(t, Loop)}
+        self._stages = {t: stage for t, stage in group.stages.items() if isinstance(t, LoopTask)}
         self._tasks = tasks = sorted(self._stages, key=self._stages.__getitem__)
         rows = max(group.cuts)
         heaviest = max(task.outputs * task.terms for task in tasks) // rows
@@ -51,7 +51,7 @@ class Chain(Generated):
         self.reads = [u for task in tasks for u in task.reads if u.buffer not in self.private]
         self.writes = [u for task in tasks for u in task.writes if u.buffer not in self.private]
 
-    def emit(self, code: Code) -> None:
+    def emit(self, code: CudaCode) -> None:
         for buffer, (start, size) in self.private.items():
             kind = c_type(buffer.dtype)
             place = f"reinterpret_cast<{kind}*>(shared + {start}), block * {size}"

@@ -72,7 +72,7 @@ class Position(NamedTuple):
         return Address(view.buffer, " + ".join(terms), strides[-1], aligned)
 
 
-class Code:
+class CudaCode:
     """The body of a kernel. `arrays` names the buffers that it turned out to use."""
 
     def __init__(self) -> None:

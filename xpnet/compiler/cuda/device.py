@@ -19,7 +19,7 @@ from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.plan import Launch, Wave
 from xpnet.compiler.cuda.streaming import stream_batches
 from xpnet.compiler.cuda.switches import Switches
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.kernels import Buffer
 
 # The fuser may compute a value twice, and the two must be equal, so only products fuse a
@@ -47,7 +47,7 @@ class Device:
         self._lock = threading.Lock()
         self._kernels: dict[Wave, Any] = {}
         self._matmuls: dict[Launch, cublas.Matmul] = {}
-        self.target = Target.of(backend.capability, backend.processors, backend.tf32)
+        self.target = GpuTarget.of(backend.capability, backend.processors, backend.tf32)
         self._graphs, overlap = Switches.read()
         self._overlaps = (
             overlap and backend.capability >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030

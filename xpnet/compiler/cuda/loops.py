@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cuda.code import THREADS, Address, Code, Position
+from xpnet.compiler.cuda.code import THREADS, Address, CudaCode, Position
 from xpnet.compiler.cuda.instructions import c_type, instruction, literal
-from xpnet.compiler.cuda.tasks import Generated, Target, Use
+from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Use
 from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
 from xpnet.compiler.rounding import ceil_div, power_above, power_below
 from xpnet.graph.nodes import Node
@@ -17,7 +17,7 @@ _BUSY = 2 * THREADS  # The threads that keep one processor busy.
 _UNROLLED = 8  # Terms whose loads are in flight together.
 
 
-class Layout(NamedTuple):
+class BlockLayout(NamedTuple):
     """A block is `slots` groups of `lanes` threads. Each group takes `width` outputs at a time."""
 
     width: int
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     lanes: int
 
 
-class Loop(Generated):
+class LoopTask(Generated):
     """For each output `o`, reduce its terms `r` into `totals`, if there are any, then finish it.
 
     Outputs are numbered row-major over the `kept` axes of `shape`; the first that is longer than 1
@@ -40,17 +40,17 @@ class Loop(Generated):
     splits = 1
     waits_per_term = 1 / (4 * _UNROLLED)
 
-    def __init__(self, shape: Sequence[int], kept: Sequence[int], target: Target) -> None:
+    def __init__(self, shape: Sequence[int], kept: Sequence[int], target: GpuTarget) -> None:
         self.target = target
         self.outputs = math.prod(shape[axis] for axis in kept)
         self.row_axis = next((axis for axis in kept if shape[axis] > 1), None)
         self.rows = 1 if self.row_axis is None else shape[self.row_axis]
 
     @abc.abstractmethod
-    def finish(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def finish(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         """Write the code that completes `width` outputs from `o` on."""
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         """Write the code that adds the vector at `o` and `r` to `totals`."""
 
     def settle(self) -> None:
@@ -75,10 +75,10 @@ class Loop(Generated):
         self.accumulators = len(self.totals) * width
         self.extent = max(self.outputs + slots * width, self.terms)
 
-    def layout(self, per_block: int) -> Layout:
+    def layout(self, per_block: int) -> BlockLayout:
         width = 1 if self.along_terms or per_block % self.width else self.width
         slots = min(THREADS, power_above(per_block // width))
-        return Layout(width, slots, min(THREADS // slots, power_above(self._term_vectors)))
+        return BlockLayout(width, slots, min(THREADS // slots, power_above(self._term_vectors)))
 
     @property
     def _term_vectors(self) -> int:
@@ -94,7 +94,7 @@ class Loop(Generated):
         rounds = ceil_div(per_block, slots * width)
         return rounds * (1 + self.turns(per_block) * self.waits_per_term)
 
-    def emit(self, code: Code) -> None:
+    def emit(self, code: CudaCode) -> None:
         per_block = self.per_block
         width, slots, lanes = self.layout(per_block)
         slot_step, lane_step = (lanes, 1) if self.along_terms else (1, slots)
@@ -121,7 +121,7 @@ class Loop(Generated):
             with code.block("if (active && lane == 0)"):
                 self.finish(code, width, totals)
 
-    def _emit_terms(self, code: Code, width: int, lanes: int, totals: Sequence[str]) -> None:
+    def _emit_terms(self, code: CudaCode, width: int, lanes: int, totals: Sequence[str]) -> None:
         step = self.width if self.along_terms else 1
         turns, stride = self.turns(self.per_block), lanes * step
         code.line(f"const Index first = block % {self.splits} * {turns * stride} + lane * {step};")
@@ -137,10 +137,10 @@ class Loop(Generated):
                         self.add_term(code, self.width if self.along_terms else width, totals)
 
 
-class Map(Loop):
+class Map(LoopTask):
     """An elementwise kernel. Subclasses compute its roots first."""
 
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget) -> None:
         axes = range(len(kernel.shape))
         super().__init__(kernel.shape, axes, target)
         self.kernel, self.label = kernel, repr(kernel)
@@ -159,18 +159,18 @@ class Map(Loop):
         self.reads = [*self.reads, *uses]
         self.width = min(self.width, width)
 
-    def roots(self, code: Code, width: int, totals: Sequence[str]) -> Sequence[str]:
+    def roots(self, code: CudaCode, width: int, totals: Sequence[str]) -> Sequence[str]:
         """Write the code that computes the roots at `o`, and return their names."""
         return totals
 
-    def finish(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def finish(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         code.elements(self.kernel, self.position, width, self.roots(code, width, totals))
 
 
 class Sum(Map):
     """A kernel whose root is a sum of `terms` that threads can share."""
 
-    def __init__(self, kernel: Kernel, target: Target, terms: int) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget, terms: int) -> None:
         super().__init__(kernel, target)
         self.terms = terms
         self.totals = [Node(Primitive.SUM, (), kernel.shape, kernel.roots[0].dtype)]
@@ -179,20 +179,20 @@ class Sum(Map):
 class SumOfParts(Sum):
     """A kernel whose root was computed in several parts, which lie one after another."""
 
-    def __init__(self, kernel: Kernel, target: Target, parts: Buffer) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget, parts: Buffer) -> None:
         super().__init__(kernel, target, parts.size // math.prod(kernel.shape))
         self.parts = parts
         self.reads = [*self.reads, Use(parts)]
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         part = code.load(Address(self.parts, f"r * {self.outputs} + o"), width)
         code.line(f"EACH(j, {width}) {totals[0]}[j] += {part}[j];")
 
 
-class Reduce(Loop):
+class Reduce(LoopTask):
     """A kernel with reductions."""
 
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget) -> None:
         shape = kernel.shape
         kept = [axis for axis in range(len(shape)) if axis not in kernel.axes]
         super().__init__(shape, kept, target)
@@ -208,7 +208,7 @@ class Reduce(Loop):
         self.writes = [Use.of(view, self.row_axis) for view in kernel.writes()]
         self.results = [view.buffer for _, view in kernel.reductions]
 
-    def split(self) -> list[Loop]:
+    def split(self) -> list[LoopTask]:
         """Return this task, and one that completes it if its terms are best shared by blocks."""
         self.settle()
         turns = self.turns(self.per_block)
@@ -227,14 +227,14 @@ class Reduce(Loop):
         self.writes = [*self.writes[: len(self.kernel.stores)], *map(Use, self.results)]
         return [self, Reduce(rest, self.target)]
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         vectors = code.elements(self.kernel, self.position, width)
         for node, name in zip(self.totals, totals, strict=True):
             total, term = f"{name}[{'0' if self.along_terms else 'j'}]", vectors[node.operands[0]]
             result = instruction(REDUCERS[node.op], node.dtype, [total, f"{term}[j]"])
             code.line(f"EACH(j, {width}) {total} = {result};")
 
-    def finish(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def finish(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         offset = f"block % {self.splits} * {self.outputs} + o"
         for buffer, total in zip(self.results, totals, strict=True):
             code.store(Address(buffer, offset), width, total)

@@ -7,13 +7,13 @@ import numpy as np
 
 from xpnet.compiler.cuda import cublas
 from xpnet.compiler.cuda.exchange import Exchange
+from xpnet.compiler.cuda.gather import Take
 from xpnet.compiler.cuda.loops import Map, Reduce
-from xpnet.compiler.cuda.picking import Take
 from xpnet.compiler.cuda.pooling import Pool, Unpool
 from xpnet.compiler.cuda.products import DirectProduct, Product, as_products
 from xpnet.compiler.cuda.scatter import scatter_add
 from xpnet.compiler.cuda.schedule import is_short
-from xpnet.compiler.cuda.tasks import Target, Task
+from xpnet.compiler.cuda.tasks import GpuTarget, Task
 from xpnet.compiler.cuda.tiles import tiled
 from xpnet.compiler.cuda.tiling import choose_tiling
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
@@ -35,7 +35,7 @@ _MAPS = {
 }
 
 
-def lower(kernel: Kernel, target: Target) -> Sequence[Task]:
+def lower(kernel: Kernel, target: GpuTarget) -> Sequence[Task]:
     """Return the tasks that compute `kernel`, in an order in which they can run."""
     if kernel.reductions:
         return _reduction(kernel, target)
@@ -49,7 +49,7 @@ def lower(kernel: Kernel, target: Target) -> Sequence[Task]:
     return [_MAPS[op](kernel, target)] if op in _MAPS else _products(kernel, target)
 
 
-def _reduction(kernel: Kernel, target: Target) -> Sequence[Task]:
+def _reduction(kernel: Kernel, target: GpuTarget) -> Sequence[Task]:
     whole = Reduce(kernel, target)
     if not kernel.stores or 0 not in kernel.axes or whole.outputs * whole.terms > _SMALL:
         return whole.split()
@@ -63,14 +63,14 @@ def _reduction(kernel: Kernel, target: Target) -> Sequence[Task]:
     return [Map(elementwise, target), *Reduce(rest, target).split()]
 
 
-def _products(kernel: Kernel, target: Target) -> Sequence[Task]:
+def _products(kernel: Kernel, target: GpuTarget) -> Sequence[Task]:
     parts = as_products(kernel)
     # The parts run side by side.
     share = max(1, target.processors // max(1, sum(product.k > 0 for _, product in parts)))
     return [task for part in parts for task in _product(*part, target._replace(processors=share))]
 
 
-def _product(kernel: Kernel, product: Product, target: Target) -> Sequence[Task]:
+def _product(kernel: Kernel, product: Product, target: GpuTarget) -> Sequence[Task]:
     root = kernel.roots[0]
     if not product.k:  # No tap reaches these positions.
         zero = Buffer(1, root.dtype, Storage.CONSTANT, np.zeros(1, root.dtype))
@@ -89,13 +89,15 @@ def _product(kernel: Kernel, product: Product, target: Target) -> Sequence[Task]
     return tiled(kernel, target, product, choose_tiling(product, target))
 
 
-def _remainder(kernel: Kernel, root: View, stores: list[tuple[Node, View]], target: Target) -> Map:
+def _remainder(
+    kernel: Kernel, root: View, stores: list[tuple[Node, View]], target: GpuTarget
+) -> Map:
     """Return the elementwise work of a kernel whose root is already in memory."""
     loads = {kernel.roots[0]: root, **kernel.loads}
     return Map(Kernel(kernel.shape, loads=loads, body=kernel.body, stores=stores), target)
 
 
-def _by_library(kernel: Kernel, target: Target) -> Iterator[Task]:
+def _by_library(kernel: Kernel, target: GpuTarget) -> Iterator[Task]:
     root, operands = kernel.roots[0], []
     for node, view in zip(root.operands, kernel.operands, strict=True):
         operands.append(view)

@@ -7,14 +7,14 @@ from importlib import resources
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.chains import Chain
-from xpnet.compiler.cuda.code import THREADS, Code
+from xpnet.compiler.cuda.code import THREADS, CudaCode
 from xpnet.compiler.cuda.cublas import LibraryProduct
 from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.instructions import c_type
-from xpnet.compiler.cuda.loops import Loop
+from xpnet.compiler.cuda.loops import LoopTask
 from xpnet.compiler.cuda.lowering import lower
 from xpnet.compiler.cuda.schedule import Group, schedule
-from xpnet.compiler.cuda.tasks import Generated, Target, Task
+from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Task
 from xpnet.compiler.cuda.tiles import TiledProduct
 from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Buffer, Kernel, Storage
@@ -59,7 +59,7 @@ class Wave(NamedTuple):
 Launch = Wave | LibraryProduct | Exchange
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """Launches that run one after another, and the buffers whose addresses they are given."""
 
     launches: list[Launch]
@@ -67,12 +67,12 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-def plan(graph: Graph, target: Target) -> Plan:
+def plan(graph: Graph, target: GpuTarget) -> LaunchPlan:
     tasks = [task for kernel in _kernels(graph) for task in lower(kernel, target)]
     return _with_memory(_launches(tasks, _count_uses(tasks), len(graph.inputs), target))
 
 
-def plan_apart(graph: Graph, target: Target) -> tuple[Plan, dict[Work, list[Launch]]]:
+def plan_apart(graph: Graph, target: GpuTarget) -> tuple[LaunchPlan, dict[Work, list[Launch]]]:
     """Give each of the fuser's kernels launches of its own, so that they can be timed."""
     tasks = {kernel.work(): lower(kernel, target) for kernel in _kernels(graph)}
     uses = _count_uses([task for each in tasks.values() for task in each])
@@ -92,7 +92,7 @@ def _count_uses(tasks: Sequence[Task]) -> Mapping[Buffer, int]:
 
 
 def _launches(
-    tasks: Sequence[Task], uses: Mapping[Buffer, int], inputs: int, target: Target
+    tasks: Sequence[Task], uses: Mapping[Buffer, int], inputs: int, target: GpuTarget
 ) -> list[Launch]:
     launches: list[Launch] = []
     for groups in schedule(tasks):
@@ -103,10 +103,10 @@ def _launches(
     return launches
 
 
-def _with_memory(launches: list[Launch]) -> Plan:
+def _with_memory(launches: list[Launch]) -> LaunchPlan:
     steps = [each.buffers if isinstance(each, Wave) else each.buffers() for each in launches]
     buffers = list(dict.fromkeys(buffer for step in steps for buffer in step))
-    return Plan(launches, buffers, plan_memory(steps, _ALIGNMENT))
+    return LaunchPlan(launches, buffers, plan_memory(steps, _ALIGNMENT))
 
 
 @functools.cache
@@ -120,16 +120,18 @@ def _generated(groups: Sequence[Group], uses: Mapping[Buffer, int]) -> Iterator[
         if others:
             yield Chain(group, uses)
         elif isinstance(task, Generated):
-            if isinstance(task, Loop):
+            if isinstance(task, LoopTask):
                 task.settle()
             yield task
 
 
-def _launch_sets(tasks: Sequence[Generated], target: Target) -> Iterator[list[Generated]]:
+def _launch_sets(tasks: Sequence[Generated], target: GpuTarget) -> Iterator[list[Generated]]:
     """Divide a wave. Tiles take so many registers that a large loop beside them would starve."""
     tiles = any(isinstance(task, TiledProduct) for task in tasks)
     apart = [
-        t for t in tasks if tiles and isinstance(t, Loop) and t.blocks > _LARGE * target.processors
+        t
+        for t in tasks
+        if tiles and isinstance(t, LoopTask) and t.blocks > _LARGE * target.processors
     ]
     for part in ([task for task in tasks if task not in apart], apart):
         together: list[Generated] = []
@@ -145,8 +147,8 @@ def _launch_sets(tasks: Sequence[Generated], target: Target) -> Iterator[list[Ge
             yield together
 
 
-def _wave(tasks: Sequence[Generated], inputs: int, target: Target) -> Wave:
-    code, blocks = Code(), 0
+def _wave(tasks: Sequence[Generated], inputs: int, target: GpuTarget) -> Wave:
+    code, blocks = CudaCode(), 0
     for task in tasks:
         with code.block(f"{'else ' * bool(blocks)}if (blockIdx.x < {blocks + task.blocks})"):
             code.line(f"const Index block = blockIdx.x - {blocks};")

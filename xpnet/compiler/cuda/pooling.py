@@ -5,16 +5,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from xpnet.compiler.cuda import windows
-from xpnet.compiler.cuda.code import Address, Code, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, width_for
 from xpnet.compiler.cuda.instructions import c_type, literal
 from xpnet.compiler.cuda.loops import Map
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.graph.primitives import Primitive, Windows, count_taps
 
 
-class _Sliding(Map):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+class _PoolingTask(Map):
+    def __init__(self, kernel: Kernel, target: GpuTarget) -> None:
         super().__init__(kernel, target)
         self.windows: Windows = kernel.roots[0].param
         self.channels = kernel.shape[-1]
@@ -22,20 +22,20 @@ class _Sliding(Map):
         self.uses(by_row=kernel.operands, width=width_for(self.channels))
 
     @contextlib.contextmanager
-    def _each(self, code: Code, count: int, pixel: windows.Pixel) -> Iterator[None]:
+    def _each(self, code: CudaCode, count: int, pixel: windows.Pixel) -> Iterator[None]:
         code.line(f"#pragma unroll {count if count <= 16 else 4}")
         with code.block(f"for (Index t = 0; t < {count}; ++t) if ({pixel.real})"):
             yield
 
-    def _load(self, code: Code, view: View, pixel: windows.Pixel, width: int) -> str:
+    def _load(self, code: CudaCode, view: View, pixel: windows.Pixel, width: int) -> str:
         offset = f"{view.offset} + {pixel.number} * {self.channels} + o % {self.channels}"
         return code.load(Address(view.buffer, offset, 1, width_for(view.offset) > 1), width)
 
 
-class Pool(_Sliding):
+class Pool(_PoolingTask):
     """SUM_POOL, or MAX_POOL and POOL_ARGMAX."""
 
-    def roots(self, code: Code, width: int, totals: Sequence[str]) -> Sequence[str]:
+    def roots(self, code: CudaCode, width: int, totals: Sequence[str]) -> Sequence[str]:
         roots, (x,) = self.kernel.roots, self.kernel.operands
         pixel = windows.source(self.windows, x.shape, self.kernel.shape, self.pixel, "t")
         result = code.let(f"splat<{width}>({literal(0, x.buffer.dtype)})", "auto")
@@ -56,12 +56,14 @@ class Pool(_Sliding):
         return names
 
 
-class Unpool(_Sliding):
+class Unpool(_PoolingTask):
     """UNPOOL. Each position collects from the windows over it, so no two threads add to one."""
 
-    def roots(self, code: Code, width: int, totals: Sequence[str]) -> Sequence[str]:
+    def roots(self, code: CudaCode, width: int, totals: Sequence[str]) -> Sequence[str]:
         dy, *argmax = self.kernel.operands
-        pixel, tap = windows.coverer(self.windows, self.kernel.shape, dy.shape, self.pixel, "t")
+        pixel, tap = windows.covering_pixel(
+            self.windows, self.kernel.shape, dy.shape, self.pixel, "t"
+        )
         result = code.let(f"splat<{width}>({literal(0, dy.buffer.dtype)})", "auto")
         with self._each(code, math.prod(windows.overlaps(self.windows)), pixel):
             value = self._load(code, dy, pixel, width)

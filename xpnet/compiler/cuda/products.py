@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda import phases, windows
-from xpnet.compiler.cuda.code import Address, Code, Position, digits, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, Position, digits, width_for
 from xpnet.compiler.cuda.instructions import multiply_add
 from xpnet.compiler.cuda.loops import Sum
 from xpnet.compiler.cuda.phases import Phases
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.graph.primitives import Primitive
 
@@ -144,13 +144,13 @@ def as_products(kernel: Kernel) -> list[tuple[Kernel, Product]]:
 class DirectProduct(Sum):
     """A product of any dtype, read straight from global memory. It suits small ones."""
 
-    def __init__(self, kernel: Kernel, target: Target, product: Product) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget, product: Product) -> None:
         super().__init__(kernel, target, product.k)
         self.product = product
         by_row = int(product.by_row)
         self.uses(kernel.operands[:by_row], kernel.operands[by_row:], width_for(product.n))
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         _, m, n, _, left, right, _ = self.product
         code.line(f"const Index matrix = o / {m * n}, m = o / {n} % {m}, n = o % {n};")
         offset, real = left.locate("m", "r")

@@ -13,7 +13,7 @@ import numpy as np
 from xpnet.backends import Array, Backend
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda.code import VECTOR, width_for
-from xpnet.compiler.cuda.plan import Launch, Plan, plan, plan_apart
+from xpnet.compiler.cuda.plan import Launch, LaunchPlan, plan, plan_apart
 from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.nodes import Graph
@@ -36,7 +36,7 @@ class CudaProgram(Program):
 
         assert isinstance(backend, CupyBackend)
         self._device = Device(backend)
-        self._plan: Plan | None = None  # The latest.
+        self._plan: LaunchPlan | None = None  # The latest.
 
     @classmethod
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
@@ -55,7 +55,7 @@ class CudaProgram(Program):
         planned, pieces = plan_apart(self.graph, self._device.target)
         return self._load(planned), pieces
 
-    def _load(self, planned: Plan, more_inputs: int = 0) -> _Step:
+    def _load(self, planned: LaunchPlan, more_inputs: int = 0) -> _Step:
         self._plan = planned
         slots = len(self.graph.inputs) + more_inputs + len(self.graph.outputs)
         return _Step(planned, slots, self.backend, self._device)
@@ -112,7 +112,7 @@ class CudaProgram(Program):
 class _Step:
     """A plan with its memory, and its graphs for each number of steps."""
 
-    def __init__(self, planned: Plan, slots: int, backend: Backend, device: Device) -> None:
+    def __init__(self, planned: LaunchPlan, slots: int, backend: Backend, device: Device) -> None:
         self.plan, self._device = planned, device
         arena = backend.xp.empty(planned.arena.nbytes, dtype=np.uint8)
         self._frame = device.new_frame(slots)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnet.compiler.cuda.code import Address, Code, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, width_for
 from xpnet.compiler.cuda.instructions import c_type, instruction
-from xpnet.compiler.cuda.loops import Loop, Map
-from xpnet.compiler.cuda.tasks import Target, Use
+from xpnet.compiler.cuda.loops import LoopTask, Map
+from xpnet.compiler.cuda.tasks import GpuTarget, Use
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.nodes import Node
@@ -26,7 +26,7 @@ _FEWEST_BLOCKS = 4  # Fewer are not worth a launch.
 _POSITION = np.dtype("int64")
 
 
-class _Sorted(NamedTuple):
+class _SortedRows(NamedTuple):
     """The rows in some order, and the `origins` of each among the values, unless none has moved."""
 
     rows: View
@@ -36,7 +36,7 @@ class _Sorted(NamedTuple):
     def views(self) -> list[View]:
         return [view for view in self if view]
 
-    def origin(self, code: Code, place: str) -> str:
+    def origin(self, code: CudaCode, place: str) -> str:
         return f"Index({code.element(self.origins, place) if self.origins else place})"
 
 
@@ -46,7 +46,7 @@ class _Level(NamedTuple):
     values: View
     span: int
 
-    def add(self, code: Code, order: _Sorted, place: str, total: str, width: int) -> None:
+    def add(self, code: CudaCode, order: _SortedRows, place: str, total: str, width: int) -> None:
         """Write the code that adds the sum which starts at `place` to a vector of outputs."""
         values, length = self.values, math.prod(self.values.shape[1:])
         number = order.origin(code, place) if self.span == 1 else f"{place} / {self.span}"
@@ -56,18 +56,18 @@ class _Level(NamedTuple):
         code.line(f"EACH(j, {width}) {total}[j] = {added};")
 
 
-class _Merge(Loop):
+class _Merge(LoopTask):
     """One pass of a stable merge sort, which joins sorted runs of `run` rows.
 
     A row's place is the number of rows before it, which a binary search counts in each run.
     """
 
-    def __init__(self, before: _Sorted, run: int, target: Target) -> None:
+    def __init__(self, before: _SortedRows, run: int, target: GpuTarget) -> None:
         shape = before.rows.shape
         super().__init__(shape, [0], target)
         self.before, self.run, self.label = before, run, f"merge runs of {run}"
         rows = View.fresh(shape, before.rows.buffer.dtype)
-        self.after = _Sorted(rows, View.fresh(shape, _POSITION))
+        self.after = _SortedRows(rows, View.fresh(shape, _POSITION))
         self.terms = min(_WAYS, ceil_div(self.outputs, run))
         self.waits_per_term *= 4 * run.bit_length()  # A search's loads follow each other.
         self.totals = [Node(Primitive.SUM, (), shape, _POSITION)]
@@ -78,7 +78,7 @@ class _Merge(Loop):
     def _first(self) -> str:
         return f"o / {self.run * self.terms} * {self.run * self.terms}"
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         rows = self.before.rows
         own, other = code.let(code.element(rows, "o")), code.element(rows, "i")
         low = code.let(f"{self._first} + r * {self.run}", "const Index")
@@ -86,19 +86,19 @@ class _Merge(Loop):
         earlier = f"[&](Index i) {{ return i < o ? {other} <= {own} : {other} < {own}; }}"
         code.line(f"{totals[0]}[0] += search({low}, {high}, {earlier}) - {low};")
 
-    def finish(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def finish(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         place = code.let(f"{self._first} + {totals[0]}[0]", "const Index")
         moved = code.element(self.before.rows, "o"), self.before.origin(code, "o")
         for view, value in zip(self.after.views, moved, strict=True):
             code.line(f"{code.element(view, place)} = {value};")
 
 
-class _BlockSums(Loop):
+class _BlockSums(LoopTask):
     """The level above `lower`. A block that spans several rows is never used, and gets zeros."""
 
     terms = _BLOCK
 
-    def __init__(self, order: _Sorted, lower: _Level, target: Target) -> None:
+    def __init__(self, order: _SortedRows, lower: _Level, target: GpuTarget) -> None:
         span, dtype = lower.span * _BLOCK, lower.values.buffer.dtype
         shape = (order.rows.shape[0] // span, math.prod(lower.values.shape[1:]))
         super().__init__(shape, [0, 1], target)
@@ -108,14 +108,14 @@ class _BlockSums(Loop):
         self.reads = [Use(view.buffer) for view in (*order.views, lower.values)]
         self.writes = [Use(self.level.values.buffer)]
 
-    def add_term(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def add_term(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         sums, span = self.level
         first = code.let(f"o / {sums.shape[1]} * {span}", "const Index")
         ends = [code.element(self.order.rows, place) for place in (first, f"{first} + {span - 1}")]
         with code.block(f"if ({' == '.join(ends)})"):
             self.lower.add(code, self.order, f"({first} + r * {self.lower.span})", totals[0], width)
 
-    def finish(self, code: Code, width: int, totals: Sequence[str]) -> None:
+    def finish(self, code: CudaCode, width: int, totals: Sequence[str]) -> None:
         code.store(Address(self.level.values.buffer, "o"), width, totals[0])
 
 
@@ -123,14 +123,14 @@ class _RowSums(Map):
     """Each row finds its values in the sorted order, and adds the largest blocks that fit."""
 
     def __init__(
-        self, kernel: Kernel, target: Target, order: _Sorted, levels: Sequence[_Level]
+        self, kernel: Kernel, target: GpuTarget, order: _SortedRows, levels: Sequence[_Level]
     ) -> None:
         super().__init__(kernel, target)
         self.order, self.levels, self.length = order, levels, math.prod(kernel.shape[1:])
         sources = [*order.views, *(level.values for level in levels)]
         self.uses(whole=sources, width=width_for(self.length))
 
-    def roots(self, code: Code, width: int, totals: Sequence[str]) -> Sequence[str]:
+    def roots(self, code: CudaCode, width: int, totals: Sequence[str]) -> Sequence[str]:
         rows, own = self.order.rows, f"o / {self.length}"
         other, count = code.element(rows, "i"), rows.shape[0]
         below = f"[&](Index i) {{ return {other} < 0 || u64({other}) < {own}; }}"
@@ -147,10 +147,10 @@ class _RowSums(Map):
         return [total]
 
 
-def scatter_add(kernel: Kernel, target: Target) -> list[Loop]:
+def scatter_add(kernel: Kernel, target: GpuTarget) -> list[LoopTask]:
     values, rows = kernel.operands
-    count, order, levels, run = rows.shape[0], _Sorted(rows), [_Level(values, 1)], 1
-    tasks: list[Loop] = []
+    count, order, levels, run = rows.shape[0], _SortedRows(rows), [_Level(values, 1)], 1
+    tasks: list[LoopTask] = []
     while run < count:
         tasks.append(merge := _Merge(order, run, target))
         order, run = merge.after, run * _WAYS

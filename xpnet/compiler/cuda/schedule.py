@@ -10,7 +10,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from xpnet.compiler.cuda.loops import Loop
+from xpnet.compiler.cuda.loops import LoopTask
 from xpnet.compiler.cuda.tasks import Task, Use
 from xpnet.compiler.kernels import Buffer
 
@@ -18,7 +18,7 @@ _SHORT = 5.0  # Waits for memory that cost about as much as a launch.
 _LONGEST_CHAIN = 48
 
 
-def is_short(task: Loop, rows: int) -> bool:
+def is_short(task: LoopTask, rows: int) -> bool:
     """Tell whether one block can soon finish one of so many equal parts of a task."""
     return task.splits == 1 and task.delay(task.outputs // rows) <= _SHORT
 
@@ -63,7 +63,7 @@ def schedule(tasks: Iterable[Task]) -> list[list[Group]]:
 
 
 def _cuts(task: Task) -> set[int]:
-    if not isinstance(task, Loop):
+    if not isinstance(task, LoopTask):
         return set()
     return {rows for rows in (1, task.rows) if is_short(task, rows)}
 

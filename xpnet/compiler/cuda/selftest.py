@@ -39,7 +39,7 @@ def _halve(op: Primitive, x: Array, *weights: Array) -> Array:
     return emit(op, [x, *weights], shape, x.dtype, (Window(2, 2),) * 2)
 
 
-class Trial:
+class SampleWorkload:
     """Five steps of training a small network, and then two large products."""
 
     def __init__(self, backend: Backend) -> None:
@@ -88,9 +88,9 @@ class Trial:
 def find_fault(backend: CupyBackend) -> str | None:
     """Say what compiled code gets wrong on this GPU, if anything. Lack of memory raises."""
     with recording.recording(None):
-        expected = Trial(NUMPY).results(Interpreter)
+        expected = SampleWorkload(NUMPY).results(Interpreter)
         try:
-            found = Trial(backend).results(CudaProgram)
+            found = SampleWorkload(backend).results(CudaProgram)
         except Exception as error:  # CuPy's compiler and CUDA have classes of their own.
             if isinstance(error, MemoryError) or getattr(error, "status", 0) == _OUT_OF_MEMORY:
                 raise MemoryError from error

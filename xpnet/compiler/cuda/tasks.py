@@ -4,11 +4,11 @@ import abc
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cuda.code import Code
+from xpnet.compiler.cuda.code import CudaCode
 from xpnet.compiler.kernels import Buffer, View
 
 
-class Target(NamedTuple):
+class GpuTarget(NamedTuple):
     """What the generated code depends on, besides the graph.
 
     `shared_bytes` is the most shared memory that a block may take.
@@ -19,7 +19,7 @@ class Target(NamedTuple):
     shared_bytes: int = 64 * 1024
 
     @classmethod
-    def of(cls, capability: int, processors: int, tf32: bool) -> "Target":
+    def of(cls, capability: int, processors: int, tf32: bool) -> "GpuTarget":
         """Describe a GPU whose compute capability is written as 75 for 7.5."""
         target = cls(processors, tf32 and capability >= 80)
         return target if capability >= 70 else target._replace(shared_bytes=48 * 1024)
@@ -69,4 +69,4 @@ class Generated(Task, abc.ABC):
     extent: int = 0  # The largest number it counts to, if that can exceed its buffers' sizes.
 
     @abc.abstractmethod
-    def emit(self, code: Code) -> None: ...
+    def emit(self, code: CudaCode) -> None: ...

@@ -2,16 +2,18 @@
 
 import math
 
-from xpnet.compiler.cuda.code import Code, Position, width_for
+from xpnet.compiler.cuda.code import CudaCode, Position, width_for
 from xpnet.compiler.cuda.loops import SumOfParts
 from xpnet.compiler.cuda.products import Factor, Product
-from xpnet.compiler.cuda.tasks import Generated, Target, Use
-from xpnet.compiler.cuda.tiling import Tiling
+from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Use
+from xpnet.compiler.cuda.tiling import BlockTiling
 from xpnet.compiler.kernels import Buffer, Kernel
 from xpnet.compiler.rounding import ceil_div
 
 
-def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> list[Generated]:
+def tiled(
+    kernel: Kernel, target: GpuTarget, product: Product, tiling: BlockTiling
+) -> list[Generated]:
     """Return the tasks for a kernel whose root is `product`."""
     if tiling.splits == 1:
         return [TiledProduct(kernel, product, tiling)]
@@ -24,7 +26,7 @@ def tiled(kernel: Kernel, target: Target, product: Product, tiling: Tiling) -> l
 class TiledProduct(Generated):
     """A call of `multiply` in tiles.cuh. With splits, the kernel has a leading axis for them."""
 
-    def __init__(self, kernel: Kernel, product: Product, tiling: Tiling) -> None:
+    def __init__(self, kernel: Kernel, product: Product, tiling: BlockTiling) -> None:
         self.kernel, self.product, self.tiling = kernel, product, tiling
         self.label = f"{kernel!r} in tiles of {tiling.m} by {tiling.n}"
         self.reads = [Use(view.buffer) for view in kernel.reads()]
@@ -35,7 +37,7 @@ class TiledProduct(Generated):
         self.accumulators = tiling.thread_m * tiling.thread_n
         self.extent = max(math.prod(kernel.shape), product.k)
 
-    def emit(self, code: Code) -> None:
+    def emit(self, code: CudaCode) -> None:
         kernel, tiling = self.kernel, self.tiling
         matrices, m, n, k, left, right, _ = self.product
         down, across = ceil_div(m, tiling.m), ceil_div(n, tiling.n)
@@ -67,7 +69,7 @@ class TiledProduct(Generated):
     def _panel(self, factor: Factor, length: int, rows: int) -> str:
         return f"Panel<{length}, {rows}, {self.tiling.k}, {int(factor.along_k)}, {factor.width}>"
 
-    def _operand(self, code: Code, factor: Factor) -> tuple[str, str]:
+    def _operand(self, code: CudaCode, factor: Factor) -> tuple[str, str]:
         offset, real = factor.locate("i", "k")
         place = f"Place{{Index({offset}), bool({real})}}"
         return code.array(factor.buffer), code.let(f"[&](Index i, Index k) {{ return {place}; }}")

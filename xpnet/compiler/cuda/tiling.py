@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import THREADS
 from xpnet.compiler.cuda.products import Factor, Product
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.rounding import ceil_div, power_above
 
 _MOST_STAGES = 4
 
 
-class Tiling(NamedTuple):
+class BlockTiling(NamedTuple):
     """A block computes `m` by `n` results, `k` terms a turn, and a thread `thread_m` by `thread_n`.
 
     `splits` blocks share a tile's terms, and a later task adds up their sums. The panels of
@@ -53,12 +53,12 @@ class Tiling(NamedTuple):
         return max(panels, 4 * self.slices * (4 * self.m // self.thread_m) * (self.n + 4))
 
 
-def candidates(product: Product, target: Target) -> Iterator[Tiling]:
+def candidates(product: Product, target: GpuTarget) -> Iterator[BlockTiling]:
     """Yield the tilings that can compute `product` without being mostly empty."""
     sides = (8, 16, 32, 64, 128, 256)
     threads, precisions = ((4, 4), (8, 4), (8, 8)), {False, target.tf32}
     for m, n, k, thread, tf32 in itertools.product(sides, sides, sides, threads, precisions):
-        tiling = Tiling(m, n, k, *thread, tf32=tf32)
+        tiling = BlockTiling(m, n, k, *thread, tf32=tf32)
         depth = tiling.slices * (8 if tf32 else 4)  # The terms that a block takes at once.
         needs = ((m, product.m, 16), (n, product.n, 8), (k, product.k, max(16, depth)))
         if (
@@ -75,7 +75,7 @@ def candidates(product: Product, target: Target) -> Iterator[Tiling]:
             yield tiling._replace(splits=splits, stages=stages)
 
 
-def cycles(product: Product, tiling: Tiling, target: Target) -> float:
+def cycles(product: Product, tiling: BlockTiling, target: GpuTarget) -> float:
     """Estimate a product's time."""
     m, n, k, thread_m, thread_n, splits, tf32, _ = tiling
     rounds = ceil_div(tiling.tiles(product) * splits, target.processors)
@@ -87,5 +87,5 @@ def cycles(product: Product, tiling: Tiling, target: Target) -> float:
     return rounds * block + (splits > 1) * (3000 + splits * results * 0.2 / target.processors)
 
 
-def choose_tiling(product: Product, target: Target) -> Tiling:
+def choose_tiling(product: Product, target: GpuTarget) -> BlockTiling:
     return min(candidates(product, target), key=lambda tiling: cycles(product, tiling, target))

@@ -45,7 +45,7 @@ def overlaps(windows: Windows) -> list[int]:
     return [ceil_div(window.span, window.stride) for window in windows]
 
 
-def coverer(
+def covering_pixel(
     windows: Windows, inputs: Shape, outputs: Shape, pixel: str, which: str
 ) -> tuple[Pixel, str]:
     """Return one of the `overlaps` output pixels that may read an input pixel, and its tap."""

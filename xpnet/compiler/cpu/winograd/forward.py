@@ -10,7 +10,6 @@ from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, f
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import AHEAD, CACHE_LINE, Stage, element_cycles, even_block, far
 from xpnet.compiler.cpu.target import Target
-from xpnet.compiler.cpu.winograd.blanks import Blanks
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
     STREAM_CYCLES,
@@ -22,6 +21,7 @@ from xpnet.compiler.cpu.winograd.patches import (
     transform,
     zero_row,
 )
+from xpnet.compiler.cpu.winograd.zero_windows import ZeroWindows
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Primitive
@@ -32,7 +32,7 @@ _CACHED_BYTES = 640 * 1024  # Larger weights come from afar for each block.
 _UNITS = 8
 
 
-class Plan(NamedTuple):
+class ForwardPlan(NamedTuple):
     """How many patches make a block, and how many parts its panels of channels fall into."""
 
     patches: Patches
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
     cycles: float
 
 
-def plans(kernel: Kernel, target: Target) -> Iterator[Plan]:
+def plans(kernel: Kernel, target: Target) -> Iterator[ForwardPlan]:
     """Yield the ways to compute `kernel` by patches."""
     weights = slid_weights(kernel)
     inputs, outputs = weights.shape[-2:]
@@ -60,17 +60,17 @@ def plans(kernel: Kernel, target: Target) -> Iterator[Plan]:
         cycles = (
             patches.total * inputs * tiling.cycles / min(patches.total, 48)
             + patches.total * TRANSFORM_CYCLES * (shares * vectors[0] + vectors[1])
-            + lines * STREAM_CYCLES * (reads / 2 + (1 if weights.buffer.steady else 3))
+            + lines * STREAM_CYCLES * (reads / 2 + (1 if weights.buffer.invariant else 3))
         )
-        yield Plan(patches, tiling, block, shares, patches.positions * cycles)
+        yield ForwardPlan(patches, tiling, block, shares, patches.positions * cycles)
 
 
-def _weights_stage(packed: View, plan: Plan, target: Target) -> tuple[Stage, View]:
+def _weights_stage(packed: View, plan: ForwardPlan, target: Target) -> tuple[Stage, View]:
     """Transform `(panel, *taps, inputs, columns)` into `(panel, position, inputs, columns)`."""
     panels, *_, inputs, columns = packed.shape
     shape, stage = (panels, plan.patches.positions, inputs, columns), Stage(target)
-    result = Buffer(math.prod(shape), FLOAT, steady=packed.buffer.steady).view(shape)
-    stage.steady, rows = packed.buffer.steady, even_block(inputs, 256 // columns)
+    result = Buffer(math.prod(shape), FLOAT, invariant=packed.buffer.invariant).view(shape)
+    stage.invariant, rows = packed.buffer.invariant, even_block(inputs, 256 // columns)
     cycles = 2 * TRANSFORM_CYCLES * math.prod(shape) / target.lanes()
     for panel, number in stage.units([panels, ceil_div(inputs, rows)], cycles):
         start = stage.address(packed, [panel]) + number * (rows * columns)
@@ -83,14 +83,14 @@ def _weights_stage(packed: View, plan: Plan, target: Target) -> tuple[Stage, Vie
     return stage, result
 
 
-def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
+def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
     packer, packed = packing_stage(slid_weights(kernel), plan.tiling, target)
     transformer, weights = _weights_stage(packed, plan, target)
     yield from (packer, transformer)
 
     stage, patches, shares, panels = Stage(target), plan.patches, plan.shares, weights.shape[0]
     stage.ahead = patches.lead * math.prod(kernel.shape[2:])
-    block = _Block(stage, kernel, plan, weights)
+    block = _PatchBlock(stage, kernel, plan, weights)
     cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
     for share, number in stage.units([shares, ceil_div(patches.total, plan.block)], cycles):
         first = number * plan.block
@@ -104,10 +104,10 @@ def conv(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
     yield stage
 
 
-class _Block:
+class _PatchBlock:
     """Writes the three steps for `count` patches from the `first`, and holds their scratch."""
 
-    def __init__(self, stage: Stage, kernel: Kernel, plan: Plan, weights: View) -> None:
+    def __init__(self, stage: Stage, kernel: Kernel, plan: ForwardPlan, weights: View) -> None:
         self.stage, self.kernel, self.weights = stage, kernel, weights
         self.patches, self.tiling = plan.patches, plan.tiling
         self.inputs, lanes = kernel.operands[0].shape[-1], stage.target.lanes()
@@ -118,7 +118,7 @@ class _Block:
             for length in (self.row, plan.tiling.columns)
         )
         forwards = kernel.roots[0].op is Primitive.CONV
-        self.blanks = Blanks(stage, plan.patches, plan.block) if forwards else None
+        self.zero_windows = ZeroWindows(stage, plan.patches, plan.block) if forwards else None
 
     def transform(self, first: Int, count: Int) -> None:
         stage, patches, x = self.stage, self.patches, self.kernel.operands[0]
@@ -127,8 +127,8 @@ class _Block:
             source = in_image(stage, x, patches.corner(first + n), shifts, 0, patches.lead)
             sink = self.lefts.laid_out(patches.shape, n * self.row)
             transform(stage, [axis.patch for axis in patches.axes], source, sink, self.inputs)
-            if self.blanks:
-                self.blanks.look(n, source, self.inputs)
+            if self.zero_windows:
+                self.zero_windows.look(n, source, self.inputs)
 
     def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
         stage, tiling = self.stage, self.tiling
@@ -156,9 +156,9 @@ class _Block:
                 position = [start + step for start, step in zip(corner, index, strict=True)]
                 with stage.when(self._exists(position)):
                     row = results(index)
-                    if self.blanks:
+                    if self.zero_windows:
                         zeros = zero_row(stage, self.tiling.columns + stage.target.lanes())
-                        row = row.unless(self.blanks.sees_values(n, index), zeros)
+                        row = row.unless(self.zero_windows.sees_values(n, index), zeros)
                     at = [image, *position, column]
                     finish_row(stage, self.kernel, row, at, width, stage.target.lanes())
 

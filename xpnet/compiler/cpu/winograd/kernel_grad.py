@@ -32,7 +32,7 @@ _GROUP_PATCHES = 96  # Fewer do not pay for storing and adding a group's sums.
 _UNITS = 16
 
 
-class Plan(NamedTuple):
+class KernelGradPlan(NamedTuple):
     """The input channels, output channels and patches in a block, and the groups of blocks."""
 
     patches: Patches
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     cycles: float
 
 
-def plans(kernel: Kernel, target: Target) -> Iterator[Plan]:
+def plans(kernel: Kernel, target: Target) -> Iterator[KernelGradPlan]:
     """Yield the ways to compute `kernel` by patches."""
     channels, lanes = kernel.shape[-2:], target.lanes()
     inputs, outputs = (even_block(n, _CHANNELS, lanes) for n in channels)
@@ -61,10 +61,10 @@ def plans(kernel: Kernel, target: Target) -> Iterator[Plan]:
             + lines * STREAM_CYCLES * groups * (groups > 1)
         )
         cycles *= patches.positions * pairs
-        yield Plan(patches, tiling, inputs, outputs, block, groups, cycles)
+        yield KernelGradPlan(patches, tiling, inputs, outputs, block, groups, cycles)
 
 
-def conv_kernel_grad(kernel: Kernel, plan: Plan, target: Target) -> Iterator[Stage]:
+def conv_kernel_grad(kernel: Kernel, plan: KernelGradPlan, target: Target) -> Iterator[Stage]:
     sizes, stage = (plan.inputs, plan.outputs), Stage(target)
     blocks = [ceil_div(n, size) for n, size in zip(kernel.shape[-2:], sizes, strict=True)]
     step = math.prod(sizes) + CACHE_LINE // FLOAT.itemsize
@@ -92,7 +92,7 @@ class _Unit:
     """Writes the code that fills `sums`, for the channels of x from `top` and of dy from `left`."""
 
     def __init__(
-        self, stage: Stage, kernel: Kernel, plan: Plan, top: Int, left: Int, sums: Planes
+        self, stage: Stage, kernel: Kernel, plan: KernelGradPlan, top: Int, left: Int, sums: Planes
     ) -> None:
         self.stage, self.kernel, self.plan = stage, kernel, plan
         self.top, self.left, self.sums = top, left, sums
@@ -148,7 +148,7 @@ class _Unit:
 
 
 def _add_groups(
-    kernel: Kernel, plan: Plan, partials: View, finishing: float, target: Target
+    kernel: Kernel, plan: KernelGradPlan, partials: View, finishing: float, target: Target
 ) -> Stage:
     stage, whole = Stage(target), Lanes(target.lanes(), target.lanes())
     cycles = finishing + partials.buffer.nbytes / CACHE_LINE * STREAM_CYCLES
@@ -168,7 +168,9 @@ def _add_groups(
     return stage
 
 
-def _finish(stage: Stage, kernel: Kernel, plan: Plan, sums: Planes, row: Int, left: Int) -> None:
+def _finish(
+    stage: Stage, kernel: Kernel, plan: KernelGradPlan, sums: Planes, row: Int, left: Int
+) -> None:
     """Take one input channel's sums back to taps, and run the rest of the kernel on them."""
     taps, matrices = kernel.shape[:-2], [axis.kernel.T for axis in plan.patches.axes]
     results = Planes.reserve(stage, math.prod(taps), plan.outputs).laid_out(taps)

@@ -1,4 +1,4 @@
-"""Running the self-test once for each GPU model, driver and version, and keeping its verdict.
+"""Running the self-test once for each GPU model, driver and version, and caching its result.
 
 A kernel that reads a wrong address makes every later CUDA call of its process fail, and the
 interpreter needs those calls. So the test runs in a child process, if one can open the GPU.
@@ -30,19 +30,19 @@ _known: dict[tuple[CupyBackend, Switches], str] = {}
 _lock = threading.Lock()
 
 
-def objection(backend: CupyBackend) -> str:
+def selftest_failure(backend: CupyBackend) -> str:
     """Say why compiled code is not to be trusted on this GPU. It is empty if the test passed."""
     key = backend, Switches.read()
     if key not in _known:
         with _lock:
             if key not in _known:
-                _known[key] = _objection(backend)
+                _known[key] = _find_failure(backend)
     return _known[key]
 
 
-def _objection(backend: CupyBackend) -> str:
-    path = _verdict_path(backend)
-    if (fault := _recall(path)) is None:
+def _find_failure(backend: CupyBackend) -> str:
+    path = _result_path(backend)
+    if (fault := _read_result(path)) is None:
         try:
             fault = _test(backend)
         except MemoryError:  # That says nothing about the next run.
@@ -60,7 +60,7 @@ def _objection(backend: CupyBackend) -> str:
     )
 
 
-def _recall(path: Path) -> str | None:
+def _read_result(path: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         fault, age = json.loads(path.read_text())["fault"], time.time() - path.stat().st_mtime
         if isinstance(fault, str) and (fault == _PASSED or age < _FAILURE_KEPT_SECONDS):
@@ -68,8 +68,8 @@ def _recall(path: Path) -> str | None:
     return None
 
 
-def _verdict_path(backend: CupyBackend) -> Path:
-    """Name a file after everything that the verdict depends on."""
+def _result_path(backend: CupyBackend) -> Path:
+    """Name a file after everything that the result depends on."""
     cuda = cupy.cuda
     facts = [backend.model, backend.capability, backend.processors, backend.tf32, Switches.read()]
     facts += [cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion(), cupy.__version__]

@@ -14,7 +14,7 @@ from xpnet.compiler.cpu.winograd.patches import Locate, Patches
 from xpnet.compiler.kernels import Buffer
 
 
-class Blanks:
+class ZeroWindows:
     """A word for each patch of a block, with a bit for each position that may be other than 0."""
 
     def __init__(self, stage: Stage, patches: Patches, block: int) -> None:
@@ -24,7 +24,7 @@ class Blanks:
 
     def look(self, patch: Int, source: Locate, channels: int) -> None:
         stage, word = self._stage, self._words + patch
-        # Every window holds one of these few positions, and usually none of them is blank.
+        # Every window holds one of these few positions, and usually none of them is all zeros.
         sides = zip(self._taps, self._patches.results, strict=True)
         probes = ([min(n, m - 1) for n in range(r - 1, m + r - 1, r)] for r, m in sides)
         filled: Condition = True

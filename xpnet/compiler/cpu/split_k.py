@@ -1,4 +1,4 @@
-"""Keeping each half of a trained matrix with the same cores throughout a step.
+"""Split-K: keeping each half of a trained matrix with the same cores throughout a step.
 
 A matrix's update, and its product in the backward pass, are divided among threads by its rows. If
 the forward product were divided by columns, half of the matrix would move between cores twice in

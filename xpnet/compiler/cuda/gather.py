@@ -3,22 +3,22 @@
 import math
 from collections.abc import Sequence
 
-from xpnet.compiler.cuda.code import Address, Code, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, width_for
 from xpnet.compiler.cuda.instructions import literal
 from xpnet.compiler.cuda.loops import Map
-from xpnet.compiler.cuda.tasks import Target
+from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.kernels import Kernel
 from xpnet.compiler.simplify import ANY_LENGTH
 
 
 class Take(Map):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: GpuTarget) -> None:
         super().__init__(kernel, target)
         table, rows = kernel.operands
         self.length = math.prod(table.shape[1:])
         self.uses(by_row=[rows], whole=[table], width=width_for(self.length))
 
-    def roots(self, code: Code, width: int, totals: Sequence[str]) -> Sequence[str]:
+    def roots(self, code: CudaCode, width: int, totals: Sequence[str]) -> Sequence[str]:
         table, rows = self.kernel.operands
         dtype, length = table.buffer.dtype, self.length
         # A negative row becomes a huge one.
