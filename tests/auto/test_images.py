@@ -92,7 +92,7 @@ def test_images_are_mirrored_unless_a_class_faces_one_way(fashion, count):
 @pytest.mark.parametrize("count", [3, 34, 65, 10_113])
 def test_no_epoch_ends_in_a_tiny_batch(count):
     data = Labelled(np.zeros((count, 4, 4, 1), np.uint8), np.arange(count) % 2, ["a", "b"])
-    size = image_models.from_nothing(data, False, None).batch_size
+    size = image_models.from_scratch(data, False, None).batch_size
     assert size >= min(count, 16) and (count % size or size) >= size / 2
 
 

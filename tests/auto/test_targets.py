@@ -68,3 +68,11 @@ def test_answers_keep_the_spelling_of_classes_and_the_places_of_rows(
         answers = xpnet.auto.predict(model, path, copy="id")
     assert answers["id"].tolist() == ["x", None, "y"]
     assert len(answers["prediction"]) == 3
+
+
+def test_a_code_for_unknown_among_targets_is_named():
+    values = np.random.default_rng(0).normal(size=(2, 300))[1]
+    y = np.r_[values[:-1], -9999]
+    (note,) = targets.outlier_notes(read_table({"y": y}), y[:, None], ["y"])
+    assert "row 300, column 'y' holds -9999" in note
+    assert not targets.outlier_notes(read_table({"y": y}), np.exp(values)[:, None], ["y"])

@@ -1,5 +1,7 @@
-"""Training a few small networks side by side, each validated on rows that it is spared."""
+"""Training a few small networks side by side, each validated on a different fold of the rows."""
 
+import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,30 +11,64 @@ from numpy.typing import NDArray
 
 from xpnet import layers, optimizers
 from xpnet.auto import linear
-from xpnet.auto.members import classifier, regressor
-from xpnet.auto.plan import Plan
+from xpnet.auto.table_models import TablePlan, classifier, regressor
 from xpnet.auto.targets import are_amounts
-from xpnet.auto.watching import Report, Stopping
 from xpnet.backends import Backend, use_backend
-from xpnet.callbacks import Callback, History
+from xpnet.callbacks import Callback, History, Logs
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.tables import Table
 from xpnet.graph.program import Rows
 from xpnet.models import Model, Sequential
+from xpnet.training.progress import describe
 
+_EPOCHS_A_LINE = 20
+_NO_GAIN = 1e-4
 _FOLDS = 5
 _FOLD_ROWS = 1500
-_CLEARLY = 0.85  # The average of the members does better than each of them is seen to.
+# A linear model must get below this share of the members' loss, as their average beats each one.
+_LINEAR_MARGIN = 0.85
 
 
-class Choice(NamedTuple):
-    """What validation decided."""
+class Stopping(Callback):
+    """End with the weights from twice as many epochs as gave the least validation loss.
+
+    That loss is of single members, which overfit sooner than their average does. Training goes on
+    for at least `patience` epochs after the least, in case it has only paused.
+    """
+
+    def __init__(self, patience: int) -> None:
+        self.patience, self.least, self.best_epochs, self.kept_epochs = patience, math.inf, 1, 0
+        self.weights: list[Any] = []
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        done = epoch + 1
+        if logs["val_loss"] < self.least - _NO_GAIN:
+            self.least, self.best_epochs = logs["val_loss"], done
+        if done == min(2 * self.best_epochs, self.params["epochs"]):
+            self.weights, self.kept_epochs = self.model.get_weights(), done
+        self.model.stop_training = done >= self.best_epochs + max(self.best_epochs, self.patience)
+
+    def on_train_end(self, logs: Logs) -> None:
+        self.model.set_weights(self.weights)
+
+
+class Report(Callback):
+    """Print the losses of every twentieth epoch. An epoch takes only milliseconds."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if epoch == 0 or (epoch + 1) % _EPOCHS_A_LINE == 0:
+            losses: Logs = {name: logs[name] for name in ("loss", "val_loss") if name in logs}
+            print(f"Epoch {epoch + 1} - {describe(losses)}", file=sys.stderr, flush=True)
+
+
+class Hyperparameters(NamedTuple):
+    """The hyperparameters that validation chose."""
 
     epochs: int
     penalty: float | None = None
-    """Of a linear classifier, if that beat the networks."""
-    trust: Any = 1.0
+    """The L2 penalty of a linear classifier, if that beat the networks."""
+    network_share: Any = 1.0
     """For each target of a regression, the networks' share beside that of a linear fit."""
 
 
@@ -41,7 +77,7 @@ class Ensemble:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: TablePlan,
         encoder: TableEncoder,
         table: Table,
         y: NDArray[Any],
@@ -69,19 +105,19 @@ class Ensemble:
 
     def search(
         self, first: Rows, epochs: int | None, seed: int, checkpoint: Path | None, verbose: int
-    ) -> tuple[Model, History, Choice]:
+    ) -> tuple[Model, History, Hyperparameters]:
         """Train until validation stops improving, or for `epochs`. Also return what it chose.
 
-        Rows with the same entry in `first` are copies, and must not validate each other.
+        Rows with the same entry in `first` are duplicates, and stay in the same fold.
         """
         _, originals, copies = np.unique(first, return_index=True, return_inverse=True)
-        spared = self._folds(self._y[originals], seed)[:, copies]
-        rows = np.flatnonzero(spared.any(axis=0))
-        validation = self._table.take(rows), *self._targets(rows, spared[:, rows])
-        stopping, ridges = Stopping(self._plan.patience), self._ridges(~spared)
+        folds = self._folds(self._y[originals], seed)[:, copies]
+        rows = np.flatnonzero(folds.any(axis=0))
+        validation = self._table.take(rows), *self._targets(rows, folds[:, rows])
+        stopping, ridges = Stopping(self._plan.patience), self._ridges(~folds)
         self._blend(ridges, 0.0)
         found = self._fit(
-            ~spared,
+            ~folds,
             epochs or self._plan.epochs,
             [] if epochs else [stopping],
             verbose,
@@ -89,26 +125,26 @@ class Ensemble:
             validation,
         )
         found.history = {name: found.history[name] for name in ("loss", "val_loss")}
-        choice, model = Choice(epochs or stopping.kept_epochs), self._model
+        chosen, model = Hyperparameters(epochs or stopping.kept_epochs), self._model
         if ridges:
-            choice = choice._replace(trust=self._trust(ridges, spared))
-            self._blend(ridges, choice.trust)
+            chosen = chosen._replace(network_share=self._best_network_share(ridges, folds))
+            self._blend(ridges, chosen.network_share)
         elif self._classes and self._plan.linear and not epochs:
             x, count = self._encoded(), len(self._classes)
-            loss, penalty = linear.best_logistic(x, self._y, count, spared)
-            if loss < _CLEARLY * stopping.least:
-                choice, model = choice._replace(penalty=penalty), self._logistic(penalty)
-        return self._finished(model, found), found, choice
+            loss, penalty = linear.best_logistic(x, self._y, count, folds)
+            if loss < _LINEAR_MARGIN * stopping.least:
+                chosen, model = chosen._replace(penalty=penalty), self._logistic(penalty)
+        return self._finished(model, found), found, chosen
 
-    def train(self, choice: Choice, checkpoint: Path | None, verbose: int) -> Model:
+    def train(self, chosen: Hyperparameters, checkpoint: Path | None, verbose: int) -> Model:
         """Train on every row, as a search has chosen."""
-        if choice.penalty is not None:
-            return self._finished(self._logistic(choice.penalty), None)
+        if chosen.penalty is not None:
+            return self._finished(self._logistic(chosen.penalty), None)
         every = np.ones((self._plan.members, len(self._y)), bool)
         ridges = self._ridges(every[:1]) * len(every)
         self._blend(ridges, 0.0)
-        self._fit(every, choice.epochs, [], verbose, checkpoint)
-        self._blend(ridges, choice.trust)
+        self._fit(every, chosen.epochs, [], verbose, checkpoint)
+        self._blend(ridges, chosen.network_share)
         return self._finished(self._model, None)
 
     def _folds(self, y: NDArray[Any], seed: int) -> NDArray[np.bool_]:
@@ -120,10 +156,10 @@ class Ensemble:
         folds[order] = np.arange(len(order)) % max(_FOLDS, len(order) // _FOLD_ROWS)
         return np.asarray(folds == np.arange(self._plan.members)[:, None])
 
-    def _targets(self, rows: NDArray[Any], counted: NDArray[np.bool_]) -> tuple[Any, Any]:
+    def _targets(self, rows: NDArray[Any], included: NDArray[np.bool_]) -> tuple[Any, Any]:
         """Return each member's targets, and weights that make its loss a mean over its rows."""
-        weights = (counted / counted.mean(axis=1, keepdims=True)).astype(np.float32)
-        return [self._y[rows]] * len(counted), list(weights)
+        weights = (included / included.mean(axis=1, keepdims=True)).astype(np.float32)
+        return [self._y[rows]] * len(included), list(weights)
 
     def _encoded(self) -> NDArray[Any]:
         return np.asarray(self._encoder.transform(self._encoder.numbers(self._table)))
@@ -140,31 +176,33 @@ class Ensemble:
         model.set_weights(*linear.logistic(self._encoded(), self._y, count, [penalty]))
         return model
 
-    def _ridges(self, counted: NDArray[np.bool_]) -> list[Any]:
+    def _ridges(self, included: NDArray[np.bool_]) -> list[Any]:
         """Return the best linear fit to each member's rows, if the plan has room for that."""
         if self._classes or not self._plan.linear:
             return []
         x = self._encoded()
-        return [linear.ridge(x[rows], self._y[rows]) for rows in counted]
+        return [linear.ridge(x[rows], self._y[rows]) for rows in included]
 
-    def _trust(self, ridges: list[Any], spared: NDArray[np.bool_]) -> Any:
+    def _best_network_share(self, ridges: list[Any], folds: NDArray[np.bool_]) -> Any:
         """Return for each target the share of the way from ridge to network that validates best."""
         x, networks = self._encoded(), np.array(self._members.predict(self._table))
         lines = np.array([x @ kernel + bias for kernel, bias in ridges])
-        change, wanted = (networks - lines)[spared], (self._y - lines)[spared]
+        change, wanted = (networks - lines)[folds], (self._y - lines)[folds]
         return np.clip((change * wanted).sum(axis=0) / ((change**2).sum(axis=0) + 1e-30), 0, 1)
 
-    def _blend(self, ridges: list[Any], trust: Any) -> None:
-        """Make each member `trust` times itself, plus the rest times its linear fit."""
+    def _blend(self, ridges: list[Any], network_share: Any) -> None:
+        """Make each member `network_share` times itself, plus the rest times its linear fit."""
         for name, ridge in zip(_names(self._plan), ridges, strict=False):
             curve, line = (self._members.get_layer(f"{name}_{part}") for part in ("curve", "line"))
-            curve.set_weights([trust * curve.get_weights()[0]])
+            curve.set_weights([network_share * curve.get_weights()[0]])
             pairs = zip(line.get_weights(), ridge, strict=True)
-            line.set_weights([trust * own + (1 - trust) * fitted for own, fitted in pairs])
+            line.set_weights(
+                [network_share * own + (1 - network_share) * fitted for own, fitted in pairs]
+            )
 
     def _fit(
         self,
-        counted: NDArray[np.bool_],
+        included: NDArray[np.bool_],
         epochs: int,
         callbacks: list[Callback],
         verbose: int,
@@ -181,7 +219,7 @@ class Ensemble:
         self._members.compile(optimizer, self._loss, loss_weights=1 / plan.members)
         # Rows without weight fill the last batch, so that one compiled step serves all.
         rows = np.resize(np.arange(count), count + -count % plan.batch_size)
-        y, weights = self._targets(rows, counted[:, rows] & (np.arange(len(rows)) < count))
+        y, weights = self._targets(rows, included[:, rows] & (np.arange(len(rows)) < count))
         return self._members.fit(
             self._table.take(rows),
             y,
@@ -201,7 +239,7 @@ class Ensemble:
         return model
 
 
-def _names(plan: Plan) -> list[str]:
+def _names(plan: TablePlan) -> list[str]:
     return [f"member{number + 1}" for number in range(plan.members)]
 
 

@@ -15,7 +15,7 @@ PRETRAINED = {net.name: net for net in (applications.ResNet18, applications.ResN
 _PROBED = 5000  # The most images that a new top is first fitted to.
 
 
-class Plan(NamedTuple):
+class ImagePlan(NamedTuple):
     """A compiled model, and how long to train it."""
 
     model: Model
@@ -23,13 +23,13 @@ class Plan(NamedTuple):
     batch_size: int
 
 
-def from_nothing(data: Labelled, mirror: bool, epochs: int | None) -> Plan:
+def from_scratch(data: Labelled, mirror: bool, epochs: int | None) -> ImagePlan:
     """Plan a small residual network. Each stage halves the image, down to about 4 pixels."""
     count, *size, channels = data.x.shape
     stages = min(5, max(1, round(math.log2(min(size) / 4))))
     widest = 64 if channels == 1 and max(size) <= 32 else 128
     epochs = epochs or min(60, max(5, round(2200 / math.sqrt(count))))
-    batch_size = _even(count, 128 if count > 10_000 else 32)
+    batch_size = _batch_size(count, 128 if count > 10_000 else 32)
     # The statistics should come from the end of the cycle, however few its steps.
     momentum = min(0.9, max(0.5, 1 - 10 * batch_size / (epochs * count)))
 
@@ -47,10 +47,10 @@ def from_nothing(data: Labelled, mirror: bool, epochs: int | None) -> Plan:
     logits = layers.Dense(len(data.classes or ()))(layers.GlobalAveragePooling2D()(x))
     model = Model(image, logits, name="images", classes=data.classes)
     _compile(model, rate=0.006, decay=0.1)
-    return Plan(model, epochs, batch_size)
+    return ImagePlan(model, epochs, batch_size)
 
 
-def fine_tuned(data: Labelled, mirror: bool, epochs: int | None, network: ResNet) -> Plan:
+def fine_tuned(data: Labelled, mirror: bool, epochs: int | None, network: ResNet) -> ImagePlan:
     """Plan to fit a new top to fixed features, and then the later stages too: Kumar et al. (2022).
 
     The gradients of a random top would undo what those stages know.
@@ -64,12 +64,14 @@ def fine_tuned(data: Labelled, mirror: bool, epochs: int | None, network: ResNet
     logits = top(base(_augmented(image, mirror, 1 / 16)))
     model = Model(image, logits, name="images", classes=data.classes)
 
-    rows = sample(data.y, _PROBED)
+    rows = balanced_sample(data.y, _PROBED)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
     features = np.concatenate([base.predict(pixels(data.x, part)) for part in parts])
-    top.set_weights(_probe(features, data.y[rows], top.units))
+    top.set_weights(_linear_probe(features, data.y[rows], top.units))
     _compile(model, rate=0.002, decay=0.01)
-    return Plan(model, epochs or min(8, max(2, round(180 / math.sqrt(count)))), _even(count, 32))
+    return ImagePlan(
+        model, epochs or min(8, max(2, round(180 / math.sqrt(count)))), _batch_size(count, 32)
+    )
 
 
 def can_mirror(data: Labelled) -> bool:
@@ -77,13 +79,13 @@ def can_mirror(data: Labelled) -> bool:
 
     An image minus its mirror image averages to nothing over a class that faces either way.
     """
-    rows, step = sample(data.y, 2000), math.ceil(max(data.x.shape[1:3]) / 32)
+    rows, step = balanced_sample(data.y, 2000), math.ceil(max(data.x.shape[1:3]) / 32)
     images = pixels(data.x, rows)[:, ::step]
     grey, mirrored = (images[:, :, ::way].mean(-1, np.float32) for way in (step, -step))
-    leans = (grey - mirrored).reshape(len(rows), -1)
-    leans /= np.linalg.norm(leans, axis=1, keepdims=True) + 1e-6
+    asymmetry = (grey - mirrored).reshape(len(rows), -1)
+    asymmetry /= np.linalg.norm(asymmetry, axis=1, keepdims=True) + 1e-6
     for label in np.unique(data.y[rows]):
-        own = leans[data.y[rows] == label]
+        own = asymmetry[data.y[rows] == label]
         if (n := len(own)) > 1:
             agreement = (np.sum(own.sum(axis=0) ** 2) - np.sum(own**2)) / (n * (n - 1))
             if agreement > max(0.05, 2 / n):  # The mean cosine of two images; chance is below 1/n.
@@ -91,7 +93,7 @@ def can_mirror(data: Labelled) -> bool:
     return True
 
 
-def sample(labels: Any, most: int) -> Any:
+def balanced_sample(labels: Any, most: int) -> Any:
     """Return up to `most` sorted row numbers, taking from each class by turns."""
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
@@ -104,7 +106,7 @@ def pixels(x: Any, rows: Any) -> Any:
     return x.take(rows) if isinstance(x, LazyRows) else x[rows]
 
 
-def _even(count: int, most: int) -> int:
+def _batch_size(count: int, most: int) -> int:
     """Return a batch size that leaves no small last batch, whose noise would spoil every epoch."""
     sizes = range(min(count, most), 0, -1)
     return next(size for size in sizes if not 0 < count % size < size / 2)
@@ -120,7 +122,7 @@ def _compile(model: Model, rate: float, decay: float) -> None:
     model.compile(optimizer, losses.CategoricalCrossentropy(label_smoothing=0.1), ["accuracy"])
 
 
-def _probe(features: Any, labels: Any, classes: int) -> list[Any]:
+def _linear_probe(features: Any, labels: Any, classes: int) -> list[Any]:
     """Return the kernel and bias of a logistic regression."""
     mean = features.mean(axis=0)
     scale = float((features - mean).std()) or 1.0

@@ -10,9 +10,9 @@ import numpy as np
 
 from xpnet import datasets, layers
 from xpnet._base.arguments import choose, integer
-from xpnet.auto import doubts, image_models
+from xpnet.auto import image_models
 from xpnet.auto.result import Result
-from xpnet.auto.scores import class_scores
+from xpnet.auto.scores import absent_class_notes, class_scores, score_notes
 from xpnet.backends import Backend, to_numpy, use_backend
 from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.images.folder import shrunk
@@ -24,8 +24,8 @@ from xpnet.data.tables.options import option
 from xpnet.errors import DataError, ShapeError
 from xpnet.models import Model
 
-_LONGEST = 64  # Pixels a side, for a network that starts from nothing.
-_WATCHED = 2000  # The most held-out images that are scored after every epoch.
+_LONGEST = 64  # Pixels a side, for a network that is trained from scratch.
+_MOST_VALIDATED = 2000  # The most held-out images that are scored after every epoch.
 _FEW = 5000
 
 
@@ -63,30 +63,30 @@ def train_images(
         )
     *size, channels = training.x.shape[1:]
     if network:
-        front = ImagePreprocessing(wanted or (128 if max(size) <= 128 else 224))
+        preprocessing = ImagePreprocessing(wanted or (128 if max(size) <= 128 else 224))
     else:
-        front = ImagePreprocessing(wanted or shrunk(size, _LONGEST), channels)
-    count, shape = len(training.y), "x".join(map(str, front.shape))
+        preprocessing = ImagePreprocessing(wanted or shrunk(size, _LONGEST), channels)
+    count, shape = len(training.y), "x".join(map(str, preprocessing.shape))
     if verbose:
         message = f"Training on {count:,} images at {shape}, with {len(held.y):,} more held out."
         print(message, file=sys.stderr, flush=True)
-    training, held = _read(training, front, not distributed), _read(held, front)
+    training, held = _read(training, preprocessing, not distributed), _read(held, preprocessing)
 
     mirror = image_models.can_mirror(training)
     with use_backend(backend):
         if network:
             plan = image_models.fine_tuned(training, mirror, epochs, network)
         else:
-            plan = image_models.from_nothing(training, mirror, epochs)
+            plan = image_models.from_scratch(training, mirror, epochs)
     model, classes = plan.model, np.asarray(training.classes)
-    model.preprocessing = front
-    watched = image_models.sample(held.y, min(_WATCHED, count))
+    model.preprocessing = preprocessing
+    validation = image_models.balanced_sample(held.y, min(_MOST_VALIDATED, count))
     with contextlib.redirect_stdout(sys.stderr):
         history = model.fit(
             training,
             epochs=plan.epochs,
             batch_size=plan.batch_size,
-            validation_data=(image_models.pixels(held.x, watched), held.y[watched]),
+            validation_data=(image_models.pixels(held.x, validation), held.y[validation]),
             checkpoint=checkpoint,
             distributed=distributed,
             verbose=verbose,
@@ -99,8 +99,8 @@ def train_images(
         notes.append(f"With only {count:,} images to learn from, try {better}.")
     scores = class_scores(classes[held.y], model.predict_classes(held.x))
     baseline = class_scores(held.y, np.bincount(training.y).argmax(0, keepdims=True))
-    notes += doubts.of_classes(classes.tolist(), held.y)
-    notes += doubts.of_scores(scores, baseline, len(held.y), "images")
+    notes += absent_class_notes(classes.tolist(), held.y)
+    notes += score_notes(scores, baseline, len(held.y), "images")
     return Result(
         model=model,
         tested=model,
@@ -118,7 +118,7 @@ def train_images(
 
 def evaluate_images(model: Model, data: Any) -> dict[str, float]:
     """Score a folder of classes, or the test images of a data set or a divided folder."""
-    front = _front_of(model)
+    preprocessing = _preprocessing_of(model)
     known = model.classes or list(range(model._describe()[0].class_count))
     if dataset := _dataset(data):
         names = dataset.classes if isinstance(known[0], str) else range(len(dataset.classes))
@@ -131,28 +131,33 @@ def evaluate_images(model: Model, data: Any) -> dict[str, float]:
         raise DataError(
             f"The images' classes {listed(unknown)} are not the model's {listed(known)}."
         )
-    return class_scores(truth, texts(to_numpy(model.predict_classes(front.numbers(data.x)))))
+    return class_scores(
+        truth, texts(to_numpy(model.predict_classes(preprocessing.numbers(data.x))))
+    )
 
 
 def predict_images(model: Model, data: Any) -> dict[str, Any]:
     """Classify image files, every image in a folder, or a data set's test images."""
     x = image_inputs(model, data)
     columns = {} if _is_dataset(data) else {"file": np.array(x.sources)}
-    chances = to_numpy(model.predict_proba(x)).reshape(len(x), -1)
-    if chances.shape[1] == 1:
-        chances = np.hstack([1 - chances, chances])
-    if len(broken := np.flatnonzero(np.isnan(chances).any(axis=1))):
+    probabilities = to_numpy(model.predict_proba(x)).reshape(len(x), -1)
+    if probabilities.shape[1] == 1:
+        probabilities = np.hstack([1 - probabilities, probabilities])
+    if len(broken := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
         raise DataError(f"The model gives NaN for image {broken[0] + 1}. Check its weights.")
-    classes = np.asarray(model.classes or range(chances.shape[1]))
-    return columns | {"prediction": classes[chances.argmax(1)], "probability": chances.max(1)}
+    classes = np.asarray(model.classes or range(probabilities.shape[1]))
+    return columns | {
+        "prediction": classes[probabilities.argmax(1)],
+        "probability": probabilities.max(1),
+    }
 
 
 def image_inputs(model: Model, data: Any) -> Any:
     """Return the pixels of the images that `predict_images` classifies."""
-    front = _front_of(model)
+    preprocessing = _preprocessing_of(model)
     if dataset := _dataset(data):
-        return front.numbers(dataset.x_test)
-    return front.numbers(data.x if isinstance(data, ImageFolder) else data)
+        return preprocessing.numbers(dataset.x_test)
+    return preprocessing.numbers(data.x if isinstance(data, ImageFolder) else data)
 
 
 def _is_dataset(data: Any) -> bool:
@@ -190,14 +195,14 @@ def _to_score(data: Any) -> str:
     return next(held, root)
 
 
-def _read(part: Labelled, front: ImagePreprocessing, now: bool = True) -> Labelled:
+def _read(part: Labelled, preprocessing: ImagePreprocessing, now: bool = True) -> Labelled:
     """Decode now what fits in memory, so that a damaged file is found before any training."""
-    if isinstance(x := front.numbers(part.x), ImageRows) and now:
+    if isinstance(x := preprocessing.numbers(part.x), ImageRows) and now:
         x.load()
     return Labelled(x, part.y, part.classes)
 
 
-def _front_of(model: Model) -> ImagePreprocessing:
+def _preprocessing_of(model: Model) -> ImagePreprocessing:
     """Return the model's own way to read images, or else one that fits its input."""
     if isinstance(model.preprocessing, ImagePreprocessing):
         return model.preprocessing

@@ -53,14 +53,14 @@ def logistic(
 
 
 def best_logistic(
-    x: NDArray[Any], y: NDArray[Any], classes: int, spared: NDArray[np.bool_]
+    x: NDArray[Any], y: NDArray[Any], classes: int, folds: NDArray[np.bool_]
 ) -> tuple[float, float]:
-    """Return the least loss on the `spared` rows of each fold, and the penalty that gives it."""
+    """Return the least mean validation loss over the `folds`, and the penalty that gives it."""
     losses = np.zeros(len(_LOGISTIC))
-    for rows in spared:
+    for rows in folds:
         for i, (kernel, bias) in enumerate(logistic(x[~rows], y[~rows], classes, _LOGISTIC)):
             logs = _log_softmax(x[rows] @ kernel + bias)
-            losses[i] -= np.take_along_axis(logs, y[rows, None], axis=1).mean() / len(spared)
+            losses[i] -= np.take_along_axis(logs, y[rows, None], axis=1).mean() / len(folds)
     return float(losses.min()), _LOGISTIC[losses.argmin()]
 
 

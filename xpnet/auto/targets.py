@@ -82,7 +82,7 @@ def classes_of(table: Table, name: str) -> tuple[list[Any], list[str]]:
 
 
 def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]:
-    """Tell of targets whose differences a float32 prediction would blur."""
+    """Return notes on targets whose differences a float32 prediction would blur."""
     blurred = np.spacing(np.abs(y).max(axis=0).astype(np.float32)) > y.std(axis=0) / 10
     return [
         f"{name!r} varies too little for its size: predictions hold about seven digits. Subtract "
@@ -90,6 +90,21 @@ def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]
         for place, name in enumerate(targets)
         if blurred[place]
     ]
+
+
+def outlier_notes(table: Table, y: NDArray[Any], targets: Sequence[str]) -> list[str]:
+    """Return notes on targets that outweigh all others, as a code for "unknown" would."""
+    notes = []
+    for name, values in zip(targets, y.T, strict=True):
+        low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
+        row = int(np.abs(values - middle).argmax())
+        if high > low and abs(values[row] - middle) > 50 * (high - low):
+            notes.append(
+                f"{table.where(row, name)} holds {values[row]:.15g}, while nine rows in ten are "
+                f"from {low:.4g} to {high:.4g}. Such values rule the training and the scores. If "
+                f"it stands for an unknown, pass {option('missing', f'{values[row]:.15g}')}."
+            )
+    return notes
 
 
 def are_amounts(y: NDArray[np.float64]) -> bool:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from xpnet import auto
-from xpnet.auto import leaks
+from xpnet.auto import leakage
 from xpnet.data import TableEncoder, read_table
 from xpnet.errors import DataError
 
@@ -13,7 +13,7 @@ QUICK = {"epochs": 1, "refit": False, "verbose": 0}
 
 def on_columns(y, **columns):
     encoder = TableEncoder.fit(table := read_table({"noise": NOISE, **columns}))
-    return " ".join(leaks.of_columns(encoder, encoder.numbers(table), y))
+    return " ".join(leakage.column_notes(encoder, encoder.numbers(table), y))
 
 
 @pytest.mark.parametrize(
@@ -56,5 +56,13 @@ def test_a_patient_is_on_one_side_unless_new_rows_share_patients(options):
 
 def test_rows_without_an_identifier_form_no_group():
     ids = [None if row < 40 else f"p{row // 2}" for row in range(100)]
-    first, _ = leaks.groups(read_table({"PatientID": ids}))
+    first, _ = leakage.first_of_groups(read_table({"PatientID": ids}))
     assert first.tolist() == [row if row < 40 else row // 2 * 2 for row in range(100)]
+
+
+def test_only_repeats_that_chance_does_not_explain_are_copies():
+    own, x = np.arange(300), np.tile(np.c_[NOISE, VALUE, NOISE * np.nan, VALUE**2][:150], (2, 1))
+    assert leakage.first_duplicates(x, own % 2).tolist() == (own % 150).tolist()
+    assert leakage.first_duplicates(x, VALUE[:, None]).tolist() == own.tolist()
+    flags = (np.random.default_rng(0).random((300, 6)) < 0.5) * 1.0
+    assert leakage.first_duplicates(flags, flags[:, 0]).tolist() == own.tolist()

@@ -1,11 +1,16 @@
-"""Columns through which a held-out row's target could reach the model."""
+"""Finding data leakage: ways in which a held-out row's target could reach the model.
 
+A column may be a copy of the target, rows may come in groups, and rows may be duplicates.
+"""
+
+import hashlib
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.fields import codes
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
@@ -15,21 +20,24 @@ from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
 _SAMPLE = 2000
-_GIVEN_AWAY = 0.005  # The share of the target's variation that a column leaves open.
+_UNEXPLAINED = 0.005  # The share of the target's variation that a column leaves open.
 _COPY = 1e-6  # The same for a copy, which may have been rounded.
 _FEWEST_ROWS = 30  # With fewer, chance can make a column match the classes.
 _FEWEST_GROUPS = 20  # Fewer are kinds, such as those of a department_id, which new rows share.
+_NEGLIGIBLE = 0.01  # A share of copies that can add at most a point to a score.
+_ROOM = 100  # Possible rows for each actual one, above which chance explains few repeats.
+_FEWEST_DISTINCT = 10
 
 
-def refuse_copies(
-    encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any], vouched: Collection[str]
+def refuse_target_copies(
+    encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any], keep: Collection[str]
 ) -> None:
     """Refuse an input that is the target under other names or in other units, among others."""
     if len(y) < _FEWEST_ROWS or len(set(encoder.columns)) == 1:
         return
     rows = _sample(y)
     for name, column in zip(encoder.columns, x.T, strict=True):
-        if name not in vouched and _is_copy(column[rows], y[rows]) and _is_copy(column, y):
+        if name not in keep and _is_copy(column[rows], y[rows]) and _is_copy(column, y):
             raise DataError(
                 f"The column {name!r} is the target itself, under other names or in other units, "
                 f"so a model would only read it off. Leave it out with {option('ignore', name)}, "
@@ -37,24 +45,24 @@ def refuse_copies(
             )
 
 
-def of_columns(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> list[str]:
-    """Tell of inputs that may not be there for new rows. `y` is as for an `Ensemble`."""
+def column_notes(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> list[str]:
+    """Return a note on inputs that almost determine the target. `y` is as for an `Ensemble`."""
     rows = _sample(y)  # Ties fall in this order.
     outcomes = [y[rows]] if y.ndim == 1 else [_ranks(values) for values in y[rows].T]
-    telling = [
+    leaking = [
         name
         for name, column in zip(encoder.columns, x[rows].T, strict=True)
-        if any(_gives_away(column, outcome) for outcome in outcomes)
+        if any(_determines(column, outcome) for outcome in outcomes)
     ]
-    if not telling:
+    if not leaking:
         return []
     return [
-        f"The target follows almost exactly from {some(dict.fromkeys(telling))} alone. If that is "
-        f"not known beforehand, the scores are too good: pass {option('ignore', telling[0])}."
+        f"The target follows almost exactly from {some(dict.fromkeys(leaking))} alone. If that is "
+        f"not known beforehand, the scores are too good: pass {option('ignore', leaking[0])}."
     ]
 
 
-def groups(table: Table) -> tuple[Rows, list[str]]:
+def first_of_groups(table: Table) -> tuple[Rows, list[str]]:
     """Return for each row the first of its group, as by a "patient_id", and a note on that."""
     own, found = np.arange(len(table)), {}
     for name, kind in table.kinds.items():
@@ -98,7 +106,7 @@ def _ranks(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.searchsorted(np.sort(values), values) / len(values)
 
 
-def _gives_away(column: NDArray[Any], outcome: NDArray[Any]) -> bool:
+def _determines(column: NDArray[Any], outcome: NDArray[Any]) -> bool:
     """Tell whether sorting by a column leaves next to no change from one target to the next."""
 
     def change(values: NDArray[Any]) -> float:
@@ -106,4 +114,43 @@ def _gives_away(column: NDArray[Any], outcome: NDArray[Any]) -> bool:
         return float(steps @ steps if steps.dtype.kind == "f" else np.count_nonzero(steps))
 
     least, left = change(np.sort(outcome)), change(outcome[np.argsort(column, kind="stable")])
-    return (usual := change(outcome)) > 10 * least and left - least < _GIVEN_AWAY * usual
+    return (usual := change(outcome)) > 10 * least and left - least < _UNEXPLAINED * usual
+
+
+def first_duplicates(x: NDArray[Any], y: NDArray[Any]) -> Rows:
+    """Return for each row the first one that it is a copy of, which may be itself.
+
+    Equal inputs are no copies where a few columns of few values make them meet by chance, or where
+    their targets differ, as repeated measurements do. New rows will repeat those too.
+    """
+    own, first = np.arange(len(x)), _first_equal(x)
+    distinct = np.flatnonzero(first == own)
+    if not _FEWEST_DISTINCT <= len(distinct) < (1 - _NEGLIGIBLE) * len(x):
+        return own
+    variety = sum(map(_log_variety, x[distinct].T))
+    outcomes = np.count_nonzero(_first_equal(np.c_[first, y]) == own)
+    agree = outcomes - len(distinct) < (len(x) - len(distinct)) / 10
+    return first if agree and variety > np.log(_ROOM * len(distinct)) else own
+
+
+def duplicate_notes(first: Rows) -> list[str]:
+    """Return a note on the duplicate rows, if there are any."""
+    copies = np.count_nonzero(first != np.arange(len(first)))
+    note = (
+        f"{copies:,} of {len(first):,} rows repeat an earlier one. Copies were held out together, "
+        "so the scores are for rows that the model had not seen."
+    )
+    return [note] if copies else []
+
+
+def _first_equal(x: NDArray[Any]) -> Rows:
+    first: dict[bytes, int] = {}
+    blocks = (np.where(np.isnan(b), np.inf, b + 0.0) for _, b in arrays.blocks(x))  # No -0.0.
+    digests = (hashlib.sha256(row.tobytes()).digest() for block in blocks for row in block)
+    return np.array([first.setdefault(digest, row) for row, digest in enumerate(digests)])
+
+
+def _log_variety(column: NDArray[Any]) -> float:
+    """Return minus the logarithm of the chance that two rows have one value."""
+    shares = np.unique(column, return_counts=True)[1] / len(column)
+    return -float(np.log(shares @ shares))

@@ -1,9 +1,14 @@
-"""A table's network and how to train it, chosen from shapes alone so that a seed repeats."""
+"""The networks that learn a table: their hyperparameters and their layers."""
 
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpnet import layers
 
 _WORK = 2e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
 _UPDATE = 200  # What updating one weight costs, in the same unit.
@@ -11,8 +16,11 @@ _HIDDEN = (128, 64)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`members` small networks are trained side by side, and their outputs averaged."""
+class TablePlan:
+    """`members` small networks are trained side by side, and their outputs averaged.
+
+    The plan follows from the table's shape alone, never from a clock, so a seed repeats.
+    """
 
     members: int
     hidden: tuple[int, ...]
@@ -51,3 +59,29 @@ class Plan:
             epochs=min(200, max(5, int(_WORK / epoch_work))),
             patience=max(10, min(40, 400 // steps)),
         )
+
+
+def classifier(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], units: int, name: str) -> Any:
+    """Return an MLP's logits. `used` marks the inputs that are ever other than 0."""
+    return layers.Dense(units, name=name)(_hidden(plan, inputs, used, name))
+
+
+def regressor(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], units: int, name: str) -> Any:
+    """Add an MLP to a linear model, which carries trends on past the training rows."""
+    curve = layers.Dense(units, use_bias=False, kernel_initializer="zeros", name=f"{name}_curve")
+    line = layers.Dense(units, kernel_initializer="zeros", name=f"{name}_line")
+    return layers.Add(name=name)([curve(_hidden(plan, inputs, used, name)), line(inputs)])
+
+
+def _hidden(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], name: str) -> Any:
+    x = _dropped(inputs, plan.input_dropout, f"{name}_dropout0")
+    for depth, width in enumerate(plan.hidden, 1):
+        dense = layers.Dense(width, "relu", name=f"{name}_hidden{depth}")
+        x = _dropped(dense(x), plan.dropout, f"{name}_dropout{depth}")
+        if depth == 1:  # Training never moves the weights of a constant input, so they must be 0.
+            dense.kernel.assign(dense.kernel.numpy() * used[:, None])
+    return x
+
+
+def _dropped(x: Any, rate: float, name: str) -> Any:
+    return layers.Dropout(rate, name=name)(x) if rate else x

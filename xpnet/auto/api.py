@@ -1,4 +1,4 @@
-"""The three things that can be done with any kind of data."""
+"""The public functions of `xpnet.auto`, which hand their work to `tables` or `images`."""
 
 import os
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Any
 from xpnet import random
 from xpnet._base.arguments import choose, flag, integer
 from xpnet._base.tracebacks import entry_point
-from xpnet.auto import answers, images
+from xpnet.auto import images, tables
 from xpnet.auto.result import Result, Task
-from xpnet.auto.training import train_table
 from xpnet.backends import BackendLike, get_backend
 from xpnet.backends.mpi import ranks_for
 from xpnet.data.encoding import TableEncoder
@@ -67,7 +66,7 @@ def train(
     _refuse("a table", pretrained=pretrained, image_size=image_size)
     with fitting(ranks, distributed), random.seeded(seed):
         table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
-        return train_table(
+        return tables.train_table(
             table, target, task=task, ignore=ignore, keep=keep, refit=refit, **common
         )
 
@@ -81,7 +80,7 @@ def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) ->
     if _are_images(model, data):
         _refuse("images", target=target, **reading)
         return images.evaluate_images(model, data)
-    return answers.evaluate_table(model, answers.read_for(model, data, reading), target)
+    return tables.evaluate_table(model, tables.read_for(model, data, reading), target)
 
 
 @entry_point
@@ -93,9 +92,9 @@ def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) ->
     if _are_images(model, data):
         _refuse("images", copy=copy, **reading)
         return images.predict_images(model, data)
-    table = answers.read_for(model, data, reading)
-    predicted = answers.predict_table(model, table)
-    return answers.copied(table, copy, predicted) | predicted
+    table = tables.read_for(model, data, reading)
+    predicted = tables.predict_table(model, table)
+    return tables.copied_columns(table, copy, predicted) | predicted
 
 
 @entry_point
@@ -104,7 +103,7 @@ def inputs(model: Model, data: Any, **reading: Any) -> Any:
     if _are_images(model, data):
         _refuse("images", **reading)
         return images.image_inputs(model, data)
-    return answers.inputs_of(model, answers.read_for(model, data, reading), ())
+    return tables.inputs_of(model, tables.read_for(model, data, reading), ())
 
 
 def _are_images(model: Model, data: Any) -> bool:
