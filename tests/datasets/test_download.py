@@ -61,7 +61,7 @@ def serve(monkeypatch):
             catalogue.File(name, len(content), hashlib.sha256(content).hexdigest())
             for name, content in FILES.items()
         ]
-        source = catalogue.Source(mirrors, files, ("no", "yes"))
+        source = catalogue.DatasetSource(mirrors, files, ("no", "yes"))
         monkeypatch.setattr(catalogue, "SOURCES", {"toy": source})
         return server.requested
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
@@ -61,18 +61,17 @@ def as_numbers(array: Array, what: str) -> Array:
         try:
             return np.where(np.equal(array, np.array(None)), np.nan, array).astype(np.float64)
         except (TypeError, ValueError, OverflowError):
-            if not (culprit := find(array, lambda xp, rows: _no_numbers(rows))):
+            if not (bad := find(array, lambda xp, rows: _no_numbers(rows))):
                 raise
-            place, value = culprit
             raise DataError(
-                f"{what} must hold only numbers, but has {value.item()!r} at "
-                f"{place}. Encode text and dates as numbers, and fill in missing values."
+                f"{what} must hold only numbers, but has {bad.value.item()!r} at "
+                f"{bad.place}. Encode text and dates as numbers, and fill in missing values."
             ) from None
     dtype = dtype_of(array)
     if dtype.kind not in "biuf":
         raise DataError(f"{what} must hold real numbers, not {dtype}. Encode it as numbers first.")
     if isinstance(array, LazyRows):
-        return _Numbers(array, what)
+        return _NumericRows(array, what)
     if dtype.kind == "b":
         return array.view(np.uint8) if host else backend_of(array).asarray(array, np.uint8)
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
@@ -84,29 +83,29 @@ def as_inputs(array: Array, what: str) -> Array:
     """Like `as_numbers`, but a large float16 file is converted only as it is read."""
     if mapped.large_map(array) and array.dtype == np.float16:
         check_fits(array, what)
-        return _Numbers(array, what)
+        return _NumericRows(array, what)
     return as_numbers(array, what)
 
 
-class _Numbers(LazyRows):
+class _NumericRows(LazyRows):
     """Rows that are converted and checked as they are read."""
 
     def __init__(self, source: Array, what: str) -> None:
-        self._source, self._what, self.shape = source, what, tuple(source.shape)
+        self.__source, self.__what, self.shape = source, what, tuple(source.shape)
         self.dtype = dtype_of(as_numbers(np.zeros(1, source.dtype), what))
 
     def take(self, rows: Rows) -> np.ndarray[Any, Any]:
-        block: np.ndarray[Any, Any] = as_numbers(take(self._source, rows), self._what)
+        block: np.ndarray[Any, Any] = as_numbers(take(self.__source, rows), self.__what)
         if self.dtype.kind == "f" and not _surely_finite(block):
             for row, values in zip(rows, block, strict=True):
-                check_fits(values[None], self._what, first_row=row)
+                check_fits(values[None], self.__what, first_row=row)
         return block
 
     def identity(self) -> object:
-        return self._source.identity() if isinstance(self._source, LazyRows) else self._source
+        return self.__source.identity() if isinstance(self.__source, LazyRows) else self.__source
 
     def whole(self) -> np.ndarray[Any, Any] | None:
-        found = self._source.whole() if isinstance(self._source, LazyRows) else None
+        found = self.__source.whole() if isinstance(self.__source, LazyRows) else None
         return found if found is not None and found.dtype == self.dtype else None
 
 
@@ -173,9 +172,14 @@ def bounds(array: Array) -> tuple[float, float]:
     return float(low), float(high)  # One copy to the host is one wait for a GPU.
 
 
-def find(
-    array: Array, is_bad: Callable[[Any, Array], Array], first_row: int = 0
-) -> tuple[str, Any] | None:
+class Found(NamedTuple):
+    """A bad value, and its place in words, such as "row 3, column 1"."""
+
+    place: str
+    value: Any
+
+
+def find(array: Array, is_bad: Callable[[Any, Array], Array], first_row: int = 0) -> Found | None:
     """Return the place and value of the first element, or vector, that `is_bad(xp, rows)` marks."""
     backend = backend_of(array)
     with backend.scope():
@@ -185,7 +189,7 @@ def find(
                 row, *rest = map(int, np.unravel_index(np.argmax(to_numpy(bad)), bad.shape))
                 within = f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
                 value = to_numpy(block[row, *rest, ...])
-                return f"row {first_row + start + row}{within if rest else ''}", value
+                return Found(f"row {first_row + start + row}{within if rest else ''}", value)
     return None
 
 
@@ -202,16 +206,16 @@ def check_fits(array: Array, what: str, dtype: Any = np.float32, first_row: int 
     if dtype.kind == "f":
         if source.kind != "f" or _surely_finite(array):
             return
-        culprit = find(array, lambda xp, rows: ~(xp.abs(rows) <= _limit(source)), first_row)
+        bad = find(array, lambda xp, rows: ~(xp.abs(rows) <= _limit(source)), first_row)
         fix = "Fill in, rescale or drop such values."
     else:
         if np.can_cast(source, dtype):
             return
-        culprit = find(array, lambda xp, rows: _changed_by_cast(xp, rows, dtype), first_row)
+        bad = find(array, lambda xp, rows: _changed_by_cast(xp, rows, dtype), first_row)
         fix = "Correct it, or give the Input another dtype."
-    if culprit:
+    if bad:
         raise DataError(
-            f"{what} holds {culprit[1]} at {culprit[0]}, which is no {dtype} number. {fix}"
+            f"{what} holds {bad.value} at {bad.place}, which is no {dtype} number. {fix}"
         )
 
 

@@ -44,9 +44,9 @@ def as_text(labels: Indices, what: str) -> Indices:
     """Return names as a NumPy string array, refusing missing ones."""
     if labels.dtype.kind in "OT":
         named = np.vectorize(lambda label: isinstance(label, str), otypes=[bool])
-        if culprit := find(labels.astype(object), lambda xp, rows: ~named(rows)):
+        if bad := find(labels.astype(object), lambda xp, rows: ~named(rows)):
             raise DataError(
-                f"{what} holds {culprit[1]} at {culprit[0]}, among class names. Label or drop "
+                f"{what} holds {bad.value} at {bad.place}, among class names. Label or drop "
                 "that row."
             )
         return np.array(labels.tolist())
@@ -64,7 +64,7 @@ def distinct(columns: Mapping[str, Indices]) -> list[Any]:
         values = as_numbers(column, what)
         if bad := find(values, lambda xp, y: ~xp.isfinite(y) | (y != xp.floor(y))):
             raise DataError(
-                f"{what} holds {bad[1]} at {bad[0]}, which is no class. Pass labels, as "
+                f"{what} holds {bad.value} at {bad.place}, which is no class. Pass labels, as "
                 "predict_classes gives them."
             )
         found.update(map(int, np.unique(values).tolist()))
@@ -90,9 +90,9 @@ def to_indices(labels: Array, classes: Sequence[Any] | None, count: int, what: s
         bad = find(labels, lambda xp, y: ~((y >= 0) & (y < count) & (y == xp.floor(y))))
         if bad:
             raise DataError(
-                f"{what} holds the label {bad[1]} at {bad[0]}, but the model has {count} classes, "
-                f"numbered 0 to {count - 1}. Number the labels from 0, list them in the model's "
-                "classes=[...], or change the last layer's units."
+                f"{what} holds the label {bad.value} at {bad.place}, but the model has {count} "
+                f"classes, numbered 0 to {count - 1}. Number the labels from 0, list them in the "
+                "model's classes=[...], or change the last layer's units."
             )
     return np.asarray(labels, np.int32)
 

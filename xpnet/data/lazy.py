@@ -46,7 +46,6 @@ class LazyRows(abc.ABC):
 
     @property
     def ndim(self) -> int:
-        """The number of axes."""
         """The number of axes, the rows included."""
         return len(self.shape)
 

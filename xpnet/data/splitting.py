@@ -25,7 +25,7 @@ def split_rows(
     else:
         order = np.random.default_rng(seed).permutation(count)
         if strata is not None:
-            order = order[_by_turns(np.asarray(off_the_gpu(strata))[order], wanted)]
+            order = order[_stratified(np.asarray(off_the_gpu(strata))[order], wanted)]
         held[order[:wanted]] = True
     if held.all() or not held.any():
         raise DataError(
@@ -37,15 +37,15 @@ def split_rows(
 
 def split_groups(first: Rows, fraction: float, seed: int, strata: Any) -> tuple[Rows, Rows]:
     """Split at random, with each row on the side of the row that `first` gives for it."""
-    leaders = np.unique(first)
-    if not 0 < round(len(leaders) * number(fraction, "fraction", below=1)) < len(leaders):
+    firsts = np.unique(first)
+    if not 0 < round(len(firsts) * number(fraction, "fraction", below=1)) < len(firsts):
         return split_rows(len(first), fraction, seed=seed, strata=strata)  # Too few to divide.
-    labels = None if strata is None else np.asarray(strata)[leaders]
-    held = np.isin(first, leaders[split_rows(len(leaders), fraction, seed=seed, strata=labels)[1]])
+    labels = None if strata is None else np.asarray(strata)[firsts]
+    held = np.isin(first, firsts[split_rows(len(firsts), fraction, seed=seed, strata=labels)[1]])
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _by_turns(labels: Any, wanted: int) -> Rows:
+def _stratified(labels: Any, wanted: int) -> Rows:
     """Return the positions of up to `wanted` labels, sharing them out by largest remainder."""
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]

@@ -4,14 +4,14 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set, Sized
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from xpnet._base.arguments import integer
 from xpnet.backends import backend_of, is_array
 from xpnet.backends.gpu import gpu_inheritance
-from xpnet.data import chance
+from xpnet.data import random_state
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
 from xpnet.graph.tracing import map_leaves
@@ -49,7 +49,15 @@ def _is_indexed(value: Any) -> bool:
     return isinstance(value, Sized) and hasattr(value, "__getitem__")
 
 
-class Source:
+class _Pass(NamedTuple):
+    """A pass over a source, of which only the first batch has been taken."""
+
+    epoch: int | None
+    first: Any
+    rest: Generator[Any, None, None]
+
+
+class BatchSource:
     """Something to iterate over or index, or a function that returns an iterable of batches."""
 
     def __init__(self, given: Any, what: str, *, repeated: bool = False) -> None:
@@ -61,8 +69,9 @@ class Source:
             )
         self._given, self.what = given, what
         self._epoch: int | None = None  # The one that `on_epoch_end` has brought the source to.
-        self._begun: tuple[int | None, Any, Generator[Any, None, None]] | None = None
+        self._begun: _Pass | None = None
         self.turns_over = hasattr(given, "on_epoch_end")
+        """Whether the source has an `on_epoch_end`, as a Keras Sequence has."""
         self.onward = isinstance(given, _Steps) and given.onward
         """Whether each pass goes on where the last one ended."""
         self.before: dict[str, Any] = {}
@@ -80,12 +89,12 @@ class Source:
         if epoch is not None:
             self.before = self.snapshot()
         rest = prefetched(self._batches(epoch))
-        self._begun = epoch, next(rest), rest
-        return self._begun[1]
+        self._begun = _Pass(epoch, next(rest), rest)
+        return self._begun.first
 
     def read(self, epoch: int | None = None) -> Generator[Any, None, None]:
         """Yield the batches of one pass."""
-        if self._begun is None or self._begun[0] != epoch:
+        if self._begun is None or self._begun.epoch != epoch:
             self.peek(epoch)
         assert self._begun is not None
         (_, first, rest), self._begun = self._begun, None
@@ -97,18 +106,18 @@ class Source:
 
     def snapshot(self) -> dict[str, Any]:
         """Return the state of what the source may shuffle and augment with."""
-        return chance.snapshot(self._given)
+        return random_state.snapshot(self._given)
 
     def rewind(self, epoch: int | None, states: dict[str, Any]) -> None:
         """Go to the start of an epoch, which had this `snapshot`."""
         self.close()
         self._reach(epoch)
-        chance.restore(self._given, states)
+        random_state.restore(self._given, states)
 
     def close(self) -> None:
         """End a pass that was only peeked at."""
         if self._begun is not None:
-            self._begun[2].close()
+            self._begun.rest.close()
             self._begun = None
 
     def _reach(self, epoch: int | None) -> None:
@@ -188,7 +197,7 @@ def inputs_of(given: Any, inputs: int) -> Generator[Any, None, None]:
             "x shuffles its rows, so no prediction could be matched with its row. Make the loader "
             "with shuffle=False."
         )
-    for batch in Source(given, "x").read():
+    for batch in BatchSource(given, "x").read():
         head = batch[0] if isinstance(batch, tuple | list) and 0 < len(batch) < 4 else None
         if inputs == 1:
             paired = hasattr(head, "shape") or (head is not None and isinstance(batch, tuple))

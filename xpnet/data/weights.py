@@ -22,7 +22,7 @@ def as_weights(given: Any, output: Shape, what: str = "sample_weight") -> Host:
     weights = weights.reshape(weight_shape(weights.shape, output, what))
     arrays.check_fits(weights, what)
     if bad := arrays.find(weights, lambda xp, rows: rows < 0):
-        raise DataError(f"{what} holds {bad[1]} at {bad[0]}. Weights must be at least 0.")
+        raise DataError(f"{what} holds {bad.value} at {bad.place}. Weights must be at least 0.")
     return np.asarray(weights, np.float32)
 
 

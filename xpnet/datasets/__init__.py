@@ -69,7 +69,7 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
 
 
 @dataclass(frozen=True)
-class _AsInKeras:
+class _KerasLoader:
     name: str
 
     def load_data(self) -> tuple[tuple[NDArray[np.uint8], NDArray[np.int64]], ...]:
@@ -78,7 +78,7 @@ class _AsInKeras:
         return (data.x_train[..., 0], data.y_train), (data.x_test[..., 0], data.y_test)
 
 
-mnist, fashion_mnist = _AsInKeras("mnist"), _AsInKeras("fashion-mnist")
+mnist, fashion_mnist = _KerasLoader("mnist"), _KerasLoader("fashion-mnist")
 
 
 if not TYPE_CHECKING:

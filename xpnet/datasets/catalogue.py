@@ -10,7 +10,7 @@ class File(NamedTuple):
     sha256: str
 
 
-class Source(NamedTuple):
+class DatasetSource(NamedTuple):
     """`files` holds training images, training labels, test images and test labels, in order."""
 
     mirrors: tuple[str, ...]
@@ -38,7 +38,7 @@ SAMPLE_PATHS = tuple(
 )
 
 SOURCES = {
-    "mnist": Source(
+    "mnist": DatasetSource(
         mirrors=(
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
             "http://yann.lecun.com/exdb/mnist/",
@@ -67,7 +67,7 @@ SOURCES = {
         ),
         classes=tuple("0123456789"),
     ),
-    "fashion-mnist": Source(
+    "fashion-mnist": DatasetSource(
         mirrors=(
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
             "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",

@@ -11,7 +11,7 @@ from xpnet.backends.gpu import CupyBackend
 from xpnet.callbacks import Logs
 from xpnet.data import arrays, split_rows
 from xpnet.data.lazy import Labelled, LazyRows
-from xpnet.data.streams import Source, is_source
+from xpnet.data.streams import BatchSource, is_source
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.recording import Assumptions
@@ -121,7 +121,7 @@ class Intake(Reporter):
                 "With batches, class_weight must be a dict, and sample weights come with each "
                 "batch, as (x, y, sample_weight)."
             )
-        source = Source(given.x, "validation_data" if training else "x", repeated=repeated)
+        source = BatchSource(given.x, "validation_data" if training else "x", repeated=repeated)
         batch = Examples(*parts_of(source.peek(epoch), source.what), given.class_weight)
         first = self._take_in(batch, training, learn_classes=learn_classes)
 

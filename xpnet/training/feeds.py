@@ -11,7 +11,7 @@ import numpy as np
 
 from xpnet.backends import Array, to_numpy
 from xpnet.data.lazy import LazyRows
-from xpnet.data.streams import Source
+from xpnet.data.streams import BatchSource
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
 from xpnet.training.facts import checksum, of_columns
@@ -88,7 +88,7 @@ class SourceFeed(Feed):
 
     def __init__(
         self,
-        source: Source,
+        source: BatchSource,
         prepare: Callable[[Any, Any, Any], Table],
         first: Table,
         epoch: int | None,

@@ -11,7 +11,7 @@ import xxhash
 from xpnet._base.tracebacks import warn
 from xpnet.backends import is_array
 from xpnet.callbacks import Callback
-from xpnet.data.chance import state_of, wind
+from xpnet.data.random_state import generator_state, set_generator_state
 from xpnet.errors import SaveError
 from xpnet.storage.composites import is_plain_instance
 from xpnet.storage.rebuilding import Allowance
@@ -127,7 +127,7 @@ def _places(callback: Any) -> Iterator[tuple[str, Any, str]]:
 
 def _plain(value: Any) -> Any:
     """Return the content of a kind of object that `_refilled` can give it back to."""
-    if (state := state_of(value)) is not None:
+    if (state := generator_state(value)) is not None:
         return state
     if isinstance(value, collections.deque):
         return list(value)
@@ -136,8 +136,8 @@ def _plain(value: Any) -> Any:
 
 def _refilled(present: Any, value: Any) -> Any:
     """Put `value` into the object that is there, which the user's script may also refer to."""
-    if state_of(present) is not None:
-        wind(present, value)
+    if generator_state(present) is not None:
+        set_generator_state(present, value)
     elif isinstance(present, list | collections.deque) and isinstance(value, list):
         present.clear()
         present.extend(value)

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from xpnet.backends import to_numpy
-from xpnet.data.streams import Source
+from xpnet.data.streams import BatchSource
 from xpnet.training.memory import digest
 from xpnet.training.sweeps import Table
 
@@ -51,7 +51,7 @@ class Passes:
     """
 
     def __init__(
-        self, source: Source, read: Callable[[int], Tables], first: Table, epoch: int
+        self, source: BatchSource, read: Callable[[int], Tables], first: Table, epoch: int
     ) -> None:
         self._source, self._read = source, read
         self._first, self._epoch = row_sum(first), epoch

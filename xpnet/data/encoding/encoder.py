@@ -35,9 +35,9 @@ class TableEncoder(Preprocessing):
         notes: Sequence[str] = (),
     ) -> None:
         self.layout, self.targets, self.notes = layout, tuple(targets), tuple(notes)
-        self._fields, self._statistics = [Field(*field) for field in fields], statistics
-        self.features = [field.name for field in self._fields]
-        self.columns = [field.column for field in self._fields]
+        self.__fields, self.__statistics = [Field(*field) for field in fields], statistics
+        self.features = [field.name for field in self.__fields]
+        self.columns = [field.column for field in self.__fields]
         self.shape = (len(fields),)
         self.width = sum(block.shape[1] for block in statistics.values())
 
@@ -77,26 +77,26 @@ class TableEncoder(Preprocessing):
     @property
     def categories(self) -> Mapping[str, Sequence[Any]]:
         """For each categorical feature, the values that `numbers` codes as 0, 1 and so on."""
-        return {field.name: field.levels for field in self._fields if field.part == "category"}
+        return {field.name: field.levels for field in self.__fields if field.part == "category"}
 
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
         """Return float64 columns named by `features`. NaN is missing, and -1 a new category."""
-        table = raw if self._has_read(raw) else read_table(raw, like=self.layout)
+        table = raw if self.__has_read(raw) else read_table(raw, like=self.layout)
         numbers = np.empty((len(table), *self.shape))
-        for place, field in enumerate(self._fields):
+        for place, field in enumerate(self.__fields):
             numbers[:, place] = field.numbers(table)
         return numbers
 
     def surprises(self, table: Table) -> list[str]:
         """Tell of new categories, values far from those of training, and rows with no value."""
         notes, x = [], self.numbers(table)
-        far = scaling.far_out(self._statistics, x)
+        far = scaling.far_out(self.__statistics, x)
         if (blank := np.isnan(x).all(axis=1)).any():
             notes.append(
                 f"{table.where(int(blank.argmax()))} has none of the model's inputs. Such rows, "
                 f"{blank.sum():,} in all, get the answer for a row of missing values."
             )
-        for place, field in enumerate(self._fields):
+        for place, field in enumerate(self.__fields):
             if (rows := far.get(place)) is not None:
                 notes.append(
                     f"{table.where(rows[0], field.column)} holds {table[field.column][rows[0]]}, "
@@ -115,9 +115,9 @@ class TableEncoder(Preprocessing):
     @beside_arguments
     def transform(self, x: Array) -> Array:
         """Return `width` float32 columns for a batch of `numbers`."""
-        return scaling.apply(self._statistics, x)
+        return scaling.apply(self.__statistics, x)
 
-    def _has_read(self, raw: Any) -> bool:
+    def __has_read(self, raw: Any) -> bool:
         """Tell whether `raw` is a Table that is already as the training rows were."""
         if not isinstance(raw, Table) or not len(raw):
             return False

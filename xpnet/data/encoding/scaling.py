@@ -37,8 +37,9 @@ def fit(fields: Sequence[Field], columns: Sequence[Numbers]) -> Statistics:
             median = float(np.median(values)) if len(values) else 0.0
             blocks["linear"].append((place, median, *_centre_and_scale(values)))
             if bend := _bend(values, median):
-                logs = _signed_log((values - bend[0]) / bend[1])
-                blocks["log"].append((place, median, *bend, *_centre_and_scale(logs)))
+                origin, knee = bend
+                logs = _signed_log((values - origin) / knee)
+                blocks["log"].append((place, median, origin, knee, *_centre_and_scale(logs)))
         else:
             blocks["one_hot"] += [(place, code) for code in np.unique(values[values >= 0])]
         if len(values) < len(column) and (field.is_quantity or field.part == "category"):

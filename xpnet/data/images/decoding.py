@@ -50,7 +50,7 @@ def measure(path: str) -> Shape:
         return height, width, 1 if image.mode.partition(";")[0] in _GREY else 3
 
 
-def are_heavy(sources: Sequence[Any], shape: Shape) -> bool:
+def needs_threads(sources: Sequence[Any], shape: Shape) -> bool:
     """Tell whether threads would help. On tiny images they mostly wait for Python's lock."""
     some = sources[:: len(sources) // 16 + 1]
     sizes = [os.path.getsize(s) for s in some if isinstance(s, str) and os.path.isfile(s)]

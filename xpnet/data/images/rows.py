@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.data.images.decoding import Pixels, Shape, are_heavy, decode, for_each
+from xpnet.data.images.decoding import Pixels, Shape, decode, for_each, needs_threads
 from xpnet.data.lazy import LazyRows
 from xpnet.graph.program import Rows
 
@@ -20,18 +20,18 @@ class ImageRows(LazyRows):
         self.sources, self.row_shape, self.crop = sources, shape, crop
         self.shape, self.cache_bytes = (len(sources), *shape), cache_bytes
         self.fits = len(sources) * int(np.prod(shape)) <= cache_bytes
-        self._cache = np.empty(self.shape if self.fits else 0, np.uint8)
-        self._cached = np.zeros(len(sources), bool)
-        self._heavy = are_heavy(sources, shape)
+        self.__cache = np.empty(self.shape if self.fits else 0, np.uint8)
+        self.__cached = np.zeros(len(sources), bool)
+        self.__parallel = needs_threads(sources, shape)
 
     def take(self, rows: Rows) -> Pixels:
         rows = np.asarray(rows, np.int64)
         if not self.fits:
             pixels = np.empty((len(rows), *self.row_shape), np.uint8)
-            self._decode(rows, pixels, np.arange(len(rows)))
+            self.__decode(rows, pixels, np.arange(len(rows)))
             return pixels
-        self._fill(np.unique(rows[~self._cached[rows]]))
-        return self._cache[rows]
+        self.__fill(np.unique(rows[~self.__cached[rows]]))
+        return self.__cache[rows]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.asarray(self.take(np.arange(len(self))), dtype)
@@ -39,18 +39,18 @@ class ImageRows(LazyRows):
     def load(self) -> None:
         """Decode all rows now, if they fit."""
         if self.fits:
-            self._fill(np.flatnonzero(~self._cached))
+            self.__fill(np.flatnonzero(~self.__cached))
 
     def whole(self) -> Pixels | None:
-        return self._cache if self._cached.all() else None
+        return self.__cache if self.__cached.all() else None
 
-    def _fill(self, rows: Rows) -> None:
+    def __fill(self, rows: Rows) -> None:
         if len(rows):
-            self._decode(rows, self._cache, rows)
-            self._cached[rows] = True
+            self.__decode(rows, self.__cache, rows)
+            self.__cached[rows] = True
 
-    def _decode(self, rows: Rows, pixels: Pixels, places: Rows) -> None:
+    def __decode(self, rows: Rows, pixels: Pixels, places: Rows) -> None:
         def work(n: int) -> None:
             pixels[places[n]] = decode(self.sources[rows[n]], self.row_shape, self.crop)
 
-        for_each(work, range(len(rows)), parallel=self._heavy)
+        for_each(work, range(len(rows)), parallel=self.__parallel)

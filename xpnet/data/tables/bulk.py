@@ -1,4 +1,4 @@
-"""Large text files, parsed by Polars. It serves only those that `Grid.read` would read alike."""
+"""Large text files, parsed by Polars. It serves only those that `RowGrid.read` would read alike."""
 
 import contextlib
 import itertools
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.extras import need
-from xpnet.data.tables.cells import Cells, Column, Raw, is_huge, spell
-from xpnet.data.tables.grid import Grid, says_total
+from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text, is_huge
+from xpnet.data.tables.grid import RowGrid, says_total
 from xpnet.data.tables.numbers import (
     BLANKS,
     EXACT,
@@ -19,15 +19,15 @@ from xpnet.data.tables.numbers import (
     is_number,
     one_width,
 )
-from xpnet.data.tables.table import folded, numbered
+from xpnet.data.tables.table import normalized_name, numbered
 
 ODD = r'[\r\n]|^ +"'
 """A cell that spans lines, or whose quotes Polars has not seen."""
 UNTIDY = r"[^ -~]|^ | $"
-"""A cell that `spell` may change."""
+"""A cell that `cell_text` may change."""
 
 
-def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
+def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     """Return the table, or None if it is irregular: ragged, or with line breaks in its cells."""
     if skip := {line for line in grid.options.skip if line >= grid.start}:
         if b"\r" in data.replace(b"\r\n", b"") or b'"' in data:  # Lines may not be rows.
@@ -39,7 +39,7 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     if data.count(b"\n", 0, start) != grid.start - 1:
         return None
     samples = [set(cells) for cells in zip(*(row.cells for row in grid.sample), strict=False)]
-    marks = decimal_marks(map(spell, set().union(*samples)))
+    marks = decimal_marks(map(cell_text, set().union(*samples)))
     settled = grid.options.decimal or ("." in marks) != ("," in marks)
     decimal = grid.options.decimal or ("," if "," in marks else ".")
     doubtful = not settled and (separator != "," or "," in marks)
@@ -77,7 +77,7 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
             continue
         inside += column.str.count_matches(separator, literal=True).sum()
         numeric = index not in texts and all(
-            is_number(c) or is_blank(c) for c in map(spell, sample)
+            is_number(c) or is_blank(c) for c in map(cell_text, sample)
         )
         found = as_numbers(column, None if doubtful else decimal) if numeric else None
         if found is None and (found := as_cells(column)) is None:
@@ -87,7 +87,7 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
             return None
         columns.append(found)
     lines = grid.start + np.arange(frame.height)
-    raw = Raw(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
+    raw = RawTable(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
     raw.decimal = decimal if settled else None
     empty = empty_rows(raw, data, separator)
     # Polars fills short rows with nulls, so only a count shows that there are none.
@@ -114,28 +114,28 @@ def read(data: bytes, separator: str, grid: Grid) -> Raw | None:
     return raw
 
 
-def text_columns(grid: Grid) -> set[int]:
+def text_columns(grid: RowGrid) -> set[int]:
     """Return the columns that may be asked for as text, where 007 must not become 7.
 
     Among new rows, those are all that a model does not read as numbers: they may be copied.
     """
-    like, stated = grid.options.like, {folded(str(name)) for name in grid.options.text}
+    like, stated = grid.options.like, {normalized_name(str(name)) for name in grid.options.text}
     kinds = list(zip(like.get("names", ()), like.get("kinds", ()), strict=True))
-    numeric = {folded(name) for name, kind in kinds if kind == "number"}
+    numeric = {normalized_name(name) for name, kind in kinds if kind == "number"}
     if like and (grid.names is None or not like["header"]):
         inputs = [pair for pair in kinds if pair[0] != like["target"]]
         positions = kinds if len(kinds) == grid.width else inputs
         known = grid.names is None and len(positions) == grid.width
         return {n for n in range(grid.width) if not known or positions[n][1] != "number"}
-    names = map(folded, grid.names or numbered(grid.width))
+    names = map(normalized_name, grid.names or numbered(grid.width))
     if like:
         return {n for n, name in enumerate(names) if name not in numeric}
     return {n for n, name in enumerate(names) if {name, str(n + 1), f"column{n + 1}"} & stated}
 
 
-def may_be_codes(sample: set[str], grid: Grid) -> bool:
+def may_be_codes(sample: set[str], grid: RowGrid) -> bool:
     """Tell whether a column's first cells leave open that it has codes such as 02134 or 01."""
-    cells = [c for c in map(spell, sample) if not is_blank(c) and c not in grid.options.missing]
+    cells = [c for c in map(cell_text, sample) if not is_blank(c) and c not in grid.options.missing]
     return not cells or one_width(cells, 2)
 
 
@@ -162,7 +162,7 @@ def as_cells(column: Any) -> Cells | None:
         return None
     values = distinct.to_list()
     for index in distinct.str.contains(UNTIDY).arg_true():
-        values[index] = spell(values[index])
+        values[index] = cell_text(values[index])
     if len(values) == len(column):
         return Cells(values, np.arange(len(column)))
     return Cells(
@@ -170,7 +170,7 @@ def as_cells(column: Any) -> Cells | None:
     )
 
 
-def empty_rows(raw: Raw, data: bytes, separator: str) -> dict[int, int]:
+def empty_rows(raw: RawTable, data: bytes, separator: str) -> dict[int, int]:
     """Return the rows that hold nothing but separators, and how many of them."""
     rows = np.arange(len(raw.lines))
     for column in raw.columns:

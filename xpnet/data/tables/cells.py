@@ -30,7 +30,7 @@ Column: TypeAlias = Cells | NDArray[Any]
 
 
 @dataclasses.dataclass
-class Raw:
+class RawTable:
     """A table before its names are checked and its cells are read."""
 
     source: str
@@ -48,16 +48,16 @@ class Raw:
     """The positions of columns that the source declares to be categories."""
 
 
-def spell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """Write any value as a cell, so that 3, 3.0 and " 3" are one category and None is empty."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip()).replace("\N{NO-BREAK SPACE}", " ")
     if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     if isinstance(value, bytes):
-        return spell(value.decode(errors="backslashreplace"))
+        return cell_text(value.decode(errors="backslashreplace"))
     if isinstance(value, timedelta | np.timedelta64):
-        return spell(float(np.timedelta64(value) / np.timedelta64(1, "s")))
+        return cell_text(float(np.timedelta64(value) / np.timedelta64(1, "s")))
     text = "" if value is None else str(value)
     if isinstance(value, datetime) and text != "NaT" and value.timetz() == time():
         return str(value.date())
@@ -67,8 +67,8 @@ def spell(value: Any) -> str:
 def cells_of(values: Iterable[Any]) -> Cells:
     """Spell each value, and keep each spelling once."""
     seen: dict[str, int] = {}
-    codes = [seen.setdefault(v if type(v) is str else spell(v), len(seen)) for v in values]
-    return Cells([spell(value) for value in seen], np.array(codes, np.intp))
+    codes = [seen.setdefault(v if type(v) is str else cell_text(v), len(seen)) for v in values]
+    return Cells([cell_text(value) for value in seen], np.array(codes, np.intp))
 
 
 def is_huge(numbers: NDArray[Any]) -> bool:
@@ -86,7 +86,7 @@ def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
         values = values.tolist()
     if all(v is None or type(v) is float or (type(v) is int and abs(v) < EXACT) for v in values):
         return np.array(values, np.float64)
-    typed = frozenset(spell(value) for value in values if isinstance(value, _NUMERIC))
+    typed = frozenset(cell_text(value) for value in values if isinstance(value, _NUMERIC))
     return cells_of(values)._replace(typed=typed)
 
 
@@ -97,7 +97,7 @@ def as_cells(column: Column) -> Cells:
     values, codes = np.unique(column, return_inverse=True)
     moments = values.dtype.kind == "M"
     every = values.astype("datetime64[us]").tolist() if moments else values
-    return Cells([spell(value) for value in every], codes)
+    return Cells([cell_text(value) for value in every], codes)
 
 
 def lines_named(unit: str, lines: Sequence[int]) -> str:

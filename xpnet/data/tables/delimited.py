@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from xpnet._base.extras import need
 from xpnet.data.tables import bulk
-from xpnet.data.tables.cells import Raw
-from xpnet.data.tables.grid import SAMPLE, Grid, Row, is_empty, usual_width
+from xpnet.data.tables.cells import RawTable
+from xpnet.data.tables.grid import SAMPLE, Row, RowGrid, is_empty, usual_width
 from xpnet.data.tables.numbers import is_number
-from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import place
 from xpnet.errors import DataError
 
@@ -27,18 +27,18 @@ BULK_BYTES = 1 << 19
 """From this size, Polars's speed repays importing it."""
 
 
-def read(data: bytes, source: str, options: Options) -> Raw:
+def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
     """Split a file into columns."""
     data, notes = decode(data, source, options.encoding)
     if b"\0" in data:
         raise not_text(source, "it holds zero bytes")
     separator = options.separator or find_separator(data, source)
-    grid = Grid(rows_of(data, separator, source), source, "line", options)
+    grid = RowGrid(rows_of(data, separator, source), source, "line", options)
     raw = None
     if len(data) >= BULK_BYTES and separator != " " and separator.isascii() and grid.width > 1:
         raw = bulk.read(data, separator, grid)
         if raw is None:  # Find any fault before holding every cell in memory.
-            check = Grid(rows_of(data, separator, source), source, "line", options)
+            check = RowGrid(rows_of(data, separator, source), source, "line", options)
             for _ in check.body(check.rows):
                 pass
     raw = raw or grid.read()

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.data.tables.cells import Raw, column_of, lines_named, spell
+from xpnet.data.tables.cells import RawTable, cell_text, column_of, lines_named
 from xpnet.data.tables.dates import is_date
 from xpnet.data.tables.numbers import is_blank, is_number
-from xpnet.data.tables.options import Options, option
-from xpnet.data.tables.table import folded, place
+from xpnet.data.tables.options import ReadOptions, option
+from xpnet.data.tables.table import normalized_name, place
 from xpnet.errors import DataError
 
 SAMPLE = 100
@@ -25,11 +25,11 @@ class Row(NamedTuple):
 
 
 def is_empty(row: Row) -> bool:
-    return not any(map(spell, row.cells))
+    return not any(map(cell_text, row.cells))
 
 
 def filled(row: Row) -> list[str]:
-    return [cell for cell in map(spell, row.cells) if cell]
+    return [cell for cell in map(cell_text, row.cells) if cell]
 
 
 def is_value(cell: str) -> bool:
@@ -42,17 +42,17 @@ def usual_width(rows: Iterable[Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-class Grid:
+class RowGrid:
     """Rows of cells, from a text file or a sheet. The first rows settle the table's shape."""
 
-    def __init__(self, rows: Iterable[Row], source: str, unit: str, options: Options) -> None:
+    def __init__(self, rows: Iterable[Row], source: str, unit: str, options: ReadOptions) -> None:
         self.source, self.unit, self.options = source, unit, options
         self.notes: list[str] = []
         ahead, self.rows = itertools.tee(row for row in rows if row.line not in options.skip)
         sample = list(itertools.islice(itertools.filterfalse(is_empty, ahead), SAMPLE))
         if not sample:
             raise DataError(f"{source} is empty.")
-        self.width = usual_width(sample)[0]
+        self.width, _ = usual_width(sample)
         self.used = max(len(filled(row)) for row in sample[:: 1 + len(sample) // 10])
         titles, has_header = self.top_of(sample)
         if titles:
@@ -94,19 +94,21 @@ class Grid:
     def is_title(self, row: Row) -> bool:
         """Tell whether a row is too sparse to be the header."""
         count = len(filled(row))
-        indexed = len(row.cells) == self.width == 2 and not spell(row.cells[0])  # As in ",name".
-        known = {folded(name) for name in self.options.like.get("names", ())}
-        named = all(folded(cell) in known for cell in filled(row))
+        indexed = len(row.cells) == self.width == 2 and not cell_text(
+            row.cells[0]
+        )  # As in ",name".
+        known = {normalized_name(name) for name in self.options.like.get("names", ())}
+        named = all(normalized_name(cell) in known for cell in filled(row))
         return not named and (self.is_remark(row) or (2 * count <= self.used and not indexed))
 
     def has_header(self, rows: list[Row]) -> bool:
         """Tell whether the first of `rows` holds names, by how it differs from those below it."""
         if self.options.header is not None:
             return self.options.header
-        first = [spell(cell) for cell in rows[0].cells]
+        first = [cell_text(cell) for cell in rows[0].cells]
         like = self.options.like
-        if like.get("header") and {folded(name) for name in like["names"]} & {
-            folded(cell) for cell in first if not is_number(cell)
+        if like.get("header") and {normalized_name(name) for name in like["names"]} & {
+            normalized_name(cell) for cell in first if not is_number(cell)
         }:
             return True
         if like and not like["header"] and len(rows) == 1:
@@ -119,7 +121,7 @@ class Grid:
             if is_value(cell):
                 values.append(cell)
                 continue
-            others = (each for each in map(spell, column) if not is_blank(each))
+            others = (each for each in map(cell_text, column) if not is_blank(each))
             probes = list(itertools.islice(others, 5))
             if 2 * sum(map(is_value, probes)) > len(probes):
                 names.append(cell)
@@ -141,15 +143,15 @@ class Grid:
 
     def names_in(self, row: Row) -> list[str]:
         """Return a name for each column, allowing for a separator at the end of some lines."""
-        names = [spell(cell) for cell in row.cells]
+        names = [cell_text(cell) for cell in row.cells]
         while len(names) > self.width and not names[-1]:
             names.pop()
         if len(names) < self.width and not any(
-            spell(cell) for each in self.sample for cell in each.cells[len(names) :]
+            cell_text(cell) for each in self.sample for cell in each.cells[len(names) :]
         ):
             names += [""] * (self.width - len(names))
         if len(names) == self.width - 1 and len(self.sample) > 2:  # R leaves row names unnamed.
-            counted = [spell(each.cells[0]) for each in self.sample[:3]] == ["1", "2", "3"]
+            counted = [cell_text(each.cells[0]) for each in self.sample[:3]] == ["1", "2", "3"]
             names[:0] = [""] * counted
         if len(names) != self.width:
             for other in (each for each in self.sample if len(each.cells) != len(names)):
@@ -163,7 +165,7 @@ class Grid:
         fault = (
             f"so it ends before {names[count] or f'column {count + 1}'!r}"
             if count < len(names)
-            else f"so {spell(row.cells[len(names)])[:40]!r} in column {len(names) + 1} is extra"
+            else f"so {cell_text(row.cells[len(names)])[:40]!r} in column {len(names) + 1} is extra"
         )
         return DataError(
             f"{place(self.source, self.unit, row.line)} has {count} cell{'s' * (count != 1)} where "
@@ -198,7 +200,7 @@ class Grid:
         """Tell whether an empty row counts. Among new rows it does, to keep answers in line."""
         return bool(self.options.like) and cells == self.width and line < last_line
 
-    def read(self) -> Raw:
+    def read(self) -> RawTable:
         """Return the whole table."""
         rows = list(self.body(self.rows))
         while rows and len(rows[-1].cells) <= 1 and is_empty(rows[-1]):
@@ -223,7 +225,9 @@ class Grid:
             raise DataError(f"{self.source} has a header, but no rows below it.")
         columns = [column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
         lines = np.array([row.line for row in rows], np.int64)
-        return Raw(self.source, self.unit, self.names, columns, lines, self.notes, skippable=True)
+        return RawTable(
+            self.source, self.unit, self.names, columns, lines, self.notes, skippable=True
+        )
 
 
 def counts_up(row: Row) -> bool:
@@ -243,17 +247,17 @@ def is_units(first: Row, *others: Row) -> bool:
     columns = zip(first.cells, *(row.cells for row in others), strict=False)
     marks: list[str] = []
     words: list[str] = []
-    for cell, *below in (map(spell, column) for column in columns):
+    for cell, *below in (map(cell_text, column) for column in columns):
         (marks if any(map(is_number, below)) else words).append(cell)
     named = sum(not is_blank(mark) or mark == "-" for mark in marks)
     return named > 1 and all(map(is_blank, words))
 
 
 def says_total(cell: Any) -> bool:
-    return bool(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", spell(cell)))
+    return bool(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell_text(cell)))
 
 
 def is_total(rows: list[Row]) -> bool:
     """Tell whether the last row, and no other, is labelled as a total."""
-    at = next(index for index, cell in enumerate(rows[-1].cells) if spell(cell))
+    at = next(index for index, cell in enumerate(rows[-1].cells) if cell_text(cell))
     return says_total(rows[-1].cells[at]) and sum(says_total(row.cells[at]) for row in rows) == 1

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet.data.tables import dates, numbers
-from xpnet.data.tables.cells import Cells, Column, Raw, as_cells
-from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.cells import Cells, Column, RawTable, as_cells
+from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import Kind, place
 from xpnet.errors import DataError
 
@@ -20,11 +20,11 @@ FEW = 10
 class Converter:
     """Reads the columns of one table, which share a decimal mark and an order of day and month."""
 
-    def __init__(self, raw: Raw, options: Options) -> None:
+    def __init__(self, raw: RawTable, options: ReadOptions) -> None:
         self.raw, self.options = raw, options
         self.missing = {"", *options.missing}
         found = (numbers.parse(cell, ".") or numbers.parse(cell, ",") for cell in options.missing)
-        self.missing_numbers = [each[0] for each in found if each]
+        self.missing_numbers = [value for value, _ in filter(None, found)]
         self.decimal, self.dayfirst = options.decimal, options.dayfirst
         self.units: dict[str, str] = {}
         self.widths: dict[str, int] = {}
@@ -44,7 +44,7 @@ class Converter:
         skip = f", or leave the row out with {option('skip', line)}" * self.raw.skippable
         return DataError(f"{where}: {cell[:60]!r} {what.replace('{skip}', skip)}")
 
-    def dated(self, column: Column) -> Column:
+    def convert_iso_dates(self, column: Column) -> Column:
         """Convert a column of ISO dates, which may be a million different ones, in one go."""
         if not isinstance(column, Cells):
             return column
@@ -62,7 +62,7 @@ class Converter:
             self.codes.append(name)
             return "text"
         probes = values[:: 1 + len(values) // 200]
-        units = {(numbers.parse(p, ".") or numbers.parse(p, ",") or (0, None))[1] for p in probes}
+        units = set(map(numbers.unit_of, probes))
         if len(units) == 1 and None not in units and (len(values) > FEW or units == {""}):
             return "number" if len(probes) == len(values) else self.mixed(name, column)
         if 2 * sum(numbers.is_number(p) or dates.is_date(p) for p in probes) < len(probes):
@@ -100,7 +100,7 @@ class Converter:
             f"{option('missing', cell[:60])}{text}{{skip}}.",
         )
 
-    def settle(self, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
+    def infer_formats(self, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
         """Learn from the cells that can be read in only one way how to read the others."""
         for name, column in columns.items():
             if isinstance(column, Cells) and kinds[name] != "text":

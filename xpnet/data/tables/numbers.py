@@ -51,10 +51,15 @@ def parse(cell: str, decimal: str) -> tuple[float, str] | None:
     return value / 100 if unit == "%" else value, unit
 
 
+def unit_of(cell: str) -> str | None:
+    """Return the unit beside a number under either decimal mark, or None if there is no number."""
+    _, unit = parse(cell, ".") or parse(cell, ",") or (0, None)
+    return unit
+
+
 def is_number(cell: str) -> bool:
     """Tell whether a cell is a number under either decimal mark, with no letters beside it."""
-    found = parse(cell, ".") or parse(cell, ",")
-    return found is not None and found[1] in ("", "%", *CURRENCIES)
+    return unit_of(cell) in ("", "%", *CURRENCIES)
 
 
 def is_blank(cell: str) -> bool:

@@ -11,7 +11,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclasses.dataclass
-class Options:
+class ReadOptions:
     """The arguments of `read_table`, checked."""
 
     missing: Collection[Any]

@@ -8,11 +8,11 @@ import numpy as np
 
 from xpnet._base.arguments import suggestion
 from xpnet._base.tracebacks import entry_point, warn
-from xpnet.data.tables.cells import Cells, Column, Raw, spell
+from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text
 from xpnet.data.tables.kinds import Converter
-from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.sources import open_table
-from xpnet.data.tables.table import Kind, Layout, Table, folded, numbered, some
+from xpnet.data.tables.table import Kind, Layout, Table, normalized_name, numbered, some
 from xpnet.errors import DataError
 
 
@@ -55,7 +55,7 @@ def read_table(
             position if there is no header, and are read as the same kinds.
     """
     given: Any = (missing, text, numeric, header, separator, decimal, dayfirst, encoding, sheet)
-    options = Options(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
+    options = ReadOptions(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
     raw = open_table(data, options)
     columns = named(raw, options.like)
     lookup = Table(dict.fromkeys(columns, np.empty(0)), raw.source, raw.lines)
@@ -75,9 +75,13 @@ def read_table(
         texts = [name for name, column in columns.items() if id(column) in declared]
         stated |= {name: "text" for name in texts if name not in stated}
     converter = Converter(raw, options)
-    columns |= {n: converter.dated(columns[n]) for n in columns if stated.get(n, "date") == "date"}
+    columns |= {
+        n: converter.convert_iso_dates(columns[n])
+        for n in columns
+        if stated.get(n, "date") == "date"
+    }
     kinds = {name: stated.get(name) or converter.kind(name, columns[name]) for name in columns}
-    converter.settle(columns, kinds)
+    converter.infer_formats(columns, kinds)
     values = {n: converter.read(n, columns[n], kinds[n], guessed=not like) for n in columns}
     before = data.spelling if isinstance(data, Table) else {}
     spelling = {
@@ -101,7 +105,9 @@ def read_table(
     return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling, numbers)
 
 
-def hints(raw: Raw, options: Options, texts: dict[str, Column], codes: list[str]) -> Iterator[str]:
+def hints(
+    raw: RawTable, options: ReadOptions, texts: dict[str, Column], codes: list[str]
+) -> Iterator[str]:
     """Tell of choices that lose nothing, but that the user may want to make otherwise."""
     if raw.names is None and raw.skippable and options.header is None:
         yield (
@@ -133,7 +139,7 @@ def is_empty(column: Column) -> bool:
     return not any(column.values) if isinstance(column, Cells) else bool(np.isnan(column).all())
 
 
-def named(raw: Raw, like: Layout) -> dict[str, Column]:
+def named(raw: RawTable, like: Layout) -> dict[str, Column]:
     """Give each column a name of its own: as in `like`, where there is one that matches."""
     columns = list(raw.columns)
     if raw.names is None:
@@ -143,7 +149,7 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
         return dict(zip(by_position(raw, len(columns), like), columns, strict=True))
     found: dict[str, Column] = {}
     for position, (given, column) in enumerate(zip(raw.names, columns, strict=True), 1):
-        name = " ".join(spell(given).split()) if "\n" in given else spell(given)
+        name = " ".join(cell_text(given).split()) if "\n" in given else cell_text(given)
         if not name and is_empty(column):
             continue
         name = first = name or f"column {position}"
@@ -155,7 +161,7 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
     return by_name(raw, found, like) if like else found
 
 
-def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
+def by_position(raw: RawTable, count: int, like: Layout) -> list[str]:
     """Name the columns of a table that has no header."""
     if not like:
         return numbered(count)
@@ -171,13 +177,13 @@ def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
     return every if count == len(every) else inputs
 
 
-def by_name(raw: Raw, found: dict[str, Column], like: Layout) -> dict[str, Column]:
+def by_name(raw: RawTable, found: dict[str, Column], like: Layout) -> dict[str, Column]:
     """Spell names as in `like` if they differ only in case or spacing. Refuse absent columns."""
-    absent = {folded(name): name for name in like["names"] if name not in found}
-    spellings, known = Counter(map(folded, found)), set(like["names"])
+    absent = {normalized_name(name): name for name in like["names"] if name not in found}
+    spellings, known = Counter(map(normalized_name, found)), set(like["names"])
     renamed = {
-        absent.get(folded(name), name)
-        if name not in known and spellings[folded(name)] == 1
+        absent.get(normalized_name(name), name)
+        if name not in known and spellings[normalized_name(name)] == 1
         else name: column
         for name, column in found.items()
     }

@@ -14,9 +14,9 @@ from xpnet._base.arguments import suggestion
 from xpnet._base.extras import need
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
-from xpnet.data.tables.cells import Raw, column_of, is_huge
-from xpnet.data.tables.grid import Grid, Row, is_empty
-from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.cells import RawTable, column_of, is_huge
+from xpnet.data.tables.grid import Row, RowGrid, is_empty
+from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import Table, match, numbered, some
 from xpnet.errors import DataError
 
@@ -25,7 +25,7 @@ TEXT_OPTIONS = ("separator", "encoding")
 FILE_OPTIONS = (*TEXT_OPTIONS, "sheet", "skip", "header")
 
 
-def open_table(data: Any, options: Options) -> Raw:
+def open_table(data: Any, options: ReadOptions) -> RawTable:
     """Return the columns of a file or of an object in memory."""
     if not isinstance(data, str | os.PathLike):
         refuse(options, FILE_OPTIONS, "data in memory")
@@ -54,14 +54,14 @@ def open_table(data: Any, options: Options) -> Raw:
     return delimited.read(content, source, options)
 
 
-def refuse(options: Options, names: tuple[str, ...], what: str) -> None:
+def refuse(options: ReadOptions, names: tuple[str, ...], what: str) -> None:
     """Refuse options that would have no effect."""
     for name in names:
         if getattr(options, name) not in (None, set()):
             raise ValueError(f"The option {name!r} does not apply to {what}.")
 
 
-def from_workbook(content: bytes, source: str, options: Options) -> Raw:
+def from_workbook(content: bytes, source: str, options: ReadOptions) -> RawTable:
     """Read the chosen sheet, or else the one with the most cells."""
     calamine = need("python_calamine", "data")
     try:
@@ -88,7 +88,7 @@ def from_workbook(content: bytes, source: str, options: Options) -> Raw:
     while rows and is_empty(rows[-1]):
         rows.pop()
     named = f"{source}, sheet {sheet.name!r}" if others or options.sheet else source
-    raw = Grid(rows, named, "row", options).read()
+    raw = RowGrid(rows, named, "row", options).read()
     if others:
         raw.notes.append(
             f"{source}: read the largest sheet, {sheet.name!r}. For another, pass "
@@ -97,7 +97,7 @@ def from_workbook(content: bytes, source: str, options: Options) -> Raw:
     return raw
 
 
-def from_parquet(content: bytes, source: str) -> Raw:
+def from_parquet(content: bytes, source: str) -> RawTable:
     polars = need("polars", "data")
     try:
         columns = polars.read_parquet(content).get_columns()
@@ -106,7 +106,7 @@ def from_parquet(content: bytes, source: str) -> Raw:
     return from_columns([(c.name, c) for c in columns if not c.name.startswith("__index_")], source)
 
 
-def from_memory(data: Any) -> Raw:
+def from_memory(data: Any) -> RawTable:
     """Read a Table, a data frame, a dict of columns, one row or many as dicts, or a matrix."""
     if isinstance(data, Table):
         raw = from_columns(list(data.columns.items()), data.source)
@@ -137,7 +137,7 @@ def from_memory(data: Any) -> Raw:
     return from_columns(pairs, "the data frame" if hasattr(data, "columns") else "the data")
 
 
-def from_columns(pairs: list[tuple[Any, Any]], source: str) -> Raw:
+def from_columns(pairs: list[tuple[Any, Any]], source: str) -> RawTable:
     """Read named columns of any library. Names that are 0, 1, 2 and so on are no header."""
     if not pairs or not len(pairs[0][1]):
         raise DataError(f"{source} has no rows.")
@@ -161,7 +161,7 @@ def from_columns(pairs: list[tuple[Any, Any]], source: str) -> Raw:
         columns.append(column_of(values))
     keys = [name for name, _ in pairs]
     names = None if keys == list(range(len(keys))) else [str(key) for key in keys]
-    return Raw(source, "row", names, columns, np.arange(1, count + 1), text=text)
+    return RawTable(source, "row", names, columns, np.arange(1, count + 1), text=text)
 
 
 def listed(column: Any) -> Any:

@@ -142,11 +142,11 @@ def match(name: str, names: Iterable[str]) -> str | None:
     """Return `name` if it is in `names`, or else the only one that differs in case and spacing."""
     if name in names:
         return name
-    close = [each for each in names if folded(each) == folded(name)]
+    close = [each for each in names if normalized_name(each) == normalized_name(name)]
     return close[0] if len(close) == 1 else None
 
 
-def folded(name: str) -> str:
+def normalized_name(name: str) -> str:
     """Return what is left of a name without letter case, spaces and underscores."""
     return "".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 

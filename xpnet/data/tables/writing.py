@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from xpnet.data.tables.cells import spell
+from xpnet.data.tables.cells import cell_text
 
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA = re.compile(r"\s*(?![-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?$)[-+=@]")
@@ -33,4 +33,4 @@ def write_csv(columns: Mapping[str, Any], file: IO[str], separator: str = ",") -
 def cell(value: Any) -> str:
     if isinstance(value, np.datetime64):
         value = value.item()
-    return inert(value) if isinstance(value, str) else spell(value)
+    return inert(value) if isinstance(value, str) else cell_text(value)

@@ -1,4 +1,4 @@
-"""The random generators that a source of batches may draw from, to be wound back."""
+"""Saving and restoring the random generators that a source of batches may draw from."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ import numpy as np
 _DEPTH = 2
 
 
-def state_of(generator: Any) -> Any:
+def generator_state(generator: Any) -> Any:
     """Return a generator's state as plain data, and `None` for any other object."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
@@ -26,8 +26,8 @@ def state_of(generator: Any) -> Any:
     return None
 
 
-def wind(generator: Any, state: Any) -> None:
-    """Give a generator the result of `state_of`."""
+def set_generator_state(generator: Any, state: Any) -> None:
+    """Give a generator the result of `generator_state`."""
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif hasattr(generator, "setstate"):
@@ -40,7 +40,7 @@ def wind(generator: Any, state: Any) -> None:
 
 def snapshot(source: Any) -> dict[str, Any]:
     """Return the state of the global generators, and the source's own and its order of rows."""
-    found = {name: state_of(value) for name, value in _reachable(source)}
+    found = {name: generator_state(value) for name, value in _reachable(source)}
     orders = {name: np.array(order) for name, order in _orders(source)}
     return {name: state for name, state in found.items() if state is not None} | orders
 
@@ -48,8 +48,8 @@ def snapshot(source: Any) -> dict[str, Any]:
 def restore(source: Any, states: dict[str, Any]) -> None:
     """Go back to a `snapshot` of this source, or of one that was made in the same way."""
     for name, value in _reachable(source):
-        if name in states and state_of(value) is not None:
-            wind(value, states[name])
+        if name in states and generator_state(value) is not None:
+            set_generator_state(value, states[name])
     for name, order in _orders(source):
         if len(states.get(name, ())) == len(order):
             order[:] = states[name].tolist()
