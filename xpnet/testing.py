@@ -29,27 +29,49 @@ OTHER_BACKENDS = ("torch", "jax")  # For `pytest.mark.parametrize("backend", ...
 
 @dataclass(frozen=True)
 class BackendCase:
-    """A backend and an engine. During the test, new models default to this backend."""
+    """A backend and an engine. During the test, new models default to this backend.
+
+    Args:
+        id: The case's name, such as "numpy-compiled".
+        backend: The `Backend` that the test runs on.
+        jit: The value for `model.compile(jit=...)`.
+    """
 
     id: str
     backend: Backend
     jit: bool
-    """The value for `model.compile(jit=...)`."""
 
     def asarray(self, values: Any, dtype: Any = None) -> Array:
-        """Put values on the backend."""
+        """Return values as an array of the backend.
+
+        Args:
+            values: An array of any library, a list or a number.
+            dtype: The NumPy dtype to convert to. By default the values' own.
+        """
         return self.backend.asarray(values, dtype)
 
     def float32(self, values: Any) -> Array:
-        """Put values on the backend as float32."""
+        """Return values as a float32 array of the backend.
+
+        Args:
+            values: An array of any library, a list or a number.
+        """
         return self.asarray(values, np.float32)
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        """Bring an array to the host."""
+        """Return an array's values as a NumPy array.
+
+        Args:
+            array: An array of any library.
+        """
         return to_numpy(array)
 
     def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Trace `function` and run it on this case's engine."""
+        """Return a version of a function that is traced and runs on this case's engine.
+
+        Args:
+            function: Array API code, as for `xpnet.jit`.
+        """
         return jit(function, compile=self.jit)
 
 
@@ -77,7 +99,14 @@ def _selected() -> list[str]:
 
 @pytest.fixture(params=_selected() or BACKENDS)
 def backend(request: pytest.FixtureRequest) -> Iterator[BackendCase]:
-    """Run the test once for each backend and engine."""
+    """Run the test once for each backend and engine.
+
+    Args:
+        request: Supplied by pytest. Its `param` is the id of the case.
+
+    Yields:
+        The `BackendCase` to test on.
+    """
     name = request.param
     if _selected() and name not in _selected():
         pytest.skip(f"XPNET_TEST_BACKENDS leaves out {name}")

@@ -19,7 +19,21 @@ __all__ = ["register_keras_serializable", "set_random_seed", "to_categorical"]
 
 @entry_point
 def to_categorical(x: Any, num_classes: int | None = None) -> Array:
-    """Turn class indices into one-hot rows. `fit` also takes the indices as they are."""
+    """Turn class indices into one-hot rows. `fit` also takes the indices as they are.
+
+    Args:
+        x: Whole numbers from 0, in any shape. Of two or more axes, a last one of length 1 is
+            dropped.
+        num_classes: The length of each one-hot row. By default one more than the largest index.
+
+    Returns:
+        A float32 array with a new last axis for the classes: CuPy's for CuPy, and otherwise
+        NumPy's.
+
+    Example:
+        >>> xpnet.utils.to_categorical([0, 2]).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     labels = np.asarray(off_the_gpu(x))
     if labels.dtype.kind not in "biuf":
         raise DataError(
@@ -39,7 +53,11 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Array:
 
 
 def set_random_seed(seed: int) -> None:
-    """Seed xpnet, and the shared generators of Python and NumPy."""
+    """Seed xpnet, and the shared generators of Python and NumPy.
+
+    Args:
+        seed: A whole number, as for `xpnet.seed`.
+    """
     seed_xpnet(seed)
     random.seed(int(seed))
     np.random.seed(seed % 2**32)

@@ -40,11 +40,38 @@ def train(
 ) -> Result:
     """Train a model on a table, a folder of images or a named data set, and score it.
 
-    A table needs its `target`: a column's name, its position from 1, or a list of them. The task,
-    the network, the learning rate and the number of epochs are worked out unless they are given.
-    With `refit`, a table's model is trained anew on all rows once it has been scored. `reading`,
-    such as `missing=-200`, goes to `read_table`. Progress goes to standard error. `distributed`
-    is as for `fit`.
+    The task, the network, the learning rate and the number of epochs are worked out from the data.
+    A table's columns are given by name or by position from 1, either one or a list.
+
+    Args:
+        data: Whatever `read_table` takes; a folder with a subfolder of images for each class, or an
+            `ImageFolder`; or a `Dataset` or its name.
+        target: The column to predict, which a table needs. A regression may have several.
+        task: "classification" or "regression". By default it follows from the target.
+        ignore: Columns that are not inputs.
+        keep: Columns to use although they look like identifiers, groups, free text or a copy of the
+            target.
+        epochs: Train for exactly this many epochs.
+        refit: Whether a table's model is trained anew on all rows once it has been scored.
+        seed: Fixes the split and the weights. Your own `xpnet.seed` is left as it was.
+        backend: Where to train, as for a model.
+        checkpoint: A folder in which progress is saved, and from which a stopped run resumes.
+        pretrained: For images, a network to fine-tune: "resnet18" or "resnet50".
+        image_size: For images, the height and width to read them at, from 8 pixels.
+        distributed: `True` trains on all ranks of an MPI job, as for `fit`.
+        verbose: 0 is silent. "auto", 1 and 2 show progress on standard error.
+        **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
+
+    Returns:
+        A `Result` with the model, its scores on held-out rows, and notes on what was decided.
+
+    Example:
+        >>> homes = {"area": np.linspace(30, 200, 50), "price": np.linspace(30, 200, 50) ** 2}
+        >>> result = xpnet.auto.train(homes, "price", epochs=1, refit=False, verbose=0)
+        >>> result.task, list(result.scores)
+        ('regression', ['r2', 'mae', 'rmse'])
+        >>> result.model.predict({"area": 80}).shape
+        (1, 1)
     """
     if task is not None:
         choose(task, dict.fromkeys(["classification", "regression"]), "task")
@@ -73,9 +100,18 @@ def train(
 
 @entry_point
 def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) -> dict[str, float]:
-    """Score a model on labelled data. The first score is "accuracy" or "r2".
+    """Score a model on labelled data. Rows that lack a target are left out with a warning.
 
-    A model from `train` knows its `target`. Rows that lack it are left out with a warning.
+    Args:
+        model: A model with one input and one output, such as `result.model`.
+        data: A table, a folder of classes or a data set, as for `train`. Of a data set or a divided
+            folder, only the test images are scored.
+        target: A table's target columns. A model from `train` knows them.
+        **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
+
+    Returns:
+        "accuracy" and "balanced_accuracy" for classes. For a regression "r2", "mae" and "rmse",
+        averaged over the targets.
     """
     if _are_images(model, data):
         _refuse("images", target=target, **reading)
@@ -85,9 +121,18 @@ def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) ->
 
 @entry_point
 def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) -> dict[str, Any]:
-    """Return columns by name, "prediction" among them, with one row for each row or image.
+    """Predict each row of a table, or the class of each image.
 
-    A table's columns in `copy`, such as an identifier, come first.
+    Args:
+        model: A model with one input and one output, such as `result.model`.
+        data: A table; an image file, a folder or a list of them; or a data set, of which the test
+            images are used.
+        copy: A table's columns to put before the predictions, such as an identifier.
+        **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
+
+    Returns:
+        Columns by name: "prediction", for classes its "probability", and for image files each
+        "file". Several targets each get "prediction_<name>", and "prediction" is the first.
     """
     if _are_images(model, data):
         _refuse("images", copy=copy, **reading)
@@ -99,7 +144,14 @@ def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) ->
 
 @entry_point
 def inputs(model: Model, data: Any, **reading: Any) -> Any:
-    """Return `data` as the x that the model's own methods take."""
+    """Return `data` as the `x` that the model's own methods take.
+
+    Args:
+        model: A model with one input and one output, such as `result.model`.
+        data: A table; an image file, a folder or a list of them; or a data set, of which the test
+            images are used.
+        **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
+    """
     if _are_images(model, data):
         _refuse("images", **reading)
         return images.image_inputs(model, data)

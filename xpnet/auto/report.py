@@ -46,13 +46,22 @@ img { max-width: 100%; height: auto; }
 
 
 def check_report(path: str | os.PathLike[str]) -> None:
-    """Raise now, before any training, what `write_report` would."""
+    """Raise now, before any training, if `write_report` would lack Matplotlib or could not write.
+
+    Args:
+        path: The HTML file that is to be written.
+    """
     need("matplotlib", "plot")
     check_writable(path)
 
 
 def write_report(result: Result, path: str | os.PathLike[str]) -> None:
-    """Write the scores, mistakes, training curves and layers of what `auto.train` returned."""
+    """Write an HTML page with a model's scores, mistakes, training curves and layers.
+
+    Args:
+        result: What `xpnet.auto.train` returned.
+        path: The file to write. One that exists is replaced.
+    """
     page = _HEAD + "\n".join(_page(result)) + "\n</html>\n"
     with atomic_write(path, "w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(page)

@@ -11,30 +11,37 @@ Task: TypeAlias = Literal["classification", "regression"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A trained model, and scores on rows that had no part in training or in when to stop."""
+    """A trained model, and scores on rows that had no part in training or in when to stop.
+
+    Args:
+        model: The model to use. For a table it was trained anew on all rows, unless `refit=False`.
+        tested: The model that was scored. Only this one is sure never to have seen the held-out
+            rows.
+        task: "classification" or "regression".
+        history: The history of the run that was validated after each epoch.
+        scores: The scores on the held-out rows. "accuracy", or "r2", comes first.
+        baseline: The same scores for always predicting the training rows' commonest class or mean.
+        held_x: The held-out rows, as `model.predict` takes them.
+        held_y: Their classes, as `model.predict_classes` gives them, or their numbers, of shape
+            `(rows, targets)`.
+        training_rows: The number of rows that were not held out.
+        source: The name of the file, folder or data set.
+        targets: The target columns of a table.
+        notes: What was decided or left out, in sentences for the user.
+    """
 
     model: Model
-    """The one to use. For a table it was trained anew on all rows, unless `refit=False`."""
     tested: Model
-    """The one that was scored. Only this one is sure never to have seen the held-out rows."""
     task: Task
     history: History
-    """Of the run that was validated after each epoch."""
     scores: dict[str, float]
-    """On the held-out rows: "accuracy", or "r2", comes first."""
     baseline: dict[str, float]
-    """The same scores for always answering with the training rows' commonest class or mean."""
     held_x: Any
-    """The held-out rows, as `model.predict` takes them."""
     held_y: Any
-    """Their classes, as `model.predict_classes` gives them, or their `(rows, targets)` numbers."""
     training_rows: int
     source: str
-    """The name of the file, folder or data set."""
     targets: tuple[str, ...] = ()
-    """The target columns of a table."""
     notes: tuple[str, ...] = ()
-    """What was decided or left out, in sentences for the user."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return all but the model and the data, as JSON can hold it."""

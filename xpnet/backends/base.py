@@ -19,14 +19,22 @@ own_gpus: set[int] = set()
 
 
 def is_array(value: object) -> bool:
-    """Tell an array of any library from lists, Python numbers and other objects."""
+    """Tell an array of any library from lists, Python numbers and other objects.
+
+    Args:
+        value: Any object. It is an array if it supports the Array API or DLPack.
+    """
     if isinstance(value, type):  # Such as np.float32, which has its instances' methods.
         return False
     return compat.is_array_api_obj(value) or hasattr(value, "__dlpack__")
 
 
 def dtype_of(array: Array) -> np.dtype[Any]:
-    """Return the NumPy dtype, in native byte order, that matches any library's array."""
+    """Return the NumPy dtype, in native byte order, that matches any library's array.
+
+    Args:
+        array: An array of any library.
+    """
     dtype = array.dtype
     if isinstance(dtype, np.dtype):
         return dtype if dtype.isnative else dtype.newbyteorder("=")
@@ -54,7 +62,11 @@ def current_gpu(index: int) -> Iterator[None]:
 
 
 def to_numpy(array: Array) -> np.ndarray[Any, Any]:
-    """Return any library's array, or a list of them, as a NumPy array, copying only if needed."""
+    """Return a NumPy array with the same values, copying only if needed.
+
+    Args:
+        array: An array of any library and on any device, a list of them, or a number.
+    """
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if compat.is_cupy_array(array):
@@ -74,7 +86,13 @@ def to_numpy(array: Array) -> np.ndarray[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """An array library and a device. Get one from `xpnet.get_backend`."""
+    """An array library and a device. Get one from `xpnet.get_backend`.
+
+    Args:
+        name: The library's name, such as "numpy" or "cupy".
+        xp: Its Array API namespace.
+        device: One of its devices, as the library itself represents it.
+    """
 
     name: str
     xp: Any
@@ -99,9 +117,10 @@ class Backend:
         return _numpy, ()  # Neither a module nor every library's device can be pickled.
 
     def with_tf32(self) -> "Backend":
-        """Return this backend with leave to round the factors of float32 products to 11 bits.
+        """Return this backend with TF32, which rounds the factors of float32 products to 11 bits.
 
-        Only compiled steps on a GPU take it, so a script that falls back to the CPU still runs.
+        Only compiled steps on a GPU use it. Other backends return themselves, so a script that
+        falls back to the CPU still runs.
         """
         return self
 
@@ -112,11 +131,19 @@ class Backend:
         return np.errstate(all="ignore")
 
     def dtype(self, dtype: Any) -> Any:
-        """Translate a NumPy dtype to this library's."""
+        """Return this library's own dtype for a NumPy one.
+
+        Args:
+            dtype: A NumPy dtype, or its name.
+        """
         return getattr(self.xp, np.dtype(dtype).name)
 
     def owns(self, array: object) -> bool:
-        """Tell whether `array` already belongs to this library and device."""
+        """Tell whether an array already belongs to this library and device.
+
+        Args:
+            array: Any object.
+        """
         return (
             compat.is_array_api_obj(array)
             and compat.array_namespace(array) is self.xp
@@ -124,7 +151,12 @@ class Backend:
         )
 
     def asarray(self, value: Any, dtype: Any = None) -> Array:
-        """Move an array of any library, a list or a number here, copying only if needed."""
+        """Return an array of this library and device, copying only if needed.
+
+        Args:
+            value: An array of any library, a list or a number.
+            dtype: The NumPy dtype to convert to. By default the value's own.
+        """
         if self.owns(value):
             return value if dtype is None else self.xp.astype(value, self.dtype(dtype), copy=False)
         host = to_numpy(value)
@@ -133,15 +165,35 @@ class Backend:
         return self.xp.asarray(host, device=self.device)
 
     def resident(self, array: Array) -> Array:
-        """Move a data set here if there is room. Otherwise it stays on the host, to be streamed."""
+        """Return a data set on this device if there is room. Otherwise it stays on the host.
+
+        Only a GPU backend takes in a NumPy array. What stays on the host is sent in batches.
+
+        Args:
+            array: All the rows of one input or target.
+        """
         return array if isinstance(array, np.ndarray) else self.asarray(array)
 
     def allocate(self, value: Any, dtype: Any) -> Array:
-        """Return a contiguous copy of `value` that nothing else refers to."""
+        """Return a contiguous copy on this device that nothing else refers to.
+
+        Args:
+            value: An array of any library, a list or a number.
+            dtype: The copy's NumPy dtype.
+        """
         return self.xp.asarray(self.asarray(value, dtype), copy=True)
 
     def overwrite(self, target: Array, value: Array) -> Array:
-        """Return an allocated array's successor: itself, refilled, if compiled code may use it."""
+        """Give an allocated array new values.
+
+        Args:
+            target: An array from `allocate`.
+            value: An array of this backend, with the same shape and dtype.
+
+        Returns:
+            The array to use from now on. With NumPy and CuPy that is `target`, refilled, as
+            compiled code keeps its address. With other libraries it is `value`.
+        """
         return value
 
 

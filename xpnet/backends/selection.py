@@ -26,8 +26,16 @@ def get_backend(
 ) -> Backend:
     """Return the backend for a name or an Array API namespace; with no argument, the default.
 
-    The names are "numpy", "cupy", "cupy:N" and "auto". Without a usable GPU, "auto" gives NumPy
-    silently and "cupy" gives NumPy with one warning, or raises if `fallback` is false.
+    Args:
+        backend: "numpy", "cupy", "cupy:N" for GPU number N, or "auto" for a GPU if one is usable; a
+            namespace such as `jax.numpy`; or a `Backend`, which is returned as it is.
+        device: One of the namespace's devices. It cannot go with a name.
+        fallback: Whether "cupy" without a usable GPU gives NumPy, with one warning. If false, it
+            raises `BackendError`. "auto" always falls back, and does not warn.
+
+    Example:
+        >>> xpnet.get_backend("numpy")
+        <xpnet backend numpy on cpu>
     """
     if isinstance(backend, ModuleType):
         return _from_namespace(backend, device, fallback)
@@ -45,14 +53,32 @@ def get_backend(
 
 
 def set_backend(backend: BackendLike) -> None:
-    """Set the default backend of new models. `None` returns to XPNET_BACKEND, or NumPy."""
+    """Set the default backend of new models.
+
+    Args:
+        backend: Whatever `get_backend` takes. `None` returns to the environment variable
+            `XPNET_BACKEND`, or else NumPy.
+    """
     global _default
     _default = None if backend is None else get_backend(backend)
 
 
 @contextlib.contextmanager
 def use_backend(backend: BackendLike) -> Iterator[Backend]:
-    """Set the default backend of new models within a `with` block, for this thread alone."""
+    """Set the default backend of new models within a `with` block, for this thread alone.
+
+    Args:
+        backend: Whatever `get_backend` takes.
+
+    Yields:
+        The `Backend` that was chosen.
+
+    Example:
+        >>> with xpnet.use_backend("numpy"):
+        ...     model = xpnet.Sequential([xpnet.layers.Dense(1)])
+        >>> model.backend.name
+        'numpy'
+    """
     chosen = get_backend(backend)
     token = _scoped.set(chosen)
     try:
@@ -67,7 +93,11 @@ def available_backends() -> list[str]:
 
 
 def backend_of(value: Array) -> Backend:
-    """Return the backend that an array lives on: NumPy for lists, numbers and data frames."""
+    """Return the backend that an array lives on.
+
+    Args:
+        value: An array of any library. Lists, numbers and data frames count as NumPy's.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return NUMPY
     if not compat.is_array_api_obj(value):

@@ -18,6 +18,15 @@ class LazyRows(abc.ABC):
 
     `fit`, `evaluate` and `predict` take one as `x`, and read it a block of rows at a time, one
     block ahead of the model, in another thread.
+
+    Example:
+        >>> class Squares(xpnet.data.LazyRows):
+        ...     shape, dtype = (1000, 1), np.dtype("float32")
+        ...
+        ...     def take(self, rows):
+        ...         return np.square(rows, dtype=self.dtype)[:, None]
+        >>> Squares().take(np.array([3, 2])).tolist()
+        [[9.0], [4.0]]
     """
 
     shape: tuple[int, ...]
@@ -26,7 +35,14 @@ class LazyRows(abc.ABC):
 
     @abc.abstractmethod
     def take(self, rows: Rows) -> np.ndarray[Any, Any]:
-        """Return these rows, in this order. Row numbers may repeat."""
+        """Read some rows.
+
+        Args:
+            rows: An array of row numbers, counted from 0, in any order. They may repeat.
+
+        Returns:
+            A NumPy array of this `dtype` and of shape `(len(rows), *shape[1:])`, in that order.
+        """
 
     def identity(self) -> object:
         """Return text or an array that differs for other data, by which a checkpoint knows it.
@@ -41,7 +57,10 @@ class LazyRows(abc.ABC):
         return checksum.hexdigest()
 
     def whole(self) -> np.ndarray[Any, Any] | None:
-        """Return all rows if they are in memory by now, which spares copying them in blocks."""
+        """Return all rows if they are already in memory, and otherwise `None`.
+
+        A model then uses that array directly, and does not copy it block by block.
+        """
         return None
 
     @property
@@ -56,7 +75,11 @@ class LazyRows(abc.ABC):
 class Labelled:
     """Inputs with their targets, which `fit` and `evaluate` take in place of `x` and `y`.
 
-    `classes`, if given, names the class indices in `y`.
+    Args:
+        x: The inputs, such as an array or a `LazyRows`.
+        y: The targets, one for each row of `x`.
+        classes: The names of the classes, if `y` holds indices into them. A model without classes
+            takes these on, and one that has classes matches them by name.
     """
 
     def __init__(self, x: Any, y: Any, classes: Sequence[Any] | None = None) -> None:

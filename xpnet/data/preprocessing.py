@@ -10,11 +10,14 @@ from xpnet.storage import Recorded
 
 
 class Preprocessing(Recorded):
-    """Set as `model.preprocessing`, it is applied to x by fit, evaluate and predict, and saved.
+    """The base class of what turns raw data, such as a table, into a network's input.
 
-    It has two halves. `numbers` runs on the host. `transform` is Array API code that is compiled
-    and exported with the network. A fitted one never changes, and takes what it learned as
-    constructor arguments.
+    Set one as `model.preprocessing`. `fit`, `evaluate` and `predict` then apply it to `x`, and
+    `save` keeps it.
+
+    A subclass sets `shape` and defines two steps. `numbers` runs on the host. `transform` is Array
+    API code that is compiled and exported with the network. A fitted one never changes, and takes
+    what it learned as constructor arguments.
     """
 
     shape: tuple[int, ...]
@@ -27,9 +30,21 @@ class Preprocessing(Recorded):
     """The name of each column of y, if they have names."""
 
     def numbers(self, raw: Any, what: str = "x") -> Array:
-        """Return a checked row of `shape` and `dtype` for each raw row. Errors call them `what`."""
+        """Check raw rows and turn them into numbers, on the host.
+
+        Args:
+            raw: The data, as the user passed it to the model.
+            what: What error messages call the data, such as "x".
+
+        Returns:
+            An array of `dtype`, with one row of `shape` for each raw row.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `numbers(raw, what)`.")
 
     def transform(self, x: Array) -> Array:
-        """Turn a batch of `numbers` into the network's input."""
+        """Turn a batch of `numbers` into the network's input. By default it is left as it is.
+
+        Args:
+            x: A batch of rows from `numbers`, on any backend. It may be traced.
+        """
         return x

@@ -13,10 +13,24 @@ from xpnet.graph.program import Rows
 def split_rows(
     count: int, fraction: float, *, seed: int = 0, strata: Any = None, tail: bool = False
 ) -> tuple[Rows, Rows]:
-    """Return the sorted numbers of the rows to train on, and of the `fraction` held out.
+    """Choose rows to train on and rows to hold out.
 
-    The held rows are drawn at random, with each label in `strata` keeping its share and at least
-    one training row. With `tail` they are the last rows, which suits data ordered by time.
+    Args:
+        count: The number of rows.
+        fraction: The share to hold out, below 1. It must leave at least one row on each side.
+        seed: Fixes the random choice.
+        strata: A label for each row. Each label then keeps its share of the rows, and at least one
+            training row.
+        tail: Hold out the last rows, which suits data ordered by time. `seed` and `strata` then
+            have no effect.
+
+    Returns:
+        Two sorted arrays of row numbers: those to train on, and those held out.
+
+    Example:
+        >>> training, held = xpnet.data.split_rows(5, 0.4, tail=True)
+        >>> training.tolist(), held.tolist()
+        ([0, 1, 2], [3, 4])
     """
     wanted = round(count * number(fraction, "validation_split", below=1))
     held = np.zeros(count, bool)

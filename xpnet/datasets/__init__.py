@@ -18,7 +18,16 @@ __all__ = ["Dataset", "fashion_mnist", "load", "mnist", "names"]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset:
-    """Images as uint8 `(n, height, width, channels)`, and labels that index `classes`."""
+    """A data set of labelled images, as `load` returns it.
+
+    Args:
+        name: The name that it was loaded by.
+        x_train: The training images: uint8, of shape `(n, height, width, channels)`.
+        y_train: Their labels: int64 indices into `classes`, of shape `(n,)`.
+        x_test: The test images, in the same form.
+        y_test: Their labels.
+        classes: The names of the classes.
+    """
 
     name: str
     x_train: NDArray[np.uint8]
@@ -35,15 +44,25 @@ class Dataset:
 
 
 def names() -> list[str]:
-    """The names that `load` accepts."""
+    """Return the names that `load` accepts, sorted."""
     return sorted([*catalogue.SOURCES, catalogue.SAMPLE])
 
 
 def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
     """Read a data set from `root/<name>/`, downloading the files that are missing.
 
-    `root` defaults to the environment variable `XPNET_DATA`, then the user's cache folder. It is
-    written to only when a file is missing. `"fashion-sample"` ships with xpnet and needs neither.
+    Args:
+        name: One of `names()`. "fashion-sample" ships with xpnet, and needs no download.
+        root: The folder of data sets. By default the environment variable `XPNET_DATA`, or else one
+            in the user's cache folder. It is written to only when a file is missing.
+
+    Returns:
+        A `Dataset` with the training and test images.
+
+    Example:
+        >>> fashion = xpnet.datasets.load("fashion-sample")
+        >>> fashion.x_train.shape, fashion.classes[fashion.y_test[0]]
+        ((6900, 28, 28, 1), 'Ankle boot')
     """
     if name not in names():
         raise DataError(f"There is no data set called {name!r}. Choose one of {names()}.")

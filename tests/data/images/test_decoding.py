@@ -137,6 +137,30 @@ def test_wrong_settings_are_refused(options):
         ImagePreprocessing(**{"size": 8} | options)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("crop", 1.5, "up to 1"),
+        ("crop", 0, "crop"),
+        ("shape", (8, 8), "height, width, channels"),
+        ("shape", (8, 0, 3), "size"),
+        ("shape", (8, 8, 2), "channels"),
+    ],
+)
+def test_wrong_settings_are_refused_when_assigned_later(name, value, words):
+    preprocessing = ImagePreprocessing(8, crop=0.5)
+    with pytest.raises(ValueError, match=words):
+        setattr(preprocessing, name, value)
+    assert (preprocessing.shape, preprocessing.crop) == ((8, 8, 3), 0.5)
+
+
+def test_settings_that_are_assigned_later_take_effect():
+    preprocessing = ImagePreprocessing(8, crop=0.5)
+    preprocessing.shape, preprocessing.crop = [1, 4, 1], None
+    row = np.uint8([[10, 20, 30, 40]])
+    assert np.asarray(preprocessing.numbers([row])).tolist() == [row[..., None].tolist()]
+
+
 def test_numpy_takes_decoded_pictures():
     pictures = [Image.new("L", (3, 3), level) for level in (7, 200)]
     pixels = np.asarray(ImagePreprocessing(2, 1).numbers(pictures), np.float32)

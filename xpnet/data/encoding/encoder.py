@@ -20,10 +20,27 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 
 class TableEncoder(Preprocessing):
-    """Scales numbers, fills in missing values, and spreads categories and dates out, by name.
+    """Turns a table into a network's input, finding its columns by name.
 
-    `TableEncoder.fit(training_rows)` makes one. `width` is the size of the network's input, and
-    `notes` says what was left out.
+    It scales numbers, fills in missing values, and one-hot encodes categories and the parts of
+    dates. Make one with `TableEncoder.fit`, which works out the constructor's arguments. `width` is
+    then the size of the network's input.
+
+    Args:
+        layout: The training table's `Table.layout`, by which new rows are read.
+        fields: For each column of `numbers`: the table's column, the part of it (such as "number",
+            "category" or "month"), and a category's values.
+        statistics: The fill values, centres, scales and category codes that `transform` uses.
+        targets: The names of the target columns.
+        notes: Sentences for the user, such as which columns were left out.
+
+    Example:
+        >>> homes = {"area": [50, 80, 120], "town": ["Ayr", "Ely", "Ayr"], "price": [1, 2, 4]}
+        >>> encoder = xpnet.data.TableEncoder.fit(homes, "price")
+        >>> encoder.features, encoder.width
+        (['area', 'town'], 3)
+        >>> encoder.numbers({"town": "Ely", "area": 60}).tolist()
+        [[60.0, 1.0]]
     """
 
     def __init__(
@@ -45,10 +62,15 @@ class TableEncoder(Preprocessing):
     def fit(
         cls, data: Any, target: Columns = None, *, ignore: Columns = (), keep: Columns = ()
     ) -> Self:
-        """Learn from training rows: a frame, a `Table`, or whatever else `read_table` takes.
+        """Return an encoder that is fitted to training rows.
 
-        The columns in `target` and `ignore` are not inputs. Those in `keep` are, even if they
-        look like identifiers or free text.
+        Columns are given by name or by position from 1, either one or a list.
+
+        Args:
+            data: A `Table`, a data frame, or whatever else `read_table` takes.
+            target: The columns to predict, which are not inputs.
+            ignore: Other columns that are not inputs.
+            keep: Columns to use even if they look like identifiers or free text.
         """
         whole = data if isinstance(data, Table) else read_table(data)
         targets, kept = names_in(whole, target), names_in(whole, keep)
@@ -80,7 +102,16 @@ class TableEncoder(Preprocessing):
         return {field.name: field.levels for field in self.__fields if field.part == "category"}
 
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
-        """Return float64 columns named by `features`. NaN is missing, and -1 a new category."""
+        """Turn rows into numbers, on the host. Exported models take these.
+
+        Args:
+            raw: A `Table`, or whatever `read_table` takes, with the columns that the encoder uses.
+            what: Not used: errors name the table's own source, row and column.
+
+        Returns:
+            A float64 column for each of `features`. NaN is a missing value, and -1 a category that
+            training had seldom or never.
+        """
         table = raw if self.__has_read(raw) else read_table(raw, like=self.layout)
         numbers = np.empty((len(table), *self.shape))
         for place, field in enumerate(self.__fields):
@@ -88,7 +119,14 @@ class TableEncoder(Preprocessing):
         return numbers
 
     def surprises(self, table: Table) -> list[str]:
-        """Tell of new categories, values far from those of training, and rows with no value."""
+        """Describe new categories, values far from those of training, and rows with no value.
+
+        Args:
+            table: New rows, as from `read_table(data, like=encoder.layout)`.
+
+        Returns:
+            A message for each finding, which names its first row.
+        """
         notes, x = [], self.numbers(table)
         far = scaling.far_out(self.__statistics, x)
         if (blank := np.isnan(x).all(axis=1)).any():
@@ -114,7 +152,11 @@ class TableEncoder(Preprocessing):
 
     @beside_arguments
     def transform(self, x: Array) -> Array:
-        """Return `width` float32 columns for a batch of `numbers`."""
+        """Fill in, scale and one-hot encode a batch, into `width` float32 columns.
+
+        Args:
+            x: A batch of rows from `numbers`, on any backend.
+        """
         return scaling.apply(self.__statistics, x)
 
     def __has_read(self, raw: Any) -> bool:

@@ -30,9 +30,19 @@ _MEASURED = 1000  # Images whose median size stands for that of all.
 class ImageFolder(Labelled):
     """The images in `root/<class>/`, which `fit` and `evaluate` take in place of `x` and `y`.
 
-    `size` defaults to the images' median, shrunk to at most 224 pixels a side, and `channels` to 1
-    if all are grey. `crop` is as for `ImagePreprocessing`. `classes` defaults to the folders'
-    names, sorted. Decoded images are kept if all of them fit in `cache_bytes`.
+    Images are decoded when they are needed, to uint8 pixels from 0 to 255. `x` holds those, `y` the
+    indices into `classes`, and `ignored` the paths that were left out.
+
+    Args:
+        root: A folder with a subfolder of images for each class.
+        size: One length, or `(height, width)`. By default the images' median, shrunk to at most 224
+            pixels a side.
+        channels: 1 for grey or 3 for colour. By default 1 if every image is grey.
+        crop: As for `ImagePreprocessing`. By default images are stretched to `size`.
+        classes: The classes in the order of the output units. By default the folders' names,
+            sorted.
+        cache_bytes: If all decoded images fit in this, each is decoded once. Otherwise none is
+            kept.
     """
 
     x: ImageRows
@@ -83,8 +93,12 @@ class ImageFolder(Labelled):
     ) -> tuple[Self, Self]:
         """Return images to train on and images to test on, with the same classes and shape.
 
-        They come from `root`'s train folder and its test or validation folder. Without those,
-        `fraction` of each class is held out. `options` are the constructor's.
+        Args:
+            root: A folder with a train folder and a test or validation folder. One that is not
+                divided so is split at random.
+            fraction: The share of each class that a random split holds out.
+            seed: Fixes a random split.
+            **options: The constructor's other arguments, such as `size`.
         """
         top = top_of(root)
         parts = parts_of(top)
@@ -104,9 +118,16 @@ class ImageFolder(Labelled):
         return training.split(fraction, seed=seed) if held is None else (training, held)
 
     def split(self, fraction: float = 0.2, *, seed: int = 0) -> tuple[Self, Self]:
-        """Return the images to train on, and a random `fraction` of each class to hold out.
+        """Split at random into images to train on and images to hold out.
 
         Copies of one file stay on one side.
+
+        Args:
+            fraction: The share of each class to hold out.
+            seed: Fixes the random choice.
+
+        Returns:
+            Two `ImageFolder`s: the training images, and the held-out ones.
         """
         kept, held = split_groups(_originals(self.paths), fraction, seed, self.y)
         return self.subset(kept), self.subset(held)
@@ -117,7 +138,11 @@ class ImageFolder(Labelled):
         return list(self.x.sources)
 
     def subset(self, rows: Rows | Sequence[int] | slice) -> Self:
-        """Return a folder with only these rows."""
+        """Return an `ImageFolder` with only some of the images.
+
+        Args:
+            rows: Row numbers counted from 0, a mask or a slice.
+        """
         part, x, chosen = copy.copy(self), self.x, np.arange(len(self))[rows]
         part.x = ImageRows([x.sources[n] for n in chosen], x.row_shape, x.crop, x.cache_bytes)
         part.y = self.y[chosen]

@@ -1,8 +1,8 @@
 """How a model turns pictures into its input."""
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,26 +15,41 @@ from xpnet.data.images.rows import CACHE_BYTES, ImageRows
 from xpnet.data.lazy import LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DataError, ShapeError
+from xpnet.storage.checked import Check, Checked, optional
 
 
-class ImagePreprocessing(Preprocessing):
+def _image_shape(value: Any, what: str) -> tuple[int, ...]:
+    if not isinstance(value, tuple | list) or len(value) != 3:
+        raise ValueError(f"{what} must be (height, width, channels), not {value!r}.")
+    *size, channels = value
+    if integer(channels, "channels") not in (1, 3):
+        raise ValueError(f"channels must be 1 for grey or 3 for colour, not {channels}.")
+    return *integers(size, 2, "An image's size"), channels
+
+
+def _crop(value: Any, what: str) -> Any:
+    if positive(value, what) > 1:
+        raise ValueError(f"{what} is a share of each side, up to 1, not {value!r}.")
+    return value
+
+
+class ImagePreprocessing(Preprocessing, Checked):
     """Lets a model take paths, folders and Pillow images, as pixels from 0 to 255.
 
-    `size` is one length or `(height, width)`, and `channels` 1 or 3. A picture is stretched to that
-    size. With `crop` it keeps its proportions instead: of the largest centred part that has the
-    right ones, that share of each side is taken.
+    Args:
+        size: One length, or `(height, width)`, that each image is resized to.
+        channels: 1 for grey or 3 for colour.
+        crop: `None` stretches an image to `size`. A number up to 1 keeps its proportions: it takes
+            that share of each side of the largest centred part that has the proportions of `size`.
     """
 
+    checks: ClassVar[Mapping[str, Check]] = {"shape": _image_shape, "crop": optional(_crop)}
     dtype = np.dtype(np.float32)  # What exports take. Pixels stay uint8 until the first layer.
 
     def __init__(
         self, size: int | Sequence[int], channels: int = 3, crop: float | None = None
     ) -> None:
         height, width = integers(size, 2, "An image's size")
-        if integer(channels, "channels") not in (1, 3):
-            raise ValueError(f"channels must be 1 for grey or 3 for colour, not {channels}.")
-        if crop is not None and positive(crop, "crop") > 1:
-            raise ValueError(f"crop is a share of each side, up to 1, not {crop!r}.")
         self.shape: tuple[int, int, int] = height, width, channels
         self.crop = crop
 

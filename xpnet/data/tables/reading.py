@@ -53,6 +53,16 @@ def read_table(
         skip: Lines of a file or rows of a sheet to leave out, counted from 1.
         like: `Table.layout()` of a model's training data. Columns are matched to it by name, or by
             position if there is no header, and are read as the same kinds.
+
+    Returns:
+        A `Table`, which has a NumPy array for each column.
+
+    Example:
+        >>> table = xpnet.data.read_table({"town": ["Ayr", "Ely"], "price": ["$1,200", "NA"]})
+        >>> table.kinds
+        {'town': 'text', 'price': 'number'}
+        >>> table["price"].tolist()
+        [1200.0, nan]
     """
     given: Any = (missing, text, numeric, header, separator, decimal, dayfirst, encoding, sheet)
     options = ReadOptions(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]

@@ -27,23 +27,27 @@ class Table:
     | "number" | float64          | NaN             |
     | "date"   | datetime64[ms]   | NaT             |
     | "text"   | objects, all str | None            |
+
+    Args:
+        columns: The array of each column, by name.
+        source: The file's name, or words such as "the data frame".
+        lines: Where each row starts in the source, counting from 1.
+        unit: What `lines` counts: "line" for a text file, and "row" for other sources.
+        header: Whether the source named the columns. If not, they are "column 1", "column 2" and so
+            on.
+        notes: What the user should be told about how the source was read.
+        spelling: How the source writes missing values, decimals and dates.
+        padded: The columns of numbers that the source writes with two digits, as 01.
     """
 
     columns: Mapping[str, NDArray[Any]]
     source: str
-    """The file's name, or "the data frame"."""
     lines: NDArray[np.int64]
-    """Where each row starts in the source, counting from 1."""
     unit: str = "line"
-    """What `lines` counts: a text file has lines, and other sources have rows."""
     header: bool = True
-    """Whether the source named the columns. If not, they are "column 1", "column 2" and so on."""
     notes: tuple[str, ...] = ()
-    """What the user should be told about how the source was read."""
     spelling: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """How the source writes missing values, decimals and dates."""
     padded: frozenset[str] = frozenset()
-    """The columns of numbers that the source writes with two digits, as 01."""
 
     @property
     def names(self) -> list[str]:
@@ -52,6 +56,7 @@ class Table:
 
     @functools.cached_property
     def kinds(self) -> dict[str, Kind]:
+        """The kind of each column, by name: "number", "date" or "text"."""
         return {name: KINDS[values.dtype.kind] for name, values in self.columns.items()}
 
     @property
@@ -72,7 +77,11 @@ class Table:
         return f"<Table of {len(self):,} rows from {self.source}: {some(self.columns)}>"
 
     def find(self, column: str | int) -> str:
-        """Return the name of a column, given its name in any letter case or its position from 1."""
+        """Return a column's exact name, or raise `DataError` if there is no such column.
+
+        Args:
+            column: A name in any letter case, or a position from 1.
+        """
         if isinstance(column, str) and (name := match(column, self.columns)) is not None:
             return name
         if str(column).isdecimal() and 1 <= int(column) <= len(self.columns):
@@ -84,17 +93,30 @@ class Table:
         )
 
     def is_missing(self, column: str | int) -> NDArray[np.bool_]:
-        """Tell which rows have no value in a column."""
+        """Return a mask of the rows that have no value in a column.
+
+        Args:
+            column: A name in any letter case, or a position from 1.
+        """
         values = self[column]
         absent = np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
         return np.asarray(absent)
 
     def where(self, row: int, column: str | None = None) -> str:
-        """Name a row, counted from 0, or one of its cells: "ages.csv, line 7, column 'age'"."""
+        """Name a row or a cell for a message, as in "ages.csv, line 7, column 'age'".
+
+        Args:
+            row: The row's number in this table, counted from 0.
+            column: The column's name, to name one cell.
+        """
         return place(self.source, self.unit, int(self.lines[row]), column)
 
     def take(self, rows: ArrayLike | slice) -> Self:
-        """Return the rows chosen by indices, a mask or a slice. They keep their lines."""
+        """Return a table with only some rows. They keep their `lines`.
+
+        Args:
+            rows: Row numbers counted from 0, a mask or a slice.
+        """
         index = rows if isinstance(rows, slice) else np.atleast_1d(rows)
         if not isinstance(index, slice) and not index.size:
             index = slice(0)
@@ -102,13 +124,21 @@ class Table:
         return dataclasses.replace(self, columns=columns, lines=self.lines[index])
 
     def drop(self, *columns: str | int) -> Self:
-        """Return the table without these columns."""
+        """Return the table without some columns.
+
+        Args:
+            *columns: Names in any letter case, or positions from 1.
+        """
         dropped = {self.find(column) for column in columns}
         kept = {name: values for name, values in self.columns.items() if name not in dropped}
         return dataclasses.replace(self, columns=kept)
 
     def as_written(self, name: str) -> Self:
-        """Return the table with a `padded` column as the text that the source has."""
+        """Return the table with a `padded` column as the text that the source has, such as "01".
+
+        Args:
+            name: The column's exact name. If it is not in `padded`, nothing changes.
+        """
         if name not in self.padded:
             return self
         text = np.array([None if n != n else f"{n:02.0f}" for n in self[name].tolist()], object)
@@ -119,8 +149,12 @@ class Table:
     def layout(self, used: Iterable[str] | None = None, target: str | None = None) -> Layout:
         """Describe this table in plain values, for `read_table(new_rows, like=layout)`.
 
-        New rows must have the `used` columns, by default all, and may have the `target`. Those
-        are read as the kinds that they have here. Other columns are not checked.
+        The `used` columns and the `target` are read as the kinds that they have here. Other columns
+        are not checked.
+
+        Args:
+            used: The names of the columns that new rows must have. By default all.
+            target: The name of a column that new rows may lack.
         """
         kinds = self.kinds
         wanted = set(kinds if used is None else used) | {target}
