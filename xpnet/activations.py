@@ -10,7 +10,7 @@ from typing import TypeAlias
 from xpnet import ops
 from xpnet._base.arguments import choose
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.ops import sigmoid, softplus
@@ -49,14 +49,14 @@ def linear(x: Array) -> Array:
     return x
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def tanh(x: Array) -> Array:
     """Return the hyperbolic tangent of `x`."""
     x = floating(x)
     return array_namespace(x).tanh(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def relu(
     x: Array, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Array:
@@ -81,7 +81,7 @@ def relu6(x: Array) -> Array:
     return relu(x, max_value=6.0)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """Return `x` above 0, and `alpha * (exp(x) - 1)` below: Clevert and others (2015)."""
     x = floating(x)
@@ -90,13 +90,13 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
     return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, xp.zeros_like(x), x)))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def selu(x: Array) -> Array:
     """Return the scaled `elu` of Klambauer and others (2017). It goes with "lecun_normal"."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def gelu(x: Array, approximate: bool = False) -> Array:
     """Return `x` times the normal distribution function: Hendrycks and Gimpel (2016)."""
     x = floating(x)
@@ -110,14 +110,14 @@ def gelu(x: Array, approximate: bool = False) -> Array:
     return xp.where(x < -6, xp.zeros_like(x), x * (0.5 + 0.5 * step))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def silu(x: Array) -> Array:
     """Return `x * sigmoid(x)`, also called swish."""
     x = floating(x)
     return x * sigmoid(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def mish(x: Array) -> Array:
     """Return `x * tanh(softplus(x))`, from a single `exp`: Misra (2019)."""
     x = floating(x)
@@ -127,39 +127,39 @@ def mish(x: Array) -> Array:
     return x * (excess / (excess + 2))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softsign(x: Array) -> Array:
     """Return `x / (1 + |x|)`."""
     x = floating(x)
     return x / (1 + array_namespace(x).abs(x))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def hard_sigmoid(x: Array) -> Array:
     """Return `x / 6 + 1 / 2` held between 0 and 1."""
     return relu6(floating(x) + 3) / 6
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def hard_silu(x: Array) -> Array:
     """Return `x * hard_sigmoid(x)`, also called hard swish."""
     return floating(x) * hard_sigmoid(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def exponential(x: Array) -> Array:
     """Return `exp(x)`, for outputs that are counts or rates. It overflows above 88."""
     x = floating(x)
     return array_namespace(x).exp(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`."""
     return ops.softmax(_several(x, axis), axis)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return `log(softmax(x))`, exact even where the probability underflows."""
     return ops.log_softmax(_several(x, axis), axis)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from xpnet._base.arguments import choose, number
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.graph.recording import Watched
 from xpnet.graph.tracer import array_namespace
 from xpnet.storage import Recorded
@@ -28,7 +28,7 @@ class L1L2(Watched, Recorded):
     def __repr__(self) -> str:
         return f"L1L2(l1={self.l1:g}, l2={self.l2:g})"
 
-    @beside_arguments
+    @on_gpu_of_arguments
     def __call__(self, weight: Array) -> Array:
         xp = array_namespace(weight)
         if not self.l1:

@@ -11,7 +11,7 @@ import numpy as np
 from xpnet._base.arguments import flag, integer, number, positive
 from xpnet._base.tracebacks import warn
 from xpnet.backends import NUMPY, Array, is_array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
@@ -54,7 +54,7 @@ class LearningRateSchedule(Checked):
         """Return the rate of the update that follows `step` earlier ones, a float32 array."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `rate`.")
 
-    @beside_arguments
+    @on_gpu_of_arguments
     def __call__(self, step: Any) -> Any:
         if not is_array(step) or isinstance(step, np.generic):
             return value_at(self.rate, number(step, "step"))

@@ -15,7 +15,7 @@ from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.fields import codes
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table, some
+from xpnet.data.tables.table import Table, first_few
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
@@ -57,8 +57,9 @@ def column_notes(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> lis
     if not leaking:
         return []
     return [
-        f"The target follows almost exactly from {some(dict.fromkeys(leaking))} alone. If that is "
-        f"not known beforehand, the scores are too good: pass {option('ignore', leaking[0])}."
+        f"The target follows almost exactly from {first_few(dict.fromkeys(leaking))} alone. If "
+        "that is not known beforehand, the scores are too good: pass "
+        f"{option('ignore', leaking[0])}."
     ]
 
 

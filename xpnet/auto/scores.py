@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 
 _ROUGH_BELOW = 100
 
@@ -50,5 +50,5 @@ def score_notes(
 def absent_class_notes(classes: Sequence[Any], held: NDArray[Any]) -> list[str]:
     """Return a note on classes whose index is not among the `held` ones."""
     absent = [classes[index] for index in np.setdiff1d(np.arange(len(classes)), held)]
-    note = f"The scores say nothing of classes that had none held out: {some(absent)}."
+    note = f"The scores say nothing of classes that had none held out: {first_few(absent)}."
     return [note] if absent else []

@@ -22,7 +22,7 @@ from xpnet.data.encoding.roles import are_whole
 from xpnet.data.splitting import split_groups
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import match, some
+from xpnet.data.tables.table import first_few, match
 from xpnet.errors import DataError, ShapeError
 from xpnet.losses import Crossentropy
 from xpnet.models import Model
@@ -52,7 +52,7 @@ def train_table(
         raise DataError(
             f"{whole.source} needs a target, the column to predict, as in "
             f"{option('target', whole.names[-1] if whole.header else len(whole.names))}. Give one "
-            f"of {some(whole.names)}, or a position from 1 to {len(whole.names)}."
+            f"of {first_few(whole.names)}, or a position from 1 to {len(whole.names)}."
         )
     table, unlabelled = targets.labelled_rows(whole, names)
     task, reasons = targets.choose_task(table, names, task)
@@ -182,7 +182,7 @@ def table_scores(model: Model, table: Table, names: Sequence[str]) -> dict[str, 
     if len(new := np.flatnonzero(truth == OTHER)):
         message = (
             f"{table.where(new[0], names[0])} holds {values[new].tolist()[0]!r}, which is not "
-            f"among the model's classes {some(classes)}."
+            f"among the model's classes {first_few(classes)}."
         )
         if len(new) == len(table):
             raise DataError(f"{message} Nor is the target of any other row.")

@@ -11,7 +11,7 @@ from xpnet.data.encoding.fields import finite
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.cells import lines_named
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table, some
+from xpnet.data.tables.table import Table, first_few
 from xpnet.errors import DataError
 
 _MOST_CLASSES = 1000
@@ -40,7 +40,9 @@ def choose_task(table: Table, targets: Sequence[str], task: Task | None) -> tupl
     for name in targets:
         _check(table, name, numbers=task == "regression" or len(targets) > 1)
     if len(targets) > 1 and task == "classification":
-        raise DataError(f"Classification takes one target, not {some(targets)}. Train on each.")
+        raise DataError(
+            f"Classification takes one target, not {first_few(targets)}. Train on each."
+        )
     name, values = targets[0], table[targets[0]]
     if task or len(targets) > 1:
         return task or "regression", []
@@ -69,15 +71,16 @@ def classes_of(table: Table, name: str) -> tuple[list[Any], list[str]]:
     if len(classes) > min(_MOST_CLASSES, max(2, len(values) / 2)):
         raise DataError(
             f"The target {name!r} of {table.source} has {len(classes):,} different values in "
-            f"{len(values):,} rows, such as {some(classes, 3)}. Classification needs two rows a "
-            f"class on average, and at most {_MOST_CLASSES:,} classes. Choose another column."
+            f"{len(values):,} rows, such as {first_few(classes, 3)}. Classification needs two "
+            f"rows a class on average, and at most {_MOST_CLASSES:,} classes. Choose another "
+            "column."
         )
     if values.dtype != object:
         return list(map(int, classes)) if are_whole(values) else classes, []
     if classes == ["False", "True"]:
         return [False, True], []
     merged = sorted({*values.tolist()} - {*classes})
-    note = f"Read as other spellings of the classes of {name!r}: {some(merged)}."
+    note = f"Read as other spellings of the classes of {name!r}: {first_few(merged)}."
     return classes, [note] if merged else []
 
 

@@ -26,7 +26,7 @@ def first_cupy_array(value: object) -> Array | None:
     return value if compat.is_cupy_array(value) else None
 
 
-def beside_arguments(function: _Function) -> _Function:
+def on_gpu_of_arguments(function: _Function) -> _Function:
     """Make a function compute on the GPU that holds its arguments, and not on the current one."""
 
     @functools.wraps(function)

@@ -10,7 +10,7 @@ from typing import Any
 from xpnet._base.arguments import flag
 from xpnet.backends import is_array, to_numpy
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
-from xpnet.data.tables.writing import inert
+from xpnet.data.tables.writing import escape_cell
 from xpnet.storage import atomic_path
 from xpnet.storage.claims import claimed
 
@@ -122,4 +122,4 @@ def _cell(value: Any) -> str:
         value = to_numpy(value).tolist()
     if isinstance(value, numbers.Real):
         return str(value)
-    return inert(str(value))
+    return escape_cell(str(value))

@@ -12,7 +12,7 @@ from xpnet._base.arguments import suggestion
 from xpnet.backends.mpi import ranks_for
 from xpnet.cli import machine, outputs, terminal
 from xpnet.cli.reading import with_reading
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 from xpnet.data.tables.writing import write_csv
 from xpnet.storage import atomic_write
 
@@ -32,7 +32,7 @@ def spelled_right(data: str) -> str:
     if data not in names and not Path(data).suffix and not Path(data).expanduser().exists():
         raise FileNotFoundError(
             f"There is no file, folder or data set called {data!r}.{suggestion(data, names)} The "
-            f"data sets are {some(names)}."
+            f"data sets are {first_few(names)}."
         )
     return data
 
@@ -218,7 +218,7 @@ def summary(model: Saved) -> None:
     }
     for name, values in facts.items():
         if values:
-            terminal.say(f"{name}: {some(values, 50)}")
+            terminal.say(f"{name}: {first_few(values, 50)}")
 
 
 @app.command()

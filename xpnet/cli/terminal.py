@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from xpnet.data.tables.writing import visible
+from xpnet.data.tables.writing import escape_controls
 
 _VALUE = r"""(?:'[^']*'|"[^"]*"|\w+)"""
 _BOTH_SPELLINGS = re.compile(rf"\b\w+={_VALUE} \((--[\w-]+(?: {_VALUE})?)\)")
@@ -27,12 +27,12 @@ def prepare() -> None:
 
 def say(text: str) -> None:
     """Print a result."""
-    print("\n".join(map(visible, text.split("\n"))), flush=True)
+    print("\n".join(map(escape_controls, text.split("\n"))), flush=True)
 
 
 def tell(text: str) -> None:
     """Print what is not a result. An option that is spelled for Python too loses that spelling."""
-    print(visible(_BOTH_SPELLINGS.sub(r"\1", text)), file=sys.stderr, flush=True)
+    print(escape_controls(_BOTH_SPELLINGS.sub(r"\1", text)), file=sys.stderr, flush=True)
 
 
 def note(text: str) -> None:

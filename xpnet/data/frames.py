@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from xpnet._base.arguments import suggestion
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 from xpnet.errors import DataError
 
 Header: TypeAlias = list[str] | None
@@ -23,7 +23,7 @@ def check_header(value: Any, known: Header, what: str) -> None:
     present = set(found)
     if missing := [name for name in known if name not in present]:
         raise DataError(
-            f"{what} lacks the column{'s' * (len(missing) > 1)} {some(missing)}, which the "
+            f"{what} lacks the column{'s' * (len(missing) > 1)} {first_few(missing)}, which the "
             f"training data has.{suggestion(missing[0], present - {*known})}"
         )
     if len(present) < len(found) and (twice := [n for n in known if found.count(n) > 1]):

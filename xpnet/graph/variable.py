@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
-from xpnet.backends.cupy_arrays import beside_arguments, gpu_of
+from xpnet.backends.cupy_arrays import gpu_of, on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray, checked_dtype
@@ -17,7 +17,7 @@ from xpnet.graph.tracer import Tracer, array_namespace, emit, node_of
 
 
 def _operator(function: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
-    apply = beside_arguments(function)
+    apply = on_gpu_of_arguments(function)
 
     def forward(self: "Variable", other: Any) -> Array:
         return apply(self.value, other.value if isinstance(other, Variable) else other)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.sharding import current_shard
 from xpnet.graph.tracer import array_namespace
@@ -19,7 +19,7 @@ def batch_size(x: Array) -> int:
     return shard.whole_length(length) if shard else length
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def batch_mean(x: Array, axis: int | Sequence[int] = 0, *, keepdims: bool = False) -> Array:
     """Average over `axis`, which includes the batch's, 0. In a distributed step all ranks count."""
     x = floating(x)

@@ -7,7 +7,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array, dtype_of
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import array_namespace
@@ -19,13 +19,13 @@ def stop_gradient(x: Array) -> Array:
     return elementwise(Primitive.STOP_GRADIENT, as_array(x))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def relu(x: Array) -> Array:
     """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
     return elementwise(Primitive.RELU, floating(x))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def erf(x: Array) -> Array:
     """Return the Gauss error function of `x`."""
     return elementwise(Primitive.ERF, floating(x))
@@ -37,7 +37,7 @@ def _decay(x: Array) -> Array:
     return xp.exp(xp.where(x > 0, -x, x))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def sigmoid(x: Array) -> Array:
     """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient."""
     x, xp = floating(x), array_namespace(x)
@@ -45,7 +45,7 @@ def sigmoid(x: Array) -> Array:
     return xp.where(x > 0, xp.ones_like(x), decay) / (1 + decay)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softplus(x: Array) -> Array:
     """Return `log(1 + exp(x))`, without overflow in the value or the gradient."""
     x = floating(x)
@@ -57,7 +57,7 @@ def _peak(x: Array, axis: int) -> Array:
     return stop_gradient(array_namespace(x).max(x, axis=axis, keepdims=True))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`."""
     x, xp = floating(x), array_namespace(x)
@@ -65,7 +65,7 @@ def softmax(x: Array, axis: int = -1) -> Array:
     return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return `log(softmax(x))`, exact even where the probability underflows."""
     x, xp = floating(x), array_namespace(x)
@@ -73,7 +73,7 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
     """Return `log(sum(exp(x)))` along `axis`, without overflow."""
     x, xp = floating(x), array_namespace(x)
@@ -83,7 +83,7 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
     return total if keepdims else xp.squeeze(total, axis=axis)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def one_hot(labels: Array, classes: int) -> Array:
     """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros."""
     if operator.index(classes) < 1:

@@ -9,7 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.graph.tracer import array_namespace
@@ -21,7 +21,7 @@ Padding: TypeAlias = Literal["valid", "same", "causal"]
 Sizes: TypeAlias = int | Sequence[int]
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def conv(
     x: Array,
     kernel: Array,
@@ -48,7 +48,7 @@ def conv(
     return apply(Primitive.CONV, [x, kernel], slid(x.shape, windows, kernel.shape[-1]), windows)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def conv_transpose(
     x: Array,
     kernel: Array,
@@ -85,7 +85,7 @@ def conv_transpose(
     return apply(Primitive.CONV_INPUT_GRAD, [x, kernel], shape, tuple(windows))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def max_pool(
     x: Array,
     pool_size: Sizes,
@@ -104,7 +104,7 @@ def max_pool(
     return apply(Primitive.MAX_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def average_pool(
     x: Array,
     pool_size: Sizes,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
@@ -34,7 +34,7 @@ def _value(x: Any) -> Any:
     return x.value if isinstance(x, Variable) else x
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def _call(name: str, /, *args: Any, **options: Any) -> Any:
     xp = array_namespace(*(x for x in leaves(args) if hasattr(x, "shape")))
     if name == "shape":

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from xpnet.data.tables.writing import visible
+from xpnet.data.tables.writing import escape_controls
 from xpnet.errors import ModelFileError
 from xpnet.storage.atomic import PathLike
 
@@ -24,4 +24,4 @@ def reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply."
     text = str(error) if isinstance(error, ModelFileError) else f"{type(error).__name__}: {error}"
-    return visible(text[:1000])
+    return escape_controls(text[:1000])

@@ -10,7 +10,7 @@ import xxhash
 from xpnet._base import job
 from xpnet._base.tracebacks import warn
 from xpnet.backends.ranks import Ranks
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 from xpnet.errors import RankError
 from xpnet.training.facts import checksum, contrast
 
@@ -72,7 +72,7 @@ def require_same_weights(ranks: Ranks, model: Any) -> None:
         pairs = itertools.zip_longest((v.name for v in variables), sums[0], theirs)
         if names := [name for name, first, other in pairs if first != other]:
             raise RankError(
-                f"Ranks 0 and {rank} disagree: the values of {some(names, 4)} differ. A callback "
-                "that changes the model or its optimizer must do so alike on every rank. On "
-                "processors of different kinds, set XPNET_CPU=avx2 so that all round alike."
+                f"Ranks 0 and {rank} disagree: the values of {first_few(names, 4)} differ. A "
+                "callback that changes the model or its optimizer must do so alike on every rank. "
+                "On processors of different kinds, set XPNET_CPU=avx2 so that all round alike."
             )

@@ -8,7 +8,7 @@ import xxhash
 
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
-from xpnet.data.tables.writing import visible
+from xpnet.data.tables.writing import escape_controls
 
 _SHOWN = 4
 
@@ -44,4 +44,4 @@ def contrast(
         for name in names[:_SHOWN]
     ]
     more = f"; and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
-    return visible("; ".join(lines)) + more
+    return escape_controls("; ".join(lines)) + more

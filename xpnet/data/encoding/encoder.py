@@ -7,13 +7,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.data.encoding import roles, scaling
 from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option, several
-from xpnet.data.tables.table import Layout, some
+from xpnet.data.tables.table import Layout, first_few
 from xpnet.errors import DataError
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
@@ -81,7 +81,7 @@ class TableEncoder(Preprocessing):
                 left_out[reason].append(name)
             else:
                 fields += roles.fields_of(table, name)
-        notes = [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items()]
+        notes = [f"Left out as {reason}: {first_few(names)}." for reason, names in left_out.items()]
         if guessed := [*left_out.get("an identifier", ()), *left_out.get("free text", ())]:
             notes.append(f"To use a column that was left out, pass {option('keep', guessed[0])}.")
         columns = [field.numbers(table) for field in fields]
@@ -146,11 +146,11 @@ class TableEncoder(Preprocessing):
                 notes.append(
                     f"{table.where(row, field.column)} holds {table[field.column].item(row)!r}, "
                     f"which training had seldom or never. Such values, {count:,} in that column, "
-                    f"count as none of {some(field.levels, 5)}."
+                    f"count as none of {first_few(field.levels, 5)}."
                 )
         return notes
 
-    @beside_arguments
+    @on_gpu_of_arguments
     def transform(self, x: Array) -> Array:
         """Fill in, scale and one-hot encode a batch, into `width` float32 columns.
 
@@ -169,7 +169,7 @@ class TableEncoder(Preprocessing):
         return same and raw.spelling.get("missing") == layout.get("missing")
 
     def __repr__(self) -> str:
-        return f"<TableEncoder of {some(self.features)} into {self.width:,} inputs>"
+        return f"<TableEncoder of {first_few(self.features)} into {self.width:,} inputs>"
 
 
 def names_in(table: Table, columns: Columns) -> list[str]:

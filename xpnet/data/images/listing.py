@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from xpnet._base.tracebacks import warn
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 from xpnet.errors import DataError
 
 PathLike = str | os.PathLike[str]
@@ -56,7 +56,7 @@ class Listing:
     def report(self) -> None:
         """Warn about what was passed over."""
         if self.ignored:
-            named = some(self.ignored, 3)
+            named = first_few(self.ignored, 3)
             warn(f"Left out {named}: not an image, or outside a class's folder of images.")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet.data.tables.numbers import EXACT
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 
 _NUMERIC = (float, timedelta, np.timedelta64)  # A duration is its seconds.
 
@@ -102,4 +102,4 @@ def as_cells(column: Column) -> Cells:
 
 def lines_named(unit: str, lines: Sequence[int]) -> str:
     """Name some lines: "line 3", "lines 3, 4, 5 and 20 more"."""
-    return f"{unit}{'s' * (len(lines) > 1)} {some(map(int, lines), 5)}"
+    return f"{unit}{'s' * (len(lines) > 1)} {first_few(map(int, lines), 5)}"

@@ -12,7 +12,7 @@ from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text
 from xpnet.data.tables.kinds import Converter
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.sources import open_table
-from xpnet.data.tables.table import Kind, Layout, Table, normalized_name, numbered, some
+from xpnet.data.tables.table import Kind, Layout, Table, first_few, normalized_name, numbered
 from xpnet.errors import DataError
 
 
@@ -126,14 +126,14 @@ def hints(
         )
     if codes:
         yield (
-            f"Leading zeros or very long numbers are kept as text in {some(codes, 5)}. For "
+            f"Leading zeros or very long numbers are kept as text in {first_few(codes, 5)}. For "
             f"amounts, pass {option('numeric', codes[0])}."
         )
     for mark in ("NA", "N/A", "NaN", "NULL", "?"):
         names = [n for n, each in texts.items() if isinstance(each, Cells) and mark in each.values]
         if names and mark not in options.missing:
             yield (
-                f"{mark!r} is read as text in {some(names, 5)}. If it means that the value is "
+                f"{mark!r} is read as text in {first_few(names, 5)}. If it means that the value is "
                 f"missing, pass {option('missing', mark)}."
             )
 
@@ -180,7 +180,7 @@ def by_position(raw: RawTable, count: int, like: Layout) -> list[str]:
     if count not in (len(every), len(inputs)):
         raise DataError(
             f"{raw.source} has no header and {count} columns, but the model needs {len(inputs)}"
-            f"{', or one more with the target' * (inputs != every)}: {some(inputs)}."
+            f"{', or one more with the target' * (inputs != every)}: {first_few(inputs)}."
         )
     if like["header"] and raw.skippable:
         raw.notes.append(f"{raw.source} has no header, so its columns are matched by position.")
@@ -204,7 +204,8 @@ def by_name(raw: RawTable, found: dict[str, Column], like: Layout) -> dict[str, 
         return dict(zip(by_position(raw, len(found), like), found.values(), strict=True))
     if lacking:
         raise DataError(
-            f"{raw.source} lacks the column{'s' * (len(lacking) > 1)} {some(lacking)}, which the "
-            f"model needs.{suggestion(lacking[0], set(renamed) - known)} It has {some(found)}."
+            f"{raw.source} lacks the column{'s' * (len(lacking) > 1)} {first_few(lacking)}, "
+            f"which the model needs.{suggestion(lacking[0], set(renamed) - known)} It has "
+            f"{first_few(found)}."
         )
     return renamed

@@ -17,7 +17,7 @@ from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import RawTable, column_of, is_huge
 from xpnet.data.tables.grid import Row, RowGrid, is_empty
 from xpnet.data.tables.options import ReadOptions, option
-from xpnet.data.tables.table import Table, match, numbered, some
+from xpnet.data.tables.table import Table, first_few, match, numbered
 from xpnet.errors import DataError
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -71,7 +71,9 @@ def from_workbook(content: bytes, source: str, options: ReadOptions) -> RawTable
             by_number = {str(number): name for number, name in enumerate(names, 1)}
             chosen = match(str(options.sheet), names) or by_number.get(str(options.sheet))
             if chosen is None:
-                raise DataError(f"{source} has no sheet {options.sheet!r}, only {some(names)}.")
+                raise DataError(
+                    f"{source} has no sheet {options.sheet!r}, only {first_few(names)}."
+                )
             names = [chosen]
         sheets = [book.get_sheet_by_name(name) for name in names]
     except calamine.CalamineError as error:

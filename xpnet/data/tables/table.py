@@ -74,7 +74,7 @@ class Table:
         return self.columns[self.find(column)]
 
     def __repr__(self) -> str:
-        return f"<Table of {len(self):,} rows from {self.source}: {some(self.columns)}>"
+        return f"<Table of {len(self):,} rows from {self.source}: {first_few(self.columns)}>"
 
     def find(self, column: str | int) -> str:
         """Return a column's exact name, or raise `DataError` if there is no such column.
@@ -86,7 +86,7 @@ class Table:
             return name
         if str(column).isdecimal() and 1 <= int(column) <= len(self.columns):
             return self.names[int(column) - 1]
-        choices = f"one of {some(self.columns)}, or " if self.header else ""
+        choices = f"one of {first_few(self.columns)}, or " if self.header else ""
         raise DataError(
             f"{self.source} has no column {column!r}.{suggestion(str(column), self.columns)} "
             f"Give {choices}a position from 1 to {len(self.columns)}."
@@ -190,7 +190,7 @@ def place(source: str, unit: str, line: int, column: str | None = None) -> str:
     return f"{source}, {unit} {line}" + ("" if column is None else f", column {column!r}")
 
 
-def some(values: Iterable[Any], most: int = 12) -> str:
+def first_few(values: Iterable[Any], most: int = 12) -> str:
     """List the first few of `values`."""
     every = list(values)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
