@@ -10,7 +10,7 @@ from typing import TypeAlias
 from xpnet import ops
 from xpnet._base.arguments import choose
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.ops import sigmoid, softplus
@@ -53,7 +53,7 @@ def linear(x: Array) -> Array:
     return x
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def tanh(x: Array) -> Array:
     """Return the hyperbolic tangent of `x`.
 
@@ -64,7 +64,7 @@ def tanh(x: Array) -> Array:
     return array_namespace(x).tanh(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def relu(
     x: Array, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Array:
@@ -105,7 +105,7 @@ def relu6(x: Array) -> Array:
     return relu(x, max_value=6.0)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """Return `x` above 0, and `alpha * (exp(x) - 1)` below: Clevert and others (2015).
 
@@ -119,7 +119,7 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
     return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, xp.zeros_like(x), x)))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def selu(x: Array) -> Array:
     """Return the scaled `elu` of Klambauer and others (2017). It goes with "lecun_normal".
 
@@ -129,7 +129,7 @@ def selu(x: Array) -> Array:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def gelu(x: Array, approximate: bool = False) -> Array:
     """Return `x` times the normal distribution function: Hendrycks and Gimpel (2016).
 
@@ -148,7 +148,7 @@ def gelu(x: Array, approximate: bool = False) -> Array:
     return xp.where(x < -6, xp.zeros_like(x), x * (0.5 + 0.5 * step))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def silu(x: Array) -> Array:
     """Return `x * sigmoid(x)`, also called swish.
 
@@ -159,7 +159,7 @@ def silu(x: Array) -> Array:
     return x * sigmoid(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def mish(x: Array) -> Array:
     """Return `x * tanh(softplus(x))`, from a single `exp`: Misra (2019).
 
@@ -173,7 +173,7 @@ def mish(x: Array) -> Array:
     return x * (excess / (excess + 2))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softsign(x: Array) -> Array:
     """Return `x / (1 + |x|)`.
 
@@ -184,7 +184,7 @@ def softsign(x: Array) -> Array:
     return x / (1 + array_namespace(x).abs(x))
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def hard_sigmoid(x: Array) -> Array:
     """Return `x / 6 + 1 / 2` held between 0 and 1.
 
@@ -194,7 +194,7 @@ def hard_sigmoid(x: Array) -> Array:
     return relu6(floating(x) + 3) / 6
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def hard_silu(x: Array) -> Array:
     """Return `x * hard_sigmoid(x)`, also called hard swish.
 
@@ -204,7 +204,7 @@ def hard_silu(x: Array) -> Array:
     return floating(x) * hard_sigmoid(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def exponential(x: Array) -> Array:
     """Return `exp(x)`, for outputs that are counts or rates. It overflows above 88.
 
@@ -215,7 +215,7 @@ def exponential(x: Array) -> Array:
     return array_namespace(x).exp(x)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`.
 
@@ -226,7 +226,7 @@ def softmax(x: Array, axis: int = -1) -> Array:
     return ops.softmax(_at_least_two_units(x, axis), axis)
 
 
-@beside_arguments
+@on_gpu_of_arguments
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return `log(softmax(x))`, exact even where the probability underflows.
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from sources import our_subclasses
 from xpnet.storage import Recorded, names
 from xpnet.storage.tensors import VERSION
 
 RECORD = Path(__file__).parent / "files" / "signatures.json"
+PARTS = {*names.CLASS_PARTS, *names.FUNCTION_PARTS}
 
 
 def parameters(thing):
@@ -23,11 +25,10 @@ def parameters(thing):
 
 
 def present():
-    for homes in names.HOMES.values():
-        list(map(importlib.import_module, homes))
-    things = [*names.subclasses(Recorded)]
-    things += [f for part in names._FUNCTIONS for f in names._functions(part).values()]
-    return {names.name_of(thing): parameters(thing) for thing in things}
+    modules = (importlib.import_module(f"xpnet.{part}") for part in PARTS)
+    things = [getattr(module, name) for module in modules for name in module.__all__]
+    things += map(names.built_in, names.UNLISTED)
+    return {names.name_of(thing): parameters(thing) for thing in things if names.name_of(thing)}
 
 
 def compatible(old, new):
@@ -49,6 +50,13 @@ def test_old_files_keep_their_meaning():
     recorded, found = json.loads(RECORD.read_text()), present()
     assert not broken(recorded, found), "Undo this, or raise the version and convert old files."
     assert recorded == {"version": VERSION, "signatures": found}, f"Run python {__file__}"
+
+
+def test_every_class_that_a_model_can_hold_has_a_name():
+    """Those that others derive from are bases, of which no object is made."""
+    found = [kind for kind in our_subclasses(Recorded) if not list(our_subclasses(kind))]
+    assert len(found) > 100
+    assert [kind for kind in found if not names.name_of(kind)] == []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from xpnet.data.encoding.fields import finite
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.cells import lines_named
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table, some
+from xpnet.data.tables.table import Table, first_few
 from xpnet.errors import DataError
 
 _MOST_CLASSES = 1000
@@ -40,7 +40,9 @@ def choose_task(table: Table, targets: Sequence[str], task: Task | None) -> tupl
     for name in targets:
         _check(table, name, numbers=task == "regression" or len(targets) > 1)
     if len(targets) > 1 and task == "classification":
-        raise DataError(f"Classification takes one target, not {some(targets)}. Train on each.")
+        raise DataError(
+            f"Classification takes one target, not {first_few(targets)}. Train on each."
+        )
     name, values = targets[0], table[targets[0]]
     if task or len(targets) > 1:
         return task or "regression", []
@@ -69,20 +71,21 @@ def classes_of(table: Table, name: str) -> tuple[list[Any], list[str]]:
     if len(classes) > min(_MOST_CLASSES, max(2, len(values) / 2)):
         raise DataError(
             f"The target {name!r} of {table.source} has {len(classes):,} different values in "
-            f"{len(values):,} rows, such as {some(classes, 3)}. Classification needs two rows a "
-            f"class on average, and at most {_MOST_CLASSES:,} classes. Choose another column."
+            f"{len(values):,} rows, such as {first_few(classes, 3)}. Classification needs two "
+            f"rows a class on average, and at most {_MOST_CLASSES:,} classes. Choose another "
+            "column."
         )
     if values.dtype != object:
         return list(map(int, classes)) if are_whole(values) else classes, []
     if classes == ["False", "True"]:
         return [False, True], []
     merged = sorted({*values.tolist()} - {*classes})
-    note = f"Read as other spellings of the classes of {name!r}: {some(merged)}."
+    note = f"Read as other spellings of the classes of {name!r}: {first_few(merged)}."
     return classes, [note] if merged else []
 
 
 def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]:
-    """Tell of targets whose differences a float32 prediction would blur."""
+    """Return notes on targets whose differences a float32 prediction would blur."""
     blurred = np.spacing(np.abs(y).max(axis=0).astype(np.float32)) > y.std(axis=0) / 10
     return [
         f"{name!r} varies too little for its size: predictions hold about seven digits. Subtract "
@@ -90,6 +93,21 @@ def precision_notes(y: NDArray[np.float64], targets: Sequence[str]) -> list[str]
         for place, name in enumerate(targets)
         if blurred[place]
     ]
+
+
+def outlier_notes(table: Table, y: NDArray[Any], targets: Sequence[str]) -> list[str]:
+    """Return notes on targets that outweigh all others, as a code for "unknown" would."""
+    notes = []
+    for name, values in zip(targets, y.T, strict=True):
+        low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
+        row = int(np.abs(values - middle).argmax())
+        if high > low and abs(values[row] - middle) > 50 * (high - low):
+            notes.append(
+                f"{table.where(row, name)} holds {values[row]:.15g}, while nine rows in ten are "
+                f"from {low:.4g} to {high:.4g}. Such values rule the training and the scores. If "
+                f"it stands for an unknown, pass {option('missing', f'{values[row]:.15g}')}."
+            )
+    return notes
 
 
 def are_amounts(y: NDArray[np.float64]) -> bool:

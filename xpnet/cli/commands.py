@@ -12,7 +12,7 @@ from xpnet._base.arguments import suggestion
 from xpnet.cli import outputs, terminal
 from xpnet.cli.info import describe_machine, installed_version
 from xpnet.cli.table_options import with_table_options
-from xpnet.data.tables.table import some
+from xpnet.data.tables.table import first_few
 from xpnet.data.tables.writing import write_csv
 from xpnet.distributed.strategy import strategy_for
 from xpnet.storage import atomic_write
@@ -33,7 +33,7 @@ def check_data_name(data: str) -> str:
     if data not in names and not Path(data).suffix and not Path(data).expanduser().exists():
         raise FileNotFoundError(
             f"There is no file, folder or data set called {data!r}.{suggestion(data, names)} The "
-            f"data sets are {some(names)}."
+            f"data sets are {first_few(names)}."
         )
     return data
 
@@ -223,7 +223,7 @@ def summary(model: ModelFile) -> None:
     }
     for name, values in facts.items():
         if values:
-            terminal.print_result(f"{name}: {some(values, 50)}")
+            terminal.print_result(f"{name}: {first_few(values, 50)}")
 
 
 @app.command()

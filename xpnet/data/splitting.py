@@ -13,10 +13,24 @@ from xpnet.graph.program import Rows
 def split_rows(
     count: int, fraction: float, *, seed: int = 0, strata: Any = None, tail: bool = False
 ) -> tuple[Rows, Rows]:
-    """Return the sorted numbers of the rows to train on, and of the `fraction` held out.
+    """Choose rows to train on and rows to hold out.
 
-    The held rows are drawn at random, with each label in `strata` keeping its share and at least
-    one training row. With `tail` they are the last rows, which suits data ordered by time.
+    Args:
+        count: The number of rows.
+        fraction: The share to hold out, below 1. It must leave at least one row on each side.
+        seed: Fixes the random choice.
+        strata: A label for each row. Each label then keeps its share of the rows, and at least one
+            training row.
+        tail: Hold out the last rows, which suits data ordered by time. `seed` and `strata` then
+            have no effect.
+
+    Returns:
+        Two sorted arrays of row numbers: those to train on, and those held out.
+
+    Example:
+        >>> training, held = xpnet.data.split_rows(5, 0.4, tail=True)
+        >>> training.tolist(), held.tolist()
+        ([0, 1, 2], [3, 4])
     """
     wanted = round(count * number(fraction, "validation_split", below=1))
     held = np.zeros(count, bool)
@@ -25,7 +39,7 @@ def split_rows(
     else:
         order = np.random.default_rng(seed).permutation(count)
         if strata is not None:
-            order = order[_by_turns(np.asarray(off_the_gpu(strata))[order], wanted)]
+            order = order[_stratified(np.asarray(off_the_gpu(strata))[order], wanted)]
         held[order[:wanted]] = True
     if held.all() or not held.any():
         raise DataError(
@@ -37,15 +51,15 @@ def split_rows(
 
 def split_groups(first: Rows, fraction: float, seed: int, strata: Any) -> tuple[Rows, Rows]:
     """Split at random, with each row on the side of the row that `first` gives for it."""
-    leaders = np.unique(first)
-    if not 0 < round(len(leaders) * number(fraction, "fraction", below=1)) < len(leaders):
+    firsts = np.unique(first)
+    if not 0 < round(len(firsts) * number(fraction, "fraction", below=1)) < len(firsts):
         return split_rows(len(first), fraction, seed=seed, strata=strata)  # Too few to divide.
-    labels = None if strata is None else np.asarray(strata)[leaders]
-    held = np.isin(first, leaders[split_rows(len(leaders), fraction, seed=seed, strata=labels)[1]])
+    labels = None if strata is None else np.asarray(strata)[firsts]
+    held = np.isin(first, firsts[split_rows(len(firsts), fraction, seed=seed, strata=labels)[1]])
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _by_turns(labels: Any, wanted: int) -> Rows:
+def _stratified(labels: Any, wanted: int) -> Rows:
     """Return the positions of up to `wanted` labels, sharing them out by largest remainder."""
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]

@@ -65,7 +65,7 @@ def mean_beyond(values: Array, ndim: int) -> Array:
     return array_namespace(values).mean(values, axis=further) if further else values
 
 
-class Measure(Checked):
+class Measure(Checked, extensible=True):
     """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`.
 
     Each setting of xpnet's losses and metrics is also an attribute, and an assignment is checked

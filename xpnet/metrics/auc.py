@@ -10,8 +10,8 @@ from xpnet.backends import Array
 from xpnet.losses.crossentropy import log_odds
 from xpnet.measures.endings import Link, split_link
 from xpnet.measures.tallies import Host, Tally
-from xpnet.metrics.base import Average, ClassMetric, averaging, one_of, true_units
-from xpnet.storage.checked import Check
+from xpnet.metrics.base import Average, ClassMetric, averaging, true_units
+from xpnet.storage.checked import Check, one_of
 
 _BLOCK = 2**16
 
@@ -31,7 +31,7 @@ class AUC(ClassMetric):
         name: The key in logs and scores. By default it is the class's name in snake case.
     """
 
-    checks: ClassVar[Mapping[str, Check]] = {"curve": one_of("ROC", "PR"), "average": averaging}
+    checks: ClassVar[Mapping[str, Check]] = {"curve": one_of(["ROC", "PR"]), "average": averaging}
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from xpnet import ops
-from xpnet._base.arguments import choose, flag
+from xpnet._base.arguments import flag
 from xpnet.backends import Array
 from xpnet.errors import DataError
 from xpnet.graph.tracer import Tracer, array_namespace
@@ -20,7 +20,7 @@ from xpnet.measures.base import (
     units_of,
 )
 from xpnet.measures.endings import Link, is_raw
-from xpnet.storage.checked import Check, optional
+from xpnet.storage.checked import Check, one_of, optional
 
 Average: TypeAlias = Literal["macro", "micro", "weighted"]
 
@@ -155,9 +155,4 @@ def probability(value: Any, what: str) -> float:
     return float(value)
 
 
-def one_of(*choices: str) -> Check:
-    """Make a check that accepts only these names."""
-    return lambda value, what: choose(value, {choice: choice for choice in choices}, what)
-
-
-averaging = one_of(*get_args(Average))
+averaging = one_of(get_args(Average))

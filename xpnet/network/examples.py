@@ -10,7 +10,7 @@ from xpnet.callbacks import Logs
 from xpnet.data import arrays, split_rows
 from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
-from xpnet.data.streams import Source, is_source
+from xpnet.data.streams import BatchSource, is_source
 from xpnet.errors import DataError
 from xpnet.network import advice, inputs
 from xpnet.network.learned import PixelScale, checked_classes
@@ -152,7 +152,7 @@ def check(
             "With batches, class_weight must be a dict, and sample weights come with each "
             "batch, as (x, y, sample_weight)."
         )
-    source = Source(given.x, "validation_data" if training else "x", repeated=repeated)
+    source = BatchSource(given.x, "validation_data" if training else "x", repeated=repeated)
     batch = Examples(*parts_of(source.peek(epoch), source.what), given.class_weight)
     first = check(network, batch, training, learn_classes=learn_classes)
 

@@ -10,7 +10,7 @@ from xpnet.backends import Array
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Loss
-from xpnet.measures.base import Direction, Measure, Targets
+from xpnet.measures.base import Direction, Measure, Targets, note_users_code
 from xpnet.measures.endings import Link
 from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.objectives.head import OutputHead
@@ -101,6 +101,9 @@ class Objective:
         `columns` holds each output's targets, and then perhaps each output's weights.
         """
         xp, count = array_namespace(), len(self.per_output)
+        for each in self.per_output:
+            for measure in each.measures:
+                note_users_code(measure)
         outputs = [xp.astype(y, xp.float32) for y in outputs]
         weights = columns[count:] or [None] * count
         losses = [

@@ -6,8 +6,8 @@ from typing import Any
 
 from xpnet._base.tracebacks import warn
 from xpnet.callbacks import Callback
-from xpnet.data.chance import state_of, wind
-from xpnet.storage.composites import is_plain_instance
+from xpnet.data.random_state import generator_state, set_generator_state
+from xpnet.storage.composites import is_ours, is_plain_instance
 from xpnet.training.checksums import digest
 
 _DEPTH = 2
@@ -70,8 +70,9 @@ class CallbackState:
         for path, value in state.items():
             prefix, _, name = path.rpartition(".")
             if (owner := owners.get(prefix and f"{prefix}.")) is not None:
+                name = _present_name(owner, name)
                 vars(owner)[name] = _refilled(vars(owner).get(name), value)
-        self._changed |= state.keys()
+                self._changed.add(f"{prefix}.{name}" if prefix else name)
 
     def _digests(self) -> dict[str, str | None]:
         places = _places(self._callback)
@@ -94,9 +95,15 @@ def _places(callback: Any) -> Iterator[tuple[str, Any, str]]:
                 yield prefix + name, owner, name
 
 
+def _present_name(owner: Any, name: str) -> str:
+    """Translate an attribute's name from 0.1.0, whose callbacks wrote `_epoch` for `__epoch`."""
+    mangled = (f"_{base.__name__}_{name}" for base in type(owner).__mro__ if is_ours(base))
+    return next((each for each in (name, *mangled) if hasattr(owner, each)), name)
+
+
 def _plain(value: Any) -> Any:
     """Return the content of a kind of object that `_refilled` can give it back to."""
-    if (state := state_of(value)) is not None:
+    if (state := generator_state(value)) is not None:
         return state
     if isinstance(value, collections.deque):
         return list(value)
@@ -105,8 +112,8 @@ def _plain(value: Any) -> Any:
 
 def _refilled(present: Any, value: Any) -> Any:
     """Put `value` into the object that is there, which the user's script may also refer to."""
-    if state_of(present) is not None:
-        wind(present, value)
+    if generator_state(present) is not None:
+        set_generator_state(present, value)
     elif isinstance(present, list | collections.deque) and isinstance(value, list):
         present.clear()
         present.extend(value)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.backends.base import aligned_empty
-from xpnet.compiler.cpu.workspace import Layout, NumpyArray, Workspace
+from xpnet.compiler.cpu.workspace import NumpyArray, Workspace, WorkspaceLayout
 from xpnet.compiler.kernels import Storage
 from xpnet.graph.variable import Versions
 
@@ -28,7 +28,7 @@ _holders: "weakref.WeakKeyDictionary[WorkspacePool, None]" = (
 class _Shared:
     """One copy of the prologue's results, and the workspaces that read it."""
 
-    steady: NumpyArray | None = None
+    invariant: NumpyArray | None = None
     prepared_for: list[list[int]] | None = None  # The versions of the Variables.
     idle: list[Workspace] = field(default_factory=list)
     made: int = 0
@@ -37,9 +37,9 @@ class _Shared:
 class WorkspacePool:
     """Keeps the workspaces of one program between calls."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: WorkspaceLayout) -> None:
         self._layout, self._shared = layout, _Shared()
-        self.variables, self.nbytes = set(layout.graph.variables()), layout.steady.nbytes
+        self.variables, self.nbytes = set(layout.graph.variables()), layout.invariant.nbytes
         buffers = (buffer for call in layout.prologue for buffer in call.buffers)
         self._versions = Versions({b.source for b in buffers if b.storage is Storage.VARIABLE})
 
@@ -63,7 +63,7 @@ class WorkspacePool:
     def release(self, space: Workspace) -> None:
         """Keep a workspace for a later call."""
         shared = self._shared
-        if space.steady is shared.steady:
+        if space.invariant is shared.invariant:
             shared.idle.append(space)
 
     def _prepare(self) -> Workspace:
@@ -75,13 +75,13 @@ class WorkspacePool:
                 stale and len(shared.idle) < shared.made
             ):  # Calls under way finish with the old copy.
                 shared = self._shared = _Shared()
-            if shared.steady is None:
+            if shared.invariant is None:
                 self._make_room()
-                shared.steady = aligned_empty((layout.steady.nbytes,), np.uint8)
+                shared.invariant = aligned_empty((layout.invariant.nbytes,), np.uint8)
             try:
                 space = shared.idle.pop()
             except IndexError:
-                space = Workspace(layout, shared.steady)
+                space = Workspace(layout, shared.invariant)
                 shared.made += 1
             if stale:
                 layout.team.wake(layout.threads)

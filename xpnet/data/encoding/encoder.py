@@ -7,23 +7,40 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import beside_arguments
+from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.data.encoding import roles, scaling
 from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option, several
-from xpnet.data.tables.table import Layout, some
+from xpnet.data.tables.table import Layout, first_few
 from xpnet.errors import DataError
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 
 class TableEncoder(Preprocessing):
-    """Scales numbers, fills in missing values, and spreads categories and dates out, by name.
+    """Turns a table into a network's input, finding its columns by name.
 
-    `TableEncoder.fit(training_rows)` makes one. `width` is the size of the network's input, and
-    `notes` says what was left out.
+    It scales numbers, fills in missing values, and one-hot encodes categories and the parts of
+    dates. Make one with `TableEncoder.fit`, which works out the constructor's arguments. `width` is
+    then the size of the network's input.
+
+    Args:
+        layout: The training table's `Table.layout`, by which new rows are read.
+        fields: For each column of `numbers`: the table's column, the part of it (such as "number",
+            "category" or "month"), and a category's values.
+        statistics: The fill values, centres, scales and category codes that `transform` uses.
+        targets: The names of the target columns.
+        notes: Sentences for the user, such as which columns were left out.
+
+    Example:
+        >>> homes = {"area": [50, 80, 120], "town": ["Ayr", "Ely", "Ayr"], "price": [1, 2, 4]}
+        >>> encoder = xpnet.data.TableEncoder.fit(homes, "price")
+        >>> encoder.features, encoder.width
+        (['area', 'town'], 3)
+        >>> encoder.numbers({"town": "Ely", "area": 60}).tolist()
+        [[60.0, 1.0]]
     """
 
     def __init__(
@@ -35,9 +52,9 @@ class TableEncoder(Preprocessing):
         notes: Sequence[str] = (),
     ) -> None:
         self.layout, self.targets, self.notes = layout, tuple(targets), tuple(notes)
-        self._fields, self._statistics = [Field(*field) for field in fields], statistics
-        self.features = [field.name for field in self._fields]
-        self.columns = [field.column for field in self._fields]
+        self.__fields, self.__statistics = [Field(*field) for field in fields], statistics
+        self.features = [field.name for field in self.__fields]
+        self.columns = [field.column for field in self.__fields]
         self.shape = (len(fields),)
         self.width = sum(block.shape[1] for block in statistics.values())
 
@@ -45,10 +62,15 @@ class TableEncoder(Preprocessing):
     def fit(
         cls, data: Any, target: Columns = None, *, ignore: Columns = (), keep: Columns = ()
     ) -> Self:
-        """Learn from training rows: a frame, a `Table`, or whatever else `read_table` takes.
+        """Return an encoder that is fitted to training rows.
 
-        The columns in `target` and `ignore` are not inputs. Those in `keep` are, even if they
-        look like identifiers or free text.
+        Columns are given by name or by position from 1, either one or a list.
+
+        Args:
+            data: A `Table`, a data frame, or whatever else `read_table` takes.
+            target: The columns to predict, which are not inputs.
+            ignore: Other columns that are not inputs.
+            keep: Columns to use even if they look like identifiers or free text.
         """
         whole = data if isinstance(data, Table) else read_table(data)
         targets, kept = names_in(whole, target), names_in(whole, keep)
@@ -59,7 +81,7 @@ class TableEncoder(Preprocessing):
                 left_out[reason].append(name)
             else:
                 fields += roles.fields_of(table, name)
-        notes = [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items()]
+        notes = [f"Left out as {reason}: {first_few(names)}." for reason, names in left_out.items()]
         if guessed := [*left_out.get("an identifier", ()), *left_out.get("free text", ())]:
             notes.append(f"To use a column that was left out, pass {option('keep', guessed[0])}.")
         columns = [field.numbers(table) for field in fields]
@@ -77,26 +99,42 @@ class TableEncoder(Preprocessing):
     @property
     def categories(self) -> Mapping[str, Sequence[Any]]:
         """For each categorical feature, the values that `numbers` codes as 0, 1 and so on."""
-        return {field.name: field.levels for field in self._fields if field.part == "category"}
+        return {field.name: field.levels for field in self.__fields if field.part == "category"}
 
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
-        """Return float64 columns named by `features`. NaN is missing, and -1 a new category."""
-        table = raw if self._has_read(raw) else read_table(raw, like=self.layout)
+        """Turn rows into numbers, on the host. Exported models take these.
+
+        Args:
+            raw: A `Table`, or whatever `read_table` takes, with the columns that the encoder uses.
+            what: Not used: errors name the table's own source, row and column.
+
+        Returns:
+            A float64 column for each of `features`. NaN is a missing value, and -1 a category that
+            training had seldom or never.
+        """
+        table = raw if self.__has_read(raw) else read_table(raw, like=self.layout)
         numbers = np.empty((len(table), *self.shape))
-        for place, field in enumerate(self._fields):
+        for place, field in enumerate(self.__fields):
             numbers[:, place] = field.numbers(table)
         return numbers
 
     def surprises(self, table: Table) -> list[str]:
-        """Tell of new categories, values far from those of training, and rows with no value."""
+        """Describe new categories, values far from those of training, and rows with no value.
+
+        Args:
+            table: New rows, as from `read_table(data, like=encoder.layout)`.
+
+        Returns:
+            A message for each finding, which names its first row.
+        """
         notes, x = [], self.numbers(table)
-        far = scaling.far_out(self._statistics, x)
+        far = scaling.far_out(self.__statistics, x)
         if (blank := np.isnan(x).all(axis=1)).any():
             notes.append(
                 f"{table.where(int(blank.argmax()))} has none of the model's inputs. Such rows, "
                 f"{blank.sum():,} in all, get the answer for a row of missing values."
             )
-        for place, field in enumerate(self._fields):
+        for place, field in enumerate(self.__fields):
             if (rows := far.get(place)) is not None:
                 notes.append(
                     f"{table.where(rows[0], field.column)} holds {table[field.column][rows[0]]}, "
@@ -108,16 +146,20 @@ class TableEncoder(Preprocessing):
                 notes.append(
                     f"{table.where(row, field.column)} holds {table[field.column].item(row)!r}, "
                     f"which training had seldom or never. Such values, {count:,} in that column, "
-                    f"count as none of {some(field.levels, 5)}."
+                    f"count as none of {first_few(field.levels, 5)}."
                 )
         return notes
 
-    @beside_arguments
+    @on_gpu_of_arguments
     def transform(self, x: Array) -> Array:
-        """Return `width` float32 columns for a batch of `numbers`."""
-        return scaling.apply(self._statistics, x)
+        """Fill in, scale and one-hot encode a batch, into `width` float32 columns.
 
-    def _has_read(self, raw: Any) -> bool:
+        Args:
+            x: A batch of rows from `numbers`, on any backend.
+        """
+        return scaling.apply(self.__statistics, x)
+
+    def __has_read(self, raw: Any) -> bool:
         """Tell whether `raw` is a Table that is already as the training rows were."""
         if not isinstance(raw, Table) or not len(raw):
             return False
@@ -127,7 +169,7 @@ class TableEncoder(Preprocessing):
         return same and raw.spelling.get("missing") == layout.get("missing")
 
     def __repr__(self) -> str:
-        return f"<TableEncoder of {some(self.features)} into {self.width:,} inputs>"
+        return f"<TableEncoder of {first_few(self.features)} into {self.width:,} inputs>"
 
 
 def names_in(table: Table, columns: Columns) -> list[str]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from xpnet._base.arguments import suggestion
 from xpnet._base.tracebacks import entry_point, warn
-from xpnet.data.tables.cells import Cells, Column, Raw, spell
+from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text
 from xpnet.data.tables.kinds import Converter
-from xpnet.data.tables.options import Options, option
+from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.sources import open_table
-from xpnet.data.tables.table import Kind, Layout, Table, folded, numbered, some
+from xpnet.data.tables.table import Kind, Layout, Table, first_few, normalized_name, numbered
 from xpnet.errors import DataError
 
 
@@ -53,9 +53,19 @@ def read_table(
         skip: Lines of a file or rows of a sheet to leave out, counted from 1.
         like: `Table.layout()` of a model's training data. Columns are matched to it by name, or by
             position if there is no header, and are read as the same kinds.
+
+    Returns:
+        A `Table`, which has a NumPy array for each column.
+
+    Example:
+        >>> table = xpnet.data.read_table({"town": ["Ayr", "Ely"], "price": ["$1,200", "NA"]})
+        >>> table.kinds
+        {'town': 'text', 'price': 'number'}
+        >>> table["price"].tolist()
+        [1200.0, nan]
     """
     given: Any = (missing, text, numeric, header, separator, decimal, dayfirst, encoding, sheet)
-    options = Options(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
+    options = ReadOptions(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
     raw = open_table(data, options)
     columns = named(raw, options.like)
     lookup = Table(dict.fromkeys(columns, np.empty(0)), raw.source, raw.lines)
@@ -75,9 +85,13 @@ def read_table(
         texts = [name for name, column in columns.items() if id(column) in declared]
         stated |= {name: "text" for name in texts if name not in stated}
     converter = Converter(raw, options)
-    columns |= {n: converter.dated(columns[n]) for n in columns if stated.get(n, "date") == "date"}
+    columns |= {
+        n: converter.convert_iso_dates(columns[n])
+        for n in columns
+        if stated.get(n, "date") == "date"
+    }
     kinds = {name: stated.get(name) or converter.kind(name, columns[name]) for name in columns}
-    converter.settle(columns, kinds)
+    converter.infer_formats(columns, kinds)
     values = {n: converter.read(n, columns[n], kinds[n], guessed=not like) for n in columns}
     before = data.spelling if isinstance(data, Table) else {}
     spelling = {
@@ -101,7 +115,9 @@ def read_table(
     return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling, numbers)
 
 
-def hints(raw: Raw, options: Options, texts: dict[str, Column], codes: list[str]) -> Iterator[str]:
+def hints(
+    raw: RawTable, options: ReadOptions, texts: dict[str, Column], codes: list[str]
+) -> Iterator[str]:
     """Tell of choices that lose nothing, but that the user may want to make otherwise."""
     if raw.names is None and raw.skippable and options.header is None:
         yield (
@@ -110,14 +126,14 @@ def hints(raw: Raw, options: Options, texts: dict[str, Column], codes: list[str]
         )
     if codes:
         yield (
-            f"Leading zeros or very long numbers are kept as text in {some(codes, 5)}. For "
+            f"Leading zeros or very long numbers are kept as text in {first_few(codes, 5)}. For "
             f"amounts, pass {option('numeric', codes[0])}."
         )
     for mark in ("NA", "N/A", "NaN", "NULL", "?"):
         names = [n for n, each in texts.items() if isinstance(each, Cells) and mark in each.values]
         if names and mark not in options.missing:
             yield (
-                f"{mark!r} is read as text in {some(names, 5)}. If it means that the value is "
+                f"{mark!r} is read as text in {first_few(names, 5)}. If it means that the value is "
                 f"missing, pass {option('missing', mark)}."
             )
 
@@ -133,7 +149,7 @@ def is_empty(column: Column) -> bool:
     return not any(column.values) if isinstance(column, Cells) else bool(np.isnan(column).all())
 
 
-def named(raw: Raw, like: Layout) -> dict[str, Column]:
+def named(raw: RawTable, like: Layout) -> dict[str, Column]:
     """Give each column a name of its own: as in `like`, where there is one that matches."""
     columns = list(raw.columns)
     if raw.names is None:
@@ -143,7 +159,7 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
         return dict(zip(by_position(raw, len(columns), like), columns, strict=True))
     found: dict[str, Column] = {}
     for position, (given, column) in enumerate(zip(raw.names, columns, strict=True), 1):
-        name = " ".join(spell(given).split()) if "\n" in given else spell(given)
+        name = " ".join(cell_text(given).split()) if "\n" in given else cell_text(given)
         if not name and is_empty(column):
             continue
         name = first = name or f"column {position}"
@@ -155,7 +171,7 @@ def named(raw: Raw, like: Layout) -> dict[str, Column]:
     return by_name(raw, found, like) if like else found
 
 
-def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
+def by_position(raw: RawTable, count: int, like: Layout) -> list[str]:
     """Name the columns of a table that has no header."""
     if not like:
         return numbered(count)
@@ -164,20 +180,20 @@ def by_position(raw: Raw, count: int, like: Layout) -> list[str]:
     if count not in (len(every), len(inputs)):
         raise DataError(
             f"{raw.source} has no header and {count} columns, but the model needs {len(inputs)}"
-            f"{', or one more with the target' * (inputs != every)}: {some(inputs)}."
+            f"{', or one more with the target' * (inputs != every)}: {first_few(inputs)}."
         )
     if like["header"] and raw.skippable:
         raw.notes.append(f"{raw.source} has no header, so its columns are matched by position.")
     return every if count == len(every) else inputs
 
 
-def by_name(raw: Raw, found: dict[str, Column], like: Layout) -> dict[str, Column]:
+def by_name(raw: RawTable, found: dict[str, Column], like: Layout) -> dict[str, Column]:
     """Spell names as in `like` if they differ only in case or spacing. Refuse absent columns."""
-    absent = {folded(name): name for name in like["names"] if name not in found}
-    spellings, known = Counter(map(folded, found)), set(like["names"])
+    absent = {normalized_name(name): name for name in like["names"] if name not in found}
+    spellings, known = Counter(map(normalized_name, found)), set(like["names"])
     renamed = {
-        absent.get(folded(name), name)
-        if name not in known and spellings[folded(name)] == 1
+        absent.get(normalized_name(name), name)
+        if name not in known and spellings[normalized_name(name)] == 1
         else name: column
         for name, column in found.items()
     }
@@ -188,7 +204,8 @@ def by_name(raw: Raw, found: dict[str, Column], like: Layout) -> dict[str, Colum
         return dict(zip(by_position(raw, len(found), like), found.values(), strict=True))
     if lacking:
         raise DataError(
-            f"{raw.source} lacks the column{'s' * (len(lacking) > 1)} {some(lacking)}, which the "
-            f"model needs.{suggestion(lacking[0], set(renamed) - known)} It has {some(found)}."
+            f"{raw.source} lacks the column{'s' * (len(lacking) > 1)} {first_few(lacking)}, "
+            f"which the model needs.{suggestion(lacking[0], set(renamed) - known)} It has "
+            f"{first_few(found)}."
         )
     return renamed
