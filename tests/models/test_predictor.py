@@ -8,7 +8,7 @@ import pytest
 import xpnet
 from nets import blobs, classifier, compiled, echo
 from numerics import require, sample
-from xpnet import layers, transforms
+from xpnet import layers
 from xpnet.errors import DivergenceError, ShapeError
 
 X, Y = blobs()
@@ -17,14 +17,14 @@ X, Y = blobs()
 @pytest.fixture
 def programs(monkeypatch):
     """Weak references to the programs built during the test."""
-    built, build = [], transforms.build_program
+    built, build = [], xpnet.compiled.build_program
 
     def record(*args):
         program = build(*args)
         built.append(weakref.ref(program))
         return program
 
-    monkeypatch.setattr(transforms, "build_program", record)
+    monkeypatch.setattr(xpnet.compiled, "build_program", record)
     return built
 
 

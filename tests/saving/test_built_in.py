@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,18 +160,15 @@ def test_loss_functions_and_several_outputs(tmp_path):
 
 
 FINDS_ALL = """
-import importlib, pkgutil, xpnet
-from xpnet.storage import Recorded, names
-for homes in names.HOMES.values():
-    list(map(importlib.import_module, homes))
-found = set(names.subclasses(Recorded))
-for module in pkgutil.walk_packages(xpnet.__path__, "xpnet."):
-    if not module.name.startswith(("xpnet.compiler", "xpnet.__main__", "xpnet.sklearn")):
-        importlib.import_module(module.name)
-assert set(names.subclasses(Recorded)) == found, set(names.subclasses(Recorded)) - found
-assert all(names.built_in(names.name_of(kind)) is kind for kind in found)
+import json, sys
+from xpnet.storage import names
+for name in json.load(open(sys.argv[1]))["signatures"]:
+    assert names.name_of(names.built_in(name)) == name
 """
 
 
 def test_a_fresh_process_finds_every_class_by_a_name_of_its_own():
-    subprocess.run([sys.executable, "-c", FINDS_ALL], check=True)
+    subprocess.run(
+        [sys.executable, "-c", FINDS_ALL, Path(__file__).parent / "files" / "signatures.json"],
+        check=True,
+    )

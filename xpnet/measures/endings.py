@@ -158,7 +158,7 @@ def _after_the_weights(output: Node) -> Graph:
     inputs, inner, pending = set(), set(), [output]
     while pending:
         node = pending.pop()
-        if node.op in (Op.INPUT, Op.READ) or _applies_weights(node):
+        if node.op is Op.READ or _is_input(node) or _applies_weights(node):
             inputs.add(node)
         elif node not in inner:
             inner.add(node)
@@ -173,6 +173,11 @@ def _after_the_weights(output: Node) -> Graph:
                 op, tuple(map(new.__getitem__, node.operands)), node.shape, node.dtype, node.param
             )
     return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
+
+
+def _is_input(node: Node) -> bool:
+    """Match an input also after its cast, so that the dtype of the data makes no difference."""
+    return _source(node, Op.CAST).op is Op.INPUT
 
 
 def _applies_weights(node: Node) -> bool:

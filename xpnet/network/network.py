@@ -79,8 +79,10 @@ class Network(Internals):
         self.backend, self._backend_is_chosen = get_backend(backend), backend is not None
         self.learned = Learned(self.backend)
         # A subclass's layers are listed in the order of its attributes, and the wired ones here.
+        # The constructor's arguments stay after the wiring, which has to be copied first.
         attributes = vars(self.layer)
-        attributes["_xpnet"] = attributes.pop("_xpnet")
+        for name in sorted(name for name in attributes if name.startswith("_xpnet")):
+            attributes[name] = attributes.pop(name)
 
     def __getstate__(self) -> dict[str, Any]:
         # With the wiring first, copying never recurses along the whole network.
