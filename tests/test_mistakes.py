@@ -223,7 +223,7 @@ def test_an_error_inside_a_layer_ends_at_its_line_and_says_how_to_see_more():
 
 def test_the_full_traceback_has_xpnets_frames(monkeypatch):
     monkeypatch.setenv("XPNET_TRACEBACK", "full")
-    assert "_invoke" in [frame.name for frame in frames_of(REFUSED["NumPy"][0])[1]]
+    assert "invoke" in [frame.name for frame in frames_of(REFUSED["NumPy"][0])[1]]
 
 
 def test_a_direct_call_takes_a_frames_columns_by_name():

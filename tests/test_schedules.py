@@ -5,7 +5,7 @@ import xpnet
 from nets import echo
 from numerics import require, run
 from stepping import stepper
-from xpnet import schedules, transforms
+from xpnet import schedules
 from xpnet.errors import TraceError
 from xpnet.optimizers import SGD
 
@@ -62,7 +62,7 @@ def test_every_update_of_a_fit_gets_its_own_rate_from_one_program(backend, monke
         optimizer=SGD(schedules.ExponentialDecay(1, 1, 0.5)),
     )
     model.fit([0.0] * 2, [0.0] * 2, batch_size=1, verbose=0)
-    monkeypatch.delattr(transforms, "build_program")
+    monkeypatch.delattr("xpnet.compiled.build_program")
     model.optimizer.scale_learning_rate(4)
     model.fit([0.0] * 2, [0.0] * 2, batch_size=1, verbose=0)
     assert model.get_weights()[1].item() == pytest.approx(-(1 + 0.5 + 4 * (0.25 + 0.125)))

@@ -18,6 +18,7 @@ from xpnet import (
     optimizers,
     random,
     regularizers,
+    saving,
     schedules,
     utils,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "optimizers",
     "random",
     "regularizers",
+    "saving",
     "schedules",
     "seed",
     "set_backend",

@@ -1,4 +1,4 @@
-"""Compiled functions, and the one cache that `jit`, `fit`, `evaluate` and `predict` keep them in."""
+"""Compiled functions, and the cache that `jit`, `fit`, `evaluate` and `predict` keep them in."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence

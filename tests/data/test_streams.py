@@ -24,7 +24,7 @@ compiled_only = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(sweeps, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr("xpnet.training.batches._BLOCK_BYTES", 500)
     monkeypatch.setattr(mapped, "_LARGE_BYTES", 100)
     monkeypatch.setattr(mapped, "_WINDOW_BYTES", 300)
     yield
@@ -168,7 +168,7 @@ def test_validation_sees_the_same_rows_in_each_epoch(backend, monkeypatch):
 
     losses = model.fit(X, Y, validation_data=noisy, **QUIET).history["val_loss"]
     assert losses[0] == losses[1]
-    monkeypatch.setattr(feeds, "_KEPT_BYTES", 100)
+    monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
     model.fit(X, Y, validation_data=shuffled, **QUIET)
     with pytest.raises(DataError, match="other rows than in the last epoch"):
         model.fit(X, Y, validation_data=noisy, **QUIET)

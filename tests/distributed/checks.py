@@ -19,6 +19,7 @@ from xpnet.data import LazyRows, arrays
 from xpnet.distributed.strategy import world
 from xpnet.errors import DataError, DivergenceError, RankError
 from xpnet.optimizers import SGD
+from xpnet.training import batches
 
 RANK, (X, Y) = distributed.rank(), data(40)
 
@@ -160,7 +161,7 @@ def check_ranks_with_other_clocks_keep_step():
         xpnet.seed(0)
         model = dense(metrics=["auc"], jit=False)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sweeps, "_CALL_SECONDS", seconds)
+            patch.setattr(batches, "_CALL_SECONDS", seconds)
             how = {"validation_data": (X, Y), "validation_batch_size": 2, "batch_size": 3}
             how |= {"checkpoint": f"clock{seconds == 9}", "checkpoint_every": seconds}
             return fit(model, epochs=2, **how).history, model.get_weights()

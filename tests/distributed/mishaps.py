@@ -37,7 +37,7 @@ def strike(mishap, step):
     if (mishap, step) == ("leave", 2):
         sys.exit(0)
     if (mishap, step) == ("sum", 2):
-        xpnet.distributed.world().all_reduce_into = break_the_sum
+        xpnet.distributed.world().ranks.all_reduce_into = break_the_sum
 
 
 if __name__ == "__main__":

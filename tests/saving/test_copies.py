@@ -1,6 +1,7 @@
 """Pickling and deep copies."""
 
 import copy
+import io
 import pickle
 import subprocess
 import sys
@@ -77,3 +78,52 @@ def test_a_pickle_moves_to_a_process_without_that_backend(backend, monkeypatch):
     train(model := classifier(), y=LABELS)
     found = subprocess.check_output([sys.executable, "-c", EXTENDS], input=pickle.dumps((model, X)))
     assert found.decode().split() == ["numpy", *model.predict_classes(X)]
+
+
+def test_a_pickle_names_no_class_that_could_move():
+    named = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    train(model := classifier())
+    Watching(io.BytesIO(pickle.dumps(model))).load()
+    assert {name for name in named if name.startswith("xpnet")} == {
+        "xpnet.backends.base._numpy",
+        "xpnet.serialization.pickles.restore_model",
+    }
+
+
+def test_a_pickle_from_a_newer_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("xpnet.serialization.pickles.VERSION", 99)
+        data = pickle.dumps(classifier())
+    with pytest.raises(xpnet.errors.ModelFileError, match="version 99"):
+        pickle.loads(data)
+
+
+@COPIES
+@pytest.mark.parametrize("order", [1, -1], ids=["parts first", "whole first"])
+def test_what_is_shared_in_one_pickle_stays_shared(duplicate, order):
+    front = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(5), layers.Dropout(0.2, seed=1)])
+    whole = xpnet.Sequential([front, layers.Dense(1)])
+    whole.compile("adam", "mse")
+    train(whole, y=Y)
+    things = [whole.weights[0], whole.layers[1], whole.optimizer, front, whole]
+    weight, layer, optimizer, part, twin = duplicate(things[::order])[::order]
+    assert twin.layers == [part, layer]
+    assert (twin.optimizer is optimizer, twin.weights[0] is weight) == (True, True)
+    assert not set(twin.weights) & set(whole.weights)
+    assert layer.output.shape == (None, 1)
+    assert_trains_alike(twin, whole, y=Y)
+
+
+def test_a_shallow_copy_of_a_layer_shares_only_its_weights():
+    layer = layers.Dense(2)
+    expected, twin = layer(X), copy.copy(layer)
+    twin.trainable = False
+    assert (layer.trainable, twin.weights) == (True, layer.weights)
+    del layer
+    np.testing.assert_array_equal(twin(X), expected)

@@ -16,6 +16,7 @@ import xpnet
 from nets import assert_same_weights, blobs, classifier, compiled
 from xpnet import callbacks, layers, optimizers, schedules
 from xpnet.errors import DivergenceError, ModelFileError
+from xpnet.objectives import tracker
 from xpnet.training import batches
 
 X, Y = blobs()
@@ -102,7 +103,7 @@ def test_three_epochs_and_then_two_more_are_five(backend, tmp_path):
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_ctrl_c_and_sigterm_resume_within_an_epoch(backend, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(ledger, "_GROUP_ROWS", 16)
+    monkeypatch.setattr(tracker, "_GROUP_ROWS", 16)
     expected, steps = run(backend, tmp_path / "whole", kind, keep=False), []
     with pytest.raises(KeyboardInterrupt):
         run(backend, tmp_path, kind, [Interrupt(0, 8)])  # The last step.
@@ -133,7 +134,7 @@ def test_a_signal_between_long_calls_or_in_validation_resumes(backend, tmp_path,
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(batches.Pace, "finished", interrupting)
         script(tmp_path)
-    monkeypatch.setattr(sweeps, "_CALL_SECONDS", 0)  # As on a far slower machine.
+    monkeypatch.setattr(batches, "_CALL_SECONDS", 0)  # As on a far slower machine.
     assert script(tmp_path) == expected
 
 
@@ -141,7 +142,7 @@ def test_a_script_without_a_seed_resumes(backend, tmp_path, monkeypatch):
     expected = run(backend, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         run(backend, tmp_path, extra=[Interrupt(1, 3)])
-    monkeypatch.setattr(xpnet.random, "_given", None)  # The next model draws other numbers.
+    monkeypatch.setattr(xpnet.random, "_given_seed", None)  # The next model draws other numbers.
     assert run(backend, tmp_path, seed=None) == expected
     with pytest.raises(ModelFileError, match=r"xpnet.seed was 0 and is now 1"):
         run(backend, tmp_path, seed=1)

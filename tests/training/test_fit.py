@@ -81,7 +81,7 @@ def test_results_do_not_depend_on_how_the_work_is_sliced(backend, monkeypatch):
         return [np.concatenate(losses), *model.get_weights()]
 
     whole = train([3])
-    monkeypatch.setattr(sweeps, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(batches, "_CALL_SECONDS", 0)
     assert_same_weights(whole, train([1, 2]))
 
 
@@ -303,7 +303,7 @@ def test_a_single_step_with_nothing_to_train_warns_too(backend):
 
 
 def test_calls_return_about_a_million_values_at_most(monkeypatch):
-    monkeypatch.setattr(sweeps, "_CALL_SECONDS", 1e6)
+    monkeypatch.setattr(batches, "_CALL_SECONDS", 1e6)
     model, x = xpnet.Sequential([xpnet.layers.Dense(1)]), np.ones((64, 2**16, 1), "float32")
     sizes = []
 

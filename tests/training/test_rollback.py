@@ -9,7 +9,7 @@ import xpnet
 from nets import assert_same_weights, blobs, classifier, compiled, echo
 from xpnet import layers, optimizers
 from xpnet.errors import DivergenceError
-from xpnet.training import rollback
+from xpnet.training import batches, rollback
 
 X, Y = blobs()
 
@@ -37,7 +37,7 @@ def test_the_step_the_row_and_the_earlier_point_are_named(backend):
 
 def test_a_long_epoch_goes_back_only_a_little(backend, monkeypatch):
     monkeypatch.setattr(rollback, "_TIME_SHARE", np.inf)
-    monkeypatch.setattr(sweeps, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(batches, "_CALL_SECONDS", 0)
     model, y = counter(backend), np.ones(100)
     y[75] = -1
     with pytest.raises(DivergenceError, match=r"step 76\..*after step 64 of epoch 1"):

@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from xpnet._base.arguments import choose
 
@@ -179,13 +179,13 @@ class History(Callback):
         self.epoch: list[int] = []
 
     @property
-    def model(self) -> Any:
+    def model(self) -> "Model":
         """The model, or `None` once nothing else refers to it. A history does not keep it alive."""
         reference = vars(self).get("model")
-        return reference and reference()
+        return cast("Model", reference and reference())
 
     @model.setter
-    def model(self, model: Any) -> None:
+    def model(self, model: "Model") -> None:
         vars(self)["model"] = None if model is None else weakref.ref(model)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -225,7 +225,7 @@ class CallbackList:
         )
 
     def attach(
-        self, model: Any, validating: bool, taken_by_others: Callable[[set[str], str], set[str]]
+        self, model: "Model", validating: bool, taken_by_others: Callable[[set[str], str], set[str]]
     ) -> None:
         """Give each callback the model, and let it refuse the coming `fit`.
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpnet import activations, initializers, regularizers
 from xpnet._base.arguments import integer, integers
@@ -20,13 +20,16 @@ from xpnet.storage.checked import (
     setting_name,
 )
 
+if TYPE_CHECKING:
+    from xpnet.layers.base import Layer
+
 _SPACES = {1: "steps", 2: "height, width", 3: "depth, height, width"}
 
 
 def fixed_once_built(check: Check | OwnerCheck) -> OwnerCheck:
     """Make a check for a setting that `build` uses, so that it cannot change afterwards."""
 
-    def unless_built(layer: Any, name: str, value: Any) -> Any:
+    def unless_built(layer: "Layer", name: str, value: Any) -> Any:
         value = run_check(check, layer, name, value)
         if layer.built and value != (old := getattr(layer, name, value)):
             raise ValueError(
@@ -58,10 +61,10 @@ def weight_checks(role: str) -> Checks:
 def per_axis(*, minimum: int = 1, allow_none: bool = False) -> OwnerCheck:
     """Make a check for an integer on each of a layer's `rank` spatial axes, or one for all."""
 
-    def check(layer: Any, name: str, value: Any) -> tuple[int, ...] | None:
+    def check(owner: Any, name: str, value: Any) -> tuple[int, ...] | None:
         if allow_none and value is None:
             return None
-        return integers(value, layer.rank, setting_name(layer, name), minimum)
+        return integers(value, owner.rank, setting_name(owner, name), minimum)
 
     return OwnerCheck(check)
 

@@ -8,7 +8,7 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import BackendLike, get_backend
 from xpnet.models.model import Model
 from xpnet.network.network import network_of
-from xpnet.saving import files
+from xpnet.serialization import files
 from xpnet.storage.atomic import PathLike
 
 T = TypeVar("T", bound=Callable[..., Any])

@@ -37,10 +37,10 @@ from xpnet.network.predict import predict, predict_classes
 from xpnet.network.settings import CompileSettings
 from xpnet.network.wiring import with_layer
 from xpnet.objectives.objective import Scores
-from xpnet.saving import files, pickles, weights
-from xpnet.saving.outline import outline
-from xpnet.saving.state import get_state, set_state
 from xpnet.schedules import FiniteSchedule
+from xpnet.serialization import files, pickles, weights
+from xpnet.serialization.outline import outline
+from xpnet.serialization.state import get_state, set_state
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of

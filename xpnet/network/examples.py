@@ -186,7 +186,14 @@ def check_rows(
         x = inputs.in_order(network, x, inputs.headers_in(network, like.x), f"{prefix}x")
     columns = inputs.columns_of(network, x, f"{prefix}x")
     ports, per_output = network.wired().outputs, network.trainer.objective.per_output
-    titles, heads = ports.titles(f"{prefix}y"), network.signature(columns).heads
+    titles, signature = ports.titles(f"{prefix}y"), network.signature(columns)
+    if learn_classes and signature.logits_in_training:
+        raise ValueError(
+            f"The output {signature.logits_in_training[0]!r} gives probabilities, but not in "
+            "training, as with a Dropout after the last activation. Make that activation the last "
+            "step."
+        )
+    heads = signature.heads
     if network.preprocessing and len(known := list(network.preprocessing.targets)) > 1:
         y = by_name(y, known, f"{prefix}y")
     given = list(map(_as_targets, ports.match(y, f"{prefix}y"), titles))

@@ -18,6 +18,7 @@ from xpnet.layers import Embedding, Input, Layer
 from xpnet.layers.internals import Internals, all_layers, internals, observing
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
+from xpnet.measures.endings import implied_link
 from xpnet.network.learned import Learned, PixelScale
 from xpnet.network.settings import CompileSettings
 from xpnet.network.wiring import Wiring
@@ -38,6 +39,8 @@ class Signature(NamedTuple):
     """The layers that ran, and that have something to check before they take data."""
     takes_ids: bool
     """Whether an Embedding ran."""
+    logits_in_training: list[str]
+    """The outputs that give probabilities, but would be read as logits in a training step."""
     assumptions: recording.Assumptions
 
 
@@ -257,6 +260,7 @@ class Network(Internals):
         pairs = zip(self.sources(), rows, strict=True)
         symbols = [dataclasses.replace(symbol, shape=(None, *row)) for symbol, row in pairs]
         ran: dict[Layer, None] = {}
+        implied: set[str] = set()
 
         def describe(*batch: Array) -> list[OutputHead]:
             with observing(lambda path, layer, result: ran.setdefault(layer)):
@@ -268,19 +272,25 @@ class Network(Internals):
                         "Each layer must keep the first axis, with one row for each example."
                     )
             heads = self.heads_of(outputs, objective)
-            for head in heads:
-                head.check_classes(head.classes)
             for head, y in zip(heads, outputs, strict=True):
+                head.check_classes(head.classes)
+                if head.link and head.loss and implied_link(y):
+                    implied.add(head.name)
                 if objective and head.loss:
                     head.loss.check_ending(y)
             return heads
 
+        def in_training(*batch: Array) -> list[str]:
+            heads = self.heads_of(self.forward(batch, True), objective)
+            return [head.name for head in heads if head.name in implied and head.kind == "logits"]
+
         with first_use:
             (traced,) = trace_open(describe, symbols)
+            changing = trace_open(in_training, symbols)[0].result if implied else []
         plain = Layer.__xpnet_check_ready__
         checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]
         takes_ids = any(isinstance(layer, Embedding) for layer in ran)
-        return Signature(traced.result, checked, takes_ids, traced.assumptions)
+        return Signature(traced.result, checked, takes_ids, changing, traced.assumptions)
 
     # Training
 
@@ -322,11 +332,11 @@ class Network(Internals):
     @property
     def trainer(self) -> Trainer:
         """The trainer for the present outputs and compile settings."""
-        if (trainer := self._trainer) is None:
-            with first_use:
+        if self._trainer is None:
+            with first_use, recording.recording(None):  # Its making is no part of any trace.
                 objective = self.require_settings().objective(self.wired().outputs)
-                trainer = self._trainer = self._trainer or Trainer(weakref.proxy(self), objective)
-        return trainer
+                self._trainer = self._trainer or Trainer(weakref.proxy(self), objective)
+        return self._trainer
 
     def row_scores(self, batch: Sequence[Array], training: bool) -> tuple[list[Array], list[Array]]:
         """Run the model on traced inputs, targets and weights, and score each row."""
@@ -334,23 +344,11 @@ class Network(Internals):
         with self._drawing():
             outputs = self.forward(batch[:count], training)
             heads, penalty = self.heads_of(outputs), self.layer.penalty()
-            scores = self.trainer.objective.rows(batch[count:], outputs, heads, penalty, training)
-        if training:
-            _check_same_meaning(heads, self.signature(batch[:count]).heads)
-        return scores
+            return self.trainer.objective.rows(batch[count:], outputs, heads, penalty, training)
 
     def unbuilt_on_error(self) -> contextlib.AbstractContextManager[None]:
         """If the block builds the model for data that it then refuses, undo that."""
         return self.undone_on_error(self.wiring is None)
-
-
-def _check_same_meaning(training: Sequence[OutputHead], inference: Sequence[OutputHead]) -> None:
-    for one, other in zip(training, inference, strict=True):
-        if (one.kind, other.kind) == ("logits", "probabilities"):
-            raise ValueError(
-                f"The output {one.name!r} gives probabilities, but not in training, as with a "
-                "Dropout after the last activation. Make that activation the last step."
-            )
 
 
 def encoded_shape(front: Preprocessing) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from xpnet._base.arguments import label
 from xpnet.backends import Array
@@ -118,9 +118,10 @@ class Wiring:
         return substitute(self.outputs.structure, values)
 
 
-def with_layer(symbols: Any, layer: Any) -> Any:
-    """Return symbols as the results of the same call of another layer."""
-    return map_leaves(lambda symbol: replace(symbol, call=Call(layer, symbol.call.site)), symbols)
+def with_layer(symbols: Any, layer: Layer | None) -> Any:
+    """Return symbols as the results of the same call of another layer, or of none."""
+    owner = cast(Layer, layer)
+    return map_leaves(lambda symbol: replace(symbol, call=Call(owner, symbol.call.site)), symbols)
 
 
 def _by_depth(outputs: Any, wiring: Sequence[Call]) -> list[Layer]:

@@ -1,7 +1,7 @@
 """Checking a batch inside the step that trains on it, so that the host need not wait for a GPU.
 
 Such a step changes no Variable if the batch is suspect. The usual checks then run on the host, to
-name the fault or to learn from the batch. So these checks may suspect too much, but never too little.
+name the fault or to learn from the batch. So they may suspect too much, but never too little.
 """
 
 from collections.abc import Callable, Sequence

@@ -119,7 +119,7 @@ class Strategy:
     def agree_on_run(
         self, program: Program, step: int, rows: int, count: int, copy_due: bool
     ) -> tuple[int, bool]:
-        """Settle what each one's own clock suggests: how many steps to take, and whether to copy."""
+        """Settle what the processes' clocks suggest: how many steps, and whether to copy."""
         return count, copy_due
 
     def collect(self, observed: list[Array], rows: int) -> list[Array]:

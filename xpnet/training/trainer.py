@@ -191,7 +191,7 @@ class Trainer:
     def train_once(self, samples: Samples, check: BatchCheck | None = None) -> Logs:
         """Take one step on the whole of the columns, and return its scores.
 
-        With a `check`, they have yet to be checked. A suspect batch changes nothing, and gives none.
+        With a `check`, they have yet to be checked. A suspect batch gives no step or scores.
         """
         with self.exclusive(epoch := self.new_epoch()):
             program = self.program(samples, len(samples.rows), LOCAL, check)

@@ -32,7 +32,7 @@ def holding_at_most(nbytes):
 
 
 def test_many_batch_sizes_keep_few_copies(monkeypatch, weights):
-    monkeypatch.setattr("xpnet.compiler.cpu.lending._SPARE_BYTES", 0)
+    monkeypatch.setattr("xpnet.compiler.cpu.pool._SPARE_BYTES", 0)
     product, x = xpnet.jit(lambda x: x @ weights.value, compile=True), np.eye(1000, dtype="f4")
     with holding_at_most(5 * weights.storage.nbytes):
         for rows in [*range(1, 9)] * 2:

@@ -53,7 +53,7 @@ class Stage(Function):
     def __init__(self, target: Target) -> None:
         super().__init__("ptr noalias %buffers", "i64 %chunk", "ptr %scratch")
         self.target = target
-        self.buffers: dict[Buffer, Pointer] = {}
+        self.buffers: dict[Buffer, str] = {}  # A Pointer would refer back to the stage.
         self.chunks = 1
         self.cycles = 0.0
         self.work = Work("", "", 0)
@@ -68,9 +68,9 @@ class Stage(Function):
             slot = self.value(
                 f"getelementptr ptr, ptr %buffers, i64 {len(self.buffers)}", at_entry=True
             )
-            name = self.value(f"load ptr, ptr {slot}", at_entry=True)
-            self.buffers[view.buffer] = Pointer(self, name, view.buffer.dtype)
-        return self.buffers[view.buffer] + (dot(index, view.strides) + view.offset)
+            self.buffers[view.buffer] = self.value(f"load ptr, ptr {slot}", at_entry=True)
+        start = Pointer(self, self.buffers[view.buffer], view.buffer.dtype)
+        return start + (dot(index, view.strides) + view.offset)
 
     def scratch(self, size: int, dtype: DType) -> Pointer:
         """Reserve uninitialised elements of the thread's own memory."""

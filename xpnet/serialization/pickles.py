@@ -12,8 +12,8 @@ from xpnet.callbacks import History
 from xpnet.errors import ModelFileError
 from xpnet.layers import Layer
 from xpnet.network.network import network_of
-from xpnet.saving.files import describe, settle
-from xpnet.saving.reader import Reader
+from xpnet.serialization.files import describe, settle
+from xpnet.serialization.reader import Reader
 from xpnet.storage.tensors import VERSION
 
 
@@ -48,7 +48,7 @@ def restore_model(content: dict[str, Any]) -> Layer:
     reader.reuse(
         *({k: slot[0] for k, slot in each.items() if slot} for each in (objects, variables))
     )
-    model: Any = reader.read()
+    model = reader.read()
     reader.fill()
     settle(model, reader, content["backend"])
     for number, slot in objects.items():
@@ -56,7 +56,7 @@ def restore_model(content: dict[str, Any]) -> Layer:
     for key, slot in variables.items():
         slot.append(reader.variables[key])
     if "history" in content:
-        model.history = history = History()
-        history.model, (curves, history.epoch) = model, content["history"]
+        history = vars(model)["history"] = History()
+        curves, history.epoch = content["history"]
         history.history.update(curves)
-    return model  # type: ignore[no-any-return]
+    return model

@@ -20,7 +20,7 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.network.network import Network, is_model, network_of
 from xpnet.network.wiring import Wiring
 from xpnet.optimizers import Optimizer
-from xpnet.saving.state import on_host
+from xpnet.serialization.state import on_host
 from xpnet.storage.composites import is_ours
 from xpnet.storage.copying import held
 from xpnet.storage.names import name_of

@@ -9,8 +9,8 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Layer, Normalization
 from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.noise import Stochastic
-from xpnet.saving.faults import refusing
-from xpnet.saving.state import layers_of, on_host
+from xpnet.serialization.faults import refusing
+from xpnet.serialization.state import layers_of, on_host
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.state import Stateful

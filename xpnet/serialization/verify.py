@@ -12,8 +12,8 @@ import numpy as np
 from xpnet.backends import Backend, to_numpy
 from xpnet.graph.tracer import Tracer
 from xpnet.graph.variable import Variable
-from xpnet.saving.reader import Reader
-from xpnet.saving.writer import Writer, is_data
+from xpnet.serialization.reader import Reader
+from xpnet.serialization.writer import Writer, is_data
 from xpnet.storage.composites import COMPOSITES, is_ours, is_plain_instance
 from xpnet.storage.copying import held
 from xpnet.storage.recorded import (

@@ -16,7 +16,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.network.network import Network, is_model, network_of
-from xpnet.saving.state import layers_of
+from xpnet.serialization.state import layers_of
 from xpnet.storage.composites import is_ours, is_plain_instance
 from xpnet.storage.recorded import (
     SCALARS,

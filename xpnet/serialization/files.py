@@ -8,12 +8,12 @@ from xpnet.compiler import choose_engine
 from xpnet.errors import CompileError, ModelFileError, SaveError
 from xpnet.layers import Layer
 from xpnet.network.network import is_model, network_of
-from xpnet.saving.faults import reason, refusing
-from xpnet.saving.reader import Reader
-from xpnet.saving.state import layers_of
-from xpnet.saving.verify import differences
-from xpnet.saving.weights import listing
-from xpnet.saving.writer import Writer
+from xpnet.serialization.faults import reason, refusing
+from xpnet.serialization.reader import Reader
+from xpnet.serialization.state import layers_of
+from xpnet.serialization.verify import differences
+from xpnet.serialization.weights import listing
+from xpnet.serialization.writer import Writer
 from xpnet.storage import read_tensors, write_tensors
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.values import own_name

@@ -19,7 +19,7 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.network.inputs import check_preprocessing
 from xpnet.network.network import Network, is_model, network_of
 from xpnet.network.settings import CompileSettings
-from xpnet.saving.state import with_arrays
+from xpnet.serialization.state import with_arrays
 from xpnet.storage import rebuilding
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import (
