@@ -32,7 +32,7 @@ def public():
                 yield from (
                     getattr(member, name)
                     for name, value in vars(member).items()
-                    if name[0] != "_" and inspect.isroutine(value) and is_ours(value)
+                    if name[0] != "_" and inspect.isfunction(getattr(value, "__func__", value))
                 )
 
 

@@ -20,7 +20,8 @@ X, Y = blobs()
 def test_other_models_leave_the_fast_path_and_the_packed_weights_alone(backend, monkeypatch):
     model, other = xpnet.Sequential([layers.Dense(64), layers.Dense(64)]), classifier(backend)
     x = np.ones((64, 64), "float32")
-    expected = [model.predict(x) for _ in range(2)][0]
+    model.predict(x)
+    expected = model.predict(x)
     other.fit(X, Y, verbose=0)
     other.layers[3].rate, other.trainable = 0.3, False
     xpnet.Variable(0.0).assign(1.0)

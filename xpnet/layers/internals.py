@@ -109,7 +109,9 @@ class Internals(recording.Watched):
         return vars(self) | {"_layer": self.layer, "first_call": first}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _layer=weakref.ref(state["_layer"]))
+        vars(self).update(state, _layer=weakref.ref(layer := state["_layer"]))
+        # A model in the same pickle may have restored and wired the layer already.
+        self.first_call = self.first_call or internals(layer).first_call
 
     # What the layer holds
 

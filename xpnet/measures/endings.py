@@ -98,10 +98,7 @@ def is_raw(output: Array) -> bool:
         return False
     if is_log_softmax(output):
         return True
-    node = _source(output.node)
-    while node.op in (Op.ADD, *_RANGES):
-        node = _source(node.operands[0])
-    return node.op in _PRODUCTS
+    return _last_step(output).op in _PRODUCTS and not implied_link(output)
 
 
 def may_be_negative(output: Array) -> bool:
@@ -121,8 +118,18 @@ def reach(output: Tracer) -> tuple[float, float]:
     return _RANGES.get(_source(output.node).op, (-math.inf, math.inf))
 
 
+def _last_step(output: Tracer) -> Node:
+    """Return what comes before any bias and ReLU or tanh."""
+    node = _source(output.node)
+    while node.op in (Op.ADD, *_RANGES):
+        node = _source(node.operands[0])
+    return node
+
+
 def _behaviour(output: Array) -> Link | Literal["sums to 1"] | None:
-    if is_opaque(output) or is_raw(output) or output.dtype.kind != "f" or not output.size:
+    if is_opaque(output) or output.dtype.kind != "f" or not output.size:
+        return None
+    if _applies_weights(_last_step(output)) or is_log_softmax(output):
         return None
     if output.node not in (findings := output.state.findings):
         findings[output.node] = None if hides_link(output) else _probe(output.node)
