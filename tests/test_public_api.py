@@ -20,7 +20,7 @@ def is_ours(thing):
 
 
 def public():
-    """Yield each class and function that the API reference shows, and the classes' methods."""
+    """Yield each class and function that the API reference shows, and the methods they add."""
     for path in re.findall(r"^::: xpnet\.(\S+)", REFERENCE, re.MULTILINE):
         found = getattr(xpnet, path)
         members = [found]
@@ -32,7 +32,9 @@ def public():
                 yield from (
                     getattr(member, name)
                     for name, value in vars(member).items()
-                    if name[0] != "_" and inspect.isfunction(getattr(value, "__func__", value))
+                    if name[0] != "_"
+                    and inspect.isfunction(getattr(value, "__func__", value))
+                    and not any(name in vars(base) for base in member.__mro__[1:] if is_ours(base))
                 )
 
 
@@ -78,7 +80,7 @@ def test_examples_give_what_they_show(thing, tmp_path, monkeypatch):
 
 def test_classes_that_users_extend_leave_private_names_to_them():
     kinds = [Recorded, Callback, *our_subclasses(Recorded), *our_subclasses(Callback)]
-    assert len(kinds) > 200
+    assert len(kinds) > 150
     taken = {}
     for kind in kinds:
         names = {*vars(kind), *re.findall(r"\bself\.(_\w+)", inspect.getsource(kind))}

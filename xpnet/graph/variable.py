@@ -166,17 +166,25 @@ class Versions:
     Each number lives in a list of its own, so that one comparison of lists checks them all.
     """
 
+    _latest_snapshot = [object()]  # noqa: RUF012 - Stands for the latest, of any Variables.
+
     def __init__(self, variables: Iterable[Variable]) -> None:
         self.current = [variable.version for variable in variables]
+        self._advanced_for: object = None
 
     def snapshot(self) -> list[list[int]]:
         """Return a copy, which equals `current` until the next write."""
-        return list(map(list.copy, self.current))
+        copy = list(map(list.copy, self.current))
+        self._latest_snapshot[0] = object()
+        return copy
 
     def advance(self) -> None:
         """Count a write of each Variable, by code that works on their memory directly."""
-        for version in self.current:
-            version[0] += 1
+        # Until there is a new snapshot, all differ already. That spares a loop of small steps.
+        if self._advanced_for is not (latest := self._latest_snapshot[0]):
+            for version in self.current:
+                version[0] += 1
+            self._advanced_for = latest
 
 
 def assign_only_if(condition: Array) -> None:

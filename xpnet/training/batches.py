@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 import time
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
@@ -62,7 +63,9 @@ class Samples:
             return self
         distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
         moved = {key: backend.resident(column) for key, column in distinct.items()}
-        return replace(self, columns=[moved[id(column)] for column in self.columns])
+        columns = [moved[id(column)] for column in self.columns]
+        unmoved = all(map(operator.is_, columns, self.columns))
+        return self if unmoved else replace(self, columns=columns)
 
     def blocks(self, batch_size: int) -> Generator["Samples", None, None]:
         """Yield the rows in order, in blocks of whole batches that programs can gather from."""
