@@ -81,6 +81,7 @@ nav:
       - benchmarks.md
   - Development:
       - architecture.md
+      - compiler.md
       - testing.md
   - API reference:
       - api/xpnet.md
