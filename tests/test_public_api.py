@@ -49,7 +49,8 @@ def described(thing):
     """Return the names under `Args:`, also those of a class that the docstring points to."""
     instance = not (isinstance(thing, type) or inspect.isroutine(thing))
     text = inspect.getdoc(thing.__call__ if instance else thing) or ""
-    names = set(re.findall(r"^    \**(\w+): \S", text, re.MULTILINE))
+    section = "".join(re.findall(r"^Args:\n((?:    .*\n?)+)", text, re.MULTILINE))
+    names = set(re.findall(r"^    \**(\w+): \S", section, re.MULTILINE))
     for base in getattr(thing, "__mro__", ())[1:]:
         if f"`{base.__name__}`" in text:
             names |= described(base)
@@ -92,4 +93,6 @@ def test_classes_that_users_extend_leave_private_names_to_them():
 
 def test_no_model_goes_untyped():
     files = ROOT.rglob("*.py")
-    assert [f.name for f in files if re.search(r"\b(model|network): Any\b", f.read_text())] == []
+    assert [
+        f.name for f in files if re.search(r"\b(model|network|optimizer): Any\b", f.read_text())
+    ] == []

@@ -28,7 +28,7 @@ class FunctionCache:
 
     Beside them it keeps *notes*: whatever a caller has worked out about a kind of input and wants
     to skip next time. Functions and notes alike are good until an attribute that their trace read
-    is assigned. Nothing else makes them stale.
+    is assigned.
     """
 
     def __init__(self, jit: Jit = "auto") -> None:

@@ -140,3 +140,26 @@ def test_a_subclass_keeps_its_private_names_also_in_a_file(backend, tmp_path):
     model.save(tmp_path / "model.xpnet")
     for each in (model, xpnet.load(tmp_path / "model.xpnet", custom_objects=[Private, Dense])):
         np.testing.assert_allclose(each.predict(X), 2 * (6 * (X @ a + b) @ c + d), atol=1e-4)
+
+
+class Wide(xpnet.Model):
+    def __init__(self, filters):
+        super().__init__()
+        self.filters, self.dense = filters, layers.Dense(filters)  # Model has a method `filters`.
+
+    def call(self, x):
+        return self.dense(x) / self.filters
+
+
+def test_an_attribute_may_hide_a_method():
+    expected = (model := Wide(8))(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(X), expected)
+
+
+def test_an_optimizer_may_be_assigned_by_name(backend):
+    model = classifier(backend)
+    model.optimizer = "sgd"
+    with pytest.raises(ValueError, match="Unknown optimizer"):
+        model.optimizer = "adamm"
+    model.train_on_batch(X, Y)
+    assert (type(model.optimizer), model.optimizer.iterations) == (xpnet.optimizers.SGD, 1)

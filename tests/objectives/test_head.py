@@ -110,3 +110,10 @@ def test_probabilities_that_training_scales_up_are_refused(backend):
     stack = [xpnet.Input((3,)), layers.Dense(1, "hard_sigmoid"), layers.Dropout(0.5)]
     with pytest.raises(ValueError, match="gives probabilities, but not in training"):
         compiled(backend, stack).fit(Z, np.arange(7) % 2, verbose=0)
+
+
+def test_an_unclear_ending_without_a_loss_says_how_to_settle_it(backend):
+    model = xpnet.Sequential([xpnet.Input((3,)), layers.Dense(3, normalised)], classes=[*"abc"])
+    assert model.predict(Z).shape == Z.shape
+    with pytest.raises(ValueError, match="from_logits"):
+        model.predict_proba(Z)

@@ -98,8 +98,10 @@ def test_empty_files_and_its_own_are_replaced_even_if_cut_short(model, tmp_path,
     whole = path.read_bytes()
     for length in (len(whole), len(whole) - 1, 230):
         path.write_bytes(whole[:length])
+        before = path.stat().st_ino
         write(model, path)
         assert path.stat().st_size >= len(whole)
+        assert path.stat().st_ino != before  # Another file has taken its place.
 
 
 def test_a_header_that_is_cut_before_its_format_is_known_by_its_document(model, tmp_path):
@@ -109,6 +111,7 @@ def test_a_header_that_is_cut_before_its_format_is_known_by_its_document(model, 
         document = whole[whole.index(b'"document"') :][:100]
         path.write_bytes(whole[:8] + b'{"__metadata__":{' + document)
         save(path)
+        assert path.stat().st_size == len(whole)
 
 
 @each_writer
@@ -191,7 +194,7 @@ def test_overwrite_false_allows_for_the_ranks_that_save_together(model, tmp_path
     monkeypatch.setattr(job, "role", job.Role(0, united=True, met=time.time() + 60))
     with pytest.raises(FileExistsError):  # It is from before they last met.
         model.save(path, overwrite=False)
-    job.role.met = time.time() - 60
+    job.role.last_barrier = time.time() - 60
     model.save(path, overwrite=False)
     with pytest.raises(FileExistsError):
         model.save(path, overwrite=False)

@@ -9,7 +9,6 @@ from numerics import sample
 from xpnet import layers, ops
 
 X = sample((100, 4))
-STILL = xpnet.optimizers.SGD
 
 
 def contrastive(y_true, z):
@@ -48,14 +47,14 @@ def by_batch(function, size):
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_loss_sees_the_same_batches_in_training_and_validation(backend, name):
     loss, reference = LOSSES[name]
-    model = echo(backend, 4, loss=loss, optimizer=STILL(0.0))
+    model = echo(backend, 4, loss=loss, optimizer=xpnet.optimizers.SGD(0.0))
     logs = model.fit(X, X, 40, shuffle=False, validation_data=(X, X), verbose=0).history
     expected = pytest.approx([by_batch(reference, 40).mean()], rel=1e-4)
     assert (logs["loss"], logs["val_loss"]) == (expected, expected)
 
 
 def test_each_way_to_score_has_its_own_batches(backend):
-    model = echo(backend, 4, loss=contrastive, optimizer=STILL(0.0))
+    model = echo(backend, 4, loss=contrastive, optimizer=xpnet.optimizers.SGD(0.0))
     source = [(X[:70], X[:70]), (X[70:], X[70:])]
     fitted = model.fit(X, X, validation_data=(X, X), validation_batch_size=9, verbose=0)
     found = {

@@ -38,11 +38,11 @@ class Role:
     """What training together has made of this process."""
 
     started: float
-    united: bool = False
+    distributed: bool = False
     """Whether the latest `fit` was distributed, so that all ranks hold one model."""
     silent: bool = False
     """Whether it is in such a `fit` now, and leaves the printing to rank 0."""
-    met: float = 0.0
+    last_barrier: float = 0.0
     """When all ranks last met."""
     cores: int | None = None
     """Its share of the machine's, once it has joined the other ranks."""

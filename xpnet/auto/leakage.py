@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet._base.text import first_few
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.fields import codes
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table, first_few
+from xpnet.data.tables.table import Table
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 

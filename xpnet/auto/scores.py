@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpnet.data.tables.table import first_few
+from xpnet._base.text import first_few
 
 _ROUGH_BELOW = 100
 

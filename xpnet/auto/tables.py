@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import random
+from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
 from xpnet.auto import leakage, targets
 from xpnet.auto.ensemble import Ensemble
@@ -22,7 +23,7 @@ from xpnet.data.encoding.roles import are_whole
 from xpnet.data.splitting import split_groups
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import first_few, match
+from xpnet.data.tables.table import match
 from xpnet.errors import DataError, ShapeError
 from xpnet.models import Model
 from xpnet.network.network import network_of

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet._base.text import first_few
 from xpnet.auto.result import Task
 from xpnet.data.encoding.fields import finite
 from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.cells import lines_named
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table, first_few
+from xpnet.data.tables.table import Table
 from xpnet.errors import DataError
 
 _MOST_CLASSES = 1000

@@ -1,16 +1,19 @@
 """Following one score from epoch to epoch."""
 
+import functools
 import math
 from collections.abc import Iterable
+from typing import ClassVar
 
-from xpnet._base.arguments import choose, flag, integer, label, number, suggestion
+from xpnet._base.arguments import flag, integer, label, number, suggestion
 from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
+from xpnet.storage.checked import CheckedSettings, Checks, one_of, optional
 
 _SIGNS = {"min": 1, "max": -1}
 
 
-class Monitor(Callback):
+class Monitor(Callback, CheckedSettings, extensible=True):
     """Keeps the `best` value of one score, and how many epochs it has had to `wait` for a better.
 
     Args:
@@ -22,14 +25,19 @@ class Monitor(Callback):
         verbose: 1 prints a line when the callback acts, and 0 does not. `None` follows `fit`.
     """
 
+    checks: ClassVar[Checks] = {
+        "monitor": label,
+        "mode": one_of(["auto", *_SIGNS]),
+        "min_delta": number,
+        "patience": functools.partial(integer, minimum=0),
+        "verbose": optional(flag),
+    }
+
     def __init__(
         self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int | None
     ) -> None:
-        choose(mode, {"auto": 0, **_SIGNS}, "mode")
-        self.monitor, self.mode = label(monitor, "monitor"), mode
-        self.min_delta = number(min_delta, "min_delta")
-        self.patience = integer(patience, "patience", 0)
-        self.verbose = None if verbose is None else flag(verbose, "verbose")
+        self.monitor, self.mode = monitor, mode
+        self.min_delta, self.patience, self.verbose = min_delta, patience, verbose
         self.best: float | None = None
         self.wait = 0
 

@@ -1,12 +1,15 @@
 """Changing the learning rate between epochs."""
 
+import functools
 import inspect
 from collections.abc import Callable
+from typing import ClassVar
 
 from xpnet._base.arguments import flag, integer, number
 from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
+from xpnet.storage.checked import CheckedSettings, Checks
 
 
 class ReduceLROnPlateau(Monitor):
@@ -27,6 +30,12 @@ class ReduceLROnPlateau(Monitor):
         min_lr: No cut takes the rate below this, though a schedule may.
     """
 
+    checks: ClassVar[Checks] = {
+        "factor": functools.partial(number, low=1e-30, below=1),
+        "cooldown": functools.partial(integer, minimum=0),
+        "min_lr": number,
+    }
+
     def __init__(
         self,
         monitor: str = "val_loss",
@@ -39,8 +48,7 @@ class ReduceLROnPlateau(Monitor):
         min_lr: float = 0.0,
     ) -> None:
         super().__init__(monitor, mode, min_delta, patience, verbose)
-        self.factor = number(factor, "factor", low=1e-30, below=1)
-        self.cooldown, self.min_lr = integer(cooldown, "cooldown", 0), number(min_lr, "min_lr")
+        self.factor, self.cooldown, self.min_lr = factor, cooldown, min_lr
         self.cooldown_counter = 0
 
     def on_train_begin(self, logs: Logs) -> None:
@@ -64,7 +72,13 @@ class ReduceLROnPlateau(Monitor):
                 )
 
 
-class LearningRateScheduler(Callback):
+def _as_schedule(schedule: object, what: str) -> object:
+    if not callable(schedule):
+        raise TypeError(f"schedule must be a function of (epoch, rate), not {schedule!r}.")
+    return schedule
+
+
+class LearningRateScheduler(Callback, CheckedSettings, extensible=True):
     """Set the learning rate before each epoch, and log it as `learning_rate`.
 
     It is refused if the optimizer has a schedule of its own.
@@ -75,10 +89,10 @@ class LearningRateScheduler(Callback):
         verbose: 1 prints each epoch's rate.
     """
 
+    checks: ClassVar[Checks] = {"schedule": _as_schedule, "verbose": flag}
+
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
-        if not callable(schedule):
-            raise TypeError(f"schedule must be a function of (epoch, rate), not {schedule!r}.")
-        self.schedule, self.verbose = schedule, flag(verbose, "verbose")
+        self.schedule, self.verbose = schedule, verbose
 
     def check_fit(self, forecast: Forecast) -> None:
         if self.model.optimizer.schedule is not None:

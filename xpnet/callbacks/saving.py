@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,10 +20,15 @@ from xpnet._base.arguments import flag, integer, number
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 from xpnet.storage import atomic_path, check_writable
+from xpnet.storage.checked import Checks
 from xpnet.storage.claims import claimed
 from xpnet.storage.overwriting import already_warned, check_model_path, check_overwrite
 
 _NUMBER = r"( *[-+]?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?|inf|nan)%? *)"  # As `format` writes one.
+
+
+def _as_frequency(value: Any, what: str) -> Any:
+    return value if value == "epoch" else integer(value, f"{what}, unless it is 'epoch',")
 
 
 class ModelCheckpoint(Monitor, FileWriter):
@@ -46,6 +52,13 @@ class ModelCheckpoint(Monitor, FileWriter):
             `False` only those that this callback has saved. It is checked before training.
     """
 
+    checks: ClassVar[Checks] = {
+        "filepath": lambda path, _: os.fspath(path),
+        "save_best_only": flag,
+        "save_weights_only": flag,
+        "save_freq": _as_frequency,
+    }
+
     def __init__(
         self,
         filepath: str | os.PathLike[str],
@@ -60,19 +73,21 @@ class ModelCheckpoint(Monitor, FileWriter):
         overwrite: bool | None = None,
     ) -> None:
         super().__init__(monitor, mode, 0.0, 0, verbose)
-        self.filepath = os.fspath(filepath)
-        self.save_best_only = flag(save_best_only, "save_best_only")
-        self.save_weights_only = flag(save_weights_only, "save_weights_only")
-        self.save_freq = save_freq
-        if save_freq != "epoch":
-            self.save_freq = integer(save_freq, "save_freq, unless it is 'epoch',")
-            vars(self)["on_train_batch_end"] = self.__count_batch  # Only then is fit slowed.
+        self.filepath, self.save_freq = os.fspath(filepath), save_freq
+        self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
         if initial_value_threshold is not None:
             self.best = number(initial_value_threshold, "initial_value_threshold", -math.inf)
         self.__overwrite = None if overwrite is None else flag(overwrite, "overwrite")
         self.__epoch = self.__batches = 0
         self.__keeps_earlier_best = self.save_best_only and initial_value_threshold is None
         self.__saved: set[str] = set()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "save_freq":  # A batch hook slows `fit`, so there is one only if it is needed.
+            vars(self).pop("on_train_batch_end", None)
+            if self.save_freq != "epoch":
+                vars(self)["on_train_batch_end"] = self.__count_batch
 
     def __xpnet_destination__(self) -> str:
         return self.filepath

@@ -1,11 +1,12 @@
 """Ending training when it no longer helps."""
 
-import math
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
-from xpnet._base.arguments import flag, integer, number
+from xpnet._base.arguments import flag, integer
 from xpnet.callbacks.base import Logs
 from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
+from xpnet.storage.checked import Checks, finite, optional
 
 
 class EarlyStopping(Monitor):
@@ -34,6 +35,12 @@ class EarlyStopping(Monitor):
         [0, 1, 2]
     """
 
+    checks: ClassVar[Checks] = {
+        "baseline": optional(finite),
+        "restore_best_weights": flag,
+        "start_from_epoch": functools.partial(integer, minimum=0),
+    }
+
     def __init__(
         self,
         monitor: str = "val_loss",
@@ -46,9 +53,8 @@ class EarlyStopping(Monitor):
         start_from_epoch: int = 0,
     ) -> None:
         super().__init__(monitor, mode, min_delta, patience, verbose)
-        self.baseline = None if baseline is None else number(baseline, "baseline", -math.inf)
-        self.restore_best_weights = flag(restore_best_weights, "restore_best_weights")
-        self.start_from_epoch = integer(start_from_epoch, "start_from_epoch", 0)
+        self.baseline, self.start_from_epoch = baseline, start_from_epoch
+        self.restore_best_weights = restore_best_weights
         self.__reset()
 
     def __reset(self) -> None:

@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 import xpnet
 from xpnet._base.arguments import suggestion
+from xpnet._base.text import first_few
 from xpnet.cli import outputs, terminal
 from xpnet.cli.info import describe_machine, installed_version
 from xpnet.cli.table_options import with_table_options
-from xpnet.data.tables.table import first_few
 from xpnet.data.tables.writing import write_csv
 from xpnet.distributed.strategy import strategy_for
 from xpnet.storage import atomic_write

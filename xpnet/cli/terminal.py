@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from xpnet.data.tables.writing import escape_controls
+from xpnet._base.text import escape_controls
 
 _VALUE = r"""(?:'[^']*'|"[^"]*"|\w+)"""
 _BOTH_SPELLINGS = re.compile(rf"\b\w+={_VALUE} \((--[\w-]+(?: {_VALUE})?)\)")

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from xpnet._base.arguments import suggestion
-from xpnet.data.tables.table import first_few
+from xpnet._base.text import first_few
 from xpnet.errors import DataError
 
 Header: TypeAlias = list[str] | None

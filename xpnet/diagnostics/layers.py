@@ -97,7 +97,7 @@ def filters(network: Network, layer: str | None) -> tuple[str, Host]:
 class TrainingSample:
     """Up to `rows` random rows of training data, and functions of them that change no state."""
 
-    def __init__(self, network: Network, given: examples.Examples, rows: int) -> None:
+    def __init__(self, network: Network, given: examples.RawData, rows: int) -> None:
         network.require_settings()
         with network.unbuilt_on_error():
             samples = examples.check(network, given, learn_classes=True).samples

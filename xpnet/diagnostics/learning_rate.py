@@ -13,7 +13,7 @@ from xpnet.callbacks import Callback, Logs
 from xpnet.diagnostics.layers import TrainingSample
 from xpnet.errors import DivergenceError
 from xpnet.measures.tallies import Host
-from xpnet.network.examples import Examples
+from xpnet.network.examples import RawData
 from xpnet.network.network import Network
 
 _SMOOTHING = 0.02  # The width of the bell curve, as a share of the steps.
@@ -66,7 +66,7 @@ class _Ramp(Callback):
 def search(
     network: Network,
     fit: Callable[..., object],
-    given: Examples,
+    given: RawData,
     *,
     low: float,
     high: float,

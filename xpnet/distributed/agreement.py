@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 
-from xpnet.data.tables.table import first_few
+from xpnet._base.text import first_few
 from xpnet.distributed.mpi import MpiRanks
 from xpnet.errors import RankError
 from xpnet.training.checksums import checksum, contrast

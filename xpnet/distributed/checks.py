@@ -64,7 +64,8 @@ def refuse_branching(forward: Forward, columns: Sequence[Array], shard: Shard) -
 
     def work(ranks: int) -> set[tuple[str, object]]:
         part = Shard(_StandIn(ranks), shard.rows, shard.backend)
-        nodes = trace_rows(forward, columns, part, part.width)[0].nodes()
+        graph, _ = trace_rows(forward, columns, part, part.width)
+        nodes = graph.nodes()
         found = {(n.origin, n.op) for n in nodes if n.op in _ARITHMETIC and n.dtype.kind == "f"}
         # A share's repeated rows are replaced with zeros.
         return found | {

@@ -48,8 +48,8 @@ class ShardedLoader(Loader):
 
     def identity(self) -> dict[str, Any]:
         # One rank is enough to read arrays through. A source must be read alike on all.
-        spared = self._ranks.rank and isinstance(self._loader, ArrayLoader)
-        found = {} if spared else self._loader.identity()
+        skips_checksum = self._ranks.rank and isinstance(self._loader, ArrayLoader)
+        found = {} if skips_checksum else self._loader.identity()
         return self._ranks.broadcast(found, "describing the data")
 
     def outline(self) -> dict[str, Any]:

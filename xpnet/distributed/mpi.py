@@ -137,7 +137,7 @@ class MpiRanks:
             if waited > _SPIN:
                 time.sleep(min(waited / 16, _LONGEST_NAP))
         answers: list[tuple[str, Any]] = self._meetings.allgather((doing, value))
-        self._meeting, job.role.met = False, time.time()
+        self._meeting, job.role.last_barrier = False, time.time()
         return answers
 
     def _announce(self, error: BaseException) -> None:

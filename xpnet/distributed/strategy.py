@@ -48,7 +48,7 @@ def strategy_for(distributed: bool | None) -> Strategy:
 def fitting(strategy: Strategy, distributed: bool | None) -> Iterator[None]:
     """Take on this process's role for a `fit`, in which an error on one rank is one on all."""
     if not _open_fits:  # A callback may fit another model.
-        job.role.united, job.role.silent = strategy.size > 1, strategy.rank > 0
+        job.role.distributed, job.role.silent = strategy.size > 1, strategy.rank > 0
         if distributed is None and (place := job.place()).size > 1 and not place.rank:
             warn(
                 f"{place.size} ranks were started, and each trains a model of its own. Pass "

@@ -20,8 +20,8 @@ def enter(shard: Shard, forward: Forward, columns: Sequence[Array]) -> None:
     """Make the current trace that of a share, on whose `columns` `forward` is about to run."""
     state = recording.current()
     assert state is not None
-    draws = iter(trace_rows(forward, columns, shard, shard.rows, whole=True)[1])
-    state.shard, state.numbering = shard, functools.partial(_positions, shard, draws)
+    _, draws = trace_rows(forward, columns, shard, shard.rows, whole=True)
+    state.shard, state.numbering = shard, functools.partial(_positions, shard, iter(draws))
 
 
 def trace_rows(

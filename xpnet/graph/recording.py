@@ -169,7 +169,7 @@ def note_possible_mixing() -> None:
 
 
 class Watched:
-    """An object whose attributes traces may bake in: assigning one retires those that read it."""
+    """An object whose attributes traces may bake in: assigning one makes its readers stale."""
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute name.
 

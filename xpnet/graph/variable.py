@@ -104,7 +104,7 @@ class Variable(recording.Watched):
         if state is None:
             return self.backend.allocate(self.storage, self.dtype)
         if self not in state.reads:
-            self.moves  # noqa: B018 - Moving a Variable retires the traces that read it.
+            self.moves  # noqa: B018 - Moving a Variable makes the traces that read it stale.
             state.reads[self] = emit(Primitive.READ, (), self.shape, self.dtype, self).node
         return Tracer(state.values.get(self, state.reads[self]), state)
 

@@ -39,7 +39,7 @@ def input_symbols(model: Model) -> list[Symbol]:
     """Describe what an exported model takes: its inputs, before any preprocessing."""
     if not isinstance(model, Model):
         raise TypeError(f"Only an xpnet.Model or Sequential can be exported, not {model!r}.")
-    return network_of(model).sources()
+    return network_of(model).raw_inputs()
 
 
 def fixed_specs(model: Model) -> list[Spec]:

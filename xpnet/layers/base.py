@@ -61,7 +61,7 @@ class Layer(Checked, extensible=True):
     Args:
         name: What summaries and errors call it. By default it is made from the class's name.
         trainable: Whether training changes its weights.
-        input_shape: One row's shape, which spares a Sequential its Input.
+        input_shape: One row's shape, in place of an `Input` in a Sequential.
         input_dim: The same for flat rows.
         **unknown: Arguments of Keras's layers, which are accepted where they change nothing.
 

@@ -119,10 +119,11 @@ class Crossentropy(Loss):
     def __logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
         link, logits = endings.split_link(y_pred)
-        self.__check_link(y_pred, link)
-        implied = None if link or self.from_logits is not None else endings.implied_link(y_pred)
+        ending = endings.ending_of(y_pred, self.from_logits)
+        self.__check_link(y_pred, link, ending)
+        implied = None if link else endings.link_of(ending)
         binary = self.is_binary(y_pred.shape[-1], link or implied)
-        if binary and (link == "softmax" or endings.is_log_softmax(y_pred)):
+        if binary and (link == "softmax" or ending == "log_softmax"):
             logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
@@ -130,7 +131,9 @@ class Crossentropy(Loss):
             logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
-    def __check_link(self, y_pred: Array, link: endings.Link | None) -> None:
+    def __check_link(
+        self, y_pred: Array, link: endings.Link | None, ending: endings.Ending
+    ) -> None:
         if endings.repeats_link(y_pred):
             raise ValueError(f"The model applies {link} twice at its end. Remove one.")
         if self.from_logits and link:
@@ -143,7 +146,7 @@ class Crossentropy(Loss):
                 "from_logits=False, but the model ends without softmax or sigmoid, so it gives "
                 "logits. Leave from_logits out, or add that activation."
             )
-        if self.from_logits is None and not link and endings.is_unclear(y_pred):
+        if ending == "unclear":
             raise ValueError(
                 "The model computes further after its last softmax or sigmoid, or divides by a "
                 "sum of either sign, so it may give logits or probabilities. Make softmax or "

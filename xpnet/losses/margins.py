@@ -6,7 +6,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures.base import Targets, units_of
-from xpnet.measures.endings import Link, reach
+from xpnet.measures.endings import Link, bounds_of
 
 
 class Hinge(Loss):
@@ -22,7 +22,7 @@ class Hinge(Loss):
         return "signs"
 
     def check_ending(self, y_pred: Array) -> None:
-        if isinstance(y_pred, Tracer) and reach(y_pred)[0] == 0:
+        if isinstance(y_pred, Tracer) and bounds_of(y_pred)[0] == 0:
             raise ValueError(
                 f"{self.name!r} goes by the output's sign, but the model's last activation is "
                 "never negative. Remove that activation, or use loss='crossentropy'."

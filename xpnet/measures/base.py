@@ -13,7 +13,7 @@ from xpnet.graph import recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures.endings import Link, implied_link, split_link
+from xpnet.measures.endings import Link, ending_of, link_of
 from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage.checked import Check, Checked
 from xpnet.storage.composites import is_ours
@@ -225,7 +225,9 @@ class Measure(Checked, extensible=True):
             valid = (labels >= 0) & (labels < units) & (labels == xp.floor(labels))
             yield valid, f"whole-number labels from 0 to {units - 1}"
             return
-        expected = self.expects(units, split_link(y_pred)[0] or implied_link(y_pred))
+        expected = self.expects(
+            units, link_of(ending_of(y_pred, getattr(self, "from_logits", None)))
+        )
         if expected in ("probabilities", "distributions"):
             yield (labels >= 0) & (labels <= 1), "targets from 0 to 1"
         elif expected == "counts":

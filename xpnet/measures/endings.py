@@ -20,6 +20,7 @@ from xpnet.graph.shaping import reshape
 from xpnet.graph.tracer import Tracer
 
 Link: TypeAlias = Literal["softmax", "sigmoid"]
+Ending: TypeAlias = Literal["softmax", "sigmoid", "log_softmax", "unclear", "other"]
 
 _PRODUCTS = (Op.MATMUL, Op.CONV)
 _RANGES = {Op.RELU: (0.0, math.inf), Op.TANH: (-1.0, 1.0)}
@@ -40,18 +41,24 @@ def split_link(output: Array) -> tuple[Link | None, Array]:
     return None, output
 
 
-def implied_link(output: Array) -> Link | None:
-    """Tell whether an ending other than softmax or sigmoid can only give probabilities.
+def ending_of(output: Array, from_logits: bool | None = None) -> Ending:
+    """Say how a traced output ends.
 
-    It is like "softmax" if no row sums to more than 1, and otherwise like "sigmoid".
+    Any other ending that can only give probabilities is like "softmax" if no row sums to more than
+    1, and otherwise like "sigmoid". That is looked for only if `from_logits` does not say.
     """
-    found = _behaviour(output)
-    return None if found == "sums to 1" else found
+    if link := split_link(output)[0]:
+        return link
+    if is_log_softmax(output):
+        return "log_softmax"
+    if from_logits is not None or not isinstance(output, Tracer):
+        return "other"
+    return "unclear" if _hides_link(output) else _probed(output)
 
 
-def is_unclear(output: Array) -> bool:
-    """Tell whether `output` may be logits or probabilities, though it ends in neither link."""
-    return isinstance(output, Tracer) and (hides_link(output) or _behaviour(output) == "sums to 1")
+def link_of(ending: Ending) -> Link | None:
+    """Return the link that an ending is, or is like."""
+    return ending if ending in ("softmax", "sigmoid") else None
 
 
 def repeats_link(output: Array) -> bool:
@@ -62,7 +69,7 @@ def repeats_link(output: Array) -> bool:
     return link is not None and split_link(logits)[0] == link
 
 
-def hides_link(output: Tracer) -> bool:
+def _hides_link(output: Tracer) -> bool:
     """Tell whether a softmax or sigmoid lies between the last weights and `output`."""
     seen, pending = set(), [output.node]
     while pending:
@@ -98,7 +105,7 @@ def is_raw(output: Array) -> bool:
         return False
     if is_log_softmax(output):
         return True
-    return _last_step(output).op in _PRODUCTS and not implied_link(output)
+    return _last_step(output).op in _PRODUCTS and not link_of(_probed(output))
 
 
 def may_be_negative(output: Array) -> bool:
@@ -111,7 +118,7 @@ def is_opaque(output: Array) -> bool:
     return not isinstance(output, Tracer) or _source(output.node).op in (Op.INPUT, Op.CONSTANT)
 
 
-def reach(output: Tracer) -> tuple[float, float]:
+def bounds_of(output: Tracer) -> tuple[float, float]:
     """Return the bounds that the last activation puts on `output`."""
     if split_link(output)[0]:
         return 0.0, 1.0
@@ -126,18 +133,18 @@ def _last_step(output: Tracer) -> Node:
     return node
 
 
-def _behaviour(output: Array) -> Link | Literal["sums to 1"] | None:
+def _probed(output: Tracer) -> Ending:
     if is_opaque(output) or output.dtype.kind != "f" or not output.size:
-        return None
-    if _applies_weights(_last_step(output)) or is_log_softmax(output):
-        return None
+        return "other"
+    if _applies_weights(_last_step(output)):
+        return "other"
     if output.node not in (findings := output.state.findings):
-        findings[output.node] = None if hides_link(output) else _probe(output.node)
-    found: Link | Literal["sums to 1"] | None = findings[output.node]
+        findings[output.node] = _probe(output.node)
+    found: Ending = findings[output.node]
     return found
 
 
-def _probe(output: Node) -> Link | Literal["sums to 1"] | None:
+def _probe(output: Node) -> Ending:
     """Run what follows the last weights on random numbers, small and large."""
     generator, graph = np.random.default_rng(0), _after_the_weights(output)
     run, units = Interpreter(graph, NUMPY), output.shape[-1] if len(output.shape) > 1 else 1
@@ -154,10 +161,10 @@ def _probe(output: Node) -> Link | Literal["sums to 1"] | None:
             normalised &= not len(rows) or bool(np.median(abs(sums - 1)) < 0.01)
         seen |= bool(rows.any())
         if not (bounded or normalised):
-            return None
+            return "other"
     if not seen:
-        return None
-    return ("softmax" if exclusive else "sigmoid") if bounded else "sums to 1"
+        return "other"
+    return ("softmax" if exclusive else "sigmoid") if bounded else "unclear"
 
 
 def _after_the_weights(output: Node) -> Graph:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex, cast
 
 from xpnet import metrics, optimizers, random
 from xpnet._base.arguments import choose, flag, integer, number
@@ -29,7 +29,7 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
 from xpnet.network import examples, single_step
-from xpnet.network.examples import Examples
+from xpnet.network.examples import RawData
 from xpnet.network.inputs import as_declared, check_preprocessing, for_direct_call
 from xpnet.network.learned import Classes, checked_classes
 from xpnet.network.network import Network, network_of
@@ -174,7 +174,7 @@ class Model(Layer):
         self._xpnet.preprocessing = given
 
     def build(self, input_shape: Any) -> None:
-        """Make the weights, unless an Input has seen to that.
+        """Make the weights, unless the model is built already.
 
         Args:
             input_shape: A shape whose first length is the batch's, or a list or dict of them.
@@ -187,6 +187,7 @@ class Model(Layer):
         return super().count_params()
 
     def get_config(self) -> dict[str, Any]:
+        """Return the arguments of a subclass's own constructor. Other models have no config."""
         if not self._xpnet.has_own("__init__"):
             raise TypeError("A model has no config. model.save(path) holds its layers too.")
         return super().get_config()
@@ -281,13 +282,14 @@ class Model(Layer):
         network.configure(chosen, settings, jit)
 
     @property
-    def optimizer(self) -> Any:
+    def optimizer(self) -> optimizers.Optimizer:
         """The optimizer that `compile` chose, or `None`. It may be replaced at any time."""
         return self._xpnet.optimizer
 
     @optimizer.setter
-    def optimizer(self, optimizer: Any) -> None:
-        self._xpnet.optimizer = optimizer
+    def optimizer(self, optimizer: str | optimizers.Optimizer | None) -> None:
+        chosen = None if optimizer is None else optimizers.get(optimizer)
+        self._xpnet.optimizer = cast(optimizers.Optimizer, chosen)
 
     @entry_point
     def fit(
@@ -314,14 +316,14 @@ class Model(Layer):
         distributed: bool | None = None,
         verbose: Any = "auto",
     ) -> History:
-        """Train, continuing from the present weights. All is checked before any weight changes.
+        """Train, continuing from the present weights. Arrays are checked before the first step.
 
         Args:
             x: The inputs: an array or a data frame, or a list or dict of them. Or else an
                 `xpnet.data.Labelled`, or a source of `(x, y)` batches that can be read again in
                 each epoch.
             y: The targets, unless `x` has them: class indices or names, or rows like the output's.
-            batch_size: The number of rows in each step.
+            batch_size: The number of rows in each step. Leave it out for a source of batches.
             epochs: The epoch to stop at, which is how many to run unless some are done already.
             shuffle: Whether each epoch takes the rows in a new order.
             validation_split: The share of the rows to hold out, and to score after each epoch.
@@ -359,7 +361,7 @@ class Model(Layer):
         """
         network, strategy = self._xpnet, strategy_for(distributed)
         x = in_steps(x, steps_per_epoch, "steps_per_epoch")
-        given, shuffle = Examples(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
+        given, shuffle = RawData(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
         validation_data = in_steps(validation_data, validation_steps, "validation_steps")
         held = _held_out(validation_split, split, validation_data)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
@@ -375,19 +377,19 @@ class Model(Layer):
         network.require_settings()
 
         with fitting(strategy, distributed), contextlib.ExitStack() as stack:
-            # If anything in this block is refused, the model stays as it was.
+            # If anything in this block is refused, the model stays as it was. Ranks share the work
+            # of checking a memory-mapped file.
             with examples.preparing_for(network, x), checking_part(strategy.rank, strategy.size):
-                data, *found = examples.loaders_for(
+                data, unshared = examples.loaders_for(
                     network, given, held, size, validation_size, shuffle, span.start
                 )
-                loaders = [
-                    strategy.shared(stack.enter_context(contextlib.closing(loader)), self.backend)
-                    for loader in filter(None, found)
-                ]
+                for loader in unshared:
+                    stack.callback(loader.close)
+                loaders = [strategy.shared(loader, self.backend) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
                 _check_schedule(self.optimizer.schedule, training.steps)
                 scale = examples.advise(
-                    network, data, held.x if isinstance(held, Examples) else None
+                    network, data, held.x if isinstance(held, RawData) else None
                 )
                 hooks.attach(self, validation is not None, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
@@ -452,7 +454,7 @@ class Model(Layer):
             A tuple of the loss and each metric, which can also be indexed by name.
         """
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
-        logs = examples.score(self._xpnet, Examples(x, y, sample_weight, class_weight), size)
+        logs = examples.score(self._xpnet, RawData(x, y, sample_weight, class_weight), size)
         if loud:
             print(describe(logs))
         return logs if return_dict else Scores.of(logs)
@@ -492,7 +494,7 @@ class Model(Layer):
             sample_weight: A factor for each row's loss.
             return_dict: Whether to return a dict by name.
         """
-        logs = examples.score(self._xpnet, Examples(x, y, sample_weight), None, one_batch=True)
+        logs = examples.score(self._xpnet, RawData(x, y, sample_weight), None, one_batch=True)
         return logs if return_dict else _batch_scores(logs)
 
     @property
@@ -739,7 +741,7 @@ class Model(Layer):
             y: The targets, as for `fit`.
             rows: How many random rows the step takes.
         """
-        sample = inspection.TrainingSample(self._xpnet, Examples(x, y), integer(rows, "rows"))
+        sample = inspection.TrainingSample(self._xpnet, RawData(x, y), integer(rows, "rows"))
         return inspection.statistics(self._xpnet, sample)
 
     @entry_point
@@ -770,7 +772,7 @@ class Model(Layer):
         Returns:
             An object with a `suggestion` and a method `plot`.
         """
-        given = Examples(x, y, sample_weight, class_weight)
+        given = RawData(x, y, sample_weight, class_weight)
         with random.preserve_state(), copy.deepcopy(self) as trial:
             return learning_rate.search(
                 network_of(trial),
@@ -798,7 +800,7 @@ class Model(Layer):
             return profile_training(network_of(trial), x, y, size)
 
 
-def _held_out(fraction: float, split: str, data: Any) -> Examples | examples.Split | None:
+def _held_out(fraction: float, split: str, data: Any) -> RawData | examples.Split | None:
     """Read the arguments of `fit` that say what to validate on."""
     tail = choose(split, {"random": False, "tail": True}, "split")
     if number(fraction, "validation_split", below=1) and data is not None:

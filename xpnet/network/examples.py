@@ -22,7 +22,7 @@ from xpnet.training.batches import Samples
 from xpnet.training.loaders import ArrayLoader, Loader, SourceLoader, parts_of
 
 
-class Examples(NamedTuple):
+class RawData(NamedTuple):
     """Data as the user gave it. `x` may instead be a `Labelled` or a source of batches."""
 
     x: Any
@@ -56,15 +56,15 @@ class CheckedData(NamedTuple):
         return [head.classes for head in self.heads]
 
 
-def validation_examples(given: Any) -> Examples:
+def validation_examples(given: Any) -> RawData:
     """Read `validation_data`."""
     if isinstance(given, Labelled) or is_source(given, lists=True):
-        return Examples(given)
+        return RawData(given)
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise ValueError(
             "validation_data must be a pair, (x, y), or (x, y, sample_weight), or batches of those."
         )
-    return Examples(*given)
+    return RawData(*given)
 
 
 @contextlib.contextmanager
@@ -81,14 +81,14 @@ def preparing_for(network: Network, x: Any) -> Iterator[None]:
 
 def loaders_for(
     network: Network,
-    given: Examples,
-    held: Examples | Split | None,
+    given: RawData,
+    held: RawData | Split | None,
     batch_size: int,
     validation_batch_size: int | None,
     shuffle: bool,
     first_epoch: int,
-) -> tuple[CheckedData, Loader, Loader | None]:
-    """Check the data of a `fit`. Return it, and the loaders to train and to validate on."""
+) -> tuple[CheckedData, list[Loader]]:
+    """Check the data of a `fit`. Return it, a loader to train on, and any to validate on."""
 
     def training(samples: Samples) -> Loader:
         order = network.learned.shuffled if shuffle else None
@@ -105,17 +105,17 @@ def loaders_for(
         kept, rest = _split(network, data, held)
         rest = weighted(network, rest, data.heads, given.sample_weight)
         kept = weighted(network, kept, data.heads, given.sample_weight, given.class_weight)
-        return data, training(kept), validation(rest)
+        return data, [training(kept), validation(rest)]
     data = check(network, given, learn_classes=True, epoch=first_epoch, repeated=True)
     loader = data.loader or training(data.samples)
     if held is None:
-        return data, loader, None
+        return data, [loader]
     other = check(network, held, data, repeated=True)
-    return data, loader, other.loader or validation(other.samples)
+    return data, [loader, other.loader or validation(other.samples)]
 
 
 def score(
-    network: Network, given: Examples, batch_size: int | None, one_batch: bool = False
+    network: Network, given: RawData, batch_size: int | None, one_batch: bool = False
 ) -> Logs:
     """Check data, and return its scores. `one_batch` matters only to code that compares rows."""
     network.require_settings()
@@ -131,7 +131,7 @@ def score(
 
 def check(
     network: Network,
-    given: Examples,
+    given: RawData,
     training: CheckedData | None = None,
     *,
     learn_classes: bool = False,
@@ -153,7 +153,7 @@ def check(
             "batch, as (x, y, sample_weight)."
         )
     source = BatchSource(given.x, "validation_data" if training else "x", repeated=repeated)
-    batch = Examples(*parts_of(source.peek(epoch), source.what), given.class_weight)
+    batch = RawData(*parts_of(source.peek(epoch), source.what), given.class_weight)
     first = check(network, batch, training, learn_classes=learn_classes)
 
     def prepare(x: Any, y: Any, weights: Any) -> Samples:

@@ -6,10 +6,11 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, cast
 
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, get_backend, use_backend
 from xpnet.compiled import FunctionCache
+from xpnet.compiler import Jit
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
@@ -18,12 +19,13 @@ from xpnet.layers import Embedding, Input, Layer
 from xpnet.layers.internals import Internals, all_layers, internals, observing
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
-from xpnet.measures.endings import implied_link
+from xpnet.measures.endings import split_link
 from xpnet.network.learned import Learned, PixelScale
 from xpnet.network.settings import CompileSettings
 from xpnet.network.wiring import Wiring
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import Objective
+from xpnet.optimizers import Optimizer
 from xpnet.random import active_stream
 from xpnet.storage import rebuilding
 from xpnet.training.trainer import Trainer
@@ -70,7 +72,8 @@ class Network(Internals):
         self.preprocessing: Preprocessing | None = None
         self.accepts_nan = False
         """Whether the layers themselves take NaN as a missing value."""
-        self.optimizer: Any = None
+        self.optimizer: Optimizer = None  # type: ignore[assignment]
+        """`None` until `compile`, as are the `settings`."""
         self.settings: CompileSettings | None = None
         self.cache = FunctionCache()
         self.running_fits = 0
@@ -182,14 +185,18 @@ class Network(Internals):
             )
         return self.wiring
 
-    def sources(self) -> list[Symbol]:
+    def raw_inputs(self) -> list[Symbol]:
         """Describe the arrays that `forward` takes: the inputs, before any preprocessing."""
-        if (front := self.preprocessing) is None:
+        if (preprocessing := self.preprocessing) is None:
             return self.wired().inputs.symbols
         if self.wiring is None:
-            self.connect_for(encoded_shape(front))
+            self.connect_for(encoded_shape(preprocessing))
         first = self.wired().inputs.symbols[0]
-        return [dataclasses.replace(first, shape=(None, *front.shape), dtype=front.dtype)]
+        return [
+            dataclasses.replace(
+                first, shape=(None, *preprocessing.shape), dtype=preprocessing.dtype
+            )
+        ]
 
     def has_own(self, method: str) -> bool:
         """Tell whether a subclass has replaced this method of Model and Sequential."""
@@ -217,7 +224,7 @@ class Network(Internals):
         return (active_stream() or self.learned.stream).active()
 
     def forward(self, batch: Sequence[Array], training: bool) -> list[Array]:
-        """Run the preprocessing and the layers on arrays that are shaped like `sources`."""
+        """Run the preprocessing and the layers on arrays that are shaped like `raw_inputs`."""
         if self.preprocessing is not None:
             batch = list(map(self.preprocessing.transform, batch))
         inputs = dict(zip(self.wired().inputs.names, batch, strict=True))
@@ -247,7 +254,7 @@ class Network(Internals):
 
     def signature(self, columns: Sequence[Array] | None = None) -> Signature:
         """Describe the model on inputs like these, or else on the declared ones."""
-        rows = [tuple(each.shape[1:]) for each in columns or self.sources()]
+        rows = [tuple(each.shape[1:]) for each in columns or self.raw_inputs()]
         found: Signature | None = self.cache.recall(key := ("signature", *rows))
         if found is None:
             found = self._trace_signature(rows)
@@ -257,7 +264,7 @@ class Network(Internals):
     def _trace_signature(
         self, rows: Sequence[Any], objective: Objective | None = None
     ) -> Signature:
-        pairs = zip(self.sources(), rows, strict=True)
+        pairs = zip(self.raw_inputs(), rows, strict=True)
         symbols = [dataclasses.replace(symbol, shape=(None, *row)) for symbol, row in pairs]
         ran: dict[Layer, None] = {}
         implied: set[str] = set()
@@ -274,7 +281,7 @@ class Network(Internals):
             heads = self.heads_of(outputs, objective)
             for head, y in zip(heads, outputs, strict=True):
                 head.check_classes(head.classes)
-                if head.link and head.loss and implied_link(y):
+                if head.link and head.loss and not split_link(y)[0]:
                     implied.add(head.name)
                 if objective and head.loss:
                     head.loss.check_ending(y)
@@ -312,12 +319,14 @@ class Network(Internals):
     def check_settings(self, settings: CompileSettings) -> None:
         """Raise now what the losses would say about the outputs, if those are known."""
         if self.wiring is not None:
-            rows = [symbol.shape[1:] for symbol in self.sources()]
+            rows = [symbol.shape[1:] for symbol in self.raw_inputs()]
             self._trace_signature(rows, settings.objective(self.wiring.outputs))
 
-    def configure(self, optimizer: Any, settings: CompileSettings | None, jit: Any) -> None:
+    def configure(
+        self, optimizer: Optimizer | None, settings: CompileSettings | None, jit: Jit
+    ) -> None:
         """Replace what `compile` chose."""
-        self.optimizer, self.settings, self._trainer = optimizer, settings, None
+        self.optimizer, self.settings, self._trainer = cast(Optimizer, optimizer), settings, None
         self.cache = FunctionCache(jit)
 
     def require_settings(self) -> CompileSettings:
@@ -351,9 +360,11 @@ class Network(Internals):
         return self.undone_on_error(self.wiring is None)
 
 
-def encoded_shape(front: Preprocessing) -> tuple[Any, ...]:
+def encoded_shape(preprocessing: Preprocessing) -> tuple[Any, ...]:
     """Return the shape of what a preprocessing hands to the layers."""
-    return None, *trace(front.transform, [Spec((2, *front.shape), front.dtype)]).result.shape[1:]
+    return None, *trace(
+        preprocessing.transform, [Spec((2, *preprocessing.shape), preprocessing.dtype)]
+    ).result.shape[1:]
 
 
 def _inputs_for(shapes: Any) -> Any:

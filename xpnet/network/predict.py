@@ -56,10 +56,10 @@ def predict(
         key = wanted, one_batch, x.shape, x.dtype, active_stream()
         if (known := network.cache.recall(key)) is not None:
             run, padding, ports = known
-            *outputs, unfit = run(
+            *outputs, invalid = run(
                 np.ascontiguousarray(x) if padding is None else x.take(padding, 0)
             )
-            if not any(unfit.tobytes()):
+            if not any(invalid.tobytes()):
                 if padding is not None:
                     outputs = [y[: len(x)] for y in outputs]
                 return outputs[0] if ports is None else ports.pack(outputs)
@@ -72,8 +72,8 @@ def predict(
     size = batch_size if batch_size is None else integer(batch_size, "batch_size")
     traced = functools.partial(_traced, network, wanted)
     function, parts = RowFunction(network.cache, wanted, traced, network.backend), []
-    for *part, unfit in function.map(samples, size):
-        if to_numpy(unfit).any():
+    for *part, invalid in function.map(samples, size):
+        if to_numpy(invalid).any():
             inputs.checked(network, x, "x")  # This says what is wrong, and where.
         parts.append([caller.asarray(y) for y in part])
     if key and len(x) <= _FEW_ROWS and columns[0] is x and x.dtype.isnative:
@@ -108,12 +108,12 @@ def _traced(network: Network, wanted: Wanted, *batch: Array) -> list[Array]:
     """Return each output, then which rows do not suit the model, which costs no extra pass."""
     with lookups() as found:
         outputs = network.forward(batch, False)
-    unfit = unknown_ids(found, batch[0].shape[0])
+    invalid = unknown_ids(found, batch[0].shape[0])
     if network.preprocessing is None:
-        for column, symbol in zip(batch, network.sources(), strict=True):
+        for column, symbol in zip(batch, network.raw_inputs(), strict=True):
             if inputs.is_checked(network, symbol):
-                unfit = unfit | arrays.unfit_rows(column, symbol.dtype)
-    network.classes_by_output()  # Reading them makes new classes retire the fast path.
+                invalid = invalid | arrays.unfit_rows(column, symbol.dtype)
+    network.classes_by_output()  # Reading them makes the fast path stale when they change.
     if wanted != "outputs":
         heads = network.heads_of(outputs)
         mixed = not all(head.is_quantity for head in heads)
@@ -121,7 +121,7 @@ def _traced(network: Network, wanted: Wanted, *batch: Array) -> list[Array]:
             y if mixed and head.is_quantity else _read(network, wanted, head, y)
             for head, y in zip(heads, outputs, strict=True)
         ]
-    return [*outputs, unfit]
+    return [*outputs, invalid]
 
 
 def _read(network: Network, wanted: Wanted, head: OutputHead, y: Array) -> Array:

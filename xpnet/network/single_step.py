@@ -6,19 +6,40 @@ check in the next ones: only their values.
 
 import operator
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnet.backends.gpu import CupyBackend
 from xpnet.callbacks import Logs
 from xpnet.data import arrays
+from xpnet.graph.nodes import DType
+from xpnet.graph.primitives import Shape
+from xpnet.graph.program import Rows
 from xpnet.graph.tracing import leaves
 from xpnet.network import examples, inputs
-from xpnet.network.network import Network
+from xpnet.network.network import Network, Signature
 from xpnet.objectives import targets
+from xpnet.objectives.head import OutputHead
+from xpnet.objectives.objective import OutputObjective
 from xpnet.training.batches import Samples
 from xpnet.training.device_checks import BatchCheck, ColumnCheck, can_encode, target_check
+
+
+class _HostNote(NamedTuple):
+    """What is left to do for one kind of NumPy batch."""
+
+    dtype: DType
+    rows: Rows
+    head: OutputHead
+    objective: OutputObjective
+
+
+class _DeviceNote(NamedTuple):
+    """The same for one kind of batch on a GPU. Targets with a shape here are class indices."""
+
+    signature: Signature
+    index_shapes: list[Shape | None]
 
 
 def train_on_batch(network: Network, x: Any, y: Any, by_sample: Any, by_class: Any) -> Logs:
@@ -40,9 +61,8 @@ def _checked_on_the_host(
     plain = type(x) is type(y) is np.ndarray and by_sample is None and by_class is None
     key = ("batch", x.shape, x.dtype, y.shape, y.dtype) if plain else None
     if key and (known := network.cache.recall(key)):
-        dtype, rows, head, objective = known
-        arrays.check_fits(x, "x", dtype)
-        return Samples([x, targets.encode(y, head, objective, "y")], rows)
+        arrays.check_fits(x, "x", known.dtype)
+        return Samples([x, targets.encode(y, known.head, known.objective, "y")], known.rows)
     with network.unbuilt_on_error():
         data = examples.check_rows(network, x, y, learn_classes=True)
         samples = examples.weighted(network, data.samples, data.heads, by_sample, by_class)
@@ -50,16 +70,12 @@ def _checked_on_the_host(
     if samples.streamed:
         (samples,) = samples.blocks(len(samples.rows))
     if key and samples.columns[0] is x and len(samples.columns) == 2 and y.dtype.kind != "O":
-        symbol, signature = network.sources()[0], network.signature([x])
+        symbol, signature = network.raw_inputs()[0], network.signature([x])
         simple = network.preprocessing is None and inputs.is_checked(network, symbol)
         if simple and not (signature.takes_ids or network.learned.several_labels):
-            known = (
-                symbol.dtype,
-                samples.rows,
-                signature.heads[0],
-                *network.trainer.objective.per_output,
-            )
-            network.cache.remember(key, known, signature.assumptions)
+            (head,), (objective,) = signature.heads, network.trainer.objective.per_output
+            note = _HostNote(symbol.dtype, samples.rows, head, objective)
+            network.cache.remember(key, note, signature.assumptions)
     return samples
 
 
@@ -81,7 +97,7 @@ def _kind_of(raw: Samples) -> Hashable:
 
 def _note_checks(network: Network, raw: Samples, checked: Samples) -> bool:
     """Note how `raw` became `checked`, if that is news and a step can do the same."""
-    count = len(network.sources())
+    count = len(network.raw_inputs())
     signature = network.signature(raw.columns[:count])
     given, encoded = raw.columns[count:], checked.columns[count:]
     if (
@@ -91,7 +107,7 @@ def _note_checks(network: Network, raw: Samples, checked: Samples) -> bool:
     ):
         return False
     shapes = [None if y is new else new.shape for y, new in zip(given, encoded, strict=True)]
-    network.cache.remember(_kind_of(raw), (signature, shapes), signature.assumptions)
+    network.cache.remember(_kind_of(raw), _DeviceNote(signature, shapes), signature.assumptions)
     return True
 
 
@@ -103,7 +119,7 @@ def _step_with_checks(network: Network, raw: Samples) -> Logs:
     inputs.check_ready(signature)
     checks = [
         ColumnCheck(symbol.dtype if inputs.is_checked(network, symbol) else None)
-        for symbol in network.sources()
+        for symbol in network.raw_inputs()
     ]
     for head, objective, shape in zip(
         signature.heads, trainer.objective.per_output, index_shapes, strict=True

@@ -1,4 +1,8 @@
-"""What one output of a model means. Everything that reads an output asks its `OutputHead`."""
+"""What one output of a model means.
+
+The checks of targets, the metrics in `fit` and the predict methods ask its `OutputHead`. A loss can
+also be called without a model, so it asks `endings.ending_of`, as the head itself does.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +16,8 @@ from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Hinge, Loss
 from xpnet.measures import endings
-from xpnet.measures.endings import Link
+from xpnet.measures.endings import Ending, Link
 
-Ending: TypeAlias = Literal["softmax", "sigmoid", "log_softmax", "unclear", "other"]
 Kind: TypeAlias = Literal[
     "probabilities", "log-probabilities", "logits", "margins", "values", "unknown"
 ]
@@ -43,13 +46,10 @@ class OutputHead:
         cls, name: str, y: Array, loss: Loss | None, classes: Sequence[Any] | None
     ) -> "OutputHead":
         """Describe the traced output `y`."""
-        ending: Ending | None = endings.split_link(y)[0]
-        if ending is None and endings.is_log_softmax(y):
-            ending = "log_softmax"
-        decided = _is_regression(loss) or isinstance(loss, Hinge)
-        if ending is None and not decided and getattr(loss, "from_logits", None) is None:
-            ending = "unclear" if endings.is_unclear(y) else endings.implied_link(y)
-        return cls(name, y.shape[1:], ending or "other", endings.reach(y), loss, classes)
+        # A regression or a hinge loss takes the numbers as they are, whatever their range.
+        as_they_are = _is_regression(loss) or isinstance(loss, Hinge)
+        ending = endings.ending_of(y, False if as_they_are else getattr(loss, "from_logits", None))
+        return cls(name, y.shape[1:], ending, endings.bounds_of(y), loss, classes)
 
     @property
     def kind(self) -> Kind:
@@ -69,7 +69,7 @@ class OutputHead:
     @property
     def link(self) -> Link | None:
         """The function by which the model itself turns logits into probabilities, if it does."""
-        return self.ending if self.ending in ("softmax", "sigmoid") else None
+        return endings.link_of(self.ending)
 
     @property
     def loss_link(self) -> Link | None:
@@ -115,8 +115,8 @@ class OutputHead:
 
     # Each of these takes the traced output.
 
-    def probabilities(self, y: Array, asker: str) -> Array:
-        """Return a probability for each unit. `asker` is what an error should name."""
+    def probabilities(self, y: Array, caller: str) -> Array:
+        """Return a probability for each unit. `caller` is what an error should name."""
         match self.kind:
             case "probabilities":
                 return y
@@ -127,20 +127,20 @@ class OutputHead:
                 return ops.sigmoid(y) if apart else ops.softmax(y)
             case "margins":
                 raise ValueError("A hinge loss trains margins, not probabilities. Use predict.")
-        raise _cannot_tell(asker)
+        raise self._cannot_tell(caller)
 
-    def confidences(self, y: Array, asker: str) -> Array:
+    def confidences(self, y: Array, caller: str) -> Array:
         """Return values to compare with a threshold between 0 and 1."""
         if self.kind == "margins":
             return ops.sigmoid(y)  # No probability, but above 0.5 where the margin is above 0.
         # A regression on 0 and 1 estimates the probability.
-        return y if self.kind == "values" else self.probabilities(y, asker)
+        return y if self.kind == "values" else self.probabilities(y, caller)
 
     def likeliest(self, y: Array) -> Array:
         """Return the index of each row's class, or `NO_CLASS`."""
         xp = array_namespace(y)
         if self.classes is None and self.kind in ("values", "unknown"):
-            raise _cannot_tell("predict_classes")
+            raise self._cannot_tell("predict_classes")
         if self.units > 1:
             return xp.where(xp.any(xp.isnan(y), axis=-1), NO_CLASS, xp.argmax(y, axis=-1))
         second = self._above_half(y)
@@ -155,14 +155,18 @@ class OutputHead:
         likely = xp.astype(self.confidences(y, "predict_classes") > 0.5, xp.int32)
         return xp.where(xp.isnan(y), NO_CLASS, likely)
 
+    def _cannot_tell(self, caller: str) -> ValueError:
+        fix = (
+            "End the model in softmax or sigmoid, compile it with loss='crossentropy', or give it "
+            "classes=[...] if it returns logits. For a regression, use predict."
+        )
+        if self.ending == "unclear":
+            fix = (
+                "Make softmax or sigmoid its last step, or say whether it gives logits with "
+                "loss=xpnet.losses.Crossentropy(from_logits=...)."
+            )
+        return ValueError(f"{caller} cannot tell how the model's output stands for classes. {fix}")
+
 
 def _is_regression(loss: Loss | None) -> bool:
     return loss is not None and not loss.takes_indices
-
-
-def _cannot_tell(asker: str) -> ValueError:
-    return ValueError(
-        f"{asker} cannot tell how the model's output stands for classes. End the model in softmax "
-        "or sigmoid, compile it with loss='crossentropy', or give it classes=[...] if it returns "
-        "logits. For a regression, use predict."
-    )

@@ -40,7 +40,7 @@ class Options(GradientOptions, total=False):
     weight_decay: float | None
 
 
-class Trainable(Protocol):
+class HasWeights(Protocol):
     """What `Optimizer.training` needs of a model."""
 
     @property
@@ -361,7 +361,7 @@ class Optimizer(Checked):
             _assign(changes)
 
     @contextlib.contextmanager
-    def training(self, model: Trainable) -> Iterator[None]:
+    def training(self, model: HasWeights) -> Iterator[None]:
         """Return a context manager to put around a training loop of your own.
 
         With `use_ema`, the model has its trained weights in the block, and their averages after.

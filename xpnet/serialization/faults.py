@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from xpnet.data.tables.writing import escape_controls
+from xpnet._base.text import escape_controls
 from xpnet.errors import ModelFileError
 from xpnet.storage.atomic import PathLike
 

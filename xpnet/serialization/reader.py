@@ -70,7 +70,8 @@ class Reader(Decoder):
         model = self._network(self._document["model"]).layer
         known = set(self.variables.values())
         for layer in all_layers(model):
-            if lacking := [v for v in layer.__xpnet_holdings__()[0] if v not in known]:
+            variables, _ = layer.__xpnet_holdings__()
+            if lacking := [v for v in variables if v not in known]:
                 raise ModelFileError(
                     f"it has no values for {lacking[0]!r}. A layer's weights and inner layers "
                     "must be made by its `__init__` or `build`, or be passed to it."
@@ -166,7 +167,9 @@ class Reader(Decoder):
                 del values[name]
                 continue
             ours = is_ours(kind) and (name.startswith("_") or hasattr(member, "__get__"))
-            if ours or is_reserved(kind, name) or inspect.isfunction(member):
+            # A user's constructor may itself have hidden a method, as with `self.filters = 8`.
+            method = inspect.isfunction(member) and (is_ours(kind) or name not in vars(thing))
+            if ours or is_reserved(kind, name) or method:
                 raise ModelFileError(f"it would replace {name!r} in a {kind.__name__}.")
 
         def assign() -> None:

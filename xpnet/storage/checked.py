@@ -31,7 +31,7 @@ Checks: TypeAlias = Mapping[str, Check | OwnerCheck]
 _ABSENT = object()
 
 
-class Checked(Watched, Recorded):
+class CheckedSettings(Watched):
     """`checks` has a function for each setting, and adds to those of the base classes.
 
     Only the tables of xpnet's own classes count, so a user's class may use the name `checks`.
@@ -64,6 +64,10 @@ class Checked(Watched, Recorded):
         super().__setattr__(name, value)
 
 
+class Checked(CheckedSettings, Recorded):
+    """An object with checked settings that a file can hold."""
+
+
 @functools.cache
 def _all_checks(kind: type) -> Checks:
     """Merge the tables of a class and its bases."""
@@ -89,7 +93,9 @@ def run_check(check: Check | OwnerCheck, owner: object, name: str, value: Any) -
     return check(value, setting_name(owner, name))
 
 
-def _check_leniently(check: Check | OwnerCheck, owner: Checked, name: str, value: Any) -> Any:
+def _check_leniently(
+    check: Check | OwnerCheck, owner: CheckedSettings, name: str, value: Any
+) -> Any:
     """Like `run_check`, for an extensible class."""
     unchanged = vars(owner).get(name, _ABSENT) is value
     if not _users_classes(type(owner)):
@@ -108,7 +114,7 @@ def _check_leniently(check: Check | OwnerCheck, owner: Checked, name: str, value
         raise
 
 
-def _assigner(owner: Checked) -> Literal["constructor", "xpnet", "subclass", "user"]:
+def _assigner(owner: CheckedSettings) -> Literal["constructor", "xpnet", "subclass", "user"]:
     """Tell whose code is assigning to an attribute of `owner`.
 
     It is one of xpnet's constructors, other code of xpnet's (which only puts back earlier values),

@@ -16,9 +16,9 @@ def replace(draft: Path, target: Path) -> None:
 
     Rank 0's then stands: any other rank gives way to what was written since they last met.
     """
-    if job.role.united and job.place().rank:
+    if job.role.distributed and job.place().rank:
         theirs = target.exists() and _stamp(target) != _written.get(target)
-        if theirs and target.stat().st_mtime >= job.role.met:
+        if theirs and target.stat().st_mtime >= job.role.last_barrier:
             return
         _written[target] = _stamp(draft)
     os.replace(draft, target)
@@ -27,9 +27,9 @@ def replace(draft: Path, target: Path) -> None:
 def written_by_another_rank(path: str | os.PathLike[str]) -> bool:
     """Tell whether a file comes from the very save that this rank is in, which all ranks make."""
     target = Path(os.path.realpath(path))
-    if not job.role.united or job.place().size == 1 or target in _mine:
+    if not job.role.distributed or job.place().size == 1 or target in _mine:
         return False
-    return target.stat().st_mtime >= job.role.met
+    return target.stat().st_mtime >= job.role.last_barrier
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -44,7 +44,7 @@ def claimed(path: str | os.PathLike[str]) -> Iterator[None]:
     if size == 1 or (target := Path(os.path.realpath(os.path.expanduser(path)))) in _mine:
         yield
         return
-    if job.role.united:
+    if job.role.distributed:
         _mine.add(target)
         yield
         return

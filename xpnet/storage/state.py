@@ -1,4 +1,4 @@
-"""The protocol by which files, checkpoints and copies take an object's state and give it back."""
+"""The protocol by which files and checkpoints take an object's state and give it back."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from xpnet._base.text import escape_controls
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
-from xpnet.data.tables.writing import escape_controls
 from xpnet.errors import SaveError
 from xpnet.storage.plain import packed
 

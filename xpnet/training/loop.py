@@ -98,6 +98,7 @@ class Loop:
         names = {f"{p}{old}": f"{p}{new}" for old, new in pairs for p in ("", "val_")}
         history = self.model.history
         self.logs = {names.get(name, name): value for name, value in self.logs.items()}
+        assert history is not None
         history.history = {names.get(name, name): row for name, row in history.history.items()}
 
     def _run_epoch(self) -> None:

@@ -48,7 +48,7 @@ class Rollback:
         self._left_at: list[list[int]] = []  # Their versions after the last step.
         self._due = 0.0
         self._ceiling: float | None = None
-        self._calm = False
+        self._loss_is_stable = False
         self.place: tuple[int | None, int] = None, 0
         """The epoch, if any, and how many of its steps had been taken."""
         self.steps = 0
@@ -68,7 +68,7 @@ class Rollback:
             if not self._copies.keys() >= {*written}:
                 variables = written
         outdated = variables is not self._copies or self._versions.current != self._left_at
-        if outdated or (self.steps >= _LEAST_STEPS and self._calm and due):
+        if outdated or (self.steps >= _LEAST_STEPS and self._loss_is_stable and due):
             start = time.perf_counter()
             if not self._copies or first_not_finite(variables) is None:
                 self._copy(list(variables), program.backend)
@@ -80,7 +80,7 @@ class Rollback:
         """Note that the program has taken `steps`, and the mean loss so far."""
         if self._ceiling is None:
             self._ceiling = loss + (_LOSS_GROWTH - 1) * math.fabs(loss)
-        self._calm, self._left_at = loss <= self._ceiling, self._versions.snapshot()
+        self._loss_is_stable, self._left_at = loss <= self._ceiling, self._versions.snapshot()
         self.steps += steps
 
     def restore(self) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from xpnet.backends import Array, Backend
+from xpnet.callbacks import History
 from xpnet.graph.program import Program
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
+from xpnet.optimizers import Optimizer
 from xpnet.storage.state import State
 from xpnet.training.batches import RowFunction, Samples
 from xpnet.training.loaders import Loader
@@ -20,10 +22,10 @@ class Trainable(Protocol):
     """What the epoch loop, a checkpoint and a strategy need of a model."""
 
     stop_training: bool
-    history: Any
+    history: History | None
 
     @property
-    def optimizer(self) -> Any: ...
+    def optimizer(self) -> Optimizer: ...
 
     @property
     def backend(self) -> Backend: ...

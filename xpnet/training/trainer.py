@@ -21,6 +21,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
 from xpnet.objectives.objective import Objective
 from xpnet.objectives.tracker import ScoreTracker
+from xpnet.optimizers import Optimizer
 from xpnet.training import rollback
 from xpnet.training.batches import Pace, RowFunction, Samples
 from xpnet.training.device_checks import BatchCheck
@@ -32,7 +33,7 @@ from xpnet.transforms import grad
 class ScoredNetwork(Protocol):
     """What a trainer needs of a model."""
 
-    optimizer: Any
+    optimizer: Optimizer
     cache: FunctionCache
 
     @property
@@ -221,6 +222,7 @@ class Trainer:
         """Return the epoch under way as plain data."""
         totals = [variable.numpy() for variable in self._sums.variables]
         counts = {"steps": epoch.steps, "rows": epoch.rows, "finished": epoch.finished}
+        # Checkpoints hold these keys, so they cannot be renamed.
         return {"ledger": epoch.scores.get_state(), "totals": totals, **counts}
 
     def resumed_epoch(self, number: int, state: dict[str, Any]) -> Epoch:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from xpnet._base.text import first_few
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.data.encoding import roles, scaling
@@ -13,7 +14,7 @@ from xpnet.data.encoding.fields import OTHER, Field, Numbers
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option, several
-from xpnet.data.tables.table import Layout, first_few
+from xpnet.data.tables.table import Layout
 from xpnet.errors import DataError
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None

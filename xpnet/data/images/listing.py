@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
-from xpnet.data.tables.table import first_few
 from xpnet.errors import DataError
 
 PathLike = str | os.PathLike[str]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet._base.text import first_few
 from xpnet.data.tables.numbers import EXACT
-from xpnet.data.tables.table import first_few
 
 _NUMERIC = (float, timedelta, np.timedelta64)  # A duration is its seconds.
 

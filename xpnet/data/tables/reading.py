@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.arguments import suggestion
+from xpnet._base.text import first_few
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text
 from xpnet.data.tables.kinds import Converter
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.sources import open_table
-from xpnet.data.tables.table import Kind, Layout, Table, first_few, normalized_name, numbered
+from xpnet.data.tables.table import Kind, Layout, Table, normalized_name, numbered
 from xpnet.errors import DataError
 
 

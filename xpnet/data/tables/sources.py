@@ -12,12 +12,13 @@ import numpy as np
 
 from xpnet._base.arguments import suggestion
 from xpnet._base.extras import need
+from xpnet._base.text import first_few
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import RawTable, column_of, is_huge
 from xpnet.data.tables.grid import Row, RowGrid, is_empty
 from xpnet.data.tables.options import ReadOptions, option
-from xpnet.data.tables.table import Table, first_few, match, numbered
+from xpnet.data.tables.table import Table, match, numbered
 from xpnet.errors import DataError
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xpnet._base.arguments import suggestion
+from xpnet._base.text import first_few
 from xpnet.errors import DataError
 
 Kind: TypeAlias = Literal["number", "date", "text"]
@@ -188,10 +189,3 @@ def normalized_name(name: str) -> str:
 def place(source: str, unit: str, line: int, column: str | None = None) -> str:
     """Name a line or a cell for a message."""
     return f"{source}, {unit} {line}" + ("" if column is None else f", column {column!r}")
-
-
-def first_few(values: Iterable[Any], most: int = 12) -> str:
-    """List the first few of `values`."""
-    every = list(values)
-    more = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + more

@@ -7,15 +7,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from xpnet._base.text import escape_controls
 from xpnet.data.tables.cells import cell_text
 
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA = re.compile(r"\s*(?![-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?$)[-+=@]")
-
-
-def escape_controls(text: str) -> str:
-    """Write out the characters that a terminal would act on, as in \\x1b."""
-    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def escape_cell(text: str) -> str:
