@@ -50,10 +50,22 @@ class SGD(Optimizer):
     ) -> tuple[Array, Sequence[Array]]:
         if not state:
             return weight - factors * gradient, ()
-        velocity, *_ = state
-        velocity = flush_to_zero(self.momentum * velocity + gradient)
-        direction = gradient + self.momentum * velocity if self.nesterov else velocity
-        return weight - factors * direction, (velocity,)
+        return momentum_update(weight, gradient, state, factors, self.momentum, self.nesterov)
+
+
+def momentum_update(
+    weight: Array,
+    gradient: Array,
+    state: Sequence[Array],
+    rate: Array | float,
+    momentum: Array | float,
+    nesterov: bool,
+) -> tuple[Array, Sequence[Array]]:
+    """Return the weight and the state, which is the velocity, after one update of `SGD`."""
+    velocity, *_ = state
+    velocity = flush_to_zero(momentum * velocity + gradient)
+    direction = gradient + momentum * velocity if nesterov else velocity
+    return weight - rate * direction, (velocity,)
 
 
 class RMSprop(Optimizer):
@@ -249,14 +261,30 @@ class Adam(_Moments):
     def update(
         self, weight: Array, gradient: Array, state: Sequence[Array], factors: tuple[Array, Array]
     ) -> tuple[Array, Sequence[Array]]:
-        xp, (rate, epsilon) = array_namespace(weight), factors
-        old = iter(state)
-        mean = running_mean(next(old), gradient, self.beta_1)
-        square = running_square(next(old), gradient, self.beta_2)
-        new = [mean, square]
-        if self.amsgrad:
-            new.append(square := xp.maximum(next(old), square))
-        return weight - rate * mean / (xp.sqrt(square) + epsilon), tuple(new)
+        return adam_update(weight, gradient, state, factors, self.beta_1, self.beta_2, self.amsgrad)
+
+
+def adam_update(
+    weight: Array,
+    gradient: Array,
+    state: Sequence[Array],
+    factors: tuple[Array, Array],
+    beta_1: Array | float,
+    beta_2: Array | float,
+    amsgrad: bool = False,
+) -> tuple[Array, Sequence[Array]]:
+    """Return the weight and the state after one update of `Adam`.
+
+    `factors` are the rate and epsilon, with any bias correction already in them.
+    """
+    xp, (rate, epsilon) = array_namespace(weight), factors
+    old = iter(state)
+    mean = running_mean(next(old), gradient, beta_1)
+    square = running_square(next(old), gradient, beta_2)
+    new = [mean, square]
+    if amsgrad:
+        new.append(square := xp.maximum(next(old), square))
+    return weight - rate * mean / (xp.sqrt(square) + epsilon), tuple(new)
 
 
 class AdamW(Adam):

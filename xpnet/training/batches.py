@@ -95,8 +95,20 @@ class Pace:
         self.steps = _steps_per_call.get(program, 1)
         self._start = time.perf_counter()
 
+    @contextlib.contextmanager
+    def sweep(self, columns: Sequence[Array], batches: Rows) -> Iterator[list[Array]]:
+        """Take a step for each row of `batches`, and give the block each output, stacked by step.
+
+        The time runs until the block ends, so it includes the block's wait for a GPU. The memory
+        is that of the arrays which the list then holds.
+        """
+        self._start = time.perf_counter()
+        results = self._program.sweep(columns, batches)
+        yield results
+        self.finished(len(batches), results)
+
     def finished(self, steps: int, results: Sequence[Array] = ()) -> None:
-        """Note that `steps` steps have run since this object was made, and what they gave."""
+        """Note that `steps` steps have run since the clock was started, and what they gave."""
         seconds = max(time.perf_counter() - self._start, 1e-9)
         elements = sum(math.prod(result.shape) for result in results)
         fitting = max(

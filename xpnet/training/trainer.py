@@ -175,17 +175,16 @@ class Trainer:
         left = len(samples.rows) - start
         whole = samples.whole_batch or min(batch_size, left)
         program, size = self.program(samples, whole, strategy), strategy.share_of(whole)
-        count = 1 if one_step else min(Pace(program).steps, left // size)
+        pace = Pace(program)
+        count = 1 if one_step else min(pace.steps, left // size)
         count, due = strategy.agree_on_run(program, epoch.steps, whole, count, self._rollback.due)
         self._rollback.before(program, epoch.number, epoch.steps, due)
-        pace = Pace(program)
         rows: Rows = samples.rows[start : start + count * size].reshape(count, size)
-        observed = program.sweep(samples.columns, rows)
-        totals = self._sums.read()
-        self._check_loss(epoch, samples, rows, totals, strategy)
-        observed = strategy.collect(observed, whole)
-        self._record(epoch, count, whole, observed, totals)
-        pace.finished(count, observed)
+        with pace.sweep(samples.columns, rows) as observed:
+            totals = self._sums.read()
+            self._check_loss(epoch, samples, rows, totals, strategy)
+            observed[:] = strategy.collect(observed, whole)
+            self._record(epoch, count, whole, observed, totals)
         return rows.size
 
     def train_once(self, samples: Samples, check: BatchCheck | None = None) -> Logs:
