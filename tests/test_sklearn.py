@@ -21,6 +21,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import xpnet
 from xpnet.sklearn import MLPClassifier, MLPRegressor, epochs, step
+from xpnet.training import batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -124,9 +125,47 @@ def test_unscaled_data_keeps_float64_in_a_large_network(x_scale, y_scale):
 
 @pytest.mark.parametrize("convert", [sparse.csr_matrix, sparse.csc_array, np.asfortranarray])
 def test_other_layouts_in_several_calls(convert, monkeypatch):
-    monkeypatch.setattr(epochs, "_CALL_ROWS", 90)
+    monkeypatch.setattr(epochs, "_DENSE_ELEMENTS", 0)
+    monkeypatch.setattr(batches, "_BLOCK_BYTES", 6000)  # Two batches.
     x = convert(np.maximum(X, 0))
     assert_alike(*(e.fit(x, Y) for e in pair(**STOPPING)), x)
+
+
+def test_a_small_sparse_matrix_matches_scikit_learn():
+    x = sparse.csr_array(np.maximum(X, 0))
+    assert_alike(*(e.fit(x, Y) for e in pair()), x)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dropout": 0.2, "dtype": "float32", "n_iter_no_change": np.inf},
+        SGD | {"learning_rate": "adaptive", "tol": 0.01},
+    ],
+)
+def test_results_do_not_depend_on_the_length_of_calls(options, monkeypatch):
+    def fit(steps):
+        def fixed_pace(program):
+            pace = batches.Pace(program)
+            pace.steps = steps
+            return pace
+
+        monkeypatch.setattr(epochs, "Pace", fixed_pace)
+        generator = np.random.RandomState(0)
+        estimator = MLPClassifier(**SMALL | options | {"max_iter": 300, "random_state": generator})
+        return estimator.fit(X, Y).loss_curve_, estimator.coefs_[0].tolist(), generator.rand()
+
+    assert fit(1) == fit(7) == fit(10_000)
+
+
+def test_ctrl_c_ends_a_fit_after_a_short_call(monkeypatch):
+    def interrupt(pace, steps, results):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(batches.Pace, "finished", interrupt)
+    with pytest.warns(UserWarning, match="interrupted by user"):
+        estimator = MLPClassifier(**SMALL).fit(X, Y)
+    assert estimator.predict(X).shape == Y.shape
 
 
 @pytest.mark.parametrize("options", [{}, SGD | {"learning_rate": "invscaling"}])

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from xpnet._base.arguments import choose, flag, integer, number, positive
 from xpnet._base.tracebacks import warn
 from xpnet.measures.tallies import Host
-from xpnet.sklearn.network import HIDDEN
+from xpnet.sklearn.network import HIDDEN_ACTIVATIONS
 
 
 def _one_of(*names: str) -> Callable[[Any, str], object]:
@@ -22,7 +23,7 @@ def _one_of(*names: str) -> Callable[[Any, str], object]:
 
 _fraction = functools.partial(number, below=1)
 _CHECKS: dict[str, Callable[[Any, str], object]] = {
-    "activation": _one_of(*HIDDEN),
+    "activation": _one_of(*HIDDEN_ACTIVATIONS),
     "solver": _one_of("adam", "sgd"),
     "learning_rate": _one_of("constant", "invscaling", "adaptive"),
     "dtype": _one_of("auto", "float32", "float64"),
@@ -38,7 +39,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
 }
 
 
-def parameters(estimator: Any, incremental: bool) -> list[int]:
+def check_parameters(estimator: BaseEstimator, incremental: bool) -> list[int]:
     """Check every parameter, and return the sizes of the hidden layers."""
     if estimator.solver == "lbfgs":
         raise ValueError("xpnet has no solver 'lbfgs'. Use 'adam' or 'sgd', or scikit-learn's MLP.")
@@ -52,7 +53,7 @@ def parameters(estimator: Any, incremental: bool) -> list[int]:
     ]
 
 
-def data(estimator: Any, x: Any, y: Any, fresh: bool) -> tuple[Any, Any]:
+def check_data(estimator: BaseEstimator, x: Any, y: Any, fresh: bool) -> tuple[Any, Any]:
     """Return `x` as floats, dense or CSR, and `y`. A fresh fit records the names of the columns."""
     x, y = validate_data(
         estimator,
@@ -67,7 +68,7 @@ def data(estimator: Any, x: Any, y: Any, fresh: bool) -> tuple[Any, Any]:
     return x, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
-def row_weights(given: Any, rows: int) -> Host:
+def check_sample_weight(given: Any, rows: int) -> Host:
     """Return a weight for each row."""
     if given is None:
         return np.ones(rows)
@@ -80,14 +81,14 @@ def row_weights(given: Any, rows: int) -> Host:
     return weights
 
 
-def batch_size(asked: Any, rows: int) -> int:
+def check_batch_size(asked: Any, rows: int) -> int:
     """Return the rows in a batch."""
     if asked != "auto" and asked > rows:
         warn(f"Got `batch_size` {asked}, larger than the {rows} rows. It is going to be clipped.")
     return min(200 if asked == "auto" else int(asked), rows)
 
 
-def same_network(units: Sequence[int], kernels: Sequence[Host]) -> None:
+def check_layer_sizes(units: Sequence[int], kernels: Sequence[Host]) -> None:
     """Refuse to go on training weights of other sizes."""
     if list(units) != (known := [len(kernels[0]), *(kernel.shape[1] for kernel in kernels)]):
         raise ValueError(
@@ -96,9 +97,9 @@ def same_network(units: Sequence[int], kernels: Sequence[Host]) -> None:
         )
 
 
-def finite(holds: bool) -> None:
+def check_finite(finite: bool) -> None:
     """Refuse the outcome of a fit that diverged."""
-    if not holds:
+    if not finite:
         raise ValueError(
             "Solver produced non-finite parameter weights or loss. Scale X and y to about 1, as "
             "with StandardScaler, or lower learning_rate_init."

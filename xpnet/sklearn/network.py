@@ -1,49 +1,60 @@
-"""The estimators' network and losses, for NumPy arrays and tracers alike."""
+"""The estimators' network and losses: mostly xpnet's own, under scikit-learn's names."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xpnet import ops
+from xpnet import activations, losses, ops
+from xpnet.activations import Activation
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
 
-Function = Callable[[Array], Array]
-
-
-def _identity(x: Array) -> Array:
-    return x
-
-
-HIDDEN: dict[str, Function] = {
-    "identity": _identity,
+HIDDEN_ACTIVATIONS: dict[str, Activation] = {
+    "identity": activations.linear,
     "logistic": ops.sigmoid,
-    "tanh": lambda x: array_namespace(x).tanh(x),
+    "tanh": activations.tanh,
     "relu": ops.relu,
 }
 
 
-class Ending(NamedTuple):
-    """An output activation, and the loss of each unit given the target and the logit."""
+class Output(NamedTuple):
+    """An output activation, and the loss that goes with it.
 
-    activation: Function
+    `loss` takes the targets and the logits. It returns a matrix whose rows sum to each row's loss.
+    """
+
+    activation: Activation
     loss: Callable[[Array, Array], Array]
 
 
-def _poisson(y: Array, z: Array) -> Array:
+def _categorical_crossentropy(y: Array, z: Array) -> Array:
+    return losses.CategoricalCrossentropy(from_logits=True).call(y, z)[:, None]
+
+
+def _binary_crossentropy(y: Array, z: Array) -> Array:
+    """With no weight on either answer, one softplus does the work of `Crossentropy`'s two."""
+    return ops.softplus(z) - y * z
+
+
+def _half_squared_error(y: Array, z: Array) -> Array:
+    return 0.5 * losses.MeanSquaredError().call(y, z)
+
+
+def _half_poisson_deviance(y: Array, z: Array) -> Array:
+    """Unlike `losses.Poisson`, this is 0 for a perfect prediction, and adds no epsilon."""
     xp = array_namespace(z)
     return y * (xp.log(xp.where(y > 0, y, xp.ones_like(y))) - z - 1) + xp.exp(z)
 
 
-ENDINGS = {
-    "softmax": Ending(ops.softmax, lambda y, z: -y * ops.log_softmax(z)),
-    "logistic": Ending(ops.sigmoid, lambda y, z: ops.softplus(z) - y * z),
-    "identity": Ending(_identity, lambda y, z: 0.5 * (z - y) * (z - y)),
-    "exp": Ending(lambda z: array_namespace(z).exp(z), _poisson),
+OUTPUTS = {
+    "softmax": Output(ops.softmax, _categorical_crossentropy),
+    "logistic": Output(ops.sigmoid, _binary_crossentropy),
+    "identity": Output(activations.linear, _half_squared_error),
+    "exp": Output(activations.exponential, _half_poisson_deviance),
 }
 
 
-def logits(x: Array, weights: Sequence[Array], hidden: Function) -> Array:
-    """Run the layers. `weights` holds each one's kernel and then its bias."""
+def logits(x: Array, weights: Sequence[Array], activation: Activation) -> Array:
+    """Run the layers, on NumPy arrays or tracers. `weights` holds each kernel and then its bias."""
     for i in range(0, len(weights), 2):
-        x = (hidden(x) if i else x) @ weights[i] + weights[i + 1]
+        x = (activation(x) if i else x) @ weights[i] + weights[i + 1]
     return x
