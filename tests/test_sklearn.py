@@ -125,8 +125,7 @@ def test_unscaled_data_keeps_float64_in_a_large_network(x_scale, y_scale):
 
 @pytest.mark.parametrize("convert", [sparse.csr_matrix, sparse.csc_array, np.asfortranarray])
 def test_other_layouts_in_several_calls(convert, monkeypatch):
-    monkeypatch.setattr(epochs, "_DENSE_ELEMENTS", 0)
-    monkeypatch.setattr(batches, "_BLOCK_BYTES", 6000)  # Two batches.
+    monkeypatch.setattr(epochs, "_DENSE_ELEMENTS", 320)  # Two batches.
     x = convert(np.maximum(X, 0))
     assert_alike(*(e.fit(x, Y) for e in pair(**STOPPING)), x)
 

@@ -1,8 +1,7 @@
 """Drop-in replacements for scikit-learn's `MLPClassifier` and `MLPRegressor`.
 
-They share with `Model` the compiler, the running of a step in short calls, the reading of data in
-blocks, the update rules of Adam and of momentum, the activations, the categorical cross-entropy and
-the squared error.
+They share with `Model` the compiler, the running of a step in short calls, the update rules of Adam
+and of momentum, the activations, the categorical cross-entropy and the squared error.
 
 They do not use a `Model` or its trainer, because they must give scikit-learn's numbers. That takes
 float64, where a model trains in float32, and scikit-learn's initial weights, shuffles, L2 penalty,
