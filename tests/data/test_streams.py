@@ -24,7 +24,7 @@ compiled_only = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("xpnet.training.batches._BLOCK_BYTES", 500)
+    monkeypatch.setattr("xpnet.training.samples._BLOCK_BYTES", 500)
     monkeypatch.setattr(mapped, "_LARGE_BYTES", 100)
     monkeypatch.setattr(mapped, "_WINDOW_BYTES", 300)
     yield

@@ -15,7 +15,7 @@ from xpnet.graph.primitives import ELEMENTWISE, Primitive, Shape
 from xpnet.graph.row_mixing import TRIAL_ROWS, constants_by_origin, find_mixing
 from xpnet.graph.sharding import ACROSS_ROWS, Shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.training.batches import Samples
+from xpnet.training.samples import Samples
 from xpnet.training.strategy import Forward
 
 _SHUFFLE = np.array([2, 0, 4, 1, 3])  # It commutes with no roll, reversal or swap.

@@ -12,9 +12,9 @@ from xpnet.data.lazy import LazyRows
 from xpnet.distributed.agreement import require_same
 from xpnet.distributed.mpi import MpiRanks
 from xpnet.graph.sharding import Shard
-from xpnet.training.batches import Samples
 from xpnet.training.checksums import checksum, of_columns
 from xpnet.training.loaders import ArrayLoader, Loader, Position
+from xpnet.training.samples import Samples
 from xpnet.training.source_history import Blocks, SourceHistory
 
 _SAMPLED_ROWS = 8

@@ -20,8 +20,9 @@ from xpnet.errors import RankError
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
 from xpnet.graph.sharding import Shard, current_shard
-from xpnet.training.batches import RowFunction, Samples
+from xpnet.training.batches import RowFunction
 from xpnet.training.loaders import Loader
+from xpnet.training.samples import Samples
 from xpnet.training.strategy import LOCAL, Forward, Strategy, Trainable, Value
 
 _ADVICE = (

@@ -18,8 +18,8 @@ from xpnet.network.network import Network
 from xpnet.objectives import targets, weighting
 from xpnet.objectives.head import OutputHead
 from xpnet.storage.state import assign_changed
-from xpnet.training.batches import Samples
 from xpnet.training.loaders import ArrayLoader, Loader, SourceLoader, parts_of
+from xpnet.training.samples import Samples
 
 
 class RawData(NamedTuple):

@@ -24,7 +24,8 @@ from xpnet.layers.preprocessing import Adaptation
 from xpnet.layers.symbols import Symbol
 from xpnet.network.network import Network, Signature, encoded_shape, first_use, is_model, network_of
 from xpnet.network.wiring import Ports, fitted_shape
-from xpnet.training.batches import RowFunction, Samples
+from xpnet.training.batches import RowFunction
+from xpnet.training.samples import Samples
 
 _ENCODE = "To encode a table, set model.preprocessing = xpnet.data.TableEncoder.fit(x_train)."
 

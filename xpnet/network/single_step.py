@@ -22,8 +22,8 @@ from xpnet.network.network import Network, Signature
 from xpnet.objectives import targets
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import OutputObjective
-from xpnet.training.batches import Samples
 from xpnet.training.device_checks import BatchCheck, ColumnCheck, can_encode, target_check
+from xpnet.training.samples import Samples
 
 
 class _HostNote(NamedTuple):

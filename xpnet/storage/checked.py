@@ -51,7 +51,7 @@ class CheckedSettings(Watched):
             cls.__extensible = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = type(self)
+        kind: type = type(self)
         checks = _all_checks(kind)
         if name in checks:
             assess = _check_leniently if self.__extensible else run_check
@@ -93,9 +93,7 @@ def run_check(check: Check | OwnerCheck, owner: object, name: str, value: Any) -
     return check(value, setting_name(owner, name))
 
 
-def _check_leniently(
-    check: Check | OwnerCheck, owner: CheckedSettings, name: str, value: Any
-) -> Any:
+def _check_leniently(check: Check | OwnerCheck, owner: object, name: str, value: Any) -> Any:
     """Like `run_check`, for an extensible class."""
     unchanged = vars(owner).get(name, _ABSENT) is value
     if not _users_classes(type(owner)):
@@ -114,7 +112,7 @@ def _check_leniently(
         raise
 
 
-def _assigner(owner: CheckedSettings) -> Literal["constructor", "xpnet", "subclass", "user"]:
+def _assigner(owner: object) -> Literal["constructor", "xpnet", "subclass", "user"]:
     """Tell whose code is assigning to an attribute of `owner`.
 
     It is one of xpnet's constructors, other code of xpnet's (which only puts back earlier values),

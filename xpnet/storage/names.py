@@ -1,8 +1,8 @@
 """The names under which files refer to classes and functions.
 
 One of xpnet's own goes by its public name, such as `layers.Dense`, so moving it to another module
-changes no file. Any other has a bare name, and is looked up in what the user passes. Only the modules
-that are listed here are ever imported.
+changes no file. Any other has a bare name, and is looked up in what the user passes. Only the
+modules that are listed here are ever imported.
 """
 
 import importlib

@@ -1,93 +1,28 @@
 """Running a program over many rows, in calls short enough for progress and Ctrl-C."""
 
 import contextlib
-import functools
 import math
-import operator
 import time
 import weakref
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from xpnet.backends import Array, Backend, dtype_of
+from xpnet.backends import Array, Backend
 from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.compiler import choose_engine
-from xpnet.data import arrays
-from xpnet.data.lazy import LazyRows
-from xpnet.data.mapped import large_map
-from xpnet.data.streams import prefetched
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.row_mixing import TRIAL_ROWS, find_mixing
-from xpnet.graph.tracing import Spec, trace
+from xpnet.graph.tracing import trace
+from xpnet.training.samples import Samples
 
 _CALL_SECONDS = 0.1
 _GROWTH = 32  # One quick call is no proof that a far longer one would be quick too.
 _CALL_ELEMENTS = 2**20  # Of results, which tallies copy several times over.
 _PROBE_ROWS = 4
-_BLOCK_BYTES = 2**23
 
 _steps_per_call: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Checked data: a column for each input, target and weight, and which rows are in use."""
-
-    columns: Sequence[Array]
-    rows: Rows
-    origins: Rows | None = None
-    """For a block of larger samples, each row's number there."""
-    whole_batch: int | None = None
-    """If `rows` are one process's share of each batch, the number of rows in a whole batch."""
-    natural_batch: int = 32
-    """How many rows go together for a function that compares rows, unless the caller says."""
-
-    @functools.cached_property
-    def streamed(self) -> bool:
-        """Whether some column is read a block of rows at a time."""
-        return any(isinstance(c, LazyRows) or large_map(c) for c in self.columns)
-
-    def specs(self, batch_size: int) -> list[Spec]:
-        """Describe one batch."""
-        return [Spec((batch_size, *c.shape[1:]), dtype_of(c)) for c in self.columns]
-
-    def as_one_batch(self) -> "Samples":
-        """Return the samples as rows that all go together."""
-        return replace(self, natural_batch=len(self.rows))
-
-    def resident(self, backend: Backend) -> "Samples":
-        """Return the samples with their columns on the device, as far as they fit."""
-        if self.streamed:
-            return self
-        distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
-        moved = {key: backend.resident(column) for key, column in distinct.items()}
-        columns = [moved[id(column)] for column in self.columns]
-        unmoved = all(map(operator.is_, columns, self.columns))
-        return self if unmoved else replace(self, columns=columns)
-
-    def blocks(self, batch_size: int) -> Generator["Samples", None, None]:
-        """Yield the rows in order, in blocks of whole batches that programs can gather from."""
-        samples = Samples(list(map(_at_hand, self.columns)), self.rows) if self.streamed else self
-        if not samples.streamed:
-            yield samples
-            return
-        columns = samples.columns
-        batch_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.specs(batch_size))
-        size = batch_size * max(1, _BLOCK_BYTES // batch_bytes)
-
-        def read(start: int) -> Samples:
-            rows, distinct = self.rows[start : start + size], {id(c): c for c in columns}
-            found = {key: arrays.take(column, rows) for key, column in distinct.items()}
-            return Samples([found[id(column)] for column in columns], np.arange(len(rows)), rows)
-
-        yield from prefetched(map(read, range(0, len(self.rows), size)))
-
-
-def _at_hand(column: Array) -> Array:
-    whole = column.whole() if isinstance(column, LazyRows) else None
-    return column if whole is None else whole
 
 
 class Pace:

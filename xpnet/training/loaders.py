@@ -14,8 +14,8 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.streams import BatchSource
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
-from xpnet.training.batches import Samples
 from xpnet.training.checksums import checksum, of_columns
+from xpnet.training.samples import Samples
 from xpnet.training.source_history import Blocks, SourceHistory, row_sum
 
 _KEPT_BYTES = 2**26

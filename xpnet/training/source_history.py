@@ -12,8 +12,8 @@ import xxhash
 
 from xpnet.backends import to_numpy
 from xpnet.data.streams import BatchSource
-from xpnet.training.batches import Samples
 from xpnet.training.checksums import digest
+from xpnet.training.samples import Samples
 
 Blocks = Generator[Samples, None, None]
 

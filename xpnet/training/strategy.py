@@ -11,8 +11,9 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.optimizers import Optimizer
 from xpnet.storage.state import State
-from xpnet.training.batches import RowFunction, Samples
+from xpnet.training.batches import RowFunction
 from xpnet.training.loaders import Loader
+from xpnet.training.samples import Samples
 
 Value = TypeVar("Value")
 Forward: TypeAlias = Callable[[Sequence[Array]], Any]

@@ -23,9 +23,10 @@ from xpnet.objectives.objective import Objective
 from xpnet.objectives.tracker import ScoreTracker
 from xpnet.optimizers import Optimizer
 from xpnet.training import rollback
-from xpnet.training.batches import Pace, RowFunction, Samples
+from xpnet.training.batches import Pace, RowFunction
 from xpnet.training.device_checks import BatchCheck
 from xpnet.training.loaders import Position
+from xpnet.training.samples import Samples
 from xpnet.training.strategy import LOCAL, Strategy
 from xpnet.transforms import grad
 

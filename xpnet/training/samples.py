@@ -1,0 +1,78 @@
+"""Checked data as columns and row numbers, and reading it a block at a time if it is large."""
+
+import functools
+import math
+import operator
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpnet.backends import Array, Backend, dtype_of
+from xpnet.data import arrays
+from xpnet.data.lazy import LazyRows
+from xpnet.data.mapped import large_map
+from xpnet.data.streams import prefetched
+from xpnet.graph.program import Rows
+from xpnet.graph.tracing import Spec
+
+_BLOCK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Checked data: a column for each input, target and weight, and which rows are in use."""
+
+    columns: Sequence[Array]
+    rows: Rows
+    origins: Rows | None = None
+    """For a block of larger samples, each row's number there."""
+    whole_batch: int | None = None
+    """If `rows` are one process's share of each batch, the number of rows in a whole batch."""
+    natural_batch: int = 32
+    """How many rows go together for a function that compares rows, unless the caller says."""
+
+    @functools.cached_property
+    def streamed(self) -> bool:
+        """Whether some column is read a block of rows at a time."""
+        return any(isinstance(c, LazyRows) or large_map(c) for c in self.columns)
+
+    def specs(self, batch_size: int) -> list[Spec]:
+        """Describe one batch."""
+        return [Spec((batch_size, *c.shape[1:]), dtype_of(c)) for c in self.columns]
+
+    def as_one_batch(self) -> "Samples":
+        """Return the samples as rows that all go together."""
+        return replace(self, natural_batch=len(self.rows))
+
+    def resident(self, backend: Backend) -> "Samples":
+        """Return the samples with their columns on the device, as far as they fit."""
+        if self.streamed:
+            return self
+        distinct = {id(column): column for column in self.columns}  # An autoencoder's x is its y.
+        moved = {key: backend.resident(column) for key, column in distinct.items()}
+        columns = [moved[id(column)] for column in self.columns]
+        unmoved = all(map(operator.is_, columns, self.columns))
+        return self if unmoved else replace(self, columns=columns)
+
+    def blocks(self, batch_size: int) -> Generator["Samples", None, None]:
+        """Yield the rows in order, in blocks of whole batches that programs can gather from."""
+        samples = Samples(list(map(_at_hand, self.columns)), self.rows) if self.streamed else self
+        if not samples.streamed:
+            yield samples
+            return
+        columns = samples.columns
+        batch_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.specs(batch_size))
+        size = batch_size * max(1, _BLOCK_BYTES // batch_bytes)
+
+        def read(start: int) -> Samples:
+            rows, distinct = self.rows[start : start + size], {id(c): c for c in columns}
+            found = {key: arrays.take(column, rows) for key, column in distinct.items()}
+            return Samples([found[id(column)] for column in columns], np.arange(len(rows)), rows)
+
+        yield from prefetched(map(read, range(0, len(self.rows), size)))
+
+
+def _at_hand(column: Array) -> Array:
+    whole = column.whole() if isinstance(column, LazyRows) else None
+    return column if whole is None else whole
