@@ -37,9 +37,6 @@ class FunctionCache:
         self._notes: dict[Hashable, tuple[Any, Assumptions]] = {}
         self._locks = ProcessLocks()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FunctionCache, (self.jit,)  # A copy compiles its own.
-
     def compile(
         self, key: Hashable, function: Callable[..., Any], specs: Sequence[Spec], backend: Backend
     ) -> CompiledFunction:

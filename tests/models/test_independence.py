@@ -163,3 +163,9 @@ def test_an_optimizer_may_be_assigned_by_name(backend):
         model.optimizer = "adamm"
     model.train_on_batch(X, Y)
     assert (type(model.optimizer), model.optimizer.iterations) == (xpnet.optimizers.SGD, 1)
+
+
+def test_a_rate_may_be_a_variable(backend):
+    model = xpnet.Sequential([xpnet.Input((4,)), dropout := layers.Dropout(0.1)])
+    dropout.rate = xpnet.Variable(0.5, trainable=False, backend=model.backend)
+    assert {*np.unique(model(np.ones((50, 4), "float32"), training=True))} == {0, 2}

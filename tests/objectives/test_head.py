@@ -33,6 +33,8 @@ INDEPENDENT = {
     "tanh": (lambda z: (xp(z).tanh(z) + 1) / 2, (np.tanh(Z) + 1) / 2),
     "softsign": (lambda z: 0.5 * activations.softsign(z) + 0.5, 0.5 * Z / (1 + abs(Z)) + 0.5),
     "cloglog": (lambda z: 1 - xp(z).exp(-xp(z).exp(z)), 1 - np.exp(-np.exp(Z))),
+    "two relus": (lambda z: (ops.relu(z + 3) - ops.relu(z - 3)) / 6, Z / 6 + 0.5),
+    "relu and tanh": (lambda z: xp(z).tanh(ops.relu(z + 2)), np.tanh(Z + 2)),
     "odds": (lambda z: (z * z + 1) / (z * z + 2), (Z * Z + 1) / (Z * Z + 2)),
 }
 SQUARES = (Z * Z + 0.1) / (Z * Z + 0.1).sum(axis=1, keepdims=True)
@@ -74,7 +76,7 @@ def test_the_gradient_is_that_of_the_probability(backend):
     ("ending", "logits"),
     [
         (lambda z: 1e-3 * z, 1e-3 * Z),
-        (lambda z: 1e-2 * ops.relu(z), 1e-2 * np.maximum(Z, 0)),
+        (lambda z: 1e-4 * ops.relu(z), 1e-4 * np.maximum(Z, 0)),
         (lambda z: -(z * z), -Z * Z),
         (activations.softplus, np.log1p(np.exp(Z))),
         (activations.relu6, np.maximum(Z, 0)),
@@ -117,3 +119,28 @@ def test_an_unclear_ending_without_a_loss_says_how_to_settle_it(backend):
     assert model.predict(Z).shape == Z.shape
     with pytest.raises(ValueError, match="from_logits"):
         model.predict_proba(Z)
+
+
+class Cosine(xpnet.Layer):
+    """Scores from -1 to 1 over a temperature, from rows that a ReLU has made positive."""
+
+    def __init__(self, by_matmul):
+        super().__init__()
+        self.by_matmul = by_matmul
+        self.kernel, self.temperature = self.add_weight((3, 3)), self.add_weight((), "ones")
+
+    def call(self, x):
+        x, w = ops.relu(x) + 0.1, self.kernel.value
+        x, w = (a / xp(a).linalg.vector_norm(a, axis=n, keepdims=True) for a, n in ((x, 1), (w, 0)))
+        return (x @ w if self.by_matmul else xp(x).sum(x[..., None] * w, axis=1)) / self.temperature
+
+
+@pytest.mark.parametrize("by_matmul", [True, False])
+def test_cosines_are_logits_at_every_batch_size(backend, by_matmul):
+    model = compiled(backend, [xpnet.Input((3,)), head := Cosine(by_matmul)])
+    x, y = sample((128, 3)), np.arange(128) % 3
+    rows, w = np.maximum(x, 0) + 0.1, head.kernel.numpy()
+    z = rows @ w / np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(w, axis=0))
+    expected = np.mean(np.log(np.exp(z).sum(axis=1)) - z[range(128), y])
+    for size in (1, 32, 128):
+        assert model.evaluate(x, y, size)["loss"] == pytest.approx(expected, rel=1e-5)

@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -127,3 +128,58 @@ def test_a_shallow_copy_of_a_layer_shares_only_its_weights():
     assert (layer.trainable, twin.weights) == (True, layer.weights)
     del layer
     np.testing.assert_array_equal(twin(X), expected)
+
+
+class Pair(xpnet.Model):
+    def __init__(self):
+        self.classes = ["no", "yes"]
+        super().__init__()
+        self.front, self.back = xpnet.Sequential([layers.Dense(3)]), layers.Dense(1)
+
+    def build(self, input_shape):
+        super().build(input_shape)
+
+    def call(self, x):
+        return self.back(self.front(x))
+
+
+class Locked(Pair):
+    def __getstate__(self):
+        return {name: value for name, value in vars(self).items() if name != "lock"}
+
+
+@COPIES
+def test_a_part_that_comes_before_its_model_stays_its_part(duplicate):
+    expected = (model := Pair())(X)
+    front, twin = duplicate((model.front, model))
+    assert (twin.front is front, twin.classes) == (True, ["no", "yes"])
+    np.testing.assert_array_equal(twin(X), expected)
+    np.testing.assert_array_equal(duplicate(twin)(X), expected)
+
+
+@COPIES
+def test_what_no_file_holds_is_copied_too(duplicate):
+    train(model := classifier())
+    model._threshold = 0.3
+    twin = duplicate(model)
+    assert (twin._threshold, twin.history.params) == (0.3, model.history.params)
+    bare = xpnet.Sequential([layers.Dense(1)])
+    bare.history, bare.optimizer = [1, 2], "sgd"
+    twin = duplicate(bare)
+    assert (twin.history, type(twin.optimizer)) == ([1, 2], xpnet.optimizers.SGD)
+
+
+@COPIES
+def test_a_subclass_may_choose_its_own_state(duplicate):
+    expected = (model := Locked())(X)
+    model.lock = threading.Lock()
+    np.testing.assert_array_equal(duplicate(model)(X), expected)
+
+
+def test_a_shallow_copy_of_a_model_has_its_own_classes_and_programs():
+    model = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(3), layers.Dense(2)])
+    model.predict(X)
+    twin = copy.copy(model)
+    twin.pop()
+    twin.classes = ["a", "b", "c"]
+    assert (twin.predict(X).shape[1], model.predict(X).shape[1], model.classes) == (3, 2, None)

@@ -33,6 +33,14 @@ LOSSES = {
         lambda y, z: z * xpnet.array_namespace(z).roll(z, 1, axis=0),
         lambda z: (z * np.roll(z, 1, axis=0)).mean(axis=1),
     ),
+    "a transpose": (
+        lambda y, z: xpnet.array_namespace(z).reshape(z.mT, z.shape) * z,
+        lambda z: (z.T.reshape(z.shape) * z).mean(axis=1),
+    ),
+    "a lookup": (
+        lambda y, z: z * z[xpnet.array_namespace(z).arange(z.shape[0]) // 2, ...],
+        lambda z: (z * z[np.arange(len(z)) // 2]).mean(axis=1),
+    ),
     "running sums": (
         lambda y, z: xpnet.array_namespace(z).cumulative_sum(z * z, axis=0),
         lambda z: np.cumsum(z * z, axis=0).mean(axis=1),
@@ -95,12 +103,21 @@ def test_batch_normalization_that_is_always_in_training(backend):
     np.testing.assert_allclose(model.predict(X[:5]), expected, atol=1e-4)
 
 
-def test_code_that_keeps_rows_apart_still_shares_its_programs(backend, monkeypatch):
-    model = compiled(backend, [xpnet.Input((4,)), layers.Lambda(lambda z: 2 * z)], "mse")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: 2 * z,
+        lambda z: 2 * z + np.zeros(z.shape, "float32"),
+        lambda z: 2 * z + 1e-9 * xpnet.random.normal(z.shape),
+        lambda z: 2 * xpnet.array_namespace(z).take(z, np.arange(4), axis=1),
+    ],
+)
+def test_code_that_keeps_rows_apart_still_shares_its_programs(backend, monkeypatch, function):
+    model = compiled(backend, [xpnet.Input((4,)), layers.Lambda(function)], "mse")
     model.predict(X[:60])
     monkeypatch.delattr("xpnet.compiled.build_program")
     for rows in (17, 33, 59):
-        np.testing.assert_allclose(model.predict(X[:rows]), 2 * X[:rows], rtol=1e-6)
+        np.testing.assert_allclose(model.predict(X[:rows]), 2 * X[:rows], atol=1e-6)
 
 
 def test_rows_come_in_the_order_that_they_are_named(backend):

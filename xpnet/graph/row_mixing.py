@@ -2,17 +2,20 @@
 
 Shapes in a graph are plain numbers. So a function is traced for two batch sizes that are primes,
 by which the batch's axis is recognised wherever reshaping has taken it. A layer may happen to have
-one of the two among its own sizes, but hardly both.
+one of the two among its own sizes, but hardly both. Where that leaves a doubt, the function is run.
 """
 
 import collections
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.graph.nodes import Graph, Node
+from xpnet.backends import NUMPY
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
+from xpnet.graph.variable import Variable
 
 TRIAL_ROWS = (53, 59)
 _PLACING = (Primitive.IOTA, Primitive.CONSTANT, Primitive.TAKE, Primitive.SCATTER_ADD)
@@ -26,6 +29,18 @@ class Mixing(NamedTuple):
     """These use the number of rows as a number."""
     placing: set[str]
     """These count or pick rows, which is harmless if each row only gets its own parts."""
+
+
+def mixes_rows(graph_for: Callable[[int], Graph]) -> bool:
+    """Tell whether a function, which `graph_for` traces for any number of rows, mixes them."""
+    graphs = list(map(graph_for, TRIAL_ROWS))
+    found = find_mixing(graphs)
+    if found.combining or found.counting:
+        return True
+    integers = [_integer_constants(graph) for graph in graphs]
+    moved = any(_moves_rows(node, TRIAL_ROWS[0]) for node in graphs[0].nodes())
+    suspect = found.placing or moved or integers[0] != integers[1]
+    return bool(suspect) and _others_matter(graph_for(3), graph_for(5))
 
 
 def find_mixing(graphs: Sequence[Graph]) -> Mixing:
@@ -65,3 +80,53 @@ def _places(node: Node, rows: int) -> bool:
     """Tell whether a node counts the rows or picks among them, as it may for a row's own parts."""
     picked = node.operands[0] if node.op is Primitive.TAKE else node
     return node.op in _PLACING and any(length and not length % rows for length in picked.shape)
+
+
+def _moves_rows(node: Node, rows: int) -> bool:
+    """Match a transpose that takes the batch's axis from the front, perhaps to reshape it away."""
+    moves = node.op is Primitive.TRANSPOSE and node.param[0] != 0
+    return moves and not node.operands[0].shape[0] % rows
+
+
+def _integer_constants(graph: Graph) -> set[bytes]:
+    constants = (node for node in graph.nodes() if node.op is Primitive.CONSTANT)
+    return {np.unique(node.param).tobytes() for node in constants if node.dtype.kind in "iu"}
+
+
+def _others_matter(three: Graph, five: Graph) -> bool:
+    """Run two random rows between different neighbours, and tell whether their results differ.
+
+    They keep their places in the batch, and so their random draws.
+    """
+    generator = np.random.default_rng(0)
+    columns = [
+        generator.random(x.shape) if x.dtype.kind == "f" else generator.integers(2, size=x.shape)
+        for x in five.inputs
+    ]
+    values: dict[Variable, Any] = {}
+    for variable in {*three.variables(), *five.variables()}:
+        # Weights of 0 would hide everything. The noise is positive, as a variance must be.
+        noise = np.random.default_rng(0).uniform(0, 0.01, variable.shape)
+        values[variable] = variable.numpy() + noise * (variable.dtype.kind == "f")
+    with np.errstate(all="ignore"):
+        among_five = _run(five, values, columns)
+        among_three = _run(three, values, [column[[4, 1, 2]] for column in columns])
+        for a, b in zip(among_five, among_three, strict=True):
+            a, b = a[1:3].astype(float), b[1:3].astype(float)
+            tolerance = 1e-4 * np.nanmax(abs(a), initial=0, where=np.isfinite(a)) + 1e-6
+            if not np.allclose(a, b, 0, tolerance, equal_nan=True):
+                return True
+    return False
+
+
+def _run(graph: Graph, values: dict[Variable, Any], columns: list[Any]) -> list[Any]:
+    """Interpret a graph on the host, with `values` for its Variables, which stay as they are."""
+    new = {node: node for node in graph.inputs}
+    for node in ancestors(graph.outputs):
+        if node.op is Primitive.READ:
+            value = np.asarray(values[node.param], node.dtype)
+            new[node] = Node(Primitive.CONSTANT, (), node.shape, node.dtype, value)
+        elif node not in new:
+            operands = tuple(new[x] for x in node.operands)
+            new[node] = Node(node.op, operands, node.shape, node.dtype, node.param)
+    return Interpreter(Graph(graph.inputs, [new[y] for y in graph.outputs], {}), NUMPY)(*columns)

@@ -175,7 +175,11 @@ def node_of(tracer: Tracer) -> Node:
 
 
 def array_namespace(*arrays: Array) -> Any:
-    """Return the Array API namespace to compute on `arrays` with, real or traced."""
+    """Return the Array API namespace to compute on `arrays` with, real or traced.
+
+    Args:
+        *arrays: Arrays of one backend. Plain numbers and lists alone give NumPy's namespace.
+    """
     if recording.current() is not None:
         return _namespace()
     if any(isinstance(array, Tracer) for array in arrays):

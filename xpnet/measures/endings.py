@@ -7,25 +7,28 @@ other ending is tried on random numbers, to see whether it can only give probabi
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from xpnet.backends import NUMPY, Array
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import VIEWS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.shaping import reshape
 from xpnet.graph.tracer import Tracer
+from xpnet.graph.variable import Variable
 
 Link: TypeAlias = Literal["softmax", "sigmoid"]
 Ending: TypeAlias = Literal["softmax", "sigmoid", "log_softmax", "unclear", "other"]
 
 _PRODUCTS = (Op.MATMUL, Op.CONV)
 _RANGES = {Op.RELU: (0.0, math.inf), Op.TANH: (-1.0, 1.0)}
-_SCALES = (1.0, 10.0, 1000.0)
-_PROBED_ROWS = 32  # At each scale.
+_SCALES = (1.0, 10.0, 1e6)
+_VARIABLE_SIZES = (1.0, 0.01, 100.0)
+_PROBED_ROWS = 32  # In each trial.
 _ROUNDING = 1e-4
 
 
@@ -136,8 +139,9 @@ def _last_step(output: Tracer) -> Node:
 def _probed(output: Tracer) -> Ending:
     if is_opaque(output) or output.dtype.kind != "f" or not output.size:
         return "other"
-    if _applies_weights(_last_step(output)):
-        return "other"
+    node = _source(output.node)
+    if _applies_weights(_source(node.operands[0] if node.op in _RANGES else node, Op.ADD)):
+        return "other"  # The usual logits, which need no trial.
     if output.node not in (findings := output.state.findings):
         findings[output.node] = _probe(output.node)
     found: Ending = findings[output.node]
@@ -146,16 +150,13 @@ def _probed(output: Tracer) -> Ending:
 
 def _probe(output: Node) -> Ending:
     """Run what follows the last weights on random numbers, small and large."""
-    generator, graph = np.random.default_rng(0), _after_the_weights(output)
-    run, units = Interpreter(graph, NUMPY), output.shape[-1] if len(output.shape) > 1 else 1
-    trials = len(_SCALES) * math.ceil(_PROBED_ROWS * units / output.size)
+    units = output.shape[-1] if len(output.shape) > 1 else 1
     bounded, exclusive, normalised, seen = True, units > 1, units > 1, False
-    for scale in itertools.islice(itertools.cycle(_SCALES), trials):
-        (values,) = run(*(_random_like(node, scale, generator) for node in graph.inputs))
+    for values in _trials(output, math.ceil(_PROBED_ROWS * units / output.size)):
         rows = values.reshape(-1, units)
         rows = rows[~np.isnan(rows).any(axis=1)]  # Such as 0 / 0, or an overflow in exp.
         with np.errstate(all="ignore"):
-            sums = rows.sum(axis=1, dtype=float)
+            sums = rows.sum(axis=1)
             bounded &= bool(((rows >= -_ROUNDING) & (rows <= 1 + _ROUNDING)).all())
             exclusive &= bool((sums <= 1 + 10 * _ROUNDING).all())
             normalised &= not len(rows) or bool(np.median(abs(sums - 1)) < 0.01)
@@ -167,8 +168,36 @@ def _probe(output: Node) -> Ending:
     return ("softmax" if exclusive else "sigmoid") if bounded else "unclear"
 
 
+def _trials(output: Node, batches: int) -> Iterator[Array]:
+    """Yield `output` for so many random batches at each scale of the products and the Variables.
+
+    The Variables' values do not depend on the batch's size, so that every trace gets one answer.
+    """
+    graph = _after_the_weights(output)
+    run, for_data, for_variables = Interpreter(graph, NUMPY), *map(np.random.default_rng, (0, 1))
+    settings: list[tuple[float, int | None]] = [(1.0, 1)]
+    if any(isinstance(node.param, Variable) for node in graph.inputs):
+        settings = list(itertools.product(_VARIABLE_SIZES, (1, -1, None)))
+    for (size, sign), scale in itertools.product(settings, _SCALES):
+        fixed = {}
+        for node in graph.inputs:
+            if isinstance(node.param, Variable):
+                signs = sign or for_variables.choice([-1, 1], node.shape)
+                # One that is not trained may be a variance.
+                signs = signs if node.param.trainable else 1
+                fixed[node] = size * signs * for_variables.uniform(0.5, 2, node.shape)
+        draws = [
+            run(*(fixed.get(x, scale * for_data.standard_normal(x.shape)) for x in graph.inputs))
+            for _ in range(batches)
+        ]
+        yield np.concatenate([values for (values,) in draws])
+
+
 def _after_the_weights(output: Node) -> Graph:
-    """Cut a graph at its last products with weights, which become inputs, as do all Variables."""
+    """Cut a graph at its last products with weights, which become inputs, as do all Variables.
+
+    It computes in float64, so that large inputs do not round its results out of their range.
+    """
     inputs, inner, pending = set(), set(), [output]
     while pending:
         node = pending.pop()
@@ -179,13 +208,13 @@ def _after_the_weights(output: Node) -> Graph:
             pending += node.operands
     new: dict[Node, Node] = {}
     for node in sorted(inputs | inner, key=lambda node: node.serial):
+        dtype = np.dtype(np.float64) if node.dtype.kind == "f" else node.dtype
         if node in inputs:
-            new[node] = Node(Op.INPUT, (), node.shape, node.dtype, node.op)
+            new[node] = Node(Op.INPUT, (), node.shape, dtype, node.param)
         else:
             op = Op.IDENTITY if node.op is Op.ALL_REDUCE else node.op
-            new[node] = Node(
-                op, tuple(map(new.__getitem__, node.operands)), node.shape, node.dtype, node.param
-            )
+            param = node.param.astype(dtype) if op is Op.CONSTANT else node.param
+            new[node] = Node(op, tuple(new[x] for x in node.operands), node.shape, dtype, param)
     return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
 
 
@@ -196,16 +225,18 @@ def _is_input(node: Node) -> bool:
 
 def _applies_weights(node: Node) -> bool:
     if node.op in (Op.MATMUL, Op.TAKE):
-        return any(_source(x, Op.CAST, *VIEWS).op is Op.READ for x in node.operands)
+        return any(map(_are_weights, reversed(node.operands)))
     return node.op in (Op.CONV, Op.CONV_INPUT_GRAD)
 
 
-def _random_like(node: Node, scale: float, generator: "np.random.Generator") -> Array:
-    if node.dtype.kind != "f":
-        return generator.integers(2, size=node.shape).astype(node.dtype)
-    if node.param is Op.READ:  # It may be a variance or a temperature.
-        return generator.uniform(0.5, 2, node.shape)
-    return scale * generator.standard_normal(node.shape, np.float32)
+def _are_weights(node: Node) -> bool:
+    """Match what comes from Variables and no input, unless it has been made probabilities."""
+    if (node := _source(node, Op.CAST, *VIEWS)).op is Op.READ:
+        return True
+    if _before_softmax(node, any_axis=True) or _before_sigmoid(node):
+        return False
+    kinds = {each.op for each in ancestors([node])}
+    return Op.READ in kinds and Op.INPUT not in kinds
 
 
 def _source(node: Node, *also: Op) -> Node:

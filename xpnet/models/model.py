@@ -105,7 +105,8 @@ class Model(Layer):
             network.adopt(self.layers)
         if not trainable:
             self.trainable = False
-        self.classes = classes
+        if classes is not None:
+            self.classes = classes
 
     # Structure
 
@@ -179,7 +180,10 @@ class Model(Layer):
         Args:
             input_shape: A shape whose first length is the batch's, or a list or dict of them.
         """
-        self._xpnet.connect_for(input_shape)
+        network = self._xpnet
+        # As `super().build(...)`, it must not run the model, which would call that `build` again.
+        if network.stack is not None or not network.has_own("build"):
+            network.connect_for(input_shape)
 
     def count_params(self) -> int:
         if self.built and not all(layer.built for layer in self.layers):
@@ -641,9 +645,11 @@ class Model(Layer):
         return outline(self._xpnet)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        if type(self).__reduce__ is not object.__reduce__:  # A subclass has its own way.
+        hooks, kind = ("__reduce__", "__getstate__", "__setstate__"), type(self)
+        if any(getattr(kind, name, None) is not getattr(Model, name, None) for name in hooks):
+            # A subclass has its own way, which is good only for this release.
             return super().__reduce_ex__(protocol)
-        return pickles.reduce_model(self, self.history)
+        return pickles.reduce_model(self)
 
     # Diagnostics, none of which changes a weight or uses up a seed
 

@@ -20,7 +20,7 @@ PixelScale: TypeAlias = Literal["0 to 1", "0 to 255"] | None
 class Learned(Watched):
     """The names in the data, and how far the model's random draws and shuffles have come."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self) -> None:
         self.classes: Any = None
         self.headers: list[Header] = []
         """The columns of the data frame that each input was first trained on."""
@@ -28,9 +28,12 @@ class Learned(Watched):
         """By output, whether a training row has had several labels."""
         self.pixel_scale: PixelScale = None
         """That of the last fit's x. It only leads to warnings, and is not saved."""
+        self.epochs_shuffled = 0
+
+    def start(self, backend: Backend) -> None:
+        """Take the next two seeds, for the random draws and for the shuffles."""
         self.stream = Stream(backend=backend)
         self.seed = next_seed()
-        self.epochs_shuffled = 0
 
     def shuffled(self, rows: Rows, again: bool) -> Rows:
         """Return the rows in the next epoch's order, or `again` in that of the last."""

@@ -1,6 +1,7 @@
 """Everything that xpnet keeps for a model."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import threading
@@ -72,6 +73,7 @@ class Network(Internals):
         self.preprocessing: Preprocessing | None = None
         self.accepts_nan = False
         """Whether the layers themselves take NaN as a missing value."""
+        self.learned = Learned()
         self.optimizer: Optimizer = None  # type: ignore[assignment]
         """`None` until `compile`, as are the `settings`."""
         self.settings: CompileSettings | None = None
@@ -83,7 +85,7 @@ class Network(Internals):
     def start(self, backend: BackendLike) -> None:
         """Do what has to wait for the constructor's arguments."""
         self.backend, self._backend_is_chosen = get_backend(backend), backend is not None
-        self.learned = Learned(self.backend)
+        self.learned.start(self.backend)
         # A subclass's layers are listed in the order of its attributes, and the wired ones here.
         # The constructor's arguments stay after the wiring, which has to be copied first.
         attributes = vars(self.layer)
@@ -93,7 +95,9 @@ class Network(Internals):
     def __getstate__(self) -> dict[str, Any]:
         # With the wiring first, copying never recurses along the whole network.
         state = {"wiring": self.wiring} | super().__getstate__()
-        return state | {"_trainer": None, "running_fits": 0}
+        # Even a shallow copy has its own classes and programs.
+        own = {"learned": copy.copy(self.learned), "cache": FunctionCache(self.cache.jit)}
+        return state | own | {"_trainer": None, "running_fits": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

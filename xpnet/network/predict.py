@@ -70,8 +70,7 @@ def predict(
     samples = inputs.placed(columns, network.backend)
     samples = samples.as_one_batch() if one_batch else samples
     size = batch_size if batch_size is None else integer(batch_size, "batch_size")
-    traced = functools.partial(_traced, network, wanted)
-    function, parts = RowFunction(network.cache, wanted, traced, network.backend), []
+    function, parts = _function(network, wanted), []
     for *part, invalid in function.map(samples, size):
         if to_numpy(invalid).any():
             inputs.checked(network, x, "x")  # This says what is wrong, and where.
@@ -102,6 +101,12 @@ def predict_classes(
         indices if classes is None or dtype_of(indices) == FLAG else _labels(classes, indices)
         for indices, classes in zip(found, network.classes_by_output(), strict=True)
     ]
+
+
+def _function(network: Network, wanted: Wanted) -> RowFunction:
+    outputs = None if wanted == "outputs" else _function(network, "outputs")
+    traced = functools.partial(_traced, network, wanted)
+    return RowFunction(network.cache, wanted, traced, network.backend, outputs)
 
 
 def _traced(network: Network, wanted: Wanted, *batch: Array) -> list[Array]:

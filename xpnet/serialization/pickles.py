@@ -14,13 +14,14 @@ from xpnet.layers import Layer
 from xpnet.network.network import network_of
 from xpnet.serialization.files import describe, settle
 from xpnet.serialization.reader import Reader
+from xpnet.storage.recorded import saved_attributes
 from xpnet.storage.tensors import VERSION
 
 
-def reduce_model(model: Layer, history: object) -> tuple[Any, ...]:
+def reduce_model(model: Layer) -> tuple[Any, ...]:
     """Return what `__reduce__` should. Pickle itself sees to the user's classes and functions."""
     writer, document = describe(model, include_optimizer=True)
-    content = {
+    content: dict[str, Any] = {
         "version": VERSION,
         "document": json.dumps(document),
         "arrays": writer.arrays,
@@ -29,9 +30,20 @@ def reduce_model(model: Layer, history: object) -> tuple[Any, ...]:
         "objects": {n: slot_of(writer.described[key]) for key, n in writer.numbers.items()},
         "variables": {key: slot_of(variable) for variable, key in writer.variables.items()},
     }
-    if isinstance(history, History):
-        content["history"] = dict(history.history), history.epoch
-    return restore_model, (content,)
+    # What no file holds is left to pickle, as the model's state.
+    saved = saved_attributes(model).keys() | {"name", "built"}
+    rest = {k: v for k, v in vars(model).items() if k not in saved and not _is_mangled(model, k)}
+    if type(history := rest.get("history")) is History:
+        content["history"] = vars(rest.pop("history")) | {"model": None}
+        content["history"]["history"] = dict(history.history)
+    if network_of(model).settings is None:
+        content["optimizer"] = network_of(model).optimizer
+    return restore_model, (content,), rest or None
+
+
+def _is_mangled(model: Layer, name: str) -> bool:
+    """Tell the private attributes of xpnet's classes from the user's."""
+    return name.startswith(("_xpnet", *(f"_{base.__name__}__" for base in type(model).__mro__)))
 
 
 def restore_model(content: dict[str, Any]) -> Layer:
@@ -57,6 +69,8 @@ def restore_model(content: dict[str, Any]) -> Layer:
         slot.append(reader.variables[key])
     if "history" in content:
         history = vars(model)["history"] = History()
-        curves, history.epoch = content["history"]
-        history.history.update(curves)
+        history.history.update(content["history"].pop("history"))
+        vars(history).update(content["history"])
+    if content.get("optimizer") is not None:
+        network_of(model).optimizer = content["optimizer"]
     return model

@@ -96,13 +96,22 @@ class Reader(Decoder):
 
     def _take(self, step: Step) -> Any:
         """Take a step, unless it makes or changes an object that is being reused."""
-        number, reused = len(self.made), step.get("object") in self._existing
-        if number in self._existing and (step["do"] == "new" or reused):
-            return self._existing[number]
-        self._existing.pop(number, None)  # Its owner's constructor has made another.
+        existing, reused = self._existing.get(len(self.made)), step.get("object") in self._existing
+        if existing is not None:
+            if step["do"] == "new" or reused or self._swap_part(step, existing):
+                return existing
+            del self._existing[len(self.made)]
         if reused and step["do"] not in ("call", "part"):
             return None
         return getattr(self, f"_do_{step['do']}")(step)
+
+    def _swap_part(self, step: Step, existing: Recorded) -> bool:
+        """Put an object in place of the one that a constructor made, unless that is wired in."""
+        owner = self._as_object(step["object"])
+        if step["attribute"] is None or (is_model(owner) and network_of(owner).wired_layers()):
+            return False
+        _replace(owner, self._do_part(step), existing)
+        return True
 
     def _network(self, number: Any) -> Network:
         if not is_model(model := self.made[number]):
@@ -273,8 +282,8 @@ class Reader(Decoder):
 _JIT: dict[str, Any] = {"auto": "auto", "True": True, "False": False}
 
 
-def _replace(owner: Recorded, old: Variable, new: Variable) -> None:
-    """Tie a weight: wherever `owner` holds `old`, put `new`."""
+def _replace(owner: Recorded, old: object, new: object) -> None:
+    """Tie a weight or a layer: wherever `owner` holds `old`, put `new`."""
 
     def swap(leaf: Any) -> Any:
         return new if leaf is old else leaf
@@ -287,6 +296,7 @@ def _replace(owner: Recorded, old: Variable, new: Variable) -> None:
         own = internals(owner)
         own.regularizers = {swap(weight): entry for weight, entry in own.regularizers.items()}
     record = record_of(owner)
-    amend_record(
-        owner, made=map_leaves(swap, record.made), variables=map_leaves(swap, record.variables)
-    )
+    fields = {
+        name: map_leaves(swap, getattr(record, name)) for name in ("made", "variables", "layers")
+    }
+    amend_record(owner, **fields)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from xpnet._base.arguments import choose, integer, number, suggestion
 from xpnet.graph.recording import Watched
+from xpnet.graph.variable import Variable
 from xpnet.storage import Recorded, rebuilding
 from xpnet.storage.composites import is_ours
 
@@ -43,20 +44,25 @@ class CheckedSettings(Watched):
     """
 
     checks: ClassVar[Checks] = {}
-    __extensible: ClassVar[bool] = False
+    _xpnet_extensible: ClassVar[bool] = False
 
     def __init_subclass__(cls, *, extensible: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
         if extensible:
-            cls.__extensible = True
+            cls._xpnet_extensible = True
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind: type = type(self)
         checks = _all_checks(kind)
         if name in checks:
-            assess = _check_leniently if self.__extensible else run_check
+            assess = _check_leniently if self._xpnet_extensible else run_check
             value = assess(checks[name], self, name, value)
-        elif not self.__extensible and is_ours(kind) and name[0] != "_" and not hasattr(kind, name):
+        elif (
+            not self._xpnet_extensible
+            and is_ours(kind)
+            and name[0] != "_"
+            and not hasattr(kind, name)
+        ):
             raise AttributeError(
                 f"{kind.__name__} has no setting {name!r}.{suggestion(name, checks)} "
                 f"Choose from {', '.join(checks)}."
@@ -76,7 +82,7 @@ def _all_checks(kind: type) -> Checks:
 
 
 @functools.cache
-def _users_classes(kind: type) -> tuple[str, ...]:
+def _users_classes(kind: Any) -> tuple[str, ...]:
     """Return how the qualified names of the methods that a user wrote for `kind` start."""
     return tuple(f"{base.__qualname__}." for base in kind.__mro__[:-1] if not is_ours(base))
 
@@ -95,8 +101,12 @@ def run_check(check: Check | OwnerCheck, owner: object, name: str, value: Any) -
 
 def _check_leniently(check: Check | OwnerCheck, owner: object, name: str, value: Any) -> Any:
     """Like `run_check`, for an extensible class."""
-    unchanged = vars(owner).get(name, _ABSENT) is value
-    if not _users_classes(type(owner)):
+    kind: type = type(owner)
+    held = vars(owner).get(name, _ABSENT)
+    if isinstance(value, Variable) and not value.shape and isinstance(held, float | Variable):
+        return value  # A number that is to change without a new trace.
+    unchanged = held is value
+    if not _users_classes(kind):
         if unchanged:
             return value
     elif (assigner := _assigner(owner)) != "constructor" and (
@@ -119,6 +129,7 @@ def _assigner(owner: object) -> Literal["constructor", "xpnet", "subclass", "use
     a method of the user's subclass, or any other code of the user's. A subclass may assign the very
     same name before or after `super().__init__`, so only the call stack tells them apart.
     """
+    kind: type = type(owner)
     frame = inspect.currentframe()
     while frame and (frame.f_globals is globals() or frame.f_code.co_name == "__setattr__"):
         frame = frame.f_back
@@ -126,7 +137,7 @@ def _assigner(owner: object) -> Literal["constructor", "xpnet", "subclass", "use
         return "user"
     if frame.f_globals.get("__name__", "").startswith("xpnet."):
         return "constructor" if frame.f_code.co_name == "__init__" else "xpnet"
-    is_method = frame.f_code.co_qualname.startswith(_users_classes(type(owner)))
+    is_method = frame.f_code.co_qualname.startswith(_users_classes(kind))
     return "subclass" if is_method else "user"
 
 

@@ -13,7 +13,7 @@ from xpnet.backends import Array, Backend
 from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.compiler import choose_engine
 from xpnet.graph.program import Program, Rows
-from xpnet.graph.row_mixing import TRIAL_ROWS, find_mixing
+from xpnet.graph.row_mixing import mixes_rows
 from xpnet.graph.tracing import trace
 from xpnet.training.samples import Samples
 
@@ -69,6 +69,8 @@ class RowFunction:
     key: Hashable
     function: Callable[..., list[Array]]
     backend: Backend
+    unrounded: "RowFunction | None" = None
+    """For a function that gives classes, the one that gives the numbers behind them."""
 
     def map(self, samples: Samples, batch_size: int | None) -> Iterator[list[Array]]:
         """Yield the function's arrays for one run of rows after another."""
@@ -109,11 +111,13 @@ class RowFunction:
         return compiled if affordable == size else self._sized(samples, affordable)
 
     def _mixes_rows(self, samples: Samples, compiled: CompiledFunction) -> bool:
-        key = "mixes rows", self.key, *samples.specs(1)
+        judged = self.unrounded or self
+        key = "mixes rows", judged.key, *samples.specs(1)
         if (mixes := self.cache.recall(key)) is None:
             try:
-                traces = [trace(self.function, samples.specs(n), self.backend) for n in TRIAL_ROWS]
-                mixes = any(find_mixing([each.graph for each in traces]))
+                mixes = mixes_rows(
+                    lambda n: trace(judged.function, samples.specs(n), self.backend).graph
+                )
             except Exception:  # It works for some numbers of rows and not for others.
                 mixes = True
             self.cache.remember(key, mixes, compiled.trace.assumptions)

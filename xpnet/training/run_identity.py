@@ -1,5 +1,6 @@
 """Telling whether a checkpoint is that of the fit which is about to begin."""
 
+import re
 import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from xpnet.training.source_history import Match
 from xpnet.training.strategy import Trainable
 
 _SAMPLED = 64
+_WHOLE = re.compile(r"(?<=\d)\.0\b")
 
 
 class _Left(NamedTuple):
@@ -73,7 +75,7 @@ class RunIdentity:
         known = old, old | found["outline"], old | (left.outline if left else {})
         # Release 0.1.0 left some of a subclass's private attributes out.
         names = (k for k in old | new if k in old or ") _" not in k)
-        return [k for k in names if all(new.get(k) != facts.get(k) for facts in known)]
+        return [k for k in names if not any(_agree(facts.get(k), new.get(k)) for facts in known)]
 
     def mismatch(self, found: dict[str, Any]) -> str | None:
         """Complete "The checkpoint ...", or else leave a source of batches where that run was."""
@@ -128,6 +130,16 @@ class RunIdentity:
                 "is seeded, or has a set_epoch(epoch) that seeds it, needs no such trust."
             )
         return None
+
+
+def _agree(old: str | None, new: str | None) -> bool:
+    """Compare two facts. Release 0.1.0 kept a setting as it was assigned, such as 0 or 'l2'."""
+    if old is None or new is None:
+        return old is new
+    named = re.fullmatch(r"'(\w+)'", old)
+    if named and new.lower().startswith(f"{named[1].replace('_', '').lower()}("):
+        return True
+    return _WHOLE.sub("", old) == _WHOLE.sub("", new)
 
 
 def _outline(model: Trainable) -> dict[str, str]:
