@@ -108,6 +108,22 @@ def test_shares_of_either_sign_are_refused(backend):
         echo(backend, 3, normalised)
 
 
+def test_a_softmax_times_a_stochastic_matrix_is_not_taken_for_logits(backend):
+    confusion = np.eye(3, dtype="float32") * 0.7 + 0.1
+    stack = [xpnet.Input((3,)), layers.Softmax(), noise := layers.Dense(3, use_bias=False)]
+    model, y = compiled(backend, stack), np.arange(7) % 3
+    noise.set_weights([confusion])
+    with pytest.raises(ValueError, match="may give logits or probabilities"):
+        model.compile("sgd", "crossentropy")
+    model.compile("sgd", xpnet.losses.Crossentropy(from_logits=False))
+    p = np.exp(Z) / np.exp(Z).sum(axis=1, keepdims=True) @ confusion
+    assert model.evaluate(Z, y)["loss"] == pytest.approx(-np.log(p[range(7), y]).mean(), rel=1e-5)
+    noise.set_weights([4 * confusion])
+    model.compile("sgd", "crossentropy")
+    expected = np.exp(4 * p) / np.exp(4 * p).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.predict_proba(Z), expected, rtol=1e-5)
+
+
 def test_probabilities_that_training_scales_up_are_refused(backend):
     stack = [xpnet.Input((3,)), layers.Dense(1, "hard_sigmoid"), layers.Dropout(0.5)]
     with pytest.raises(ValueError, match="gives probabilities, but not in training"):

@@ -49,7 +49,7 @@ class _Ramp(Callback):
     """Raises the rate after each step. The loss is always of the same rows, so it is smooth."""
 
     def __init__(self, rates: Host, measure: Callable[[], Any]) -> None:
-        self.rates, self._measure = rates, measure
+        self.rates, self.measure = rates, measure
         self.start = float(measure())
         self.ceiling = self.start + 3 * abs(self.start)
         self.losses: list[float] = []
@@ -58,7 +58,7 @@ class _Ramp(Callback):
         self.model.optimizer.learning_rate = float(self.rates[len(self.losses)])
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        self.losses.append(float(self._measure()))
+        self.losses.append(float(self.measure()))
         blown = not self.losses[-1] <= self.ceiling
         self.model.stop_training = blown or len(self.losses) == len(self.rates)
 

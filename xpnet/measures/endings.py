@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpnet.backends import NUMPY, Array
+from xpnet.backends import NUMPY, Array, to_numpy
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import VIEWS
@@ -77,12 +77,24 @@ def _hides_link(output: Tracer) -> bool:
     seen, pending = set(), [output.node]
     while pending:
         node = pending.pop()
+        if _redistributes(node):
+            return True
         if node not in seen and node.op not in _PRODUCTS:
             if _before_softmax(node, any_axis=True) or _before_sigmoid(node):
                 return True
             seen.add(node)
             pending += _before_silu(node) or node.operands
     return False
+
+
+def _redistributes(node: Node) -> bool:
+    """Match a softmax times weights that are now a stochastic matrix, as for noisy labels."""
+    if node.op is not Op.MATMUL or not _before_softmax(_source(node.operands[0])):
+        return False
+    if (weights := node.operands[1]).op is not Op.READ or node.shape[-1] == 1:
+        return False
+    matrix = to_numpy(weights.param.storage)
+    return bool((matrix >= 0).all() and (abs(matrix.sum(axis=-1) - 1) < _ROUNDING).all())
 
 
 def is_log_softmax(output: Array) -> bool:
@@ -108,7 +120,8 @@ def is_raw(output: Array) -> bool:
         return False
     if is_log_softmax(output):
         return True
-    return _last_step(output).op in _PRODUCTS and not link_of(_probed(output))
+    step = _last_step(output)
+    return step.op in _PRODUCTS and not (_redistributes(step) or link_of(_probed(output)))
 
 
 def may_be_negative(output: Array) -> bool:
