@@ -26,15 +26,15 @@ plugins:
       handlers:
         python:
           options:
-            docstring_style: null
-            extensions: [ci/reference.py, unpack_typeddict]
+            docstring_style: google
+            docstring_section_style: list
+            extensions: [ci/reference.py]
             filters: public
             line_length: 100
             members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_docstring_parameters: false
             show_root_heading: true
             show_source: false
 

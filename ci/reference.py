@@ -31,4 +31,6 @@ class SharedDocstrings(griffe.Extension):
             value = griffe.dynamic_import(attr.path)
             named = hasattr(value, "__name__")
             if callable(value) and (text := inspect.getdoc(value if named else value.__call__)):
-                attr.docstring = griffe.Docstring(text, parent=attr)
+                attr.docstring = griffe.Docstring(
+                    text, parent=attr, parser="google", parser_options={"warnings": False}
+                )

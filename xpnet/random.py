@@ -41,7 +41,7 @@ def seed(n: int) -> None:
     Args:
         n: A non-negative integer.
 
-    Example:
+    Examples:
         >>> xpnet.seed(0)
         >>> first = xpnet.random.uniform(3)
         >>> xpnet.seed(0)

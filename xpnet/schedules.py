@@ -115,7 +115,7 @@ class StepDecay(ExponentialDecay):
         decay_steps: The number of updates between changes.
         decay_rate: The factor, above 0.
 
-    Example:
+    Examples:
         >>> schedule = xpnet.schedules.StepDecay(0.1, decay_steps=100, decay_rate=0.5)
         >>> [round(schedule(step), 4) for step in (0, 99, 100, 200)]
         [0.1, 0.1, 0.05, 0.025]

@@ -39,7 +39,7 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
     Returns:
         A function with the same arguments and results.
 
-    Example:
+    Examples:
         >>> double = xpnet.jit(lambda x: 2 * x)
         >>> double(np.arange(3.0)).tolist()
         [0.0, 2.0, 4.0]
@@ -124,7 +124,7 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
             is the first argument. The gradient has the same structure.
         has_aux: Whether `function` returns `(scalar, anything)`. That pair is then the value.
 
-    Example:
+    Examples:
         >>> value, slope = xpnet.value_and_grad(lambda x: x * x)(3.0)
         >>> float(value), float(slope)
         (9.0, 6.0)

@@ -30,7 +30,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Array:
         A float32 array with a new last axis for the classes: CuPy's for CuPy, and otherwise
         NumPy's.
 
-    Example:
+    Examples:
         >>> xpnet.utils.to_categorical([0, 2]).tolist()
         [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
     """

@@ -64,7 +64,7 @@ def train(
     Returns:
         A `Result` with the model, its scores on held-out rows, and notes on what was decided.
 
-    Example:
+    Examples:
         >>> homes = {"area": np.linspace(30, 200, 50), "price": np.linspace(30, 200, 50) ** 2}
         >>> result = xpnet.auto.train(homes, "price", epochs=1, refit=False, verbose=0)
         >>> result.task, list(result.scores)

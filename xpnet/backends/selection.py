@@ -33,7 +33,7 @@ def get_backend(
         fallback: Whether "cupy" without a usable GPU gives NumPy, with one warning. If false, it
             raises `BackendError`. "auto" always falls back, and does not warn.
 
-    Example:
+    Examples:
         >>> xpnet.get_backend("numpy")
         <xpnet backend numpy on cpu>
     """
@@ -73,7 +73,7 @@ def use_backend(backend: BackendLike) -> Iterator[Backend]:
     Yields:
         The `Backend` that was chosen.
 
-    Example:
+    Examples:
         >>> with xpnet.use_backend("numpy"):
         ...     model = xpnet.Sequential([xpnet.layers.Dense(1)])
         >>> model.backend.name

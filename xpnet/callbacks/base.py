@@ -35,7 +35,7 @@ class Callback:
     A checkpoint keeps the attributes that a callback changes, and puts them back after
     `on_train_begin`. To choose what it keeps, define `get_state()` and `set_state(state)`.
 
-    Example:
+    Examples:
         >>> class StopAfterTwo(xpnet.callbacks.Callback):
         ...     def on_epoch_end(self, epoch, logs):
         ...         self.model.stop_training = epoch == 1

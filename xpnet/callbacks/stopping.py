@@ -26,7 +26,7 @@ class EarlyStopping(Monitor):
             whether or not it stopped early.
         start_from_epoch: Epochs before this one, counted from 0, are ignored.
 
-    Example:
+    Examples:
         >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
         >>> model.compile("sgd", "mse", jit=False)
         >>> stopping = xpnet.callbacks.EarlyStopping("loss", min_delta=100, patience=2)

@@ -19,7 +19,7 @@ class LazyRows(abc.ABC):
     `fit`, `evaluate` and `predict` take one as `x`, and read it a block of rows at a time, one
     block ahead of the model, in another thread.
 
-    Example:
+    Examples:
         >>> class Squares(xpnet.data.LazyRows):
         ...     shape, dtype = (1000, 1), np.dtype("float32")
         ...

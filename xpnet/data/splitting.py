@@ -27,7 +27,7 @@ def split_rows(
     Returns:
         Two sorted arrays of row numbers: those to train on, and those held out.
 
-    Example:
+    Examples:
         >>> training, held = xpnet.data.split_rows(5, 0.4, tail=True)
         >>> training.tolist(), held.tolist()
         ([0, 1, 2], [3, 4])

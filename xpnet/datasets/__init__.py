@@ -59,7 +59,7 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
     Returns:
         A `Dataset` with the training and test images.
 
-    Example:
+    Examples:
         >>> fashion = xpnet.datasets.load("fashion-sample")
         >>> fashion.x_train.shape, fashion.classes[fashion.y_test[0]]
         ((6900, 28, 28, 1), 'Ankle boot')

@@ -65,7 +65,7 @@ class Layer(Checked, extensible=True):
         input_dim: The same for flat rows.
         **unknown: Arguments of Keras's layers, which are accepted where they change nothing.
 
-    Example:
+    Examples:
         >>> class Scale(xpnet.Layer):
         ...     def build(self, input_shape):
         ...         self.gain = self.add_weight(input_shape[-1:], "ones")

@@ -327,7 +327,7 @@ class Conv2D(Conv):
 
     The arguments are those of `Conv`.
 
-    Example:
+    Examples:
         >>> layer = xpnet.layers.Conv2D(8, 3, strides=2, padding="same", activation="relu")
         >>> layer(np.ones((1, 28, 28, 3))).shape
         (1, 14, 14, 8)

@@ -77,7 +77,7 @@ class Dense(Projection):
         bias_regularizer: A penalty on the bias: a name, a regularizer, a function or `None`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
 
-    Example:
+    Examples:
         >>> layer = xpnet.layers.Dense(3, activation="relu")
         >>> layer(np.ones((2, 5))).shape
         (2, 3)

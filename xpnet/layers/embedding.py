@@ -63,7 +63,7 @@ class Embedding(Layer):
         input_length: Keras 2's spelling of `input_shape=(input_length,)`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
 
-    Example:
+    Examples:
         >>> xpnet.layers.Embedding(10, 4)(np.array([[1, 9, 0]])).shape
         (1, 3, 4)
     """

@@ -52,7 +52,7 @@ class Dropout(Stochastic):
         seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
 
-    Example:
+    Examples:
         >>> layer, x = xpnet.layers.Dropout(0.5, seed=0), np.ones((1, 100))
         >>> np.unique(layer(x, training=True)).tolist()
         [0.0, 2.0]

@@ -118,7 +118,7 @@ class Normalization(Layer):
         invert: Whether to undo the standardisation: `x * sqrt(variance) + mean`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
 
-    Example:
+    Examples:
         >>> layer = xpnet.layers.Normalization()
         >>> layer.adapt(np.array([[0.0, 10.0], [2.0, 30.0]]))
         >>> layer(np.array([[2.0, 0.0]])).tolist()

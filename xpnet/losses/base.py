@@ -13,7 +13,7 @@ class Loss(Measure):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
 
-    Example:
+    Examples:
         >>> class Cubic(xpnet.losses.Loss):
         ...     def call(self, y_true, y_pred):
         ...         return abs(y_pred - y_true) ** 3

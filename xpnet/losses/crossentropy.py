@@ -35,7 +35,7 @@ class Crossentropy(Loss):
             below 1.
         name: The key in logs and scores. By default it is the class's name in snake case.
 
-    Example:
+    Examples:
         >>> loss = xpnet.losses.Crossentropy(from_logits=False)
         >>> round(float(loss(np.array([0]), np.array([[0.5, 0.25, 0.25]]))), 4)  # -log(0.5)
         0.6931

@@ -31,7 +31,7 @@ class Metric(Measure):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
 
-    Example:
+    Examples:
         >>> class Close(xpnet.metrics.Metric):
         ...     direction = "max"
         ...

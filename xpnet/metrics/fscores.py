@@ -167,7 +167,7 @@ class F1Score(FBetaScore):
             sigmoid or its loss is binary.
         name: The key in logs and scores.
 
-    Example:
+    Examples:
         >>> f1 = xpnet.metrics.F1Score()
         >>> f1(np.array([1, 1, 0, 0]), np.array([0.9, 0.2, 0.8, 0.1]))
         0.5

@@ -132,7 +132,7 @@ def confusion_matrix(
     Returns:
         A `ConfusionMatrix`, with a row for each true class and a column for each predicted one.
 
-    Example:
+    Examples:
         >>> matrix = xpnet.metrics.confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
         >>> matrix.counts.tolist()
         [[1, 1], [0, 1]]
@@ -169,7 +169,7 @@ def classification_report(
     Returns:
         A `ClassificationReport`, which prints as a table.
 
-    Example:
+    Examples:
         >>> report = xpnet.metrics.classification_report([0, 0, 1], [0, 1, 1], ["cat", "dog"])
         >>> report["cat"]["recall"]
         0.5

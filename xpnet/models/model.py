@@ -64,7 +64,7 @@ class Model(Layer):
         backend: Where it computes. By default that is `xpnet.get_backend()`.
         trainable: Whether training changes its weights.
 
-    Example:
+    Examples:
         >>> x = xpnet.Input((4,))
         >>> hidden = xpnet.layers.Dense(8, "relu")(x)
         >>> xpnet.Model(x, xpnet.layers.Dense(1)(hidden)).count_params()
@@ -355,7 +355,7 @@ class Model(Layer):
         Returns:
             The scores of each epoch.
 
-        Example:
+        Examples:
             >>> x = np.linspace(-1, 1, 64).reshape(-1, 1)
             >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
             >>> model.compile(xpnet.optimizers.SGD(0.5), "mse")

@@ -24,7 +24,7 @@ class Sequential(Model):
         backend: Where it computes. By default that is `xpnet.get_backend()`.
         trainable: Whether training changes its weights.
 
-    Example:
+    Examples:
         >>> model = xpnet.Sequential([xpnet.Input((4,)), xpnet.layers.Dense(3, "softmax")])
         >>> model.predict(np.zeros((5, 4))).shape
         (5, 3)

@@ -46,7 +46,7 @@ def conv(
     Returns:
         An array of shape `(batch, *new_space, out_channels)`.
 
-    Example:
+    Examples:
         >>> x, kernel = np.arange(4.0).reshape(1, 4, 1), np.ones((2, 1, 1))
         >>> xpnet.ops.conv(x, kernel).ravel().tolist()
         [1.0, 3.0, 5.0]

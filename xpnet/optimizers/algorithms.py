@@ -230,7 +230,7 @@ class Adam(_Moments):
         amsgrad: Whether to divide by the largest `mean_square` so far (Reddi and others, 2018).
         **options: The other arguments of `Optimizer`, such as `global_clipnorm`.
 
-    Example:
+    Examples:
         >>> model = xpnet.Sequential([xpnet.layers.Dense(1)])
         >>> model.compile(xpnet.optimizers.Adam(0.01, global_clipnorm=1.0), "mse")
         >>> model.optimizer.learning_rate = 0.001  # Settings can be assigned later.

@@ -317,7 +317,7 @@ class Optimizer(Checked):
             gradients_and_weights: Pairs of a gradient and the Variable that it is for.
             rows: The size of the batch, by which accumulation weights its gradients.
 
-        Example:
+        Examples:
             >>> weight = xpnet.Variable([1.0, 2.0])
             >>> xpnet.optimizers.SGD(0.5).apply_gradients([(np.array([1.0, -1.0]), weight)])
             >>> weight.numpy().tolist()

@@ -61,7 +61,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         class_weight: A dict from class to weight, or "balanced" to give all classes the same total.
             It multiplies the sample weights in the loss.
 
-    Example:
+    Examples:
         >>> from xpnet.sklearn import MLPClassifier
         >>> x, y = np.array([[-2.0], [-1.0], [1.0], [2.0]]), ["low", "low", "high", "high"]
         >>> classifier = MLPClassifier(learning_rate_init=0.05, random_state=0).fit(x, y)
@@ -239,7 +239,7 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
         backend: Where to train, such as "cupy". `None` is the default backend. Predictions are
             always made with NumPy.
 
-    Example:
+    Examples:
         >>> from xpnet.sklearn import MLPRegressor
         >>> x = np.linspace(-1, 1, 50)[:, None]
         >>> regressor = MLPRegressor(learning_rate_init=0.01, random_state=0).fit(x, 2 * x[:, 0])

@@ -35,7 +35,7 @@ class TableEncoder(Preprocessing):
         targets: The names of the target columns.
         notes: Sentences for the user, such as which columns were left out.
 
-    Example:
+    Examples:
         >>> homes = {"area": [50, 80, 120], "town": ["Ayr", "Ely", "Ayr"], "price": [1, 2, 4]}
         >>> encoder = xpnet.data.TableEncoder.fit(homes, "price")
         >>> encoder.features, encoder.width

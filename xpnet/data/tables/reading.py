@@ -58,7 +58,7 @@ def read_table(
     Returns:
         A `Table`, which has a NumPy array for each column.
 
-    Example:
+    Examples:
         >>> table = xpnet.data.read_table({"town": ["Ayr", "Ely"], "price": ["$1,200", "NA"]})
         >>> table.kinds
         {'town': 'text', 'price': 'number'}

@@ -92,7 +92,7 @@ def to_c(
     Returns:
         A `CExport`, with the files' paths and the memory that the program needs.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> model = xpnet.Sequential([xpnet.Input((4,)), xpnet.layers.Dense(2)])
         >>> with tempfile.TemporaryDirectory() as folder:
