@@ -98,10 +98,10 @@ def test_empty_files_and_its_own_are_replaced_even_if_cut_short(model, tmp_path,
     whole = path.read_bytes()
     for length in (len(whole), len(whole) - 1, 230):
         path.write_bytes(whole[:length])
-        before = path.stat().st_ino
+        (before := tmp_path / f"cut to {length}").hardlink_to(path)
         write(model, path)
         assert path.stat().st_size >= len(whole)
-        assert path.stat().st_ino != before  # Another file has taken its place.
+        assert not path.samefile(before)  # Another file has taken its place.
 
 
 def test_a_header_that_is_cut_before_its_format_is_known_by_its_document(model, tmp_path):
@@ -191,7 +191,7 @@ def test_overwrite_false_lets_a_resumed_run_go_on_with_its_own_files(model, tmp_
 def test_overwrite_false_allows_for_the_ranks_that_save_together(model, tmp_path, monkeypatch):
     model.save(path := tmp_path / "m")  # As the quicker rank does.
     monkeypatch.setattr(job, "place", lambda: job.Place(1, 2, 1))
-    monkeypatch.setattr(job, "role", job.Role(0, united=True, met=time.time() + 60))
+    monkeypatch.setattr(job, "role", job.Role(0, distributed=True, last_barrier=time.time() + 60))
     with pytest.raises(FileExistsError):  # It is from before they last met.
         model.save(path, overwrite=False)
     job.role.last_barrier = time.time() - 60
