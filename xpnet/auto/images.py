@@ -12,7 +12,7 @@ from xpnet import datasets, layers
 from xpnet._base.arguments import choose, integer
 from xpnet.auto import image_models
 from xpnet.auto.result import Result
-from xpnet.auto.scores import absent_class_notes, class_scores, score_notes
+from xpnet.auto.scores import absent_class_notes, baseline_scores, class_scores, score_notes
 from xpnet.backends import Backend, to_numpy, use_backend
 from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.images.folder import shrunk
@@ -100,7 +100,7 @@ def train_images(
         better = option("pretrained", "resnet18")
         notes.append(f"With only {count:,} images to learn from, try {better}.")
     scores = class_scores(classes[held.y], model.predict_classes(held.x))
-    baseline = class_scores(held.y, np.bincount(training.y).argmax(0, keepdims=True))
+    baseline = baseline_scores(training.y, held.y, "classification")
     notes += absent_class_notes(classes.tolist(), held.y)
     notes += score_notes(scores, baseline, len(held.y), "images")
     return Result(

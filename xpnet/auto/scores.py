@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet._base.text import first_few
+from xpnet.auto.result import Task
 
 _ROUGH_BELOW = 100
 
@@ -28,6 +29,13 @@ def number_scores(truth: NDArray[Any], predictions: NDArray[Any]) -> dict[str, f
     r2 = np.where(spread > 0, 1 - squares / np.where(spread > 0, spread, 1), squares == 0)
     scores = {"r2": r2, "mae": np.abs(errors), "rmse": np.sqrt(squares)}
     return {name: float(values.mean()) for name, values in scores.items()}
+
+
+def baseline_scores(known: NDArray[Any], held: NDArray[Any], task: Task) -> dict[str, float]:
+    """Score always answering with the commonest class, or the mean, of `known`."""
+    if task == "classification":
+        return class_scores(held, np.bincount(known).argmax(axis=0, keepdims=True))
+    return number_scores(held, known.mean(axis=0))
 
 
 def score_notes(

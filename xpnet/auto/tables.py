@@ -14,7 +14,13 @@ from xpnet._base.tracebacks import warn
 from xpnet.auto import leakage, targets
 from xpnet.auto.ensemble import Ensemble
 from xpnet.auto.result import Result, Task
-from xpnet.auto.scores import absent_class_notes, class_scores, number_scores, score_notes
+from xpnet.auto.scores import (
+    absent_class_notes,
+    baseline_scores,
+    class_scores,
+    number_scores,
+    score_notes,
+)
 from xpnet.auto.table_models import TablePlan
 from xpnet.backends import Backend, to_numpy
 from xpnet.data.encoding.encoder import Columns, TableEncoder, names_in
@@ -94,10 +100,8 @@ def train_table(
     tested, history, chosen = ensemble.search(
         first[kept], epochs, seed, _stage_folder(checkpoint, "scored"), verbose
     )
-    scores, baseline = (
-        table_scores(tested, table.take(held), names),
-        _baseline(y[kept], y[held], task),
-    )
+    scores = table_scores(tested, table.take(held), names)
+    baseline = baseline_scores(y[kept], y[held], task)
     model, remarks = tested, leakage.duplicate_notes(first)
     if chosen.penalty is not None:
         remarks.append(
@@ -130,12 +134,6 @@ def train_table(
         targets=tuple(names),
         notes=(*whole.notes, *unlabelled, *reasons, *on_target, *used.notes, *remarks),
     )
-
-
-def _baseline(known: NDArray[Any], held: NDArray[Any], task: Task) -> dict[str, float]:
-    if task == "classification":
-        return class_scores(held, np.bincount(known).argmax(axis=0, keepdims=True))
-    return number_scores(held, known.mean(axis=0))
 
 
 def _stage_folder(checkpoint: Path | None, stage: str) -> Path | None:

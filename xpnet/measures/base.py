@@ -15,7 +15,7 @@ from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.measures.endings import Link, ending_of, link_of
 from xpnet.measures.tallies import Mean, Tally
-from xpnet.storage.checked import Check, Checked
+from xpnet.storage.checked import Check, Checked, checks_of
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import same
 
@@ -88,9 +88,9 @@ class Measure(Checked, extensible=True):
         self.__name = None if name is None else label(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        ours = filter(is_ours, type(self).__mro__)
-        if not any(name in vars(base).get("checks", ()) for base in ours):
-            recording.Watched.__setattr__(self, name, value)  # Users may add their own attributes.
+        kind: type = type(self)
+        if name not in checks_of(kind):
+            super().__setattr__(name, value)
             return
         old = getattr(self, name, None)
         super().__setattr__(name, value)

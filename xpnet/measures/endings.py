@@ -76,13 +76,12 @@ def _hides_link(output: Tracer) -> bool:
     """Tell whether a softmax or sigmoid lies between the last weights and `output`."""
     seen, pending = set(), [output.node]
     while pending:
-        node = pending.pop()
-        if _redistributes(node):
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        if _redistributes(node) or _before_softmax(node, any_axis=True) or _before_sigmoid(node):
             return True
-        if node not in seen and node.op not in _PRODUCTS:
-            if _before_softmax(node, any_axis=True) or _before_sigmoid(node):
-                return True
-            seen.add(node)
+        if node.op not in _PRODUCTS:
             pending += _before_silu(node) or node.operands
     return False
 

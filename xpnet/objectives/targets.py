@@ -167,7 +167,7 @@ def _outside_0_to_1(xp: Any, y: Array) -> Array:
     return (y < 0) | (y > 1)
 
 
-def _sums_off_one(xp: Any, rows: Array) -> Array:
+def sums_off_one(xp: Any, rows: Array) -> Array:
     return xp.abs(xp.sum(xp.astype(rows, xp.float32), axis=-1) - 1) > 0.01
 
 
@@ -176,7 +176,7 @@ FAULTS: dict[Targets, list[Fault]] = {
     "signs": [],
     "counts": [_negative],
     "probabilities": [_outside_0_to_1],
-    "distributions": [_outside_0_to_1, _sums_off_one],
+    "distributions": [_outside_0_to_1, sums_off_one],
     "one class": [lacks_one_class],
 }
 _COMPLAINTS: dict[Fault, str] = {
@@ -186,7 +186,7 @@ _COMPLAINTS: dict[Fault, str] = {
         "classes use 0 and 1, or list both in the model's classes=[...]; for more, give the last "
         "layer one unit for each. To predict a quantity, use loss='mse' and metrics=['mae']."
     ),
-    _sums_off_one: (
+    sums_off_one: (
         "In {what}, {place} sums to {total:g}, but {name!r} needs one-hot rows or probabilities "
         "that sum to 1. If a row can have several labels, or none, use "
         "loss='binary_crossentropy'."

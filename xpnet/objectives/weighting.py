@@ -13,6 +13,7 @@ from xpnet.graph.program import Rows
 from xpnet.measures.base import holds_indices
 from xpnet.measures.tallies import Host
 from xpnet.objectives.head import OutputHead
+from xpnet.objectives.targets import sums_off_one
 
 
 def row_weights(
@@ -39,14 +40,14 @@ def _class_indices(column: Host, head: OutputHead, shape: tuple[int, ...]) -> Ho
     if bad:
         raise DataError(
             f"class_weight needs classes, but the targets of {head.name!r} hold "
-            f"{bad[1]} at {bad[0]}. For a regression, use sample_weight."
+            f"{bad.value} at {bad.place}. For a regression, use sample_weight."
         )
     if shape[-1] == 1:
         return (values[..., 0] > 0.5).astype(np.int32)
-    if bad := arrays.find(values, lambda xp, v: abs(v.sum(axis=-1, dtype="f4") - 1) > 0.01):
+    if bad := arrays.find(values, sums_off_one):
         raise DataError(
             f"class_weight needs one class a row, but the targets of {head.name!r} sum "
-            f"to {bad[1].sum():g} at {bad[0]}. For several labels a row, use "
+            f"to {bad.value.sum():g} at {bad.place}. For several labels a row, use "
             "xpnet.losses.BinaryCrossentropy(pos_weight=[...]) or sample_weight."
         )
     return np.asarray(values.argmax(axis=-1))

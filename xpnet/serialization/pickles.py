@@ -34,7 +34,7 @@ def reduce_model(model: Layer) -> tuple[Any, ...]:
     saved = saved_attributes(model).keys() | {"name", "built"}
     rest = {k: v for k, v in vars(model).items() if k not in saved and not _is_mangled(model, k)}
     if type(history := rest.get("history")) is History:
-        content["history"] = vars(rest.pop("history")) | {"model": None}
+        content["history"] = rest.pop("history").__getstate__()
         content["history"]["history"] = dict(history.history)
     if network_of(model).settings is None:
         content["optimizer"] = network_of(model).optimizer

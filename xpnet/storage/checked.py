@@ -53,7 +53,7 @@ class CheckedSettings(Watched):
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind: type = type(self)
-        checks = _all_checks(kind)
+        checks = checks_of(kind)
         if name in checks:
             assess = _check_leniently if self._xpnet_extensible else run_check
             value = assess(checks[name], self, name, value)
@@ -75,7 +75,7 @@ class Checked(CheckedSettings, Recorded):
 
 
 @functools.cache
-def _all_checks(kind: type) -> Checks:
+def checks_of(kind: type) -> Checks:
     """Merge the tables of a class and its bases."""
     tables = (vars(base).get("checks", {}) for base in reversed(kind.__mro__) if is_ours(base))
     return {name: check for table in tables for name, check in table.items()}

@@ -133,9 +133,9 @@ def _sweep(program: Program, columns: Sequence[Array], rows: Rows) -> Iterator[l
         pace = Pace(program)
         part = rows[start : start + pace.steps * size]
         steps = -(-len(part) // size)
-        stacked = program.sweep(columns, np.resize(part, (steps, size)))
-        with program.backend.scope():
-            flat = [xp.reshape(y, (steps * size, *y.shape[2:]))[: len(part), ...] for y in stacked]
-        yield flat
-        pace.finished(steps, stacked)
+        with pace.sweep(columns, np.resize(part, (steps, size))) as stacked:
+            with program.backend.scope():
+                flat = [xp.reshape(y, (steps * size, *y.shape[2:])) for y in stacked]
+                flat = [y[: len(part), ...] for y in flat]
+            yield flat
         start += len(part)
