@@ -8,6 +8,7 @@ from xpnet import (
     callbacks,
     data,
     datasets,
+    debug,
     errors,
     initializers,
     layers,
@@ -25,7 +26,7 @@ from xpnet import (
 from xpnet._base import job
 from xpnet._base.porting import missing_from
 from xpnet.backends import available_backends, get_backend, set_backend, use_backend
-from xpnet.graph.tracer import array_namespace
+from xpnet.graph.following import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
@@ -45,6 +46,7 @@ __all__ = [
     "callbacks",
     "data",
     "datasets",
+    "debug",
     "errors",
     "get_backend",
     "grad",

@@ -1,14 +1,16 @@
 """`grad`, `value_and_grad` and `jit`, for training loops of your own."""
 
 import functools
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from xpnet._base.tracebacks import entry_point
-from xpnet.backends import NUMPY, Array, backend_of, dtype_of, is_array
-from xpnet.compiled import CompiledFunction, FunctionCache
+from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array
+from xpnet.calls import Call, may_pad, prepare
+from xpnet.compiled import FunctionCache, program_for, trace_at_home
 from xpnet.compiler import Jit
 from xpnet.errors import ShapeError, TraceError
 from xpnet.graph import recording
@@ -16,8 +18,9 @@ from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
 from xpnet.graph.primitives import Primitive
+from xpnet.graph.symbolic import SymbolicNumber, plain
 from xpnet.graph.tracer import Tracer, node_of
-from xpnet.graph.tracing import Spec, fill, leaves, map_leaves
+from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace_once
 from xpnet.graph.variable import Variable
 from xpnet.random import active_stream
 
@@ -25,11 +28,11 @@ Function = Callable[..., Any]
 
 
 def jit(function: Function, *, compile: Jit = "auto") -> Function:
-    """Record `function` once for each set of argument shapes, and run the recording from then on.
+    """Record `function` for each set of argument shapes, and run the recording from then on.
 
-    Arrays and floats, also inside tuples, lists and dicts, may differ between calls. Any other
-    argument is fixed in the recording, and a new value makes a new one. State belongs in
-    Variables: Python side effects happen only while recording, and globals are read only then.
+    Arrays, floats and integers, also inside tuples, lists and dicts, may differ between calls. A
+    new value of any other argument makes a new recording, and so does a change to anything else
+    that `function` reads. State belongs in Variables: side effects happen only while recording.
 
     Args:
         function: Array API code, which may call layers, `grad` and optimizers.
@@ -51,56 +54,139 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
         if recording.current() is not None:
             return function(*args, **kwargs)
         # A loop calls it on the same kinds of NumPy array again and again.
-        kinds = [(x.shape, x.dtype) for x in args if type(x) is np.ndarray and x.flags.c_contiguous]
+        kinds = [
+            (x.shape, x.dtype) if type(x) is np.ndarray else int
+            for x in args
+            if type(x) is int or (type(x) is np.ndarray and x.flags.c_contiguous)
+        ]
         key = (active_stream(), *kinds) if args and not kwargs and len(kinds) == len(args) else None
         if key and (known := cache.recall(key)):
-            direct, result = known
-            return fill(result, direct(*args))
-        compiled, outputs = _call(cache, function, args, kwargs)
-        if key and all(dtype.isnative for _, dtype in kinds):
-            known = compiled.program.on_numpy(), compiled.trace.result
-            cache.remember(key, known, compiled.trace.assumptions)
-        return fill(compiled.trace.result, outputs)
+            call, direct = known
+            if call.trace.tape is None:
+                return fill(call.trace.result, direct(*args))
+            arrays = [x for x in args if type(x) is not int]
+            if found := call(arrays, tuple(x for x in args if type(x) is int), direct):
+                return _result(call.trace, *found)
+        call, result = _call(cache, function, args, kwargs)
+        arrays = [x for x in args if type(x) is np.ndarray]
+        if key and arrays and all(x.dtype.isnative for x in arrays):
+            cache.remember(key, (call, call.program.on_numpy()), call.trace.assumptions)
+        return result
 
     return run
 
 
-@entry_point
-def _call(
-    cache: FunctionCache, function: Function, args: Any, kwargs: Any
-) -> tuple[CompiledFunction, list[Array]]:
-    """Run `function` through `cache`. Results come back as the kind of array that went in."""
-    given = leaves((args, kwargs))
-    arrays = [leaf for leaf in given if is_array(leaf) and not isinstance(leaf, float)]
-    precision = "f8" if any(dtype_of(array) == np.float64 for array in arrays) else "f4"
-    inputs: list[Array] = []
+class _Integer:
+    """Marks the place of an integer among a function's arguments."""
 
-    def describe(leaf: Any) -> Any:
-        if isinstance(leaf, float):
-            leaf = np.asarray(leaf, precision)
-        if not is_array(leaf):
-            return leaf
-        inputs.append(leaf)
-        return Spec.of(leaf)
 
-    template = map_leaves(describe, (args, kwargs))
+class _Arguments:
+    """A call's arguments, as arrays, integers and a `template` that holds all the rest."""
 
-    def flat(*tracers: Array) -> Any:
-        args, kwargs = fill(template, tracers)
+    def __init__(self, args: Any, kwargs: Any, symbolic: bool) -> None:
+        given = leaves((args, kwargs))
+        arrays = [leaf for leaf in given if is_array(leaf) and not isinstance(leaf, float)]
+        precision = "f8" if any(dtype_of(array) == np.float64 for array in arrays) else "f4"
+        self.arrays: list[Array] = []
+        self.numbers: tuple[int, ...] = ()
+        self.caller = next((b for b in map(backend_of, arrays) if b is not NUMPY), NUMPY)
+        self._has_arrays = bool(arrays)
+
+        def describe(leaf: Any) -> Any:
+            if isinstance(leaf := plain(leaf), float):
+                leaf = np.asarray(leaf, precision)
+            if symbolic and type(leaf) is int:
+                self.numbers += (leaf,)
+                return _Integer
+            if not is_array(leaf):
+                return leaf
+            self.arrays.append(leaf)
+            return Spec.of(leaf)
+
+        self.template = map_leaves(describe, (args, kwargs))
+        self.specs = [Spec.of(x) for x in self.arrays]
+
+    def filled(self, values: Sequence[Any]) -> tuple[Any, Any]:
+        """Return the arguments, given something for each array and then for each integer."""
+        numbers = iter(values[len(self.specs) :])
+        template = map_leaves(lambda x: next(numbers) if x is _Integer else x, self.template)
+        args, kwargs = fill(template, values)
+        return args, kwargs
+
+    def call(self, function: Function, *values: Any) -> Any:
+        """Call `function` on `filled(values)`, while tracing."""
+        recording.note_reachable(function, *(x for x in leaves(self.template) if x is not _Integer))
+        args, kwargs = self.filled(values)
         return function(*args, **kwargs)
 
-    caller = next((b for b in map(backend_of, arrays) if b is not NUMPY), NUMPY)
-    compiled = cache.compile(_key(template), flat, [Spec.of(x) for x in inputs], caller)
-    outputs = compiled.program(*inputs)
-    if arrays and caller != compiled.program.backend:
-        outputs = [caller.asarray(output) for output in outputs]
-    return compiled, outputs
+    def by_name(self, function: Function) -> dict[str, Any]:
+        args, kwargs = self.filled([*self.specs, *self.numbers])
+        try:
+            return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+        except (TypeError, ValueError):  # It has no signature.
+            return {**{f"args[{n}]": value for n, value in enumerate(args)}, **kwargs}
+
+    def batch(self) -> tuple[int, ...]:
+        """Guess which arrays are a batch: those as long as the first that is in no container."""
+        args, kwargs = self.template
+        given = (x for x in (*args, *kwargs.values(), *self.specs) if isinstance(x, Spec))
+        rows = next((spec.shape[:1] for spec in given if spec.shape), None)
+        return tuple(n for n, spec in enumerate(self.specs) if spec.shape[:1] == rows)
+
+    def for_caller(self, outputs: list[Array], backend: Backend) -> list[Array]:
+        """Return results as the kind of array that went in."""
+        moves = self._has_arrays and self.caller != backend
+        return list(map(self.caller.asarray, outputs)) if moves else outputs
+
+
+@entry_point
+def _call(cache: FunctionCache, function: Function, args: Any, kwargs: Any) -> tuple[Call, Any]:
+    given = _Arguments(args, kwargs, symbolic=True)
+    key, batch = _key(given.template), given.batch()
+
+    def prepared(padded: tuple[int, ...]) -> Call:
+        flat, named = functools.partial(given.call, function), lambda: given.by_name(function)
+        return prepare(cache, key, flat, given.specs, given.caller, padded, given.numbers, named)
+
+    # Only a function that uses a model is worth padding for. Others may have no batch at all.
+    worth_padding = "uses Variables", key
+    if not (batch and may_pad(cache, given.caller, given.specs[batch[0]].shape[0])):
+        call = prepared(())
+    elif cache.recall(worth_padding) or (call := prepared(())).program.variables:
+        call = prepared(batch)
+        cache.remember(worth_padding, True, call.trace.assumptions)
+    found = call(given.arrays, given.numbers)
+    assert found is not None
+    return call, _result(call.trace, given.for_caller(found[0], call.program.backend), found[1])
+
+
+@entry_point
+def _interpret_once(function: Function, args: Any, kwargs: Any) -> Any:
+    """Trace `function` and run it. Nothing is kept, so nothing can be frozen or stale."""
+    given = _Arguments(args, kwargs, symbolic=False)
+    record = functools.partial(trace_once, functools.partial(given.call, function), given.specs)
+    traced = trace_at_home(record, given.caller)
+    outputs = program_for(traced, jit=False)(*given.arrays)
+    return fill(traced.result, given.for_caller(outputs, traced.backend))
+
+
+def _result(traced: Trace, outputs: list[Array], values: list[Any]) -> Any:
+    """Put the outputs into the traced result, and the present value of each symbolic number."""
+
+    def current(leaf: Any) -> Any:
+        own = type(leaf) is SymbolicNumber and leaf.tape is traced.tape
+        return values[leaf.slot.place] if own else leaf
+
+    return fill(map_leaves(current, traced.result) if values else traced.result, outputs)
 
 
 def _key(tree: Any) -> Hashable:
+    """Tell templates apart by all but the shapes of their arrays."""
+    if isinstance(tree, Spec):
+        return Spec
     if isinstance(tree, dict):
         return dict, tuple((name, _key(value)) for name, value in tree.items())
-    if isinstance(tree, list | tuple) and not isinstance(tree, Spec):
+    if isinstance(tree, list | tuple):
         return type(tree), tuple(map(_key, tree))
     try:
         hash(tree)
@@ -153,7 +239,9 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        return jit(differentiate, compile=False)(*args, **kwargs)
+        if recording.current() is not None:
+            return differentiate(*args, **kwargs)
+        return _interpret_once(differentiate, args, kwargs)
 
     return run
 

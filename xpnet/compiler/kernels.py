@@ -9,10 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from xpnet.graph.nodes import DType, Node
-from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.primitives import Shape
 from xpnet.graph.timing import Work
 
 
@@ -193,16 +191,3 @@ class Kernel:
             stores=[(node, change(view)) for node, view in self.stores],
             reductions=[(node, change(view)) for node, view in self.reductions],
         )
-
-
-def neutral(reduction: Node) -> float:
-    """Return the value that a reduction starts from."""
-    dtype = reduction.dtype
-    lowest: float
-    highest: float
-    if dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    values = {Primitive.SUM: 0, Primitive.PROD: 1, Primitive.MAX: lowest, Primitive.MIN: highest}
-    return values[reduction.op]

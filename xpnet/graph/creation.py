@@ -4,7 +4,6 @@
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,10 @@ import numpy as np
 
 from xpnet.backends import Array, dtype_of, is_array, to_numpy
 from xpnet.errors import ShapeError, TraceError
+from xpnet.graph import recording
 from xpnet.graph.nodes import DType
 from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.symbolic import SymbolicNumber, as_length, plain
 from xpnet.graph.tracer import Tracer, emit
 
 FLOAT, INDEX, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype("bool")
@@ -34,11 +35,13 @@ def checked_dtype(dtype: Any) -> DType:
 def as_shape(shape: Any) -> Shape:
     """Spell a length, or a sequence of lengths, as a tuple."""
     several = isinstance(shape, Sequence) or (is_array(shape) and shape.ndim > 0)
-    return tuple(map(operator.index, shape if several else (shape,)))
+    return tuple(map(as_length, shape if several else (shape,)))
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Tracer:
     """Bring a value into the trace. Python numbers default to float32 and int32."""
+    if type(obj) is SymbolicNumber:
+        return _symbolic(obj, dtype)
     if not isinstance(obj, Tracer):
         if hasattr(obj, "assign") and hasattr(obj, "trainable"):
             return asarray(obj.value, dtype=dtype)  # A Variable.
@@ -57,6 +60,17 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     return emit(Primitive.CAST, [obj], obj.shape, checked_dtype(dtype))
 
 
+def _symbolic(number: SymbolicNumber, dtype: Any) -> Tracer:
+    """Make a number that changes with each call an input of the graph."""
+    state = recording.current()
+    if state is None or state.tape is not number.tape:
+        return asarray(plain(number), dtype=dtype)
+    dtype = asarray(number.example, dtype=dtype).dtype
+    if (key := (number.slot, dtype)) not in (inputs := number.tape.inputs):
+        inputs[key] = emit(Primitive.INPUT, (), (), dtype).node
+    return Tracer(inputs[key], state)
+
+
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tracer:
     return asarray(asarray(x), dtype=dtype)
 
@@ -69,7 +83,7 @@ def floating(x: Array) -> Tracer:
 
 def result_type(*items: Any) -> DType:
     """Promote as the standard does. Where it is silent, a float dtype wins over any integer."""
-    numbers = [item for item in items if type(item) in (bool, int, float)]
+    numbers = [item for item in items if item.__class__ in (bool, int, float)]
     dtypes = [
         dtype_of(item) if is_array(item) else np.dtype(item)
         for item in items
@@ -81,7 +95,9 @@ def result_type(*items: Any) -> DType:
         return np.result_type(*floats)
     if any(isinstance(item, float) for item in items):
         return FLOAT
-    if all(dtype == BOOL for dtype in dtypes) and any(type(number) is int for number in numbers):
+    if all(dtype == BOOL for dtype in dtypes) and any(
+        number.__class__ is int for number in numbers
+    ):
         return INDEX
     return np.result_type(BOOL, *dtypes)
 
@@ -111,19 +127,23 @@ def broadcast_to(x: Array, /, shape: Sequence[int]) -> Tracer:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ShapeError(
-            f"Shapes {' and '.join(map(str, shapes))} do not broadcast: counting from the last "
-            "axis, lengths must be equal or 1."
-        ) from None
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, -len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length != 1 and length != result[axis]:
+                raise ShapeError(
+                    f"Shapes {' and '.join(map(str, shapes))} do not broadcast: counting from the "
+                    "last axis, lengths must be equal or 1."
+                )
+    return tuple(result)
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Tracer, ...]:
     tracers = [asarray(array) for array in arrays]
     shape = broadcast_shapes(*(tracer.shape for tracer in tracers))
-    return tuple(broadcast_to(tracer, shape) for tracer in tracers)
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tracers)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tracer:
@@ -164,9 +184,11 @@ def arange(
 ) -> Tracer:
     if stop is None:
         start, stop = 0, start
-    values: Array = emit(Primitive.IOTA, (), [max(0, math.ceil((stop - start) / step))], INDEX)
+    counting = (start, step) == (0, 1)
+    length = stop if counting and isinstance(stop, int) else math.ceil((stop - start) / step)
+    values: Array = emit(Primitive.IOTA, (), [max(0, length)], INDEX)
     dtype = result_type(start, stop, step) if dtype is None else dtype
-    if (start, step) != (0, 1):
+    if not counting:
         values = astype(values, result_type(dtype, INDEX, start, step)) * step + start
     return astype(values, dtype)
 

@@ -21,6 +21,7 @@ from xpnet.graph.creation import (
     zeros_like,
 )
 from xpnet.graph.primitives import COMPARISONS, Primitive
+from xpnet.graph.symbolic import SymbolicNumber
 from xpnet.graph.tracer import Tracer, emit
 
 _KIND_NAMES = {"iuf": "numbers", "iu": "integers", "biu": "integers or booleans"}
@@ -54,7 +55,7 @@ def elementwise(op: Primitive, kinds: str = "iuf") -> Callable[..., Array]:
 
 def _comparable(value: Any, values: tuple[Any, ...]) -> Any:
     """Widen a Python integer that the other side's dtype cannot hold: `uint8_labels == -1`."""
-    if type(value) is not int or (dtype := result_type(*values)).kind not in "iu":
+    if value.__class__ is not int or (dtype := result_type(*values)).kind not in "iu":
         return value
     if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         return value
@@ -94,7 +95,8 @@ def where(condition: Array, x1: Any, x2: Any, /) -> Array:
 
 def pow(x1: Any, x2: Any, /) -> Array:
     base, exponent = promote(x1, x2)
-    if isinstance(x2, int | float):
+    changes = type(x2) is SymbolicNumber and base.dtype.kind == "f"
+    if isinstance(x2, int | float) and not changes:
         if x2 == 0.5:
             return sqrt(base)
         if x2 in range(5):

@@ -171,7 +171,7 @@ def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
         if node not in totals:
             continue
         arguments = [Tracer(each, state) for each in (node, *node.operands)]
-        with recording.origin(node.origin):
+        with recording.origin(node.origin, node.op):
             for index, operand in enumerate(node.operands):
                 if operand in active:
                     part = _rule(node.op, index)(totals[node], *arguments)

@@ -51,20 +51,24 @@ def getitem(x: Array, key: Any) -> Array:
     keys[at : at + 1] = [slice(None)] * spare
     if any(_is_index_array(k) for k in keys):
         return _index_by_arrays(x, keys)
-    lengths, shape, ranges = iter(x.shape), [], []
+    axes, shape = iter(range(x.ndim)), []
+    ranges, lengths = [range(n) for n in x.node.shape], list(x.shape)
     for k in keys:
         if k is None:
             shape.append(1)
-        elif isinstance(k, slice):
-            ranges.append(range(next(lengths))[k])
-            shape.append(len(ranges[-1]))
-        else:
-            length = next(lengths)
-            if not -length <= operator.index(k) < length:
+            continue
+        length = lengths[axis := next(axes)]
+        if not isinstance(k, slice):
+            if not -length <= (k := operator.index(k)) < length:
                 raise IndexError(f"Index {k} is outside an axis of length {length} in {x.shape}.")
-            ranges.append(range(k % length, k % length + 1))
-    if ranges != [range(n) for n in x.shape]:
-        x = emit(Primitive.SLICE, [x], map(len, ranges), x.dtype, tuple(ranges))
+            ranges[axis], lengths[axis] = range(length)[k:][:1], 1
+            continue
+        if not (k.stop is None and k.start is None and k.step is None):
+            ranges[axis] = range(length)[k]
+            lengths[axis] = len(ranges[axis])
+        shape.append(lengths[axis])
+    if ranges != [range(n) for n in x.node.shape]:
+        x = emit(Primitive.SLICE, [x], lengths, x.dtype, tuple(ranges))
     return reshape(x, shape)
 
 

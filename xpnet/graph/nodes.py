@@ -31,6 +31,7 @@ class Node:
     param: Any = None
     origin: str = ""
     serial: int = field(default_factory=_serials.__next__)
+    gradient_of: Primitive | None = None  # The operation whose gradient rule made it.
 
     @property
     def size(self) -> int:
@@ -68,3 +69,16 @@ class Graph:
         """Return the Variables read or written, in a stable order."""
         read = [node.param for node in self.nodes() if node.op is Primitive.READ]
         return list(dict.fromkeys([*read, *self.updates]))
+
+
+def neutral(reduction: Node) -> float:
+    """Return the value that a reduction starts from."""
+    dtype = reduction.dtype
+    lowest: float
+    highest: float
+    if dtype.kind in "iu":
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
+    values = {Primitive.SUM: 0, Primitive.PROD: 1, Primitive.MAX: lowest, Primitive.MIN: highest}
+    return values[reduction.op]

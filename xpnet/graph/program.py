@@ -56,6 +56,16 @@ class Program(abc.ABC):
         self._refuse_moved_variables()
         return self._guarded(self._place_and_run, inputs)
 
+    @property
+    def nbytes(self) -> int:
+        """What it counts against the caches' budget, for the memory that it keeps between calls."""
+        return 0
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether its Variables are still where they were."""
+        return self._unmoved.hold()
+
     def on_numpy(self) -> Callable[..., list[Array]]:
         """Return the quickest way to run on NumPy arrays and get such arrays back.
 

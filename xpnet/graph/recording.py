@@ -4,34 +4,54 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import operator
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.backends import NUMPY, Backend
 from xpnet.graph.nodes import Node
 
 if TYPE_CHECKING:
+    from xpnet.graph.padding import Padding
+    from xpnet.graph.primitives import Primitive, Shape
     from xpnet.graph.sharding import Shard
+    from xpnet.graph.symbolic import Tape
+    from xpnet.graph.taps import Tap
     from xpnet.graph.variable import Variable
 
 _UNSET = object()
+_BYTES_EACH = 300
+
+
+class Guard(NamedTuple):
+    """A Python value that a trace relied on: `look(at)` must still be the `expected` object."""
+
+    label: str
+    """The value as its user would name it."""
+    name: Any
+    look: Callable[[Any], Any]
+    at: Any
+    expected: Any
+    nbytes: int = 0
 
 
 class Assumptions:
-    """The attributes of `Watched` objects that a trace read, and the values that it saw.
+    """What a trace took as given: attributes of `Watched` objects, and guarded Python values.
 
     `hold` is asked before every call of a compiled function, so it must cost almost nothing. Each
     object therefore tells its readers when one of those attributes is assigned, and only then are
     the values compared. Objects are referred to weakly: a model owns its traces, which would
-    otherwise keep it alive.
+    otherwise keep it alive. Only users' code needs guards, which are checked each time.
     """
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[weakref.ref[object], dict[str, Callable[[], object]]]] = {}
+        self._seen: dict[int, tuple[weakref.ref[Any], dict[str, Callable[[], object]]]] = {}
         self._unchecked = True
+        self.guards: Sequence[Guard] = ()
+        self._columns: Sequence[Sequence[Any]] = ()
 
     def note(self, owner: object, name: str) -> None:
         """Record the present value of an attribute."""
@@ -41,9 +61,58 @@ class Assumptions:
         value = _attributes(owner).get(name, _UNSET)
         entry[1][name] = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
+    def renew(self, owner: object, name: str) -> None:
+        """Record the value that the trace itself assigned, if it had read the one before."""
+        if name in self._seen.get(id(owner), (None, ()))[1]:
+            self.note(owner, name)
+
+    def forget(self, owner: object, name: str) -> None:
+        """Stop relying on an attribute."""
+        self._seen.get(id(owner), (None, {}))[1].pop(name, None)
+
+    def guard(self, guards: Iterable[Guard]) -> None:
+        """Rely on these values too."""
+        self.guards = list(guards)
+        self._columns = list(zip(*(guard[2:5] for guard in self.guards), strict=True))
+
+    def read(self) -> list[tuple[Watched, list[str]]]:
+        """List the objects that are still alive, and which attributes were read from each."""
+        pairs = ((reference(), [*values]) for reference, values in self._seen.values())
+        return [(owner, names) for owner, names in pairs if owner is not None]
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate of the memory that they take."""
+        count = len(self.guards) + sum(len(values) for _, values in self._seen.values())
+        return _BYTES_EACH * count + sum(guard.nbytes for guard in self.guards)
+
     def hold(self) -> bool:
         """Tell whether tracing again would see the same values."""
-        return not self._unchecked or self._compare()
+        if self._unchecked and not self._compare():
+            return False
+        if not self._columns:
+            return True
+        looks, places, expected = self._columns
+        try:
+            return all(map(operator.is_, map(operator.call, looks, places), expected))
+        except Exception:  # A value has been deleted, or has become something else.
+            return False
+
+    def culprit(self) -> str:
+        """Name a value that has changed."""
+        names = (f"{type(owner).__name__}.{name}" for owner, name in self.assigned())
+        return next(names, None) or next((g.label for g in self.guards if not holds(g)), "")
+
+    def assigned(self) -> Iterator[tuple[object, str]]:
+        """Yield the attributes that have another value now."""
+        for reference, values in self._seen.values():
+            # An object that is gone was made and dropped while tracing, or its holder has changed.
+            if (owner := reference()) is not None:
+                attributes = _attributes(owner)
+                for name, seen in values.items():
+                    now, before = attributes.get(name, _UNSET), seen()
+                    if now is not before or (now is None and isinstance(seen, weakref.ref)):
+                        yield owner, name
 
     def notice(self, owner: object, name: str) -> None:
         """Take the news that an attribute has been assigned."""
@@ -52,17 +121,17 @@ class Assumptions:
 
     def _compare(self) -> bool:
         with _comparing:
-            for reference, values in self._seen.values():
-                if (owner := reference()) is None:
-                    continue  # It was made and dropped while tracing, or its holder has changed.
+            for owner, _ in self.read():
                 _subscribe(self, owner)
-                attributes = _attributes(owner)
-                for name, seen in values.items():
-                    now, before = attributes.get(name, _UNSET), seen()
-                    if now is not before or (now is None and isinstance(seen, weakref.ref)):
-                        return False
-            self._unchecked = False
-            return True
+            self._unchecked = any(self.assigned())
+            return not self._unchecked
+
+
+def holds(guard: Guard) -> bool:
+    """Tell whether a guarded value is unchanged."""
+    with contextlib.suppress(Exception):
+        return guard.look(guard.at) is guard.expected
+    return False
 
 
 # For each watched object, by id, the assumptions that have been checked against it.
@@ -98,12 +167,18 @@ class Recording:
     values: dict[Variable, Node] = field(default_factory=dict)  # Those assigned so far.
     assumptions: Assumptions = field(default_factory=Assumptions)
     origin: str = ""
+    gradient_of: Primitive | None = None
     ran_users_code: bool = False
     may_mix_rows: bool = False
     findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.
     shard: Shard | None = None  # If the inputs are one rank's share of a batch.
     numbering: Callable[[tuple[int, ...]], Any] | None = None  # Of a random draw's elements.
+    roots: list[Any] = field(default_factory=list)  # Users' values that no attribute leads to.
+    tape: Tape | None = None  # If some numbers are symbolic.
+    padding: Padding | None = None  # If the number of rows is one of them.
+    shapes: dict[Node, Shape] = field(default_factory=dict)  # Without the padding.
+    taps: list[Tap] = field(default_factory=list)
 
     def home(self) -> Backend:
         """Return where the graph will run: with its Variables, or else with its arguments."""
@@ -146,20 +221,27 @@ def _noting(self: object, name: str) -> Any:
 
 
 @contextlib.contextmanager
-def origin(name: str) -> Iterator[None]:
-    """Mark the nodes made within the block as coming from the layer `name`."""
+def origin(name: str, gradient_of: Primitive | None = None) -> Iterator[None]:
+    """Mark the nodes made within the block as coming from the layer `name`, or its gradient."""
     state = current() or Recording()
-    outer, state.origin = state.origin, name
+    outer = state.origin, state.gradient_of
+    state.origin, state.gradient_of = name, gradient_of
     try:
         yield
     finally:
-        state.origin = outer
+        state.origin, state.gradient_of = outer
 
 
 def note_users_code() -> None:
     """Say that the trace runs code which may take its numbers from anywhere."""
     if state := current():
         state.ran_users_code = state.may_mix_rows = True
+
+
+def note_reachable(*values: Any) -> None:
+    """Say that the trace may read from these values, which come from the user."""
+    if state := current():
+        state.roots += values
 
 
 def note_possible_mixing() -> None:
@@ -171,13 +253,16 @@ def note_possible_mixing() -> None:
 class Watched:
     """An object whose attributes traces may bake in: assigning one makes its readers stale."""
 
+    __xpnet_has_settings__: ClassVar[bool] = False
+    """Whether its public attributes are the user's, who may change a list or an array in place."""
+
     if not TYPE_CHECKING:  # Type checkers would accept any attribute name.
 
         def __setattr__(self, name, value):
             object.__setattr__(self, name, value)
             _announce(self, name)
             if state := current():
-                state.assumptions.note(self, name)
+                state.assumptions.renew(self, name)
 
         def __delattr__(self, name):
             object.__delattr__(self, name)

@@ -96,7 +96,8 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
     (axis,) = checked_axes(axis, parts[0].shape)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+    others = [(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts]
+    if any(each != others[0] for each in others):
         raise ShapeError(
             f"Shapes {', '.join(str(part.shape) for part in parts)} cannot be joined along axis "
             f"{axis}: every other axis must have equal lengths."

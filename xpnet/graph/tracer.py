@@ -15,6 +15,7 @@ from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.symbolic import NeedsLength, as_length, plain, rows_in
 
 _ESCAPED = (
     "A traced array was used after its trace had ended. Return it from the traced function, or "
@@ -51,7 +52,10 @@ def _no_value(attempt: str, advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-_STAY_AN_ARRAY = "Keep it an array, and compute with xp = xpnet.array_namespace(x)."
+_STAY_AN_ARRAY = (
+    "Keep it an array, and compute with xp = xpnet.array_namespace(x). To see its values, call "
+    "xpnet.debug.print(x)."
+)
 
 
 class Tracer:
@@ -67,7 +71,7 @@ class Tracer:
 
     @property
     def shape(self) -> Shape:
-        return self.node.shape
+        return self.state.shapes.get(self.node, self.node.shape)
 
     @property
     def dtype(self) -> DType:
@@ -101,6 +105,8 @@ class Tracer:
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(f"{self!r} has no length.")
+        if rows_in(self.shape[0]):
+            raise NeedsLength
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
@@ -160,11 +166,26 @@ def emit(
     op: Primitive, operands: Iterable[Tracer], shape: Iterable[int], dtype: Any, param: Any = None
 ) -> Tracer:
     """Record one node. The caller has checked the operands and worked out the result's type."""
-    state, tracers = recording.current(), tuple(operands)
+    state, tracers = recording.current(), list(operands)
     if state is None or any(tracer.state is not state for tracer in tracers):
         raise TraceError(_ESCAPED)
-    nodes = tuple(tracer.node for tracer in tracers)
-    return Tracer(Node(op, nodes, tuple(shape), np.dtype(dtype), param, state.origin), state)
+    shape = room = tuple(shape)
+    if state.tape:
+        shape = room = tuple(map(as_length, shape))
+        param = _plain(param)
+    if state.padding:
+        tracers, room = state.padding.operands(op, tracers, shape, param), state.padding.room(shape)
+    node = Node(op, tuple(x.node for x in tracers), room, np.dtype(dtype), param, state.origin)
+    node.gradient_of = state.gradient_of
+    if state.padding and any(map(rows_in, shape)):
+        state.shapes[node] = shape
+    return Tracer(node, state)
+
+
+def _plain(param: Any) -> Any:
+    if not isinstance(param, tuple):
+        return plain(param)
+    return tuple.__new__(type(param), map(_plain, param))
 
 
 def node_of(tracer: Tracer) -> Node:
@@ -175,11 +196,7 @@ def node_of(tracer: Tracer) -> Node:
 
 
 def array_namespace(*arrays: Array) -> Any:
-    """Return the Array API namespace to compute on `arrays` with, real or traced.
-
-    Args:
-        *arrays: Arrays of one backend. Plain numbers and lists alone give NumPy's namespace.
-    """
+    """Return the Array API namespace to compute on `arrays` with, real or traced."""
     if recording.current() is not None:
         return _namespace()
     if any(isinstance(array, Tracer) for array in arrays):

@@ -1,17 +1,19 @@
 """Running a function on tracers to get its graph."""
 
-import pickle
-import sys
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xpnet.backends import NUMPY, Array, Backend, dtype_of, is_array
-from xpnet.errors import TraceError
-from xpnet.graph import recording
+from xpnet.graph import recording, repeatability
 from xpnet.graph.creation import asarray, checked_dtype
 from xpnet.graph.nodes import DType, Graph, Node
+from xpnet.graph.padding import Padding
 from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.reach import Reach
+from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, rows_in
+from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import emit, node_of
 
 
@@ -59,57 +61,119 @@ class Trace:
     result: Any
     assumptions: recording.Assumptions
     backend: Backend
-    ran_users_code: bool
     may_mix_rows: bool
+    tape: Tape | None
+    """How to get the graph's last inputs from the numbers of a call."""
+    padded: dict[Node, Shape]
+    """For each node with padding, how many times the batch's rows each axis has, or 0."""
+    taps: list[Tap]
 
 
-def trace(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend = NUMPY) -> Trace:
-    """Call `function` with one tracer for each of `specs`. No Variable changes.
+class Symbols(NamedTuple):
+    """The numbers that follow a function's arrays as its arguments, and are to stay symbolic.
 
-    If it may have frozen random numbers into its graph, it is called again to find out.
+    If some inputs are `padded`, their specs have the capacity, and one more number at the end is
+    how many of those rows are real.
     """
-    generators = _global_generators()
-    first = _record(function, specs, backend)
-    constants = _constants(first)
-    doubtful = any(first.ran_users_code or node.size > 1 for node in constants)
-    if doubtful or generators != _global_generators():
-        for old, new in zip(constants, _constants(_record(function, specs, backend)), strict=False):
-            if old.param.tobytes() != new.param.tobytes():
-                raise TraceError(
-                    f"{old.origin or 'A traced function'} computes with a {old.dtype} value of "
-                    f"shape {old.shape} that differs each time its Python code runs, such as a "
-                    "draw from numpy.random. That code runs only to be recorded, so the value "
-                    "would never change again. Draw from xpnet.random, or pass the value in."
-                )
-    return first
+
+    numbers: tuple[int, ...] = ()
+    padded: tuple[int, ...] = ()
 
 
-def _global_generators() -> bytes:
-    """Return the state of Python's and NumPy's shared generators, without importing them."""
-    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
-    return pickle.dumps((python and python.getstate(), numpy and numpy.get_state(legacy=False)))
+def trace(
+    function: Callable[..., Any],
+    specs: Sequence[Spec],
+    backend: Backend = NUMPY,
+    symbols: Symbols | None = None,
+) -> Trace:
+    """Record `function` to be run many times: guard what it read, and refuse what it would freeze.
+
+    Users' code that may do something else next time is called again to find out.
+    """
+    generators = repeatability.shared_generators()
+    first, state = _record(function, specs, backend, symbols)
+    reach = Reach([function, *state.roots], first.assumptions.read())
+    first.may_mix_rows |= reach.has_code
+    first.assumptions.guard(reach.guards.values())
+    if not _is_doubtful(first, state, reach, generators):
+        return first
+    again = functools.partial(_record, function, specs, backend, symbols)
+    second, state = repeatability.without_draws(again, reach)
+    repeatability.check_same(first.graph, second.graph)
+
+    # What the code itself changes without effect on the graph is bookkeeping, such as a count of
+    # its calls. Guarding that would let each trace outdate all others.
+    changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
+    for guard in changed.values():
+        if guard.name in reach.tested and type(guard.expected) in (int, float):
+            repeatability.refuse_counter(guard.label)
+    for owner, name in first.assumptions.assigned():
+        if name in reach.tested and type(vars(owner).get(name)) in (int, float):
+            repeatability.refuse_counter(f"{type(owner).__name__}.{name}")
+        second.assumptions.forget(owner, name)
+    guards = Reach([function, *state.roots], second.assumptions.read()).guards
+    second.assumptions.guard(guard for key, guard in guards.items() if key not in changed)
+    second.may_mix_rows |= reach.has_code
+    return second
 
 
-def _constants(traced: Trace) -> list[Node]:
-    return [node for node in traced.graph.nodes() if node.op is Primitive.CONSTANT]
+def _is_doubtful(
+    traced: Trace, state: recording.Recording, reach: Reach, generators: bytes
+) -> bool:
+    if state.ran_users_code or reach.has_effects or reach.generators or reach.may_seed:
+        return True
+    if not reach.has_code:
+        return False
+    arrays = (node.op is Primitive.CONSTANT and node.size > 1 for node in traced.graph.nodes())
+    return any(arrays) or generators != repeatability.shared_generators()
 
 
-def _record(function: Callable[..., Any], specs: Sequence[Spec], backend: Backend) -> Trace:
-    state = recording.Recording(backend=backend)
-    with recording.recording(state):
-        inputs = [
-            emit(Primitive.INPUT, (), spec.shape, checked_dtype(spec.dtype), position)
-            for position, spec in enumerate(specs)
-        ]
-        result = map_leaves(lambda x: asarray(x) if is_array(x) else x, function(*inputs))
-        outputs = [node_of(leaf) for leaf in leaves(result) if is_array(leaf)]
+def trace_once(
+    function: Callable[..., Any], specs: Sequence[Spec], backend: Backend = NUMPY
+) -> Trace:
+    """Call `function` with a tracer for each of `specs`, for use at once. No Variable changes."""
+    return _record(function, specs, backend, None)[0]
+
+
+def _record(
+    function: Callable[..., Any], specs: Sequence[Spec], backend: Backend, symbols: Symbols | None
+) -> tuple[Trace, recording.Recording]:
+    state, shapes = recording.Recording(backend=backend), [spec.shape for spec in specs]
+    numbers: list[Any] = []
+    if symbols:
+        state.tape = Tape(symbols.numbers)
+        numbers = [SymbolicNumber(state.tape, Slot(n)) for n in range(len(symbols.numbers))]
+    if symbols and symbols.padded:
+        state.padding, rows = Padding(shapes[symbols.padded[0]][0]), numbers.pop()
+        rows.rows = 1
+        shapes = [(rows, *s[1:]) if n in symbols.padded else s for n, s in enumerate(shapes)]
+    try:
+        with recording.recording(state):
+            inputs = [
+                emit(Primitive.INPUT, (), shape, checked_dtype(spec.dtype), position)
+                for position, (spec, shape) in enumerate(zip(specs, shapes, strict=True))
+            ]
+            result = function(*inputs, *numbers)
+            result = map_leaves(lambda x: asarray(x) if is_array(x) else x, result)
+            outputs = [node_of(leaf) for leaf in leaves(result) if is_array(leaf)]
+        padded = {node: tuple(map(rows_in, shape)) for node, shape in state.shapes.items()}
+    finally:
+        if state.tape:
+            state.tape.is_open = False
+        state.padding = None  # Its tracers refer back to the state.
+    nodes = [tracer.node for tracer in inputs]
+    for node in state.tape.inputs.values() if state.tape else ():
+        node.param = len(nodes)
+        nodes.append(node)
     updates = {v: node for v, node in state.values.items() if node is not state.reads[v]}
-    graph = Graph([tracer.node for tracer in inputs], outputs, updates)
-    return Trace(
-        graph,
-        map_leaves(lambda x: Spec.of(x) if is_array(x) else x, result),
+    traced = Trace(
+        Graph(nodes, outputs, updates),
+        map_leaves(lambda x: Spec(x.node.shape, x.dtype) if is_array(x) else x, result),
         state.assumptions,
         state.home(),
-        state.ran_users_code,
         state.may_mix_rows,
+        state.tape,
+        padded,
+        state.taps,
     )
+    return traced, state

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from xpnet._base.tracebacks import entry_point
 from xpnet.errors import ShapeError
 from xpnet.graph.nodes import DType
-from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace
+from xpnet.graph.recording import note_reachable
+from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace_once
 
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer
@@ -135,6 +136,7 @@ class Call:
 
     def run(self, values: dict[Symbol, Any]) -> Any:
         """Call the layer with `values` in place of the symbols."""
+        note_reachable(*leaves(self.arguments))
         args, kwargs = substitute(self.arguments, values)
         return self.layer(*args, **kwargs)
 
@@ -159,7 +161,12 @@ def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
     return map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Symbol) else leaf, tree)
 
 
-def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int = 1) -> list[Trace]:
+def trace_open(
+    run: Callable[..., Any],
+    symbols: Sequence[Symbol],
+    trials: int = 1,
+    trace: Callable[..., Trace] = trace_once,
+) -> list[Trace]:
     """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
 
     def attempt(factor: int) -> list[Trace]:

@@ -18,6 +18,7 @@ from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import VIEWS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.shaping import reshape
+from xpnet.graph.symbolic import NeedsConcrete
 from xpnet.graph.tracer import Tracer
 from xpnet.graph.variable import Variable
 
@@ -36,7 +37,7 @@ def split_link(output: Array) -> tuple[Link | None, Array]:
     """Return the function that made `output` a probability, and its argument; or no link."""
     if isinstance(output, Tracer):
         node = _source(output.node)
-        if (logits := _before_softmax(node)) and node.shape[-1] == output.shape[-1]:
+        if (logits := _before_softmax(node)) and node.shape[-1] == output.node.shape[-1]:
             return "softmax", reshape(Tracer(logits, output.state), output.shape)
         if found := _before_sigmoid(node):
             argument = reshape(Tracer(found[0], output.state), output.shape)
@@ -110,7 +111,7 @@ def is_log_softmax(output: Array) -> bool:
         if inner.op is not op or (op is Op.SUM and inner.param != (len(node.shape) - 1,)):
             return False
         inner = inner.operands[0]
-    return inner is node.operands[0] and node.shape[-1] == output.shape[-1]
+    return inner is node.operands[0] and node.shape[-1] == output.node.shape[-1]
 
 
 def is_raw(output: Array) -> bool:
@@ -155,6 +156,9 @@ def _probed(output: Tracer) -> Ending:
     if _applies_weights(_source(node.operands[0] if node.op in _RANGES else node, Op.ADD)):
         return "other"  # The usual logits, which need no trial.
     if output.node not in (findings := output.state.findings):
+        tape = output.state.tape
+        if tape and not {*tape.inputs.values()}.isdisjoint(_since_the_weights(output.node)[0]):
+            raise NeedsConcrete  # Random numbers in their place would say nothing.
         findings[output.node] = _probe(output.node)
     found: Ending = findings[output.node]
     return found
@@ -210,14 +214,7 @@ def _after_the_weights(output: Node) -> Graph:
 
     It computes in float64, so that large inputs do not round its results out of their range.
     """
-    inputs, inner, pending = set(), set(), [output]
-    while pending:
-        node = pending.pop()
-        if node.op is Op.READ or _is_input(node) or _applies_weights(node):
-            inputs.add(node)
-        elif node not in inner:
-            inner.add(node)
-            pending += node.operands
+    inputs, inner = _since_the_weights(output)
     new: dict[Node, Node] = {}
     for node in sorted(inputs | inner, key=lambda node: node.serial):
         dtype = np.dtype(np.float64) if node.dtype.kind == "f" else node.dtype
@@ -228,6 +225,19 @@ def _after_the_weights(output: Node) -> Graph:
             param = node.param.astype(dtype) if op is Op.CONSTANT else node.param
             new[node] = Node(op, tuple(new[x] for x in node.operands), node.shape, dtype, param)
     return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
+
+
+def _since_the_weights(output: Node) -> tuple[set[Node], set[Node]]:
+    """Return the inputs, Variables and products that lead to `output`, and the nodes between."""
+    inputs, inner, pending = set(), set(), [output]
+    while pending:
+        node = pending.pop()
+        if node.op is Op.READ or _is_input(node) or _applies_weights(node):
+            inputs.add(node)
+        elif node not in inner:
+            inner.add(node)
+            pending += node.operands
+    return inputs, inner
 
 
 def _is_input(node: Node) -> bool:

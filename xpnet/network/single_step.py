@@ -106,7 +106,9 @@ def _note_checks(network: Network, raw: Samples, checked: Samples) -> bool:
         or not all(map(can_encode, given, encoded, signature.heads))
     ):
         return False
-    shapes = [None if y is new else new.shape for y, new in zip(given, encoded, strict=True)]
+    shapes = [
+        None if y is new else (-1, *new.shape[1:]) for y, new in zip(given, encoded, strict=True)
+    ]
     network.cache.remember(_kind_of(raw), _DeviceNote(signature, shapes), signature.assumptions)
     return True
 

@@ -21,7 +21,7 @@ def batch_size(x: Array) -> int:
         x: An array whose first axis is the batch.
     """
     recording.note_possible_mixing()
-    shard, length = current_shard(), int(x.shape[0])
+    shard, length = current_shard(), x.shape[0]
     return shard.whole_length(length) if shard else length
 
 

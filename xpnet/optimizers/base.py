@@ -13,6 +13,7 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
+from xpnet.graph.symbolic import rows_in
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.optimizers.averaging import Averages
@@ -323,7 +324,7 @@ class Optimizer(Checked):
             >>> weight.numpy().tolist()
             [0.5, 2.5]
         """
-        pairs, rows = list(gradients_and_weights), integer(rows, "rows")
+        pairs, rows = list(gradients_and_weights), rows if rows_in(rows) else integer(rows, "rows")
         weights = _checked_weights(pairs)
         self.build(weights)
         backend = weights[0].backend

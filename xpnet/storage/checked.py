@@ -45,6 +45,7 @@ class CheckedSettings(Watched):
 
     checks: ClassVar[Checks] = {}
     _xpnet_extensible: ClassVar[bool] = False
+    __xpnet_has_settings__ = True
 
     def __init_subclass__(cls, *, extensible: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)

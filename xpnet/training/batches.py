@@ -14,7 +14,7 @@ from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.compiler import choose_engine
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.row_mixing import mixes_rows
-from xpnet.graph.tracing import trace
+from xpnet.graph.tracing import trace_once
 from xpnet.training.samples import Samples
 
 _CALL_SECONDS = 0.1
@@ -85,9 +85,10 @@ class RowFunction:
                     yield from _sweep(last, block.columns, block.rows[-rest:])
 
     def compile(self, samples: Samples, batch_size: int | None) -> tuple[CompiledFunction, bool]:
-        """Return the function for a whole batch of `samples`, and whether it mixes rows."""
+        """Return the function for a whole batch of `samples`, and whether it takes no padding."""
         compiled = self._padded(samples, batch_size)
-        if not (compiled.trace.may_mix_rows and self._mixes_rows(samples, compiled)):
+        mixes = compiled.trace.may_mix_rows and self._mixes_rows(samples, compiled)
+        if not (mixes or compiled.trace.taps):  # A tap must see no padding either.
             return compiled, False
         return self._sized(
             samples, min(batch_size or samples.natural_batch, len(samples.rows))
@@ -116,7 +117,7 @@ class RowFunction:
         if (mixes := self.cache.recall(key)) is None:
             try:
                 mixes = mixes_rows(
-                    lambda n: trace(judged.function, samples.specs(n), self.backend).graph
+                    lambda n: trace_once(judged.function, samples.specs(n), self.backend).graph
                 )
             except Exception:  # It works for some numbers of rows and not for others.
                 mixes = True

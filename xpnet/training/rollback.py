@@ -1,22 +1,36 @@
-"""Keeping a recent copy of what training changes, to go back to if it diverges, and saying why."""
+"""Keeping a recent copy of what training changes, to go back to if it diverges."""
 
+import collections
 import math
 import time
-from collections.abc import Collection, Iterable
-from typing import Any
-
-import numpy as np
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.variable import Variable, Versions
+from xpnet.training.device_checks import BatchCheck
+from xpnet.training.strategy import Strategy
 
 _LEAST_STEPS = 32  # The last step's effect is unseen, and a blow-up takes a few to show.
 _TIME_SHARE = 0.005
 _LOSS_GROWTH = 10
-_SANE_LOSS = 1e6
-_OWN_CODE = "look for a log, a root or a division of zero in your own layer or loss"
+_KEPT_BYTES = 2**24  # Of past batches.
+_STEPS_BYTES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """Steps of one program, on a row of `rows` each. They were given a `whole` batch's share."""
+
+    columns: Sequence[Array]
+    rows: Rows
+    whole: int
+    strategy: Strategy
+    check: BatchCheck | None = None
+    alone: bool = False
+    """Whether it is a single step, whose number of rows may well differ from the next one's."""
 
 
 def first_not_finite(variables: Iterable[Variable]) -> Variable | None:
@@ -53,14 +67,27 @@ class Rollback:
         """The epoch, if any, and how many of its steps had been taken."""
         self.steps = 0
         """How many steps have been taken since."""
+        self._taken: collections.deque[tuple[Steps, int]] = collections.deque()
+        self._kept_bytes = 0
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(self._copies)
+
+    @property
+    def taken(self) -> list[Steps]:
+        """The steps since the copy, or the latest of them if their batches are large."""
+        return [steps for steps, _ in self._taken]
 
     @property
     def due(self) -> bool:
         """Whether enough time has passed for another copy."""
         return time.perf_counter() >= self._due
 
-    def before(self, program: Program, epoch: int | None, step: int, due: bool) -> None:
-        """Renew the copy if that is needed, or `due` and safe. `program` is about to run."""
+    def before(
+        self, program: Program, steps: Steps, epoch: int | None, step: int, due: bool
+    ) -> None:
+        """Renew the copy if that is needed, or `due` and safe. `steps` are about to run."""
         variables: Collection[Variable] = self._copies
         if program is not self._program:
             self._program = program
@@ -73,8 +100,23 @@ class Rollback:
             if not self._copies or first_not_finite(variables) is None:
                 self._copy(list(variables), program.backend)
                 self.place, self.steps = (epoch, step), 0
+                self._taken.clear()
+                self._kept_bytes = 0
                 self._ceiling = None if outdated else self._ceiling
             self._due = start + (time.perf_counter() - start) / _TIME_SHARE
+        self._keep(steps)
+
+    def _keep(self, steps: Steps) -> None:
+        """Remember steps. Columns count against the limit once newer steps have others."""
+        taken, nbytes = self._taken, steps.rows.nbytes
+        if taken and (last := taken[-1][0]).columns is not steps.columns:
+            held = sum(4 * math.prod(column.shape) for column in last.columns)
+            taken[-1] = last, taken[-1][1] + held
+            self._kept_bytes += held
+        while taken and self._kept_bytes > _KEPT_BYTES:
+            self._kept_bytes -= taken.popleft()[1]
+        taken.append((steps, nbytes + _STEPS_BYTES))
+        self._kept_bytes += nbytes + _STEPS_BYTES
 
     def after(self, steps: int, loss: float) -> None:
         """Note that the program has taken `steps`, and the mean loss so far."""
@@ -107,25 +149,3 @@ def describe_restore(rollback: Rollback) -> str:
         when = f"after step {step} of" if step else "at the start of"
         when += f" epoch {epoch + 1}"
     return f" The model is back at the weights that it had {when}."
-
-
-def cause_in_gradient(rate: float) -> str:
-    """Explain weights that a step with a finite loss has ruined."""
-    return (
-        f"Its loss was finite but its gradient was not, or was too large: {_OWN_CODE}, or use a "
-        f"learning rate below {rate:g}."
-    )
-
-
-def cause_in_loss(rows: Rows, losses: np.ndarray[Any, Any], rate: float) -> str:
-    """Explain a loss that was not finite, given the batch's `losses` under the restored weights."""
-    bad = ~np.isfinite(losses)
-    if bad.any() and (abs(losses[~bad]) < _SANE_LOSS).all():
-        return (
-            f"Row {rows[bad].min()} has no finite loss with those either, so the likely cause is "
-            f"in the data: check that row's scale, or {_OWN_CODE}."
-        )
-    return (
-        f"The likely cause is too large a step: use a learning rate below {rate:g}, or scale "
-        f"inputs and targets to about 1. Otherwise {_OWN_CODE}."
-    )

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,19 +13,24 @@ import numpy as np
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.callbacks import Logs
+from xpnet.calls import Call, may_pad, prepare
 from xpnet.compiled import FunctionCache
+from xpnet.data import arrays
 from xpnet.errors import DivergenceError
+from xpnet.graph.first_fault import Fault, first_fault
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import Spec, trace_once
 from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
 from xpnet.objectives.objective import Objective
 from xpnet.objectives.tracker import ScoreTracker
 from xpnet.optimizers import Optimizer
-from xpnet.training import rollback
+from xpnet.training import divergence, rollback
 from xpnet.training.batches import Pace, RowFunction
 from xpnet.training.device_checks import BatchCheck
 from xpnet.training.loaders import Position
+from xpnet.training.rollback import Steps
 from xpnet.training.samples import Samples
 from xpnet.training.strategy import LOCAL, Strategy
 from xpnet.transforms import grad
@@ -102,36 +107,48 @@ class Trainer:
 
     # The step
 
-    def program(
-        self,
-        samples: Samples,
-        rows: int,
-        strategy: Strategy = LOCAL,
-        check: BatchCheck | None = None,
-    ) -> Program:
+    def program(self, samples: Samples, rows: int, strategy: Strategy = LOCAL) -> Program:
         """Return the step for a batch of so many `rows`, of which this process has its share."""
         network, specs = self._network, samples.specs(strategy.share_of(rows))
+        step, key = self._traceable(strategy, None if strategy is LOCAL else rows, None)
+        return network.cache.compile(key, step, specs, network.backend).program
+
+    def _lone_step(self, samples: Samples, rows: int, check: BatchCheck | None) -> Call:
+        """Return the step for one batch, which it may share with other numbers of rows."""
+        network, specs = self._network, samples.specs(rows)
+        step, key = self._traceable(LOCAL, None, check)
+        return prepare(network.cache, key, step, specs, network.backend, (*range(len(specs)),))
+
+    def _traceable(
+        self, strategy: Strategy, rows: int | None, check: BatchCheck | None
+    ) -> tuple[Callable[..., list[Array]], Hashable]:
         step = functools.partial(self._step, strategy, rows)
         step = functools.partial(check.around, step) if check else step
-        key = self.objective, "train", strategy, rows, check
-        return network.cache.compile(key, step, specs, network.backend).program
+        return step, (self.objective, "train", strategy, rows, check)
 
     def forward(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """Trace the forward pass of a training step."""
         return self._network.row_scores(columns, True)
 
-    def _step(self, strategy: Strategy, rows: int, *columns: Array) -> list[Array]:
-        """Trace one step: the loss, its gradient, the update, and the sums for the logs."""
-        xp, network = array_namespace(), self._network
-        weights = network.layer.trainable_weights
-        strategy.begin_step(self.forward, columns, rows, network.backend)
+    def _gradients(
+        self, strategy: Strategy, rows: int, columns: Sequence[Array]
+    ) -> tuple[list[Array], list[Array], list[Array]]:
+        """Trace the gradients, and the sums and the observations for the logs."""
 
         def loss() -> tuple[Array, Any]:
             means, observed = self.forward(columns)
             sums = list(map(strategy.sum_rows, means))
             return sums[0] * (1 / rows), (sums, observed)
 
-        gradients, (sums, observed) = grad(loss, wrt=weights, has_aux=True)()
+        gradients, aux = grad(loss, wrt=self._network.layer.trainable_weights, has_aux=True)()
+        return gradients, *aux
+
+    def _step(self, strategy: Strategy, rows: int | None, *columns: Array) -> list[Array]:
+        """Trace one step: the loss, its gradient, the update, and the sums for the logs."""
+        xp, network = array_namespace(), self._network
+        weights, rows = network.layer.trainable_weights, rows or columns[0].shape[0]
+        strategy.begin_step(self.forward, columns, rows, network.backend)
+        gradients, sums, observed = self._gradients(strategy, rows, columns)
         both = strategy.all_reduce([*gradients, *sums])
         gradients, sums = both[: len(weights)], both[len(weights) :]
         if weights:
@@ -172,16 +189,28 @@ class Trainer:
         batch_size: int,
         strategy: Strategy,
         one_step: bool,
+        varies: bool,
     ) -> int:
-        """Take steps for a short while, on the rows from `start` on. Return how many they used."""
-        left = len(samples.rows) - start
+        """Take steps for a short while, on the rows from `start` on. Return how many they used.
+
+        If `batch_size` `varies`, it is just this batch's.
+        """
+        left, network = len(samples.rows) - start, self._network
         whole = samples.whole_batch or min(batch_size, left)
+        lone = strategy is LOCAL and (varies or whole < batch_size)
+        if lone and may_pad(network.cache, network.backend, whole):
+            rows: Rows = samples.rows[None, start : start + whole]
+            self._train_alone(
+                epoch, samples, Steps(samples.columns, rows, whole, LOCAL, None, True)
+            )
+            return whole
         program, size = self.program(samples, whole, strategy), strategy.share_of(whole)
         pace = Pace(program)
         count = 1 if one_step else min(pace.steps, left // size)
         count, due = strategy.agree_on_run(program, epoch.steps, whole, count, self._rollback.due)
-        self._rollback.before(program, epoch.number, epoch.steps, due)
-        rows: Rows = samples.rows[start : start + count * size].reshape(count, size)
+        rows = samples.rows[start : start + count * size].reshape(count, size)
+        steps = Steps(samples.columns, rows, whole, strategy)
+        self._rollback.before(program, steps, epoch.number, epoch.steps, due)
         with pace.sweep(samples.columns, rows) as observed:
             totals = self._sums.read()
             self._check_loss(epoch, samples, rows, totals, strategy)
@@ -194,19 +223,25 @@ class Trainer:
 
         With a `check`, they have yet to be checked. A suspect batch gives no step or scores.
         """
+        steps = Steps(samples.columns, samples.rows[None], len(samples.rows), LOCAL, check, True)
         with self.exclusive(epoch := self.new_epoch()):
-            program = self.program(samples, len(samples.rows), LOCAL, check)
-            self._rollback.before(program, None, 0, self._rollback.due)
-            observed = [each[None, ...] for each in program(*samples.columns)]
-            totals = self._sums.read()
-            if check and not totals[-1]:  # No finite step was counted.
-                if math.isfinite(totals[0]):
-                    return {}
-                with self._network.backend.scope():
-                    samples = Samples(check.encode(samples.columns), samples.rows)
-            self._check_loss(epoch, samples, samples.rows[None], totals, LOCAL)
-            self._record(epoch, 1, len(samples.rows), observed, totals)
-        return epoch.scores.logs()
+            self._train_alone(epoch, samples, steps, samples.columns)
+        return epoch.scores.logs() if epoch.steps else {}
+
+    def _train_alone(
+        self, epoch: Epoch, samples: Samples, steps: Steps, batch: Sequence[Array] = ()
+    ) -> None:
+        call, check = self._lone_step(samples, steps.whole, steps.check), steps.check
+        self._rollback.before(call.program, steps, epoch.number, epoch.steps, self._rollback.due)
+        observed = [each[None, ...] for each in call.outputs(batch or _first_batch(steps))]
+        totals = self._sums.read()
+        if check and not totals[-1]:  # No finite step was counted.
+            if math.isfinite(totals[0]):
+                return
+            with self._network.backend.scope():
+                samples = Samples(check.encode(samples.columns), samples.rows)
+        self._check_loss(epoch, samples, steps.rows, totals, LOCAL)
+        self._record(epoch, 1, steps.whole, observed, totals)
 
     def _record(
         self, epoch: Epoch, steps: int, rows: int, observed: list[Array], totals: list[float]
@@ -270,9 +305,9 @@ class Trainer:
                 return
             with contextlib.nullcontext() if self._busy else self.exclusive(self.new_epoch()):
                 message = f"The last step left NaN or infinity in the weight {weight.name!r}."
-                message += self._go_back()
-                cause = rollback.cause_in_gradient(self._network.optimizer.learning_rate)
-                raise DivergenceError(f"{message} {cause}")
+                restored, fault = self._go_back()
+                cause = divergence.explain(fault, self._network.optimizer.learning_rate)
+                raise DivergenceError(f"{message}{restored} {cause}")
 
     def drop_rollback(self) -> None:
         """Free the copy that a divergence would go back to."""
@@ -288,20 +323,62 @@ class Trainer:
             return
         index = min(max(int(totals[-1]) - epoch.steps, 0), len(rows) - 1)
         at = "in this step" if epoch.number is None else f"at step {epoch.steps + index + 1}"
-        message = f"The loss stopped being finite {at}.{self._go_back()}"
+        restored, fault = self._go_back(index)
         batch = Samples(samples.columns, np.sort(rows[index])).as_one_batch()
         losses = np.concatenate([to_numpy(part[0]) for part in self._scoring().map(batch, None)])
         numbers = batch.rows if samples.origins is None else samples.origins[batch.rows]
         every = strategy.gather((numbers, losses), "looking into a divergence")
         numbers, losses = map(np.concatenate, zip(*every, strict=True))
-        cause = rollback.cause_in_loss(numbers, losses, self._network.optimizer.learning_rate)
-        raise DivergenceError(f"{message} {cause}")
+        rate = self._network.optimizer.learning_rate
+        cause = divergence.explain(fault, rate, (numbers, losses))
+        raise DivergenceError(f"The loss stopped being finite {at}.{restored} {cause}")
 
-    def _go_back(self) -> str:
-        if not self._rollback.restore():
-            return ""
+    def _go_back(self, index: int = -1) -> tuple[str, Fault | None]:
+        """Restore the last good weights. Return words for that, and what went wrong after them.
+
+        If taking the steps again shows nothing, the batch at `index` of the last ones is tried.
+        """
         used, self._rollback = self._rollback, rollback.Rollback(self._sums.variables)
-        return rollback.describe_restore(used)
+        if not used.restore():
+            return "", None
+        last = used.taken[-1]
+        try:
+            bad = None
+            if last.strategy is LOCAL:
+                bad = divergence.first_bad_step(used.taken, self._stays_finite, used.variables)
+            if bad is None:
+                used.restore()
+            fault = self._fault_in(bad or replace(last, rows=last.rows[index][None]))
+        finally:
+            used.restore()
+        return rollback.describe_restore(used), fault
+
+    def _stays_finite(self, steps: Steps) -> bool:
+        samples = Samples(steps.columns, steps.rows[0])
+        self._sums.reset(self._network.backend)
+        if steps.alone:
+            self._lone_step(samples, steps.whole, steps.check).outputs(_first_batch(steps))
+        else:
+            self.program(samples, steps.whole).sweep(steps.columns, steps.rows)
+        weights = self._network.layer.trainable_weights
+        return math.isfinite(self._sums.read()[0]) and not rollback.first_not_finite(weights)
+
+    def _fault_in(self, steps: Steps) -> Fault | None:
+        """Run a batch an operation at a time, and find what spoils its loss or a gradient."""
+
+        def results(*columns: Array) -> list[Array]:
+            batch = steps.check.encode(columns) if steps.check else columns
+            gradients, sums, _ = self._gradients(LOCAL, steps.whole, batch)
+            return [sums[0], *gradients]
+
+        batch, backend = _first_batch(steps), self._network.backend
+        return first_fault(
+            trace_once(results, [*map(Spec.of, batch)], backend).graph, backend, batch
+        )
+
+
+def _first_batch(steps: Steps) -> list[Array]:
+    return [arrays.take(column, steps.rows[0]) for column in steps.columns]
 
 
 def _added(total: float, values: Array) -> float:

@@ -9,8 +9,9 @@ from xpnet.compiler.cpu.ir import BOOL, Int
 from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, store
-from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
+from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
+from xpnet.graph.nodes import neutral
 
 _LONGEST_RUN = 1024  # Additions into one float before its total is put aside, for accuracy.
 

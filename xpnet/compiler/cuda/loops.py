@@ -8,9 +8,9 @@ from typing import NamedTuple
 from xpnet.compiler.cuda.code import THREADS, Address, CudaCode, Position
 from xpnet.compiler.cuda.instructions import c_type, instruction, literal
 from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Use
-from xpnet.compiler.kernels import Buffer, Kernel, View, neutral
+from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div, power_above, power_below
-from xpnet.graph.nodes import Node
+from xpnet.graph.nodes import Node, neutral
 from xpnet.graph.primitives import REDUCERS, Primitive
 
 _BUSY = 2 * THREADS  # The threads that keep one processor busy.

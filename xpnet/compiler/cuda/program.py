@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _STEPS_PER_GRAPH = (64, 16, 4, 1)
 _LAUNCHES_PER_GRAPH = 256  # Enough to hide the cost of starting a graph.
+_STEP_BYTES = 2**18  # On the host.
+_DEVICE_BUDGETS = 8  # Programs may keep so many times the host's budget on a GPU.
 
 
 class CudaProgram(Program):
@@ -37,6 +39,11 @@ class CudaProgram(Program):
         assert isinstance(backend, CupyBackend)
         self._device = Device(backend)
         self._plan: LaunchPlan | None = None  # The latest.
+
+    @property
+    def nbytes(self) -> int:
+        steps = [vars(self)[name] for name in ("_single", "_gathering") if name in vars(self)]
+        return sum(_STEP_BYTES + step.plan.arena.nbytes // _DEVICE_BUDGETS for step in steps)
 
     @classmethod
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:

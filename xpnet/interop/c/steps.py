@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Sequence
 
-from xpnet.compiler.kernels import Kernel, neutral
-from xpnet.graph.nodes import Node
+from xpnet.compiler.kernels import Kernel
+from xpnet.graph.nodes import Node, neutral
 from xpnet.graph.primitives import REDUCERS, Primitive
 from xpnet.interop.c.code import Code, numbered
 from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal

@@ -1,0 +1,59 @@
+"""Warning about a function that keeps being traced again."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from xpnet._base.tracebacks import warn
+from xpnet.graph.tracing import Spec, leaves
+
+Arguments: TypeAlias = Callable[[], Mapping[str, Any]]
+"""Gives a call's arguments by name, with a `Spec` for each array."""
+
+_PATIENCE = 16  # Traces for one cause.
+_MODEL_PATIENCE = 32  # A model has several programs, each for several batch sizes.
+
+
+class Retracing:
+    """Counts a cache's traces by their cause, and warns once if there are too many."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._last: Mapping[str, str] = {}
+        self._has_warned = False
+
+    def after_change(self, culprit: str) -> None:
+        """Count a trace that replaces a stale one."""
+        advice = "If it is a number or an array, keep it in an xpnet.Variable and assign to that."
+        self._count(f"`{culprit}` keeps changing. {advice}", _PATIENCE)
+
+    def for_call(self, specs: Sequence[Spec], arguments: Arguments | None, known: bool) -> None:
+        """Count a trace for new arguments. If all else is `known`, an integer is the cause."""
+        named = arguments() if arguments else {"x": specs[:1]}
+        last, self._last = self._last, {name: _summary(value) for name, value in named.items()}
+        for name, value in named.items():
+            parts = leaves(value)
+            counts = all(type(part) is int for part in parts)
+            if last.get(name, self._last[name]) == self._last[name] or (counts and not known):
+                continue
+            if any(type(part) is int for part in parts) and known:
+                cause = (
+                    f"Python needs the value of the argument `{name}`, as for a shape, range(), "
+                    "print() or a function of `math`. Compute with xp, or outside the function."
+                )
+            elif any(isinstance(part, Spec) for part in parts):
+                cause = f"the shape of `{name}` keeps changing. Pad or resize it to a few sizes."
+            else:
+                cause = f"the argument `{name}` keeps changing. Pass arrays and numbers instead."
+            self._count(cause, _PATIENCE if arguments else _MODEL_PATIENCE)
+
+    def _count(self, cause: str, patience: int) -> None:
+        self._counts[cause] += 1
+        if self._counts[cause] >= patience and not self._has_warned:
+            self._has_warned = True
+            warn(f"This has been traced and compiled {patience} times, which is slow: {cause}")
+
+
+def _summary(value: Any) -> str:
+    """Tell values apart without keeping them alive."""
+    return str([part if isinstance(part, Spec | int) else hash(part) for part in leaves(value)])
