@@ -1,5 +1,6 @@
 import os
 import signal
+import weakref
 
 import pytest
 
@@ -23,3 +24,17 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def seeded():
     xpnet.seed(0)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Weak references to the programs built during the test."""
+    built, build = [], xpnet.compiled.build_program
+
+    def record(*args):
+        program = build(*args)
+        built.append(weakref.ref(program))
+        return program
+
+    monkeypatch.setattr(xpnet.compiled, "build_program", record)
+    return built

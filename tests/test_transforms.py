@@ -55,15 +55,7 @@ def test_shapes_dtypes_and_other_arguments_each_get_a_trace():
         result, echoed = identity(array, option)
         assert_matches(result, array)
         assert repr(echoed) == repr(option)
-    assert len(traces) == len(calls) + 2
-
-
-def test_only_recent_traces_are_kept():
-    identity, traces = counting(lambda n: n)
-    for n in range(1, 100):
-        assert (identity(0), identity(n)) == (0, n)
-    identity(1)
-    assert len(traces) == 101
+    assert len(traces) == len(calls) + 1  # The integers 1 and 2 share theirs.
 
 
 def test_methods_can_be_traced():

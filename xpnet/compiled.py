@@ -35,12 +35,11 @@ class CompiledFunction(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Entry:
-    """A function or a note. `nbytes` leaves out the program, which grows when it first runs."""
+    """A function or a note. `nbytes` leaves out the assumptions and the program."""
 
     value: Any
     assumptions: Assumptions
     nbytes: int
-    last_used: int
 
 
 class FunctionCache:
@@ -80,7 +79,7 @@ class FunctionCache:
             numbers = symbols.numbers if symbols else ()
             entry = next((each for each in variants if _serves(each.value.trace, numbers)), None)
             if entry and entry.assumptions.hold():
-                entry.last_used = next(_clock)
+                entry.assumptions.last_used = next(_clock)
                 found: CompiledFunction = entry.value
                 return found
             culprit = entry.assumptions.culprit() if entry else None
@@ -91,26 +90,31 @@ class FunctionCache:
                 compiled = CompiledFunction(traced, entry.value.program)
             else:
                 compiled = CompiledFunction(traced, program_for(traced, self.jit))
-            nbytes = traced.assumptions.nbytes + _graph_bytes(traced)
-            new = _Entry(compiled, traced.assumptions, nbytes, next(_clock))
+            new = _Entry(compiled, traced.assumptions, _graph_bytes(traced))
+            traced.assumptions.last_used = next(_clock)
             self._functions[key] = new, *self._functions.get(key, ())
             if culprit:
                 self._retracing.after_change(culprit)
             elif not (entry or (symbols and symbols.padded and not variants)):
-                self._retracing.for_call(specs, arguments, bool(variants))
+                deciding = traced.tape.deciding() if traced.tape else set()
+                self._retracing.for_call(arguments(deciding) if arguments else None, specs)
         _trim()
         return compiled
 
     def remember(self, key: Hashable, note: Any, assumptions: Assumptions) -> None:
         """Keep a note for as long as `assumptions` hold."""
-        self._notes[key] = _Entry(note, assumptions, _NOTE_BYTES, next(_clock))
+        self._notes[key] = _Entry(note, assumptions, _NOTE_BYTES)
+        assumptions.last_used = next(_clock)
         if not next(_notes_made) % _NOTES_BETWEEN_TRIMS:
             _trim()
 
     def recall(self, key: Hashable) -> Any:
         """Return a note, or `None` if there is none or it is stale. This takes no lock."""
         entry = self._notes.get(key)
-        return entry.value if entry is not None and entry.assumptions.hold() else None
+        if entry is None or not entry.assumptions.hold():
+            return None
+        entry.assumptions.last_used = next(_clock)
+        return entry.value
 
     def forget_notes(self) -> None:
         """Make every caller work its inputs out again."""
@@ -122,17 +126,11 @@ class FunctionCache:
             self._functions = {}
             self.forget_notes()
 
-    def spare_entries(self) -> list[tuple[Hashable, _Entry, int]]:
-        """List what may be dropped, with its size."""
+    def entries(self) -> list[tuple[Hashable, _Entry]]:
+        """List the functions, the last used first, and then the notes."""
         functions = [(k, e) for k, entries in self._functions.copy().items() for e in entries]
-        functions.sort(key=lambda pair: pair[1].last_used)
-        spare = [(k, e, e.nbytes + e.value.program.nbytes) for k, e in functions[:-_ALWAYS_KEPT]]
-        counted = {entry.assumptions for _, entry in functions}
-        for key, note in self._notes.copy().items():
-            own = 0 if note.assumptions in counted else note.assumptions.nbytes
-            spare.append((key, note, note.nbytes + own))
-            counted.add(note.assumptions)
-        return spare
+        functions.sort(key=lambda pair: -pair[1].assumptions.last_used)
+        return [*functions, *self._notes.copy().items()]
 
     def drop(self, key: Hashable, entry: _Entry) -> None:
         """Remove an entry. This takes no lock: at worst, another thread's entry is lost too."""
@@ -183,11 +181,19 @@ def _graph_bytes(traced: Trace) -> int:
 
 def _trim() -> None:
     """Drop the entries that were used longest ago, until all caches fit the budget."""
-    caches = filter(None, (reference() for reference in _caches.copy()))
-    entries = [(cache, *each) for cache in caches for each in cache.spare_entries()]
-    excess = sum(nbytes for *_, nbytes in entries) - _BUDGET
-    entries.sort(key=lambda each: -each[2].last_used)
-    while excess > 0:
-        cache, key, entry, nbytes = entries.pop()
+    counted: set[Assumptions] = set()  # A note may share its function's.
+    spare = []
+    for cache in filter(None, (reference() for reference in _caches.copy())):
+        for place, (key, entry) in enumerate(cache.entries()):
+            is_function = isinstance(entry.value, CompiledFunction)
+            nbytes = entry.nbytes + (entry.value.program.nbytes if is_function else 0)
+            nbytes += 0 if entry.assumptions in counted else entry.assumptions.nbytes
+            counted.add(entry.assumptions)
+            if not is_function or place >= _ALWAYS_KEPT:
+                spare.append((entry.assumptions.last_used, nbytes, cache, key, entry))
+    excess = sum(each[1] for each in spare) - _BUDGET
+    for _, nbytes, cache, key, entry in sorted(spare, key=lambda each: each[0]):
+        if excess <= 0:
+            return
         cache.drop(key, entry)
         excess -= nbytes

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from xpnet._base.tracebacks import warn
 from xpnet.graph.tracing import Spec, leaves
 
-Arguments: TypeAlias = Callable[[], Mapping[str, Any]]
-"""Gives a call's arguments by name, with a `Spec` for each array."""
+Arguments: TypeAlias = Callable[[set[int]], Mapping[str, Any]]
+"""Gives a call's arguments by name, with `Spec`s for arrays, and only the integers asked for."""
 
 _PATIENCE = 16  # Traces for one cause.
 _MODEL_PATIENCE = 32  # A model has several programs, each for several batch sizes.
@@ -27,16 +27,15 @@ class Retracing:
         advice = "If it is a number or an array, keep it in an xpnet.Variable and assign to that."
         self._count(f"`{culprit}` keeps changing. {advice}", _PATIENCE)
 
-    def for_call(self, specs: Sequence[Spec], arguments: Arguments | None, known: bool) -> None:
-        """Count a trace for new arguments. If all else is `known`, an integer is the cause."""
-        named = arguments() if arguments else {"x": specs[:1]}
+    def for_call(self, arguments: Mapping[str, Any] | None, specs: Sequence[Spec]) -> None:
+        """Count a trace for new arguments. A model names none: its first array is its `x`."""
+        named = arguments or {"x": specs[:1]}
         last, self._last = self._last, {name: _summary(value) for name, value in named.items()}
         for name, value in named.items():
-            parts = leaves(value)
-            counts = all(type(part) is int for part in parts)
-            if last.get(name, self._last[name]) == self._last[name] or (counts and not known):
+            if last.get(name, self._last[name]) == self._last[name]:
                 continue
-            if any(type(part) is int for part in parts) and known:
+            parts = leaves(value)
+            if any(type(part) is int for part in parts):
                 cause = (
                     f"Python needs the value of the argument `{name}`, as for a shape, range(), "
                     "print() or a function of `math`. Compute with xp, or outside the function."

@@ -119,8 +119,9 @@ class _Arguments:
         args, kwargs = self.filled(values)
         return function(*args, **kwargs)
 
-    def by_name(self, function: Function) -> dict[str, Any]:
-        args, kwargs = self.filled([*self.specs, *self.numbers])
+    def by_name(self, function: Function, wanted: set[int]) -> dict[str, Any]:
+        numbers = [n if place in wanted else None for place, n in enumerate(self.numbers)]
+        args, kwargs = self.filled([*self.specs, *numbers])
         try:
             return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
         except (TypeError, ValueError):  # It has no signature.
@@ -145,7 +146,7 @@ def _call(cache: FunctionCache, function: Function, args: Any, kwargs: Any) -> t
     key, batch = _key(given.template), given.batch()
 
     def prepared(padded: tuple[int, ...]) -> Call:
-        flat, named = functools.partial(given.call, function), lambda: given.by_name(function)
+        flat, named = (functools.partial(each, function) for each in (given.call, given.by_name))
         return prepare(cache, key, flat, given.specs, given.caller, padded, given.numbers, named)
 
     # Only a function that uses a model is worth padding for. Others may have no batch at all.

@@ -1,5 +1,4 @@
 import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,20 +11,6 @@ from xpnet import layers
 from xpnet.errors import DivergenceError, ShapeError
 
 X, Y = blobs()
-
-
-@pytest.fixture
-def programs(monkeypatch):
-    """Weak references to the programs built during the test."""
-    built, build = [], xpnet.compiled.build_program
-
-    def record(*args):
-        program = build(*args)
-        built.append(weakref.ref(program))
-        return program
-
-    monkeypatch.setattr(xpnet.compiled, "build_program", record)
-    return built
 
 
 def test_any_number_of_rows_from_four_threads(backend, programs):

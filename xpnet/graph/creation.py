@@ -140,10 +140,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def has_shape(x: Tracer, shape: Shape) -> bool:
+    """Compare ranks first, so that a padded batch's rows are compared with no unrelated length."""
+    return x.ndim == len(shape) and x.shape == shape
+
+
 def broadcast_arrays(*arrays: Array) -> tuple[Tracer, ...]:
     tracers = [asarray(array) for array in arrays]
     shape = broadcast_shapes(*(tracer.shape for tracer in tracers))
-    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tracers)
+    return tuple(x if has_shape(x, shape) else broadcast_to(x, shape) for x in tracers)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tracer:

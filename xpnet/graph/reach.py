@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import is_array, to_numpy
+from xpnet.backends import to_numpy
 from xpnet.graph.bytecode import Key, Mentions, Path, names_in
 from xpnet.graph.recording import Guard, Watched
 
@@ -120,7 +120,7 @@ class Reach:
             pass
         elif parts := _wrapped(value):
             self._pending += [(part, (), label) for part in parts]
-        elif is_array(value):
+        elif hasattr(kind, "__dlpack__"):  # An array of any library.
             if not (path and path[0] in _SIZES) and (guard := _array_guard(value, label)):
                 self.guards[id(value), None] = guard
         else:
@@ -191,7 +191,7 @@ class Reach:
             return
         self._open[id(value)] = value, label
         self._special_methods(kind, skipped=_LIFECYCLE)
-        if attributes:
+        if hasattr(value, "__dict__"):
             self._length(attributes, label)
         # A library's methods are not read, so they might use any of the object's state.
         bases = [b for b in kind.__mro__[:-1] if _is_library(b.__module__)]

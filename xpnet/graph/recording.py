@@ -50,6 +50,8 @@ class Assumptions:
     def __init__(self) -> None:
         self._seen: dict[int, tuple[weakref.ref[Any], dict[str, Callable[[], object]]]] = {}
         self._unchecked = True
+        self.last_used = 0  # For the caches: a function and its notes age together.
+        self.nbytes = 0  # An estimate, made when the trace is finished.
         self.guards: Sequence[Guard] = ()
         self._columns: Sequence[Sequence[Any]] = ()
 
@@ -74,17 +76,13 @@ class Assumptions:
         """Rely on these values too."""
         self.guards = list(guards)
         self._columns = list(zip(*(guard[2:5] for guard in self.guards), strict=True))
+        count = len(self.guards) + sum(len(values) for _, values in self._seen.values())
+        self.nbytes = _BYTES_EACH * count + sum(guard.nbytes for guard in self.guards)
 
     def read(self) -> list[tuple[Watched, list[str]]]:
         """List the objects that are still alive, and which attributes were read from each."""
         pairs = ((reference(), [*values]) for reference, values in self._seen.values())
         return [(owner, names) for owner, names in pairs if owner is not None]
-
-    @property
-    def nbytes(self) -> int:
-        """An estimate of the memory that they take."""
-        count = len(self.guards) + sum(len(values) for _, values in self._seen.values())
-        return _BYTES_EACH * count + sum(guard.nbytes for guard in self.guards)
 
     def hold(self) -> bool:
         """Tell whether tracing again would see the same values."""

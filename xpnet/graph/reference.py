@@ -75,7 +75,9 @@ def _take(on: Backend, node: Node, table: Array, rows: Array) -> Array:
     if not table.shape[0]:
         return xp.broadcast_to(missing, node.shape)
     inside = (rows >= 0) & (rows < table.shape[0])
-    taken = xp.take(table, xp.where(inside, rows, xp.zeros_like(rows)), axis=0)
+    safe = xp.where(inside, rows, xp.zeros_like(rows))
+    # NumPy's `take` first copies a table that is not contiguous.
+    taken = table[safe] if on.name == "numpy" else xp.take(table, safe, axis=0)
     return xp.where(xp.reshape(inside, rows.shape + (1,) * (table.ndim - 1)), taken, missing)
 
 

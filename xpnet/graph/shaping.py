@@ -14,6 +14,7 @@ from xpnet.graph.creation import (
     asarray,
     broadcast_arrays,
     broadcast_to,
+    has_shape,
 )
 from xpnet.graph.elementwise import promote, where
 from xpnet.graph.primitives import Primitive, Shape
@@ -43,7 +44,7 @@ def reshape(x: Array, /, shape: Axes, *, copy: bool | None = None) -> Array:
         raise ShapeError(
             f"An array of shape {x.shape} has {x.size} elements and cannot be reshaped to {wanted}."
         )
-    return x if final == x.shape else emit(Primitive.RESHAPE, [x], final, x.dtype)
+    return x if has_shape(x, final) else emit(Primitive.RESHAPE, [x], final, x.dtype)
 
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:

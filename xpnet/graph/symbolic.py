@@ -9,6 +9,7 @@ serves only those calls that give the same one.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -64,6 +65,14 @@ class Tape:
             self._known[key] = Slot(len(self.values))
             self.values.append(value)
         return self._known[key]
+
+    def deciding(self) -> set[int]:
+        """Return the places of the values that decide which calls the trace serves."""
+        found: set[int] = set()
+        for place, step in zip(itertools.count(len(self.values) - 1, -1), reversed(self._steps)):
+            if step.expected is not _ANY or place in found:
+                found.update(x.place for x in step.operands if type(x) is Slot)
+        return found
 
     def replay(self, given: Sequence[int]) -> tuple[list[Any], list[Any]] | None:
         """Return every value and the graph's inputs, or `None` if these need another trace."""

@@ -16,6 +16,8 @@ from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, rows_in
 from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import emit, node_of
 
+_PLAIN = (type(None), int, float, str, type)
+
 
 class Spec(NamedTuple):
     """An array's shape and dtype."""
@@ -143,6 +145,7 @@ def _record(
     if symbols:
         state.tape = Tape(symbols.numbers)
         numbers = [SymbolicNumber(state.tape, Slot(n)) for n in range(len(symbols.numbers))]
+    given = [*numbers]
     if symbols and symbols.padded:
         state.padding, rows = Padding(shapes[symbols.padded[0]][0]), numbers.pop()
         rows.rows = 1
@@ -156,6 +159,9 @@ def _record(
             result = function(*inputs, *numbers)
             result = map_leaves(lambda x: asarray(x) if is_array(x) else x, result)
             outputs = [node_of(leaf) for leaf in leaves(result) if is_array(leaf)]
+        if not all(is_array(x) or isinstance(x, _PLAIN) for x in leaves(result)):
+            for number in given:  # An object of the user's may have one inside.
+                number.fixed()
         padded = {node: tuple(map(rows_in, shape)) for node, shape in state.shapes.items()}
     finally:
         if state.tape:

@@ -1,0 +1,123 @@
+import itertools
+import random
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import xpnet
+from nets import compiled
+from xpnet.errors import TraceError
+
+X = np.float32([1, 2])
+GENERATOR, LEGACY, PYTHON = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+DRAW = GENERATOR.random
+
+
+def imported():
+    from random import random
+
+    return random()
+
+
+# None of these changes the graph, as a rare branch would not.
+DRAWS = {
+    "random": lambda: random.random(),
+    "numpy.random": lambda: np.random.rand(),
+    "Generator": lambda: GENERATOR.random(),
+    "RandomState": lambda: LEGACY.rand(),
+    "Random": lambda: PYTHON.random(),
+    "bound method": lambda: DRAW(),
+    "local import": imported,
+    "new Generator": lambda: np.random.default_rng().random(),
+    "new Random": lambda: random.Random().random(),
+    "SystemRandom": lambda: random.SystemRandom().random(),
+}
+
+
+@pytest.fixture
+def drawing_thread():
+    done = threading.Event()
+
+    def draw():
+        while not done.is_set():
+            np.random.rand(), random.random()
+            time.sleep(0)
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    yield
+    done.set()
+    thread.join()
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_draw_that_picks_a_branch_is_refused(name, drawing_thread):
+    draw = DRAWS[name]
+    with pytest.raises(TraceError, match=r"xpnet\.random"):
+        xpnet.jit(lambda x: x if draw() < 2 else -x)(X)
+
+
+def test_a_layers_own_generator_is_named_and_nothing_is_trained(backend):
+    class Flip(xpnet.Layer):
+        def build(self, input_shape):
+            self.rng = np.random.default_rng(0)
+
+        def call(self, x, training=False):
+            return x[:, ::-1] if training and self.rng.random() < 1e-9 else x
+
+    model = compiled(backend, [xpnet.Input((2,)), Flip(), xpnet.layers.Dense(1)], "mse")
+    with pytest.raises(TraceError, match=r"`Flip\.rng`.*xpnet\.random"):
+        model.fit(np.ones((3, 2)), np.ones(3), verbose=0)
+    assert model.optimizer.iterations == 0
+    assert model.predict(X[None]).shape == (1, 1)
+
+
+def test_another_threads_draws_are_no_fault(drawing_thread):
+    def slow(x):
+        time.sleep(0.01)
+        return x * np.float32([1, 2]) + 0 * xpnet.random.uniform(2)
+
+    assert xpnet.jit(slow, compile=False)(X).tolist() == [1, 4]
+
+
+def test_draws_that_are_made_once_or_from_a_seed_are_accepted():
+    class Projection(xpnet.Layer):
+        table = None
+
+        def build(self, input_shape):
+            self.first = float(np.random.rand())
+
+        def call(self, x):
+            if self.table is None:
+                self.table = GENERATOR.random(2).astype("float32")
+            return x * self.first * self.table * np.random.default_rng(1).random()
+
+    layer = Projection()
+    np.testing.assert_allclose(xpnet.jit(layer, compile=False)(X), layer(X), rtol=1e-6)
+
+
+def test_grad_without_jit_draws_anew_for_each_call():
+    generator, twin = np.random.default_rng(3), np.random.default_rng(3)
+    slope = xpnet.grad(lambda x: x * generator.random())
+    np.testing.assert_allclose([slope(1.0), slope(1.0)], twin.random(2), rtol=1e-6)
+
+
+def test_a_clock_and_an_iterator_are_refused():
+    counter = itertools.count()
+    for function in (lambda x: x * (time.perf_counter() % 1), lambda x: x * next(counter)):
+        with pytest.raises(TraceError, match="differs each time"):
+            xpnet.jit(function)(X)
+
+
+def test_a_counter_that_would_later_pick_a_branch_is_refused():
+    class WarmUp(xpnet.Layer):
+        steps = 0
+
+        def call(self, x):
+            self.steps += 1
+            return x if self.steps > 100 else 0 * x
+
+    with pytest.raises(TraceError, match=r"changes `WarmUp\.steps`.*Variable"):
+        xpnet.jit(WarmUp())(X)
