@@ -1,8 +1,12 @@
+import sys
+
 import numpy as np
+import pytest
 
 import xpnet
-from numerics import assert_matches, run, sample
+from numerics import assert_matches, magnitude, run, sample
 from xpnet import ops
+from xpnet.compiler import fuse as fusion
 from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Storage
 from xpnet.compiler.simplify import simplify
@@ -76,3 +80,85 @@ def test_an_activation_keeps_one_array_for_its_gradient():
 
     forward, *_ = kernels_of(gradient, (70, 30), (30, 50), (50, 60))
     assert len(forward.stores) == 2  # Its input, and its output for the next product.
+
+
+def elementwise_loop(xp, z, w):
+    state = z[0]
+    for row in z:
+        state = xp.tanh(state + row)
+    return xp.sum(state)
+
+
+def stacked_layers(xp, z, w):
+    for _ in range(2):
+        states = [z[0]]
+        for row in z:
+            states.append(xp.tanh(states[-1] @ w + row))
+        z = xp.stack(states[1:])
+    return xp.sum(z * z)
+
+
+def there_and_back(xp, z, w):
+    states = [z[0]]
+    for row in z:
+        states.append(xp.tanh(states[-1] @ w + row))
+    state, total = states[-1], 0
+    for earlier in reversed(states):
+        state = xp.tanh(state @ w)
+        total += xp.sum(ops.log_softmax(state * earlier) ** 2)
+    return total
+
+
+def gradient_of(loop):
+    return lambda z, w: xpnet.grad(lambda pair: loop(xpnet.array_namespace(z), *pair))((z, w))
+
+
+def calls_to_fuse(loop, steps):
+    """Count the function calls that fusing makes, which unlike its time are the same each run."""
+    specs = [Spec(shape, np.dtype("float32")) for shape in [(steps, 40, 30), (30, 30)]]
+    graph, calls = simplify(trace(gradient_of(loop), specs).graph), 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    before = sys.getprofile()
+    sys.setprofile(count)
+    try:
+        fuse(graph)
+    finally:
+        sys.setprofile(before)
+    return calls
+
+
+@pytest.fixture
+def low_limits(monkeypatch):
+    """Let a short loop reach the limits that are meant for long ones."""
+    for name in ("_LONGEST_WAIT", "_FULL", "_LONGEST_SEARCH"):
+        monkeypatch.setattr(fusion, name, 16)
+
+
+@pytest.mark.usefixtures("low_limits")
+@pytest.mark.parametrize("loop", [elementwise_loop, stacked_layers, there_and_back])
+def test_fusing_an_unrolled_loop_takes_linear_work(loop):
+    assert calls_to_fuse(loop, 200) < 4.3 * calls_to_fuse(loop, 50)
+
+
+def test_readers_of_a_stack_do_not_each_wait_for_each_writer():
+    kernels = kernels_of(gradient_of(stacked_layers), (100, 40, 30), (30, 30))
+    assert sum(len(kernel.after) for kernel in kernels) < 3 * len(kernels)
+    assert all(kernel.writes() for kernel in kernels)
+
+
+def test_a_long_loop_is_cut_into_kernels_of_bounded_size():
+    kernels = kernels_of(gradient_of(elementwise_loop), (1000, 40, 30), (30, 30))
+    assert max(len(kernel.body) for kernel in kernels) < 2000
+
+
+@pytest.mark.usefixtures("low_limits")
+@pytest.mark.parametrize("loop", [elementwise_loop, stacked_layers, there_and_back])
+def test_loops_that_reach_the_limits_give_the_interpreters_gradients(backend, loop):
+    z, w = sample((12, 40, 30), "float64"), sample((30, 30), "float64") / 8
+    expected = xpnet.jit(gradient_of(loop), compile=False)(z, w)
+    for got, wanted in zip(run(backend, gradient_of(loop), z, w), expected, strict=True):
+        assert_matches(got, wanted, slack=10, scale=magnitude(wanted))

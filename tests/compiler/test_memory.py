@@ -26,3 +26,11 @@ def test_buffers_alive_together_never_overlap(seed):
         assert start % 64 == 0 and start + a.nbytes <= arena.nbytes
         if lives[a][0] <= lives[b][0] <= lives[a][1]:
             assert start + a.nbytes <= arena.offsets[b] or arena.offsets[b] + b.nbytes <= start
+
+
+def test_freed_neighbours_make_one_gap_and_the_lowest_gap_is_taken():
+    left, middle, right, kept, small = (Buffer(16, FLOAT) for _ in range(5))
+    large = Buffer(48, FLOAT)
+    steps = [[left, middle, right, kept], [middle], [large], [small, kept]]
+    arena = plan_memory(steps, 64)
+    assert (arena.offsets[large], arena.offsets[small], arena.nbytes) == (0, 0, 256)

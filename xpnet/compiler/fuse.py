@@ -5,10 +5,11 @@ The rules, none of which knows about layers:
 1. A view costs nothing: it only changes how a buffer is addressed.
 2. Elementwise nodes wait until something else needs them. The waiting expression then joins the
    latest kernel that computes one of its operands. This puts a bias and an activation, an
-   activation's gradient, or an optimizer's update behind the product that feeds it.
+   activation's gradient, or an optimizer's update behind the product that feeds it. Only a very
+   long chain, such as an unrolled loop, is placed before it is needed.
 3. Failing that, it joins a kernel of its shape that reads the same data or is tiny.
 4. A reduction joins as in 2 and 3, but only a kernel without a root, reducing the same axes.
-5. Nothing joins a kernel if it needs a result that comes after that kernel.
+5. Nothing joins a kernel that is full, or if it needs a result that comes after that kernel.
 6. A cheap expression over at most two stored arrays is computed again rather than stored.
 7. So are several values that all come from one, such as the inner values of an activation.
 8. A Variable is written in place, after all its readers, unless that would make a cycle.
@@ -26,6 +27,10 @@ from xpnet.graph.primitives import ELEMENTWISE, LEAVES, MATH_FUNCTIONS, REDUCTIO
 _TINY = 1024  # Elements.
 _CHEAP = 12  # Operations.
 _REPEATED = 24  # Operations, to store one array in place of several.
+# Without these three limits, the time to compile an unrolled loop would grow with its square.
+_LONGEST_WAIT = 256  # Operations in a chain. Each new link walks all those that still wait.
+_FULL = 1536  # Operations in a kernel. LLVM is slow on very long functions.
+_LONGEST_SEARCH = 1024  # Kernels.
 _QUICK = ELEMENTWISE - MATH_FUNCTIONS
 _STORAGE = {
     Primitive.INPUT: Storage.INPUT,
@@ -51,7 +56,7 @@ def fuse(graph: Graph, tiny: int = _TINY) -> list[Kernel]:
     for variable, node, kernel in updates:
         buffer = buffers.get(variable) or Buffer(node.size, node.dtype, Storage.VARIABLE, variable)
         fuser.update(kernel, node, buffer.view(node.shape))
-    return _in_order(fuser.kernels)
+    return [kernel for kernel in _in_order(fuser.kernels) if kernel in fuser.kernels]
 
 
 class _Fuser:
@@ -65,6 +70,7 @@ class _Fuser:
         self._followers: dict[Kernel, list[Kernel]] = collections.defaultdict(list)
         self._latest: dict[tuple[int, ...], Kernel] = {}  # The last rootless kernel of each shape.
         self._max_pools: dict[object, Kernel] = {}
+        self._chains: dict[Node, int] = {}  # The longest chain of waiting nodes that ends in each.
 
     def visit(self, node: Node, shared: bool) -> None:
         if node.op in LEAVES:
@@ -73,9 +79,7 @@ class _Fuser:
         elif node.op in VIEWS:
             self.views[node] = self._derived_view(node)
         elif node.op in ELEMENTWISE:
-            # If its first user were a reduction, the root's raw result would be stored instead.
-            if shared and (kernel := self._host(node, ())) and kernel.roots:
-                self._compute(kernel, node)
+            self._wait(node, shared)
         elif node.op in REDUCTIONS:
             self._reduce(node)
         elif node.op in (Primitive.PAD, Primitive.CONCAT):
@@ -106,6 +110,14 @@ class _Fuser:
         self._order(readers, kernel)
         kernel.stores.append((node, target))
 
+    def _wait(self, node: Node, shared: bool) -> None:
+        self._chains[node] = 1 + max(self._chains.get(x, 0) for x in node.operands)
+        if self._chains[node] > _LONGEST_WAIT:
+            self.place(node)
+        # If its first user were a reduction, the root's raw result would be stored instead.
+        elif shared and (kernel := self._host(node, ())) and kernel.roots:
+            self._compute(kernel, node)
+
     def _new(self, kernel: Kernel) -> Kernel:
         self.kernels[kernel] = len(self.kernels)
         if not kernel.roots:
@@ -125,10 +137,11 @@ class _Fuser:
                 self._followers[kernel].append(later)
 
     def _leads_to(self, start: Kernel, targets: Iterable[Kernel]) -> bool:
-        """Tell whether any of `targets` is `start` or has to wait for it."""
+        """Tell whether any of `targets` is `start` or may have to wait for it."""
         wanted, seen, stack = set(targets), {start}, [start]
         while wanted and stack:
-            if (kernel := stack.pop()) in wanted:
+            kernel = stack.pop()
+            if kernel in wanted or len(seen) + len(self._followers[kernel]) > _LONGEST_SEARCH:
                 return True
             stack.extend(k for k in self._followers[kernel] if k not in seen)
             seen.update(self._followers[kernel])
@@ -209,11 +222,17 @@ class _Fuser:
             for part in node.operands:
                 spans[node.param] = range(start, start := start + part.shape[node.param])
                 self.store(self.place(part), part, whole.slice(spans))
+            # Otherwise each reader of the whole would have to be ordered after each writer.
+            barrier = Kernel(())
+            self._order(self._writers[whole.buffer], barrier)
+            self._writers[whole.buffer] = [barrier]
         self.views[node] = whole
 
     def _host(self, node: Node, axes: tuple[int, ...]) -> Kernel | None:
         """Find an existing kernel that `node` may join."""
         for kernel in self._candidates(node):
+            if len(kernel.body) >= _FULL and node not in kernel:
+                continue
             if axes and (kernel.roots or kernel.axes not in ((), axes)):
                 continue
             _, loads = self._expression(node, kernel)
@@ -301,6 +320,7 @@ class _Fuser:
         for each in computed:
             kernel.body[each] = None
             self._homes.setdefault(each, kernel)
+            self._chains.pop(each, None)
 
 
 def _in_order(kernels: Iterable[Kernel]) -> list[Kernel]:

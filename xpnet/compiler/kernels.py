@@ -132,7 +132,8 @@ class Kernel:
     5. adds to `reductions` over `axes`, if it has no root. Their views have stride 0 along `axes`.
 
     Every view but the operands has the kernel's shape. `after` holds the kernels that must have
-    finished before this one starts.
+    finished before this one starts. An empty one among them never runs: it stands for its own
+    `after`, the writers of one CONCAT.
     """
 
     shape: Shape

@@ -1,6 +1,7 @@
 """Planning one arena for a program's temporary buffers."""
 
 import bisect
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -24,19 +25,39 @@ def plan_memory(steps: Iterable[Iterable[Buffer]], alignment: int) -> Arena:
     uses = [[b for b in dict.fromkeys(step) if b.storage is Storage.ARENA] for step in steps]
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # Start, end and last use, by start.
-    total = 0
+    gaps, total = _Gaps(), 0
     for time, buffers in enumerate(uses):
-        live = [block for block in live if block[2] >= time]
+        sizes = {buffer: ceil_div(buffer.nbytes, alignment) * alignment for buffer in buffers}
         for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
-            if buffer in offsets:
-                continue
-            size, start = ceil_div(buffer.nbytes, alignment) * alignment, 0
-            for taken, end, _ in live:
-                if start + size <= taken:
-                    break
-                start = end
-            offsets[buffer] = start
-            bisect.insort(live, (start, start + size, last_use[buffer]))
-            total = max(total, start + size)
+            if buffer not in offsets:
+                offsets[buffer] = gaps.take(sizes[buffer])
+                total = max(total, offsets[buffer] + sizes[buffer])
+        for buffer in buffers:
+            if last_use[buffer] == time:
+                gaps.release(offsets[buffer], offsets[buffer] + sizes[buffer])
     return Arena(offsets, total)
+
+
+class _Gaps:
+    """An arena's free list: the start and end of each gap, ascending. No two gaps touch."""
+
+    def __init__(self) -> None:
+        self._gaps = [(0, sys.maxsize)]
+
+    def take(self, size: int) -> int:
+        """Reserve the start of the lowest gap that is large enough, and return its offset."""
+        at = next(at for at, (start, end) in enumerate(self._gaps) if start + size <= end)
+        start, end = self._gaps[at]
+        self._gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        at = bisect.bisect(self._gaps, (start, end))
+        if self._gaps[at][0] == end:
+            _, end = self._gaps.pop(at)
+        if at and self._gaps[at - 1][1] == start:
+            at -= 1
+            start, _ = self._gaps.pop(at)
+        self._gaps.insert(at, (start, end))

@@ -1,13 +1,14 @@
 """Reverse-mode differentiation: a table of rules, and the pass that chains them."""
 
-import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from xpnet.backends import Array
 from xpnet.graph import creation, elementwise, recording, reducing, shaping
+from xpnet.graph.accumulation import Totals
 from xpnet.graph.elementwise import where
-from xpnet.graph.nodes import ancestors
+from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import Primitive, Shape, as_slice, taps
 from xpnet.graph.tracer import Tracer, emit
 
@@ -44,12 +45,6 @@ def _product(dy: Array, y: Array, x: Array) -> Array:
     )
     others = shaping.reshape(before * after[::-1], moved.shape)
     return dy * shaping.moveaxis(others, range(len(axes)), axes)
-
-
-def _part(index: int, dy: Array, y: Array, *parts: Array) -> Array:
-    axis = y.node.param
-    start = sum(part.shape[axis] for part in parts[:index])
-    return dy[*[slice(None)] * axis, start : start + parts[index].shape[axis]]
 
 
 def _max_pool(dy: Array, y: Array, x: Array) -> Array:
@@ -149,10 +144,20 @@ GRADIENTS: dict[Primitive, tuple[Rule | None, ...]] = {
 NOT_DIFFERENTIABLE = frozenset({Primitive.STOP_GRADIENT, Primitive.FLOOR})
 
 
-def _rule(op: Primitive, index: int) -> Rule:
-    rule = functools.partial(_part, index) if op is Primitive.CONCAT else GRADIENTS[op][index]
-    assert rule is not None
-    return rule
+def _parts(
+    active: Container[Node], dy: Array, y: Tracer, *operands: Tracer
+) -> Iterator[tuple[Node, Array]]:
+    """Yield each of `y`'s operands that is `active`, with its part of the gradient."""
+    if y.node.op is Primitive.CONCAT:
+        axis = y.node.param
+        edges = itertools.accumulate((x.shape[axis] for x in operands), initial=0)
+        for x, (start, stop) in zip(operands, itertools.pairwise(edges), strict=True):
+            if x.node in active:
+                yield x.node, dy[*[slice(None)] * axis, start:stop]
+    else:
+        for x, rule in zip(operands, GRADIENTS[y.node.op], strict=False):
+            if rule and x.node in active:
+                yield x.node, rule(dy, y, *operands)
 
 
 def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
@@ -166,14 +171,13 @@ def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
             active.add(node)
             nodes.append(node)
 
-    totals = {output.node: creation.ones_like(output)}
+    totals = Totals(nodes)
+    totals.add(output.node, creation.ones_like(output))
     for node in reversed(nodes):
         if node not in totals:
             continue
         arguments = [Tracer(each, state) for each in (node, *node.operands)]
         with recording.origin(node.origin, node.op):
-            for index, operand in enumerate(node.operands):
-                if operand in active:
-                    part = _rule(node.op, index)(totals[node], *arguments)
-                    totals[operand] = totals[operand] + part if operand in totals else part
+            for operand, part in _parts(active, totals[node], *arguments):
+                totals.add(operand, part)
     return [totals[s.node] if s.node in totals else creation.zeros_like(s) for s in sources]
