@@ -54,6 +54,7 @@ nav:
       - layers.md
       - pretrained.md
       - custom.md
+      - tracing.md
   - Training:
       - training.md
       - losses.md

@@ -14,10 +14,8 @@ from xpnet.compiler import choose_engine
 from xpnet.compiler.rounding import power_above
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.padding import symbolic_len
-from xpnet.graph.primitives import VIEWS, Primitive
 from xpnet.graph.symbolic import NeedsConcrete, NeedsLength
-from xpnet.graph.timing import matrix_flops
-from xpnet.graph.tracing import Spec, Symbols, Trace
+from xpnet.graph.tracing import Spec, Symbols
 from xpnet.random import active_stream
 from xpnet.retracing import Arguments
 
@@ -35,8 +33,9 @@ class Call:
     ) -> None:
         self.trace, self.program = compiled
         self._padded, self._rows = padded, rows
-        multiples = (self.trace.padded.get(node, ()) for node in self.trace.graph.outputs)
-        self._cuts = [tuple(slice(k * rows or None) for k in each) for each in multiples]
+        self._cuts = [
+            tuple(slice(k * rows or None) for k in each) for each in self.trace.output_rows
+        ]
         self._last: tuple[Sequence[int] | None, tuple[list[Any], list[Array]] | None]
         self._last = None, None
 
@@ -147,7 +146,10 @@ def _prepare(
     if may_pad(cache, backend, rows):
         capacity = max(_LEAST_CAPACITY, power_above(rows))
         compiled = attempt(capacity)
-        if compiled and (fitting := _capacity(rows, capacity, compiled.trace)) != capacity:
+        if (
+            compiled
+            and (fitting := _capacity(rows, capacity, compiled.trace.padded_cycles)) != capacity
+        ):
             compiled = attempt(fitting) if fitting != rows else None
         if compiled:
             return Call(compiled, padded, rows)
@@ -162,14 +164,8 @@ def _prepare(
     return Call(cache.compile(key, with_values, specs, backend, Symbols(numbers), arguments))
 
 
-def _capacity(rows: int, most: int, traced: Trace) -> int:
-    """Choose a capacity, given the trace for the largest."""
-    nodes = [node for node in traced.graph.nodes() if node.op not in VIEWS]
-    cycles = sum(
-        matrix_flops(node) / 32 + node.size / (1 if node.op is Primitive.INPUT else 16)
-        for node in nodes
-        if node in traced.padded or not traced.padded.keys().isdisjoint(node.operands)
-    )
+def _capacity(rows: int, most: int, cycles: float) -> int:
+    """Choose a capacity, given the largest and its cost."""
     if cycles * (most - rows) / most <= _SPARE_CYCLES:
         return most
     if cycles * rows / most > _LONG_CYCLES:

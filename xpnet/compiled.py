@@ -93,6 +93,7 @@ class FunctionCache:
             new = _Entry(compiled, traced.assumptions, _graph_bytes(traced))
             traced.assumptions.last_used = next(_clock)
             self._functions[key] = new, *self._functions.get(key, ())
+            self._retracing.check_guards(traced.assumptions.guards)
             if culprit:
                 self._retracing.after_change(culprit)
             elif not (entry or (symbols and symbols.padded and not variants)):

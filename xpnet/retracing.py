@@ -1,15 +1,17 @@
-"""Warning about a function that keeps being traced again."""
+"""Warning about a function that keeps being traced again, or is costly to check."""
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from xpnet._base.tracebacks import warn
+from xpnet.graph.recording import Guard
 from xpnet.graph.tracing import Spec, leaves
 
 Arguments: TypeAlias = Callable[[set[int]], Mapping[str, Any]]
 """Gives a call's arguments by name, with `Spec`s for arrays, and only the integers asked for."""
 
+_LARGE_BYTES = 2**24
 _PATIENCE = 16  # Traces for one cause.
 _MODEL_PATIENCE = 32  # A model has several programs, each for several batch sizes.
 
@@ -21,6 +23,17 @@ class Retracing:
         self._counts: collections.Counter[str] = collections.Counter()
         self._last: Mapping[str, str] = {}
         self._has_warned = False
+
+    def check_guards(self, guards: Sequence[Guard]) -> None:
+        """Warn if checking that a trace is still right would take long."""
+        largest = max(guards, key=lambda guard: guard.nbytes, default=None)
+        if largest and largest.nbytes >= _LARGE_BYTES and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"Traced code reads `{largest.label}`, so each call checks all its "
+                f"{largest.nbytes >> 20} MB for changes. Keep it in an xpnet.Variable, pass it in, "
+                "or set .flags.writeable = False on a NumPy array."
+            )
 
     def after_change(self, culprit: str) -> None:
         """Count a trace that replaces a stale one."""

@@ -275,3 +275,15 @@ def test_a_deleted_global_raises_as_in_python():
     del scope["k"]
     with pytest.raises(NameError):
         function(X)
+
+
+def test_a_large_array_is_worth_a_warning_unless_it_is_read_only():
+    table = np.ones(2**22, "float32")
+
+    def scaled(x):
+        return x * float(table[0])
+
+    with pytest.warns(UserWarning, match="`table`.*16 MB"):
+        xpnet.jit(scaled, compile=False)(X)
+    table.flags.writeable = False
+    assert trace(scaled, [Spec.of(X)]).assumptions.nbytes < 10**5

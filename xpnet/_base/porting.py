@@ -32,7 +32,7 @@ _ARGUMENTS = {
     "nb_epoch": "Write epochs=.",
     "output_shape": "Leave it out: xpnet works shapes out.",
     "reduction": "Leave it out. For each row's value, call loss.compare(y_true, y_pred).",
-    "run_eagerly": "Leave it out. To see values inside a layer, call model(x).",
+    "run_eagerly": "Leave it out. To see values inside a layer, call xpnet.debug.print(x) there.",
     "steps_per_execution": "Leave it out: fit already runs many steps at once.",
     "use_multiprocessing": "Leave it out: data is read ahead in threads.",
     "workers": "Leave it out: data is read ahead in threads.",

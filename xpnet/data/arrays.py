@@ -1,6 +1,7 @@
 """Turning what users pass into columns of rows, and checking their values without a copy."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 def as_array(value: Any, what: str) -> Array:
     """Return an array with at least one row, of any dtype, on the backend where it already is."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if "numpy.ma" in sys.modules and np.ma.is_masked(value):  # Importing it is slow.
         raise DataError(f"{what} has masked values. Fill them in, or drop their rows.")
     if isinstance(value, LazyRows):
         array: Array = value

@@ -10,16 +10,17 @@ import builtins
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.graph.creation import arange, asarray
 from xpnet.graph.elementwise import where
-from xpnet.graph.nodes import Node, neutral
-from xpnet.graph.primitives import ELEMENTWISE, LEAVES, REDUCTIONS, Primitive, Shape
+from xpnet.graph.nodes import Graph, Node, neutral
+from xpnet.graph.primitives import ELEMENTWISE, LEAVES, REDUCTIONS, VIEWS, Primitive, Shape
 from xpnet.graph.shaping import reshape
 from xpnet.graph.symbolic import NeedsConcrete, rows_in
+from xpnet.graph.timing import matrix_flops
 from xpnet.graph.tracer import Tracer
 
 _PER_IMAGE = {
@@ -100,6 +101,15 @@ def _before_each(shape: Shape) -> list[int]:
     counts = [math.prod(shape[last + 1 : axis]) for last, axis in ends]
     # With several padded axes, even joining one with its neighbour would leave gaps.
     return counts if len(counts) < 2 else [*counts, *_padded_axes(shape).values()]
+
+
+def padded_cycles(graph: Graph, padded: Container[Node]) -> float:
+    """Estimate the work on the `padded` nodes, and of copying inputs to pad them."""
+    return sum(
+        matrix_flops(node) / 32 + node.size / (1 if node.op is Primitive.INPUT else 16)
+        for node in graph.nodes()
+        if node.op not in VIEWS and any(each in padded for each in (node, *node.operands))
+    )
 
 
 _len = len

@@ -291,13 +291,13 @@ def _same_items(items: Any, before: list[Any]) -> bool:
 
 
 def _array_guard(array: Any, label: str) -> Guard | None:
-    """Guard an array's contents, unless nothing can write to them."""
+    """Guard an array's contents, or else that nothing can write to them."""
     if isinstance(array, np.ndarray):
         owner = array
         while not owner.flags.writeable and isinstance(owner.base, np.ndarray):
             owner = owner.base
         if not owner.flags.writeable:
-            return None
+            return Guard(label, None, operator.attrgetter("flags.writeable"), owner, False)
     try:
         saved, shape = bytearray(to_numpy(array).tobytes()), array.shape
     except (TypeError, ValueError, RuntimeError):  # No trace could have used its values.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from xpnet.backends import NUMPY, Array, Backend, dtype_of, is_array
 from xpnet.graph import recording, repeatability
 from xpnet.graph.creation import asarray, checked_dtype
-from xpnet.graph.nodes import DType, Graph, Node
-from xpnet.graph.padding import Padding
+from xpnet.graph.nodes import DType, Graph
+from xpnet.graph.padding import Padding, padded_cycles
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.reach import Reach
 from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, rows_in
@@ -66,8 +66,10 @@ class Trace:
     may_mix_rows: bool
     tape: Tape | None
     """How to get the graph's last inputs from the numbers of a call."""
-    padded: dict[Node, Shape]
-    """For each node with padding, how many times the batch's rows each axis has, or 0."""
+    output_rows: list[Shape]
+    """For each output with padding, how many times the batch's rows each axis has, or 0."""
+    padded_cycles: float
+    """An estimate of the work that grows with a padded batch's capacity."""
     taps: list[Tap]
 
 
@@ -162,7 +164,7 @@ def _record(
         if not all(is_array(x) or isinstance(x, _PLAIN) for x in leaves(result)):
             for number in given:  # An object of the user's may have one inside.
                 number.fixed()
-        padded = {node: tuple(map(rows_in, shape)) for node, shape in state.shapes.items()}
+        output_rows = [tuple(map(rows_in, state.shapes.get(y, ()))) for y in outputs]
     finally:
         if state.tape:
             state.tape.is_open = False
@@ -172,14 +174,16 @@ def _record(
         node.param = len(nodes)
         nodes.append(node)
     updates = {v: node for v, node in state.values.items() if node is not state.reads[v]}
+    graph = Graph(nodes, outputs, updates)
     traced = Trace(
-        Graph(nodes, outputs, updates),
+        graph,
         map_leaves(lambda x: Spec(x.node.shape, x.dtype) if is_array(x) else x, result),
         state.assumptions,
         state.home(),
         state.may_mix_rows,
         state.tape,
-        padded,
+        output_rows,
+        padded_cycles(graph, state.shapes) if state.shapes else 0,
         state.taps,
     )
     return traced, state
