@@ -12,7 +12,7 @@ from nets import assert_same_weights, blobs, classifier, compiled
 from xpnet import layers, ops
 
 RNG = np.random.default_rng(0)
-ROWS = (3, 4, 5, 17, 31, 6)  # Four is also the number of columns.
+ROWS = (3, 4, 5, 17, 31, 6, 7, 9)
 
 
 def weighted(function, weight):
@@ -76,7 +76,7 @@ def test_any_number_of_rows_gives_what_numpy_does(backend, name, programs):
         x, ids = batch(rows)
         assert_close(backend, fast(x, ids), function(xpnet.array_namespace(x), x, ids))
     if backend.jit and name in SHARED:
-        assert len(programs) <= 3  # The first call's, that for four rows, and a padded one.
+        assert len(programs) <= 4  # For three rows, for four, for the first of more, and padded.
 
 
 @pytest.mark.parametrize("name", sorted({*SHARED} - {"argmin", "extremes"}))
@@ -127,10 +127,11 @@ def test_padded_steps_train_as_the_interpreter_does(backend, way, programs):
             logs = [model.fit(x, y, sample_weight=w, verbose=0).history for x, y, w in batches]
         else:
             logs = [model.train_on_batch(*each, return_dict=True) for each in batches]
+        steps = [program for program in programs if program() and program().graph.updates]
+        assert not jit or len(steps) == 1 + (way == "source")  # Its first batch is never padded.
         return [*model.get_weights(), np.array([[*each.values()] for each in logs])]
 
     actual = trained(backend.jit)
-    assert not backend.jit or len(programs) <= 2
     for a, b in zip(actual, trained(False), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
 

@@ -19,7 +19,7 @@ from xpnet.graph.tracing import Spec, Symbols
 from xpnet.random import active_stream
 from xpnet.retracing import Arguments
 
-_LEAST_CAPACITY = 32
+_FEW_ROWS, _LEAST_CAPACITY = 4, 32
 _SPARE_CYCLES = 1_000_000  # Padding may cost this much, or else a quarter of the step.
 _LONG_CYCLES = 100_000_000  # A longer step soon repays a program of its own.
 _LADDER = (16, 20, 24, 25, 28, 32)  # Sixteenths of a power of two. 25 gives 50, 100 and 200.
@@ -86,7 +86,7 @@ class Call:
 
 def may_pad(cache: FunctionCache, backend: Backend, rows: int) -> bool:
     """Tell whether such a batch is ever padded. The usual sizes and the interpreter's are not."""
-    usual = rows < 2 or (rows == power_above(rows) and rows >= _LEAST_CAPACITY)
+    usual = rows <= _FEW_ROWS or (rows == power_above(rows) and rows >= _LEAST_CAPACITY)
     return not usual and choose_engine(backend, cache.jit) is not Interpreter
 
 

@@ -12,7 +12,7 @@ from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import Shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import Spec, trace
+from xpnet.graph.tracing import Spec, trace_once
 from xpnet.training.strategy import Forward
 
 
@@ -43,12 +43,11 @@ def trace_rows(
     def run(*columns: Array) -> Any:
         state = recording.current()
         assert state is not None
-        draws.clear()
         state.shard, state.numbering = None if whole else shard, numbering
         return forward(columns)
 
     specs = [Spec((rows, *column.shape[1:]), column.dtype) for column in like]
-    return trace(run, specs, shard.backend).graph, draws
+    return trace_once(run, specs, shard.backend).graph, draws
 
 
 def _positions(shard: Shard, draws: Iterator[Shape], shape: Shape) -> Array:

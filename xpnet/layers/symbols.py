@@ -13,7 +13,8 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.errors import ShapeError
 from xpnet.graph.nodes import DType
 from xpnet.graph.recording import note_reachable
-from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace_once
+from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace, trace_once
+from xpnet.storage import rebuilding
 
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer
@@ -161,17 +162,13 @@ def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
     return map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Symbol) else leaf, tree)
 
 
-def trace_open(
-    run: Callable[..., Any],
-    symbols: Sequence[Symbol],
-    trials: int = 1,
-    trace: Callable[..., Trace] = trace_once,
-) -> list[Trace]:
+def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int = 1) -> list[Trace]:
     """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
+    record = trace_once if rebuilding.current() else trace  # A file opens, whatever its code draws.
 
     def attempt(factor: int) -> list[Trace]:
         sizes = _TRIALS[:trials]
-        return [trace(run, [s.spec(batch, n * factor) for s in symbols]) for batch, n in sizes]
+        return [record(run, [s.spec(batch, n * factor) for s in symbols]) for batch, n in sizes]
 
     try:
         return attempt(1)

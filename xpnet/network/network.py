@@ -296,7 +296,7 @@ class Network(Internals):
             return [head.name for head in heads if head.name in implied and head.kind == "logits"]
 
         with first_use:
-            (traced,) = trace_open(describe, symbols, trace=trace)
+            (traced,) = trace_open(describe, symbols)
             changing = trace_open(in_training, symbols)[0].result if implied else []
         plain = Layer.__xpnet_check_ready__
         checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]

@@ -177,7 +177,9 @@ class Writer(Encoder):
                 }
             # `call` may have left its array namespace there.
             values |= {
-                k: v for k, v in reassigned_attributes(thing).items() if type(v) is not ModuleType
+                k: v
+                for k, v in reassigned_attributes(thing).items()
+                if not isinstance(v, ModuleType)
             }
             values |= {k: v for k, v in current.items() if (id(thing), k) in self.forced}
             self.assigned |= {(id(thing), name) for name in values}

@@ -3,7 +3,6 @@
 import abc
 import collections
 import contextlib
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +36,8 @@ class Loader(abc.ABC):
     batch_size: int | None
     """With `None`, each block is one training batch, and scoring chooses its own size."""
 
+    usual_rows: int | None = None
+    """The size of most batches in the epoch under way, if it has several."""
     titles: Sequence[str] = ()
     """What errors call each column."""
 
@@ -73,6 +74,7 @@ class ArrayLoader(Loader):
         self.titles = titles
         self._samples, self.batch_size, self._order = samples, batch_size, order
         self.steps = -(-len(samples.rows) // (batch_size or 1))
+        self.usual_rows = batch_size if self.steps > 1 else None
 
     def remaining(self, done: Position) -> Blocks:
         return self.left(done).blocks(self.batch_size or 1)
@@ -116,7 +118,11 @@ class SourceLoader(Loader):
         epoch, history = done.epoch, self._history
         blocks = history.recorded(epoch) if history and epoch is not None else self._read(epoch)
         with contextlib.closing(blocks):
-            yield from itertools.islice(blocks, done.steps, None)
+            for step, block in enumerate(blocks):
+                if not step and self.steps != 1:
+                    self.usual_rows = len(block.rows)
+                if step >= done.steps:
+                    yield block
 
     def once(self) -> Blocks:
         """Yield the rows to score, for the only time."""

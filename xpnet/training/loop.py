@@ -133,7 +133,6 @@ class Loop:
     def _take_steps(self, current: Epoch, progress: Progress) -> None:
         stepwise = self.strategy.any(self.callbacks.watches_batches, "starting an epoch")
         loader = self.training
-        varies = loader.batch_size is None or loader.steps == 1
         with contextlib.closing(loader.remaining(current.position)) as blocks:
             for samples in blocks:
                 done, size = 0, loader.batch_size or len(samples.rows)
@@ -141,7 +140,7 @@ class Loop:
                     if stepwise:
                         self.callbacks.notify("on_train_batch_begin", current.steps, {})
                     done += self.trainer.train(
-                        current, samples, done, size, self.strategy, stepwise, varies
+                        current, samples, done, size, self.strategy, stepwise, loader.usual_rows
                     )
                     if stepwise or self.verbose == 1:
                         logs = current.scores.logs(stepwise and current.steps == loader.steps)

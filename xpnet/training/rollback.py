@@ -4,7 +4,7 @@ import collections
 import math
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend, to_numpy
@@ -17,7 +17,7 @@ _LEAST_STEPS = 32  # The last step's effect is unseen, and a blow-up takes a few
 _TIME_SHARE = 0.005
 _LOSS_GROWTH = 10
 _KEPT_BYTES = 2**24  # Of past batches.
-_STEPS_BYTES = 1000
+_STEPS_BYTES = _ROW_BYTES = 1000  # What they count as, which also keeps the list short.
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,16 +107,22 @@ class Rollback:
         self._keep(steps)
 
     def _keep(self, steps: Steps) -> None:
-        """Remember steps. Columns count against the limit once newer steps have others."""
-        taken, nbytes = self._taken, steps.rows.nbytes
-        if taken and (last := taken[-1][0]).columns is not steps.columns:
-            held = sum(4 * math.prod(column.shape) for column in last.columns)
-            taken[-1] = last, taken[-1][1] + held
-            self._kept_bytes += held
-        while taken and self._kept_bytes > _KEPT_BYTES:
+        """Remember steps. They count against the limit once there are newer ones."""
+        taken = self._taken
+        if taken:
+            last = taken.pop()[0]
+            nbytes = _STEPS_BYTES + _ROW_BYTES * last.rows.size
+            if last.columns is not steps.columns:
+                nbytes += sum(4 * math.prod(column.shape) for column in last.columns)
+            if (
+                last.rows.size < last.columns[0].shape[0]
+            ):  # A view would keep its epoch's whole order.
+                last = replace(last, rows=last.rows.copy())
+            taken.append((last, nbytes))
+            self._kept_bytes += nbytes
+        while self._kept_bytes > _KEPT_BYTES:
             self._kept_bytes -= taken.popleft()[1]
-        taken.append((steps, nbytes + _STEPS_BYTES))
-        self._kept_bytes += nbytes + _STEPS_BYTES
+        taken.append((steps, 0))
 
     def after(self, steps: int, loss: float) -> None:
         """Note that the program has taken `steps`, and the mean loss so far."""

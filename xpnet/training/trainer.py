@@ -189,15 +189,15 @@ class Trainer:
         batch_size: int,
         strategy: Strategy,
         one_step: bool,
-        varies: bool,
+        usual_rows: int | None,
     ) -> int:
         """Take steps for a short while, on the rows from `start` on. Return how many they used.
 
-        If `batch_size` `varies`, it is just this batch's.
+        A batch of any size but `usual_rows` may be padded, to share a program with other sizes.
         """
         left, network = len(samples.rows) - start, self._network
         whole = samples.whole_batch or min(batch_size, left)
-        lone = strategy is LOCAL and (varies or whole < batch_size)
+        lone = strategy is LOCAL and whole != usual_rows
         if lone and may_pad(network.cache, network.backend, whole):
             rows: Rows = samples.rows[None, start : start + whole]
             self._train_alone(
