@@ -38,6 +38,7 @@ SHARED = {
     "arithmetic": lambda xp, x, ids: x * x.shape[0] ** -0.5 + (x.shape[0] - 1) // 2,
     "slices": lambda xp, x, ids: x[:, :2] * x[:, 1:3] + x[:, ::2] * x[:, 1::2],
     "two gathers": lambda xp, x, ids: (mean := xp.mean(x, axis=0))[ids] * mean[3 - ids],
+    "padded and flipped": lambda xp, x, ids: xp.flip(ops.pad(x, [(0, 0), (1, 2)]), axis=1),
     "one_hot": lambda xp, x, ids: xp.mean(ops.one_hot(ids, 4) * x, axis=0),
 }
 EXACT = {

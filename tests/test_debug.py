@@ -45,3 +45,19 @@ def test_print_works_with_and_without_a_trace(capsys):
 
     square(np.float32(1), 1), xpnet.grad(square)(2.0, 2), xpnet.jit(square)(3.0, 3)
     assert capsys.readouterr().out == "step 1 1.0\nstep 2 2.0\nstep 3 3.0\n"
+
+
+def test_a_callback_with_state_and_a_step_number_shares_one_program(programs):
+    totals = {"steps": 0}
+
+    @xpnet.jit
+    def step(x, number):
+        def count(n):
+            totals["steps"] += n
+
+        xpnet.debug.callback(count, number)
+        return x
+
+    for number in range(5):
+        step(np.ones(2), number)
+    assert (repr(totals["steps"]), len(programs)) == ("10", 1)

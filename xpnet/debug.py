@@ -7,7 +7,8 @@ from typing import Any
 from xpnet.backends import is_array, to_numpy
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray
-from xpnet.graph.symbolic import NeedsConcrete, plain
+from xpnet.graph.nodes import Node
+from xpnet.graph.symbolic import NeedsConcrete, SymbolicNumber, plain
 from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import node_of
 from xpnet.graph.tracing import Spec, fill, map_leaves
@@ -35,22 +36,29 @@ def callback(function: Callable[..., object], *values: Any) -> None:
         >>> seen[0].tolist()
         [2.0, 3.0]
     """
-    values = map_leaves(lambda x: x.value if isinstance(x, Variable) else plain(x), values)
+    values = map_leaves(lambda x: x.value if isinstance(x, Variable) else x, values)
     if (state := recording.current()) is None:
-        function(*map_leaves(lambda x: to_numpy(x) if is_array(x) else x, values))
+        function(*map_leaves(lambda x: to_numpy(x) if is_array(x) else plain(x), values))
         return
     if state.padding:
         raise NeedsConcrete  # It must see the real rows alone.
-    nodes = []
+    nodes: list[Node] = []
+    numbers: set[int] = set()
 
     def describe(leaf: Any) -> Any:
+        if type(leaf) is SymbolicNumber:
+            numbers.add(len(nodes))
+            leaf = asarray(leaf, dtype="int64" if isinstance(leaf, int) else "float64")
         if not is_array(leaf):
             return leaf
         nodes.append(node_of(asarray(leaf)))
         return Spec.of(leaf)
 
+    def call(arrays: list[Any]) -> None:
+        function(*fill(template, (x.item() if n in numbers else x for n, x in enumerate(arrays))))
+
     template = map_leaves(describe, values)
-    state.taps.append(Tap(lambda arrays: function(*fill(template, arrays)), nodes))
+    state.taps.append(Tap(call, nodes, getattr(function, "__code__", None)))
 
 
 def print(*values: Any) -> None:

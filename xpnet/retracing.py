@@ -11,7 +11,7 @@ from xpnet.graph.tracing import Spec, leaves
 Arguments: TypeAlias = Callable[[set[int]], Mapping[str, Any]]
 """Gives a call's arguments by name, with `Spec`s for arrays, and only the integers asked for."""
 
-_LARGE_BYTES = 2**24
+_LARGE_BYTES = 2**22
 _PATIENCE = 16  # Traces for one cause.
 _MODEL_PATIENCE = 32  # A model has several programs, each for several batch sizes.
 
@@ -30,8 +30,8 @@ class Retracing:
         if largest and largest.nbytes >= _LARGE_BYTES and not self._has_warned:
             self._has_warned = True
             warn(
-                f"Traced code reads `{largest.label}`, so each call checks all its "
-                f"{largest.nbytes >> 20} MB for changes. Keep it in an xpnet.Variable, pass it in, "
+                f"Traced code reads `{largest.label}`, which is large, and each call checks all of "
+                "it for changes. Take out beforehand what you need, keep it in an xpnet.Variable, "
                 "or set .flags.writeable = False on a NumPy array."
             )
 

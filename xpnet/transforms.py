@@ -156,6 +156,7 @@ def _call(cache: FunctionCache, function: Function, args: Any, kwargs: Any) -> t
     elif cache.recall(worth_padding) or (call := prepared(())).program.variables:
         call = prepared(batch)
         cache.remember(worth_padding, True, call.trace.assumptions)
+        call = call if call.program.variables else prepared(())  # This branch uses none.
     found = call(given.arrays, given.numbers)
     assert found is not None
     return call, _result(call.trace, given.for_caller(found[0], call.program.backend), found[1])

@@ -137,6 +137,36 @@ SCRIPTS = {
         "f = xpnet.layers.Lambda(lambda x, k: x * k, arguments={'k': 2})",
         "f.arguments['k'] = 3",
     ),
+    "get": ("c = {'k': 2}\ndef f(x): return x * c.get('k')", "c['k'] = 3"),
+    "view": ("c = {'k': 2}; v = c.values()\ndef f(x): return x * sum(v)", "c['k'] = 3"),
+    "globals()": ("k = 2\ndef f(x): return x * globals()['k']", "k = 3"),
+    "column": (
+        "import pandas\nc = pandas.Series({'k': 2.0})\ndef f(x): return x * c.k",
+        "c['k'] = 3",
+    ),
+    "frame's length": (
+        "import pandas\nc = pandas.Series([1])\ndef f(x): return x * len(c)",
+        "c[1] = 3",
+    ),
+    "event": (
+        "import threading\nc = threading.Event()\ndef f(x): return x * c.is_set()",
+        "c.set()",
+    ),
+    "self passed on": (
+        "class C:\n def __getitem__(self, n): return self.k\n def f(self, x): return x * self[0]\n"
+        "c = C(); c.k = 2; f = c.f",
+        "c.k = 3",
+    ),
+    "setting that call assigns": (
+        "class L(xpnet.Layer):\n def call(self, x):\n  self.k = float(np.clip(self.k, 0, 5))\n"
+        "  return x * self.k\nf = L(); f.k = 2.0",
+        "f.k = 3.0",
+    ),
+    "schedule": (
+        "k = 2\nclass S(xpnet.schedules.LearningRateSchedule):\n"
+        " def __call__(self, step): return k * step\nf = S()",
+        "k = 3",
+    ),
     "activation": ("k = 2\nf = xpnet.layers.Activation(lambda x: x * k)", "k = 3"),
 }
 
@@ -228,12 +258,21 @@ def test_built_in_layers_have_no_guards():
 
 
 def test_data_beside_a_setting_is_not_compared():
+    @dataclasses.dataclass
     class Agent:
-        def step(self, x):
-            return x * self.rate / len(self.memory) / self.memory.shape[1] * data["scale"]
+        rate: float
+        memory: np.ndarray
+        log: np.ndarray
 
-    agent, data = Agent(), {"scale": 2, "images": np.ones(10**6)}
-    agent.rate, agent.memory, agent.log = 0.5, np.ones((10**5, 8)), np.ones(10**6)
+        def __getitem__(self, key):
+            return self.log[key]
+
+        def step(self, x):
+            y = x * self.rate / len(self.memory) / self.memory.shape[1]
+            return y * data.get("scale") / len(data["images"])
+
+    agent = Agent(0.5, np.ones((10**5, 8)), np.ones(10**6))
+    data = {"scale": 2, "images": np.ones(10**6)}
     assert trace(agent.step, [Spec.of(X)]).assumptions.nbytes < 10**5
 
 
@@ -283,7 +322,23 @@ def test_a_large_array_is_worth_a_warning_unless_it_is_read_only():
     def scaled(x):
         return x * float(table[0])
 
-    with pytest.warns(UserWarning, match="`table`.*16 MB"):
+    with pytest.warns(UserWarning, match="`table`.*large"):
         xpnet.jit(scaled, compile=False)(X)
     table.flags.writeable = False
     assert trace(scaled, [Spec.of(X)]).assumptions.nbytes < 10**5
+
+
+def test_an_equal_number_is_no_change():
+    traces, config = [], types.SimpleNamespace(rate=0.5)
+    scale = xpnet.jit(lambda x: traces.append(x) or x * config.rate, compile=False)
+    scale(X)
+    config.rate = float("0.5")
+    scale(X)
+    assert len(traces) == 1
+
+
+def test_predict_is_not_frozen_into_a_trace():
+    teacher = xpnet.Sequential([layers.Dense(1)])
+    teacher.predict(X[None])
+    with pytest.raises(xpnet.errors.TraceError, match=r"model\(x\)"):
+        xpnet.jit(lambda x: x * teacher.predict(X[None]))(X)

@@ -111,13 +111,37 @@ def test_a_clock_and_an_iterator_are_refused():
             xpnet.jit(function)(X)
 
 
-def test_a_counter_that_would_later_pick_a_branch_is_refused():
+@pytest.mark.parametrize("gate", [lambda n: n > 100, lambda n: n % 1000 == 0, lambda n: n // 50])
+def test_a_counter_that_would_later_change_the_result_is_refused(gate):
     class WarmUp(xpnet.Layer):
         steps = 0
 
         def call(self, x):
             self.steps += 1
-            return x if self.steps > 100 else 0 * x
+            return x * gate(self.steps)
 
     with pytest.raises(TraceError, match=r"changes `WarmUp\.steps`.*Variable"):
-        xpnet.jit(WarmUp())(X)
+        xpnet.jit(layer := WarmUp())(X)
+    assert layer.steps < 10
+
+
+def test_a_counter_for_printing_once_is_accepted(capsys):
+    calls = 0
+
+    def double(x):
+        nonlocal calls
+        calls += 1
+        if calls == 1:
+            print("first")
+        return 2 * x
+
+    assert xpnet.jit(double)(X).tolist() == [2, 4]
+    assert (capsys.readouterr().out, calls < 10) == ("first\n", True)
+
+
+def test_a_draw_that_is_switched_off_is_no_fault(drawing_thread):
+    noisy = False
+    double = xpnet.jit(
+        lambda x: 2 * x + (np.random.randn() + random.random() if noisy else sum(range(10**6)) * 0)
+    )
+    assert double(X).tolist() == [2, 4]

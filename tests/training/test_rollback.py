@@ -1,6 +1,7 @@
 """After a divergence the model has the finite weights that the error names."""
 
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -101,3 +102,12 @@ def test_relu_and_pooling_do_not_hide_nan(backend, hider):
     with pytest.raises(DivergenceError, match=r"step 1\..*Row 1 "):
         model.fit(np.array([[[1], [2]], [[4], [-1]]]), [0, 0], verbose=0)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_past_batches_keep_no_large_arrays_alive(backend):
+    model, rollouts = counter(backend), []
+    for _ in range(12):
+        rollout = np.ones((2**21, 1), "float32")
+        rollouts.append(weakref.ref(rollout))
+        model.train_on_batch(rollout[:32], rollout[:32])
+    assert sum(each() is not None for each in rollouts) <= 3

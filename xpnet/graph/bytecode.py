@@ -46,8 +46,11 @@ class Names:
     cells: Mentions = field(default_factory=_mentions)
     attributes: Mentions = field(default_factory=_mentions)
     imports: set[str] = field(default_factory=set)
-    tested: set[str] = field(default_factory=set)
-    """Those on a line that compares, branches or divides with a remainder."""
+    stored: set[str] = field(default_factory=set)
+    used: set[Any] = field(default_factory=set)
+    """The names and keys that it reads, other than to update them, as in `self.calls += 1`."""
+    passes_self: bool = False
+    """Whether it does more with `self` than take its attributes."""
     has_effects: bool = False
     """Whether it may change something, or ask for something that changes by itself."""
     any_attribute: bool = False
@@ -55,23 +58,42 @@ class Names:
 
 
 @functools.lru_cache(maxsize=2048)
-def names_in(code: CodeType) -> Names:
-    """Read a function's bytecode."""
+def names_in(code: CodeType, skipped: frozenset[CodeType] = frozenset()) -> Names:
+    """Read a function's bytecode, without the `skipped` functions that it defines."""
     names, pending = Names(), [code]
     while pending:
-        each = pending.pop()
+        if (each := pending.pop()) in skipped:
+            continue
         pending += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
         instructions = [i for i in dis.get_instructions(each) if i.opname not in _FILLERS]
-        _read(instructions, code.co_freevars, names)
+        _read_stores(instructions, code.co_freevars, names)
+        _read_loads(instructions, names)
+        if "globals" in each.co_names:
+            for text in (constant for constant in each.co_consts if isinstance(constant, str)):
+                names.globals[text].add(())
     return names
 
 
-def _read(code: Sequence[dis.Instruction], outer: Sequence[str], names: Names) -> None:
-    testing = {_line(each) for each in code if _tests(each)}
+def _read_stores(code: Sequence[dis.Instruction], outer: Sequence[str], names: Names) -> None:
+    stores = {
+        (each.argval, _line(each))
+        for each in code
+        if each.opname in _STORES or (each.opname == "STORE_DEREF" and each.argval in outer)
+    }
+    names.stored.update(name for name, _ in stores)
+    names.has_effects |= bool(stores)
+    for each in code:
+        if each.opname in (*_VARIABLES, *_ATTRIBUTES) and (each.argval, _line(each)) not in stores:
+            names.used.add(each.argval)
+
+
+def _read_loads(code: Sequence[dis.Instruction], names: Names) -> None:
     for at, each in enumerate(code):
-        if each.opname in _STORES or (each.opname == "STORE_DEREF" and each.argval in outer):
-            names.has_effects = True
-        elif each.opname == "IMPORT_NAME":
+        if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD")):
+            *first, last = each.argval if isinstance(each.argval, tuple) else [each.argval]
+            dotted = "ATTR" in code[at + 1].opname or code[at + 1].opname in ("LOAD_METHOD", "COPY")
+            names.passes_self |= "self" in first or (last == "self" and not dotted)
+        if each.opname == "IMPORT_NAME":
             names.imports.add(each.argval)
         elif each.opname == "MATCH_CLASS":
             names.any_attribute = True
@@ -79,11 +101,9 @@ def _read(code: Sequence[dis.Instruction], outer: Sequence[str], names: Names) -
             kind = names.cells if each.opname in _VARIABLES else names.attributes
             kind = names.globals if each.opname in _GLOBALS else kind
             path, end = _path(code, at + 1)
-            kind[each.argval].add(path or (("__len__",) if _is_measured(code, at, end) else ()))
+            kind[each.argval].add((*path, "__len__") if _is_measured(code, at, end) else path)
+            names.used.update(step.key for step in path if isinstance(step, Key))
             names.has_effects |= each.argval in _CHANGING
-            if _line(each) in testing:
-                names.tested.add(each.argval)
-                names.tested.update(step.key for step in path if isinstance(step, Key))
             if each.argval in _BY_NAME and (name := _spelled_attribute(code, at)):
                 names.attributes[name].add(())
             elif each.argval in _BY_NAME or each.argval in _WHOLESALE:
@@ -94,11 +114,17 @@ def _line(instruction: dis.Instruction) -> int | None:
     return instruction.positions and instruction.positions.lineno
 
 
-def _tests(instruction: dis.Instruction) -> bool:
-    name = instruction.opname
-    return name in ("COMPARE_OP", "CONTAINS_OP") or "_IF_" in name or (
-        name == "BINARY_OP" and instruction.argrepr in ("%", "//")
-    )  # fmt: skip
+def _is_key(code: Sequence[dis.Instruction], at: int) -> bool:
+    """Match a subscript with a constant."""
+    constant = code[at].opname in _CONSTANTS and isinstance(code[at].argval, str | int)
+    return constant and (code[at + 1].opname == "BINARY_SUBSCR" or code[at + 1].argrepr == "[]")
+
+
+def _last_arguments(code: Sequence[dis.Instruction], at: int) -> str | None:
+    """Match the end of a call: a constant name, with or without a constant default."""
+    if code[at].opname != "LOAD_CONST" or not isinstance(name := code[at].argval, str):
+        return None
+    return name if code[at + 1 + (code[at + 1].opname in _CONSTANTS)].opname == "CALL" else None
 
 
 def _path(code: Sequence[dis.Instruction], at: int) -> tuple[Path, int]:
@@ -108,20 +134,18 @@ def _path(code: Sequence[dis.Instruction], at: int) -> tuple[Path, int]:
         if code[at].opname in ("LOAD_ATTR", "LOAD_METHOD"):
             path.append(code[at].argval)
             at += 1
-        elif (
-            code[at].opname in _CONSTANTS
-            and isinstance(code[at].argval, str | int)
-            and (code[at + 1].opname == "BINARY_SUBSCR" or code[at + 1].argrepr == "[]")
-        ):
+        elif _is_key(code, at):
             path.append(Key(code[at].argval))
             at += 2
+        elif path[-1:] == ["get"] and (key := _last_arguments(code, at)):
+            return (*path, Key(key)), at
         else:
             return tuple(path), at
 
 
 def _is_measured(code: Sequence[dis.Instruction], at: int, end: int) -> bool:
-    """Match `len(name)` and `len(owner.name)`."""
-    while at and code[at].opname == "LOAD_ATTR":
+    """Match `len(owner.path)`, in which the instruction `at` is a part."""
+    while at and (code[at].opname == "LOAD_ATTR" or _is_key(code, at) or _is_key(code, at - 1)):
         at -= 1
     called = code[at - 1].opname == "LOAD_GLOBAL" and code[at - 1].argval == "len"
     return called and code[end].opname == "CALL" and code[end].arg == 1
@@ -131,7 +155,4 @@ def _spelled_attribute(code: Sequence[dis.Instruction], at: int) -> str | None:
     """Match `getattr(owner.path, "name")`, with or without a constant default."""
     if not code[at + 1].opname.startswith("LOAD_"):
         return None
-    _, at = _path(code, at + 2)
-    name, following = code[at], code[at + 1 + (code[at + 1].opname in _CONSTANTS)]
-    spelled = name.opname == "LOAD_CONST" and isinstance(name.argval, str)
-    return name.argval if spelled and following.opname == "CALL" else None
+    return _last_arguments(code, _path(code, at + 2)[1])

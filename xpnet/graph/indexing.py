@@ -63,7 +63,7 @@ def getitem(x: Array, key: Any) -> Array:
                 raise IndexError(f"Index {k} is outside an axis of length {length} in {x.shape}.")
             ranges[axis], lengths[axis] = range(length)[k:][:1], 1
             continue
-        if not (k.stop is None and k.start is None and k.step is None):
+        if not (k.stop is None and k.start in (None, 0) and k.step in (None, 1)):
             ranges[axis] = range(length)[k]
             lengths[axis] = len(ranges[axis])
         shape.append(lengths[axis])

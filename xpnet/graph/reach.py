@@ -11,15 +11,19 @@ settled in favour of guarding.
 
 import collections
 import contextlib
+import contextvars
 import enum
 import functools
+import gc
 import inspect
 import operator
 import os
 import pickle
+import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Container, ItemsView, Iterable, KeysView, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -28,33 +32,47 @@ from xpnet.backends import to_numpy
 from xpnet.graph.bytecode import Key, Mentions, Path, names_in
 from xpnet.graph.recording import Guard, Watched
 
-_LIBRARIES = sys.stdlib_module_names | {
+_LIBRARIES = {
     *("xpnet", "array_api_compat", "array_api_strict", "numpy", "scipy", "cupy", "cupyx"),
     *("pandas", "polars", "pyarrow", "sklearn", "matplotlib", "torch", "jax", "jaxlib", "_pytest"),
+    *("tqdm", "rich", "loguru", "IPython", "wandb", "mlflow", "tensorboard"),
 }
-_ATOMS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
+_ATOMS = (type(None), int, float, complex, str, bytes, range, np.number, np.bool, np.dtype)
+_VIEWS = (types.MappingProxyType, KeysView, ValuesView, ItemsView)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _SIZES = ("__len__", "shape", "size", "ndim", "dtype")
 _ADDING = ("append", "appendleft", "extend", "add")
 _ACCESSORS = ("__getitem__", "__getattr__", "__call__", "__iter__", "__array__", "__float__")
-_LIFECYCLE = {"__init__", "__post_init__", "__new__", "__init_subclass__", "__repr__", "__del__"}
+_PRINTING = {"__repr__", "__str__", "__del__"}
+_LIFECYCLE = {"__init__", "__post_init__", "__new__", "__init_subclass__", *_PRINTING}
 _ENTROPY = {"default_rng", "RandomState", "Random", "SystemRandom", "secrets", "urandom", "seed"}
+_ITEM_BYTES = 200  # Checking an item takes about as long as comparing so many bytes.
 _FEW_ITEMS = 32  # A larger dict has one guard for all of its items.
 
 
 class Reach:
-    """What some values, and the attributes read from `Watched` objects, lead to."""
+    """What some values, and the attributes read from `Watched` objects, lead to.
 
-    def __init__(self, roots: Iterable[Any], read: Iterable[tuple[Watched, Iterable[str]]]) -> None:
+    The `skipped` functions are not run while tracing.
+    """
+
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        read: Iterable[tuple[Watched, Iterable[str]]],
+        skipped: frozenset[types.CodeType],
+    ) -> None:
         self.guards: dict[tuple[int, Any], Guard] = {}
         self.generators: dict[str, Any] = {}
         """Python's and NumPy's random generators, by the name that leads to each."""
         self.has_code = self.has_effects = False
-        self.tested: set[str] = set()
+        self.stored: set[Any] = set()
+        self.used: set[Any] = set()
         self.may_seed = False
         """Whether the code may make a generator of its own."""
         self._attributes: Mentions = collections.defaultdict(set, transform={()})
-        self._any_attribute = False
+        self._any_attribute = self._passes_self = False
+        self._skipped = skipped
         self._grown: set[int] = set()
         self._seen: dict[tuple[int, Path], Any] = {}
         self._open: dict[int, tuple[Any, str]] = {}  # Objects whose attributes go by name.
@@ -97,7 +115,7 @@ class Reach:
             if theirs and name != "build" and not name.startswith(private):
                 self._class_attribute(kind, name, (), label)
                 own.append((name, value, label))
-            elif name[0] != "_" and kind.__xpnet_has_settings__:
+            elif not name.startswith(private) and kind.__xpnet_has_settings__:
                 self._pending.append((value, (), label))
             else:
                 inside = value.values() if isinstance(value, dict) else [value]
@@ -116,13 +134,24 @@ class Reach:
             self._namespace(value, path, label)
         elif _is_generator(value):
             self.generators[label] = value
-        elif isinstance(value, Watched) or kind.__module__.startswith("xpnet."):
+        elif isinstance(value, Watched):
+            self._class_attribute(kind, "__call__", (), label)
+        elif kind.__module__.startswith("xpnet."):
             pass
+        elif isinstance(value, types.MethodType):
+            self._pending += [(value.__func__, (), label), (value.__self__, ("__self__",), label)]
+        elif isinstance(value, weakref.ref | contextvars.ContextVar):
+            look = operator.call if callable(value) else operator.methodcaller("get", None)
+            self._pending.append((self._guard(value, None, label, look, value), (), label))
+        elif isinstance(value, _VIEWS) and kind.__module__ == "builtins":
+            self._pending += [(mapping, (), label) for mapping in gc.get_referents(value)]
         elif parts := _wrapped(value):
             self._pending += [(part, (), label) for part in parts]
-        elif hasattr(kind, "__dlpack__"):  # An array of any library.
+        elif hasattr(kind, "__dlpack__") or isinstance(value, np.void):  # An array of any library.
             if not (path and path[0] in _SIZES) and (guard := _array_guard(value, label)):
                 self.guards[id(value), None] = guard
+                if isinstance(value, np.ndarray) and value.dtype == object:
+                    self._pending += [(item, (), label) for item in value.flat]
         else:
             if isinstance(value, _CONTAINERS):
                 self._container(value, path, label)
@@ -130,12 +159,16 @@ class Reach:
                 self._instance(value, path, label)
 
     def _guard(
-        self, owner: object, key: Any, label: str, look: Callable[[Any], Any], at: Any
+        self, owner: object, key: Any, label: str, look: Callable[[Any], Any], at: Any, *more: Any
     ) -> Any:
         """Guard that `look(at)` keeps giving the same object, and return that."""
         if (guard := self.guards.get((id(owner), key))) is None:
-            guard = self.guards[id(owner), key] = Guard(label, key, look, at, look(at))
+            guard = self.guards[id(owner), key] = Guard(label, key, look, at, look(at), *more)
         return guard.expected
+
+    def _entry(self, mapping: dict[Any, Any], key: Any, label: str) -> Any:
+        put = functools.partial(mapping.__setitem__, key)
+        return self._guard(mapping, key, label, functools.partial(dict.get, mapping), key, 0, put)
 
     def _length(self, sized: Any, label: str) -> None:
         self._guard(sized, len, label, lambda n: len(sized) == n, len(sized))
@@ -147,13 +180,16 @@ class Reach:
                 cells[name] = cell, cell.cell_contents
         if _is_library(function.__globals__.get("__name__")):  # It may wrap a user's function.
             self._pending += [(value, (), label) for _, value in cells.values() if callable(value)]
+            self._pending.append((vars(function).get("registry"), (), label))  # `singledispatch`
             if function is os.getenv:
                 self._pending.append((os.environ, (), "os.environ"))
             return
-        names, scope = names_in(code), function.__globals__
+        names, scope = names_in(code, self._skipped), function.__globals__
         self.has_code, self._any_attribute = True, self._any_attribute or names.any_attribute
         self.has_effects |= names.has_effects
-        self.tested |= names.tested
+        self.stored |= names.stored
+        self.used |= names.used
+        self._passes_self |= names.passes_self
         self.may_seed |= not _ENTROPY.isdisjoint(
             [*names.globals, *names.attributes, *names.imports]
         )
@@ -164,11 +200,12 @@ class Reach:
                 value = self._guard(function, part, label, operator.attrgetter(part), function)
                 self._pending += [] if value is code else [(value, (), f"a default of {label}")]
         for name, paths in names.globals.items():
-            value = self._guard(scope, name, name, scope.get, name)
+            value = self._entry(scope, name, name)
             self._pending += [(value, path, name) for path in paths]
         for name, (cell, value) in cells.items():
             if name != "__class__" and name in names.cells:
-                self._guard(cell, name, name, operator.attrgetter("cell_contents"), cell)
+                put = functools.partial(setattr, cell, "cell_contents")
+                self._guard(cell, name, name, operator.attrgetter("cell_contents"), cell, 0, put)
                 self._pending += [(value, path, name) for path in names.cells[name]]
         for name in names.imports:  # A relative import has no dots here.
             for full in (name, name.partition(".")[0], f"{scope.get('__package__')}.{name}"):
@@ -176,12 +213,12 @@ class Reach:
 
     def _namespace(self, space: types.ModuleType | type, path: Path, label: str) -> None:
         """Visit a module or a class."""
-        if path and isinstance(path[0], str):
+        if path and isinstance(path[0], str) and path[0] != "__self__":
             self._attribute(space, path, label)
             return
         self._open[id(space)] = space, label
         if isinstance(space, type) and not issubclass(space, Watched):
-            self._special_methods(space, skipped=())  # The code may make an instance.
+            self._special_methods(space, _PRINTING)  # The code may make an instance.
 
     def _instance(self, value: Any, path: Path, label: str) -> None:
         kind, first = type(value), path[0] if path else None
@@ -190,39 +227,52 @@ class Reach:
             self._attribute(value, path, label)
             return
         self._open[id(value)] = value, label
-        self._special_methods(kind, skipped=_LIFECYCLE)
+        if isinstance(first, str):
+            for name in ("__getattr__", "__getattribute__", *[first] * (first == "__len__")):
+                self._class_attribute(kind, name, (), label)
+        else:
+            self._special_methods(kind, _LIFECYCLE)
         if hasattr(value, "__dict__"):
             self._length(attributes, label)
-        # A library's methods are not read, so they might use any of the object's state.
-        bases = [b for b in kind.__mro__[:-1] if _is_library(b.__module__)]
-        methods = [first] if isinstance(first, str) else [*_ACCESSORS, *self._attributes]
-        if isinstance(value, _CONTAINERS) or not any(n in vars(b) for b in bases for n in methods):
+        if not isinstance(value, (*_CONTAINERS, enum.Enum)):
+            self._library_state(value, first, label)
+
+    def _library_state(self, value: Any, first: str | Key | None, label: str) -> None:
+        """A library's methods are not read, so they might use any of an object's state."""
+        bases = [base for base in type(value).__mro__[:-1] if _is_library(base.__module__)]
+        named = isinstance(first, str) and first != "__self__"
+        methods = [first, "__getattr__"] if named else [*_ACCESSORS, *self._attributes]
+        if not any(name in vars(base) for base in bases for name in methods):
+            return
+        if first in ("__len__", "shape"):
+            measure = len if first == "__len__" else operator.attrgetter("shape")
+            size = measure(value)
+            self._guard(value, first, label, lambda x: measure(x) == size, value)
             return
         try:
             pickled = pickle.dumps(value)
         except Exception:  # It holds a lock, a file or the like.
-            if isinstance(value, Mapping):
-                self._pending += [(each, (), label) for each in attributes.values()]
+            for name, each in getattr(value, "__dict__", {}).items():
+                if isinstance(value, Mapping) or isinstance(each, bool):
+                    self._attribute(value, (name,), label)
         else:
-            same = Guard(
-                label, None, lambda x: pickle.dumps(x) == pickled, value, True, len(pickled)
-            )
-            self.guards[id(value), pickle] = same
+            same = functools.partial(_same_pickle, pickled)
+            self._guard(value, pickle, label, same, value, len(pickled))
 
-    def _special_methods(self, kind: type, skipped: Iterable[str]) -> None:
+    def _special_methods(self, kind: type, skipped: Container[str]) -> None:
+        """Follow methods such as `__call__`, but not those that a dataclass gets for all fields."""
         for base in _users_classes(kind):
             for name, member in vars(base).items():
-                if (
-                    name[:2] == name[-2:] == "__"
-                    and name not in skipped
-                    and inspect.isfunction(member)
-                ):
+                special = name[:2] == name[-2:] == "__" and name not in skipped
+                if special and inspect.isfunction(member) and not _is_generated(kind, name, member):
                     self._class_attribute(kind, name, (), f"{kind.__name__}.{name}")
 
     def _named_attributes(self, owner: Any, label: str) -> None:
         kind = owner if isinstance(owner, type) else type(owner)
         present = {*getattr(owner, "__dict__", ())}
         present.update(name for base in _users_classes(kind) for name in vars(base))
+        if self._passes_self and not isinstance(owner, type | types.ModuleType):
+            self._special_methods(kind, _LIFECYCLE)
         library = isinstance(owner, types.ModuleType) and _is_library(owner.__name__)
         for name in sorted(present & self._attributes.keys()):
             for path in self._attributes[name]:
@@ -246,7 +296,7 @@ class Reach:
             if not isinstance(value, (*_CONTAINERS, type)):  # Such as sys.modules.
                 self._pending.append((value, rest, label))
             return
-        value = self._guard(attributes, name, label, attributes.get, name)
+        value = self._entry(attributes, name, label)
         if inspect.ismemberdescriptor(getattr(type(owner), name, None)):  # One of `__slots__`.
             value = self._guard(owner, name, label, lambda x: getattr(x, name, None), owner)
         elif name not in attributes:
@@ -256,15 +306,18 @@ class Reach:
     def _class_attribute(self, kind: type, name: str, rest: Path, label: str) -> None:
         """Guard a name in each of a user's classes, since `super()` may get to any of them."""
         for base in _users_classes(kind):
-            member = self._guard(base, name, label, vars(base).get, name)
+            put = functools.partial(setattr, base, name)
+            member = self._guard(base, name, label, vars(base).get, name, 0, put)
             self._pending.append((member, rest, label))
 
     def _container(self, value: Any, path: Path, label: str) -> None:
         first, mutable = path[0] if path else None, not isinstance(value, tuple | frozenset)
-        if first in _ADDING:
+        if first in _ADDING and not isinstance(value, dict):
             self._grown.add(id(value))
             return
-        if isinstance(value, dict) and isinstance(first, Key):
+        if isinstance(value, dict) and first == "get" and isinstance(last := path[-1], Key):
+            self._item(value, last.key, (), label)
+        elif isinstance(value, dict) and isinstance(first, Key):
             self._item(value, first.key, path[1:], label)
         elif first == "__len__":
             if mutable:
@@ -273,17 +326,29 @@ class Reach:
             self._guard(value, iter, label, functools.partial(_same_items, value), [*value])
             for key in value:
                 self._item(value, key, (), label)
+                self._pending.append((key, (), label))
         else:
             parts = [value, dict.values(value)] if isinstance(value, dict) else [value]
             for number, part in enumerate(parts if mutable else ()):
                 same = functools.partial(_same_items, part)
-                self._guard(value, (iter, number), label, same, [*part])
-            self._pending += [(item, (), label) for item in parts[-1] if type(item) not in _ATOMS]
+                self._guard(value, (iter, number), label, same, [*part], _ITEM_BYTES * len(part))
+            self._pending += [
+                (item, (), label) for part in parts for item in part if type(item) not in _ATOMS
+            ]
 
     def _item(self, mapping: dict[Any, Any], key: Any, rest: Path, label: str) -> None:
         label = f"{label}[{key!r}]"
-        value = self._guard(mapping, key, label, functools.partial(dict.get, mapping), key)
+        value = self._entry(mapping, key, label)
         self._pending.append((value, rest, label))
+
+
+def _is_generated(kind: type, name: str, method: types.FunctionType) -> bool:
+    is_text = method.__code__.co_filename.startswith("<string>")
+    return is_text and name != "__init__" and hasattr(kind, "__dataclass_fields__")
+
+
+def _same_pickle(before: bytes, value: object) -> bool:
+    return pickle.dumps(value) == before
 
 
 def _same_items(items: Any, before: list[Any]) -> bool:
@@ -299,21 +364,26 @@ def _array_guard(array: Any, label: str) -> Guard | None:
         if not owner.flags.writeable:
             return Guard(label, None, operator.attrgetter("flags.writeable"), owner, False)
     try:
-        saved, shape = bytearray(to_numpy(array).tobytes()), array.shape
+        saved, shape = bytearray(_contents(array)), array.shape
     except (TypeError, ValueError, RuntimeError):  # No trace could have used its values.
         return None
     in_place = type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.kind in "biuf"
 
     def same(x: Any) -> bool:
-        return x.shape == shape and saved == (x.data if in_place else to_numpy(x).tobytes())
+        return x.shape == shape and saved == (x.data if in_place else _contents(x))
 
     return Guard(label, None, same, array, True, len(saved))
 
 
+def _contents(array: Any) -> bytes:
+    """Return an array's bytes. A masked array's show which elements are masked."""
+    return (array if isinstance(array, np.ndarray | np.void) else to_numpy(array)).tobytes()
+
+
 def _wrapped(value: Any) -> list[Any]:
-    """Return the parts of a method, a partial, a property or the like."""
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
+    """Return the parts of a partial, a property or the like."""
+    if isinstance(value, np.vectorize):
+        return [value.pyfunc]
     if isinstance(value, functools.partial | functools.partialmethod):
         return [value.func, value.args, value.keywords or None]
     if isinstance(value, property):
@@ -333,19 +403,24 @@ def _wrapped(value: Any) -> list[Any]:
 
 
 def _is_generator(value: object) -> bool:
-    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
-    if python and isinstance(value, python.Random):
-        return not isinstance(value, python.SystemRandom)
+    numpy = sys.modules.get("numpy.random")
+    if isinstance(value, random.Random):
+        return not isinstance(value, random.SystemRandom)
     return bool(numpy and isinstance(value, numpy.RandomState | numpy.Generator))
 
 
 def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    file = getattr(sys.modules.get(package), "__file__", None)  # A user's may have such a name.
+    return not (file and file.endswith(".py")) or file.startswith(os.path.dirname(os.__file__))
 
 
 def _is_foreign(value: object) -> bool:
     """Tell a function, or an object of a user's class, from xpnet's own bookkeeping."""
-    return callable(value) or not _is_library(type(value).__module__)
+    is_function = callable(value) and not isinstance(value, weakref.ref)
+    return is_function or not _is_library(type(value).__module__)
 
 
 def _users_classes(kind: type) -> list[type]:

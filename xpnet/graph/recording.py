@@ -8,6 +8,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xpnet._base.locks import fork_safe_lock
@@ -36,6 +37,8 @@ class Guard(NamedTuple):
     at: Any
     expected: Any
     nbytes: int = 0
+    put: Callable[[Any], None] | None = None
+    """Assigns the value, if it has a name."""
 
 
 class Assumptions:
@@ -92,9 +95,11 @@ class Assumptions:
             return True
         looks, places, expected = self._columns
         try:
-            return all(map(operator.is_, map(operator.call, looks, places), expected))
+            if all(map(operator.is_, map(operator.call, looks, places), expected)):
+                return True
         except Exception:  # A value has been deleted, or has become something else.
             return False
+        return all(map(holds, self.guards))
 
     def culprit(self) -> str:
         """Name a value that has changed."""
@@ -109,7 +114,7 @@ class Assumptions:
                 attributes = _attributes(owner)
                 for name, seen in values.items():
                     now, before = attributes.get(name, _UNSET), seen()
-                    if now is not before or (now is None and isinstance(seen, weakref.ref)):
+                    if not _is_same(now, before) or (now is None and isinstance(seen, weakref.ref)):
                         yield owner, name
 
     def notice(self, owner: object, name: str) -> None:
@@ -128,8 +133,13 @@ class Assumptions:
 def holds(guard: Guard) -> bool:
     """Tell whether a guarded value is unchanged."""
     with contextlib.suppress(Exception):
-        return guard.look(guard.at) is guard.expected
+        return _is_same(guard.look(guard.at), guard.expected)
     return False
+
+
+def _is_same(a: object, b: object) -> bool:
+    """Tell whether two values are one object, or equal numbers or texts. 0.0 is not -0.0."""
+    return a is b or (type(a) is type(b) and isinstance(a, Number | str) and str(a) == str(b))
 
 
 # For each watched object, by id, the assumptions that have been checked against it.

@@ -1,10 +1,12 @@
 """Refusing code that would give something else each time it ran, since it runs only when traced."""
 
+import contextlib
 import os
 import pickle
+import random
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
@@ -12,51 +14,79 @@ from xpnet.errors import TraceError
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.reach import Reach
+from xpnet.graph.recording import Guard
 
 _Result = TypeVar("_Result")
 
+_MANY_CALLS = 720_720_000  # A multiple of most periods.
 _ONLY_RECORDED = "That code runs only to be recorded, so it would never change again."
 _ADVICE = "Draw from xpnet.random, keep state in a Variable, or pass the value in."
 
 
 def shared_generators() -> bytes:
-    """Return the state of Python's and NumPy's global generators, without importing them."""
-    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
-    return pickle.dumps((python and python.getstate(), numpy and numpy.get_state(legacy=False)))
+    """Return the state of the global generators of Python, NumPy and PyTorch, where imported."""
+    numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch.random")
+    states = random.getstate(), numpy and numpy.get_state(legacy=False)
+    return pickle.dumps((*states, torch and torch.get_rng_state().numpy()))
 
 
 def without_draws(run: Callable[[], _Result], reach: Reach) -> _Result:
     """Call `run`, and raise if that draws from a generator of Python or NumPy.
 
-    A generator that the code does not name may have been moved by another thread, such as one that
-    augments images. That counts only if there is no such thread.
+    Another thread, such as one that augments images, may move a generator too. If there is one,
+    only the generators that the code names are looked into.
     """
     named = {label: pickle.dumps(generator) for label, generator in reach.generators.items()}
-    shared, seeded = shared_generators(), []
+    shared = shared_generators()
     alone = all(t is threading.current_thread() or t.name == "xpnet" for t in threading.enumerate())
-
-    def watch(frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call" and called is os.urandom:
-            seeded.append(True)
-        elif event == "call" and frame.f_code.co_qualname == "Random.seed":
-            seeded.append(frame.f_locals.get("a") is None)
-
-    watching = reach.may_seed and sys.getprofile() is None
-    if watching:
-        sys.setprofile(watch)
-    try:
+    with _compiled_calls(reach.may_seed) as calls:
         result = run()
-    finally:
-        if watching:
-            sys.setprofile(None)
-    for label, state in named.items():
-        if pickle.dumps(reach.generators[label]) != state:
+    for label, generator in reach.generators.items():
+        if pickle.dumps(generator) != named[label] and (alone or _draws_from(generator, run)):
             _refuse_draw(f"`{label}`")
-    if any(seeded):
+    if os.urandom in calls:
         _refuse_draw("a generator that it makes without a seed")
     if alone and shared_generators() != shared:
-        _refuse_draw("the global generator of Python or NumPy")
+        _refuse_draw("the global generator of Python, NumPy or PyTorch")
     return result
+
+
+@contextlib.contextmanager
+def _compiled_calls(wanted: bool = True) -> Iterator[list[Any]]:
+    """List the functions written in C that this thread calls, unless it is being profiled."""
+    calls: list[Any] = []
+
+    def watch(frame: FrameType, event: str, called: Any) -> None:
+        if event == "c_call":
+            calls.append(called)
+        elif frame.f_code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
+            calls.append(os.urandom)  # It asks the system in C.
+
+    if not wanted or sys.getprofile():
+        yield calls
+        return
+    sys.setprofile(watch)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+
+
+def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
+    """Tell whether it is `run` that moves a generator. In doubt it is."""
+    if isinstance(generator, random.Random):
+        with _compiled_calls() as calls:
+            run()
+        return not calls or any(getattr(each, "__self__", None) is generator for each in calls)
+    lock = (getattr(generator, "bit_generator", None) or generator._bit_generator).lock  # noqa: SLF001
+    if not isinstance(
+        lock, type(threading.RLock())
+    ):  # With an older NumPy, `run` would wait forever.
+        return True
+    with lock:
+        before = pickle.dumps(generator)
+        run()
+        return pickle.dumps(generator) != before
 
 
 def _refuse_draw(source: str) -> NoReturn:
@@ -66,12 +96,24 @@ def _refuse_draw(source: str) -> NoReturn:
     )
 
 
-def refuse_counter(label: str) -> NoReturn:
-    """Refuse code that branches on a number which it also changes."""
-    raise TraceError(
-        f"Traced code changes `{label}` and also tests it. {_ONLY_RECORDED} Count in a Variable "
-        "and choose with xp.where, or count outside, for instance in a callback."
-    )
+def check_no_counter(guard: Guard, graph: Graph, retrace: Callable[[], Graph]) -> None:
+    """Raise if a number that the code changes would change its graph many calls from now."""
+    now = guard.look(guard.at)
+    if type(now) not in (int, float) or guard.put is None:
+        return
+    try:
+        for later in (_MANY_CALLS - 1, _MANY_CALLS):
+            guard.put(type(now)(later))
+            with contextlib.suppress(LookupError, ArithmeticError):
+                if first_difference(graph, retrace()) is None:
+                    continue
+            raise TraceError(
+                f"Traced code changes `{guard.label}`, and its result depends on that. "
+                f"{_ONLY_RECORDED} Count in a Variable and choose with xp.where, or count outside, "
+                "for instance in a callback."
+            )
+    finally:
+        guard.put(now)
 
 
 def check_same(first: Graph, second: Graph) -> None:

@@ -1,7 +1,10 @@
 """Handing values from the middle of a graph to Python, each time that it runs."""
 
+import contextlib
+import contextvars
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 from xpnet.backends import Array, to_numpy
@@ -15,6 +18,21 @@ class Tap(NamedTuple):
 
     function: Callable[[list[Any]], object]
     nodes: list[Node]
+    code: CodeType | None
+    """That of the user's function, which does not run while tracing."""
+
+
+_muted = contextvars.ContextVar("muted", default=False)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Call no taps within the block, which takes steps that they have seen."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def with_taps(graph: Graph, taps: Sequence[Tap]) -> Graph:
@@ -49,6 +67,6 @@ class TappedProgram(Program):
     def _called(self, outputs: list[Array]) -> list[Array]:
         count = len(self.graph.outputs)
         tapped = map(to_numpy, outputs[count:])
-        for tap in self._taps:
+        for tap in () if _muted.get() else self._taps:
             tap.function(list(itertools.islice(tapped, len(tap.nodes))))
         return outputs[:count]

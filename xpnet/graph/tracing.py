@@ -1,6 +1,7 @@
 """Running a function on tracers to get its graph."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.reach import Reach
 from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, rows_in
 from xpnet.graph.taps import Tap
-from xpnet.graph.tracer import emit, node_of
+from xpnet.graph.tracer import Tracer, emit, node_of
 
 _PLAIN = (type(None), int, float, str, type)
 
@@ -96,29 +97,41 @@ def trace(
     """
     generators = repeatability.shared_generators()
     first, state = _record(function, specs, backend, symbols)
-    reach = Reach([function, *state.roots], first.assumptions.read())
+    reach = _reach(function, state)
     first.may_mix_rows |= reach.has_code
     first.assumptions.guard(reach.guards.values())
     if not _is_doubtful(first, state, reach, generators):
         return first
     again = functools.partial(_record, function, specs, backend, symbols)
-    second, state = repeatability.without_draws(again, reach)
-    repeatability.check_same(first.graph, second.graph)
+    last, state = repeatability.without_draws(again, reach)
+    repeatability.check_same(first.graph, last.graph)
 
-    # What the code itself changes without effect on the graph is bookkeeping, such as a count of
-    # its calls. Guarding that would let each trace outdate all others.
+    # The code may change values itself. If it never uses one, as with a count of its calls,
+    # guarding that would only let each trace outdate all others.
     changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
-    for guard in changed.values():
-        if guard.name in reach.tested and type(guard.expected) in (int, float):
-            repeatability.refuse_counter(guard.label)
-    for owner, name in first.assumptions.assigned():
-        if name in reach.tested and type(vars(owner).get(name)) in (int, float):
-            repeatability.refuse_counter(f"{type(owner).__name__}.{name}")
-        second.assumptions.forget(owner, name)
-    guards = Reach([function, *state.roots], second.assumptions.read()).guards
-    second.assumptions.guard(guard for key, guard in guards.items() if key not in changed)
-    second.may_mix_rows |= reach.has_code
-    return second
+    assigned = list(first.assumptions.assigned())
+    for guard in (*changed.values(), *itertools.starmap(_attribute_guard, assigned)):
+        if guard.name in reach.used and guard.name in reach.stored:
+            repeatability.check_no_counter(guard, first.graph, lambda: again()[0].graph)
+            last, state = again()
+    for owner, name in assigned:
+        if name not in reach.used or isinstance(vars(owner).get(name), Tracer):
+            last.assumptions.forget(owner, name)
+    unused = {key for key, guard in changed.items() if guard.name not in (len, *reach.used)}
+    guards = _reach(function, state).guards
+    last.assumptions.guard(guard for key, guard in guards.items() if key not in unused)
+    last.may_mix_rows |= reach.has_code
+    return last
+
+
+def _reach(function: Callable[..., Any], state: recording.Recording) -> Reach:
+    later = frozenset(tap.code for tap in state.taps if tap.code)
+    return Reach([function, *state.roots], state.assumptions.read(), later)
+
+
+def _attribute_guard(owner: object, name: str) -> recording.Guard:
+    look, put = vars(owner).get, functools.partial(vars(owner).__setitem__, name)
+    return recording.Guard(f"{type(owner).__name__}.{name}", name, look, name, None, 0, put)
 
 
 def _is_doubtful(

@@ -11,7 +11,8 @@ from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, to_numpy
 from xpnet.compiled import CompiledFunction
 from xpnet.data import arrays, streams
 from xpnet.data.lazy import LazyRows
-from xpnet.errors import DivergenceError
+from xpnet.errors import DivergenceError, TraceError
+from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.layers.embedding import lookups, unknown_ids
 from xpnet.layers.symbols import Symbol
@@ -47,6 +48,11 @@ def predict(
     network: Network, wanted: Wanted, x: Any, batch_size: int | None, one_batch: bool = False
 ) -> Any:
     """Return what is `wanted` of each output, as the kind of array that `x` is."""
+    if recording.current() is not None:
+        raise TraceError(
+            "predict cannot be traced, and its result would stay as it is now when the weights "
+            "change. Call the model itself, as in model(x), or predict outside."
+        )
     if type(x) is not np.ndarray or network.preprocessing is not None:
         if streams.is_source(x):
             return _from_source(network, wanted, x, batch_size)

@@ -10,7 +10,7 @@ from xpnet.backends import Array, dtype_of
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.ops.dispatch import apply, as_array, elementwise, floating
 
 
@@ -151,5 +151,7 @@ def pad(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
             f"non-negative widths, not {widths}."
         )
     sides = list(zip(widths, x.shape, strict=True))
-    spans = tuple(range(before, before + n) for (before, _), n in sides)
-    return apply(Primitive.PAD, [x], tuple(sum(pair) + n for pair, n in sides), spans)
+    room = x.node.shape if isinstance(x, Tracer) else x.shape  # A batch may have spare rows.
+    spans = tuple(range(before, before + n) for (before, _), n in zip(widths, room, strict=True))
+    shape = tuple(sum(pair) + n if any(pair) else n for pair, n in sides)
+    return apply(Primitive.PAD, [x], shape, spans)

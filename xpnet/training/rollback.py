@@ -113,7 +113,9 @@ class Rollback:
             last = taken.pop()[0]
             nbytes = _STEPS_BYTES + _ROW_BYTES * last.rows.size
             if last.columns is not steps.columns:
-                nbytes += sum(4 * math.prod(column.shape) for column in last.columns)
+                current = {id(_owner(column)) for column in steps.columns}
+                owners = (each for each in map(_owner, last.columns) if id(each) not in current)
+                nbytes += sum(8 * math.prod(each.shape) for each in owners)
             if (
                 last.rows.size < last.columns[0].shape[0]
             ):  # A view would keep its epoch's whole order.
@@ -144,6 +146,12 @@ class Rollback:
             for variable in variables:
                 self._copies[variable] = backend.xp.asarray(variable.storage, copy=True)
         self._versions = Versions(variables)
+
+
+def _owner(column: Array) -> Array:
+    """Return the array that a view keeps alive."""
+    base = getattr(column, "base", None)
+    return base if hasattr(base, "shape") else column
 
 
 def describe_restore(rollback: Rollback) -> str:

@@ -17,6 +17,7 @@ from xpnet.calls import Call, may_pad, prepare
 from xpnet.compiled import FunctionCache
 from xpnet.data import arrays
 from xpnet.errors import DivergenceError
+from xpnet.graph import taps
 from xpnet.graph.first_fault import Fault, first_fault
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.tracer import array_namespace
@@ -325,7 +326,9 @@ class Trainer:
         at = "in this step" if epoch.number is None else f"at step {epoch.steps + index + 1}"
         restored, fault = self._go_back(index)
         batch = Samples(samples.columns, np.sort(rows[index])).as_one_batch()
-        losses = np.concatenate([to_numpy(part[0]) for part in self._scoring().map(batch, None)])
+        with taps.muted():
+            parts = [to_numpy(part[0]) for part in self._scoring().map(batch, None)]
+        losses = np.concatenate(parts)
         numbers = batch.rows if samples.origins is None else samples.origins[batch.rows]
         every = strategy.gather((numbers, losses), "looking into a divergence")
         numbers, losses = map(np.concatenate, zip(*every, strict=True))
@@ -345,7 +348,8 @@ class Trainer:
         try:
             bad = None
             if last.strategy is LOCAL:
-                bad = divergence.first_bad_step(used.taken, self._stays_finite, used.variables)
+                with taps.muted():
+                    bad = divergence.first_bad_step(used.taken, self._stays_finite, used.variables)
             if bad is None:
                 used.restore()
             fault = self._fault_in(bad or replace(last, rows=last.rows[index][None]))
