@@ -69,7 +69,7 @@ def profile_training(network: Network, x: Any, y: Any, batch_size: int) -> Profi
     batch, trainer = _first_rows(samples.columns, batch_size), network.trainer
     network.optimizer.plan(range(1), _RUNS.stop)
     with trainer.exclusive(trainer.new_epoch()):
-        program = trainer.program(samples, batch[0].shape[0])
+        program = trainer.step.program(samples, batch[0].shape[0])
         return _measure("A training step", program, batch, network.layer.name)
 
 

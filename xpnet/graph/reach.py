@@ -19,7 +19,6 @@ import inspect
 import operator
 import os
 import pickle
-import random
 import sys
 import types
 import weakref
@@ -28,15 +27,20 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import to_numpy
 from xpnet.graph.bytecode import Key, Mentions, Path, names_in
+from xpnet.graph.python_values import (
+    array_guard,
+    is_foreign,
+    is_generated,
+    is_generator,
+    is_library,
+    same_items,
+    same_pickle,
+    users_classes,
+    wrapped,
+)
 from xpnet.graph.recording import Guard, Watched
 
-_LIBRARIES = {
-    *("xpnet", "array_api_compat", "array_api_strict", "numpy", "scipy", "cupy", "cupyx"),
-    *("pandas", "polars", "pyarrow", "sklearn", "matplotlib", "torch", "jax", "jaxlib", "_pytest"),
-    *("tqdm", "rich", "loguru", "IPython", "wandb", "mlflow", "tensorboard"),
-}
 _ATOMS = (type(None), int, float, complex, str, bytes, range, np.number, np.bool, np.dtype)
 _VIEWS = (types.MappingProxyType, KeysView, ValuesView, ItemsView)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
@@ -105,7 +109,7 @@ class Reach:
     def _watched(self, owner: Watched, names: Iterable[str]) -> list[tuple[str, Any, str]]:
         """Follow what was read from a layer or the like. Return a user's own attributes."""
         kind, attributes, own = type(owner), vars(owner), []
-        theirs = _users_classes(kind)
+        theirs = users_classes(kind)
         private = (
             "_xpnet",
             *(f"_{base.__name__}__" for base in kind.__mro__ if base not in theirs),
@@ -119,7 +123,7 @@ class Reach:
                 self._pending.append((value, (), label))
             else:
                 inside = value.values() if isinstance(value, dict) else [value]
-                self._pending += [(each, (), label) for each in inside if _is_foreign(each)]
+                self._pending += [(each, (), label) for each in inside if is_foreign(each)]
         if theirs:
             self._open[id(kind)] = kind, kind.__name__  # For `super()` and `type(self)`.
         return own
@@ -128,11 +132,11 @@ class Reach:
         kind = type(value)
         if isinstance(value, types.FunctionType):
             self._function(value, label)
-            if path and not _is_library(value.__globals__.get("__name__")):
+            if path and not is_library(value.__globals__.get("__name__")):
                 self._attribute(value, path, label)
         elif isinstance(value, types.ModuleType | type):
             self._namespace(value, path, label)
-        elif _is_generator(value):
+        elif is_generator(value):
             self.generators[label] = value
         elif isinstance(value, Watched):
             self._class_attribute(kind, "__call__", (), label)
@@ -145,10 +149,10 @@ class Reach:
             self._pending.append((self._guard(value, None, label, look, value), (), label))
         elif isinstance(value, _VIEWS) and kind.__module__ == "builtins":
             self._pending += [(mapping, (), label) for mapping in gc.get_referents(value)]
-        elif parts := _wrapped(value):
+        elif parts := wrapped(value):
             self._pending += [(part, (), label) for part in parts]
         elif hasattr(kind, "__dlpack__") or isinstance(value, np.void):  # An array of any library.
-            if not (path and path[0] in _SIZES) and (guard := _array_guard(value, label)):
+            if not (path and path[0] in _SIZES) and (guard := array_guard(value, label)):
                 self.guards[id(value), None] = guard
                 if isinstance(value, np.ndarray) and value.dtype == object:
                     self._pending += [(item, (), label) for item in value.flat]
@@ -178,7 +182,7 @@ class Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # It has no value yet.
                 cells[name] = cell, cell.cell_contents
-        if _is_library(function.__globals__.get("__name__")):  # It may wrap a user's function.
+        if is_library(function.__globals__.get("__name__")):  # It may wrap a user's function.
             self._pending += [(value, (), label) for _, value in cells.values() if callable(value)]
             self._pending.append((vars(function).get("registry"), (), label))  # `singledispatch`
             if function is os.getenv:
@@ -239,7 +243,7 @@ class Reach:
 
     def _library_state(self, value: Any, first: str | Key | None, label: str) -> None:
         """A library's methods are not read, so they might use any of an object's state."""
-        bases = [base for base in type(value).__mro__[:-1] if _is_library(base.__module__)]
+        bases = [base for base in type(value).__mro__[:-1] if is_library(base.__module__)]
         named = isinstance(first, str) and first != "__self__"
         methods = [first, "__getattr__"] if named else [*_ACCESSORS, *self._attributes]
         if not any(name in vars(base) for base in bases for name in methods):
@@ -256,24 +260,24 @@ class Reach:
                 if isinstance(value, Mapping) or isinstance(each, bool):
                     self._attribute(value, (name,), label)
         else:
-            same = functools.partial(_same_pickle, pickled)
+            same = functools.partial(same_pickle, pickled)
             self._guard(value, pickle, label, same, value, len(pickled))
 
     def _special_methods(self, kind: type, skipped: Container[str]) -> None:
         """Follow methods such as `__call__`, but not those that a dataclass gets for all fields."""
-        for base in _users_classes(kind):
+        for base in users_classes(kind):
             for name, member in vars(base).items():
                 special = name[:2] == name[-2:] == "__" and name not in skipped
-                if special and inspect.isfunction(member) and not _is_generated(kind, name, member):
+                if special and inspect.isfunction(member) and not is_generated(kind, name, member):
                     self._class_attribute(kind, name, (), f"{kind.__name__}.{name}")
 
     def _named_attributes(self, owner: Any, label: str) -> None:
         kind = owner if isinstance(owner, type) else type(owner)
         present = {*getattr(owner, "__dict__", ())}
-        present.update(name for base in _users_classes(kind) for name in vars(base))
+        present.update(name for base in users_classes(kind) for name in vars(base))
         if self._passes_self and not isinstance(owner, type | types.ModuleType):
             self._special_methods(kind, _LIFECYCLE)
-        library = isinstance(owner, types.ModuleType) and _is_library(owner.__name__)
+        library = isinstance(owner, types.ModuleType) and is_library(owner.__name__)
         for name in sorted(present & self._attributes.keys()):
             for path in self._attributes[name]:
                 self._attribute(owner, (name, *path), label)
@@ -291,7 +295,7 @@ class Reach:
             self._class_attribute(owner, name, rest, label)
             return
         attributes = getattr(owner, "__dict__", {})
-        if isinstance(owner, types.ModuleType) and _is_library(owner.__name__):
+        if isinstance(owner, types.ModuleType) and is_library(owner.__name__):
             value = attributes.get(name)
             if not isinstance(value, (*_CONTAINERS, type)):  # Such as sys.modules.
                 self._pending.append((value, rest, label))
@@ -305,7 +309,7 @@ class Reach:
 
     def _class_attribute(self, kind: type, name: str, rest: Path, label: str) -> None:
         """Guard a name in each of a user's classes, since `super()` may get to any of them."""
-        for base in _users_classes(kind):
+        for base in users_classes(kind):
             put = functools.partial(setattr, base, name)
             member = self._guard(base, name, label, vars(base).get, name, 0, put)
             self._pending.append((member, rest, label))
@@ -323,14 +327,14 @@ class Reach:
             if mutable:
                 self._length(value, label)
         elif isinstance(value, dict) and len(value) <= _FEW_ITEMS:
-            self._guard(value, iter, label, functools.partial(_same_items, value), [*value])
+            self._guard(value, iter, label, functools.partial(same_items, value), [*value])
             for key in value:
                 self._item(value, key, (), label)
                 self._pending.append((key, (), label))
         else:
             parts = [value, dict.values(value)] if isinstance(value, dict) else [value]
             for number, part in enumerate(parts if mutable else ()):
-                same = functools.partial(_same_items, part)
+                same = functools.partial(same_items, part)
                 self._guard(value, (iter, number), label, same, [*part], _ITEM_BYTES * len(part))
             self._pending += [
                 (item, (), label) for part in parts for item in part if type(item) not in _ATOMS
@@ -340,91 +344,6 @@ class Reach:
         label = f"{label}[{key!r}]"
         value = self._entry(mapping, key, label)
         self._pending.append((value, rest, label))
-
-
-def _is_generated(kind: type, name: str, method: types.FunctionType) -> bool:
-    is_text = method.__code__.co_filename.startswith("<string>")
-    return is_text and name != "__init__" and hasattr(kind, "__dataclass_fields__")
-
-
-def _same_pickle(before: bytes, value: object) -> bool:
-    return pickle.dumps(value) == before
-
-
-def _same_items(items: Any, before: list[Any]) -> bool:
-    return len(items) == len(before) and all(map(operator.is_, items, before))
-
-
-def _array_guard(array: Any, label: str) -> Guard | None:
-    """Guard an array's contents, or else that nothing can write to them."""
-    if isinstance(array, np.ndarray):
-        owner = array
-        while not owner.flags.writeable and isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        if not owner.flags.writeable:
-            return Guard(label, None, operator.attrgetter("flags.writeable"), owner, False)
-    try:
-        saved, shape = bytearray(_contents(array)), array.shape
-    except (TypeError, ValueError, RuntimeError):  # No trace could have used its values.
-        return None
-    in_place = type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.kind in "biuf"
-
-    def same(x: Any) -> bool:
-        return x.shape == shape and saved == (x.data if in_place else _contents(x))
-
-    return Guard(label, None, same, array, True, len(saved))
-
-
-def _contents(array: Any) -> bytes:
-    """Return an array's bytes. A masked array's show which elements are masked."""
-    return (array if isinstance(array, np.ndarray | np.void) else to_numpy(array)).tobytes()
-
-
-def _wrapped(value: Any) -> list[Any]:
-    """Return the parts of a partial, a property or the like."""
-    if isinstance(value, np.vectorize):
-        return [value.pyfunc]
-    if isinstance(value, functools.partial | functools.partialmethod):
-        return [value.func, value.args, value.keywords or None]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if callable(value) and _is_library(type(value).__module__):
-        if isinstance(value, np.ufunc) or inspect.isroutine(value):
-            owner = getattr(value, "__self__", None)  # Of a compiled method, such as `rng.random`.
-            inner = None if isinstance(owner, types.ModuleType) else owner
-            return [inner, getattr(value, "__wrapped__", None)]
-        if type(value).__name__ in ("_lru_cache_wrapper", "_ArrayFunctionDispatcher"):
-            return [value.__wrapped__]
-    return []
-
-
-def _is_generator(value: object) -> bool:
-    numpy = sys.modules.get("numpy.random")
-    if isinstance(value, random.Random):
-        return not isinstance(value, random.SystemRandom)
-    return bool(numpy and isinstance(value, numpy.RandomState | numpy.Generator))
-
-
-def _is_library(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in _LIBRARIES
-    file = getattr(sys.modules.get(package), "__file__", None)  # A user's may have such a name.
-    return not (file and file.endswith(".py")) or file.startswith(os.path.dirname(os.__file__))
-
-
-def _is_foreign(value: object) -> bool:
-    """Tell a function, or an object of a user's class, from xpnet's own bookkeeping."""
-    is_function = callable(value) and not isinstance(value, weakref.ref)
-    return is_function or not _is_library(type(value).__module__)
-
-
-def _users_classes(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not _is_library(base.__module__)]
 
 
 def _name(value: object) -> str:

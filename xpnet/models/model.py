@@ -410,7 +410,7 @@ class Model(Layer):
                     "checkpoint": checkpoint is not None,
                     "the engine": choose_engine(self.backend, network.cache.jit).__name__,
                 }
-                strategy.join(self, loaders, network.trainer.forward, data.samples, for_ranks)
+                strategy.join(self, loaders, network.trainer.step.forward, data.samples, for_ranks)
                 level = 0 if strategy.rank else level
                 loop = Loop(
                     self, network.trainer, training, validation, span, hooks, level, strategy

@@ -1,36 +1,56 @@
 """Finding the step and the operation at which training stopped being finite, and saying why."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from xpnet.graph import taps
 from xpnet.graph.first_fault import Fault
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Rows
 from xpnet.graph.variable import Variable
-from xpnet.training.rollback import Steps
+from xpnet.training.rollback import Rollback, Steps
+from xpnet.training.step import Step
+from xpnet.training.strategy import LOCAL
 
 _SANE = 1e6
 _OWN_CODE = "look for a log, a root or a division of zero in your own layer or loss"
 _PARTIAL = (Primitive.SQRT, Primitive.LOG, Primitive.LOG1P, Primitive.DIVIDE, Primitive.POW)
 
 
-def first_bad_step(
-    taken: Sequence[Steps], stay_finite: Callable[[Steps], bool], variables: Sequence[Variable]
+def find_fault(step: Step, rollback: Rollback, index: int) -> Fault | None:
+    """Find what went wrong after the restored copy, and leave the Variables as they are.
+
+    If taking the steps again shows nothing, the batch at `index` of the last ones is tried.
+    """
+    last, bad = rollback.taken[-1], None
+    try:
+        if last.strategy is LOCAL:
+            with taps.muted():
+                bad = _first_bad_step(step, rollback.taken, rollback.variables)
+        if bad is None:
+            rollback.restore()
+        return step.fault_in(bad or replace(last, rows=last.rows[index][None]))
+    finally:
+        rollback.restore()
+
+
+def _first_bad_step(
+    step: Step, taken: Sequence[Steps], variables: Sequence[Variable]
 ) -> Steps | None:
     """Take steps again, and stop with the Variables as they were before the first that fails."""
     for steps in taken:
         before = {variable: variable.value for variable in variables}
-        if not stay_finite(steps):
+        if not step.stays_finite(steps):
             for variable, value in before.items():
                 variable.assign(value)
             if len(steps.rows) == 1:
                 return steps
             halves = [replace(steps, rows=rows) for rows in np.array_split(steps.rows, 2)]
-            return first_bad_step(halves, stay_finite, variables)
+            return _first_bad_step(step, halves, variables)
     return None
 
 

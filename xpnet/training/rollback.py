@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend, to_numpy
+from xpnet.data import arrays
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.variable import Variable, Versions
 from xpnet.training.device_checks import BatchCheck
@@ -31,6 +32,9 @@ class Steps:
     check: BatchCheck | None = None
     alone: bool = False
     """Whether it is a single step, whose number of rows may well differ from the next one's."""
+
+    def first_batch(self) -> list[Array]:
+        return [arrays.take(column, self.rows[0]) for column in self.columns]
 
 
 def first_not_finite(variables: Iterable[Variable]) -> Variable | None:

@@ -1,56 +1,31 @@
-"""The training step as one graph, running it over many batches, and scoring."""
+"""Running the training step over many batches, and scoring."""
 
 import contextlib
-import functools
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from xpnet._base.tracebacks import warn
-from xpnet.backends import Array, Backend, to_numpy
+from xpnet.backends import Array, to_numpy
 from xpnet.callbacks import Logs
-from xpnet.calls import Call, may_pad, prepare
-from xpnet.compiled import FunctionCache
-from xpnet.data import arrays
+from xpnet.calls import may_pad
 from xpnet.errors import DivergenceError
 from xpnet.graph import taps
-from xpnet.graph.first_fault import Fault, first_fault
-from xpnet.graph.program import Program, Rows
-from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import Spec, trace_once
-from xpnet.graph.variable import Variable
-from xpnet.layers import Layer
+from xpnet.graph.first_fault import Fault
+from xpnet.graph.program import Rows
 from xpnet.objectives.objective import Objective
 from xpnet.objectives.tracker import ScoreTracker
-from xpnet.optimizers import Optimizer
 from xpnet.training import divergence, rollback
 from xpnet.training.batches import Pace, RowFunction
 from xpnet.training.device_checks import BatchCheck
 from xpnet.training.loaders import Position
 from xpnet.training.rollback import Steps
 from xpnet.training.samples import Samples
+from xpnet.training.step import ScoredNetwork, Step
 from xpnet.training.strategy import LOCAL, Strategy
-from xpnet.transforms import grad
-
-
-class ScoredNetwork(Protocol):
-    """What a trainer needs of a model."""
-
-    optimizer: Optimizer
-    cache: FunctionCache
-
-    @property
-    def layer(self) -> Layer: ...
-
-    @property
-    def backend(self) -> Backend: ...
-
-    def row_scores(self, batch: Sequence[Array], training: bool) -> tuple[list[Array], list[Array]]:
-        """Run the model on a traced batch, and return what `Objective.rows` does."""
 
 
 @dataclass
@@ -70,95 +45,15 @@ class Epoch:
         return Position(self.number, self.steps, self.rows)
 
 
-class RunningSums:
-    """Running sums in float32, compensated (Kahan) to stay accurate over millions of steps."""
-
-    def __init__(self, count: int) -> None:
-        self._zeros = np.zeros(count, np.float32)
-        self.sums = Variable(self._zeros, trainable=False, name="totals")
-        self.excess = Variable(self._zeros, trainable=False, name="totals_excess")
-        self.variables = self.sums, self.excess
-
-    def reset(self, backend: Backend, values: Sequence[Array] = ()) -> None:
-        for variable, value in zip(self.variables, values or [self._zeros] * 2, strict=True):
-            variable.move(backend)
-            variable.store(backend.asarray(value))
-
-    def read(self) -> list[float]:
-        """Return the sums, which waits for a GPU."""
-        sums: list[float] = to_numpy(self.sums.storage).tolist()
-        return sums
-
-    def add(self, values: Array) -> None:
-        old, values = self.sums.value, values - self.excess.value
-        new = old + values
-        self.excess.assign((new - old) - values)
-        self.sums.assign(new)
-
-
 class Trainer:
     """Trains and scores a network under one objective."""
 
     def __init__(self, network: ScoredNetwork, objective: Objective) -> None:
         self._network, self.objective = network, objective
-        # The last sum counts the steps until one is not finite.
-        self._sums = RunningSums(len(objective.means) + 1)
+        self.step = Step(network, objective)
+        self._sums = self.step.sums
         self._rollback = rollback.Rollback(self._sums.variables)
         self._lock, self._busy = threading.RLock(), False
-
-    # The step
-
-    def program(self, samples: Samples, rows: int, strategy: Strategy = LOCAL) -> Program:
-        """Return the step for a batch of so many `rows`, of which this process has its share."""
-        network, specs = self._network, samples.specs(strategy.share_of(rows))
-        step, key = self._traceable(strategy, None if strategy is LOCAL else rows, None)
-        return network.cache.compile(key, step, specs, network.backend).program
-
-    def _lone_step(self, samples: Samples, rows: int, check: BatchCheck | None) -> Call:
-        """Return the step for one batch, which it may share with other numbers of rows."""
-        network, specs = self._network, samples.specs(rows)
-        step, key = self._traceable(LOCAL, None, check)
-        return prepare(network.cache, key, step, specs, network.backend, (*range(len(specs)),))
-
-    def _traceable(
-        self, strategy: Strategy, rows: int | None, check: BatchCheck | None
-    ) -> tuple[Callable[..., list[Array]], Hashable]:
-        step = functools.partial(self._step, strategy, rows)
-        step = functools.partial(check.around, step) if check else step
-        return step, (self.objective, "train", strategy, rows, check)
-
-    def forward(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        """Trace the forward pass of a training step."""
-        return self._network.row_scores(columns, True)
-
-    def _gradients(
-        self, strategy: Strategy, rows: int, columns: Sequence[Array]
-    ) -> tuple[list[Array], list[Array], list[Array]]:
-        """Trace the gradients, and the sums and the observations for the logs."""
-
-        def loss() -> tuple[Array, Any]:
-            means, observed = self.forward(columns)
-            sums = list(map(strategy.sum_rows, means))
-            return sums[0] * (1 / rows), (sums, observed)
-
-        gradients, aux = grad(loss, wrt=self._network.layer.trainable_weights, has_aux=True)()
-        return gradients, *aux
-
-    def _step(self, strategy: Strategy, rows: int | None, *columns: Array) -> list[Array]:
-        """Trace one step: the loss, its gradient, the update, and the sums for the logs."""
-        xp, network = array_namespace(), self._network
-        weights, rows = network.layer.trainable_weights, rows or columns[0].shape[0]
-        strategy.begin_step(self.forward, columns, rows, network.backend)
-        gradients, sums, observed = self._gradients(strategy, rows, columns)
-        both = strategy.all_reduce([*gradients, *sums])
-        gradients, sums = both[: len(weights)], both[len(weights) :]
-        if weights:
-            network.optimizer.apply(gradients, weights, rows=rows)
-        else:
-            warn(f"{network.layer!r} has no trainable weights, so training changes none.")
-        finite = xp.isfinite(self._sums.sums.value[0] + sums[0])
-        self._sums.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
-        return list(observed)
 
     # Taking steps
 
@@ -205,7 +100,7 @@ class Trainer:
                 epoch, samples, Steps(samples.columns, rows, whole, LOCAL, None, True)
             )
             return whole
-        program, size = self.program(samples, whole, strategy), strategy.share_of(whole)
+        program, size = self.step.program(samples, whole, strategy), strategy.share_of(whole)
         pace = Pace(program)
         count = 1 if one_step else min(pace.steps, left // size)
         count, due = strategy.agree_on_run(program, epoch.steps, whole, count, self._rollback.due)
@@ -232,9 +127,9 @@ class Trainer:
     def _train_alone(
         self, epoch: Epoch, samples: Samples, steps: Steps, batch: Sequence[Array] = ()
     ) -> None:
-        call, check = self._lone_step(samples, steps.whole, steps.check), steps.check
+        call, check = self.step.alone(samples, steps.whole, steps.check), steps.check
         self._rollback.before(call.program, steps, epoch.number, epoch.steps, self._rollback.due)
-        observed = [each[None, ...] for each in call.outputs(batch or _first_batch(steps))]
+        observed = [each[None, ...] for each in call.outputs(batch or steps.first_batch())]
         totals = self._sums.read()
         if check and not totals[-1]:  # No finite step was counted.
             if math.isfinite(totals[0]):
@@ -337,52 +232,11 @@ class Trainer:
         raise DivergenceError(f"The loss stopped being finite {at}.{restored} {cause}")
 
     def _go_back(self, index: int = -1) -> tuple[str, Fault | None]:
-        """Restore the last good weights. Return words for that, and what went wrong after them.
-
-        If taking the steps again shows nothing, the batch at `index` of the last ones is tried.
-        """
+        """Restore the last good weights. Return words for that, and what went wrong later."""
         used, self._rollback = self._rollback, rollback.Rollback(self._sums.variables)
         if not used.restore():
             return "", None
-        last = used.taken[-1]
-        try:
-            bad = None
-            if last.strategy is LOCAL:
-                with taps.muted():
-                    bad = divergence.first_bad_step(used.taken, self._stays_finite, used.variables)
-            if bad is None:
-                used.restore()
-            fault = self._fault_in(bad or replace(last, rows=last.rows[index][None]))
-        finally:
-            used.restore()
-        return rollback.describe_restore(used), fault
-
-    def _stays_finite(self, steps: Steps) -> bool:
-        samples = Samples(steps.columns, steps.rows[0])
-        self._sums.reset(self._network.backend)
-        if steps.alone:
-            self._lone_step(samples, steps.whole, steps.check).outputs(_first_batch(steps))
-        else:
-            self.program(samples, steps.whole).sweep(steps.columns, steps.rows)
-        weights = self._network.layer.trainable_weights
-        return math.isfinite(self._sums.read()[0]) and not rollback.first_not_finite(weights)
-
-    def _fault_in(self, steps: Steps) -> Fault | None:
-        """Run a batch an operation at a time, and find what spoils its loss or a gradient."""
-
-        def results(*columns: Array) -> list[Array]:
-            batch = steps.check.encode(columns) if steps.check else columns
-            gradients, sums, _ = self._gradients(LOCAL, steps.whole, batch)
-            return [sums[0], *gradients]
-
-        batch, backend = _first_batch(steps), self._network.backend
-        return first_fault(
-            trace_once(results, [*map(Spec.of, batch)], backend).graph, backend, batch
-        )
-
-
-def _first_batch(steps: Steps) -> list[Array]:
-    return [arrays.take(column, steps.rows[0]) for column in steps.columns]
+        return rollback.describe_restore(used), divergence.find_fault(self.step, used, index)
 
 
 def _added(total: float, values: Array) -> float:
