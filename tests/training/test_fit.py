@@ -14,7 +14,7 @@ from xpnet.errors import DivergenceError
 from xpnet.optimizers import SGD
 from xpnet.testing import BACKENDS, OTHER_BACKENDS
 from xpnet.training import batches
-from xpnet.training.trainer import RunningSums
+from xpnet.training.step import RunningSums
 
 X, Y = blobs()
 
