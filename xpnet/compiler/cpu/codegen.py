@@ -1,6 +1,7 @@
-"""From a graph to its stages, and from stages to the text of one LLVM module."""
+"""From a graph to its stages."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from xpnet.compiler.cpu import exchange, loops, pooling, rows
@@ -8,6 +9,7 @@ from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
+from xpnet.compiler.cpu.small_matmul import is_small, small_matmul
 from xpnet.compiler.cpu.split_k import halve_depth
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
@@ -38,12 +40,17 @@ GENERATORS: dict[Primitive, Generator] = {
 }
 
 
+def _is_product(kernel: Kernel) -> bool:
+    return bool(kernel.roots) and kernel.roots[0].op is Primitive.MATMUL
+
+
 def kernel_stages(
     kernel: Kernel, target: Target, lookahead: Lookahead | None = None
 ) -> Iterator[Stage]:
     invariant = all(view.buffer.invariant for view in kernel.writes())
-    if kernel.roots and kernel.roots[0].op is Primitive.MATMUL:
-        stages = matmul(kernel, target, None if invariant else lookahead)
+    if _is_product(kernel):
+        product = small_matmul if is_small(kernel) else matmul
+        stages = product(kernel, target, None if invariant else lookahead)
     elif kernel.roots:
         stages = GENERATORS[kernel.roots[0].op](kernel, target)
     else:
@@ -59,27 +66,16 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
     rules: list[Rule] = [pad_few_channels, functools.partial(halve_depth, graph.updates)]
     kernels = fuse(simplify(graph, rules))
     mark_invariant(kernels, graph.updates)
-    stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target)]
+    groups = {kernel: list(kernel_stages(kernel, target)) for kernel in kernels}
+    stages = list(itertools.chain(*groups.values()))
     if useful_threads(graph, stages) > 1 or not (lookahead := Lookahead.find(kernels)):
         return stages
-    stages = [stage for kernel in kernels for stage in kernel_stages(kernel, target, lookahead)]
-    return [lookahead.rewind(target), *stages]
+    for kernel in filter(_is_product, kernels):
+        groups[kernel] = list(kernel_stages(kernel, target, lookahead))
+    return [lookahead.rewind(target), *itertools.chain(*groups.values())]
 
 
 def useful_threads(graph: Graph, stages: Sequence[Stage]) -> int:
     """Count the threads that a step has enough work for."""
     shared = sum(stage.cycles for stage in stages if stage.chunks > 1 and not stage.invariant)
     return max(1, int(shared / _THREAD_CYCLES[bool(graph.updates)]))
-
-
-def module_text(stages: Sequence[Stage], target: Target) -> tuple[str, list[str]]:
-    """Return a module, and each stage's function in it. Equal stages share a function."""
-    names: dict[str, str] = {}
-    functions = [names.setdefault(stage.text(), f"stage{len(names)}") for stage in stages]
-    declarations = dict.fromkeys(line for stage in stages for line in stage.declarations)
-    definitions = [f"define void @{name}{text}" for text, name in names.items()]
-    bits = 8 * target.vector_bytes
-    attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-    return "\n".join(
-        [*declarations, *definitions, f"attributes #0 = {{ {attributes} }}"]
-    ), functions

@@ -26,6 +26,8 @@ from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.groups import is_channelwise
 from xpnet.graph.primitives import Primitive
 
+SHORT_ROW = 32  # Positions. Longer rows share their code, and shorter ones get the best for each.
+_TYPICAL_ROW = 5040  # A multiple of most heights.
 _NEAR_WEIGHT_BYTES = 32 * 1024
 _FEW_INPUTS = 128  # Channels. With more, arithmetic hides the wait for the source.
 
@@ -53,7 +55,9 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     *outer, last = slid_axes(kernel)
     *lines, length, channels = kernel.shape
     channelwise, row = is_channelwise(root), ceil_div(length, last.down)
-    tiling = choose_tiling(target, root.dtype, row, channels, 4 if channelwise else 8)
+    typical = _TYPICAL_ROW if row > SHORT_ROW else row
+    tiling = choose_tiling(target, root.dtype, typical, channels, 4 if channelwise else 8)
+    tiling = tiling._replace(cycles=tiling.cycles * row / typical)
     packer, packed = packing_stage(weights, tiling, target)
     yield packer
 
@@ -66,11 +70,13 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     shares = panels if packed.buffer.size > x.elements else 1
     first, stop = stage.share(shares * count, cycles * count)
     # A chunk reuses one panel of large weights at a time. With small ones it finishes each line.
-    band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else count
+    every = stage.size(count)
+    band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else every
     for top in stage.loop(first, stop, band):
-        for panel in [top // count] if shares > 1 else stage.loop(0, panels):
-            for line in stage.loop(top, stage.minimum(top + band, stop)):
-                index = [*unravel(line % count, lines), 0, panel * tiling.columns]
+        for panel in [top // every] if shares > 1 else stage.loop(0, panels):
+            for line in [top] if band == 1 else stage.loop(top, stage.minimum(top + band, stop)):
+                position = unravel(line % every if shares > 1 else line, lines)
+                index = [*position, 0, panel * tiling.columns]
                 _write_line(stage, kernel, packed, tiling, [*outer, last], index)
     yield stage
 
@@ -114,11 +120,12 @@ def _write_line(
     channelwise = is_channelwise(kernel.roots[0])
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
-    kinds, tiles = cut(last, kernel.shape[-2], tiling.rows)
+    length = kernel.shape[-2]
+    kinds, tiles = cut(last, length, tiling.rows, overlap=length > SHORT_ROW * last.down)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
         for number in stage.loop(0, len(tiles)):
-            kind, rows, start, base = stage.look_up(tiles, number)
+            kind, repeated, rows, start, base = stage.look_up(tiles, number)
             for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
                 tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
                 tile.ahead = (0, AHEAD if far([packed]) else 0)
@@ -128,7 +135,7 @@ def _write_line(
                     along = _over_taps(x, packed, last, len(axes), run.taps)
                     tile.multiply(a, offsets, b, [*line.depth, along, over_channels])
                 tile.save(totals, tiling.columns)
-            for n in stage.loop(0, rows):
+            for n in stage.loop(repeated, rows):
                 if channelwise or x.shape[-1] <= _FEW_INPUTS:
                     fetched = width if channelwise else x.shape[-1] * last.up
                     pixel = base + n * last.up + ceil_div(AHEAD // 2, x.shape[-1])

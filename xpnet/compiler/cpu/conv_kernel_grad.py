@@ -121,13 +121,12 @@ def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
     groups, tiles = plan.partials.shape[0], len(plan.tiles)
     shares = min(tiles, ceil_div(16, groups))  # Few groups: threads divide the tiles too.
     for group, share in stage.units([groups, shares], plan.cycles):
-        first, stop = (n * math.prod(plan.blocks) // groups for n in (group, group + 1))
+        first, stop = stage.part(group, groups, math.prod(plan.blocks))
         for block in stage.loop(first, stop):
-            top = [
-                n * size for n, size in zip(unravel(block, plan.blocks), plan.block, strict=True)
-            ]
+            sides = zip(unravel(block, plan.blocks), plan.block, strict=True)
+            top = [n * stage.size(size) for n, size in sides]
             for column in stage.loop(0, kernel.shape[-1], plan.tiling.columns):
-                for number in stage.loop(share * tiles // shares, (share + 1) * tiles // shares):
+                for number in stage.loop(*stage.part(share, shares, tiles)):
                     _add_block(stage, kernel, plan, _Turn(group, block, first, top), number, column)
     yield stage
     yield _add_groups(kernel, plan.partials, target)
@@ -148,7 +147,7 @@ def _add_block(
     """Add one block's products to a tile of its group's sums."""
     (root,), (x, dy), tiling = kernel.roots, kernel.operands, plan.tiling
     kind, row, offset, *ends = stage.look_up(plan.tiles, number)
-    (image, line), (stack, band) = turn.top, plan.block
+    (image, line), (stack, band) = turn.top, map(stage.size, plan.block)
     starts = [image, stage.maximum(ends[0], line), *ends[2::2]]
     stops = [
         stage.minimum(image + stack, dy.shape[0]),
@@ -162,7 +161,7 @@ def _add_block(
     ]
     channelwise = is_channelwise(root)
     kind_of_tile = ChannelwiseTile if channelwise else Tile
-    a = stage.address(x) + (dot(starts, moves) + offset + column * channelwise)
+    a = stage.address(x) + (dot(starts, [*map(stage.limit, moves)]) + offset + column * channelwise)
     b = stage.address(dy, starts) + column
     saved, stride = stage.address(plan.partials, [turn.group, row]) + column, plan.partials.shape[2]
     ahead = [ceil_div(AHEAD, v.shape[-1]) * v.shape[-1] if far([v]) else 0 for v in (x, dy)]

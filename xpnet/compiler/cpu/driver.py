@@ -21,7 +21,7 @@ WORDS_PER_LINE = 16  # Words that different threads write lie two cache lines ap
 class Control(enum.IntEnum):
     """The 64-bit words of a control block. A program's own has one thread and no cursors."""
 
-    STAGES = 0  # Address of (function, buffers, chunks) for each stage.
+    STAGES = 0  # Address of (function, words, chunks) for each stage.
     STAGE_COUNT = 1
     MOVES = 2  # Address of (address of a word, increment), applied after each step.
     MOVE_COUNT = 3
@@ -122,12 +122,12 @@ define internal i64 @flush_subnormals() {
 define internal void @run_chunk(ptr %control, i64 %number, i64 %chunk, i64 %me) alwaysinline {
   %stage = call ptr @stage(ptr %control, i64 %number)
   %function = call ptr @pointer(ptr %stage, i64 0)
-  %buffers = call ptr @pointer(ptr %stage, i64 1)
+  %table = call ptr @pointer(ptr %stage, i64 1)
   %base = call ptr @pointer(ptr %control, i64 $SCRATCH)
   %bytes = call i64 @word(ptr %control, i64 $SCRATCH_BYTES)
   %offset = mul i64 %bytes, %me
   %scratch = getelementptr i8, ptr %base, i64 %offset
-  call void %function(ptr %buffers, i64 %chunk, ptr %scratch)
+  call void %function(ptr %table, i64 %chunk, ptr %scratch)
   ret void
 }
 

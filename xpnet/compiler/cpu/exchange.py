@@ -22,15 +22,15 @@ def all_reduce(kernel: Kernel, target: Target) -> Iterator[Stage]:
     def arrays(*addresses: int) -> list[Any]:
         return list(map(_array_at, addresses, views))
 
-    def run(buffers: Any, chunk: int, scratch: int) -> None:
+    def run(words: Any, chunk: int, scratch: int) -> None:
         try:
-            ranks.all_reduce_into(*arrays(buffers[0], buffers[1]))
+            ranks.all_reduce_into(*arrays(words[0], words[1]))
         except BaseException as error:  # Native code would carry on with what the buffer holds.
             ranks.abort(error)
 
     stage = Stage(target)
     for view in views:
-        stage.address(view)
+        stage.pointer(view.buffer)
     stage.callback = _STAGE(run)
     yield stage
 

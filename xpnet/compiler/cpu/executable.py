@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from xpnet.compiler.cpu.codegen import generate, module_text, useful_threads
-from xpnet.compiler.cpu.native import Library
+from xpnet.compiler.cpu.code_cache import Code
+from xpnet.compiler.cpu.codegen import generate, useful_threads
+from xpnet.compiler.cpu.ir import Function
 from xpnet.compiler.cpu.pool import WorkspacePool
 from xpnet.compiler.cpu.target import host_target
 from xpnet.compiler.cpu.threads import team, thread_count
@@ -17,6 +18,7 @@ from xpnet.graph.timing import Timing
 from xpnet.graph.variable import Versions
 
 _LANE_CYCLES = 100_000  # The least work that pays for a lane.
+_STAGE_BYTES, _WORD_BYTES = 1000, 100  # The Python objects and tables for each, as measured.
 
 
 class Executable:
@@ -29,15 +31,20 @@ class Executable:
     def __init__(self, graph: Graph, moving: Collection[int] = ()) -> None:
         target = host_target()
         stages = generate(graph, target)
-        text, names = module_text(stages, target)
-        self._library, self._team = Library(text, target), team(target, thread_count())
+        self._team = team(target, thread_count())
+        parts = [word for stage in stages for word in stage.words if isinstance(word, Function)]
+        functions = [*(stage for stage in stages if not stage.callback), *parts]
+        code = Code(functions, target)
+        addresses = dict(zip(functions, code.addresses, strict=True))
         prologue: list[StageCall] = []
         step: list[StageCall] = []
-        for name, stage in zip(names, stages, strict=True):
-            callback = ctypes.cast(stage.callback, ctypes.c_void_p).value
-            function = callback or self._library.address(name)
-            call = StageCall(function, list(stage.buffers), stage.chunks, stage.work)
+        for stage in stages:
+            function = ctypes.cast(stage.callback, ctypes.c_void_p).value or addresses[stage]
+            words = [addresses[w] if isinstance(w, Function) else w for w in stage.words]
+            call = StageCall(function, words, stage.chunks, stage.work)
             (prologue if stage.invariant else step).append(call)
+        self._libraries = code.libraries  # Kept alive.
+        self._nbytes = code.nbytes + sum(_STAGE_BYTES + _WORD_BYTES * len(s.words) for s in stages)
         self._callbacks = [stage.callback for stage in stages if stage.callback]  # Kept alive.
         scratch_bytes = max((stage.scratch_bytes for stage in stages), default=0)
         self._threads = min(self._team.size, useful_threads(graph, stages))
@@ -48,12 +55,18 @@ class Executable:
         self._cycles = sum(stage.cycles for stage in stages if not stage.invariant)
         self._updates = Versions(graph.updates) if graph.updates else None
 
+    @property
+    def nbytes(self) -> int:
+        """Estimate what it keeps alive, apart from packed weights and what programs share."""
+        return self._nbytes + self._pool.workspace_bytes
+
     def run(self, *inputs: NumpyArray) -> list[NumpyArray]:
         """Run once, on inputs of the right shapes and types."""
         space = self._pool.acquire()
         for position, copy in space.copied:
             copy[...] = inputs[position]
-        if space.borrows:
+        loan = space.lane.shelf and space.step.enter()
+        if space.points:
             outputs = space.new_outputs()
             space.step.point_to(inputs, outputs)
             self._lead(space.step.control, self._threads)
@@ -62,6 +75,8 @@ class Executable:
         else:
             self._lead(space.step.control, self._threads)
             outputs = [y.copy() for y in space.lane.outputs]  # type: ignore[union-attr]
+        if loan:
+            space.step.leave(loan)
         self._pool.release(space)
         return outputs
 
@@ -75,7 +90,10 @@ class Executable:
         for number, routine in enumerate(routines):
             first, stop = (n * steps // lanes for n in (number, number + 1))
             routine.point_to(inputs, outputs, first, stop - first)
+        loans = [routine.enter() for routine in routines]
         self._lead(control, max(lanes, self._threads))
+        for loan in reversed(loans):  # So that each routine gets the same block next time.
+            Routine.leave(loan)
         self._pool.release(space)
         return outputs
 
@@ -88,11 +106,14 @@ class Executable:
             copy[...] = inputs[position]
         for routine in (space.step, *routines):
             routine.point_to(inputs, outputs)
+        loan = space.step.enter()
         self._lead(space.step.control, self._threads)
         for call, routine in zip(self._layout.step, routines, strict=True):
+            routine.work_in(loan)
             start = time.perf_counter()
             self._lead(routine.control, self._threads)
             timings.append(Timing(call.work, time.perf_counter() - start, call.chunks))
+        space.step.leave(loan)
         self._pool.release(space)
         return timings
 

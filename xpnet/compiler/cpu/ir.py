@@ -2,23 +2,30 @@
 
 Text is several times faster to build than `llvmlite.ir` objects, and start-up time matters.
 Values append their instructions to the function that is being written.
+
+LLVM takes milliseconds for even a small function, so sizes are kept out of the text, and one
+function serves many shapes. Loop bounds, limits, tables and whatever goes through `Function.size`
+are read from the function's *words* when it starts. Other numbers are literals.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.graph.nodes import DType
 
-BOOL = np.dtype("bool")
+BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
 
 
+@functools.cache
 def scalar_type(dtype: DType) -> str:
     """Name a dtype's type in registers. In memory a bool takes a byte."""
     if dtype.kind == "f":
@@ -32,7 +39,14 @@ def literal(value: Any, dtype: DType) -> str:
     return str(int(value))
 
 
-@dataclass(frozen=True, eq=False)
+class Place(NamedTuple):
+    """The address so many bytes into a buffer."""
+
+    buffer: Buffer
+    offset: int
+
+
+@dataclass(slots=True, eq=False)
 class Flag:
     """A scalar condition."""
 
@@ -50,7 +64,7 @@ class Flag:
         return Flag(self.function, self.function.value(f"xor i1 {self.name}, true"))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Index:
     """A 64-bit integer known only at run time. Division is for non-negative numbers."""
 
@@ -64,7 +78,8 @@ class Index:
         return Index(self.function, self.function.value(f"{opcode} i64 {self}, {other}"))
 
     def _compare(self, predicate: str, other: Int) -> Flag:
-        return Flag(self.function, self.apply(f"icmp {predicate}", other).name)
+        limit = self.function.limit(other)
+        return Flag(self.function, self.function.value(f"icmp {predicate} i64 {self}, {limit}"))
 
     def __add__(self, other: Int) -> Index:
         return self if other == 0 else self.apply("add nsw", other)
@@ -73,7 +88,7 @@ class Index:
         return self if other == 0 else self.apply("sub nsw", other)
 
     def __rsub__(self, other: int) -> Index:
-        return Index(self.function, str(other)) - self
+        return Index(self.function, str(self.function.limit(other))) - self
 
     def __mul__(self, other: Int) -> Int:
         return 0 if other == 0 else self if other == 1 else self.apply("mul nsw", other)
@@ -96,6 +111,12 @@ class Index:
     def __ge__(self, other: Int) -> Flag:
         return self._compare("sge", other)
 
+    def __rfloordiv__(self, other: int) -> Index:
+        return Index(self.function, str(other)) // self
+
+    def __rmod__(self, other: int) -> Int:
+        return Index(self.function, str(other)) % self
+
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -103,7 +124,7 @@ Int: TypeAlias = int | Index
 Condition: TypeAlias = bool | Flag
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Pointer:
     """An address. Adding to it counts in elements."""
 
@@ -141,11 +162,13 @@ class Pointer:
 
 
 class Function:
-    """The body of a function, built in order."""
+    """The body of a function, built in order. Its first parameter points to its `words`."""
 
     def __init__(self, *parameters: str) -> None:
-        self.parameters = parameters
+        self.parameters = ("ptr noalias %words", *parameters)
+        self.words: list[int | Place | Function] = []  # A function stands for its address.
         self.declarations: dict[str, None] = {}  # Module-level lines that the body needs.
+        self._known: dict[Hashable, str] = {}  # Names: an Index would refer back to the function.
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._names = 0
@@ -163,9 +186,44 @@ class Function:
         self._lines.append(text)
 
     def value(self, instruction: str, *, at_entry: bool = False) -> str:
-        name = "%" + self.fresh()
+        self._names += 1
+        name = f"%v{self._names}"
         (self._entry if at_entry else self._lines).append(f"{name} = {instruction}")
         return name
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write a block without branches at the start of the function, outside every loop."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
+    def word(self, content: int | Place | Function, kind: str, key: Hashable = None) -> str:
+        """Add a word, and return its value. Words of equal `key` are one.
+
+        Equal contents are not reason enough: sizes that are equal by chance would change the text.
+        """
+        if key in self._known:
+            return self._known[key]
+        at = self.value(f"getelementptr i64, ptr %words, i64 {len(self.words)}", at_entry=True)
+        name = self.value(f"load {kind}, ptr {at}", at_entry=True)
+        self.words.append(content)
+        if key is not None:
+            self._known[key] = name
+        return name
+
+    def size(self, number: int, key: Hashable = None) -> Index:
+        """Keep a number out of the text."""
+        return Index(self, self.word(number, "i64", key))
+
+    def limit(self, number: Int) -> Int:
+        """Keep a bound out of the text, unless it is 0."""
+        return self.size(number) if isinstance(number, int) and number else number
+
+    def pointer(self, buffer: Buffer, offset: int = 0) -> Pointer:
+        """Point to an element of a buffer."""
+        place = Place(buffer, offset * buffer.dtype.itemsize)
+        return Pointer(self, self.word(place, "ptr", place), buffer.dtype)
 
     def call(self, result: str, name: str, *arguments: str) -> str:
         """Call an intrinsic or a C function. Each argument is "type value"."""
@@ -184,11 +242,13 @@ class Function:
     def minimum(self, a: Int, b: Int) -> Int:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
+        a, b = self.limit(a), self.limit(b)
         return Index(self, self.call("i64", "llvm.smin.i64", f"i64 {a}", f"i64 {b}"))
 
     def maximum(self, a: Int, b: Int) -> Int:
         if isinstance(a, int) and isinstance(b, int):
             return max(a, b)
+        a, b = self.limit(a), self.limit(b)
         return Index(self, self.call("i64", "llvm.smax.i64", f"i64 {a}", f"i64 {b}"))
 
     def equal(self, a: Int, b: Int) -> Condition:
@@ -208,20 +268,18 @@ class Function:
         yield
         self.statement(f"br label %{end}\n{end}:")
 
-    def loop(self, start: Int, stop: Int, step: int = 1, unroll: int = 1) -> Iterator[Int]:
+    def loop(self, start: Int, stop: Int, step: Int = 1, unroll: int = 1) -> Iterator[Int]:
         """Make the body of a `for` statement run for each value of `range(start, stop, step)`.
 
         A loop of known length up to `unroll` is written out; any other body is written once.
         """
-        if (
-            isinstance(start, int)
-            and isinstance(stop, int)
-            and len(range(start, stop, step)) <= unroll
-        ):
-            yield from range(start, stop, step)
+        known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        if known and len(values := range(start, stop, step)) <= unroll:  # type: ignore[arg-type]
+            yield from values
             return
         before, body, latch, end, following = (self.fresh() for _ in range(5))
-        runs = self.value(f"icmp slt i64 {start}, {stop}")
+        start, stop = self.limit(start), self.limit(stop)
+        runs = "true" if known else self.value(f"icmp slt i64 {start}, {stop}")
         self.statement(
             f"br i1 {runs}, label %{before}, label %{end}\n{before}:\nbr label %{body}\n{body}:"
         )
@@ -253,31 +311,29 @@ class Function:
                     yield option
 
     def look_up(self, table: Sequence[Sequence[int]], row: Int) -> list[Int]:
-        """Return a row of a constant table."""
-        return [self._pick(column, row) for column in zip(*table, strict=True)]
-
-    def _pick(self, values: Sequence[int], position: Int) -> Int:
-        if isinstance(position, int):
-            return values[position]
-        step = values[-1] - values[-2] if len(values) > 1 else 0
-        if all(value == values[0] + n * step for n, value in enumerate(values)):
-            return position * step + values[0]
-        name = f"@table.{hash(tuple(value * 2 for value in values)) % 2**64:x}"
-        items = ", ".join(f"i64 {value}" for value in values)
-        self.declarations[f"{name} = private constant [{len(values)} x i64] [{items}]"] = None
-        return (Pointer(self, name, np.dtype("int64")) + position).index()
+        """Return a row of a constant table. A column of equal entries gives a plain number."""
+        if isinstance(row, int):
+            return list(table[row])
+        entries = np.array(table, INT64)
+        varies = (entries != entries[0]).any(axis=0).tolist()
+        start = self.pointer(Buffer(entries.size, INT64, Storage.CONSTANT, entries))
+        start += row * len(varies)
+        return [(start + n).index() if varies[n] else first for n, first in enumerate(table[0])]
 
 
 def unravel(flat: Int, shape: Sequence[int]) -> list[Int]:
-    """Turn a row-major position into an index."""
-    index: list[Int] = []
-    for length in shape[:0:-1]:
-        index.append(flat % length)
-        flat = flat // length
-    return [0 if shape[0] == 1 else flat, *reversed(index)] if shape else []
+    """Turn a row-major position, which lies inside `shape`, into an index."""
+    index: list[Int] = [0] * len(shape)
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    for axis in axes[:0:-1]:
+        length = flat.function.size(shape[axis]) if isinstance(flat, Index) else shape[axis]
+        index[axis], flat = flat % length, flat // length
+    if axes:
+        index[axes[0]] = flat
+    return index
 
 
-def dot(index: Sequence[Int], strides: Sequence[int]) -> Int:
+def dot(index: Sequence[Int], strides: Sequence[Int]) -> Int:
     """Turn the leading part of an index into an offset."""
     total: Int = 0
     for position, stride in zip(index, strides, strict=False):

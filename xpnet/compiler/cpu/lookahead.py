@@ -6,10 +6,9 @@ than it computes. Its products therefore pause now and then to prefetch a piece 
 
 from collections.abc import Iterator, Sequence
 
-from xpnet.compiler.cpu.ir import Int
+from xpnet.compiler.cpu.ir import INT64, Int
 from xpnet.compiler.cpu.stage import CACHE_LINE, Stage
 from xpnet.compiler.cpu.target import Target
-from xpnet.compiler.cpu.vectors import INT64
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.compiler.simplify import ANY_LENGTH
@@ -55,7 +54,7 @@ class Lookahead:
         position = stage.address(self._cursor).index()
         with stage.when(position < batch * pieces):
             self._move(stage, position + 1)
-            row = (stage.address(self._rows) + (position // pieces + batch)).index()
+            row = (stage.address(self._rows) + (position // pieces + stage.size(batch))).index()
             start = stage.address(self._table, [row]) + position % pieces * (length * line)
             for n in range(length):
                 (start + n * line).prefetch()

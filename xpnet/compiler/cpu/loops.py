@@ -47,15 +47,15 @@ def reduction(kernel: Kernel, target: Target) -> Iterator[Stage]:
     if parts > 1:
         totals = [View(Buffer(parts * size, v.buffer.dtype), shape, v.strides) for v in totals]
     for part, *index in stage.units([parts, *kept], cycles):
-        index[-1] = index[-1] * group
+        index[-1], earlier = index[-1] * group, part * stage.size(size) if parts > 1 else 0
         for columns in [1] if last in axes else stage.piece(index[-1], group, shape[-1]):
             vectors = list(stage.columns(columns, width, unroll=columns))
-            results = _accumulate(stage, kernel, index, vectors, part * block, block)
+            results = _accumulate(stage, kernel, index, vectors, part, block)
             for (column, lanes), row in zip(vectors, results, strict=True):
                 for (node, _), view, total in zip(kernel.reductions, totals, row, strict=True):
                     value = total.get().fold(COMBINE[node.op]) if last in axes else total.get()
-                    at = stage.address(view, [*index[:-1], index[-1] + column]) + part * size
-                    store(value, at, lanes.used)
+                    at = stage.address(view, [*index[:-1], index[-1] + column]) + earlier
+                    store(value, at, None if last in axes else lanes)
     yield stage
 
     if parts > 1:
@@ -73,14 +73,14 @@ def _accumulate(
     kernel: Kernel,
     index: list[Int],
     vectors: list[tuple[Int, Lanes]],
-    start: Int,
+    part: Int,
     block: int,
 ) -> list[list[Register]]:
     """Return, for each of `vectors`, each reduction's total over one part."""
     width = vectors[0][1].width
     starts = [Vector.constant(stage, neutral(n), n.dtype, width) for n, _ in kernel.reductions]
     totals = [[Register(value) for value in starts] for _ in vectors]
-    for point, partial in _walk(stage, kernel, kernel.axes, index, width, start, block):
+    for point, partial in _walk(stage, kernel, kernel.axes, index, width, part, block):
         for (column, lanes), row in zip(vectors, totals, strict=True):
             values = stage.finish(kernel, [*point[:-1], point[-1] + column], partial or lanes)
             for (node, _), total, nothing in zip(kernel.reductions, row, starts, strict=True):
@@ -98,18 +98,19 @@ def _walk(
     axes: Sequence[int],
     index: list[Int],
     width: int,
-    start: Int,
+    part: Int,
     block: int,
 ) -> Iterator[tuple[list[Int], Lanes | None]]:
-    """Loop over `axes`, the first from `start` for `block`. Lanes come if the last axis is one."""
+    """Loop over `axes`, a `block` of the first. Lanes come if the last axis is one."""
     axis, *later = axes
     length = kernel.shape[axis]
     if axis == len(index) - 1:
-        for count in stage.piece(start, block, length):
-            for column, lanes in stage.columns(count, width):
-                yield [*index[:-1], start + column], lanes
+        for column, lanes in stage.block(part, block, length, width):
+            yield [*index[:-1], column], lanes
         return
-    for position in stage.loop(start, stage.minimum(start + block, length)):
+    step = block if block >= length else stage.size(block)
+    start = part * step
+    for position in stage.loop(start, stage.minimum(start + step, length)):
         point = [*index[:axis], position, *index[axis + 1 :]]
         if later:
             yield from _walk(stage, kernel, later, point, width, 0, kernel.shape[later[0]])

@@ -8,7 +8,7 @@ from xpnet.compiler.cpu.ir import Int, Pointer
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import pack, packing_stage
-from xpnet.compiler.cpu.stage import Stage, element_cycles, even_block
+from xpnet.compiler.cpu.stage import Stage, element_cycles, even_block, far
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
@@ -148,19 +148,17 @@ class _Block:
         stage, plan, tiling, column = self.stage, self.plan, self.tiling, self.left + across
         saved = self.totals + ((row - self.top) * self.stride + across if self.keeps else 0)
         rows, last = stage.minimum(tiling.rows, self.rows - row), k + plan.depth >= self.depth
-        with stage.when(last):
-            for n in stage.loop(0, rows):
-                stage.prefetch(
-                    [*self.kernel.loads.values(), *self.kernel.writes()],
-                    [*self.batch, row + n, column],
-                    width,
-                )
+        if views := far([*self.kernel.loads.values(), *self.kernel.writes()]):
+            with stage.when(last):
+                for n in stage.loop(0, rows):
+                    stage.prefetch(views, [*self.batch, row + n, column], width)
         for height in stage.piece(row, tiling.rows, self.rows):
             tile = Tile(
                 stage, self.dtype, height, width, tiling.lanes, plan.packs_b or plan.prepacks_b
             )
-            with stage.when(k > 0):
-                tile.resume(saved, self.stride)
+            if plan.depth < self.depth:
+                with stage.when(k > 0):
+                    tile.resume(saved, self.stride)
             start, offsets = (
                 a.start + (row - self.top) * a.row_step,
                 {n: n * a.row_step for n in range(height)},

@@ -7,6 +7,7 @@ beyond `columns` is read from B unless it is `padded` to whole vectors, as packe
 Saved totals are read back in whole vectors, whose lanes beyond `columns` hold nothing of use.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,22 +33,23 @@ class Depth(NamedTuple):
     """A loop over depth: its length, and how far A and B move with each pass."""
 
     passes: Int
-    a_step: int
-    b_step: int
+    a_step: Int
+    b_step: Int
 
 
+def step_cycles(rows: int, vectors: int) -> float:
+    """Estimate one step of depth for one tile."""
+    # Two multiply-adds or loads start per cycle and take four; B streams from level 2.
+    return max(rows * vectors / 2, (rows + vectors) / 2, 4, 2.5 * vectors) + 0.1 * (rows + vectors)
+
+
+@functools.lru_cache(256)
 def choose_tiling(
     target: Target, dtype: DType, rows: int, columns: int, most_vectors: int = 8
 ) -> Tiling:
     """Pick the tile that fits the registers and covers `rows` x `columns` in the fewest cycles."""
     lanes = min(target.lanes(dtype.itemsize), power_above(columns))
     vectors = ceil_div(columns, lanes)
-
-    def step(height: int, width: int) -> float:
-        # Two multiply-adds or loads start per cycle and take four; B streams from level 2.
-        return max(height * width / 2, (height + width) / 2, 4, 2.5 * width) + 0.1 * (
-            height + width
-        )
 
     def pieces(total: int, size: int) -> list[tuple[int, int]]:
         return [(size, total // size), (total % size, total % size > 0)]
@@ -56,7 +58,7 @@ def choose_tiling(
     for width in range(1, min(vectors, most_vectors) + 1):
         for height in range(1, min(rows, (target.registers - width - 2) // width, 16) + 1):
             cycles = sum(
-                m * n * step(h, w)
+                m * n * step_cycles(h, w)
                 for h, m in pieces(rows, height)
                 for w, n in pieces(vectors, width)
             )
@@ -84,15 +86,15 @@ class Tile:
             for (column, _), total in zip(self._vectors, totals, strict=True):
                 total.set(load(at + (row * stride + column), self._whole))
 
-    def save(self, at: Pointer, stride: int) -> None:
+    def save(self, at: Pointer, stride: Int) -> None:
         for row, totals in enumerate(self._totals):
             for (column, lanes), total in zip(self._vectors, totals, strict=True):
                 # Rows that hold whole vectors have room for the unused lanes.
-                used = lanes.used if stride % lanes.width else lanes.width
-                store(total.get(), at + (row * stride + column), used)
+                roomy = isinstance(stride, int) and stride % lanes.width == 0
+                store(total.get(), at + row * stride + column, None if roomy else lanes)
 
     def multiply(
-        self, a: Pointer, rows: Mapping[int, int], b: Pointer, depth: Sequence[Depth]
+        self, a: Pointer, rows: Mapping[int, Int], b: Pointer, depth: Sequence[Depth]
     ) -> None:
         """Add the products over the nested loops `depth`. `rows` maps tile rows to offsets in A."""
         if not depth:
@@ -103,10 +105,12 @@ class Tile:
             self._step(a, rows, b)
             return
         (count, a_step, b_step), *inner = _merged(depth)
+        if inner:  # Outer steps, such as to an image's next line, depend on its size.
+            a_step, b_step = self._stage.limit(a_step), self._stage.limit(b_step)
         for k in self._stage.loop(0, count, unroll=1 if inner else 3):
             self.multiply(a + k * a_step, rows, b + k * b_step, inner)
 
-    def _step(self, a: Pointer, rows: Mapping[int, int], b: Pointer) -> None:
+    def _step(self, a: Pointer, rows: Mapping[int, Int], b: Pointer) -> None:
         right = [
             load(b + column, self._whole if self._padded else lanes)
             for column, lanes in self._vectors
@@ -120,7 +124,7 @@ class Tile:
 class ChannelwiseTile(Tile):
     """Multiplies each column of B by the same column of A, as a depthwise convolution does."""
 
-    def _step(self, a: Pointer, rows: Mapping[int, int], b: Pointer) -> None:
+    def _step(self, a: Pointer, rows: Mapping[int, Int], b: Pointer) -> None:
         right = [load(b + column, lanes) for column, lanes in self._vectors]
         for row, offset in rows.items():
             pairs = zip(self._vectors, right, strict=True)

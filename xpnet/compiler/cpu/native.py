@@ -1,22 +1,16 @@
-"""Compiling LLVM text to machine code, caching it on disk, and loading it."""
+"""Compiling LLVM text to machine code, and loading it."""
 
-import contextlib
 import ctypes
-import hashlib
-import os
+import functools
 import sys
-import tempfile
-from pathlib import Path
 
-import llvmlite
 import llvmlite.binding as llvm
 
 from xpnet._base.locks import fork_safe_lock
-from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cpu.target import Target, host_target
 from xpnet.graph.primitives import MATH_FUNCTIONS
 
-_CACHE_FILES = 2000  # Tens of kilobytes each. Beyond this, the oldest half goes.
+_ENGINE_BYTES = 2**16  # What LLVM keeps for a library, besides two copies of its code.
 _lock = fork_safe_lock()  # LLVM's global state is not for two threads.
 
 llvm.initialize_native_target()
@@ -41,14 +35,13 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+_compiling_machine = functools.cache(_machine)  # A library's engine owns its machine.
+
+
 def object_code(text: str, target: Target) -> bytes:
     """Compile a module. For another kind of processor, first initialise LLVM's target."""
-    with (
-        _lock,
-        _machine(target) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-    ):
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _compiling_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         # The code is vectorised and unrolled already. LLVM's usual passes make it no faster.
@@ -60,46 +53,16 @@ def object_code(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def _cached_object_code(text: str, target: Target) -> bytes:
-    """A file is its checksum and its code. A damaged one is replaced, never run."""
-    key = hashlib.sha256(f"{llvmlite.__version__} {target} {text}".encode())
-    folder = cache_folder() / "code"
-    path = folder / f"{key.hexdigest()}.o"
-
-    def checksum(code: bytes) -> bytes:
-        return hashlib.sha256(key.digest() + code).digest()
-
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:32] == checksum(stored[32:]) and _is_private(folder):
-            return stored[32:]
-    code = object_code(text, target)
-    with contextlib.suppress(OSError):  # Without a cache, code is merely compiled each time.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".o", delete=False) as file:
-            file.write(checksum(code) + code)
-        os.replace(file.name, path)
-        if len(files := list(folder.glob("*.o"))) > _CACHE_FILES:
-            for old in sorted(files, key=os.path.getmtime)[: _CACHE_FILES // 2]:
-                old.unlink()
-    return code
-
-
-def _is_private(folder: Path) -> bool:
-    """Tell whether only this user can have put code in `folder`."""
-    status = folder.stat()
-    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
-
-
 class Library:
     """Machine code that stays in memory for as long as this object lives."""
 
-    def __init__(self, text: str, target: Target) -> None:
-        code = _cached_object_code(text, target)
+    def __init__(self, code: bytes, target: Target) -> None:
+        self.nbytes = _ENGINE_BYTES + 2 * len(code)
         with _lock:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+        with _lock:
+            return int(self._engine.get_function_address(function))

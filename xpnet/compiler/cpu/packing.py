@@ -18,36 +18,37 @@ def pack(
     rows: int,
     columns: int,
     panel: Pointer,
-    width: int,
+    width: Int,
     lanes: int,
 ) -> None:
     """Copy `rows` x `columns` elements into `panel`, whose rows hold `width` in whole vectors."""
     down, across = strides[-2:]
     if down == 1 and across != 1 and rows >= lanes:
-        _pack_transposed(stage, source, across, rows, columns, panel, width, lanes)
+        _pack_transposed(stage, source, stage.size(across), rows, columns, panel, width, lanes)
         return
+    line = stage.limit(down)
+    step = stage.size(across) if across not in (0, 1) and stage.target.has_masks else across
     for row in stage.loop(0, rows):
-        start, target = source + row * down, panel + row * width
+        start, target = source + row * line, panel + row * width
         for column, part in stage.columns(columns, lanes, unroll=8 if across == 1 else 1):
-            store(load(start + column * across, part, across), target + column)
+            store(load(start + column * step, part, step), target + column)
 
 
 def _pack_transposed(
     stage: Stage,
     source: Pointer,
-    across: int,
+    across: Int,
     rows: int,
     columns: int,
     panel: Pointer,
-    width: int,
+    width: Int,
     lanes: int,
 ) -> None:
     """Transpose square blocks in registers. Edge blocks repeat elements rather than overrun."""
-    for column in stage.loop(0, columns, lanes):
-        starts = [
-            source + stage.minimum(column + lane, columns - 1) * across for lane in range(lanes)
-        ]
-        for block in stage.loop(0, rows, lanes):
+    last = stage.size(columns - 1)
+    for column in stage.loop(0, columns, lanes, unroll=0):
+        starts = [source + stage.minimum(column + lane, last) * across for lane in range(lanes)]
+        for block in stage.loop(0, rows, lanes, unroll=0):
             row: Int = stage.minimum(block, rows - lanes)
             square = _transposed([load(start + row, Lanes(lanes, lanes)) for start in starts])
             target = panel + (row * width + column)

@@ -32,6 +32,7 @@ class _Shared:
     prepared_for: list[list[int]] | None = None  # The versions of the Variables.
     idle: list[Workspace] = field(default_factory=list)
     made: int = 0
+    workspace_bytes: int = 0  # Of each.
 
 
 class WorkspacePool:
@@ -55,6 +56,11 @@ class WorkspacePool:
             return space
         shared.idle.append(space)
         return self._prepare()
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What the workspaces hold besides the prologue's results."""
+        return self._shared.made * self._shared.workspace_bytes
 
     def clear(self) -> None:
         """Free the workspaces. The next call runs the prologue again."""
@@ -82,21 +88,27 @@ class WorkspacePool:
                 space = shared.idle.pop()
             except IndexError:
                 space = Workspace(layout, shared.invariant)
-                shared.made += 1
+                shared.made, shared.workspace_bytes = shared.made + 1, space.lane.nbytes
             if stale:
+                loan = space.prologue.enter()
                 layout.team.wake(layout.threads)
                 layout.team.lead(space.prologue.control)
+                space.prologue.leave(loan)
                 shared.prepared_for = latest
             return space
 
     def _make_room(self) -> None:
         """Drop the oldest copies for other batch sizes or outputs of the same model."""
         _holders.pop(self, None)
+        if not self.nbytes:
+            return
         others = [other for other in _holders if not self.variables.isdisjoint(other.variables)]
-        sizes = [each.nbytes for each in (*others, self)]
-        room = max(_SPARE_BYTES, _SPARE_COPIES * max(sizes))
-        for number, other in enumerate(others):
-            if sum(sizes[number:-1]) > room:
-                other.clear()
-                del _holders[other]
+        held = sum(other.nbytes for other in others)
+        room = max(_SPARE_BYTES, _SPARE_COPIES * max(each.nbytes for each in (*others, self)))
+        for other in others:
+            if held <= room:
+                break
+            held -= other.nbytes
+            other.clear()
+            del _holders[other]
         _holders[self] = None

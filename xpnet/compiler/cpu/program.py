@@ -37,6 +37,12 @@ class CpuProgram(Program):
     def _walking(self) -> Executable:
         return Executable(self.graph, moving=range(len(self.graph.inputs)))
 
+    @property
+    def nbytes(self) -> int:
+        """Estimate what it keeps alive, apart from its graph, packed weights and shared blocks."""
+        made = (vars(self).get(name) for name in ("_once", "_gathering", "_walking"))
+        return sum(executable.nbytes for executable in made if executable)
+
     @classmethod
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
         return program.rows_within_cache if isinstance(program := sample(), CpuProgram) else 256

@@ -64,7 +64,7 @@ def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
             store(
                 Vector.constant(stage, 0, dtype, width),
                 stage.address(table, [row, column]),
-                lanes.used,
+                lanes,
             )
     for position in stage.loop(0, rows.shape[0]):
         row = stage.address(rows, [position]).index()
@@ -73,7 +73,7 @@ def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
                 total = stage.read(table, [row, column], lanes) + stage.read(
                     parts, [position, column], lanes
                 )
-                store(total, stage.address(table, [row, column]), lanes.used)
+                store(total, stage.address(table, [row, column]), lanes)
     yield stage
 
     stage = Stage(target)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xpnet.compiler.cpu.instructions import compute
-from xpnet.compiler.cpu.ir import Function, Index, Int, Pointer, dot, unravel
+from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, dot, scalar_type, unravel
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.compiler.rounding import ceil_div, power_above
 from xpnet.graph.nodes import DType, Node
-from xpnet.graph.primitives import Shape
+from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.timing import Work
 
 CACHE_LINE = 64
@@ -20,6 +20,10 @@ CHUNK_CYCLES = 8_000  # Less work than this is not worth handing to another core
 AHEAD = 1024  # Elements: about what a core gets through while memory answers.
 _NEAR_BYTES = 2**20
 _COLUMN_BLOCK = 1024  # Elements.
+_FRACTION_BITS = 13  # Enough for multiples of a fraction of MAX_CHUNKS to round down exactly.
+_FASTER_BY_LITERALS = frozenset(
+    {Primitive.FLOOR_DIVIDE, Primitive.BITWISE_LEFT_SHIFT, Primitive.BITWISE_RIGHT_SHIFT}
+)
 
 
 def even_block(total: int, limit: int, multiple: int = 1) -> int:
@@ -35,25 +39,25 @@ def element_cycles(kernel: Kernel, target: Target) -> float:
 
 def far(views: Iterable[View]) -> list[View]:
     """Pick the arrays that are too large to stay near the core."""
+    large = (view for view in views if view.buffer.nbytes > _NEAR_BYTES)
     return [
         view
-        for view in dict.fromkeys(views)
+        for view in dict.fromkeys(large)
         if view.buffer.storage is not Storage.IOTA
         and view.elements * view.buffer.dtype.itemsize > _NEAR_BYTES
     ]
 
 
 class Stage(Function):
-    """`void stage(void **buffers, int64 chunk, void *scratch)`.
+    """`void stage(int64 *words, int64 chunk, void *scratch)`.
 
-    `buffers` holds the addresses of `self.buffers`, and `scratch` belongs to the calling thread.
-    Chunk boundaries depend on shapes alone, so results do not depend on the number of threads.
+    `scratch` belongs to the calling thread. Chunk boundaries depend on shapes alone, so results
+    do not depend on the number of threads.
     """
 
     def __init__(self, target: Target) -> None:
-        super().__init__("ptr noalias %buffers", "i64 %chunk", "ptr %scratch")
+        super().__init__("i64 %chunk", "ptr %scratch")
         self.target = target
-        self.buffers: dict[Buffer, str] = {}  # A Pointer would refer back to the stage.
         self.chunks = 1
         self.cycles = 0.0
         self.work = Work("", "", 0)
@@ -62,15 +66,33 @@ class Stage(Function):
         self.callback: Any = None  # A ctypes function that runs in place of the code.
         self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.
 
+    @property
+    def chunk(self) -> Index:
+        return Index(self, "%chunk")
+
     def address(self, view: View, index: Sequence[Int] = ()) -> Pointer:
         """Point to an element of `view`. Missing trailing positions are 0."""
-        if view.buffer not in self.buffers:
-            slot = self.value(
-                f"getelementptr ptr, ptr %buffers, i64 {len(self.buffers)}", at_entry=True
-            )
-            self.buffers[view.buffer] = self.value(f"load ptr, ptr {slot}", at_entry=True)
-        start = Pointer(self, self.buffers[view.buffer], view.buffer.dtype)
-        return start + (dot(index, view.strides) + view.offset)
+        return self.pointer(view.buffer, view.offset) + self._offset(view, index)
+
+    def _offset(self, view: View, index: Sequence[Int]) -> Int:
+        """Strides are sizes, except along the last axis and from one pixel to the next."""
+        strides: list[Int] = list(view.strides)
+        for axis, position in enumerate(index[: len(strides) - (2 if len(strides) > 2 else 1)]):
+            if position != 0 and view.strides[axis] not in (0, 1):
+                strides[axis] = self.size(view.strides[axis], (view.strides, axis))
+        return dot(index, strides)
+
+    def run(self, parts: Sequence["Stage"]) -> None:
+        """Run the same chunk of other stages, in order and on the same scratch memory."""
+        first, starts = len(self.words), []
+        for part in parts:
+            function, words = self.word(part, "ptr"), Pointer(self, "%words", INT64) + self.size(0)
+            self.statement(f"call void {function}(ptr {words.name}, i64 %chunk, ptr %scratch)")
+            self.scratch_bytes = max(self.scratch_bytes, part.scratch_bytes)
+        for part in parts:
+            starts.append(len(self.words))
+            self.words += part.words
+        self.words[first + 1 : first + 2 * len(parts) : 2] = starts
 
     def scratch(self, size: int, dtype: DType) -> Pointer:
         """Reserve uninitialised elements of the thread's own memory."""
@@ -84,10 +106,15 @@ class Stage(Function):
         """Divide `count` units of work, of `cycles` in all, and return this chunk's range."""
         self.cycles = cycles
         self.chunks = max(1, min(count, MAX_CHUNKS, int(cycles / CHUNK_CYCLES)))
-        if self.chunks == 1:
-            return 0, count
-        chunk = Index(self, "%chunk")
-        return chunk * count // self.chunks, (chunk + 1) * count // self.chunks
+        return self.part(self.chunk, self.chunks, count) if count > 1 else (0, 1)
+
+    def part(self, number: Int, parts: int, count: int) -> tuple[Int, Int]:
+        """Cut `range(count)` evenly into at most MAX_CHUNKS parts, and return the ends of one."""
+        if isinstance(number, int):
+            return number * count // parts, (number + 1) * count // parts
+        each = self.size(ceil_div(count << _FRACTION_BITS, parts))
+        first = number.apply("mul", each)
+        return first.apply("lshr", _FRACTION_BITS), (first + each).apply("lshr", _FRACTION_BITS)
 
     def units(self, shape: Sequence[int], cycles: float) -> Iterator[list[Int]]:
         """Loop over this chunk's share of the indices of `shape`."""
@@ -107,13 +134,43 @@ class Stage(Function):
         """Choose the number of lanes for a row of so many elements."""
         return min(self.target.lanes(), power_above(columns))
 
+    def lanes(self, width: int, used: int) -> Lanes:
+        """Describe a partial vector."""
+        if not self.target.has_masks:
+            return Lanes(width, used)
+        bits = self.word(2**used - 1, f"i{width}" if width >= 8 else "i8")
+        if width < 8:
+            bits = self.value(f"trunc i8 {bits} to i{width}", at_entry=True)
+        flags = self.value(f"bitcast i{width} {bits} to <{width} x i1>", at_entry=True)
+        return Lanes(width, used, flags)
+
     def columns(self, count: int, width: int, unroll: int = 1) -> Iterator[tuple[Int, Lanes]]:
         """Loop over a row, a vector at a time. The partial vector at its end has its own body."""
         whole = count - count % width
-        for column in self.loop(0, whole, width, unroll):
+        written_out = count <= width * unroll
+        for column in self.loop(0, whole, width, unroll if written_out else 0):
             yield column, Lanes(width, width)
         if whole < count:
-            yield whole, Lanes(width, count - whole)
+            yield whole if written_out else self.size(whole), self.lanes(width, count - whole)
+
+    def block(self, number: Int, size: int, count: int, width: int) -> Iterator[tuple[Int, Lanes]]:
+        """Loop over one block of a row. Unless it is the only one, `size` is whole vectors."""
+        if size >= count:
+            yield from self.columns(count, width)
+            return
+        step = self.size(size)
+        yield from self.blockwise(step * number, step, count, width)
+
+    def blockwise(
+        self, start: Int, step: Index, count: int, width: int
+    ) -> Iterator[tuple[Int, Lanes]]:
+        """Loop over `step` elements of a row from `start`, both of which are whole vectors."""
+        whole = count - count % width
+        for column in self.loop(start, self.minimum(step + start, self.size(whole)), width):
+            yield column, Lanes(width, width)
+        if whole < count:
+            with self.when(step + start > self.size(whole)):
+                yield self.size(whole), self.lanes(width, count - whole)
 
     def elements(self, shape: Shape, cycles: float) -> Iterator[tuple[list[Int], Lanes]]:
         """Loop over this chunk's share of `shape` in vectors. An element costs `cycles`."""
@@ -124,27 +181,34 @@ class Stage(Function):
         for *outer, number in self.units(
             [*rows[:split], ceil_div(count, block)], cycles * math.prod(shape)
         ):
-            start = number * block
             for inner in self.nest(rows[split:]):
-                for length in self.piece(start, block, count):
-                    for column, lanes in self.columns(length, width):
-                        yield [*outer, *inner, start + column], lanes
+                for column, lanes in self.block(number, block, count, width):
+                    yield [*outer, *inner, column], lanes
 
     def read(self, view: View, index: Sequence[Int], lanes: Lanes) -> Vector:
         """Read the elements that run along the last axis from `index`."""
         buffer = view.buffer
         if buffer.storage is Storage.IOTA:
-            start = dot(index, view.strides) + view.offset
+            start = self._offset(view, index) + self.limit(view.offset)
             return Vector.ramp(self, start, view.strides[-1], buffer.dtype, lanes.width)
-        if buffer.storage is Storage.CONSTANT and buffer.size == 1:
-            return Vector.constant(self, buffer.source.item(), buffer.dtype, lanes.width)
         return load(self._streaming(view, index), lanes, view.strides[-1])
+
+    def _scalar(self, kernel: Kernel, buffer: Buffer, width: int) -> Vector:
+        """Keep a constant out of the text, unless knowing it may give faster code."""
+        value, dtype = buffer.source.item(), buffer.dtype
+        if value in (0, 1) or (
+            dtype.kind != "f" and any(node.op in _FASTER_BY_LITERALS for node in kernel.body)
+        ):
+            return Vector.constant(self, value, dtype, width)
+        bits = int.from_bytes(buffer.source.tobytes(), "little", signed=True)
+        with self.at_entry():
+            return Vector.splat(self, self.word(bits, scalar_type(dtype), buffer), dtype, width)
 
     def _streaming(self, view: View, index: Sequence[Int]) -> Pointer:
         """Point to an element, and prefetch what follows. Masked accesses fail to by themselves."""
         at = self.address(view, index)
         if self.ahead and view.strides[-1] == 1 and far([view]):
-            (at + self.ahead).prefetch()
+            (at + (AHEAD if self.ahead == AHEAD else self.size(self.ahead, "ahead"))).prefetch()
         return at
 
     def prefetch(self, views: Iterable[View], index: Sequence[Int], count: int) -> None:
@@ -159,9 +223,13 @@ class Stage(Function):
     ) -> dict[Node, Vector]:
         """Given a vector of each root, do the kernel's loads, body and stores."""
         values = dict(zip(kernel.roots, roots, strict=True))
-        values.update((node, self.read(view, index, lanes)) for node, view in kernel.loads.items())
+        for node, view in kernel.loads.items():
+            if view.buffer.storage is Storage.CONSTANT and view.buffer.size == 1:
+                values[node] = self._scalar(kernel, view.buffer, lanes.width)
+            else:
+                values[node] = self.read(view, index, lanes)
         for node in kernel.body:
             values[node] = compute(node, *(values[operand] for operand in node.operands))
         for node, view in kernel.stores:
-            store(values[node], self._streaming(view, index), lanes.used, view.strides[-1])
+            store(values[node], self._streaming(view, index), lanes, view.strides[-1])
         return values

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.primitives import Window
 
 
@@ -39,8 +40,15 @@ class Axis(NamedTuple):
         source, left = divmod(position * self.up + tap * self.dilation - self.shift, self.down)
         return source if not left and 0 <= source < self.source_length else None
 
+    def is_inside(self, first: int, last: int) -> bool:
+        """Tell whether no tap of the positions from `first` to `last` lies beyond an edge."""
+        farthest = last * self.up + (self.taps - 1) * self.dilation - self.shift
+        return first * self.up >= self.shift and farthest < self.source_length * self.down
+
     def reads(self, position: int) -> tuple[int, int, int]:
         """Return how many taps of a position count, the first of them, and what it reads."""
+        if self.down == 1 and self.is_inside(position, position):
+            return self.taps, 0, position * self.up - self.shift
         found = [(t, s) for t in range(self.taps) if (s := self.source(position, t)) is not None]
         return (len(found), *found[0]) if found else (0, 0, 0)
 
@@ -54,32 +62,65 @@ class Run(NamedTuple):
     source: int
 
 
-def cut(
-    axis: Axis, length: int, height: int
-) -> tuple[list[tuple[int, tuple[Run, ...]]], list[tuple[int, ...]]]:
-    """Cut the last spatial axis into tiles.
+Kind = tuple[int, tuple[Run, ...]]  # A tile's rows, and its runs.
 
-    Return the different kinds of tile, as (rows, runs), and for each tile its kind, number of
-    rows, first position and the source position that its runs count from.
+
+def _kind(axis: Axis, start: int, height: int) -> Kind:
+    positions = range(start, start + height * axis.down, axis.down)
+    base = (start * axis.up - axis.shift) // axis.down
+    runs: list[Run] = []
+    for tap in range(axis.taps):
+        if rows := [n for n, p in enumerate(positions) if axis.source(p, tap) is not None]:
+            span, last = range(rows[0], rows[-1] + 1), runs[-1] if runs else None
+            if last and last.rows == span and tap == last.tap + last.taps * axis.tap_step:
+                runs[-1] = last._replace(taps=last.taps + 1)
+            else:
+                source = (start * axis.up + tap * axis.dilation - axis.shift) // axis.down
+                runs.append(Run(span, tap, 1, source - base))
+    return height, tuple(runs)
+
+
+def _exactly(count: int, height: int) -> list[tuple[int, int, int]]:
+    """Cover `count` rows. Give each tile's first row, its rows, and how many of them repeat."""
+    return [(first, min(height, count - first), 0) for first in range(0, count, height)]
+
+
+def _overlapping(count: int, height: int) -> list[tuple[int, int, int]]:
+    """Cover two tiles' rows or more with full tiles, and one or two of half the height.
+
+    The last tile is a full one. Those of half the height come before it, and may repeat some rows.
     """
-    kinds: dict[tuple[int, tuple[Run, ...]], int] = {}
+    half, last = ceil_div(height, 2), count - height
+    full = max(1, (last - 1) // height)
+    tiles = [(n * height, height, 0) for n in range(full)]
+    for first in range(full * height, last, half):
+        repeated = max(0, first + half - last)
+        tiles.append((first - repeated, half, repeated))
+    return [*tiles, (last, height, 0)]
+
+
+def cut(
+    axis: Axis, length: int, height: int, overlap: bool
+) -> tuple[list[Kind], list[tuple[int, ...]]]:
+    """Cut the last spatial axis into tiles. If they may `overlap`, all lengths have the same kinds.
+
+    Return the different kinds of tile, and for each tile its kind, the rows that an earlier tile
+    has computed already, its number of rows, its first position, and the source position that its
+    runs count from.
+    """
+    kinds: dict[Kind, int] = {}
+    inner: dict[tuple[int, int], Kind] = {}  # Tiles that meet no edge, by phase and rows.
     tiles: list[tuple[int, ...]] = []
     for phase in range(min(axis.down, length)):
-        for start in range(phase, length, height * axis.down):
-            positions = range(start, length, axis.down)[:height]
+        count = len(range(phase, length, axis.down))
+        for first, rows, repeated in (_overlapping if overlap else _exactly)(count, height):
+            start = phase + first * axis.down
+            if not axis.is_inside(start, start + (rows - 1) * axis.down):
+                kind = _kind(axis, start, rows)
+            elif (phase, rows) in inner:
+                kind = inner[phase, rows]
+            else:
+                kind = inner[phase, rows] = _kind(axis, start, rows)
             base = (start * axis.up - axis.shift) // axis.down
-            reached = {}
-            for tap in range(axis.taps):
-                if rows := [n for n, p in enumerate(positions) if axis.source(p, tap) is not None]:
-                    reached[tap] = range(rows[0], rows[-1] + 1)
-            runs: list[Run] = []
-            for tap, span in reached.items():
-                last = runs[-1] if runs else None
-                if last and last.rows == span and tap == last.tap + last.taps * axis.tap_step:
-                    runs[-1] = last._replace(taps=last.taps + 1)
-                else:
-                    source = (start * axis.up + tap * axis.dilation - axis.shift) // axis.down
-                    runs.append(Run(span, tap, 1, source - base))
-            kind = kinds.setdefault((len(positions), tuple(runs)), len(kinds))
-            tiles.append((kind, len(positions), start, base))
+            tiles.append((kinds.setdefault(kind, len(kinds)), repeated, rows, start, base))
     return list(kinds), tiles

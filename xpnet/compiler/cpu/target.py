@@ -30,6 +30,11 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether a mask that is known only at run time is as fast as a constant one."""
+        return self.vector_bytes == 64
+
     def lanes(self, itemsize: int = 4) -> int:
         """Count the elements in one vector register."""
         return self.vector_bytes // itemsize

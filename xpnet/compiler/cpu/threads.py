@@ -12,8 +12,8 @@ import numpy as np
 
 from xpnet._base import job
 from xpnet.backends.base import aligned_empty
+from xpnet.compiler.cpu.code_cache import load_module
 from xpnet.compiler.cpu.driver import WORDS_PER_LINE, Control, driver_text
-from xpnet.compiler.cpu.native import Library
 from xpnet.compiler.cpu.stage import MAX_CHUNKS
 from xpnet.compiler.cpu.target import Target
 
@@ -47,7 +47,7 @@ class Team:
 
     def __init__(self, target: Target, size: int) -> None:
         self.size = size
-        self._library = Library(driver_text(target), target)
+        self._library = load_module(driver_text(target), target)
         self.lead = _LEAD(self._library.address("lead"))
         self.run_lane = self._library.address("run_lane")
         self._help = _HELP(self._library.address("help"))
@@ -69,12 +69,12 @@ class Team:
         self._bells: dict[int, queue.SimpleQueue[None]] = {}
         self._asleep = dict.fromkeys(range(1, self.size), True)
 
-    def control(self, stages: Words, moves: Words, scratch: Words, threads: int) -> Words:
-        """Describe a program to `lead`. `scratch` has a row for each of the team's threads."""
+    def control(self, stages: Words, moves: Words, scratch_bytes: int, threads: int) -> Words:
+        """Describe a program to `lead`, all but where its scratch memory is."""
         words = np.zeros(Control.DONE, np.int64)
         words[: Control.YIELD] = [
             *(stages.ctypes.data, len(stages), moves.ctypes.data, len(moves)),
-            *(scratch.ctypes.data, scratch.shape[1], 1),
+            *(0, scratch_bytes, 1),
         ]
         words[Control.SHARED : Control.STEPS + 1] = self._shared.ctypes.data, threads, 1
         return words

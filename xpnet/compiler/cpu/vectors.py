@@ -8,19 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.compiler.cpu.ir import BOOL, Function, Int, Pointer, literal, scalar_type
+from xpnet.compiler.cpu.ir import BOOL, INT64, Function, Int, Pointer, literal, scalar_type
 from xpnet.graph.nodes import DType
 
-BYTE, INT32, INT64 = np.dtype("uint8"), np.dtype("int32"), np.dtype("int64")
+BYTE, INT32 = np.dtype("uint8"), np.dtype("int32")
 
 
 class Lanes(NamedTuple):
-    """A vector of `width` lanes, of which the first `used` touch memory."""
+    """A vector of `width` lanes, of which the first `used` touch memory.
+
+    `flags` names a vector that says the same at run time. The code then holds no trace of `used`.
+    """
 
     width: int
     used: int
+    flags: str = ""
+
+    @property
+    def single(self) -> bool:
+        return self.used == 1 and not self.flags
 
     def mask(self) -> str:
+        if self.flags:
+            return f"<{self.width} x i1> {self.flags}"
         return _listed("i1", (int(lane < self.used) for lane in range(self.width)))
 
 
@@ -29,7 +39,7 @@ def _listed(kind: str, values: Iterable[object]) -> str:
     return f"<{len(items)} x {kind}> <{', '.join(items)}>"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Vector:
     """A vector register. Python numbers mix with it; `str` gives "type value"."""
 
@@ -45,9 +55,8 @@ class Vector:
     @classmethod
     def splat(cls, function: Function, scalar: object, dtype: DType, width: int) -> Vector:
         empty = cls(function, "poison", dtype, width)
-        return empty.like(f"insertelement {empty}, {scalar_type(dtype)} {scalar}, i32 0").shuffle(
-            [0] * width
-        )
+        first = empty.like(f"insertelement {empty}, {scalar_type(dtype)} {scalar}, i32 0")
+        return first.like(f"shufflevector {first}, {empty}, <{width} x i32> zeroinitializer")
 
     @classmethod
     def ramp(cls, function: Function, start: Int, step: int, dtype: DType, width: int) -> Vector:
@@ -57,7 +66,7 @@ class Vector:
         )
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"<{self.width} x {scalar_type(self.dtype)}> {self.name}"
 
     @property
     def type(self) -> str:
@@ -102,6 +111,8 @@ class Vector:
 
     def cast(self, dtype: DType) -> Vector:
         """Convert as NumPy does, except that floats too large for an integer saturate."""
+        if dtype is self.dtype:
+            return self
         old, grows = self.dtype, dtype.itemsize > self.dtype.itemsize
         result = Vector(self.function, self.name, dtype, self.width)
         if result.type == self.type:
@@ -189,35 +200,40 @@ class Register:
         value.function.statement(f"store {value}, ptr {self._slot}")
 
 
-def _addresses(at: Pointer, stride: int, lanes: Lanes) -> str:
-    steps = _listed("i64", (min(lane, lanes.used - 1) * stride for lane in range(lanes.width)))
-    name = at.function.value(f"getelementptr i{8 * at.dtype.itemsize}, ptr {at.name}, {steps}")
-    return f"<{lanes.width} x ptr> {name}"
+def _addresses(at: Pointer, stride: Int, width: int) -> str:
+    function = at.function
+    if isinstance(stride, int):
+        steps = _listed("i64", (lane * stride for lane in range(width)))
+    else:
+        numbers = Vector.ramp(function, 0, 1, INT64, width)
+        steps = str(numbers * Vector.splat(function, stride, INT64, width))
+    name = function.value(f"getelementptr i{8 * at.dtype.itemsize}, ptr {at.name}, {steps}")
+    return f"<{width} x ptr> {name}"
 
 
-def load(at: Pointer, lanes: Lanes, stride: int = 1) -> Vector:
+def load(at: Pointer, lanes: Lanes, stride: Int = 1) -> Vector:
     """Read `lanes.used` elements that lie `stride` apart, and nothing beyond them."""
     function, dtype = at.function, BYTE if at.dtype == BOOL else at.dtype
-    zero = Vector.constant(function, 0, dtype, lanes.width)
-    if stride == 0 or lanes.used == 1:
+    if stride == 0 or lanes.single:
         scalar = function.value(f"load {scalar_type(dtype)}, ptr {at.name}, align 1")
         return Vector.splat(function, scalar, dtype, lanes.width).cast(at.dtype)
+    zero = Vector(function, "zeroinitializer", dtype, lanes.width)
     if stride == 1 and lanes.used == lanes.width:
         return zero.like(f"load {zero.type}, ptr {at.name}, align 1").cast(at.dtype)
     if stride == 1:
         name, source = f"llvm.masked.load.{zero.suffix}.p0", f"ptr {at.name}"
     else:
         name = f"llvm.masked.gather.{zero.suffix}.v{lanes.width}p0"
-        source = _addresses(at, stride, lanes)
+        source = _addresses(at, stride, lanes.width)
     loaded = function.call(zero.type, name, source, "i32 1", lanes.mask(), str(zero))
     return Vector(function, loaded, dtype, lanes.width).cast(at.dtype)
 
 
-def store(value: Vector, at: Pointer, used: int | None = None, stride: int = 1) -> None:
-    """Write the first `used` lanes, by default all, `stride` apart."""
+def store(value: Vector, at: Pointer, lanes: Lanes | None = None, stride: int = 1) -> None:
+    """Write the lanes in use, by default all, `stride` apart."""
     function, value = at.function, value.cast(BYTE) if value.dtype == BOOL else value
-    lanes = Lanes(value.width, used or value.width)
-    if lanes.used == 1:
+    lanes = lanes or Lanes(value.width, value.width)
+    if lanes.single:
         function.statement(f"store {value.shuffle([0])}, ptr {at.name}, align 1")
     elif stride == 1 and lanes.used == lanes.width:
         function.statement(f"store {value}, ptr {at.name}, align 1")
@@ -226,6 +242,5 @@ def store(value: Vector, at: Pointer, used: int | None = None, stride: int = 1) 
         function.call("void", name, str(value), f"ptr {at.name}", "i32 1", lanes.mask())
     else:
         name = f"llvm.masked.scatter.{value.suffix}.v{lanes.width}p0"
-        function.call(
-            "void", name, str(value), _addresses(at, stride, lanes), "i32 1", lanes.mask()
-        )
+        addresses = _addresses(at, stride, lanes.width)
+        function.call("void", name, str(value), addresses, "i32 1", lanes.mask())

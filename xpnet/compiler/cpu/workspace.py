@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnet.backends.base import aligned_empty
+from xpnet.compiler.cpu.blocks import Block, Loan, shelf_for
 from xpnet.compiler.cpu.driver import Control
+from xpnet.compiler.cpu.ir import Place
 from xpnet.compiler.cpu.stage import CACHE_LINE
 from xpnet.compiler.cpu.threads import Team, address
 from xpnet.compiler.kernels import Buffer, Storage
@@ -18,15 +20,20 @@ from xpnet.graph.timing import Work
 NumpyArray = np.ndarray[Any, Any]
 
 _COPIED_BYTES = 2**15  # Copying a smaller array is quicker than telling the code where it is.
+_OWN_BYTES = 2**15  # A lane that needs more working memory borrows it for each call.
 
 
 class StageCall(NamedTuple):
     """One stage: its function's address, and what it works on."""
 
     function: int
-    buffers: list[Buffer]
+    words: list[int | Place]
     chunks: int
     work: Work
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [word.buffer for word in self.words if isinstance(word, Place)]
 
 
 @dataclass
@@ -56,9 +63,10 @@ class WorkspaceLayout:
 
 
 class Lane:
-    """An arena in which steps run one after another, with so many threads.
+    """Memory in which steps run one after another, with so many threads.
 
     It has arrays of its own for small inputs and outputs, and `None` for those that a call brings.
+    Its arena and scratch memory are one block: its `own`, or else one that each call borrows.
     """
 
     def __init__(self, layout: WorkspaceLayout, invariant: NumpyArray, threads: int) -> None:
@@ -66,21 +74,28 @@ class Lane:
             small = not layout.moving and node.size * node.dtype.itemsize <= _COPIED_BYTES
             return aligned_empty(node.shape, node.dtype) if small else None
 
-        self.layout, self.threads = layout, threads
+        self.layout, self.threads, self._invariant = layout, threads, invariant
         self.inputs = [own(node) for node in layout.graph.inputs]
         self.outputs = [own(node) for node in layout.graph.outputs]
         # Any of the team's threads may still be lingering from another call, and join in.
-        helpers = layout.team.size if threads > 1 else 1
-        self.scratch = aligned_empty((helpers, layout.scratch_bytes), np.uint8)
-        self._invariant, self._arena = invariant, aligned_empty((layout.passing.nbytes,), np.uint8)
+        self.scratch_bytes = layout.scratch_bytes * (layout.team.size if threads > 1 else 1)
+        size = layout.passing.nbytes + self.scratch_bytes
+        self.own = Block.of(size) if size <= _OWN_BYTES else None
+        self.shelf = None if self.own else shelf_for(size)
+        arrays = (*self.inputs, *self.outputs)
+        self.nbytes = sum(x.nbytes for x in arrays if x is not None) + (size if self.own else 0)
+
+    def divide(self, start: int) -> tuple[int, int]:
+        """Return where the arena and the scratch memory lie in the block at `start`."""
+        return start, start + self.layout.passing.nbytes
 
     def find(self, buffer: Buffer) -> tuple[NumpyArray | None, int]:
-        """Return the array that holds a buffer, unless each call brings it, and the offset."""
+        """Return the array that holds a buffer, unless it may differ by call, and the offset."""
         match buffer.storage:
             case Storage.ARENA if buffer in self.layout.invariant.offsets:
                 return self._invariant, self.layout.invariant.offsets[buffer]
             case Storage.ARENA:
-                return self._arena, self.layout.passing.offsets[buffer]
+                return None, self.layout.passing.offsets[buffer]
             case Storage.INPUT:
                 return self.inputs[buffer.source], 0
             case Storage.OUTPUT:
@@ -91,29 +106,62 @@ class Lane:
 
 
 class Routine:
-    """Some stages in a lane's memory. `control` is the address that `Team.lead` runs them by."""
+    """Some stages in a lane's memory. `control` is the address that `Team.lead` runs them by.
+
+    Unless the lane has its `own` block, each run comes between `enter` and `leave`.
+    """
 
     def __init__(self, calls: Sequence[StageCall], lane: Lane) -> None:
-        buffers = [buffer for call in calls for buffer in call.buffers]
-        places = [lane.find(buffer) for buffer in buffers]
-        self._addresses = np.array(
-            [0 if array is None else address(array) + offset for array, offset in places], np.int64
-        )
-        self._borrowed = [
-            (slot, buffer, lane.layout.stride(buffer))
-            for slot, buffer in enumerate(buffers)
-            if places[slot][0] is None
-        ]
-        table, word = address(self._addresses), self._addresses.itemsize
-        moves = [(table + word * slot, stride) for slot, _, stride in self._borrowed if stride]
+        words: list[int] = []
+        passing: list[int] = []
+        arrays: dict[int, NumpyArray] = {}
+        self._brought: list[tuple[int, Buffer, int, int]] = []
+        for slot, word in enumerate(word for call in calls for word in call.words):
+            if isinstance(word, Place):
+                array, offset = lane.find(buffer := word.buffer)
+                word = word.offset + offset
+                if array is not None:
+                    word += address(arrays.setdefault(id(array), array))
+                elif buffer.storage is Storage.ARENA:
+                    passing.append(slot)
+                else:
+                    self._brought.append((slot, buffer, word, lane.layout.stride(buffer)))
+            words.append(word)
+        self._words, self._passing = np.array(words, np.int64), np.array(passing, np.intp)
+        self._offsets = self._words[self._passing]
+        table, size = address(self._words), self._words.itemsize
+        moves = [(table + size * slot, stride) for slot, _, _, stride in self._brought if stride]
         stages = []
         for call in calls:
             stages.append((call.function, table, call.chunks))
-            table += word * len(call.buffers)
+            table += size * len(call.words)
         tables = np.array(stages, np.int64), np.array(moves, np.int64)
-        self._words = lane.layout.team.control(*tables, lane.scratch, lane.threads)
-        self._pointed_into = lane, places, tables
-        self.control = address(self._words)
+        self._control = lane.layout.team.control(*tables, lane.layout.scratch_bytes, lane.threads)
+        self._lane, self._pointed_into = lane, (list(arrays.values()), tables)
+        self._start, self.control = 0, address(self._control)
+        if lane.own:
+            self._move_to(lane.own.start)
+
+    def enter(self) -> Loan | None:
+        """Borrow a block if the lane has none. One that an error keeps from `leave` is freed."""
+        if not (shelf := self._lane.shelf):
+            return None
+        self.work_in(loan := shelf.borrow())
+        return loan
+
+    def work_in(self, loan: Loan | None) -> None:
+        if loan and loan[0].start != self._start:
+            self._move_to(loan[0].start)
+
+    @staticmethod
+    def leave(loan: Loan | None) -> None:
+        if loan:
+            loan[1].append(loan[0])
+
+    def _move_to(self, start: int) -> None:
+        arena, self._control[Control.SCRATCH] = self._lane.divide(start)
+        self._words[self._passing] = self._offsets + arena
+        self._start = start
 
     def point_to(
         self,
@@ -123,10 +171,10 @@ class Routine:
         steps: int = 1,
     ) -> None:
         """Have the next run take some steps on the caller's arrays, which are contiguous."""
-        for slot, buffer, stride in self._borrowed:
+        for slot, buffer, offset, stride in self._brought:
             arrays = inputs if buffer.storage is Storage.INPUT else outputs
-            self._addresses[slot] = address(arrays[buffer.source]) + first * stride
-        self._words[Control.STEPS] = steps
+            self._words[slot] = address(arrays[buffer.source]) + offset + first * stride
+        self._control[Control.STEPS] = steps
 
 
 class Workspace:
@@ -137,7 +185,7 @@ class Workspace:
         self.lane = lane = Lane(layout, invariant, layout.threads)
         self.prologue, self.step = Routine(layout.prologue, lane), Routine(layout.step, lane)
         self.copied = [(position, x) for position, x in enumerate(lane.inputs) if x is not None]
-        self.borrows = any(x is None for x in (*lane.inputs, *lane.outputs))
+        self.points = any(x is None for x in (*lane.inputs, *lane.outputs))
         self._abreast: list[Routine] = []
         self._tables: tuple[NumpyArray, ...] = ()
 
@@ -154,6 +202,6 @@ class Workspace:
         controls = np.array([routine.control for routine in self._abreast], np.int64)
         stages = np.array([(team.run_lane, address(controls), count)], np.int64)
         nothing = np.empty((0, 0), np.int64)
-        words = team.control(stages, nothing, nothing, count)
+        words = team.control(stages, nothing, 0, count)
         self._tables = controls, stages, words
         return address(words), self._abreast[:count]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.conv import slid_axes, slid_weights
+from xpnet.compiler.cpu.conv import SHORT_ROW, slid_axes, slid_weights
 from xpnet.compiler.cpu.ir import Condition, Int
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
@@ -30,6 +30,7 @@ _BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
 _LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
 _CACHED_BYTES = 640 * 1024  # Larger weights come from afar for each block.
 _UNITS = 8
+_MANY_PATCHES = 48  # From here on, the number of patches does not change the code.
 
 
 class ForwardPlan(NamedTuple):
@@ -38,6 +39,7 @@ class ForwardPlan(NamedTuple):
     patches: Patches
     tiling: Tiling
     block: int
+    capacity: int  # The most that `block` could be. Scratch memory is laid out for so many.
     shares: int
     cycles: float
 
@@ -48,21 +50,25 @@ def plans(kernel: Kernel, target: Target) -> Iterator[ForwardPlan]:
     inputs, outputs = weights.shape[-2:]
     vectors = [ceil_div(n, target.lanes()) for n in (inputs, outputs)]
     for patches in possible_patches(kernel.roots[0], weights.shape, kernel.shape):
-        tiling = choose_tiling(target, FLOAT, min(patches.total, 48), outputs, most_vectors=4)
+        tiling = choose_tiling(
+            target, FLOAT, min(patches.total, _MANY_PATCHES), outputs, most_vectors=4
+        )
         fitting = _BLOCK_BYTES // (patches.positions * (inputs + tiling.columns) * FLOAT.itemsize)
         lines = inputs * outputs * FLOAT.itemsize / CACHE_LINE
         afar = patches.positions * lines * CACHE_LINE > _CACHED_BYTES
         least = _LEAST_PATCHES * (2 if afar and patches.total <= 4 * _LEAST_PATCHES else 1)
-        block = even_block(patches.total, max(least, min(fitting, 96)), tiling.rows)
+        capacity = ceil_div(most := max(least, min(fitting, 96)), tiling.rows) * tiling.rows
+        block = even_block(patches.total, most, tiling.rows)
+        capacity = capacity if patches.total >= _MANY_PATCHES else block
         blocks = ceil_div(patches.total, block)
         shares = min(ceil_div(outputs, tiling.columns), ceil_div(_UNITS, blocks))
         reads = blocks if afar else 1
         cycles = (
-            patches.total * inputs * tiling.cycles / min(patches.total, 48)
+            patches.total * inputs * tiling.cycles / min(patches.total, _MANY_PATCHES)
             + patches.total * TRANSFORM_CYCLES * (shares * vectors[0] + vectors[1])
             + lines * STREAM_CYCLES * (reads / 2 + (1 if weights.buffer.invariant else 3))
         )
-        yield ForwardPlan(patches, tiling, block, shares, patches.positions * cycles)
+        yield ForwardPlan(patches, tiling, block, capacity, shares, patches.positions * cycles)
 
 
 def _weights_stage(packed: View, plan: ForwardPlan, target: Target) -> tuple[Stage, View]:
@@ -93,10 +99,10 @@ def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
     block = _PatchBlock(stage, kernel, plan, weights)
     cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
     for share, number in stage.units([shares, ceil_div(patches.total, plan.block)], cycles):
-        first = number * plan.block
+        first = number * stage.size(plan.block)
         count = stage.minimum(plan.block, patches.total - first)
         block.transform(first, count)
-        for panel in stage.loop(share * panels // shares, (share + 1) * panels // shares):
+        for panel in stage.loop(*stage.part(share, shares, panels)):
             column = panel * plan.tiling.columns
             for width in stage.piece(column, plan.tiling.columns, kernel.shape[-1]):
                 block.multiply(first, count, panel, width)
@@ -114,11 +120,11 @@ class _PatchBlock:
         self.row = ceil_div(self.inputs, lanes) * lanes
         self.row += lanes * (self.row % 256 == 0)  # Or a tile's rows would compete for cache sets.
         self.lefts, self.products = (
-            Planes.reserve(stage, plan.patches.positions, plan.block * length)
+            Planes.reserve(stage, plan.patches.positions, plan.capacity * length)
             for length in (self.row, plan.tiling.columns)
         )
         forwards = kernel.roots[0].op is Primitive.CONV
-        self.zero_windows = ZeroWindows(stage, plan.patches, plan.block) if forwards else None
+        self.zero_windows = ZeroWindows(stage, plan.patches, plan.capacity) if forwards else None
 
     def transform(self, first: Int, count: Int) -> None:
         stage, patches, x = self.stage, self.patches, self.kernel.operands[0]
@@ -132,13 +138,15 @@ class _PatchBlock:
 
     def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
         stage, tiling = self.stage, self.tiling
-        depth = [Depth(self.inputs, 1, tiling.columns)]
+        depth, total = [Depth(self.inputs, 1, tiling.columns)], self.patches.total
+        if total >= _MANY_PATCHES:  # The last tile then computes some rows that nothing reads.
+            total = ceil_div(total, tiling.rows) * tiling.rows
         for position in stage.loop(0, self.patches.positions):
             b = stage.address(self.weights, [panel, position])
             for n in stage.loop(0, count, tiling.rows):
                 a = self.lefts.at(position, n, self.row)
                 saved = self.products.at(position, n, tiling.columns)
-                for height in stage.piece(first + n, tiling.rows, self.patches.total):
+                for height in stage.piece(first + n, tiling.rows, total):
                     tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
                     tile.ahead = (0, AHEAD if far([self.weights]) else 0)
                     tile.multiply(a, {r: r * self.row for r in range(height)}, b, depth)
@@ -166,5 +174,5 @@ class _PatchBlock:
         inside: Condition = True
         sides = zip(position, self.patches.results, self.kernel.shape[1:], strict=False)
         for at, step, length in sides:
-            inside = inside & (length % step == 0 or at < length)
+            inside = inside & ((length % step == 0 and length <= SHORT_ROW) or at < length)
         return inside

@@ -40,6 +40,7 @@ class KernelGradPlan(NamedTuple):
     inputs: int
     outputs: int
     block: int
+    capacity: int  # The most that `block` could be. Scratch memory is laid out for so many.
     groups: int
     cycles: float
 
@@ -52,7 +53,8 @@ def plans(kernel: Kernel, target: Target) -> Iterator[KernelGradPlan]:
     for patches in possible_patches(kernel.roots[0], kernel.shape, kernel.operands[1].shape):
         tiling = choose_tiling(target, FLOAT, min(inputs, channels[0]), outputs)
         fitting = _BLOCK_BYTES // (patches.positions * (inputs + outputs) * FLOAT.itemsize)
-        block = even_block(patches.total, min(fitting, 64))
+        capacity = max(1, min(fitting, 64, patches.total))
+        block = even_block(patches.total, capacity)
         groups = power_below(min(ceil_div(_UNITS, pairs), patches.total // _GROUP_PATCHES))
         lines = inputs * outputs * FLOAT.itemsize / CACHE_LINE
         cycles = (
@@ -61,7 +63,7 @@ def plans(kernel: Kernel, target: Target) -> Iterator[KernelGradPlan]:
             + lines * STREAM_CYCLES * groups * (groups > 1)
         )
         cycles *= patches.positions * pairs
-        yield KernelGradPlan(patches, tiling, inputs, outputs, block, groups, cycles)
+        yield KernelGradPlan(patches, tiling, inputs, outputs, block, capacity, groups, cycles)
 
 
 def conv_kernel_grad(kernel: Kernel, plan: KernelGradPlan, target: Target) -> Iterator[Stage]:
@@ -97,15 +99,15 @@ class _Unit:
         self.stage, self.kernel, self.plan = stage, kernel, plan
         self.top, self.left, self.sums = top, left, sums
         self.lefts, self.rights = (
-            Planes.reserve(stage, plan.patches.positions, plan.block * channels)
+            Planes.reserve(stage, plan.patches.positions, plan.capacity * channels)
             for channels in (plan.inputs, plan.outputs)
         )
 
     def add_patches(self, group: Int) -> None:
         stage, plan = self.stage, self.plan
-        start, stop = (n * plan.patches.total // plan.groups for n in (group, group + 1))
+        start, stop = stage.part(group, plan.groups, plan.patches.total)
         rows = stage.minimum(plan.inputs, self.kernel.shape[-2] - self.top)
-        for first in stage.loop(start, stop, plan.block):
+        for first in stage.loop(start, stop, stage.size(plan.block)):
             count = stage.minimum(plan.block, stop - first)
             for n in stage.loop(0, count):
                 self._transform(n, plan.patches.corner(first + n))

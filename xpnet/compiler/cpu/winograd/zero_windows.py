@@ -7,9 +7,9 @@ layer starts with, that noise would switch ReLUs on all over an image's black ba
 import itertools
 from collections.abc import Sequence
 
-from xpnet.compiler.cpu.ir import BOOL, Condition, Flag, Index, Int, Pointer, dot
+from xpnet.compiler.cpu.ir import BOOL, INT64, Condition, Flag, Index, Int, Pointer, dot
 from xpnet.compiler.cpu.stage import Stage
-from xpnet.compiler.cpu.vectors import INT64, Register, Vector, load
+from xpnet.compiler.cpu.vectors import Register, Vector, load
 from xpnet.compiler.cpu.winograd.patches import Locate, Patches
 from xpnet.compiler.kernels import Buffer
 
