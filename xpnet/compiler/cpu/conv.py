@@ -70,12 +70,11 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     shares = panels if packed.buffer.size > x.elements else 1
     first, stop = stage.share(shares * count, cycles * count)
     # A chunk reuses one panel of large weights at a time. With small ones it finishes each line.
-    every = stage.size(count)
-    band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else every
+    band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else stage.size(count)
     for top in stage.loop(first, stop, band):
-        for panel in [top // every] if shares > 1 else stage.loop(0, panels):
+        for panel in [unravel(top, [shares, count])[0]] if shares > 1 else stage.loop(0, panels):
             for line in [top] if band == 1 else stage.loop(top, stage.minimum(top + band, stop)):
-                position = unravel(line % every if shares > 1 else line, lines)
+                _, *position = unravel(line, [shares, *lines])
                 index = [*position, 0, panel * tiling.columns]
                 _write_line(stage, kernel, packed, tiling, [*outer, last], index)
     yield stage
@@ -90,8 +89,8 @@ class _Line(NamedTuple):
     newest: list[Int]  # The position of the last source line, which no earlier line has read.
 
 
-def _over_taps(x: View, packed: View, axis: Axis, number: int, taps: Int) -> Depth:
-    return Depth(taps, axis.source_step * x.strides[number], axis.tap_step * packed.strides[number])
+def _over_taps(packed: View, axis: Axis, number: int, taps: Int, stride: Int) -> Depth:
+    return Depth(taps, axis.source_step * stride, axis.tap_step * packed.strides[number])
 
 
 def _find_line(
@@ -106,9 +105,19 @@ def _find_line(
     b = stage.address(packed, [column // packed.shape[-1], *(tap for _, tap, _ in reads)])
     depth, newest = [], []
     for number, (axis, (taps, _, source)) in enumerate(zip(outer, reads, strict=True), start=1):
-        depth.append(_over_taps(x, packed, axis, number, taps))
+        depth.append(_over_taps(packed, axis, number, taps, stage.stride(x, number)))
         newest.append(source + (taps - 1) * axis.source_step)
     return _Line(a + column * is_channelwise(kernel.roots[0]), b, depth, newest)
+
+
+def _tiles(
+    stage: Stage, series: list[tuple[int, ...]], axis: Axis
+) -> Iterator[tuple[Int, ...]]:
+    """Loop over the tiles of each series."""
+    for number in stage.loop(0, len(series)):
+        count, kind, repeated, rows, start, base = stage.look_up(series, number)
+        for n in stage.loop(0, count):
+            yield kind, repeated, rows, start + n * rows * axis.down, base + n * rows * axis.up
 
 
 def _write_line(
@@ -121,18 +130,17 @@ def _write_line(
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
     length = kernel.shape[-2]
-    kinds, tiles = cut(last, length, tiling.rows, overlap=length > SHORT_ROW * last.down)
+    kinds, series = cut(last, length, tiling.rows, overlap=length > SHORT_ROW * last.down)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
-        for number in stage.loop(0, len(tiles)):
-            kind, repeated, rows, start, base = stage.look_up(tiles, number)
+        for kind, repeated, rows, start, base in _tiles(stage, series, last):
             for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
                 tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
                 tile.ahead = (0, AHEAD if far([packed]) else 0)
                 for run in runs:
                     a, b = line.a + base * x.strides[-2], line.b + run.tap * packed.strides[-3]
                     offsets = {n: (run.source + n * last.up) * x.strides[-2] for n in run.rows}
-                    along = _over_taps(x, packed, last, len(axes), run.taps)
+                    along = _over_taps(packed, last, len(axes), run.taps, x.strides[-2])
                     tile.multiply(a, offsets, b, [*line.depth, along, over_channels])
                 tile.save(totals, tiling.columns)
             for n in stage.loop(repeated, rows):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
-from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, Tiling, choose_tiling
+from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, Tiling, choose_tiling, without_sizes
 from xpnet.compiler.cpu.stage import (
     AHEAD,
     CHUNK_CYCLES,
@@ -159,7 +159,7 @@ def _add_block(
         Depth(stage.maximum(stop - start, 0), *steps)
         for start, stop, *steps in zip(starts, stops, moves, dy.strides, strict=False)
     ]
-    channelwise = is_channelwise(root)
+    depth, channelwise = without_sizes(stage, depth), is_channelwise(root)
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     a = stage.address(x) + (dot(starts, [*map(stage.limit, moves)]) + offset + column * channelwise)
     b = stage.address(dy, starts) + column

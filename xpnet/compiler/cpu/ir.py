@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import struct
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -111,11 +112,14 @@ class Index:
     def __ge__(self, other: Int) -> Flag:
         return self._compare("sge", other)
 
-    def __rfloordiv__(self, other: int) -> Index:
-        return Index(self.function, str(other)) // self
-
-    def __rmod__(self, other: int) -> Int:
-        return Index(self.function, str(other)) % self
+    def divided(self, divisor: int, bound: int) -> tuple[Int, Int]:
+        """Return the quotient and remainder by a size. This number is below `bound`."""
+        size = self.function.size(divisor)
+        if bound * divisor < 2**32:  # Multiplying by the reciprocal is then exact.
+            quotient = self.apply("mul", self.function.size(2**32 // divisor + 1)).apply("lshr", 32)
+        else:
+            quotient = self // size
+        return quotient, self - quotient * size
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -268,17 +272,20 @@ class Function:
         yield
         self.statement(f"br label %{end}\n{end}:")
 
-    def loop(self, start: Int, stop: Int, step: Int = 1, unroll: int = 1) -> Iterator[Int]:
+    def loop(
+        self, start: Int, stop: Int, step: Int = 1, unroll: int = 1, literal: bool = False
+    ) -> Iterator[Int]:
         """Make the body of a `for` statement run for each value of `range(start, stop, step)`.
 
         A loop of known length up to `unroll` is written out; any other body is written once.
+        A `literal` stop saves a register, and is for numbers such as channels that seldom change.
         """
         known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
         if known and len(values := range(start, stop, step)) <= unroll:  # type: ignore[arg-type]
             yield from values
             return
         before, body, latch, end, following = (self.fresh() for _ in range(5))
-        start, stop = self.limit(start), self.limit(stop)
+        start, stop = self.limit(start), stop if literal else self.limit(stop)
         runs = "true" if known else self.value(f"icmp slt i64 {start}, {stop}")
         self.statement(
             f"br i1 {runs}, label %{before}, label %{end}\n{before}:\nbr label %{body}\n{body}:"
@@ -326,8 +333,10 @@ def unravel(flat: Int, shape: Sequence[int]) -> list[Int]:
     index: list[Int] = [0] * len(shape)
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     for axis in axes[:0:-1]:
-        length = flat.function.size(shape[axis]) if isinstance(flat, Index) else shape[axis]
-        index[axis], flat = flat % length, flat // length
+        if isinstance(flat, int):
+            flat, index[axis] = divmod(flat, shape[axis])
+        else:
+            flat, index[axis] = flat.divided(shape[axis], math.prod(shape))
     if axes:
         index[axes[0]] = flat
     return index

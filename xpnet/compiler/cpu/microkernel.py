@@ -105,9 +105,7 @@ class Tile:
             self._step(a, rows, b)
             return
         (count, a_step, b_step), *inner = _merged(depth)
-        if inner:  # Outer steps, such as to an image's next line, depend on its size.
-            a_step, b_step = self._stage.limit(a_step), self._stage.limit(b_step)
-        for k in self._stage.loop(0, count, unroll=1 if inner else 3):
+        for k in self._stage.loop(0, count, unroll=1 if inner else 3, literal=True):
             self.multiply(a + k * a_step, rows, b + k * b_step, inner)
 
     def _step(self, a: Pointer, rows: Mapping[int, Int], b: Pointer) -> None:
@@ -147,11 +145,18 @@ def _merged(depth: Sequence[Depth]) -> list[Depth]:
     return loops
 
 
+def without_sizes(stage: Stage, depth: Sequence[Depth]) -> list[Depth]:
+    """Return the same loops, with no literals but the steps of the innermost."""
+    *outer, inner = _merged(depth)
+    loops = [Depth(*map(stage.limit, loop)) for loop in outer]
+    return [*loops, inner._replace(passes=stage.limit(inner.passes))]
+
+
 def finish_row(
     stage: Stage, kernel: Kernel, totals: Pointer, index: Sequence[Int], columns: int, lanes: int
 ) -> None:
     """Run the rest of the kernel on saved totals that start at `index`."""
-    for column, part in stage.columns(columns, lanes, unroll=16 // (len(kernel.body) + 2)):
+    for column, part in stage.columns(columns, lanes, 16 // (len(kernel.body) + 2), literal=True):
         stage.finish(
             kernel,
             [*index[:-1], index[-1] + column],

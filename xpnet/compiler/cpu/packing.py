@@ -24,7 +24,7 @@ def pack(
     """Copy `rows` x `columns` elements into `panel`, whose rows hold `width` in whole vectors."""
     down, across = strides[-2:]
     if down == 1 and across != 1 and rows >= lanes:
-        _pack_transposed(stage, source, stage.size(across), rows, columns, panel, width, lanes)
+        pack_transposed(stage, source, stage.size(across), rows, columns, panel, width, lanes)
         return
     line = stage.limit(down)
     step = stage.size(across) if across not in (0, 1) and stage.target.has_masks else across
@@ -34,18 +34,18 @@ def pack(
             store(load(start + column * step, part, step), target + column)
 
 
-def _pack_transposed(
+def pack_transposed(
     stage: Stage,
     source: Pointer,
     across: Int,
     rows: int,
-    columns: int,
+    columns: Int,
     panel: Pointer,
     width: Int,
     lanes: int,
 ) -> None:
     """Transpose square blocks in registers. Edge blocks repeat elements rather than overrun."""
-    last = stage.size(columns - 1)
+    last = stage.limit(columns - 1)
     for column in stage.loop(0, columns, lanes, unroll=0):
         starts = [source + stage.minimum(column + lane, last) * across for lane in range(lanes)]
         for block in stage.loop(0, rows, lanes, unroll=0):

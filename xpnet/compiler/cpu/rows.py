@@ -39,7 +39,7 @@ def take(kernel: Kernel, target: Target) -> Iterator[Stage]:
         row = stage.address(rows, [position]).index()
         later = stage.address(rows, [stage.minimum(position + _ROWS_AHEAD, count - 1)]).index()
         inside = length == ANY_LENGTH or (row >= 0) & (row < length)
-        for index in stage.nest(middle):
+        for index in stage.nest(middle, literal=False):
             for column, lanes in stage.columns(columns, stage.width(columns)):
                 stage.address(table, [later, *index, column]).prefetch()
                 value = Register(Vector.constant(stage, missing, dtype, lanes.width))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xpnet.compiler.cpu.ir import Int, Pointer
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.microkernel import Depth, Tile, step_cycles
-from xpnet.compiler.cpu.packing import pack
+from xpnet.compiler.cpu.packing import pack, pack_transposed
 from xpnet.compiler.cpu.stage import CHUNK_CYCLES, MAX_CHUNKS, Stage, element_cycles, even_block
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, load
@@ -22,6 +22,7 @@ from xpnet.compiler.rounding import ceil_div, power_above
 _MOST_BYTES = 128 * 1024  # Of each operand, and of the result.
 _MOST_WORK = 2**22  # Multiply-adds.
 _LEAST_ROWS = 4
+_LONG_DEPTH = 256
 _VECTORS = 2  # In a row of a tile.
 _TOTALS_BYTES = 16 * 1024  # A chunk's totals stay in the first-level cache.
 
@@ -42,6 +43,7 @@ class _Plan(NamedTuple):
     height: int
     block: int
     lanes: int
+    literal_rows: bool  # Whether the code holds the distance between rows of the left operand.
     cycles: float
 
 
@@ -55,38 +57,58 @@ def _plan(kernel: Kernel, target: Target) -> _Plan:
         across = panels * step_cycles(height, _VECTORS) + rest * step_cycles(height, 1)
         return ceil_div(rows, height) * across * a.shape[1]
 
-    # Each row of a tile takes a general register, for its offset.
-    tallest = min(8, (target.registers - _VECTORS - 2) // _VECTORS)
-    height = min((h for h in (tallest, _LEAST_ROWS) if h <= rows), key=product)
+    # Unless its offset is a literal, each row of a tile takes a general register. A tile of one
+    # vector is faster for being taller than that allows.
+    literal_rows = a.strides[0] == 1 or (not panels and a.shape[1] >= _LONG_DEPTH)
+    heights = [8, 6, _LEAST_ROWS] if target.registers < 32 else [8, _LEAST_ROWS]
+    if literal_rows:
+        heights += [12, 10] if panels else [16, 12, 10]
+    fitting = min(rows, (target.registers - 4) // (_VECTORS if panels else 1))
+    height = min((h for h in heights if h <= fitting), key=product)
     cycles = product(height) + rows * columns * element_cycles(kernel, target)
     chunks = max(int(cycles / CHUNK_CYCLES), ceil_div(rows * columns * itemsize, _TOTALS_BYTES))
     whole_vectors = math.lcm(height, target.lanes() // math.gcd(columns, target.lanes()))
     block = even_block(rows, ceil_div(rows, min(chunks, MAX_CHUNKS)), whole_vectors)
-    return _Plan(height, block, lanes, cycles)
+    return _Plan(height, block, lanes, literal_rows, cycles)
+
+
+class _Right(NamedTuple):
+    """The right operand. A panel starts `column_step` times its first column into `view`."""
+
+    view: View
+    depth_step: int
+    column_step: int
 
 
 def small_matmul(kernel: Kernel, target: Target, lookahead: Lookahead | None) -> Iterator[Stage]:
     (a, b), (rows, columns), plan = kernel.operands, kernel.shape, _plan(kernel, target)
+    right = _Right(b, b.strides[0], 1)
     if b.strides[1] != 1 and columns > 1:
-        packer, b = _row_major(b, plan.lanes, target)
+        packer, right = _packed(b, plan.lanes, target)
         yield packer
     whole = columns - columns % (_VECTORS * plan.lanes)
     spans = [range(0, whole, _VECTORS * plan.lanes), range(whole, columns, columns - whole or 1)]
-    products = [_multiply(a, b, span, plan, target, lookahead) for span in spans if span]
+    products = [_multiply(a, right, span, plan, target, lookahead) for span in spans if span]
     stage = Stage(target)
     stage.chunks, stage.cycles = ceil_div(rows, plan.block), plan.cycles
     stage.run([*products, _finish(kernel, plan, target)])
     yield stage
 
 
-def _row_major(b: View, lanes: int, target: Target) -> tuple[Stage, View]:
-    """Copy `b` into rows of whole vectors."""
-    (depth, columns), stage = b.shape, Stage(target)
-    width, stage.invariant = ceil_div(columns, lanes) * lanes, b.buffer.invariant
+def _packed(b: View, lanes: int, target: Target) -> tuple[Stage, _Right]:
+    """Copy `b` so that each row of a panel is contiguous."""
+    (depth, columns), stage, panel = b.shape, Stage(target), _VECTORS * lanes
+    width, stage.invariant = ceil_div(columns, panel) * panel, b.buffer.invariant
     copy = Buffer(depth * width, b.buffer.dtype, invariant=b.buffer.invariant)
-    source, into = stage.address(b), stage.pointer(copy)
-    pack(stage, source, b.strides, depth, columns, into, stage.size(width), lanes)
-    return stage, View.of(copy, b.shape, (width, 1))
+    source, into, view = stage.address(b), stage.pointer(copy), copy.view(b.shape)
+    if b.strides[0] != 1 or depth < lanes:
+        pack(stage, source, b.strides, depth, columns, into, stage.size(width), lanes)
+        return stage, _Right(view, width, 1)
+    across, down = stage.size(b.strides[1]), stage.size(depth)
+    for left in stage.loop(0, columns, panel, unroll=0):
+        start, count = source + left * across, stage.minimum(panel, columns - left)
+        pack_transposed(stage, start, across, depth, count, into + left * down, panel, lanes)
+    return stage, _Right(view, panel, depth)
 
 
 def _chunk(stage: Stage, plan: _Plan, a: View, columns: int) -> tuple[Int, Int, Pointer]:
@@ -102,19 +124,19 @@ def _chunk(stage: Stage, plan: _Plan, a: View, columns: int) -> tuple[Int, Int, 
 
 
 def _multiply(
-    a: View, b: View, span: range, plan: _Plan, target: Target, lookahead: Lookahead | None
+    a: View, b: _Right, span: range, plan: _Plan, target: Target, lookahead: Lookahead | None
 ) -> Stage:
     """Compute the totals of the panels of columns that start at each of `span`."""
-    stage, (rows, depth), columns = Stage(target), a.shape, b.shape[1]
+    stage, (rows, depth), columns = Stage(target), a.shape, b.view.shape[1]
     top, bottom, totals = _chunk(stage, plan, a, columns)
-    row_step = 1 if a.strides[0] == 1 else stage.size(a.strides[0])
+    row_step = a.strides[0] if plan.literal_rows else stage.size(a.strides[0])
     a_step = 1 if a.strides[1] == 1 else stage.size(a.strides[1])
-    b_step, stride, steps = map(stage.size, (b.strides[0], columns, depth))
+    b_step, across, stride, steps = map(stage.size, (b.depth_step, b.column_step, columns, depth))
     offsets = {n: n * row_step for n in range(plan.height)}
     for column in stage.loop(stage.size(span.start), span.stop, stage.size(span.step)):
         for next_row in stage.loop(top, bottom, plan.height):
             row = stage.minimum(next_row, stage.size(rows - plan.height))
-            left, right = stage.address(a) + row * row_step, stage.address(b) + column
+            left, right = stage.address(a) + row * row_step, stage.address(b.view) + column * across
             tile = Tile(stage, a.buffer.dtype, plan.height, span.step, plan.lanes, padded=False)
             for done, count in lookahead.between(stage, steps) if lookahead else [(0, steps)]:
                 loops = [Depth(count, a_step, b_step)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xpnet.compiler.cpu.instructions import compute
-from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, dot, scalar_type, unravel
+from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, scalar_type, unravel
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
@@ -74,13 +74,19 @@ class Stage(Function):
         """Point to an element of `view`. Missing trailing positions are 0."""
         return self.pointer(view.buffer, view.offset) + self._offset(view, index)
 
-    def _offset(self, view: View, index: Sequence[Int]) -> Int:
+    def stride(self, view: View, axis: int) -> Int:
         """Strides are sizes, except along the last axis and from one pixel to the next."""
-        strides: list[Int] = list(view.strides)
-        for axis, position in enumerate(index[: len(strides) - (2 if len(strides) > 2 else 1)]):
-            if position != 0 and view.strides[axis] not in (0, 1):
-                strides[axis] = self.size(view.strides[axis], (view.strides, axis))
-        return dot(index, strides)
+        stride, rank = view.strides[axis], len(view.strides)
+        if stride in (0, 1) or axis >= rank - (2 if rank > 2 else 1):
+            return stride
+        return self.size(stride, (view.strides, axis))
+
+    def _offset(self, view: View, index: Sequence[Int]) -> Int:
+        total: Int = 0
+        for axis, position in enumerate(index):
+            if position != 0:
+                total += position * self.stride(view, axis)
+        return total
 
     def run(self, parts: Sequence["Stage"]) -> None:
         """Run the same chunk of other stages, in order and on the same scratch memory."""
@@ -121,13 +127,13 @@ class Stage(Function):
         for unit in self.loop(*self.share(math.prod(shape), cycles)):
             yield unravel(unit, shape)
 
-    def nest(self, shape: Sequence[int], unroll: int = 1) -> Iterator[list[Int]]:
+    def nest(self, shape: Sequence[int], unroll: int = 1, literal: bool = True) -> Iterator[list[Int]]:
         """Loop over all the indices of `shape`, written out if there are at most `unroll`."""
         if not shape:
             yield []
             return
-        for position in self.loop(0, shape[0], unroll=unroll // math.prod(shape[1:]) or 1):
-            for rest in self.nest(shape[1:], unroll):
+        for position in self.loop(0, shape[0], 1, unroll // math.prod(shape[1:]) or 1, literal):
+            for rest in self.nest(shape[1:], unroll, literal):
                 yield [position, *rest]
 
     def width(self, columns: int) -> int:
@@ -144,14 +150,14 @@ class Stage(Function):
         flags = self.value(f"bitcast i{width} {bits} to <{width} x i1>", at_entry=True)
         return Lanes(width, used, flags)
 
-    def columns(self, count: int, width: int, unroll: int = 1) -> Iterator[tuple[Int, Lanes]]:
+    def columns(self, count: int, width: int, unroll: int = 1, literal: bool = False) -> Iterator[tuple[Int, Lanes]]:
         """Loop over a row, a vector at a time. The partial vector at its end has its own body."""
         whole = count - count % width
         written_out = count <= width * unroll
-        for column in self.loop(0, whole, width, unroll if written_out else 0):
+        for column in self.loop(0, whole, width, unroll if written_out or literal else 0, literal):
             yield column, Lanes(width, width)
         if whole < count:
-            yield whole if written_out else self.size(whole), self.lanes(width, count - whole)
+            yield whole if written_out or literal else self.size(whole), self.lanes(width, count - whole)
 
     def block(self, number: Int, size: int, count: int, width: int) -> Iterator[tuple[Int, Lanes]]:
         """Loop over one block of a row. Unless it is the only one, `size` is whole vectors."""
@@ -181,7 +187,7 @@ class Stage(Function):
         for *outer, number in self.units(
             [*rows[:split], ceil_div(count, block)], cycles * math.prod(shape)
         ):
-            for inner in self.nest(rows[split:]):
+            for inner in self.nest(rows[split:], literal=False):
                 for column, lanes in self.block(number, block, count, width):
                     yield [*outer, *inner, column], lanes
 

@@ -1,6 +1,8 @@
 """Which taps of a kernel meet real input at each position, and tiles that skip the others."""
 
+import functools
 import math
+import sys
 from typing import NamedTuple
 
 from xpnet.compiler.rounding import ceil_div
@@ -86,17 +88,23 @@ def _exactly(count: int, height: int) -> list[tuple[int, int, int]]:
 
 
 def _overlapping(count: int, height: int) -> list[tuple[int, int, int]]:
-    """Cover two tiles' rows or more with full tiles, and one or two of half the height.
+    """Cover at least two tiles' rows with tiles of the full and of half the height.
 
-    The last tile is a full one. Those of half the height come before it, and may repeat some rows.
+    The last tile is a full one. The one before it takes what is left, and may repeat some rows.
     """
     half, last = ceil_div(height, 2), count - height
-    full = max(1, (last - 1) // height)
-    tiles = [(n * height, height, 0) for n in range(full)]
-    for first in range(full * height, last, half):
-        repeated = max(0, first + half - last)
-        tiles.append((first - repeated, half, repeated))
+    tiles = [(first, height, 0) for first in range(0, last - height + 1, height)]
+    if left := last % height:
+        rows = half if left <= half else height
+        tiles.append((last - rows, rows, rows - left))
     return [*tiles, (last, height, 0)]
+
+
+@functools.lru_cache(256)
+def _inner_kind(axis: Axis, phase: int, height: int) -> Kind:
+    """Return the kind of a tile that meets no edge."""
+    endless = axis._replace(source_length=sys.maxsize)
+    return _kind(endless, phase + abs(axis.shift) * axis.down, height)
 
 
 def cut(
@@ -104,23 +112,26 @@ def cut(
 ) -> tuple[list[Kind], list[tuple[int, ...]]]:
     """Cut the last spatial axis into tiles. If they may `overlap`, all lengths have the same kinds.
 
-    Return the different kinds of tile, and for each tile its kind, the rows that an earlier tile
-    has computed already, its number of rows, its first position, and the source position that its
-    runs count from.
+    Return the different kinds of tile, and the series of successive tiles of one kind. A series is
+    its number of tiles, their kind, the rows that an earlier tile has computed already, the rows of
+    a tile, its first position, and the source position that its runs count from.
     """
     kinds: dict[Kind, int] = {}
-    inner: dict[tuple[int, int], Kind] = {}  # Tiles that meet no edge, by phase and rows.
-    tiles: list[tuple[int, ...]] = []
+    series: list[tuple[int, ...]] = []
     for phase in range(min(axis.down, length)):
+        for rows in (height, ceil_div(height, 2)) if overlap else ():
+            kinds.setdefault(_inner_kind(axis, phase, rows), len(kinds))
         count = len(range(phase, length, axis.down))
         for first, rows, repeated in (_overlapping if overlap else _exactly)(count, height):
             start = phase + first * axis.down
-            if not axis.is_inside(start, start + (rows - 1) * axis.down):
-                kind = _kind(axis, start, rows)
-            elif (phase, rows) in inner:
-                kind = inner[phase, rows]
+            if axis.is_inside(start, start + (rows - 1) * axis.down):
+                kind = _inner_kind(axis, phase, rows)
             else:
-                kind = inner[phase, rows] = _kind(axis, start, rows)
+                kind = _kind(axis, start, rows)
             base = (start * axis.up - axis.shift) // axis.down
-            tiles.append((kinds.setdefault(kind, len(kinds)), repeated, rows, start, base))
-    return list(kinds), tiles
+            number = kinds.setdefault(kind, len(kinds))
+            if first and not repeated and series[-1][1:3] == (number, 0):
+                series[-1] = (series[-1][0] + 1, *series[-1][1:])
+            else:
+                series.append((1, number, repeated, rows, start, base))
+    return list(kinds), series

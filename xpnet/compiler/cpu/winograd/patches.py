@@ -100,7 +100,7 @@ class Planes(NamedTuple):
 
 
 def zero_row(stage: Stage, length: int) -> Pointer:
-    return stage.address(Buffer(length, FLOAT, Storage.CONSTANT, np.zeros(length, FLOAT)).view(()))
+    return stage.pointer(Buffer(length, FLOAT, Storage.CONSTANT, np.zeros(length, FLOAT)))
 
 
 def in_image(
@@ -112,12 +112,12 @@ def in_image(
     lead: int,
 ) -> Locate:
     """Locate the positions of a patch. Those beyond the image read zeros."""
-    nothing = zero_row(stage, images.shape[-1])
+    nothing, lengths = zero_row(stage, images.shape[-1]), [*map(stage.size, images.shape[1:-1])]
 
     def locate(index: Sequence[Int]) -> Pointer:
         position = [n + at - shift for n, at, shift in zip(index, corner[1:], shifts, strict=True)]
         inside: Condition = True
-        for at, shift, length in zip(position, shifts, images.shape[1:], strict=False):
+        for at, shift, length in zip(position, shifts, lengths, strict=True):
             inside = inside & (shift <= 0 or at >= 0) & (at < length)
         later = [corner[0], position[0] + lead, *position[1:], channel]
         stage.prefetch([images], later, min(_PREFETCHED, images.shape[-1]))
@@ -141,7 +141,7 @@ def transform(
                 [locate([*rest[:axis], n, *rest[axis:]]) for n in range(count)]
                 for locate, count in zip((source, into), matrix.shape[::-1], strict=True)
             )
-            for column, part in stage.columns(channels, lanes, unroll=2):
+            for column, part in stage.columns(channels, lanes, unroll=2, literal=True):
                 vectors = [load(at + column, part) for at in inputs]
                 for at, vector in zip(outputs, multiply(matrix, vectors), strict=True):
                     store(vector, at + column)

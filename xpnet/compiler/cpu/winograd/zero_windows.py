@@ -47,7 +47,7 @@ class ZeroWindows:
     def _filled(self, pixel: Pointer, channels: int) -> Flag:
         stage, lanes = self._stage, self._stage.target.lanes()
         found = Register(Vector.constant(stage, 0, BOOL, lanes))
-        for column, part in stage.columns(channels, lanes, unroll=4):
+        for column, part in stage.columns(channels, lanes, unroll=4, literal=True):
             found.set(found.get() | load(pixel + column, part).cast(BOOL))
         bits = stage.value(f"bitcast {found.get()} to i{lanes}")
         return Flag(stage, stage.value(f"icmp ne i{lanes} {bits}, 0"))
