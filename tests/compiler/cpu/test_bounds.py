@@ -31,12 +31,12 @@ def guarded(shape, dtype, *, at_end):
 
 def guard_everything(at_end):
     from xpnet.backends import base
-    from xpnet.compiler.cpu import executable, workspace
+    from xpnet.compiler.cpu import blocks, executable, workspace
     from xpnet.compiler.kernels import Storage
     from xpnet.compiler.memory import Arena
 
     allocate = functools.partial(guarded, at_end=at_end)
-    base.aligned_empty = workspace.aligned_empty = allocate
+    base.aligned_empty = workspace.aligned_empty = blocks.aligned_empty = allocate
     run, sweep = executable.Executable.run, executable.Executable.sweep
 
     def copy(array):
@@ -52,6 +52,8 @@ def guard_everything(at_end):
 
     kept, address = [], workspace.address
     workspace.plan_memory = plan_apart
+    # The block is then the scratch memory alone, and of its exact size.
+    workspace.Lane.divide, workspace._OWN_BYTES = lambda lane, start: (0, start), math.inf
     workspace.address = lambda array: address(array) if array.size else 0
     executable.Executable.run = lambda self, *inputs: run(self, *map(copy, inputs))
     executable.Executable.sweep = lambda self, inputs, steps: sweep(
@@ -73,11 +75,20 @@ def exercise(at_end):
     compiled = functools.partial(xpnet.jit, compile=True)
     for seed in range(200, 212):
         random_graphs.check(seed, compiled, xpnet.get_backend("numpy"), large=seed % 6 == 0)
-    for x, kernel in [((9, 9, 10, 37), (3, 3, 37, 70)), ((2, 7, 9, 19), (3, 3, 1, 19))]:
+    for x, kernel in [
+        ((9, 9, 10, 37), (3, 3, 37, 70)),
+        ((2, 7, 9, 19), (3, 3, 1, 19)),
+        ((1, 21, 43, 17), (3, 3, 17, 35)),
+        ((1, 3, 37, 3), (3, 3, 3, 19)),
+    ]:
         x, kernel = np.ones(x, np.float32), np.ones(kernel, np.float32)
         assert all(
             np.isfinite(each).all() for each in compiled(convolution_and_gradients)(x, kernel)
         )
+    for rows, depth, columns in [(5, 3, 2), (21, 37, 35), (131, 17, 49)]:
+        a, b = np.ones((rows, depth), np.float32), np.ones((depth, columns), np.float32)
+        products = compiled(lambda a, b, a_t, b_t: (a @ b, a_t.T @ b_t.T + b[0] - 1))
+        assert all((each == depth).all() for each in products(a, b, a.T.copy(), b.T.copy()))
     for name in ("tiny_mlp", "simple_cnn"):
         model = with_xpnet.build(workloads.WORKLOADS[name], "numpy", jit=True)
         model.fit(*workloads.make_data(workloads.WORKLOADS[name], 14), batch_size=7, verbose=0)

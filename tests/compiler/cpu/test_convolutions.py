@@ -130,5 +130,38 @@ def test_depthwise_convolution(instruction_set, images, size, padding, stride, d
     assert max(worst_errors(images, kernel, padding, stride, dilation)) < 2e-6
 
 
+@pytest.mark.parametrize(
+    ("kernel", "padding", "stride", "dilation"),
+    [
+        ((3, 3, 3, 16), "same", 1, 1),
+        ((3, 5, 4, 35), "same", 2, 1),
+        ((1, 1, 9, 70), "valid", 1, 1),
+        ((3, 3, 1, 20), "same", 1, 2),
+        ((2, 4, 5, 8), "valid", 3, 1),
+    ],
+)
+def test_long_rows_with_every_remainder(kernel, padding, stride, dilation):
+    channels = kernel[-1] if kernel[-2] == 1 else kernel[-2]
+    for width in range(33 * stride, 49 * stride, 2 * stride - 1):
+        images = (1, 5, width, channels)
+        assert max(worst_errors(images, kernel, padding, stride, dilation)) < 2e-6, width
+
+
+@pytest.mark.parametrize("size", [(17, 23), (30, 29), (41, 58)])
+def test_winograd_convolution_of_one_image(by_patches, size):
+    assert max(worst_errors((1, *size, 48), (3, 3, 48, 70), "same")) < 5e-6
+    assert by_patches
+
+
+def test_overlapping_tiles_update_a_variable_once():
+    x, kernel = sample((1, 3, 37, 3)), sample((3, 3, 3, 16))
+    total = xpnet.Variable(np.ones((1, 3, 37, 16), np.float32))
+    add = xpnet.jit(
+        lambda x: total.assign(total + ops.conv(x, kernel, padding="same")), compile=True
+    )
+    add(x)
+    np.testing.assert_allclose(total.numpy(), 1 + ops.conv(x, kernel, padding="same"), atol=1e-5)
+
+
 def test_threads_may_divide_large_weights():
     assert max(worst_errors((1, 5, 5, 70), (3, 3, 70, 200), "same", stride=2)) < 2e-6

@@ -28,6 +28,13 @@ def test_random_graphs_on_each_instruction_set(instruction_set, seed):
         (1100, 128, 10),
         (256, 129, 65),
         (97, 9000, 1),
+        (4, 1, 1),  # These are small enough to share their code.
+        (5, 3, 17),
+        (21, 37, 35),
+        (37, 300, 10),
+        (131, 17, 49),
+        (250, 100, 96),
+        (1999, 7, 3),
     ],
 )
 def test_products_across_cache_blocks_in_every_layout(instruction_set, rows, depth, columns):
@@ -61,7 +68,7 @@ def test_the_vector_width_follows_the_instruction_set(instruction_set):
 def test_a_training_step_compiles_for_neon(monkeypatch, name, triple, start):
     if sys.platform == "win32":
         pytest.skip("on Windows, llvmlite makes ELF whatever the target")
-    from xpnet.compiler.cpu import codegen, driver, executable, native
+    from xpnet.compiler.cpu import code_cache, codegen, driver, executable, ir, native
     from xpnet.compiler.cpu.target import Target
 
     native.llvm.initialize_all_targets()
@@ -74,7 +81,9 @@ def test_a_training_step_compiles_for_neon(monkeypatch, name, triple, start):
     with_xpnet.build(workload, "numpy", jit=True).fit(*workloads.make_data(workload, 8), verbose=0)
 
     neon = Target(triple, "generic", "+neon", 16, 32)
-    text, _ = codegen.module_text(codegen.generate(graphs[0], neon), neon)
+    stages = codegen.generate(graphs[0], neon)
+    stages += [word for stage in stages for word in stage.words if isinstance(word, ir.Function)]
+    text = code_cache.module_text({f"f{n}": stage for n, stage in enumerate(stages)}, neon)
     code = native.object_code(text, neon)
     for file in (code, native.object_code(driver.driver_text(neon), neon)):
         assert re.match(start, file, re.DOTALL)  # The format's signature and its number for Arm.

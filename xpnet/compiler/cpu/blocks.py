@@ -44,21 +44,21 @@ class Shelf:
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.idle: list[Block] = []
-        self._larger: list[weakref.ref[Shelf]] = []
+        self.larger: list[weakref.ref[Shelf]] = []
 
     def borrow(self) -> Loan:
         """Return a block of at least this size."""
-        if self.idle and (block := self._take()):
+        if self.idle and (block := self.take()):
             return block, self.idle
-        for reference in self._larger:
-            if (shelf := reference()) and shelf.idle and (block := shelf._take()):
+        for reference in self.larger:
+            if (shelf := reference()) and shelf.idle and (block := shelf.take()):
                 return block, shelf.idle
         for shelf in reversed(_living()):
-            if shelf.nbytes < self.nbytes and shelf._take():
+            if shelf.nbytes < self.nbytes and shelf.take():
                 break
         return Block.of(self.nbytes), self.idle
 
-    def _take(self) -> Block | None:
+    def take(self) -> Block | None:
         try:
             return self.idle.pop()
         except IndexError:
@@ -80,5 +80,5 @@ def shelf_for(nbytes: int) -> Shelf:
             ordered = [shelves[size] for size in sorted(shelves)]
             _shelves[:] = references = [weakref.ref(shelf) for shelf in ordered]
             for number, shelf in enumerate(ordered, start=1):
-                shelf._larger = references[number:]
+                shelf.larger = references[number:]
         return shelves[nbytes]

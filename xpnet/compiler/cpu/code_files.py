@@ -17,7 +17,7 @@ import llvmlite
 from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cpu.target import Target
 
-_CACHE_FILES = 8000  # Names, of a few kilobytes each. Beyond this, the oldest half goes.
+_CACHE_FILES = 4000  # Names, of a few kilobytes each. Beyond this, the oldest half goes.
 
 _unlisted: collections.Counter[Path] = collections.Counter()  # Names to add before listing again.
 
@@ -58,7 +58,7 @@ def write(names: Sequence[str], code: bytes) -> None:
 
 def _prune(folder: Path) -> None:
     _unlisted[folder] = _CACHE_FILES // 16
-    files = [name for name in os.listdir(folder) if name.endswith(".o")]  # noqa: PTH208
+    files = [name for name in os.listdir(folder) if name.endswith(".o")]
     if len(files) + _unlisted[folder] > _CACHE_FILES:
         for old in sorted(map(folder.joinpath, files), key=os.path.getmtime)[: -_CACHE_FILES // 2]:
             old.unlink(missing_ok=True)

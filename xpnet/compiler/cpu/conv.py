@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.ir import Int, Pointer, unravel
+from xpnet.compiler.cpu.ir import Int, Pointer, divided, unravel
 from xpnet.compiler.cpu.microkernel import (
     ChannelwiseTile,
     Depth,
@@ -19,14 +19,16 @@ from xpnet.compiler.cpu.microkernel import (
 )
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import AHEAD, Stage, element_cycles, far
-from xpnet.compiler.cpu.taps import Axis, cut
+from xpnet.compiler.cpu.taps import Axis, Kind, cut, overlapping
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.groups import is_channelwise
+from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive
 
-SHORT_ROW = 32  # Positions. Longer rows share their code, and shorter ones get the best for each.
+_SHORT_ROW = 32  # Positions. Code for longer rows serves any length.
+TOLERATED = 1.08  # So does code for one smaller image, if it takes at most so many times as long.
 _TYPICAL_ROW = 5040  # A multiple of most heights.
 _NEAR_WEIGHT_BYTES = 32 * 1024
 _FEW_INPUTS = 128  # Channels. With more, arithmetic hides the wait for the source.
@@ -50,18 +52,43 @@ def slid_axes(kernel: Kernel) -> list[Axis]:
     return [Axis.of(w, n, backwards) for w, n in zip(root.param, lengths, strict=True)]
 
 
+def _tiling(root: Node, shortest: int, row: int, target: Target) -> tuple[Tiling, bool]:
+    """Choose the tiles for rows of up to `row` positions, and say whether they may overlap.
+
+    Overlapping tiles give the same code for every length, at the price of some repeated work.
+    """
+    channels, most_vectors = root.shape[-1], 4 if is_channelwise(root) else 8
+    exact = choose_tiling(target, root.dtype, row, channels, most_vectors)
+    usual = choose_tiling(target, root.dtype, _TYPICAL_ROW, channels, most_vectors)
+    if shortest < 2 * usual.rows:
+        return exact, False
+    computed = sum(rows for _, rows, _ in overlapping(row, usual.rows))
+    usual = usual._replace(cycles=usual.cycles * computed / _TYPICAL_ROW)
+    if root.shape[0] == 1:
+        shared = row > _SHORT_ROW or usual.cycles <= TOLERATED * exact.cycles
+    else:  # Batches of a round size are likely to be trained on for long.
+        shared = row > _SHORT_ROW and (row % 8 > 0 or row > 4 * _SHORT_ROW)
+    return (usual, True) if shared else (exact, False)
+
+
+class _Row(NamedTuple):
+    """The tiles along the last spatial axis, as from `cut`."""
+
+    kinds: list[Kind]
+    series: list[tuple[int, ...]]
+    any_size: bool
+
+
 def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     (root,), x, weights = kernel.roots, kernel.operands[0], slid_weights(kernel)
     *outer, last = slid_axes(kernel)
     *lines, length, channels = kernel.shape
-    channelwise, row = is_channelwise(root), ceil_div(length, last.down)
-    typical = _TYPICAL_ROW if row > SHORT_ROW else row
-    tiling = choose_tiling(target, root.dtype, typical, channels, 4 if channelwise else 8)
-    tiling = tiling._replace(cycles=tiling.cycles * row / typical)
+    tiling, overlap = _tiling(root, length // last.down, ceil_div(length, last.down), target)
     packer, packed = packing_stage(weights, tiling, target)
     yield packer
 
     stage = Stage(target)
+    row = _Row(*cut(last, length, tiling.rows, overlap), any_size=overlap)
     cycles = math.prod(weights.shape[:-1]) * tiling.cycles / math.prod(a.down for a in outer)
     cycles += length * channels * element_cycles(kernel, target)
     stage.ahead = channels * max(ceil_div(AHEAD, channels), length * (last.down > 1))
@@ -72,11 +99,13 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     # A chunk reuses one panel of large weights at a time. With small ones it finishes each line.
     band = 1 if shares > 1 or packed.buffer.nbytes <= _NEAR_WEIGHT_BYTES else stage.size(count)
     for top in stage.loop(first, stop, band):
-        for panel in [unravel(top, [shares, count])[0]] if shares > 1 else stage.loop(0, panels):
+        for panel in (
+            [divided(top, count, shares * count)[0]] if shares > 1 else stage.loop(0, panels)
+        ):
             for line in [top] if band == 1 else stage.loop(top, stage.minimum(top + band, stop)):
                 _, *position = unravel(line, [shares, *lines])
                 index = [*position, 0, panel * tiling.columns]
-                _write_line(stage, kernel, packed, tiling, [*outer, last], index)
+                _write_line(stage, kernel, packed, tiling, [*outer, last], row, index)
     yield stage
 
 
@@ -93,12 +122,19 @@ def _over_taps(packed: View, axis: Axis, number: int, taps: Int, stride: Int) ->
     return Depth(taps, axis.source_step * stride, axis.tap_step * packed.strides[number])
 
 
+def _reads(stage: Stage, axis: Axis, length: int, position: Int) -> list[Int]:
+    """Do `axis.reads` at run time."""
+    if axis.down == 1 and axis.taps == 1 and axis.is_inside(0, length - 1):
+        return [1, 0, position * axis.up - axis.shift]
+    return stage.look_up([axis.reads(p) for p in range(length)], position)
+
+
 def _find_line(
     stage: Stage, kernel: Kernel, packed: View, outer: list[Axis], index: list[Int]
 ) -> _Line:
     x, (image, *position, _, column) = kernel.operands[0], index
     reads = [
-        stage.look_up([axis.reads(p) for p in range(length)], at)
+        _reads(stage, axis, length, at)
         for axis, length, at in zip(outer, kernel.shape[1:-2], position, strict=True)
     ]
     a = stage.address(x, [image, *(source for _, _, source in reads)])
@@ -110,18 +146,22 @@ def _find_line(
     return _Line(a + column * is_channelwise(kernel.roots[0]), b, depth, newest)
 
 
-def _tiles(
-    stage: Stage, series: list[tuple[int, ...]], axis: Axis
-) -> Iterator[tuple[Int, ...]]:
+def _tiles(stage: Stage, row: _Row, axis: Axis) -> Iterator[tuple[Int, ...]]:
     """Loop over the tiles of each series."""
-    for number in stage.loop(0, len(series)):
-        count, kind, repeated, rows, start, base = stage.look_up(series, number)
+    for number in stage.loop(0, len(row.series), unroll=0 if row.any_size else 1):
+        count, kind, repeated, rows, start, base = stage.look_up(row.series, number)
         for n in stage.loop(0, count):
             yield kind, repeated, rows, start + n * rows * axis.down, base + n * rows * axis.up
 
 
 def _write_line(
-    stage: Stage, kernel: Kernel, packed: View, tiling: Tiling, axes: list[Axis], index: list[Int]
+    stage: Stage,
+    kernel: Kernel,
+    packed: View,
+    tiling: Tiling,
+    axes: list[Axis],
+    row: _Row,
+    index: list[Int],
 ) -> None:
     """Compute one panel of channels all along the last spatial axis, starting from `index`."""
     x, (*outer, last), (image, *position, _, column) = kernel.operands[0], axes, index
@@ -129,12 +169,10 @@ def _write_line(
     channelwise = is_channelwise(kernel.roots[0])
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
-    length = kernel.shape[-2]
-    kinds, series = cut(last, length, tiling.rows, overlap=length > SHORT_ROW * last.down)
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
-        for kind, repeated, rows, start, base in _tiles(stage, series, last):
-            for height, runs in (kinds[n] for n in stage.case(kind, len(kinds))):
+        for kind, repeated, rows, start, base in _tiles(stage, row, last):
+            for height, runs in (row.kinds[n] for n in stage.case(kind, len(row.kinds))):
                 tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
                 tile.ahead = (0, AHEAD if far([packed]) else 0)
                 for run in runs:
@@ -143,10 +181,13 @@ def _write_line(
                     along = _over_taps(packed, last, len(axes), run.taps, x.strides[-2])
                     tile.multiply(a, offsets, b, [*line.depth, along, over_channels])
                 tile.save(totals, tiling.columns)
-            for n in stage.loop(repeated, rows):
-                if channelwise or x.shape[-1] <= _FEW_INPUTS:
-                    fetched = width if channelwise else x.shape[-1] * last.up
-                    pixel = base + n * last.up + ceil_div(AHEAD // 2, x.shape[-1])
-                    stage.prefetch([x], [image, *line.newest, pixel, column * channelwise], fetched)
-                at = [image, *position, start + n * last.down, column]
-                finish_row(stage, kernel, totals + n * tiling.columns, at, width, tiling.lanes)
+            results = [*kernel.loads.values(), *kernel.writes()]
+            for _ in stage.near_or_far([x], results) if row.any_size else [None]:
+                for n in stage.loop(repeated, rows):
+                    if channelwise or x.shape[-1] <= _FEW_INPUTS:
+                        fetched = width if channelwise else x.shape[-1] * last.up
+                        pixel = base + n * last.up + ceil_div(AHEAD // 2, x.shape[-1])
+                        ahead = [image, *line.newest, pixel, column * channelwise]
+                        stage.prefetch([x], ahead, fetched)
+                    at = [image, *position, start + n * last.down, column]
+                    finish_row(stage, kernel, totals + n * tiling.columns, at, width, tiling.lanes)

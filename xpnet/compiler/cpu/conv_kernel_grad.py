@@ -9,7 +9,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, dot, unravel
-from xpnet.compiler.cpu.microkernel import ChannelwiseTile, Depth, Tile, Tiling, choose_tiling, without_sizes
+from xpnet.compiler.cpu.microkernel import (
+    ChannelwiseTile,
+    Depth,
+    Tile,
+    Tiling,
+    choose_tiling,
+    without_sizes,
+)
 from xpnet.compiler.cpu.stage import (
     AHEAD,
     CHUNK_CYCLES,
@@ -147,6 +154,8 @@ def _add_block(
     """Add one block's products to a tile of its group's sums."""
     (root,), (x, dy), tiling = kernel.roots, kernel.operands, plan.tiling
     kind, row, offset, *ends = stage.look_up(plan.tiles, number)
+    if all(tile[3:] == plan.tiles[0][3:] for tile in plan.tiles):  # Loops may then be merged.
+        ends = list(plan.tiles[0][3:])
     (image, line), (stack, band) = turn.top, map(stage.size, plan.block)
     starts = [image, stage.maximum(ends[0], line), *ends[2::2]]
     stops = [

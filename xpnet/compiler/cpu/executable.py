@@ -13,12 +13,21 @@ from xpnet.compiler.cpu.pool import WorkspacePool
 from xpnet.compiler.cpu.target import host_target
 from xpnet.compiler.cpu.threads import team, thread_count
 from xpnet.compiler.cpu.workspace import NumpyArray, Routine, StageCall, WorkspaceLayout
+from xpnet.compiler.kernels import Storage
 from xpnet.graph.nodes import Graph
 from xpnet.graph.timing import Timing
 from xpnet.graph.variable import Versions
 
 _LANE_CYCLES = 100_000  # The least work that pays for a lane.
-_STAGE_BYTES, _WORD_BYTES = 1000, 100  # The Python objects and tables for each, as measured.
+_STAGE_BYTES, _WORD_BYTES = 700, 50  # The Python objects and tables for each, as measured.
+_TABLE_BYTES = 2**15  # A larger constant is the graph's own, and no table.
+
+
+def _call_bytes(call: StageCall) -> int:
+    constants = (b.nbytes for b in call.buffers if b.storage is Storage.CONSTANT)
+    return (
+        _STAGE_BYTES + _WORD_BYTES * len(call.words) + sum(min(n, _TABLE_BYTES) for n in constants)
+    )
 
 
 class Executable:
@@ -44,7 +53,7 @@ class Executable:
             call = StageCall(function, words, stage.chunks, stage.work)
             (prologue if stage.invariant else step).append(call)
         self._libraries = code.libraries  # Kept alive.
-        self._nbytes = code.nbytes + sum(_STAGE_BYTES + _WORD_BYTES * len(s.words) for s in stages)
+        self._nbytes = code.nbytes + sum(map(_call_bytes, (*prologue, *step)))
         self._callbacks = [stage.callback for stage in stages if stage.callback]  # Kept alive.
         scratch_bytes = max((stage.scratch_bytes for stage in stages), default=0)
         self._threads = min(self._team.size, useful_threads(graph, stages))
@@ -66,7 +75,7 @@ class Executable:
         for position, copy in space.copied:
             copy[...] = inputs[position]
         loan = space.lane.shelf and space.step.enter()
-        if space.points:
+        if space.needs_pointing:
             outputs = space.new_outputs()
             space.step.point_to(inputs, outputs)
             self._lead(space.step.control, self._threads)
@@ -83,7 +92,7 @@ class Executable:
     def sweep(self, inputs: Sequence[NumpyArray], steps: int) -> list[NumpyArray]:
         """Run `steps` times, and return each output, stacked by step."""
         space, lanes = self._pool.acquire(), self._count_lanes(steps)
-        outputs = [np.empty((steps, *y.shape), y.dtype) for y in self._layout.graph.outputs]
+        outputs = [np.empty((steps, *y.shape), y.dtype) for y in self._layout.outputs]
         control, routines = (
             space.side_by_side(lanes) if lanes > 1 else (space.step.control, [space.step])
         )

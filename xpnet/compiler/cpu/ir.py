@@ -112,15 +112,6 @@ class Index:
     def __ge__(self, other: Int) -> Flag:
         return self._compare("sge", other)
 
-    def divided(self, divisor: int, bound: int) -> tuple[Int, Int]:
-        """Return the quotient and remainder by a size. This number is below `bound`."""
-        size = self.function.size(divisor)
-        if bound * divisor < 2**32:  # Multiplying by the reciprocal is then exact.
-            quotient = self.apply("mul", self.function.size(2**32 // divisor + 1)).apply("lshr", 32)
-        else:
-            quotient = self // size
-        return quotient, self - quotient * size
-
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -318,14 +309,24 @@ class Function:
                     yield option
 
     def look_up(self, table: Sequence[Sequence[int]], row: Int) -> list[Int]:
-        """Return a row of a constant table. A column of equal entries gives a plain number."""
+        """Return a row of a constant table."""
         if isinstance(row, int):
             return list(table[row])
-        entries = np.array(table, INT64)
-        varies = (entries != entries[0]).any(axis=0).tolist()
-        start = self.pointer(Buffer(entries.size, INT64, Storage.CONSTANT, entries))
-        start += row * len(varies)
-        return [(start + n).index() if varies[n] else first for n, first in enumerate(table[0])]
+        entries, columns = np.array(table, INT64), len(table[0])
+        start = self.pointer(Buffer(entries.size, INT64, Storage.CONSTANT, entries)) + row * columns
+        return [(start + column).index() for column in range(columns)]
+
+
+def divided(number: Int, divisor: int, bound: int) -> tuple[Int, Int]:
+    """Return the quotient and the remainder of a number below `bound`. The divisor is a size."""
+    if isinstance(number, int):
+        return divmod(number, divisor)
+    size = number.function.size(divisor)
+    if bound * divisor < 2**32:  # Multiplying by the reciprocal is then exact.
+        quotient = number.apply("mul", number.function.size(2**32 // divisor + 1)).apply("lshr", 32)
+    else:
+        quotient = number // size
+    return quotient, number - quotient * size
 
 
 def unravel(flat: Int, shape: Sequence[int]) -> list[Int]:
@@ -333,10 +334,7 @@ def unravel(flat: Int, shape: Sequence[int]) -> list[Int]:
     index: list[Int] = [0] * len(shape)
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     for axis in axes[:0:-1]:
-        if isinstance(flat, int):
-            flat, index[axis] = divmod(flat, shape[axis])
-        else:
-            flat, index[axis] = flat.divided(shape[axis], math.prod(shape))
+        flat, index[axis] = divided(flat, shape[axis], math.prod(shape))
     if axes:
         index[axes[0]] = flat
     return index

@@ -6,7 +6,7 @@ than it computes. Its products therefore pause now and then to prefetch a piece 
 
 from collections.abc import Iterator, Sequence
 
-from xpnet.compiler.cpu.ir import INT64, Int
+from xpnet.compiler.cpu.ir import INT64, Int, divided
 from xpnet.compiler.cpu.stage import CACHE_LINE, Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Buffer, Kernel, View
@@ -54,10 +54,11 @@ class Lookahead:
         position = stage.address(self._cursor).index()
         with stage.when(position < batch * pieces):
             self._move(stage, position + 1)
-            row = (stage.address(self._rows) + (position // pieces + stage.size(batch))).index()
-            start = stage.address(self._table, [row]) + position % pieces * (length * line)
-            for n in range(length):
-                (start + n * line).prefetch()
+            number, piece = divided(position, pieces, batch * pieces)
+            row = (stage.address(self._rows) + (number + stage.size(batch))).index()
+            start = stage.address(self._table, [row]) + piece * stage.size(length * line)
+            for offset in stage.loop(0, length * line, line):
+                (start + offset).prefetch()
 
     def _move(self, stage: Stage, position: Int) -> None:
         stage.statement(f"store i64 {position}, ptr {stage.address(self._cursor).name}")

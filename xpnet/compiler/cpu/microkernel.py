@@ -91,7 +91,7 @@ class Tile:
             for (column, lanes), total in zip(self._vectors, totals, strict=True):
                 # Rows that hold whole vectors have room for the unused lanes.
                 roomy = isinstance(stride, int) and stride % lanes.width == 0
-                store(total.get(), at + row * stride + column, None if roomy else lanes)
+                store(total.get(), at + (row * stride + column), None if roomy else lanes)
 
     def multiply(
         self, a: Pointer, rows: Mapping[int, Int], b: Pointer, depth: Sequence[Depth]
@@ -116,7 +116,7 @@ class Tile:
         for row, offset in rows.items():
             left = load(a + offset, self._whole, stride=0)
             for total, vector in zip(self._totals[row], right, strict=True):
-                total.set(left.intrinsic("fmuladd", vector, total.get()))
+                total.add_product(left, vector)
 
 
 class ChannelwiseTile(Tile):
@@ -128,7 +128,7 @@ class ChannelwiseTile(Tile):
             pairs = zip(self._vectors, right, strict=True)
             for total, ((column, lanes), vector) in zip(self._totals[row], pairs, strict=True):
                 left = load(a + (offset + column), lanes)
-                total.set(left.intrinsic("fmuladd", vector, total.get()))
+                total.add_product(left, vector)
 
 
 def _merged(depth: Sequence[Depth]) -> list[Depth]:

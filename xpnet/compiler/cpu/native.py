@@ -10,7 +10,7 @@ from xpnet._base.locks import fork_safe_lock
 from xpnet.compiler.cpu.target import Target, host_target
 from xpnet.graph.primitives import MATH_FUNCTIONS
 
-_ENGINE_BYTES = 2**16  # What LLVM keeps for a library, besides two copies of its code.
+_ENGINE_BYTES = 2**15  # What LLVM keeps for a library, besides about three times its code.
 _lock = fork_safe_lock()  # LLVM's global state is not for two threads.
 
 llvm.initialize_native_target()
@@ -57,7 +57,7 @@ class Library:
     """Machine code that stays in memory for as long as this object lives."""
 
     def __init__(self, code: bytes, target: Target) -> None:
-        self.nbytes = _ENGINE_BYTES + 2 * len(code)
+        self.nbytes = _ENGINE_BYTES + 3 * len(code)
         with _lock:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -32,7 +32,6 @@ class _Shared:
     prepared_for: list[list[int]] | None = None  # The versions of the Variables.
     idle: list[Workspace] = field(default_factory=list)
     made: int = 0
-    workspace_bytes: int = 0  # Of each.
 
 
 class WorkspacePool:
@@ -40,7 +39,7 @@ class WorkspacePool:
 
     def __init__(self, layout: WorkspaceLayout) -> None:
         self._layout, self._shared = layout, _Shared()
-        self.variables, self.nbytes = set(layout.graph.variables()), layout.invariant.nbytes
+        self.variables, self.nbytes = layout.variables, layout.invariant.nbytes
         buffers = (buffer for call in layout.prologue for buffer in call.buffers)
         self._versions = Versions({b.source for b in buffers if b.storage is Storage.VARIABLE})
 
@@ -59,8 +58,8 @@ class WorkspacePool:
 
     @property
     def workspace_bytes(self) -> int:
-        """What the workspaces hold besides the prologue's results."""
-        return self._shared.made * self._shared.workspace_bytes
+        """What the idle workspaces hold besides the prologue's results."""
+        return sum(space.nbytes for space in self._shared.idle.copy())
 
     def clear(self) -> None:
         """Free the workspaces. The next call runs the prologue again."""
@@ -88,7 +87,7 @@ class WorkspacePool:
                 space = shared.idle.pop()
             except IndexError:
                 space = Workspace(layout, shared.invariant)
-                shared.made, shared.workspace_bytes = shared.made + 1, space.lane.nbytes
+                shared.made += 1
             if stale:
                 loan = space.prologue.enter()
                 layout.team.wake(layout.threads)

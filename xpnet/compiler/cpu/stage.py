@@ -48,6 +48,10 @@ def far(views: Iterable[View]) -> list[View]:
     ]
 
 
+def _has_rows(view: View) -> bool:
+    return view.buffer.storage is not Storage.IOTA and any(view.strides[:-1])
+
+
 class Stage(Function):
     """`void stage(int64 *words, int64 chunk, void *scratch)`.
 
@@ -65,6 +69,7 @@ class Stage(Function):
         self.scratch_bytes = 0
         self.callback: Any = None  # A ctypes function that runs in place of the code.
         self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.
+        self._assumed: list[View] | None = None  # The large ones, in a body of `near_or_far`.
 
     @property
     def chunk(self) -> Index:
@@ -90,15 +95,15 @@ class Stage(Function):
 
     def run(self, parts: Sequence["Stage"]) -> None:
         """Run the same chunk of other stages, in order and on the same scratch memory."""
-        first, starts = len(self.words), []
+        start = len(self.words) + 2 * len(parts)  # Their words follow the two that each takes here.
         for part in parts:
-            function, words = self.word(part, "ptr"), Pointer(self, "%words", INT64) + self.size(0)
+            function = self.word(part, "ptr")
+            words = Pointer(self, "%words", INT64) + self.size(start)
             self.statement(f"call void {function}(ptr {words.name}, i64 %chunk, ptr %scratch)")
-            self.scratch_bytes = max(self.scratch_bytes, part.scratch_bytes)
+            start += len(part.words)
         for part in parts:
-            starts.append(len(self.words))
             self.words += part.words
-        self.words[first + 1 : first + 2 * len(parts) : 2] = starts
+            self.scratch_bytes = max(self.scratch_bytes, part.scratch_bytes)
 
     def scratch(self, size: int, dtype: DType) -> Pointer:
         """Reserve uninitialised elements of the thread's own memory."""
@@ -112,7 +117,7 @@ class Stage(Function):
         """Divide `count` units of work, of `cycles` in all, and return this chunk's range."""
         self.cycles = cycles
         self.chunks = max(1, min(count, MAX_CHUNKS, int(cycles / CHUNK_CYCLES)))
-        return self.part(self.chunk, self.chunks, count) if count > 1 else (0, 1)
+        return self.part(self.chunk, self.chunks, count)
 
     def part(self, number: Int, parts: int, count: int) -> tuple[Int, Int]:
         """Cut `range(count)` evenly into at most MAX_CHUNKS parts, and return the ends of one."""
@@ -124,11 +129,17 @@ class Stage(Function):
 
     def units(self, shape: Sequence[int], cycles: float) -> Iterator[list[Int]]:
         """Loop over this chunk's share of the indices of `shape`."""
-        for unit in self.loop(*self.share(math.prod(shape), cycles)):
+        count, self.cycles = math.prod(shape), cycles
+        for unit in self.loop(*self.share(count, cycles)) if count > 1 else [0]:
             yield unravel(unit, shape)
 
-    def nest(self, shape: Sequence[int], unroll: int = 1, literal: bool = True) -> Iterator[list[Int]]:
-        """Loop over all the indices of `shape`, written out if there are at most `unroll`."""
+    def nest(
+        self, shape: Sequence[int], unroll: int = 1, literal: bool = True
+    ) -> Iterator[list[Int]]:
+        """Loop over all the indices of `shape`, written out if there are at most `unroll`.
+
+        Unless told otherwise, the shape is something like a window's, and goes into the code.
+        """
         if not shape:
             yield []
             return
@@ -150,14 +161,19 @@ class Stage(Function):
         flags = self.value(f"bitcast i{width} {bits} to <{width} x i1>", at_entry=True)
         return Lanes(width, used, flags)
 
-    def columns(self, count: int, width: int, unroll: int = 1, literal: bool = False) -> Iterator[tuple[Int, Lanes]]:
+    def columns(
+        self, count: int, width: int, unroll: int = 1, literal: bool = False
+    ) -> Iterator[tuple[Int, Lanes]]:
         """Loop over a row, a vector at a time. The partial vector at its end has its own body."""
         whole = count - count % width
         written_out = count <= width * unroll
         for column in self.loop(0, whole, width, unroll if written_out or literal else 0, literal):
             yield column, Lanes(width, width)
         if whole < count:
-            yield whole if written_out or literal else self.size(whole), self.lanes(width, count - whole)
+            yield (
+                whole if written_out or literal else self.size(whole),
+                self.lanes(width, count - whole),
+            )
 
     def block(self, number: Int, size: int, count: int, width: int) -> Iterator[tuple[Int, Lanes]]:
         """Loop over one block of a row. Unless it is the only one, `size` is whole vectors."""
@@ -213,16 +229,32 @@ class Stage(Function):
     def _streaming(self, view: View, index: Sequence[Int]) -> Pointer:
         """Point to an element, and prefetch what follows. Masked accesses fail to by themselves."""
         at = self.address(view, index)
-        if self.ahead and view.strides[-1] == 1 and far([view]):
+        if self.ahead and view.strides[-1] == 1 and self._far([view]):
             (at + (AHEAD if self.ahead == AHEAD else self.size(self.ahead, "ahead"))).prefetch()
         return at
 
     def prefetch(self, views: Iterable[View], index: Sequence[Int], count: int) -> None:
-        """Fetch part of a row, of the arrays too large to be near."""
-        for view in far(views):
+        """Fetch part of the row at `index`, of the arrays too large to be near."""
+        for view in self._far(views):
             start = self.address(view, index)
             for offset in range(0, count, CACHE_LINE // view.buffer.dtype.itemsize):
                 (start + offset * view.strides[-1]).prefetch()
+
+    def _far(self, views: Iterable[View]) -> list[View]:
+        return far(views) if self._assumed is None else [v for v in views if v in self._assumed]
+
+    def near_or_far(self, *groups: Iterable[View]) -> Iterator[None]:
+        """Write a `for` body with and without the prefetches for each group of images.
+
+        The sizes then choose a body at run time, and do not change the code. A test inside the
+        body would be slower than the prefetch that it saves.
+        """
+        images = [[view for view in group if _has_rows(view)] for group in groups]
+        choice = self.size(sum(bool(far(group)) << n for n, group in enumerate(images)))
+        for bits in self.case(choice, 2 ** len(images)):
+            self._assumed = [v for n, group in enumerate(images) if bits >> n & 1 for v in group]
+            yield
+        self._assumed = None
 
     def finish(
         self, kernel: Kernel, index: Sequence[Int], lanes: Lanes, *roots: Vector

@@ -87,15 +87,19 @@ def _exactly(count: int, height: int) -> list[tuple[int, int, int]]:
     return [(first, min(height, count - first), 0) for first in range(0, count, height)]
 
 
-def _overlapping(count: int, height: int) -> list[tuple[int, int, int]]:
-    """Cover at least two tiles' rows with tiles of the full and of half the height.
+def _heights(height: int) -> list[int]:
+    return [height, ceil_div(2 * height, 3), ceil_div(height, 3)]
+
+
+def overlapping(count: int, height: int) -> list[tuple[int, int, int]]:
+    """Cover at least two tiles' rows with tiles of three heights.
 
     The last tile is a full one. The one before it takes what is left, and may repeat some rows.
     """
-    half, last = ceil_div(height, 2), count - height
+    last = count - height
     tiles = [(first, height, 0) for first in range(0, last - height + 1, height)]
     if left := last % height:
-        rows = half if left <= half else height
+        rows = min(rows for rows in _heights(height) if rows >= left)
         tiles.append((last - rows, rows, rows - left))
     return [*tiles, (last, height, 0)]
 
@@ -119,10 +123,10 @@ def cut(
     kinds: dict[Kind, int] = {}
     series: list[tuple[int, ...]] = []
     for phase in range(min(axis.down, length)):
-        for rows in (height, ceil_div(height, 2)) if overlap else ():
+        for rows in _heights(height) if overlap else ():
             kinds.setdefault(_inner_kind(axis, phase, rows), len(kinds))
         count = len(range(phase, length, axis.down))
-        for first, rows, repeated in (_overlapping if overlap else _exactly)(count, height):
+        for first, rows, repeated in (overlapping if overlap else _exactly)(count, height):
             start = phase + first * axis.down
             if axis.is_inside(start, start + (rows - 1) * axis.down):
                 kind = _inner_kind(axis, phase, rows)

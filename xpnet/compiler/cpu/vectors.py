@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -54,9 +55,11 @@ class Vector:
 
     @classmethod
     def splat(cls, function: Function, scalar: object, dtype: DType, width: int) -> Vector:
-        empty = cls(function, "poison", dtype, width)
-        first = empty.like(f"insertelement {empty}, {scalar_type(dtype)} {scalar}, i32 0")
-        return first.like(f"shufflevector {first}, {empty}, <{width} x i32> zeroinitializer")
+        element = scalar_type(dtype)
+        kind = f"<{width} x {element}>"
+        first = function.value(f"insertelement {kind} poison, {element} {scalar}, i32 0")
+        every = f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer"
+        return cls(function, function.value(every), dtype, width)
 
     @classmethod
     def ramp(cls, function: Function, start: Int, step: int, dtype: DType, width: int) -> Vector:
@@ -189,15 +192,30 @@ class Register:
     """A vector that changes from one pass of a loop to the next."""
 
     def __init__(self, initial: Vector) -> None:
-        self._like = initial
-        self._slot = initial.function.slot(initial.type)
+        self._like, self._type = initial, initial.type
+        self._slot = initial.function.slot(self._type)
         self.set(initial)
 
     def get(self) -> Vector:
-        return self._like.like(f"load {self._like.type}, ptr {self._slot}")
+        return self._like.like(f"load {self._type}, ptr {self._slot}")
 
     def set(self, value: Vector) -> None:
-        value.function.statement(f"store {value}, ptr {self._slot}")
+        value.function.statement(f"store {self._type} {value.name}, ptr {self._slot}")
+
+    def add_product(self, a: Vector, b: Vector) -> None:
+        """Most of a program's text is this, so it is written without making vectors on the way."""
+        function, kind = a.function, self._type
+        call, declaration = _multiply_add(kind, a.suffix)
+        function.declarations[declaration] = None
+        old = function.value(f"load {kind}, ptr {self._slot}")
+        new = function.value(f"call {call}({kind} {a.name}, {kind} {b.name}, {kind} {old})")
+        function.statement(f"store {kind} {new}, ptr {self._slot}")
+
+
+@functools.cache
+def _multiply_add(kind: str, suffix: str) -> tuple[str, str]:
+    call = f"{kind} @llvm.fmuladd.{suffix}"
+    return call, f"declare {call}({kind}, {kind}, {kind})"
 
 
 def _addresses(at: Pointer, stride: Int, width: int) -> str:
@@ -213,7 +231,7 @@ def _addresses(at: Pointer, stride: Int, width: int) -> str:
 
 def load(at: Pointer, lanes: Lanes, stride: Int = 1) -> Vector:
     """Read `lanes.used` elements that lie `stride` apart, and nothing beyond them."""
-    function, dtype = at.function, BYTE if at.dtype == BOOL else at.dtype
+    function, dtype = at.function, BYTE if at.dtype.kind == "b" else at.dtype
     if stride == 0 or lanes.single:
         scalar = function.value(f"load {scalar_type(dtype)}, ptr {at.name}, align 1")
         return Vector.splat(function, scalar, dtype, lanes.width).cast(at.dtype)
@@ -231,7 +249,7 @@ def load(at: Pointer, lanes: Lanes, stride: Int = 1) -> Vector:
 
 def store(value: Vector, at: Pointer, lanes: Lanes | None = None, stride: int = 1) -> None:
     """Write the lanes in use, by default all, `stride` apart."""
-    function, value = at.function, value.cast(BYTE) if value.dtype == BOOL else value
+    function, value = at.function, value.cast(BYTE) if value.dtype.kind == "b" else value
     lanes = lanes or Lanes(value.width, value.width)
     if lanes.single:
         function.statement(f"store {value.shuffle([0])}, ptr {at.name}, align 1")

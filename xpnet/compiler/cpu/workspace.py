@@ -1,7 +1,7 @@
 """The memory that a call of compiled code works in, and the tables that tell the code where."""
 
+import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,15 @@ from xpnet.compiler.cpu.stage import CACHE_LINE
 from xpnet.compiler.cpu.threads import Team, address
 from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.compiler.memory import plan_memory
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import DType, Graph
+from xpnet.graph.primitives import Shape
 from xpnet.graph.timing import Work
 
 NumpyArray = np.ndarray[Any, Any]
 
 _COPIED_BYTES = 2**15  # Copying a smaller array is quicker than telling the code where it is.
 _OWN_BYTES = 2**15  # A lane that needs more working memory borrows it for each call.
+_ROUTINE_BYTES = 2500  # Its Python objects, as measured.
 
 
 class StageCall(NamedTuple):
@@ -36,22 +38,37 @@ class StageCall(NamedTuple):
         return [word.buffer for word in self.words if isinstance(word, Place)]
 
 
-@dataclass
+class ArraySpec(NamedTuple):
+    """An input or output. Its node would keep the whole graph alive."""
+
+    shape: Shape
+    dtype: DType
+
+
 class WorkspaceLayout:
     """What every workspace of one program holds, and who works there."""
 
-    graph: Graph
-    moving: Collection[int]
-    prologue: list[StageCall]
-    step: list[StageCall]
-    scratch_bytes: int
-    team: Team
-    threads: int
-
-    def __post_init__(self) -> None:
-        kept = [buffer for call in self.step for buffer in call.buffers if buffer.invariant]
-        self.invariant = plan_memory([*(call.buffers for call in self.prologue), kept], CACHE_LINE)
-        passing = ([b for b in call.buffers if not b.invariant] for call in self.step)
+    def __init__(
+        self,
+        graph: Graph,
+        moving: Collection[int],
+        prologue: list[StageCall],
+        step: list[StageCall],
+        scratch_bytes: int,
+        team: Team,
+        threads: int,
+    ) -> None:
+        self.inputs, self.outputs = (
+            [ArraySpec(node.shape, node.dtype) for node in nodes]
+            for nodes in (graph.inputs, graph.outputs)
+        )
+        self.variables, self.moving = set(graph.variables()), moving
+        self.prologue, self.step, self.scratch_bytes = prologue, step, scratch_bytes
+        self.team, self.threads = team, threads
+        uses = [call.buffers for call in step]
+        kept = [buffer for buffers in uses for buffer in buffers if buffer.invariant]
+        self.invariant = plan_memory([*(call.buffers for call in prologue), kept], CACHE_LINE)
+        passing = ([buffer for buffer in buffers if not buffer.invariant] for buffers in uses)
         self.passing = plan_memory(passing, CACHE_LINE)
 
     def stride(self, buffer: Buffer) -> int:
@@ -70,16 +87,16 @@ class Lane:
     """
 
     def __init__(self, layout: WorkspaceLayout, invariant: NumpyArray, threads: int) -> None:
-        def own(node: Node) -> NumpyArray | None:
-            small = not layout.moving and node.size * node.dtype.itemsize <= _COPIED_BYTES
-            return aligned_empty(node.shape, node.dtype) if small else None
+        def own(spec: ArraySpec) -> NumpyArray | None:
+            small = math.prod(spec.shape) * spec.dtype.itemsize <= _COPIED_BYTES
+            return aligned_empty(*spec) if small and not layout.moving else None
 
         self.layout, self.threads, self._invariant = layout, threads, invariant
-        self.inputs = [own(node) for node in layout.graph.inputs]
-        self.outputs = [own(node) for node in layout.graph.outputs]
+        self.inputs = [own(spec) for spec in layout.inputs]
+        self.outputs = [own(spec) for spec in layout.outputs]
         # Any of the team's threads may still be lingering from another call, and join in.
-        self.scratch_bytes = layout.scratch_bytes * (layout.team.size if threads > 1 else 1)
-        size = layout.passing.nbytes + self.scratch_bytes
+        helpers = layout.team.size if threads > 1 else 1
+        size = layout.passing.nbytes + helpers * layout.scratch_bytes
         self.own = Block.of(size) if size <= _OWN_BYTES else None
         self.shelf = None if self.own else shelf_for(size)
         arrays = (*self.inputs, *self.outputs)
@@ -139,6 +156,7 @@ class Routine:
         self._control = lane.layout.team.control(*tables, lane.layout.scratch_bytes, lane.threads)
         self._lane, self._pointed_into = lane, (list(arrays.values()), tables)
         self._start, self.control = 0, address(self._control)
+        self.nbytes = _ROUTINE_BYTES + 2 * self._words.nbytes
         if lane.own:
             self._move_to(lane.own.start)
 
@@ -150,6 +168,7 @@ class Routine:
         return loan
 
     def work_in(self, loan: Loan | None) -> None:
+        """Point the tables into a borrowed block, unless they point there from last time."""
         if loan and loan[0].start != self._start:
             self._move_to(loan[0].start)
 
@@ -185,20 +204,22 @@ class Workspace:
         self.lane = lane = Lane(layout, invariant, layout.threads)
         self.prologue, self.step = Routine(layout.prologue, lane), Routine(layout.step, lane)
         self.copied = [(position, x) for position, x in enumerate(lane.inputs) if x is not None]
-        self.points = any(x is None for x in (*lane.inputs, *lane.outputs))
+        self.needs_pointing = any(x is None for x in (*lane.inputs, *lane.outputs))
+        self.nbytes = lane.nbytes + self.prologue.nbytes + self.step.nbytes
         self._abreast: list[Routine] = []
         self._tables: tuple[NumpyArray, ...] = ()
 
     def new_outputs(self) -> list[NumpyArray]:
         """Return the lane's own outputs, and new arrays for the others."""
-        pairs = zip(self._layout.graph.outputs, self.lane.outputs, strict=True)
-        return [np.empty(node.shape, node.dtype) if own is None else own for node, own in pairs]
+        pairs = zip(self._layout.outputs, self.lane.outputs, strict=True)
+        return [np.empty(*spec) if own is None else own for spec, own in pairs]
 
     def side_by_side(self, count: int) -> tuple[int, list[Routine]]:
         """Return a control block that runs `count` routines, each on one thread, and those."""
         layout, team = self._layout, self._layout.team
         while len(self._abreast) < count:
-            self._abreast.append(Routine(layout.step, Lane(layout, self.invariant, 1)))
+            self._abreast.append(Routine(layout.step, lane := Lane(layout, self.invariant, 1)))
+            self.nbytes += lane.nbytes + self._abreast[-1].nbytes
         controls = np.array([routine.control for routine in self._abreast], np.int64)
         stages = np.array([(team.run_lane, address(controls), count)], np.int64)
         nothing = np.empty((0, 0), np.int64)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.conv import SHORT_ROW, slid_axes, slid_weights
-from xpnet.compiler.cpu.ir import Condition, Int
+from xpnet.compiler.cpu.conv import TOLERATED, slid_axes, slid_weights
+from xpnet.compiler.cpu.ir import Condition, Int, divided
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import AHEAD, CACHE_LINE, Stage, element_cycles, even_block, far
@@ -30,7 +30,7 @@ _BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
 _LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
 _CACHED_BYTES = 640 * 1024  # Larger weights come from afar for each block.
 _UNITS = 8
-_MANY_PATCHES = 48  # From here on, the number of patches does not change the code.
+_MANY_PATCHES = 48  # So many always share their code.
 
 
 class ForwardPlan(NamedTuple):
@@ -41,7 +41,20 @@ class ForwardPlan(NamedTuple):
     block: int
     capacity: int  # The most that `block` could be. Scratch memory is laid out for so many.
     shares: int
+    any_size: bool  # Whether the code is the same for other numbers of patches.
     cycles: float
+
+
+def _tiling(patches: Patches, outputs: int, target: Target) -> tuple[Tiling, bool]:
+    """Choose the tile, and say whether it is the one that serves any number of patches."""
+    usual = choose_tiling(target, FLOAT, _MANY_PATCHES, outputs, most_vectors=4)
+    if patches.total >= _MANY_PATCHES:
+        return usual, True
+    exact = choose_tiling(target, FLOAT, patches.total, outputs, most_vectors=4)
+    cycles = usual.cycles * ceil_div(patches.total, usual.rows) * usual.rows / _MANY_PATCHES
+    if patches.grid[0] == 1 and cycles <= TOLERATED * exact.cycles:
+        return usual._replace(cycles=cycles), True
+    return exact, False
 
 
 def plans(kernel: Kernel, target: Target) -> Iterator[ForwardPlan]:
@@ -50,16 +63,14 @@ def plans(kernel: Kernel, target: Target) -> Iterator[ForwardPlan]:
     inputs, outputs = weights.shape[-2:]
     vectors = [ceil_div(n, target.lanes()) for n in (inputs, outputs)]
     for patches in possible_patches(kernel.roots[0], weights.shape, kernel.shape):
-        tiling = choose_tiling(
-            target, FLOAT, min(patches.total, _MANY_PATCHES), outputs, most_vectors=4
-        )
+        tiling, any_size = _tiling(patches, outputs, target)
         fitting = _BLOCK_BYTES // (patches.positions * (inputs + tiling.columns) * FLOAT.itemsize)
         lines = inputs * outputs * FLOAT.itemsize / CACHE_LINE
         afar = patches.positions * lines * CACHE_LINE > _CACHED_BYTES
         least = _LEAST_PATCHES * (2 if afar and patches.total <= 4 * _LEAST_PATCHES else 1)
-        capacity = ceil_div(most := max(least, min(fitting, 96)), tiling.rows) * tiling.rows
-        block = even_block(patches.total, most, tiling.rows)
-        capacity = capacity if patches.total >= _MANY_PATCHES else block
+        block = even_block(patches.total, max(least, min(fitting, 96)), tiling.rows)
+        most = max(_LEAST_PATCHES * (2 if afar else 1), min(fitting, 96))
+        capacity = ceil_div(most, tiling.rows) * tiling.rows if any_size else block
         blocks = ceil_div(patches.total, block)
         shares = min(ceil_div(outputs, tiling.columns), ceil_div(_UNITS, blocks))
         reads = blocks if afar else 1
@@ -68,7 +79,9 @@ def plans(kernel: Kernel, target: Target) -> Iterator[ForwardPlan]:
             + patches.total * TRANSFORM_CYCLES * (shares * vectors[0] + vectors[1])
             + lines * STREAM_CYCLES * (reads / 2 + (1 if weights.buffer.invariant else 3))
         )
-        yield ForwardPlan(patches, tiling, block, capacity, shares, patches.positions * cycles)
+        yield ForwardPlan(
+            patches, tiling, block, capacity, shares, any_size, patches.positions * cycles
+        )
 
 
 def _weights_stage(packed: View, plan: ForwardPlan, target: Target) -> tuple[Stage, View]:
@@ -98,7 +111,9 @@ def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
     stage.ahead = patches.lead * math.prod(kernel.shape[2:])
     block = _PatchBlock(stage, kernel, plan, weights)
     cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
-    for share, number in stage.units([shares, ceil_div(patches.total, plan.block)], cycles):
+    blocks = ceil_div(patches.total, plan.block)
+    for unit in stage.loop(*stage.share(shares * blocks, cycles)):
+        share, number = divided(unit, blocks, shares * blocks)
         first = number * stage.size(plan.block)
         count = stage.minimum(plan.block, patches.total - first)
         block.transform(first, count)
@@ -115,7 +130,7 @@ class _PatchBlock:
 
     def __init__(self, stage: Stage, kernel: Kernel, plan: ForwardPlan, weights: View) -> None:
         self.stage, self.kernel, self.weights = stage, kernel, weights
-        self.patches, self.tiling = plan.patches, plan.tiling
+        self.patches, self.tiling, self.any_size = plan.patches, plan.tiling, plan.any_size
         self.inputs, lanes = kernel.operands[0].shape[-1], stage.target.lanes()
         self.row = ceil_div(self.inputs, lanes) * lanes
         self.row += lanes * (self.row % 256 == 0)  # Or a tile's rows would compete for cache sets.
@@ -139,7 +154,7 @@ class _PatchBlock:
     def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
         stage, tiling = self.stage, self.tiling
         depth, total = [Depth(self.inputs, 1, tiling.columns)], self.patches.total
-        if total >= _MANY_PATCHES:  # The last tile then computes some rows that nothing reads.
+        if self.any_size:  # The last tile then computes some rows that nothing reads.
             total = ceil_div(total, tiling.rows) * tiling.rows
         for position in stage.loop(0, self.patches.positions):
             b = stage.address(self.weights, [panel, position])
@@ -174,5 +189,5 @@ class _PatchBlock:
         inside: Condition = True
         sides = zip(position, self.patches.results, self.kernel.shape[1:], strict=False)
         for at, step, length in sides:
-            inside = inside & ((length % step == 0 and length <= SHORT_ROW) or at < length)
+            inside = inside & ((length % step == 0 and not self.any_size) or at < length)
         return inside
