@@ -186,12 +186,11 @@ class Function:
         (self._entry if at_entry else self._lines).append(f"{name} = {instruction}")
         return name
 
-    @contextlib.contextmanager
-    def at_entry(self) -> Iterator[None]:
-        """Write a block without branches at the start of the function, outside every loop."""
-        lines, self._lines = self._lines, self._entry
-        yield
-        self._lines = lines
+    def add_word(self, content: int | Place | Function) -> str:
+        """Add a word, and return its address."""
+        self.words.append(content)
+        text = f"getelementptr i64, ptr %words, i64 {len(self.words) - 1}"
+        return self.value(text, at_entry=True)
 
     def word(self, content: int | Place | Function, kind: str, key: Hashable = None) -> str:
         """Add a word, and return its value. Words of equal `key` are one.
@@ -200,9 +199,7 @@ class Function:
         """
         if key in self._known:
             return self._known[key]
-        at = self.value(f"getelementptr i64, ptr %words, i64 {len(self.words)}", at_entry=True)
-        name = self.value(f"load {kind}, ptr {at}", at_entry=True)
-        self.words.append(content)
+        name = self.value(f"load {kind}, ptr {self.add_word(content)}", at_entry=True)
         if key is not None:
             self._known[key] = name
         return name

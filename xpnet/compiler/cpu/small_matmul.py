@@ -19,12 +19,13 @@ from xpnet.compiler.cpu.vectors import Lanes, load
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div, power_above
 
-_MOST_BYTES = 128 * 1024  # Of each operand, and of the result.
+_RIGHT_BYTES = 128 * 1024  # At most. Each row of tiles reads the whole right operand.
+_LEFT_BYTES = 256 * 1024  # At most, of the left operand and of the result.
 _MOST_WORK = 2**22  # Multiply-adds.
 _LEAST_ROWS = 4
 _LONG_DEPTH = 256
 _VECTORS = 2  # In a row of a tile.
-_TOTALS_BYTES = 16 * 1024  # A chunk's totals stay in the first-level cache.
+_TOTALS_BYTES = 8 * 1024  # A chunk's totals stay in the first-level cache.
 
 
 def is_small(kernel: Kernel) -> bool:
@@ -33,8 +34,12 @@ def is_small(kernel: Kernel) -> bool:
     if len(kernel.shape) > 2 or a.shape[0] < _LEAST_ROWS:
         return False
     (rows, depth), columns = a.shape, b.shape[1]
-    largest = max(rows * depth, depth * columns, rows * columns) * a.buffer.dtype.itemsize
-    return largest <= _MOST_BYTES and rows * depth * columns <= _MOST_WORK
+    itemsize = a.buffer.dtype.itemsize
+    return (
+        depth * columns * itemsize <= _RIGHT_BYTES
+        and rows * max(depth, columns) * itemsize <= _LEFT_BYTES
+        and rows * depth * columns <= _MOST_WORK
+    )
 
 
 class _Plan(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xpnet.compiler.cpu.instructions import compute
-from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, scalar_type, unravel
+from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, unravel
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
@@ -223,8 +223,8 @@ class Stage(Function):
         ):
             return Vector.constant(self, value, dtype, width)
         bits = int.from_bytes(buffer.source.tobytes(), "little", signed=True)
-        with self.at_entry():
-            return Vector.splat(self, self.word(bits, scalar_type(dtype), buffer), dtype, width)
+        # Loaded once at the start, it would take a vector register from a product's totals.
+        return load(Pointer(self, self.add_word(bits), dtype), Lanes(width, width), stride=0)
 
     def _streaming(self, view: View, index: Sequence[Int]) -> Pointer:
         """Point to an element, and prefetch what follows. Masked accesses fail to by themselves."""
