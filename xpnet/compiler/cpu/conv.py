@@ -18,7 +18,7 @@ from xpnet.compiler.cpu.microkernel import (
     finish_row,
 )
 from xpnet.compiler.cpu.packing import packing_stage
-from xpnet.compiler.cpu.stage import AHEAD, Stage, element_cycles, far
+from xpnet.compiler.cpu.stage import AHEAD, Stage, element_cycles, far, is_heavy_batch
 from xpnet.compiler.cpu.taps import Axis, Kind, cut, overlapping
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.kernels import Kernel, View
@@ -60,14 +60,13 @@ def _tiling(root: Node, shortest: int, row: int, target: Target) -> tuple[Tiling
     channels, most_vectors = root.shape[-1], 4 if is_channelwise(root) else 8
     exact = choose_tiling(target, root.dtype, row, channels, most_vectors)
     usual = choose_tiling(target, root.dtype, _TYPICAL_ROW, channels, most_vectors)
-    if shortest < 2 * usual.rows:
+    steps = math.prod(root.shape[:-2]) * math.prod(root.operands[1].shape) // channels
+    if shortest < 2 * usual.rows or is_heavy_batch(root.shape[0], steps * exact.cycles):
         return exact, False
     computed = sum(rows for _, rows, _ in overlapping(row, usual.rows))
     usual = usual._replace(cycles=usual.cycles * computed / _TYPICAL_ROW)
-    if root.shape[0] == 1:
-        shared = row > _SHORT_ROW or usual.cycles <= TOLERATED * exact.cycles
-    else:  # Batches of a round size are likely to be trained on for long.
-        shared = row > _SHORT_ROW and (row % 8 > 0 or row > 4 * _SHORT_ROW)
+    nearly = root.shape[0] == 1 and usual.cycles <= TOLERATED * exact.cycles
+    shared = row > _SHORT_ROW or nearly
     return (usual, True) if shared else (exact, False)
 
 
@@ -88,6 +87,7 @@ def conv(kernel: Kernel, target: Target) -> Iterator[Stage]:
     yield packer
 
     stage = Stage(target)
+    stage.literal_strides = lines[0] > 1 and not overlap
     row = _Row(*cut(last, length, tiling.rows, overlap), any_size=overlap)
     cycles = math.prod(weights.shape[:-1]) * tiling.cycles / math.prod(a.down for a in outer)
     cycles += length * channels * element_cycles(kernel, target)

@@ -25,6 +25,7 @@ from xpnet.compiler.cpu.stage import (
     element_cycles,
     even_block,
     far,
+    is_heavy_batch,
 )
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector
@@ -125,6 +126,7 @@ def _plan(kernel: Kernel, target: Target) -> _DirectPlan:
 
 def conv_kernel_grad(kernel: Kernel, target: Target) -> Iterator[Stage]:
     plan, stage = _plan(kernel, target), Stage(target)
+    stage.literal_strides = is_heavy_batch(kernel.operands[0].shape[0], plan.cycles)
     groups, tiles = plan.partials.shape[0], len(plan.tiles)
     shares = min(tiles, ceil_div(16, groups))  # Few groups: threads divide the tiles too.
     for group, share in stage.units([groups, shares], plan.cycles):
@@ -168,7 +170,8 @@ def _add_block(
         Depth(stage.maximum(stop - start, 0), *steps)
         for start, stop, *steps in zip(starts, stops, moves, dy.strides, strict=False)
     ]
-    depth, channelwise = without_sizes(stage, depth), is_channelwise(root)
+    depth = depth if stage.literal_strides else without_sizes(stage, depth)
+    channelwise = is_channelwise(root)
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     a = stage.address(x) + (dot(starts, [*map(stage.limit, moves)]) + offset + column * channelwise)
     b = stage.address(dy, starts) + column

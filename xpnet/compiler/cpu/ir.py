@@ -82,6 +82,10 @@ class Index:
         limit = self.function.limit(other)
         return Flag(self.function, self.function.value(f"icmp {predicate} i64 {self}, {limit}"))
 
+    def within(self, start: Int, stop: Int) -> Flag:
+        """Test a range with one comparison, and so with one branch to predict."""
+        return Flag(self.function, self.apply("sub", start).apply("icmp ult", stop - start).name)
+
     def __add__(self, other: Int) -> Index:
         return self if other == 0 else self.apply("add nsw", other)
 
@@ -268,13 +272,19 @@ class Function:
         A loop of known length up to `unroll` is written out; any other body is written once.
         A `literal` stop saves a register, and is for numbers such as channels that seldom change.
         """
-        known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
-        if known and len(values := range(start, stop, step)) <= unroll:  # type: ignore[arg-type]
-            yield from values
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and len(range(start, stop, step)) <= unroll
+        ):
+            yield from range(start, stop, step)
             return
         before, body, latch, end, following = (self.fresh() for _ in range(5))
         start, stop = self.limit(start), stop if literal else self.limit(stop)
-        runs = "true" if known else self.value(f"icmp slt i64 {start}, {stop}")
+        # Even a loop that always runs has this test. Without it LLVM hoists the constants of a
+        # kernel's body above the tiles, and spills their totals.
+        runs = self.value(f"icmp slt i64 {start}, {stop}")
         self.statement(
             f"br i1 {runs}, label %{before}, label %{end}\n{before}:\nbr label %{body}\n{body}:"
         )

@@ -67,6 +67,7 @@ def matmul(kernel: Kernel, target: Target, lookahead: Lookahead | None = None) -
     a, b = kernel.operands
     plan, stage = _plan(a, b, target), Stage(target)
     stage.ahead = 0  # Each tile prefetches its own part.
+    stage.literal_strides = True
     if plan.prepacks_b:
         packer, b = packing_stage(b, plan.tiling, target)
         yield packer

@@ -38,7 +38,7 @@ def take(kernel: Kernel, target: Target) -> Iterator[Stage]:
     for (position,) in stage.units([count], cycles):
         row = stage.address(rows, [position]).index()
         later = stage.address(rows, [stage.minimum(position + _ROWS_AHEAD, count - 1)]).index()
-        inside = length == ANY_LENGTH or (row >= 0) & (row < length)
+        inside = length == ANY_LENGTH or row.within(0, stage.size(length))
         for index in stage.nest(middle, literal=False):
             for column, lanes in stage.columns(columns, stage.width(columns)):
                 stage.address(table, [later, *index, column]).prefetch()
@@ -68,7 +68,7 @@ def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
             )
     for position in stage.loop(0, rows.shape[0]):
         row = stage.address(rows, [position]).index()
-        with stage.when((row >= first) & (row < stop)):
+        with stage.when(row.within(first, stop)):
             for column, lanes in stage.columns(count, width):
                 total = stage.read(table, [row, column], lanes) + stage.read(
                     parts, [position, column], lanes

@@ -19,6 +19,7 @@ MAX_CHUNKS = 64
 CHUNK_CYCLES = 8_000  # Less work than this is not worth handing to another core.
 AHEAD = 1024  # Elements: about what a core gets through while memory answers.
 _NEAR_BYTES = 2**20
+_HEAVY_CYCLES = 2**20
 _COLUMN_BLOCK = 1024  # Elements.
 _FRACTION_BITS = 13  # Enough for multiples of a fraction of MAX_CHUNKS to round down exactly.
 _FASTER_BY_LITERALS = frozenset(
@@ -48,6 +49,11 @@ def far(views: Iterable[View]) -> list[View]:
     ]
 
 
+def is_heavy_batch(images: int, cycles: float) -> bool:
+    """Tell whether a convolution is worth code of its own, which is a few percent faster."""
+    return images > 1 and cycles >= _HEAVY_CYCLES
+
+
 def _has_rows(view: View) -> bool:
     return view.buffer.storage is not Storage.IOTA and any(view.strides[:-1])
 
@@ -69,6 +75,7 @@ class Stage(Function):
         self.scratch_bytes = 0
         self.callback: Any = None  # A ctypes function that runs in place of the code.
         self.ahead = AHEAD  # The distance at which to prefetch large arrays, if not 0.
+        self.literal_strides = False  # Slightly faster, but then the code serves one layout.
         self._assumed: list[View] | None = None  # The large ones, in a body of `near_or_far`.
 
     @property
@@ -82,7 +89,7 @@ class Stage(Function):
     def stride(self, view: View, axis: int) -> Int:
         """Strides are sizes, except along the last axis and from one pixel to the next."""
         stride, rank = view.strides[axis], len(view.strides)
-        if stride in (0, 1) or axis >= rank - (2 if rank > 2 else 1):
+        if self.literal_strides or stride in (0, 1) or axis >= rank - (2 if rank > 2 else 1):
             return stride
         return self.size(stride, (view.strides, axis))
 

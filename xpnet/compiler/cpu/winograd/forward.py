@@ -8,7 +8,15 @@ from xpnet.compiler.cpu.conv import TOLERATED, slid_axes, slid_weights
 from xpnet.compiler.cpu.ir import Condition, Int, divided
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
-from xpnet.compiler.cpu.stage import AHEAD, CACHE_LINE, Stage, element_cycles, even_block, far
+from xpnet.compiler.cpu.stage import (
+    AHEAD,
+    CACHE_LINE,
+    Stage,
+    element_cycles,
+    even_block,
+    far,
+    is_heavy_batch,
+)
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
@@ -112,6 +120,7 @@ def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
     block = _PatchBlock(stage, kernel, plan, weights)
     cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
     blocks = ceil_div(patches.total, plan.block)
+    stage.literal_strides = is_heavy_batch(kernel.shape[0], cycles)
     for unit in stage.loop(*stage.share(shares * blocks, cycles)):
         share, number = divided(unit, blocks, shares * blocks)
         first = number * stage.size(plan.block)
@@ -187,7 +196,8 @@ class _PatchBlock:
 
     def _exists(self, position: Sequence[Int]) -> Condition:
         inside: Condition = True
+        fixed = self.stage.literal_strides or not self.any_size
         sides = zip(position, self.patches.results, self.kernel.shape[1:], strict=False)
         for at, step, length in sides:
-            inside = inside & ((length % step == 0 and not self.any_size) or at < length)
+            inside = inside & ((length % step == 0 and fixed) or at < length)
         return inside

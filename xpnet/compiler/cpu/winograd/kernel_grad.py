@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
-from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, element_cycles, even_block
+from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, element_cycles, even_block, is_heavy_batch
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load, store
 from xpnet.compiler.cpu.winograd.patches import (
@@ -74,6 +74,7 @@ def conv_kernel_grad(kernel: Kernel, plan: KernelGradPlan, target: Target) -> It
     partials = Buffer(math.prod(shape), FLOAT).view(shape)
     finishing = math.prod(kernel.shape) * element_cycles(kernel, target)
     alone = plan.groups == 1
+    stage.literal_strides = is_heavy_batch(plan.patches.grid[0], plan.cycles)
     for group, down, across in stage.units(shape[:3], plan.cycles + finishing * alone):
         top, left = down * plan.inputs, across * plan.outputs
         if alone:

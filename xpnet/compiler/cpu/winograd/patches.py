@@ -112,7 +112,8 @@ def in_image(
     lead: int,
 ) -> Locate:
     """Locate the positions of a patch. Those beyond the image read zeros."""
-    nothing, lengths = zero_row(stage, images.shape[-1]), [*map(stage.size, images.shape[1:-1])]
+    nothing = zero_row(stage, images.shape[-1])
+    lengths = [stage.size(n, ("length", images, axis)) for axis, n in enumerate(images.shape[1:-1])]
 
     def locate(index: Sequence[Int]) -> Pointer:
         position = [n + at - shift for n, at, shift in zip(index, corner[1:], shifts, strict=True)]
