@@ -39,6 +39,7 @@ SHARED = {
     "slices": lambda xp, x, ids: x[:, :2] * x[:, 1:3] + x[:, ::2] * x[:, 1::2],
     "two gathers": lambda xp, x, ids: (mean := xp.mean(x, axis=0))[ids] * mean[3 - ids],
     "padded and flipped": lambda xp, x, ids: xp.flip(ops.pad(x, [(0, 0), (1, 2)]), axis=1),
+    "math": lambda xp, x, ids: x / math.sqrt(len(x)),
     "one_hot": lambda xp, x, ids: xp.mean(ops.one_hot(ids, 4) * x, axis=0),
 }
 EXACT = {
@@ -50,7 +51,7 @@ EXACT = {
     "all pairs": lambda xp, x, ids: xp.reshape(x @ x.T, (-1,)),
     "sorted": lambda xp, x, ids: xp.sort(x, axis=0),
     "loop": lambda xp, x, ids: sum(x[n] * n for n in range(x.shape[0])),
-    "math": lambda xp, x, ids: x / math.sqrt(x.shape[0]),
+    "float": lambda xp, x, ids: x / float(x.shape[0]),
     "branch": lambda xp, x, ids: x if x.shape[0] > 5 else -x,
     "one size": lambda xp, x, ids: x if x.shape[0] == 17 else -x,
     "eye": lambda xp, x, ids: xp.eye(x.shape[0]) @ x,
@@ -165,6 +166,7 @@ COUNTING = {
     "power of an array": lambda xp, x, t: (x / 4) ** t,
     "whole numbers": lambda xp, x, t: xp.astype(x, xp.int32) * (t // 3) - t % 7 + (t * 10**30) % 11,
     "NumPy's functions": lambda xp, x, t: x * np.cos(t / 10),
+    "math": lambda xp, x, t: x * math.cos(math.pi * t / 7) * math.log(t + 1, 2),
     "compared with an array": lambda xp, x, t: xp.where(x < t, x, xp.sqrt(xp.asarray(t + 0.5))),
     "filled": lambda xp, x, t: xp.full((2,), t) if isinstance(t, int) else x,
 }
@@ -173,7 +175,7 @@ DECIDING = {
     "warm-up": (lambda xp, x, t: x * min(1, t / 5), 2),
     "shape": (lambda xp, x, t: xp.ones(t) * x[0], 12),
     "index": (lambda xp, x, t: x * [3, 5][t % 2], 2),
-    "math": (lambda xp, x, t: x * math.cos(t), 12),
+    "float": (lambda xp, x, t: x * float(t), 12),
     "text": (lambda xp, x, t: x * len(f"{t}"), 12),
 }
 
@@ -186,6 +188,7 @@ def test_a_step_counter_is_compiled_once_unless_python_needs_it(backend, name, p
     for t in 2 * [*range(12)]:
         assert_close(backend, fast(x, t), function(np, x, t))
     assert len(programs) == count
+    assert type(len) is type(math.cos) is type(abs)  # Their stand-ins are gone.
 
 
 def test_integers_come_back_as_python_would_return_them():

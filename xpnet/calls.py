@@ -13,8 +13,8 @@ from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.compiler import choose_engine
 from xpnet.compiler.rounding import power_above
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.padding import symbolic_len
-from xpnet.graph.symbolic import NeedsConcrete, NeedsLength
+from xpnet.graph.stand_ins import stand_ins
+from xpnet.graph.symbolic import NeedsConcrete, NeedsStandIns
 from xpnet.graph.tracing import Spec, Symbols
 from xpnet.random import active_stream
 from xpnet.retracing import Arguments
@@ -134,8 +134,8 @@ def _prepare(
         try:
             try:
                 return cache.compile(key, function, sized, backend, symbols, arguments)
-            except NeedsLength:
-                with symbolic_len():
+            except NeedsStandIns:
+                with stand_ins():
                     return cache.compile(key, function, sized, backend, symbols, arguments)
         except Warning:
             raise

@@ -51,7 +51,7 @@ class Retracing:
             if any(type(part) is int for part in parts):
                 cause = (
                     f"Python needs the value of the argument `{name}`, as for a shape, range(), "
-                    "print() or a function of `math`. Compute with xp, or outside the function."
+                    "print() or float(). Compute with xp, or outside the function."
                 )
             elif any(isinstance(part, Spec) for part in parts):
                 cause = f"the shape of `{name}` keeps changing. Pad or resize it to a few sizes."

@@ -6,14 +6,11 @@ padding. The rest may hold anything, even NaN, so whatever sums over that axis i
 An operation that cannot keep to this, such as a slice of the rows, raises `NeedsConcrete`.
 """
 
-import builtins
-import contextlib
 import itertools
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from xpnet._base.locks import fork_safe_lock
 from xpnet.graph.creation import arange, asarray
 from xpnet.graph.elementwise import where
 from xpnet.graph.nodes import Graph, Node, neutral
@@ -110,19 +107,3 @@ def padded_cycles(graph: Graph, padded: Container[Node]) -> float:
         for node in graph.nodes()
         if node.op not in VIEWS and any(each in padded for each in (node, *node.operands))
     )
-
-
-_len = len
-_lending = fork_safe_lock(reentrant=True)
-
-
-@contextlib.contextmanager
-def symbolic_len() -> Iterator[None]:
-    """Let `len(tracer)` be `tracer.shape[0]` within the block. Python's own `len` returns ints."""
-    with _lending:
-        before = builtins.len
-        builtins.len = lambda x: x.shape[0] if type(x) is Tracer and x.shape else _len(x)
-        try:
-            yield
-        finally:
-            builtins.len = before

@@ -9,6 +9,7 @@ serves only those calls that give the same one.
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import math
 import operator
@@ -19,6 +20,7 @@ import numpy as np
 
 from xpnet.graph.nodes import DType, Node
 
+has_stand_ins = contextvars.ContextVar("stand-ins", default=False)
 _ANY = object()
 _SYMBOLIC = (int, float, np.float64)
 
@@ -27,8 +29,8 @@ class NeedsConcrete(BaseException):
     """The function must be traced with plain numbers. No `except Exception` may swallow this."""
 
 
-class NeedsLength(NeedsConcrete):
-    """`len` was asked for a padded batch's rows, and can only give a plain number."""
+class NeedsStandIns(NeedsConcrete):
+    """`len` or a function of `math` wants a plain number. With `stand_ins`, it might not."""
 
 
 class Slot(NamedTuple):
@@ -200,7 +202,12 @@ class SymbolicNumber:
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return type(self.example), (self.fixed(),)
 
-    __index__, __int__, __float__ = map(_concrete, (operator.index, int, float))
+    def __float__(self) -> float:
+        if self.tape.is_open and not has_stand_ins.get():
+            raise NeedsStandIns
+        return float(self.fixed())
+
+    __index__, __int__ = map(_concrete, (operator.index, int))
     __hash__, __format__, __array__ = map(_concrete, (hash, format, np.asarray))
     __str__, __repr__ = map(_concrete, (str, repr))
     __bool__, __round__, __abs__ = map(_unary, (bool, round, abs))

@@ -15,7 +15,7 @@ from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive, Shape
-from xpnet.graph.symbolic import NeedsLength, as_length, plain, rows_in
+from xpnet.graph.symbolic import NeedsStandIns, as_length, plain, rows_in
 
 _ESCAPED = (
     "A traced array was used after its trace had ended. Return it from the traced function, or "
@@ -106,7 +106,7 @@ class Tracer:
         if not self.shape:
             raise TypeError(f"{self!r} has no length.")
         if rows_in(self.shape[0]):
-            raise NeedsLength
+            raise NeedsStandIns
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
