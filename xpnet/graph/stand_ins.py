@@ -34,7 +34,8 @@ def _function(original: Callable[..., float], *operands: Any) -> Any:
 @contextlib.contextmanager
 def stand_ins() -> Iterator[None]:
     """Replace them within the block."""
-    places = [(builtins, "len", _length), *((math, name, _function) for name in _MATH)]
+    places: list[tuple[object, str, Callable[..., Any]]] = [(builtins, "len", _length)]
+    places += [(math, name, _function) for name in _MATH]
     with _lock, contextlib.ExitStack() as stack:
         stack.callback(has_stand_ins.reset, has_stand_ins.set(True))
         for module, name, stand_in in places:
