@@ -11,7 +11,6 @@ import xpnet
 from nets import assert_same_weights, blobs, classifier, compiled
 from xpnet import layers, ops
 
-RNG = np.random.default_rng(0)
 ROWS = (3, 4, 5, 17, 31, 6, 7, 9)
 
 
@@ -40,6 +39,10 @@ SHARED = {
     "two gathers": lambda xp, x, ids: (mean := xp.mean(x, axis=0))[ids] * mean[3 - ids],
     "padded and flipped": lambda xp, x, ids: xp.flip(ops.pad(x, [(0, 0), (1, 2)]), axis=1),
     "math": lambda xp, x, ids: x / math.sqrt(len(x)),
+    "convolved": lambda xp, x, ids: ops.conv(
+        xp.log(x)[:, :, None], xp.mean(x, axis=0)[:2, None, None]
+    ),
+    "looked up": lambda xp, x, ids: xp.mean(x, axis=0)[ids] * xp.log(xp.min(x, axis=1)),
     "one_hot": lambda xp, x, ids: xp.mean(ops.one_hot(ids, 4) * x, axis=0),
 }
 EXACT = {
@@ -53,7 +56,7 @@ EXACT = {
     "loop": lambda xp, x, ids: sum(x[n] * n for n in range(x.shape[0])),
     "float": lambda xp, x, ids: x / float(x.shape[0]),
     "branch": lambda xp, x, ids: x if x.shape[0] > 5 else -x,
-    "one size": lambda xp, x, ids: x if x.shape[0] == 17 else -x,
+    "one size": lambda xp, x, ids: x.T * xp.arange(17.0) if x.shape[0] == 17 else -x,
     "eye": lambda xp, x, ids: xp.eye(x.shape[0]) @ x,
     "rolled": lambda xp, x, ids: xp.roll(x, 1, axis=0),
     "tiled": lambda xp, x, ids: (xp.tile(x, (2, 1)), xp.repeat(x, 2, axis=0)),
@@ -61,7 +64,8 @@ EXACT = {
 
 
 def batch(rows):
-    return RNG.uniform(0.2, 1, (rows, 4)).astype("float32"), RNG.integers(4, size=rows)
+    rng = np.random.default_rng(rows)
+    return rng.uniform(0.2, 1, (rows, 4)).astype("float32"), rng.integers(4, size=rows)
 
 
 def assert_close(backend, actual, expected):
@@ -97,6 +101,22 @@ def test_gradients_ignore_the_padding(backend, name):
         assert_close(backend, fast(x, ids), slope(x, ids))
 
 
+def test_a_row_past_the_last_is_nan_and_no_padding(backend):
+    weight = xpnet.Variable(1.0, backend=backend.backend)
+    following = backend.prepare(weighted(lambda xp, x, ids: xp.take(x, ids + 1), weight))
+    found = backend.to_numpy(following(np.ones(5, "float32"), np.arange(5)))
+    np.testing.assert_array_equal(found, [1, 1, 1, 1, np.nan])
+
+
+def test_rows_that_equal_another_length_by_chance(backend):
+    weight = xpnet.Variable(np.ones((6, 6), "float32"), backend=backend.backend)
+    flat = backend.prepare(
+        lambda x: xpnet.array_namespace(x).reshape(x @ weight.value, (6, -1)) + x.T
+    )
+    x = np.arange(36, dtype="float32").reshape(6, 6)
+    assert_close(backend, flat(x), x @ np.ones((6, 6)) + x.T)
+
+
 def convolutional(backend):
     stack = [
         xpnet.Input((6,), dtype="int32"),
@@ -110,14 +130,16 @@ def convolutional(backend):
         layers.Flatten(),
         layers.Dense(3, "softmax", kernel_regularizer="l2"),
     ]
-    optimizer = xpnet.optimizers.SGD(0.1, gradient_accumulation_steps=2, global_clipnorm=1)
+    # At a higher rate, rounding alone soon tips a maximum and the runs part.
+    optimizer = xpnet.optimizers.SGD(0.01, gradient_accumulation_steps=2, global_clipnorm=1)
     return compiled(backend, stack, optimizer=optimizer, metrics=["accuracy", "f1_score"])
 
 
 @pytest.mark.parametrize("way", ["train_on_batch", "fit", "source"])
 def test_padded_steps_train_as_the_interpreter_does(backend, way, programs):
+    rng = np.random.default_rng(1)
     batches = [
-        (RNG.integers(9, size=(n, 6)), np.arange(n) % 3, RNG.random(n)) for n in range(11, 24)
+        (rng.integers(9, size=(n, 6)), np.arange(n) % 3, rng.random(n)) for n in range(11, 24)
     ]
 
     def trained(jit):
@@ -135,7 +157,7 @@ def test_padded_steps_train_as_the_interpreter_does(backend, way, programs):
 
     actual = trained(backend.jit)
     for a, b in zip(actual, trained(False), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 
 
 def test_bits_do_not_depend_on_earlier_calls(backend, tmp_path):
@@ -213,7 +235,7 @@ def test_integers_for_axes_windows_and_sizes(backend):
     def pooled(x, size, axis):
         return xpnet.array_namespace(x).sum(ops.max_pool(x, size), axis=axis)
 
-    fast, x = backend.prepare(pooled), RNG.random((2, 6, 3), np.float32)
+    fast, x = backend.prepare(pooled), np.random.default_rng(0).random((2, 6, 3), np.float32)
     for size, axis in [(2, 0), (3, 0), (3, 1), (2, -1)]:
         assert_close(backend, fast(x, size, axis), x.reshape(2, -1, size, 3).max(2).sum(axis))
 

@@ -342,3 +342,11 @@ def test_predict_is_not_frozen_into_a_trace():
     teacher.predict(X[None])
     with pytest.raises(xpnet.errors.TraceError, match=r"model\(x\)"):
         xpnet.jit(lambda x: x * teacher.predict(X[None]))(X)
+
+
+def test_another_variable_of_the_same_shape_gets_its_own_program(backend):
+    weights = [xpnet.Variable(2.0, backend=backend.backend)]
+    scale = backend.prepare(lambda x: x * weights[0].value)
+    scale(X)
+    weights[0] = xpnet.Variable(3.0, backend=backend.backend)
+    assert scale(X).tolist() == [3, 6]
