@@ -106,6 +106,11 @@ class Xpnet:
         x, step = floats(64, 64), self.xpnet.jit(lambda x, t: x * (1 - 0.9**t) / (t + 1))
         return lambda: [step(x, t) for t in range(1000)]
 
+    def own_layer(self):
+        model, x, settings = self.mlp(20, (64,), "relu", 3), floats(1, 20), {"scale": floats(3)}
+        model.add(self.layers.Lambda(lambda y: y * settings["scale"]))
+        return lambda: [model.predict(x) for _ in range(10_000)]
+
     def slices(self):
         xpnet, z = self.xpnet, floats(64, 500, 32)
 
@@ -194,6 +199,11 @@ class Torch:
         x = self.torch.from_numpy(floats(64, 64))
         return lambda: [x * (1 - 0.9**t) / (t + 1) for t in range(1000)]
 
+    def own_layer(self):
+        model, x, scale = self.mlp(20, (64,), "relu", 3), floats(1, 20), self.torch.rand(3)
+        predict = self.torch.no_grad()(lambda: (model(self.torch.from_numpy(x)) * scale).numpy())
+        return lambda: [predict() for _ in range(10_000)]
+
     def slices(self):
         torch, z = self.torch, self.torch.from_numpy(floats(64, 500, 32)).requires_grad_()
 
@@ -209,7 +219,7 @@ class Torch:
 SIDES = {"xpnet": Xpnet, "torch": Torch}
 JOBS = [
     *("search", "rows_train_on_batch", "rows_own_step", "lengths", "image_sizes"),
-    *("counter", "slices"),
+    *("counter", "own_layer", "slices"),
 ]
 
 
@@ -227,7 +237,8 @@ def measure(side, job):
 def in_new_process(side, job):
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-m", __spec__.name, job, "--side", side]
-        output = subprocess.check_output(command, env=os.environ | {"XPNET_CACHE": cache})
+        settings = {"XPNET_CACHE": cache, "PYTHONWARNINGS": "ignore:This has been traced"}
+        output = subprocess.check_output(command, env=os.environ | settings)
     return json.loads(output)
 
 
