@@ -36,3 +36,17 @@ def test_all_caches_share_one_budget_and_drop_the_least_used(programs, monkeypat
     gc.collect()
     assert len(programs) == 41
     assert 8 < sum(program() is not None for program in programs) <= 8 + 10  # Each keeps four.
+
+
+def test_results_that_need_no_input_count_against_the_budget(programs, monkeypatch):
+    monkeypatch.setattr(xpnet.compiled, "_BUDGET", 2**24)
+
+    @xpnet.jit
+    def causal_mean(x):
+        xp = xpnet.array_namespace(x)
+        return xpnet.ops.softmax(xp.tril(xp.ones((x.shape[0], x.shape[0])))) @ x
+
+    for length in range(1000, 1020):  # Each program keeps a matrix of 4 MB.
+        np.testing.assert_allclose(causal_mean(np.ones((length, 2), "float32")), 1, rtol=1e-4)
+    gc.collect()
+    assert sum(program() is not None for program in programs) <= 4 + 5

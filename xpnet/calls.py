@@ -13,6 +13,7 @@ from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.compiler import choose_engine
 from xpnet.compiler.rounding import power_above
 from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.repeatability import UnrepeatableError
 from xpnet.graph.stand_ins import stand_ins
 from xpnet.graph.symbolic import NeedsConcrete, NeedsStandIns
 from xpnet.graph.tracing import Spec, Symbols
@@ -137,7 +138,7 @@ def _prepare(
             except NeedsStandIns:
                 with stand_ins():
                     return cache.compile(key, function, sized, backend, symbols, arguments)
-        except Warning:
+        except (Warning, UnrepeatableError):
             raise
         except (NeedsConcrete, Exception):
             return None
@@ -146,10 +147,8 @@ def _prepare(
     if may_pad(cache, backend, rows):
         capacity = max(_LEAST_CAPACITY, power_above(rows))
         compiled = attempt(capacity)
-        if (
-            compiled
-            and (fitting := _capacity(rows, capacity, compiled.trace.padded_cycles)) != capacity
-        ):
+        fitting = _capacity(rows, capacity, compiled.trace.padded_cycles) if compiled else capacity
+        if fitting != capacity:
             compiled = attempt(fitting) if fitting != rows else None
         if compiled:
             return Call(compiled, padded, rows)

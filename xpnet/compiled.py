@@ -1,5 +1,6 @@
 """Compiled functions, and the cache that `jit`, `fit`, `evaluate` and `predict` keep them in."""
 
+import collections
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -20,10 +21,9 @@ from xpnet.retracing import Arguments, Retracing
 _BUDGET = 2**28  # Bytes, for all caches together.
 _ALWAYS_KEPT = 4  # Functions in each cache: a step, its last batch, validation and a prediction.
 _NODE_BYTES, _NOTE_BYTES = 400, 2000
-_NOTES_BETWEEN_TRIMS = 64
+_MEASUREMENTS = 16  # While so much as the budget is added.
 
-_caches: set[weakref.ref["FunctionCache"]] = set()
-_clock, _notes_made = itertools.count(), itertools.count(1)
+_clock = itertools.count()
 
 
 class CompiledFunction(NamedTuple):
@@ -57,7 +57,7 @@ class FunctionCache:
         self._notes: dict[Hashable, _Entry] = {}
         self._retracing = Retracing()
         self._locks = ProcessLocks()
-        _caches.add(weakref.ref(self, _caches.discard))
+        _budget.caches.add(weakref.ref(self, _budget.caches.discard))
 
     def compile(
         self,
@@ -85,7 +85,7 @@ class FunctionCache:
             culprit = entry.assumptions.culprit() if entry else None
             traced = trace_at_home(lambda home: trace(function, specs, home, symbols), backend)
             if entry:
-                self.drop(key, entry)
+                self.drop([(key, entry)])
             if entry and _has_same_program(entry.value, traced):
                 compiled = CompiledFunction(traced, entry.value.program)
             else:
@@ -99,15 +99,14 @@ class FunctionCache:
             elif not (entry or (symbols and symbols.padded and not variants)):
                 deciding = traced.tape.deciding() if traced.tape else set()
                 self._retracing.for_call(arguments(deciding) if arguments else None, specs)
-        _trim()
+        _budget.add(new)
         return compiled
 
     def remember(self, key: Hashable, note: Any, assumptions: Assumptions) -> None:
         """Keep a note for as long as `assumptions` hold."""
-        self._notes[key] = _Entry(note, assumptions, _NOTE_BYTES)
+        entry = self._notes[key] = _Entry(note, assumptions, _NOTE_BYTES)
         assumptions.last_used = next(_clock)
-        if not next(_notes_made) % _NOTES_BETWEEN_TRIMS:
-            _trim()
+        _budget.add(entry)
 
     def recall(self, key: Hashable) -> Any:
         """Return a note, or `None` if there is none or it is stale. This takes no lock."""
@@ -133,17 +132,15 @@ class FunctionCache:
         functions.sort(key=lambda pair: -pair[1].assumptions.last_used)
         return [*functions, *self._notes.copy().items()]
 
-    def drop(self, key: Hashable, entry: _Entry) -> None:
-        """Remove an entry. This takes no lock: at worst, another thread's entry is lost too."""
-        if self._notes.get(key) is entry:
-            self._notes.pop(key, None)
-            return
-        if rest := tuple(each for each in self._functions.get(key, ()) if each is not entry):
-            self._functions[key] = rest
-        else:
-            self._functions.pop(key, None)
-        notes = self._notes.copy().items()  # Some hold on to the program.
-        self._notes = {k: note for k, note in notes if note.assumptions is not entry.assumptions}
+    def drop(self, entries: Sequence[tuple[Hashable, _Entry]]) -> None:
+        """Remove entries. This takes no lock: at worst, another thread's entry is lost too."""
+        for key, entry in entries:
+            if rest := tuple(each for each in self._functions.get(key, ()) if each is not entry):
+                self._functions[key] = rest
+            else:
+                self._functions.pop(key, None)
+        gone = {entry.assumptions for _, entry in entries}  # A note may hold on to a program.
+        self._notes = {k: n for k, n in self._notes.copy().items() if n.assumptions not in gone}
 
 
 def trace_at_home(record: Callable[[Backend], Trace], backend: Backend) -> Trace:
@@ -180,21 +177,48 @@ def _graph_bytes(traced: Trace) -> int:
     return sum(_NODE_BYTES + getattr(node.param, "nbytes", 0) for node in traced.graph.nodes())
 
 
-def _trim() -> None:
-    """Drop the entries that were used longest ago, until all caches fit the budget."""
-    counted: set[Assumptions] = set()  # A note may share its function's.
-    spare = []
-    for cache in filter(None, (reference() for reference in _caches.copy())):
-        for place, (key, entry) in enumerate(cache.entries()):
-            is_function = isinstance(entry.value, CompiledFunction)
-            nbytes = entry.nbytes + (entry.value.program.nbytes if is_function else 0)
-            nbytes += 0 if entry.assumptions in counted else entry.assumptions.nbytes
-            counted.add(entry.assumptions)
-            if not is_function or place >= _ALWAYS_KEPT:
-                spare.append((entry.assumptions.last_used, nbytes, cache, key, entry))
-    excess = sum(each[1] for each in spare) - _BUDGET
-    for _, nbytes, cache, key, entry in sorted(spare, key=lambda each: each[0]):
-        if excess <= 0:
-            return
-        cache.drop(key, entry)
-        excess -= nbytes
+class _Budget:
+    """Keeps all caches together within `_BUDGET`, and measures them only now and then.
+
+    A program takes most of its memory when it first runs, so it is counted when the next is added.
+    """
+
+    def __init__(self) -> None:
+        self.caches: set[weakref.ref[FunctionCache]] = set()
+        self._newest: Callable[[], Program | None] = lambda: None
+        self._added = 0
+
+    def add(self, entry: _Entry) -> None:
+        """Count a new entry, and trim the caches if enough have come."""
+        self._added += entry.nbytes
+        if isinstance(entry.value, CompiledFunction):
+            before, self._newest = self._newest(), weakref.ref(entry.value.program)
+            self._added += before.nbytes if before else 0
+        self._added += entry.assumptions.nbytes
+        if self._added > _BUDGET // _MEASUREMENTS:
+            self._added = 0
+            self._trim()
+
+    def _trim(self) -> None:
+        """Drop the entries that were used longest ago, leaving room until the next time."""
+        counted: set[Assumptions] = set()  # A note may share its function's.
+        spare = []
+        for cache in filter(None, (reference() for reference in self.caches.copy())):
+            for place, (key, entry) in enumerate(cache.entries()):
+                is_function = isinstance(entry.value, CompiledFunction)
+                nbytes = entry.nbytes + (entry.value.program.nbytes if is_function else 0)
+                nbytes += 0 if entry.assumptions in counted else entry.assumptions.nbytes
+                counted.add(entry.assumptions)
+                if not is_function or place >= _ALWAYS_KEPT:
+                    spare.append((entry.assumptions.last_used, nbytes, cache, key, entry))
+        excess = sum(each[1] for each in spare) - _BUDGET + _BUDGET // _MEASUREMENTS
+        doomed = collections.defaultdict(list)
+        for _, nbytes, cache, key, entry in sorted(spare, key=lambda each: each[0]):
+            if excess > 0:
+                doomed[cache].append((key, entry))
+                excess -= nbytes
+        for cache, entries in doomed.items():
+            cache.drop(entries)
+
+
+_budget = _Budget()

@@ -32,3 +32,23 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This platform cannot fork.")
 def test_a_child_can_call_a_function_that_another_thread_was_tracing():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=90)
+
+
+def test_a_property_that_is_being_computed_holds_up_no_other_object():
+    started, done = threading.Event(), threading.Event()
+
+    class Waiter:
+        @cached_property
+        def waited(self):
+            first = not started.is_set()
+            started.set()
+            return first and done.wait(10)
+
+    slow, quick = Waiter(), Waiter()
+    thread = threading.Thread(target=lambda: slow.waited)
+    thread.start()
+    started.wait()
+    assert quick.waited is False
+    done.set()
+    thread.join()
+    assert slow.waited is True

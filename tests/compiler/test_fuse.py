@@ -162,3 +162,17 @@ def test_loops_that_reach_the_limits_give_the_interpreters_gradients(backend, lo
     expected = xpnet.jit(gradient_of(loop), compile=False)(z, w)
     for got, wanted in zip(run(backend, gradient_of(loop), z, w), expected, strict=True):
         assert_matches(got, wanted, slack=10, scale=magnitude(wanted))
+
+
+@pytest.mark.parametrize("length", range(253, 258))
+def test_a_long_chain_whose_end_is_computed_again(backend, length):
+    def function(x, weight):
+        xp = xpnet.array_namespace(x)
+        for _ in range(length):
+            x = xp.sin(x)
+        return 2 * x - xp.mean(x, axis=1, keepdims=True) + x @ weight.T
+
+    x, weight = np.random.default_rng(0).normal(size=(2, 64, 64)).astype("float32")
+    variable = xpnet.Variable(weight, backend=backend.backend)
+    found = backend.prepare(lambda x: function(x, variable.value))(x)
+    np.testing.assert_allclose(backend.to_numpy(found), function(x, weight), atol=1e-4)

@@ -145,3 +145,16 @@ def test_a_draw_that_is_switched_off_is_no_fault(drawing_thread):
         lambda x: 2 * x + (np.random.randn() + random.random() if noisy else sum(range(10**6)) * 0)
     )
     assert double(X).tolist() == [2, 4]
+
+
+def test_work_for_the_first_call_alone_is_refused_and_never_skipped():
+    weight, state = xpnet.Variable(0.0), {"first": True}
+
+    def step(x, number):
+        if state["first"]:
+            state["first"] = False
+            weight.assign(x[0])
+        return x * weight.value + number
+
+    with pytest.raises(TraceError, match="path through its Python code"):
+        xpnet.jit(step)(X, 1)

@@ -2,6 +2,10 @@
 
 import os
 import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 def fork_safe_lock(reentrant: bool = False) -> "threading.Lock | threading.RLock":
@@ -12,6 +16,19 @@ def fork_safe_lock(reentrant: bool = False) -> "threading.Lock | threading.RLock
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
     return lock
+
+
+class cached_property(Generic[T]):
+    """A property that is kept once computed, without the lock that `functools` has in 3.11."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 class ProcessLocks:

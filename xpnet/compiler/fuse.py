@@ -56,7 +56,8 @@ def fuse(graph: Graph, tiny: int = _TINY) -> list[Kernel]:
     for variable, node, kernel in updates:
         buffer = buffers.get(variable) or Buffer(node.size, node.dtype, Storage.VARIABLE, variable)
         fuser.update(kernel, node, buffer.view(node.shape))
-    return [kernel for kernel in _in_order(fuser.kernels) if kernel in fuser.kernels]
+    # A barrier writes nothing. Nor does the end of a long chain, that its users computed again.
+    return [kernel for kernel in _in_order(fuser.kernels) if kernel.writes()]
 
 
 class _Fuser:

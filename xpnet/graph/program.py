@@ -1,13 +1,13 @@
 """What every engine offers: a graph made ready to run on one backend."""
 
 import abc
-import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnet._base.locks import cached_property
 from xpnet.backends import Array, Backend, dtype_of, to_numpy
 from xpnet.backends.gpu import CupyBackend, free_bytes_after
 from xpnet.errors import BackendError, ShapeError
@@ -84,7 +84,7 @@ class Program(abc.ABC):
             return gpu_batch(width)
         return 1 << min(8, max(2, (_BATCH_ELEMENTS // width).bit_length() - 1))
 
-    @functools.cached_property
+    @cached_property
     def affordable_rows(self) -> int:
         """The size of its batch, halved until a step takes a quarter of a GPU's free memory."""
         rows = batch = self.graph.inputs[0].shape[0]

@@ -23,6 +23,10 @@ _ONLY_RECORDED = "That code runs only to be recorded, so it would never change a
 _ADVICE = "Draw from xpnet.random, keep state in a Variable, or pass the value in."
 
 
+class UnrepeatableError(TraceError):
+    """Code did something else when it ran again. Tracing it once more could hide that."""
+
+
 def shared_generators() -> bytes:
     """Return the state of the global generators of Python, NumPy and PyTorch, where imported."""
     numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch.random")
@@ -90,7 +94,7 @@ def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
 
 
 def _refuse_draw(source: str) -> NoReturn:
-    raise TraceError(
+    raise UnrepeatableError(
         f"Traced code draws from {source}, so it differs each time it runs. {_ONLY_RECORDED} Draw "
         "from xpnet.random and choose with xp.where, or draw outside and pass the value in."
     )
@@ -107,7 +111,7 @@ def check_no_counter(guard: Guard, graph: Graph, retrace: Callable[[], Graph]) -
             with contextlib.suppress(LookupError, ArithmeticError):
                 if first_difference(graph, retrace()) is None:
                     continue
-            raise TraceError(
+            raise UnrepeatableError(
                 f"Traced code changes `{guard.label}`, and its result depends on that. "
                 f"{_ONLY_RECORDED} Count in a Variable and choose with xp.where, or count outside, "
                 "for instance in a callback."
@@ -126,7 +130,9 @@ def check_same(first: Graph, second: Graph) -> None:
             f"computes with a {node.dtype} value of shape {node.shape} that differs each time its "
             "Python code runs, such as a draw from numpy.random"
         )
-    raise TraceError(f"{node.origin or 'A traced function'} {what}. {_ONLY_RECORDED} {_ADVICE}")
+    raise UnrepeatableError(
+        f"{node.origin or 'A traced function'} {what}. {_ONLY_RECORDED} {_ADVICE}"
+    )
 
 
 def first_difference(a: Graph, b: Graph) -> Node | None:

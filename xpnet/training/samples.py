@@ -1,6 +1,5 @@
 """Checked data as columns and row numbers, and reading it a block at a time if it is large."""
 
-import functools
 import math
 import operator
 from collections.abc import Generator, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xpnet._base.locks import cached_property
 from xpnet.backends import Array, Backend, dtype_of
 from xpnet.data import arrays
 from xpnet.data.lazy import LazyRows
@@ -32,7 +32,7 @@ class Samples:
     natural_batch: int = 32
     """How many rows go together for a function that compares rows, unless the caller says."""
 
-    @functools.cached_property
+    @cached_property
     def streamed(self) -> bool:
         """Whether some column is read a block of rows at a time."""
         return any(isinstance(c, LazyRows) or large_map(c) for c in self.columns)

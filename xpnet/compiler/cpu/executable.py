@@ -66,8 +66,8 @@ class Executable:
 
     @property
     def nbytes(self) -> int:
-        """Estimate what it keeps alive, apart from packed weights and what programs share."""
-        return self._nbytes + self._pool.workspace_bytes
+        """Estimate what it keeps alive, apart from what programs share."""
+        return self._nbytes + self._pool.held_bytes
 
     def run(self, *inputs: NumpyArray) -> list[NumpyArray]:
         """Run once, on inputs of the right shapes and types."""

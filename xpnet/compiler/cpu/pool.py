@@ -57,9 +57,11 @@ class WorkspacePool:
         return self._prepare()
 
     @property
-    def workspace_bytes(self) -> int:
-        """What the idle workspaces hold besides the prologue's results."""
-        return sum(space.nbytes for space in self._shared.idle.copy())
+    def held_bytes(self) -> int:
+        """What the prologue's results and the idle workspaces hold now."""
+        shared = self._shared
+        results = 0 if shared.invariant is None else self.nbytes
+        return results + sum(space.nbytes for space in shared.idle.copy())
 
     def clear(self) -> None:
         """Free the workspaces. The next call runs the prologue again."""

@@ -1,11 +1,11 @@
 """The CPU engine."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from xpnet._base.locks import cached_property
 from xpnet.backends import Array
 from xpnet.compiler.cpu.executable import Executable
 from xpnet.compiler.rounding import power_above, power_below
@@ -25,15 +25,15 @@ class CpuProgram(Program):
 
     _has_channelwise_convolution = True
 
-    @functools.cached_property
+    @cached_property
     def _once(self) -> Executable:
         return Executable(self.graph)
 
-    @functools.cached_property
+    @cached_property
     def _gathering(self) -> Executable:
         return Executable(gathering(self.graph), moving=[len(self.graph.inputs)])
 
-    @functools.cached_property
+    @cached_property
     def _walking(self) -> Executable:
         return Executable(self.graph, moving=range(len(self.graph.inputs)))
 
@@ -47,7 +47,7 @@ class CpuProgram(Program):
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
         return program.rows_within_cache if isinstance(program := sample(), CpuProgram) else 256
 
-    @functools.cached_property
+    @cached_property
     def rows_within_cache(self) -> int:
         """A batch size whose activations fit a core's cache, yet repay reading the weights."""
         rows, widest, flops = self.graph.inputs[0].shape[0], 1, 1

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xpnet._base.locks import cached_property
 from xpnet.backends import Array, Backend
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda.code import VECTOR, width_for
@@ -49,15 +50,15 @@ class CudaProgram(Program):
     def best_batch(cls, width: int, sample: Callable[[], Program]) -> int:
         return gpu_batch(width)
 
-    @functools.cached_property
+    @cached_property
     def _single(self) -> _Step:
         return self._load(plan(self.graph, self._device.target))
 
-    @functools.cached_property
+    @cached_property
     def _gathering(self) -> _Step:
         return self._load(plan(gathering(self.graph), self._device.target), more_inputs=1)
 
-    @functools.cached_property
+    @cached_property
     def _apart(self) -> tuple[_Step, dict[Work, list[Launch]]]:
         planned, pieces = plan_apart(self.graph, self._device.target)
         return self._load(planned), pieces
