@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
+
+from xpnet._base.locks import cached_property
 
 SCRIPT = """
 import multiprocessing, threading
