@@ -350,3 +350,16 @@ def test_another_variable_of_the_same_shape_gets_its_own_program(backend):
     scale(X)
     weights[0] = xpnet.Variable(3.0, backend=backend.backend)
     assert scale(X).tolist() == [3, 6]
+
+
+def test_a_setting_beside_a_count_of_calls_is_still_guarded():
+    state = [0, 2]
+
+    def scale(x):
+        state[0] += 1
+        return x * state[1]
+
+    fast = xpnet.jit(scale, compile=False)
+    fast(X)
+    state[1] = 3
+    assert fast(X).tolist() == [3, 6]

@@ -158,3 +158,19 @@ def test_work_for_the_first_call_alone_is_refused_and_never_skipped():
 
     with pytest.raises(TraceError, match="path through its Python code"):
         xpnet.jit(step)(X, 1)
+
+
+def test_a_counter_in_a_dict_or_a_list_is_refused_too():
+    named, listed = {"steps": 0}, [0]
+
+    def by_name(x):
+        named["steps"] += 1
+        return x if named["steps"] > 100 else -x
+
+    def by_place(x):
+        listed[0] += 1
+        return x if listed[0] > 100 else -x
+
+    for function, label in ((by_name, r"named\['steps'\]"), (by_place, r"listed\[0\]")):
+        with pytest.raises(TraceError, match=label):
+            xpnet.jit(function)(X)

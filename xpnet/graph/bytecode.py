@@ -46,7 +46,8 @@ class Names:
     cells: Mentions = field(default_factory=_mentions)
     attributes: Mentions = field(default_factory=_mentions)
     imports: set[str] = field(default_factory=set)
-    stored: set[str] = field(default_factory=set)
+    stored: set[str | None] = field(default_factory=set)
+    """The names that it assigns to. `None` stands for any item of a list or a dict."""
     used: set[Any] = field(default_factory=set)
     """The names and keys that it reads, other than to update them, as in `self.calls += 1`."""
     passes_self: bool = False

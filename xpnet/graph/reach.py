@@ -323,6 +323,10 @@ class Reach:
             self._item(value, last.key, (), label)
         elif isinstance(value, dict) and isinstance(first, Key):
             self._item(value, first.key, path[1:], label)
+        elif type(value) is list and isinstance(first, Key) and first.key in range(len(value)):
+            label, put = f"{label}[{first.key}]", functools.partial(value.__setitem__, first.key)
+            item = self._guard(value, first.key, label, value.__getitem__, first.key, 0, put)
+            self._pending.append((item, path[1:], label))
         elif first == "__len__":
             if mutable:
                 self._length(value, label)

@@ -111,7 +111,7 @@ def trace(
     changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
     assigned = list(first.assumptions.assigned())
     for guard in (*changed.values(), *itertools.starmap(_attribute_guard, assigned)):
-        if guard.name in reach.used and guard.name in reach.stored:
+        if guard.name in reach.used and not reach.stored.isdisjoint([guard.name, None]):
             repeatability.check_no_counter(guard, first.graph, lambda: again()[0].graph)
             last, state = again()
     for owner, name in assigned:
