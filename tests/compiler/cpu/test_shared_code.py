@@ -78,10 +78,13 @@ def test_new_image_sizes_compile_almost_nothing(compilations):
     assert lines(compilations) - first < first / 4
 
 
-def test_new_batch_sizes_and_widths_compile_almost_nothing(compilations):
-    trained((64, 64), 32)
+@pytest.mark.parametrize("spare", [0, 9], ids=["exact", "padded"])
+def test_new_batch_sizes_and_widths_compile_almost_nothing(compilations, spare):
+    """A padded step has masks, so it shares its code with other padded ones."""
+    trained((64, 64), 32 - spare)
     first = lines(compilations)
-    for widths, rows in [((64, 64), 64), ((64, 64), 256), ((96, 32), 128), ((32, 128), 48)]:
+    for widths, rows in [((64, 64), 64), ((64, 64), 256), ((96, 32), 128), ((32, 128), 64)]:
+        rows -= spare
         np.testing.assert_allclose(trained(widths, rows), trained(widths, rows, False), atol=1e-5)
     assert lines(compilations) - first < first / 2
 
