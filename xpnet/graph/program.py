@@ -147,7 +147,7 @@ class Program(abc.ABC):
             raise out_of_memory(self.graph, self._bytes_needed, free) from error
 
     def _refuse_moved_variables(self) -> None:
-        if not self._unmoved.hold():
+        if not self.is_usable:
             raise BackendError("A Variable of this program was moved. Trace the function again.")
 
     def _bytes_needed(self, share: float) -> float:

@@ -74,13 +74,11 @@ def wrapped(value: Any) -> list[Any]:
         return [value.func]
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
-    if callable(value) and is_library(type(value).__module__):
-        if isinstance(value, np.ufunc) or inspect.isroutine(value):
-            owner = getattr(value, "__self__", None)  # Of a compiled method, such as `rng.random`.
-            inner = None if isinstance(owner, types.ModuleType) else owner
-            return [inner, getattr(value, "__wrapped__", None)]
-        if type(value).__name__ in ("_lru_cache_wrapper", "_ArrayFunctionDispatcher"):
-            return [value.__wrapped__]
+    is_routine = callable(value) and (isinstance(value, np.ufunc) or inspect.isroutine(value))
+    if is_routine and is_library(type(value).__module__):
+        owner = getattr(value, "__self__", None)  # Of a compiled method, such as `rng.random`.
+        inner = None if isinstance(owner, types.ModuleType) else owner
+        return [inner, getattr(value, "__wrapped__", None)]
     return []
 
 

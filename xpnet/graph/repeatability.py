@@ -83,10 +83,8 @@ def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
             run()
         return not calls or any(getattr(each, "__self__", None) is generator for each in calls)
     lock = (getattr(generator, "bit_generator", None) or generator._bit_generator).lock  # noqa: SLF001
-    if not isinstance(
-        lock, type(threading.RLock())
-    ):  # With an older NumPy, `run` would wait forever.
-        return True
+    if not isinstance(lock, type(threading.RLock())):
+        return True  # With an older NumPy, `run` would wait forever.
     with lock:
         before = pickle.dumps(generator)
         run()

@@ -54,14 +54,17 @@ def _first_bad_step(
     return None
 
 
-def explain(
-    fault: Fault | None, rate: float, losses: tuple[Rows, np.ndarray[Any, Any]] | None = None
-) -> str:
-    """Say why training diverged. `losses` are those of its last batch, under earlier weights."""
+def row_at_fault(rows: Rows, losses: np.ndarray[Any, Any]) -> int | None:
+    """Return the first of `rows` without a finite loss, if the others' losses are moderate."""
+    bad = ~np.isfinite(losses)
+    return int(rows[bad].min()) if bad.any() and (abs(losses[~bad]) < _SANE).all() else None
+
+
+def explain(fault: Fault | None, rate: float, row: int | None = None) -> str:
+    """Say why training diverged. `row` has no finite loss under the earlier weights either."""
     sentences = [_describe(fault)] if fault else []
-    bad = losses and ~np.isfinite(losses[1])
-    if losses and bad is not None and bad.any() and (abs(losses[1][~bad]) < _SANE).all():
-        sentences.insert(0, f"Row {losses[0][bad].min()} has no finite loss with those either.")
+    if row is not None:
+        sentences.insert(0, f"Row {row} has no finite loss with those either.")
         advice = f"The likely cause is in the data: check that row's scale, or {_OWN_CODE}."
     else:
         advice = (

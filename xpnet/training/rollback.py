@@ -120,9 +120,8 @@ class Rollback:
                 current = {id(_owner(column)) for column in steps.columns}
                 owners = (each for each in map(_owner, last.columns) if id(each) not in current)
                 nbytes += sum(8 * math.prod(each.shape) for each in owners)
-            if (
-                last.rows.size < last.columns[0].shape[0]
-            ):  # A view would keep its epoch's whole order.
+            # A view would keep its epoch's whole order.
+            if last.rows.size < last.columns[0].shape[0]:
                 last = replace(last, rows=last.rows.copy())
             taken.append((last, nbytes))
             self._kept_bytes += nbytes

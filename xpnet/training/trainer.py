@@ -228,7 +228,7 @@ class Trainer:
         every = strategy.gather((numbers, losses), "looking into a divergence")
         numbers, losses = map(np.concatenate, zip(*every, strict=True))
         rate = self._network.optimizer.learning_rate
-        cause = divergence.explain(fault, rate, (numbers, losses))
+        cause = divergence.explain(fault, rate, divergence.row_at_fault(numbers, losses))
         raise DivergenceError(f"The loss stopped being finite {at}.{restored} {cause}")
 
     def _go_back(self, index: int = -1) -> tuple[str, Fault | None]:

@@ -14,9 +14,9 @@ from xpnet.compiler.cpu.stage import CACHE_LINE
 from xpnet.compiler.cpu.threads import Team, address
 from xpnet.compiler.kernels import Buffer, Storage
 from xpnet.compiler.memory import plan_memory
-from xpnet.graph.nodes import DType, Graph
-from xpnet.graph.primitives import Shape
+from xpnet.graph.nodes import Graph
 from xpnet.graph.timing import Work
+from xpnet.graph.tracing import Spec
 
 NumpyArray = np.ndarray[Any, Any]
 
@@ -38,13 +38,6 @@ class StageCall(NamedTuple):
         return [word.buffer for word in self.words if isinstance(word, Place)]
 
 
-class ArraySpec(NamedTuple):
-    """An input or output. Its node would keep the whole graph alive."""
-
-    shape: Shape
-    dtype: DType
-
-
 class WorkspaceLayout:
     """What every workspace of one program holds, and who works there."""
 
@@ -58,8 +51,9 @@ class WorkspaceLayout:
         team: Team,
         threads: int,
     ) -> None:
+        # Their nodes would keep the whole graph alive.
         self.inputs, self.outputs = (
-            [ArraySpec(node.shape, node.dtype) for node in nodes]
+            [Spec(node.shape, node.dtype) for node in nodes]
             for nodes in (graph.inputs, graph.outputs)
         )
         self.variables, self.moving = set(graph.variables()), moving
@@ -87,7 +81,7 @@ class Lane:
     """
 
     def __init__(self, layout: WorkspaceLayout, invariant: NumpyArray, threads: int) -> None:
-        def own(spec: ArraySpec) -> NumpyArray | None:
+        def own(spec: Spec) -> NumpyArray | None:
             small = math.prod(spec.shape) * spec.dtype.itemsize <= _COPIED_BYTES
             return aligned_empty(*spec) if small and not layout.moving else None
 

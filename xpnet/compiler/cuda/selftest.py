@@ -12,7 +12,7 @@ from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive, Window
 from xpnet.graph.program import Program
 from xpnet.graph.tracer import array_namespace, emit
-from xpnet.graph.tracing import Spec, trace
+from xpnet.graph.tracing import Spec, trace_once
 from xpnet.graph.variable import Variable
 
 _ROWS, _BATCH, _SIDE, _CHANNELS, _FILTERS, _IDS = 24, 8, 16, 16, 64, 9
@@ -51,8 +51,8 @@ class SampleWorkload:
 
     def graphs(self) -> tuple[Graph, Graph]:
         batch = [Spec.of(column[:_BATCH]) for column in self._columns]
-        step = trace(self._step, batch, self._backend)
-        return step.graph, trace(self._products, [Spec.of(self._matrix)], self._backend).graph
+        step = trace_once(self._step, batch, self._backend)
+        return step.graph, trace_once(self._products, [Spec.of(self._matrix)], self._backend).graph
 
     def results(self, engine: type[Program]) -> dict[str, Array]:
         step, products = (engine(graph, self._backend) for graph in self.graphs())

@@ -17,7 +17,7 @@ from xpnet.graph import elementwise, sliding
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
-from xpnet.graph.tracing import Spec, trace
+from xpnet.graph.tracing import Spec, trace_once
 from xpnet.interop.onnx.reading.operators import statistics
 from xpnet.interop.onnx.writing import arrays, windows
 from xpnet.interop.onnx.writing.builder import Builder, Stored
@@ -41,7 +41,7 @@ _TEMPLATES: list[tuple[str, Callable[..., Any], dict[str, float]]] = [
 
 @functools.cache
 def _graph_of(function: Callable[..., Any]) -> Node:
-    return simplify(trace(function, [Spec((2, 3), np.dtype("float32"))]).graph).outputs[0]
+    return simplify(trace_once(function, [Spec((2, 3), np.dtype("float32"))]).graph).outputs[0]
 
 
 def _matches(template: Node, term: Term, found: dict[str, Any]) -> bool:

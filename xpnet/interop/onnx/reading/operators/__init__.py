@@ -12,7 +12,7 @@ from typing import Any
 from xpnet.backends import NUMPY
 from xpnet.graph import recording
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.tracing import leaves, trace
+from xpnet.graph.tracing import leaves, trace_once
 from xpnet.interop.onnx.reading.operators import (
     elementwise,
     ml,
@@ -48,7 +48,7 @@ def run(
     if not all(tensor is None or tensor.known for tensor in inputs):
         return apply(batch)
     with recording.recording(None):
-        graph = trace(lambda: [tensor.value for tensor in apply(None)], []).graph
+        graph = trace_once(lambda: [tensor.value for tensor in apply(None)], []).graph
         if (size := max(math.prod(node.shape) for node in graph.outputs)) > _LARGEST:
             raise Unsupported(f"a constant of {size:,} elements is more than {_LARGEST:,}")
         return list(map(Tensor.of, Interpreter(graph, NUMPY)()))
