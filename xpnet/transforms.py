@@ -18,7 +18,7 @@ from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.symbolic import SymbolicNumber, plain
+from xpnet.graph.symbolic import plain
 from xpnet.graph.tracer import Tracer, node_of
 from xpnet.graph.tracing import Spec, Trace, fill, leaves, map_leaves, trace_once
 from xpnet.graph.variable import Variable
@@ -174,12 +174,10 @@ def _interpret_once(function: Function, args: Any, kwargs: Any) -> Any:
 
 def _result(traced: Trace, outputs: list[Array], values: list[Any]) -> Any:
     """Put the outputs into the traced result, and the present value of each symbolic number."""
-
-    def current(leaf: Any) -> Any:
-        own = type(leaf) is SymbolicNumber and leaf.tape is traced.tape
-        return values[leaf.slot.place] if own else leaf
-
-    return fill(map_leaves(current, traced.result) if values else traced.result, outputs)
+    result, tape = traced.result, traced.tape
+    if tape and values:
+        result = map_leaves(lambda leaf: tape.value_of(leaf, values), result)
+    return fill(result, outputs)
 
 
 def _key(tree: Any) -> Hashable:

@@ -167,6 +167,52 @@ SCRIPTS = {
         " def __call__(self, step): return k * step\nf = S()",
         "k = 3",
     ),
+    "classmethod called by name": (
+        "class C:\n k = 2\n @classmethod\n def g(cls): return cls.k\ndef f(x): return x * C.g()",
+        "C.k = 3",
+    ),
+    "cached settings": (
+        "@functools.lru_cache\ndef g(): return argparse.Namespace(k=2)\ndef f(x): return x * g().k",
+        "g().k = 3",
+    ),
+    "cached dict": (
+        "@functools.cache\ndef g(name): return {'k': 2}\ndef f(x): return x * g('a')['k']",
+        "g('a')['k'] = 3",
+    ),
+    "cleared cache": (
+        "class C: pass\n@functools.lru_cache\ndef g(): return C()\ng().k = 2\n"
+        "def f(x): return x * g().k",
+        "g.cache_clear(); g().k = 3",
+    ),
+    "singleton": (
+        "class C:\n def __new__(cls): return cls.it\nC.it = object.__new__(C); C.it.k = 2\n"
+        "def f(x): return x * C().k",
+        "C().k = 3",
+    ),
+    "metaclass's singleton": (
+        "class M(type):\n def __call__(cls): return cls.made[cls]\nclass C(metaclass=M): pass\n"
+        "M.made = {C: argparse.Namespace(k=2)}\ndef f(x): return x * C().k",
+        "C().k = 3",
+    ),
+    "metaclass's property": (
+        "class M(type): k = property(lambda cls: cls.j)\nclass C(metaclass=M): j = 2\n"
+        "def f(x): return x * C.k",
+        "C.j = 3",
+    ),
+    "dict with its own keys": (
+        "class C(dict):\n def __getitem__(self, k): return self.get(k.lower())\n"
+        "c = C(k=2)\ndef f(x): return x * c['K']",
+        "c.update(k=3)",
+    ),
+    "constructor of a layer made inside": (
+        "k = 2\nclass L(xpnet.Layer):\n def __init__(self): super().__init__(); self.k = k\n"
+        " def call(self, x): return x * self.k\ndef f(x): return L()(x)",
+        "k = 3",
+    ),
+    "call of a layer made inside": (
+        "k = 2\nclass L(xpnet.Layer):\n def call(self, x): return x * k\ndef f(x): return L()(x)",
+        "k = 3",
+    ),
     "activation": ("k = 2\nf = xpnet.layers.Activation(lambda x: x * k)", "k = 3"),
 }
 
@@ -363,3 +409,51 @@ def test_a_setting_beside_a_count_of_calls_is_still_guarded():
     fast(X)
     state[1] = 3
     assert fast(X).tolist() == [3, 6]
+
+
+def test_a_traced_array_that_is_kept_in_a_dict_outdates_nothing():
+    kept, traces = {}, []
+
+    @xpnet.jit
+    def scale(x):
+        traces.append(x)
+        kept["double"] = 2 * x
+        return kept["double"] + 1
+
+    for _ in range(2):
+        traces.clear()
+        assert [scale(x).tolist() for x in (X, X[:1])] == [[3, 5], [3]]
+    assert not traces
+
+
+def test_a_function_chosen_by_name_does_not_guard_the_rest_of_its_object():
+    class Agent:
+        activation = "negative"
+
+        def act(self, x):
+            traces.append(x)
+            xp = xpnet.array_namespace(x)
+            return getattr(xp, self.activation)(x)
+
+    traces, agent = [], Agent()
+    agent.steps = 0
+    act = xpnet.jit(agent.act, compile=False)
+    act(X)
+    traces.clear()
+    agent.steps += 1
+    assert (act(X).tolist(), traces) == ([-1, -2], [])
+    agent.activation = "square"
+    assert act(X).tolist() == [1, 4]
+
+
+def test_a_cache_of_many_tables_is_not_compared():
+    table = functools.cache(lambda length: np.ones(length, "float32"))
+    for length in range(1000):
+        table(length)
+    assert trace(lambda x: x * table(2), [Spec.of(X)]).assumptions.nbytes < 10**5
+
+
+def test_many_small_records_are_worth_a_warning():
+    config, key = {"records": [{"a": n} for n in range(5000)], "factor": 2}, "factor"
+    with pytest.warns(UserWarning, match="records.*large"):
+        xpnet.jit(lambda x: x * config[key], compile=False)(X)

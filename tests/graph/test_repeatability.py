@@ -1,4 +1,6 @@
 import itertools
+import json
+import math
 import random
 import threading
 import time
@@ -12,7 +14,8 @@ from xpnet.errors import TraceError
 
 X = np.float32([1, 2])
 GENERATOR, LEGACY, PYTHON = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
-DRAW = GENERATOR.random
+DRAW, BITS, SYSTEM = GENERATOR.random, np.random.PCG64(0), random.SystemRandom()
+NO_SEED = None
 
 
 def imported():
@@ -32,7 +35,10 @@ DRAWS = {
     "local import": imported,
     "new Generator": lambda: np.random.default_rng().random(),
     "new Random": lambda: random.Random().random(),
-    "SystemRandom": lambda: random.SystemRandom().random(),
+    "new RandomState": lambda: np.random.RandomState(NO_SEED).rand(),
+    "new SystemRandom": lambda: random.SystemRandom().random(),
+    "SystemRandom": lambda: SYSTEM.random(),
+    "BitGenerator": lambda: np.random.Generator(BITS).random(),
 }
 
 
@@ -98,6 +104,33 @@ def test_draws_that_are_made_once_or_from_a_seed_are_accepted():
     np.testing.assert_allclose(xpnet.jit(layer, compile=False)(X), layer(X), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda seed: np.random.RandomState(seed),
+        lambda seed: np.random.default_rng(seed),
+        lambda seed: random.Random(seed),
+    ],
+)
+def test_a_generator_made_from_a_seed_is_accepted(make):
+    scale = xpnet.jit(lambda x, seed=7: x * make(seed).random(), compile=False)
+    np.testing.assert_allclose(scale(X), X * make(7).random(), rtol=1e-6)
+
+
+def test_a_generator_of_the_users_own_class_is_refused():
+    class Lehmer:
+        state = 12345
+
+        def random(self):
+            self.state = self.state * 48271 % 2147483647
+            return self.state / 2147483647
+
+    generator = Lehmer()
+    with pytest.raises(TraceError, match=r"generator\.state.*xpnet\.random"):
+        xpnet.jit(lambda x: -x if generator.random() < 0.002 else x)(X)
+    assert type(generator.state) is int
+
+
 def test_grad_without_jit_draws_anew_for_each_call():
     generator, twin = np.random.default_rng(3), np.random.default_rng(3)
     slope = xpnet.grad(lambda x: x * generator.random())
@@ -111,7 +144,18 @@ def test_a_clock_and_an_iterator_are_refused():
             xpnet.jit(function)(X)
 
 
-@pytest.mark.parametrize("gate", [lambda n: n > 100, lambda n: n % 1000 == 0, lambda n: n // 50])
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda n: n > 100,
+        lambda n: n > 10**6,
+        lambda n: n % 1000 == 0,
+        lambda n: n % 1000 == 500,
+        lambda n: n // 50,
+        lambda n: 30 <= n < 35,
+        lambda n: math.sin(n / 1000) > 0.9999,
+    ],
+)
 def test_a_counter_that_would_later_change_the_result_is_refused(gate):
     class WarmUp(xpnet.Layer):
         steps = 0
@@ -123,6 +167,50 @@ def test_a_counter_that_would_later_change_the_result_is_refused(gate):
     with pytest.raises(TraceError, match=r"changes `WarmUp\.steps`.*Variable"):
         xpnet.jit(layer := WarmUp())(X)
     assert layer.steps < 10
+
+
+def test_a_decaying_number_that_would_later_pick_a_branch_is_refused():
+    class Cooling(xpnet.Layer):
+        heat = 1.0
+
+        def call(self, x):
+            self.heat *= 0.99
+            return 2 * x if self.heat > 0.8 else x
+
+    with pytest.raises(TraceError, match=r"changes `Cooling\.heat`"):
+        xpnet.jit(Cooling())(X)
+
+
+def test_a_growing_list_is_refused_only_if_its_length_matters():
+    calls = []
+
+    def gated(x):
+        calls.append(1)
+        return -x if len(calls) > 20 else x
+
+    def logged(x):
+        if len(calls) < 20:
+            calls.append(1)
+        return -x
+
+    with pytest.raises(TraceError, match="changes `calls`"):
+        xpnet.jit(gated)(X)
+    assert xpnet.jit(logged)(X).tolist() == [-1, -2]
+    assert len(calls) < 10
+
+
+def test_a_counter_that_only_picks_when_to_log_is_accepted():
+    class Logging(xpnet.Layer):
+        steps = 0
+
+        def call(self, x):
+            self.steps += 1
+            if self.steps % 10 == 0:
+                json.dumps({"step": self.steps})
+            return -x
+
+    assert xpnet.jit(layer := Logging())(X).tolist() == [-1, -2]
+    assert type(layer.steps) is int and layer.steps < 10
 
 
 def test_a_counter_for_printing_once_is_accepted(capsys):

@@ -31,6 +31,7 @@ _FILLERS = ("EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL")
 _STORES = ("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR")
 _CHANGING = {"next", "pop", "popleft", "setattr", "time", "perf_counter", "now", "uuid4", "random"}
 _BY_NAME = {"getattr", "hasattr"}
+_NAMESPACES = ("xp", "np", "xpnet")  # As in `getattr(xp, self.activation)`.
 _WHOLESALE = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "methodcaller", "model_dump"}
 
 
@@ -107,7 +108,9 @@ def _read_loads(code: Sequence[dis.Instruction], names: Names) -> None:
             names.has_effects |= each.argval in _CHANGING
             if each.argval in _BY_NAME and (name := _spelled_attribute(code, at)):
                 names.attributes[name].add(())
-            elif each.argval in _BY_NAME or each.argval in _WHOLESALE:
+            elif each.argval in _BY_NAME:
+                names.any_attribute |= code[at + 1].argval not in _NAMESPACES
+            elif each.argval in _WHOLESALE:
                 names.any_attribute = True
 
 

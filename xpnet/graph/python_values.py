@@ -1,6 +1,7 @@
 """What kind of thing a Python value is, whose code it runs, and whether it has changed."""
 
 import functools
+import gc
 import inspect
 import operator
 import os
@@ -21,6 +22,8 @@ _LIBRARIES = {
     *("pandas", "polars", "pyarrow", "sklearn", "matplotlib", "torch", "jax", "jaxlib", "_pytest"),
     *("tqdm", "rich", "loguru", "IPython", "wandb", "mlflow", "tensorboard"),
 }
+_CACHED: Any = type(functools.cache(len))
+_FEW_RESULTS = 8
 
 
 def is_generated(kind: type, name: str, method: types.FunctionType) -> bool:
@@ -74,6 +77,10 @@ def wrapped(value: Any) -> list[Any]:
         return [value.func]
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
+    if isinstance(value, _CACHED) and not is_library(value.__module__):
+        # What it has cached may be a user's settings. Many results are rather tables, one per size.
+        few = value.cache_info().currsize <= _FEW_RESULTS
+        return gc.get_referents(value) if few else [value.__wrapped__]
     is_routine = callable(value) and (isinstance(value, np.ufunc) or inspect.isroutine(value))
     if is_routine and is_library(type(value).__module__):
         owner = getattr(value, "__self__", None)  # Of a compiled method, such as `rng.random`.
@@ -86,7 +93,9 @@ def is_generator(value: object) -> bool:
     numpy = sys.modules.get("numpy.random")
     if isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
-    return bool(numpy and isinstance(value, numpy.RandomState | numpy.Generator))
+    return bool(
+        numpy and isinstance(value, numpy.RandomState | numpy.Generator | numpy.BitGenerator)
+    )
 
 
 def is_library(module: object) -> bool:

@@ -19,6 +19,7 @@ import inspect
 import operator
 import os
 import pickle
+import random
 import sys
 import types
 import weakref
@@ -44,6 +45,7 @@ from xpnet.graph.recording import Guard, Watched
 _ATOMS = (type(None), int, float, complex, str, bytes, range, np.number, np.bool, np.dtype)
 _VIEWS = (types.MappingProxyType, KeysView, ValuesView, ItemsView)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+_BOUND_TO_CLASS = (classmethod, staticmethod)
 _SIZES = ("__len__", "shape", "size", "ndim", "dtype")
 _ADDING = ("append", "appendleft", "extend", "add")
 _ACCESSORS = ("__getitem__", "__getattr__", "__call__", "__iter__", "__array__", "__float__")
@@ -90,6 +92,16 @@ class Reach:
         self._settle(own)
         self.has_effects |= any(owner in self._grown for owner, _ in self.guards)
 
+    def is_counter(self, guard: Guard) -> bool:
+        """Match a number that the code both assigns and uses."""
+        both = guard.name in self.used and not self.stored.isdisjoint([guard.name, None])
+        return both and guard.put is not None and type(guard.look(guard.at)) in (int, float)
+
+    def is_growing(self, guard: Guard) -> bool:
+        """Match the length of a list that the code adds to."""
+        growing = guard.name is len and id(guard.at) in self._grown
+        return growing and isinstance(guard.at, list | collections.deque)
+
     def _settle(self, own: list[tuple[str, Any, str]]) -> None:
         """Visit values until new code brings no new names."""
         while True:
@@ -130,6 +142,7 @@ class Reach:
 
     def _visit(self, value: Any, path: Path, label: str) -> None:
         kind = type(value)
+        self.may_seed |= isinstance(value, random.SystemRandom)
         if isinstance(value, types.FunctionType):
             self._function(value, label)
             if path and not is_library(value.__globals__.get("__name__")):
@@ -158,7 +171,7 @@ class Reach:
                     self._pending += [(item, (), label) for item in value.flat]
         else:
             if isinstance(value, _CONTAINERS):
-                self._container(value, path, label)
+                self._container(value, () if users_classes(kind) else path, label)
             if kind not in _CONTAINERS:
                 self._instance(value, path, label)
 
@@ -175,7 +188,8 @@ class Reach:
         return self._guard(mapping, key, label, functools.partial(dict.get, mapping), key, 0, put)
 
     def _length(self, sized: Any, label: str) -> None:
-        self._guard(sized, len, label, lambda n: len(sized) == n, len(sized))
+        length = len(sized)
+        self._guard(sized, len, label, lambda x: len(x) == length, sized)
 
     def _function(self, function: types.FunctionType, label: str) -> None:
         code, cells = function.__code__, {}
@@ -221,8 +235,13 @@ class Reach:
             self._attribute(space, path, label)
             return
         self._open[id(space)] = space, label
-        if isinstance(space, type) and not issubclass(space, Watched):
-            self._special_methods(space, _PRINTING)  # The code may make an instance.
+        if isinstance(space, type):  # The code may make an instance.
+            self._special_methods(space, _PRINTING)
+            self._special_methods(type(space), _LIFECYCLE)
+        if isinstance(space, type) and issubclass(space, Watched):  # xpnet may call any method.
+            for name in {name for base in users_classes(space) for name in vars(base)}:
+                if not name.startswith("__"):
+                    self._class_attribute(space, name, (), f"{label}.{name}")
 
     def _instance(self, value: Any, path: Path, label: str) -> None:
         kind, first = type(value), path[0] if path else None
@@ -268,13 +287,19 @@ class Reach:
         for base in users_classes(kind):
             for name, member in vars(base).items():
                 special = name[:2] == name[-2:] == "__" and name not in skipped
-                if special and inspect.isfunction(member) and not is_generated(kind, name, member):
+                function = member.__func__ if type(member) in _BOUND_TO_CLASS else member
+                if (
+                    special
+                    and inspect.isfunction(function)
+                    and not is_generated(kind, name, function)
+                ):
                     self._class_attribute(kind, name, (), f"{kind.__name__}.{name}")
 
     def _named_attributes(self, owner: Any, label: str) -> None:
         kind = owner if isinstance(owner, type) else type(owner)
         present = {*getattr(owner, "__dict__", ())}
-        present.update(name for base in users_classes(kind) for name in vars(base))
+        bases = {*users_classes(kind), *users_classes(type(owner))}
+        present.update(name for base in bases for name in vars(base))
         if self._passes_self and not isinstance(owner, type | types.ModuleType):
             self._special_methods(kind, _LIFECYCLE)
         library = isinstance(owner, types.ModuleType) and is_library(owner.__name__)
@@ -293,6 +318,9 @@ class Reach:
         label = f"{label}.{name}"
         if isinstance(owner, type):
             self._class_attribute(owner, name, rest, label)
+            self._class_attribute(type(owner), name, rest, label)
+            if any(name in vars(base) for base in users_classes(type(owner))):
+                self._open.setdefault(id(owner), (owner, owner.__name__))
             return
         attributes = getattr(owner, "__dict__", {})
         if isinstance(owner, types.ModuleType) and is_library(owner.__name__):
@@ -313,6 +341,8 @@ class Reach:
             put = functools.partial(setattr, base, name)
             member = self._guard(base, name, label, vars(base).get, name, 0, put)
             self._pending.append((member, rest, label))
+            if isinstance(member, classmethod):  # It may read any of the class's attributes.
+                self._pending.append((kind, (), kind.__name__))
 
     def _container(self, value: Any, path: Path, label: str) -> None:
         first, mutable = path[0] if path else None, not isinstance(value, tuple | frozenset)

@@ -1,6 +1,7 @@
 """Refusing code that would give something else each time it ran, since it runs only when traced."""
 
 import contextlib
+import gc
 import os
 import pickle
 import random
@@ -14,12 +15,10 @@ from xpnet.errors import TraceError
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.reach import Reach
-from xpnet.graph.recording import Guard
 
 _Result = TypeVar("_Result")
 
-_MANY_CALLS = 720_720_000  # A multiple of most periods.
-_ONLY_RECORDED = "That code runs only to be recorded, so it would never change again."
+ONLY_RECORDED = "That code runs only to be recorded, so it would never change again."
 _ADVICE = "Draw from xpnet.random, keep state in a Variable, or pass the value in."
 
 
@@ -59,9 +58,12 @@ def without_draws(run: Callable[[], _Result], reach: Reach) -> _Result:
 def _compiled_calls(wanted: bool = True) -> Iterator[list[Any]]:
     """List the functions written in C that this thread calls, unless it is being profiled."""
     calls: list[Any] = []
+    legacy: list[Any] = []
 
     def watch(frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call":
+        if event == "c_call" and called is os.urandom and (made := _legacy_being_made()):
+            legacy.append(made)
+        elif event == "c_call":
             calls.append(called)
         elif frame.f_code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
             calls.append(os.urandom)  # It asks the system in C.
@@ -74,6 +76,18 @@ def _compiled_calls(wanted: bool = True) -> Iterator[list[Any]]:
         yield calls
     finally:
         sys.setprofile(None)
+    if any(each._bit_generator.seed_seq is not None for each in legacy):  # noqa: SLF001
+        calls.append(os.urandom)
+
+
+def _legacy_being_made() -> Any:
+    """Find a `RandomState` in its constructor. Even one with a seed first asks the system for one.
+
+    It then drops that, and has no `seed_seq`.
+    """
+    kind = getattr(sys.modules.get("numpy.random"), "RandomState", None)
+    found = (each for age in range(3) for each in gc.get_objects(age) if type(each) is kind)
+    return next((each for each in found if each._bit_generator is None), None)  # noqa: SLF001
 
 
 def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
@@ -82,7 +96,7 @@ def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
         with _compiled_calls() as calls:
             run()
         return not calls or any(getattr(each, "__self__", None) is generator for each in calls)
-    lock = (getattr(generator, "bit_generator", None) or generator._bit_generator).lock  # noqa: SLF001
+    lock = getattr(generator, "_bit_generator", generator).lock
     if not isinstance(lock, type(threading.RLock())):
         return True  # With an older NumPy, `run` would wait forever.
     with lock:
@@ -93,29 +107,9 @@ def _draws_from(generator: Any, run: Callable[[], object]) -> bool:
 
 def _refuse_draw(source: str) -> NoReturn:
     raise UnrepeatableError(
-        f"Traced code draws from {source}, so it differs each time it runs. {_ONLY_RECORDED} Draw "
+        f"Traced code draws from {source}, so it differs each time it runs. {ONLY_RECORDED} Draw "
         "from xpnet.random and choose with xp.where, or draw outside and pass the value in."
     )
-
-
-def check_no_counter(guard: Guard, graph: Graph, retrace: Callable[[], Graph]) -> None:
-    """Raise if a number that the code changes would change its graph many calls from now."""
-    now = guard.look(guard.at)
-    if type(now) not in (int, float) or guard.put is None:
-        return
-    try:
-        for later in (_MANY_CALLS - 1, _MANY_CALLS):
-            guard.put(type(now)(later))
-            with contextlib.suppress(LookupError, ArithmeticError):
-                if first_difference(graph, retrace()) is None:
-                    continue
-            raise UnrepeatableError(
-                f"Traced code changes `{guard.label}`, and its result depends on that. "
-                f"{_ONLY_RECORDED} Count in a Variable and choose with xp.where, or count outside, "
-                "for instance in a callback."
-            )
-    finally:
-        guard.put(now)
 
 
 def check_same(first: Graph, second: Graph) -> None:
@@ -129,7 +123,7 @@ def check_same(first: Graph, second: Graph) -> None:
             "Python code runs, such as a draw from numpy.random"
         )
     raise UnrepeatableError(
-        f"{node.origin or 'A traced function'} {what}. {_ONLY_RECORDED} {_ADVICE}"
+        f"{node.origin or 'A traced function'} {what}. {ONLY_RECORDED} {_ADVICE}"
     )
 
 

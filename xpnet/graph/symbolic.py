@@ -76,6 +76,11 @@ class Tape:
                 found.update(x.place for x in step.operands if type(x) is Slot)
         return found
 
+    def value_of(self, leaf: Any, values: Sequence[Any]) -> Any:
+        """Return what one of this tape's numbers is in a replay, and anything else as it is."""
+        own = type(leaf) is SymbolicNumber and leaf.tape is self
+        return values[leaf.slot.place] if own else leaf
+
     def replay(self, given: Sequence[int]) -> tuple[list[Any], list[Any]] | None:
         """Return every value and the graph's inputs, or `None` if these need another trace."""
         values: list[Any] = list(given)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xpnet.backends import NUMPY, Array, Backend, dtype_of, is_array
-from xpnet.graph import recording, repeatability
+from xpnet.graph import counters, recording, repeatability
 from xpnet.graph.creation import asarray, checked_dtype
 from xpnet.graph.nodes import DType, Graph
 from xpnet.graph.padding import Padding, padded_cycles
@@ -110,14 +110,23 @@ def trace(
     # guarding that would only let each trace outdate all others.
     changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
     assigned = list(first.assumptions.assigned())
-    for guard in (*changed.values(), *itertools.starmap(_attribute_guard, assigned)):
-        if guard.name in reach.used and not reach.stored.isdisjoint([guard.name, None]):
-            repeatability.check_no_counter(guard, first.graph, lambda: again()[0].graph)
-            last, state = again()
+    suspects = [*changed.values(), *itertools.starmap(_attribute_guard, assigned)]
+    numbers = [guard for guard in suspects if reach.is_counter(guard)]
+    lists = [guard for guard in suspects if reach.is_growing(guard)]
+    if numbers:
+        counters.check_counters(numbers, first.graph, lambda: again()[0].graph)
+    for guard in lists:
+        counters.check_growth(guard, first.graph, lambda: again()[0].graph)
+    if numbers or lists:
+        last, state = again()
     for owner, name in assigned:
         if name not in reach.used or isinstance(vars(owner).get(name), Tracer):
             last.assumptions.forget(owner, name)
-    unused = {key for key, guard in changed.items() if guard.name not in (len, *reach.used)}
+    unused = {
+        key
+        for key, guard in changed.items()
+        if guard.name not in (len, *reach.used) or isinstance(guard.expected, Tracer)
+    }
     guards = _reach(function, state).guards
     last.assumptions.guard(guard for key, guard in guards.items() if key not in unused)
     last.may_mix_rows |= reach.has_code
