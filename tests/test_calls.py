@@ -292,3 +292,39 @@ def test_a_step_works_without_jit(backend):
     batches = [batch(5), batch(7)]
     for a, b in zip(trained(lambda step: step), trained(backend.prepare), strict=True):
         np.testing.assert_allclose(backend.to_numpy(a), backend.to_numpy(b), rtol=1e-4, atol=1e-6)
+
+
+def test_a_step_without_jit_may_index_numpy_arrays_with_traced_indices(backend):
+    weight = xpnet.Variable(np.float32([1, 3, 2]), backend=backend.backend)
+
+    def step(rewards):
+        xp = xpnet.array_namespace(rewards)
+
+        def loss(x):
+            best = xp.argmax(x * weight.value, axis=1)
+            return xp.sum(rewards[xp.arange(len(x)), best] * x[:, 0])
+
+        return xpnet.grad(loss)(np.float32([[1, 1, 1], [4, 1, 1]]))
+
+    for run in (step, backend.prepare(step)):
+        slopes = run(np.float32([[1, 2, 3], [4, 5, 6]]))
+        assert backend.to_numpy(slopes).tolist() == [[2, 0, 0], [4, 0, 0]]
+
+
+def test_floats_under_grad_never_become_numpy_arrays_which_have_no_gradient():
+    with pytest.raises(xpnet.errors.TraceError, match="Converting to NumPy"):
+        xpnet.grad(lambda x: (x * np.asarray(x))[0])(np.float32([1, 2]))
+
+
+def test_a_number_of_rows_that_a_layer_keeps_is_a_plain_int(programs):
+    class Remembering(xpnet.Layer):
+        def call(self, x):
+            self.rows, self.shape = x.shape[0], x.shape
+            return x / self.rows
+
+    model = xpnet.Sequential([xpnet.Input((4,)), layer := Remembering(), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    for rows in (7, 9):
+        model.train_on_batch(np.ones((rows, 4), "float32"), np.ones(rows))
+    assert {type(n) for n in (layer.rows, *layer.shape)} == {int}
+    assert len(programs) == 1

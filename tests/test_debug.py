@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 
 import xpnet
@@ -61,3 +63,21 @@ def test_a_callback_with_state_and_a_step_number_shares_one_program(programs):
     for number in range(5):
         step(np.ones(2), number)
     assert (repr(totals["steps"]), len(programs)) == ("10", 1)
+
+
+def test_a_partial_callback_with_state_is_not_traced_again():
+    counts, traces = {"a": 0}, []
+
+    def count(name, values):
+        counts[name] += 1
+
+    @xpnet.jit
+    def step(x):
+        traces.append(x)
+        xpnet.debug.callback(functools.partial(count, "a"), x)
+        return x
+
+    step(np.ones(2))
+    traces.clear()
+    step(np.ones(2))
+    assert (counts["a"], traces) == (2, [])

@@ -18,7 +18,7 @@ from xpnet.graph.tracing import Spec, Symbols, Trace, trace
 from xpnet.random import active_stream
 from xpnet.retracing import Arguments, Retracing
 
-_BUDGET = 2**28  # Bytes, for all caches together.
+_BUDGET = 2**29  # Bytes, for all caches together.
 _ALWAYS_KEPT = 4  # Functions in each cache: a step, its last batch, validation and a prediction.
 _NODE_BYTES, _NOTE_BYTES = 400, 2000
 _MEASUREMENTS = 16  # While so much as the budget is added.

@@ -1,6 +1,7 @@
 """Seeing real values inside a layer, a loss or a `jit` function, while it trains or predicts."""
 
 import builtins
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +59,8 @@ def callback(function: Callable[..., object], *values: Any) -> None:
         function(*fill(template, (x.item() if n in numbers else x for n, x in enumerate(arrays))))
 
     template = map_leaves(describe, values)
-    state.taps.append(Tap(call, nodes, getattr(function, "__code__", None)))
+    inner = function.func if isinstance(function, functools.partial) else function
+    state.taps.append(Tap(call, nodes, getattr(inner, "__code__", None)))
 
 
 def print(*values: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.tracebacks import entry_point
-from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array
+from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array, to_numpy
 from xpnet.calls import Call, may_pad, prepare
 from xpnet.compiled import FunctionCache, program_for, trace_at_home
 from xpnet.compiler import Jit
@@ -17,6 +17,8 @@ from xpnet.graph import recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.symbolic import plain
 from xpnet.graph.tracer import Tracer, node_of
@@ -166,8 +168,23 @@ def _call(cache: FunctionCache, function: Function, args: Any, kwargs: Any) -> t
 def _interpret_once(function: Function, args: Any, kwargs: Any) -> Any:
     """Trace `function` and run it. Nothing is kept, so nothing can be frozen or stale."""
     given = _Arguments(args, kwargs, symbolic=False)
-    record = functools.partial(trace_once, functools.partial(given.call, function), given.specs)
-    traced = trace_at_home(record, given.caller)
+
+    def call(*inputs: Tracer) -> Any:
+        state = recording.current()
+        assert state is not None
+
+        def evaluate(node: Node) -> Any:
+            with recording.recording(None):
+                program = Interpreter(Graph([x.node for x in inputs], [node], {}), state.home())
+                return to_numpy(program(*given.arrays)[0])
+
+        state.evaluate = evaluate
+        try:
+            return given.call(function, *inputs)
+        finally:
+            state.evaluate = None
+
+    traced = trace_at_home(functools.partial(trace_once, call, given.specs), given.caller)
     outputs = program_for(traced, jit=False)(*given.arrays)
     return fill(traced.result, given.for_caller(outputs, traced.backend))
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from xpnet._base.locks import fork_safe_lock
 from xpnet.backends import NUMPY, Backend
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from xpnet.graph.taps import Tap
     from xpnet.graph.variable import Variable
 
+_Seen: TypeAlias = weakref.ref[Any] | tuple[Any]  # A value, held weakly if it can be.
+
 _UNSET = object()
-_BYTES_EACH = 300
+_GUARD_BYTES, _ATTRIBUTE_BYTES = 300, 120
 
 
 class Guard(NamedTuple):
@@ -51,7 +53,7 @@ class Assumptions:
     """
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[weakref.ref[Any], dict[str, Callable[[], object]]]] = {}
+        self._seen: dict[int, tuple[weakref.ref[Any], dict[str, _Seen]]] = {}
         self._unchecked = True
         self.last_used = 0  # For the caches: a function and its notes age together.
         self.nbytes = 0  # An estimate, made when the trace is finished.
@@ -64,7 +66,7 @@ class Assumptions:
         if entry is None or entry[0]() is not owner:
             entry = self._seen[id(owner)] = weakref.ref(owner), {}
         value = _attributes(owner).get(name, _UNSET)
-        entry[1][name] = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+        entry[1][name] = weakref.ref(value) if type(value).__weakrefoffset__ else (value,)
 
     def renew(self, owner: object, name: str) -> None:
         """Record the value that the trace itself assigned, if it had read the one before."""
@@ -79,8 +81,8 @@ class Assumptions:
         """Rely on these values too."""
         self.guards = list(guards)
         self._columns = list(zip(*(guard[2:5] for guard in self.guards), strict=True))
-        count = len(self.guards) + sum(len(values) for _, values in self._seen.values())
-        self.nbytes = _BYTES_EACH * count + sum(guard.nbytes for guard in self.guards)
+        self.nbytes = _ATTRIBUTE_BYTES * sum(len(values) for _, values in self._seen.values())
+        self.nbytes += sum(_GUARD_BYTES + guard.nbytes for guard in self.guards)
 
     def read(self) -> list[tuple[Watched, list[str]]]:
         """List the objects that are still alive, and which attributes were read from each."""
@@ -113,7 +115,8 @@ class Assumptions:
             if (owner := reference()) is not None:
                 attributes = _attributes(owner)
                 for name, seen in values.items():
-                    now, before = attributes.get(name, _UNSET), seen()
+                    now = attributes.get(name, _UNSET)
+                    before = seen[0] if isinstance(seen, tuple) else seen()
                     if not _is_same(now, before) or (now is None and isinstance(seen, weakref.ref)):
                         yield owner, name
 
@@ -187,6 +190,8 @@ class Recording:
     padding: Padding | None = None  # If the number of rows is one of them.
     shapes: dict[Node, Shape] = field(default_factory=dict)  # Without the padding.
     taps: list[Tap] = field(default_factory=list)
+    stores: list[tuple[Watched, str]] = field(default_factory=list)  # The attributes it assigned.
+    evaluate: Callable[[Node], Any] | None = None  # If it is for one call, whose inputs are known.
 
     def home(self) -> Backend:
         """Return where the graph will run: with its Variables, or else with its arguments."""
@@ -271,6 +276,7 @@ class Watched:
             _announce(self, name)
             if state := current():
                 state.assumptions.renew(self, name)
+                state.stores.append((self, name))
 
         def __delattr__(self, name):
             object.__delattr__(self, name)

@@ -126,6 +126,12 @@ class Tracer:
         attempt = f"numpy.{ufunc.__name__}()" if method == "__call__" else "A NumPy reduction"
         return _no_value(attempt, _STAY_AN_ARRAY)(self)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        # Under `grad` without `jit`, this may index a NumPy array. Indices have no gradient.
+        if self.state.evaluate and self.dtype.kind != "f":
+            return np.asarray(self.state.evaluate(node_of(self)), dtype)
+        return self.__dlpack__()
+
     def __getitem__(self, key: Any) -> Array:
         from xpnet.graph.indexing import getitem  # It builds tracers, so it imports this module.
 
@@ -140,7 +146,7 @@ class Tracer:
     __bool__ = _no_value("`if`, `and`, `or` or bool()", "Write xp.where(condition, a, b) instead.")
     __float__ = _no_value("float()", _STAY_AN_ARRAY)
     __int__ = __index__ = _no_value("int()", _STAY_AN_ARRAY)
-    __array__ = __dlpack__ = _no_value("Converting to NumPy", _STAY_AN_ARRAY)
+    __dlpack__ = _no_value("Converting to NumPy", _STAY_AN_ARRAY)
 
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
     __invert__ = _method("bitwise_invert")

@@ -13,7 +13,7 @@ from xpnet.graph.nodes import DType, Graph
 from xpnet.graph.padding import Padding, padded_cycles
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.reach import Reach
-from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, rows_in
+from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, plain, rows_in
 from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import Tracer, emit, node_of
 
@@ -190,6 +190,8 @@ def _record(
     finally:
         if state.tape:
             state.tape.is_open = False
+            _leave_plain_numbers(state)
+        state.stores.clear()
         state.padding = None  # Its tracers refer back to the state.
     nodes = [tracer.node for tracer in inputs]
     for node in state.tape.inputs.values() if state.tape else ():
@@ -209,3 +211,12 @@ def _record(
         state.taps,
     )
     return traced, state
+
+
+def _leave_plain_numbers(state: recording.Recording) -> None:
+    """Replace the symbolic numbers that a trace has stored, as in `self.shape = x.shape`."""
+    for owner, name in state.stores:
+        value = vars(owner).get(name)
+        if SymbolicNumber in map(type, value if type(value) is tuple else [value]):
+            vars(owner)[name] = map_leaves(plain, value)
+            state.assumptions.renew(owner, name)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _STEPS_PER_GRAPH = (64, 16, 4, 1)
 _LAUNCHES_PER_GRAPH = 256  # Enough to hide the cost of starting a graph.
 _STEP_BYTES = 2**18  # On the host.
-_DEVICE_BUDGETS = 8  # Programs may keep so many times the host's budget on a GPU.
+_DEVICE_BUDGETS = 4  # Programs may keep so many times the host's budget on a GPU.
 
 
 class CudaProgram(Program):
