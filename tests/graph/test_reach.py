@@ -457,3 +457,60 @@ def test_many_small_records_are_worth_a_warning():
     config, key = {"records": [{"a": n} for n in range(5000)], "factor": 2}, "factor"
     with pytest.warns(UserWarning, match="records.*large"):
         xpnet.jit(lambda x: x * config[key], compile=False)(X)
+
+
+def keeps_a_length(layer, x):
+    layer.length = x.shape[0]
+    return x * layer.length / x.shape[0]
+
+
+def keeps_a_list(layer, x):
+    layer.parts = []
+    layer.parts.append(x)
+    return sum(layer.parts)
+
+
+def counts_to_log(layer, x):
+    layer.calls += 1
+    if layer.calls % 100 == 0:
+        print("A hundred more")
+    return x
+
+
+def lists_shapes(layer, x):
+    layer.shapes.append(x.shape)
+    print(len(layer.shapes))
+    return x
+
+
+@pytest.mark.parametrize("work", [keeps_a_length, keeps_a_list, counts_to_log, lists_shapes])
+def test_what_a_layer_keeps_for_one_shape_does_not_outdate_another(work):
+    class Keeping(xpnet.Layer):
+        def call(self, x):
+            traces.append(x)
+            return work(self, x) * self.factor
+
+    traces, layer = [], Keeping()
+    layer.factor, layer.calls, layer.shapes = 2, 0, []
+    scale = xpnet.jit(layer, compile=False)
+    for _ in range(2):
+        traces.clear()
+        assert [scale(x).tolist() for x in (X, X[:1])] == [[2, 4], [2]]
+    assert not traces
+    layer.factor = 3
+    assert scale(X).tolist() == [3, 6]
+
+
+def test_a_counter_that_is_set_back_is_noticed():
+    class Paused(xpnet.Layer):
+        calls = 0
+
+        def call(self, x):
+            self.calls += 1
+            return x * (self.calls > 0)
+
+    run = xpnet.jit(layer := Paused(), compile=False)
+    assert run(X).tolist() == [1, 2]
+    layer.calls = -100
+    with pytest.raises(xpnet.errors.TraceError, match=r"Paused\.calls"):
+        run(X)

@@ -18,9 +18,27 @@ _MANY_CALLS = 720_720_000  # A multiple of most periods.
 _MOST_PATHS = 5  # Each costs a trace, with its side effects.
 
 
-def check_counters(guards: Sequence[Guard], graph: Graph, retrace: Callable[[], Graph]) -> None:
-    """Raise if what the code does to the guarded numbers would change `graph` in a later call."""
+def check(guards: Sequence[Guard], graph: Graph, retrace: Callable[[], Graph]) -> None:
+    """Raise if the guarded numbers, or lengths of lists, would change `graph` in a later call."""
+    if numbers := [guard for guard in guards if guard.name is not len]:
+        _check_numbers(numbers, graph, retrace)
+    for guard in guards:
+        if guard.name is len:
+            _check_growth(guard, graph, retrace)
 
+
+def count_of(guard: Guard) -> Any:
+    """Return the present number or length."""
+    return len(guard.at) if guard.name is len else guard.look(guard.at)
+
+
+def at_least(guard: Guard) -> Guard:
+    """Guard a count that has passed the `check` only against being set back."""
+    least = count_of(guard)
+    return Guard(guard.label, guard.name, lambda each: count_of(each) >= least, guard, True)
+
+
+def _check_numbers(guards: Sequence[Guard], graph: Graph, retrace: Callable[[], Graph]) -> None:
     def differs() -> bool:
         with contextlib.suppress(LookupError, ArithmeticError):
             return first_difference(graph, retrace()) is not None
@@ -54,8 +72,7 @@ def check_counters(guards: Sequence[Guard], graph: Graph, retrace: Callable[[], 
         numbers = list(map(plain, paths[-1].results))
 
 
-def check_growth(guard: Guard, graph: Graph, retrace: Callable[[], Graph]) -> None:
-    """Raise if a list that the code adds to would change `graph` once it is long."""
+def _check_growth(guard: Guard, graph: Graph, retrace: Callable[[], Graph]) -> None:
     items = guard.at
     now = list(items)
     try:

@@ -92,15 +92,12 @@ class Reach:
         self._settle(own)
         self.has_effects |= any(owner in self._grown for owner, _ in self.guards)
 
-    def is_counter(self, guard: Guard) -> bool:
-        """Match a number that the code both assigns and uses."""
+    def is_count(self, guard: Guard) -> bool:
+        """Match a number that the code both assigns and uses, or a growing list's length."""
+        if guard.name is len:
+            return id(guard.at) in self._grown and isinstance(guard.at, list | collections.deque)
         both = guard.name in self.used and not self.stored.isdisjoint([guard.name, None])
         return both and guard.put is not None and type(guard.look(guard.at)) in (int, float)
-
-    def is_growing(self, guard: Guard) -> bool:
-        """Match the length of a list that the code adds to."""
-        growing = guard.name is len and id(guard.at) in self._grown
-        return growing and isinstance(guard.at, list | collections.deque)
 
     def _settle(self, own: list[tuple[str, Any, str]]) -> None:
         """Visit values until new code brings no new names."""

@@ -68,10 +68,11 @@ class Assumptions:
         value = _attributes(owner).get(name, _UNSET)
         entry[1][name] = weakref.ref(value) if type(value).__weakrefoffset__ else (value,)
 
-    def renew(self, owner: object, name: str) -> None:
+    def renew(self, owner: object, name: str) -> bool:
         """Record the value that the trace itself assigned, if it had read the one before."""
-        if name in self._seen.get(id(owner), (None, ()))[1]:
+        if was_read := name in self._seen.get(id(owner), (None, ()))[1]:
             self.note(owner, name)
+        return was_read
 
     def forget(self, owner: object, name: str) -> None:
         """Stop relying on an attribute."""
@@ -170,6 +171,14 @@ def _attributes(owner: object) -> dict[str, Any]:
     return attributes
 
 
+class Store(NamedTuple):
+    """An assignment to an attribute, and whether the trace had read that before."""
+
+    owner: Watched
+    name: str
+    after_read: bool
+
+
 @dataclass(eq=False)
 class Recording:
     """The state of one trace."""
@@ -190,7 +199,7 @@ class Recording:
     padding: Padding | None = None  # If the number of rows is one of them.
     shapes: dict[Node, Shape] = field(default_factory=dict)  # Without the padding.
     taps: list[Tap] = field(default_factory=list)
-    stores: list[tuple[Watched, str]] = field(default_factory=list)  # The attributes it assigned.
+    stores: list[Store] = field(default_factory=list)
     evaluate: Callable[[Node], Any] | None = None  # If it is for one call, whose inputs are known.
 
     def home(self) -> Backend:
@@ -275,8 +284,7 @@ class Watched:
             object.__setattr__(self, name, value)
             _announce(self, name)
             if state := current():
-                state.assumptions.renew(self, name)
-                state.stores.append((self, name))
+                state.stores.append(Store(self, name, state.assumptions.renew(self, name)))
 
         def __delattr__(self, name):
             object.__delattr__(self, name)

@@ -1,7 +1,6 @@
 """Running a function on tracers to get its graph."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -106,28 +105,35 @@ def trace(
     last, state = repeatability.without_draws(again, reach)
     repeatability.check_same(first.graph, last.graph)
 
-    # The code may change values itself. If it never uses one, as with a count of its calls,
-    # guarding that would only let each trace outdate all others.
+    # The code may change values itself, and guarding those would let each trace outdate all others.
     changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
     assigned = list(first.assumptions.assigned())
-    suspects = [*changed.values(), *itertools.starmap(_attribute_guard, assigned)]
-    numbers = [guard for guard in suspects if reach.is_counter(guard)]
-    lists = [guard for guard in suspects if reach.is_growing(guard)]
-    if numbers:
-        counters.check_counters(numbers, first.graph, lambda: again()[0].graph)
-    for guard in lists:
-        counters.check_growth(guard, first.graph, lambda: again()[0].graph)
-    if numbers or lists:
+    attributes = {(id(owner), name): _attribute_guard(owner, name) for owner, name in assigned}
+    counts = {key: guard for key, guard in (changed | attributes).items() if reach.is_count(guard)}
+    rising = {}
+    if counts:
+        counters.check([*counts.values()], first.graph, lambda: again()[0].graph)
+        before = {key: counters.count_of(guard) for key, guard in counts.items()}
         last, state = again()
+        rising = {
+            key: counters.at_least(guard)
+            for key, guard in counts.items()
+            if counters.count_of(guard) > before[key]
+        }
+    # Nothing depends on the old value if the code never uses it, or assigns another first.
     for owner, name in assigned:
-        if name not in reach.used or isinstance(vars(owner).get(name), Tracer):
+        is_traced = isinstance(vars(owner).get(name), Tracer)
+        if name not in reach.used or is_traced or (id(owner), name) in rising:
+            last.assumptions.forget(owner, name)
+    for owner, name, after_read in state.stores:
+        if not after_read:
             last.assumptions.forget(owner, name)
     unused = {
         key
         for key, guard in changed.items()
         if guard.name not in (len, *reach.used) or isinstance(guard.expected, Tracer)
     }
-    guards = _reach(function, state).guards
+    guards = _reach(function, state).guards | rising
     last.assumptions.guard(guard for key, guard in guards.items() if key not in unused)
     last.may_mix_rows |= reach.has_code
     return last
@@ -191,7 +197,6 @@ def _record(
         if state.tape:
             state.tape.is_open = False
             _leave_plain_numbers(state)
-        state.stores.clear()
         state.padding = None  # Its tracers refer back to the state.
     nodes = [tracer.node for tracer in inputs]
     for node in state.tape.inputs.values() if state.tape else ():
@@ -215,7 +220,7 @@ def _record(
 
 def _leave_plain_numbers(state: recording.Recording) -> None:
     """Replace the symbolic numbers that a trace has stored, as in `self.shape = x.shape`."""
-    for owner, name in state.stores:
+    for owner, name, _ in state.stores:
         value = vars(owner).get(name)
         if SymbolicNumber in map(type, value if type(value) is tuple else [value]):
             vars(owner)[name] = map_leaves(plain, value)
