@@ -102,10 +102,21 @@ def trace(
     if not _is_doubtful(first, state, reach, generators):
         return first
     again = functools.partial(_record, function, specs, backend, symbols)
+    return _traced_again(function, again, first, reach)
+
+
+def _traced_again(
+    function: Callable[..., Any],
+    again: Callable[[], tuple[Trace, recording.Recording]],
+    first: Trace,
+    reach: Reach,
+) -> Trace:
+    """Check that the code repeats itself, and guard as little as is safe of what it changes.
+
+    Guards on those values would let each trace outdate all others.
+    """
     last, state = repeatability.without_draws(again, reach)
     repeatability.check_same(first.graph, last.graph)
-
-    # The code may change values itself, and guarding those would let each trace outdate all others.
     changed = {key: guard for key, guard in reach.guards.items() if not recording.holds(guard)}
     assigned = list(first.assumptions.assigned())
     attributes = {(id(owner), name): _attribute_guard(owner, name) for owner, name in assigned}
