@@ -213,6 +213,11 @@ SCRIPTS = {
         "k = 2\nclass L(xpnet.Layer):\n def call(self, x): return x * k\ndef f(x): return L()(x)",
         "k = 3",
     ),
+    "attribute read through vars": (
+        "class L(xpnet.Layer):\n def call(self, x):\n  self.k = vars(self).get('k', 2)\n"
+        "  return x * self.k\nf = L()",
+        "f.k = 3",
+    ),
     "activation": ("k = 2\nf = xpnet.layers.Activation(lambda x: x * k)", "k = 3"),
 }
 
@@ -472,8 +477,7 @@ def keeps_a_list(layer, x):
 
 def counts_to_log(layer, x):
     layer.calls += 1
-    if layer.calls % 100 == 0:
-        print("A hundred more")
+    print(f"Call {layer.calls}")
     return x
 
 
@@ -514,3 +518,13 @@ def test_a_counter_that_is_set_back_is_noticed():
     layer.calls = -100
     with pytest.raises(xpnet.errors.TraceError, match=r"Paused\.calls"):
         run(X)
+
+
+def test_a_small_cache_that_keeps_losing_tables_outdates_nothing():
+    table, traces = functools.lru_cache(2)(lambda length: np.ones(length, "float32")), []
+    scale = xpnet.jit(lambda x: traces.append(x) or x * table(x.shape[0]), compile=False)
+    for _ in range(4):
+        traces.clear()
+        for length in range(1, 6):
+            scale(np.ones(length, "float32"))
+    assert not traces

@@ -153,6 +153,8 @@ def test_a_clock_and_an_iterator_are_refused():
         lambda n: n % 1000 == 500,
         lambda n: n // 50,
         lambda n: 30 <= n < 35,
+        lambda n: len(json.dumps(n)),
+        lambda n: 20_000 <= n < 40_000,
         lambda n: math.sin(n / 1000) > 0.9999,
     ],
 )
@@ -181,36 +183,77 @@ def test_a_decaying_number_that_would_later_pick_a_branch_is_refused():
         xpnet.jit(Cooling())(X)
 
 
-def test_a_growing_list_is_refused_only_if_its_length_matters():
-    calls = []
+def test_a_branch_on_a_growing_list_is_refused_and_not_taken():
+    pending, saved = ["first"], []
 
-    def gated(x):
-        calls.append(1)
-        return -x if len(calls) > 20 else x
+    def log(x):
+        pending.append("call")
+        if len(pending) > 20:
+            saved.extend(pending)
+            pending.clear()
+        return x
 
-    def logged(x):
-        if len(calls) < 20:
-            calls.append(1)
-        return -x
-
-    with pytest.raises(TraceError, match="changes `calls`"):
-        xpnet.jit(gated)(X)
-    assert xpnet.jit(logged)(X).tolist() == [-1, -2]
-    assert len(calls) < 10
+    with pytest.raises(TraceError, match="changes `pending`"):
+        xpnet.jit(log)(X)
+    assert (pending[0], saved) == ("first", [])
 
 
-def test_a_counter_that_only_picks_when_to_log_is_accepted():
+def test_a_later_branch_that_changes_a_setting_is_refused_and_not_taken():
+    class Halving(xpnet.Layer):
+        calls, scale = 0, 1.0
+
+        def call(self, x):
+            y = x * self.scale
+            self.calls += 1
+            if self.calls == 1000:
+                self.scale = 0.5
+            return y
+
+    with pytest.raises(TraceError, match=r"Halving\.calls"):
+        xpnet.jit(layer := Halving())(X)
+    assert (layer.scale, type(layer.calls)) == (1, int)
+
+
+def test_a_counter_that_is_returned_is_refused():
+    state = {"calls": 0}
+
+    def step(x):
+        state["calls"] += 1
+        return x, state["calls"] // 100
+
+    with pytest.raises(TraceError, match="calls"):
+        xpnet.jit(step)(X)
+
+
+@pytest.mark.parametrize("keep", [lambda n: n, lambda n: {"step": n}, lambda n: f"Step {n:3}"])
+def test_a_counter_that_is_only_logged_is_accepted_and_stays_plain(keep):
     class Logging(xpnet.Layer):
         steps = 0
 
         def call(self, x):
             self.steps += 1
-            if self.steps % 10 == 0:
-                json.dumps({"step": self.steps})
+            self.last = self.steps
+            log.append(keep(self.steps))
             return -x
 
+    log = []
     assert xpnet.jit(layer := Logging())(X).tolist() == [-1, -2]
-    assert type(layer.steps) is int and layer.steps < 10
+    assert json.loads(json.dumps([layer.steps, layer.last, log]))[2][0] == keep(1)
+
+
+def test_a_logged_length_beside_an_integer_argument_is_traced_once():
+    log = []
+
+    @xpnet.jit
+    def step(x, number):
+        log.append(1)
+        print(len(log))
+        return x * math.cos(number)
+
+    step(X, 0)
+    traces = len(log)
+    np.testing.assert_allclose(step(X, 1), X * math.cos(1), rtol=1e-6)
+    assert len(log) == traces
 
 
 def test_a_counter_for_printing_once_is_accepted(capsys):

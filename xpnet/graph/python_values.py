@@ -79,7 +79,7 @@ def wrapped(value: Any) -> list[Any]:
         return [value.__func__]
     if isinstance(value, _CACHED) and not is_library(value.__module__):
         # What it has cached may be a user's settings. Many results are rather tables, one per size.
-        few = value.cache_info().currsize <= _FEW_RESULTS
+        few = value.cache_info().misses <= _FEW_RESULTS
         return gc.get_referents(value) if few else [value.__wrapped__]
     is_routine = callable(value) and (isinstance(value, np.ufunc) or inspect.isroutine(value))
     if is_routine and is_library(type(value).__module__):

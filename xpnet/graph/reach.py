@@ -42,6 +42,8 @@ from xpnet.graph.python_values import (
 )
 from xpnet.graph.recording import Guard, Watched
 
+LENGTH = "__len__"  # The name of a guard on a length.
+
 _ATOMS = (type(None), int, float, complex, str, bytes, range, np.number, np.bool, np.dtype)
 _VIEWS = (types.MappingProxyType, KeysView, ValuesView, ItemsView)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
@@ -77,9 +79,10 @@ class Reach:
         self.may_seed = False
         """Whether the code may make a generator of its own."""
         self._attributes: Mentions = collections.defaultdict(set, transform={()})
-        self._any_attribute = self._passes_self = False
+        self.any_attribute = self._passes_self = False
         self._skipped = skipped
-        self._grown: set[int] = set()
+        self.grown: dict[int, Any] = {}
+        """The lists and sets that the code adds to, by id."""
         self._seen: dict[tuple[int, Path], Any] = {}
         self._open: dict[int, tuple[Any, str]] = {}  # Objects whose attributes go by name.
         self._pending: list[tuple[Any, Path, str]] = [(root, (), _name(root)) for root in roots]
@@ -90,12 +93,12 @@ class Reach:
             (value, (), label) for n, value, label in own if n not in self._attributes
         ]
         self._settle(own)
-        self.has_effects |= any(owner in self._grown for owner, _ in self.guards)
+        self.has_effects |= any(owner in self.grown for owner, _ in self.guards)
 
     def is_count(self, guard: Guard) -> bool:
         """Match a number that the code both assigns and uses, or a growing list's length."""
-        if guard.name is len:
-            return id(guard.at) in self._grown and isinstance(guard.at, list | collections.deque)
+        if guard.name == LENGTH:
+            return id(guard.at) in self.grown and isinstance(guard.at, list | collections.deque)
         both = guard.name in self.used and not self.stored.isdisjoint([guard.name, None])
         return both and guard.put is not None and type(guard.look(guard.at)) in (int, float)
 
@@ -186,7 +189,7 @@ class Reach:
 
     def _length(self, sized: Any, label: str) -> None:
         length = len(sized)
-        self._guard(sized, len, label, lambda x: len(x) == length, sized)
+        self._guard(sized, LENGTH, label, lambda x: len(x) == length, sized)
 
     def _function(self, function: types.FunctionType, label: str) -> None:
         code, cells = function.__code__, {}
@@ -200,7 +203,7 @@ class Reach:
                 self._pending.append((os.environ, (), "os.environ"))
             return
         names, scope = names_in(code, self._skipped), function.__globals__
-        self.has_code, self._any_attribute = True, self._any_attribute or names.any_attribute
+        self.has_code, self.any_attribute = True, self.any_attribute or names.any_attribute
         self.has_effects |= names.has_effects
         self.stored |= names.stored
         self.used |= names.used
@@ -303,7 +306,7 @@ class Reach:
         for name in sorted(present & self._attributes.keys()):
             for path in self._attributes[name]:
                 self._attribute(owner, (name, *path), label)
-        if self._any_attribute and not library:
+        if self.any_attribute and not library:
             for name in sorted(present):
                 if not name.startswith("__") and name != "build":
                     self._attribute(owner, (name,), label)
@@ -344,7 +347,7 @@ class Reach:
     def _container(self, value: Any, path: Path, label: str) -> None:
         first, mutable = path[0] if path else None, not isinstance(value, tuple | frozenset)
         if first in _ADDING and not isinstance(value, dict):
-            self._grown.add(id(value))
+            self.grown[id(value)] = value
             return
         if isinstance(value, dict) and first == "get" and isinstance(last := path[-1], Key):
             self._item(value, last.key, (), label)

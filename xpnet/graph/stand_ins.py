@@ -6,9 +6,10 @@ turned out to need this is traced, and their stand-ins treat every other value a
 
 import builtins
 import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from xpnet._base.locks import fork_safe_lock
@@ -19,10 +20,14 @@ _MATH = (
     *("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "pow", "fabs", "fmod"),
     *("sin", "cos", "tan", "tanh", "atan", "erf"),
 )
+_lengths: contextvars.ContextVar[Mapping[int, SymbolicNumber] | None]
+_lengths = contextvars.ContextVar("lengths", default=None)
 _lock = fork_safe_lock(reentrant=True)
 
 
-def _length(original: Callable[[Any], int], x: Any) -> int:
+def _length(original: Callable[[Any], int], x: Any) -> Any:
+    if (start := (_lengths.get() or {}).get(id(x))) is not None:
+        return start + (original(x) - start.example)
     return x.shape[0] if type(x) is Tracer and x.shape else original(x)
 
 
@@ -32,13 +37,15 @@ def _function(original: Callable[..., float], *operands: Any) -> Any:
 
 
 @contextlib.contextmanager
-def stand_ins() -> Iterator[None]:
-    """Replace them within the block."""
+def stand_ins(lengths: Mapping[int, SymbolicNumber] | None = None) -> Iterator[None]:
+    """Replace them within the block. `lengths` has the present lengths of some lists, by id."""
     places: list[tuple[object, str, Callable[..., Any]]] = [(builtins, "len", _length)]
     places += [(math, name, _function) for name in _MATH]
     with _lock, contextlib.ExitStack() as stack:
+        missing = [] if has_stand_ins.get() else places
         stack.callback(has_stand_ins.reset, has_stand_ins.set(True))
-        for module, name, stand_in in places:
+        stack.callback(_lengths.reset, _lengths.set(lengths))
+        for module, name, stand_in in missing:
             original = getattr(module, name)
             stack.callback(setattr, module, name, original)
             setattr(module, name, functools.partial(stand_in, original))

@@ -49,8 +49,10 @@ class _Step(NamedTuple):
 class Tape:
     """The arithmetic that a trace did on the numbers that it was given."""
 
-    def __init__(self, given: Sequence[int]) -> None:
+    def __init__(self, given: Sequence[int], fixes_text: bool = True) -> None:
         self.values: list[Any] = list(given)
+        self.fixes_text = fixes_text
+        """Whether printing a number counts as needing its value."""
         self.inputs: dict[tuple[Slot, DType], Node] = {}
         """The results that the graph takes, after its other inputs."""
         self.is_open = True
@@ -128,6 +130,13 @@ def _binary(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Ca
 
 def _concrete(function: Any) -> Callable[..., Any]:
     return lambda self, *options, **named: function(self.fixed(), *options, **named)
+
+
+def _text(function: Any) -> Callable[..., str]:
+    def text(self: SymbolicNumber, *options: Any) -> Any:
+        return function(self.fixed() if self.tape.fixes_text else self.example, *options)
+
+    return text
 
 
 def _is_scalar(value: object) -> bool:
@@ -213,8 +222,8 @@ class SymbolicNumber:
         return float(self.fixed())
 
     __index__, __int__ = map(_concrete, (operator.index, int))
-    __hash__, __format__, __array__ = map(_concrete, (hash, format, np.asarray))
-    __str__, __repr__ = map(_concrete, (str, repr))
+    __hash__, __array__ = map(_concrete, (hash, np.asarray))
+    __str__, __repr__, __format__ = map(_text, (str, repr, format))
     __bool__, __round__, __abs__ = map(_unary, (bool, round, abs))
     __neg__, __pos__, __invert__ = map(_unary, (operator.neg, operator.pos, operator.invert))
     __floor__, __ceil__, __trunc__ = map(_unary, (math.floor, math.ceil, math.trunc))

@@ -11,7 +11,7 @@ from xpnet.graph.creation import asarray, checked_dtype
 from xpnet.graph.nodes import DType, Graph
 from xpnet.graph.padding import Padding, padded_cycles
 from xpnet.graph.primitives import Primitive, Shape
-from xpnet.graph.reach import Reach
+from xpnet.graph.reach import LENGTH, Reach
 from xpnet.graph.symbolic import Slot, SymbolicNumber, Tape, plain, rows_in
 from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import Tracer, emit, node_of
@@ -121,31 +121,29 @@ def _traced_again(
     assigned = list(first.assumptions.assigned())
     attributes = {(id(owner), name): _attribute_guard(owner, name) for owner, name in assigned}
     counts = {key: guard for key, guard in (changed | attributes).items() if reach.is_count(guard)}
-    rising = {}
+    guards = []
     if counts:
-        counters.check([*counts.values()], first.graph, lambda: again()[0].graph)
-        before = {key: counters.count_of(guard) for key, guard in counts.items()}
+        lists = [(items, len(items)) for items in reach.grown.values() if type(items) is list]
+        guards.append(counters.check_counts([*counts.values()], lambda: leaves(again()[0].result)))
+        for items, known in lists:
+            items[known:] = map(_with_plain_numbers, items[known:])
         last, state = again()
-        rising = {
-            key: counters.at_least(guard)
-            for key, guard in counts.items()
-            if counters.count_of(guard) > before[key]
-        }
+        repeatability.check_same(first.graph, last.graph)
     # Nothing depends on the old value if the code never uses it, or assigns another first.
     for owner, name in assigned:
         is_traced = isinstance(vars(owner).get(name), Tracer)
-        if name not in reach.used or is_traced or (id(owner), name) in rising:
+        if name not in reach.used or is_traced or (id(owner), name) in counts:
             last.assumptions.forget(owner, name)
     for owner, name, after_read in state.stores:
-        if not after_read:
+        if not (after_read or reach.any_attribute):
             last.assumptions.forget(owner, name)
-    unused = {
+    needless = counts.keys() | {
         key
         for key, guard in changed.items()
-        if guard.name not in (len, *reach.used) or isinstance(guard.expected, Tracer)
+        if guard.name not in (LENGTH, *reach.used) or isinstance(guard.expected, Tracer)
     }
-    guards = _reach(function, state).guards | rising
-    last.assumptions.guard(guard for key, guard in guards.items() if key not in unused)
+    guards += [g for key, g in _reach(function, state).guards.items() if key not in needless]
+    last.assumptions.guard(guards)
     last.may_mix_rows |= reach.has_code
     return last
 
@@ -207,7 +205,10 @@ def _record(
     finally:
         if state.tape:
             state.tape.is_open = False
-            _leave_plain_numbers(state)
+        for owner, name, _ in state.stores:  # As after `self.shape = x.shape`.
+            if (value := vars(owner).get(name)) is not (new := _with_plain_numbers(value)):
+                vars(owner)[name] = new
+                state.assumptions.renew(owner, name)
         state.padding = None  # Its tracers refer back to the state.
     nodes = [tracer.node for tracer in inputs]
     for node in state.tape.inputs.values() if state.tape else ():
@@ -229,10 +230,8 @@ def _record(
     return traced, state
 
 
-def _leave_plain_numbers(state: recording.Recording) -> None:
-    """Replace the symbolic numbers that a trace has stored, as in `self.shape = x.shape`."""
-    for owner, name, _ in state.stores:
-        value = vars(owner).get(name)
-        if SymbolicNumber in map(type, value if type(value) is tuple else [value]):
-            vars(owner)[name] = map_leaves(plain, value)
-            state.assumptions.renew(owner, name)
+def _with_plain_numbers(value: Any) -> Any:
+    """Replace a finished trace's symbolic number, also within a tuple or a record."""
+    parts = value.values() if type(value) is dict else value if type(value) is tuple else [value]
+    done = any(type(part) is SymbolicNumber and not part.tape.is_open for part in parts)
+    return map_leaves(plain, value) if done else value
