@@ -12,7 +12,7 @@ Arguments: TypeAlias = Callable[[set[int]], Mapping[str, Any]]
 """Gives a call's arguments by name, with `Spec`s for arrays, and only the integers asked for."""
 
 _LARGE_BYTES = 2**22
-_GUARD_BYTES = 400  # Checking a guard takes at least as long as comparing so many.
+_CHECK_BYTES = 400  # Checking a guard takes at least as long as comparing so many.
 _PATIENCE = 16  # Traces for one cause.
 _MODEL_PATIENCE = 32  # A model has several programs, each for several batch sizes.
 
@@ -27,9 +27,10 @@ class Retracing:
 
     def check_guards(self, guards: Sequence[Guard]) -> None:
         """Warn if checking that a trace is still right would take long."""
-        largest = max(guards, key=lambda guard: guard.nbytes, default=None)
-        nbytes = largest.nbytes + _GUARD_BYTES * len(guards) if largest else 0
-        if largest and nbytes >= _LARGE_BYTES and not self._has_warned:
+        if self._has_warned or not guards:
+            return
+        largest = max(guards, key=lambda guard: guard.nbytes)
+        if largest.nbytes + _CHECK_BYTES * len(guards) >= _LARGE_BYTES:
             self._has_warned = True
             warn(
                 f"Traced code reads `{largest.label}`, which is large, and each call checks all of "

@@ -298,8 +298,8 @@ class Reach:
     def _named_attributes(self, owner: Any, label: str) -> None:
         kind = owner if isinstance(owner, type) else type(owner)
         present = {*getattr(owner, "__dict__", ())}
-        bases = {*users_classes(kind), *users_classes(type(owner))}
-        present.update(name for base in bases for name in vars(base))
+        for each in {kind, type(owner)}:  # A class has its metaclass's attributes too.
+            present.update(name for base in users_classes(each) for name in vars(base))
         if self._passes_self and not isinstance(owner, type | types.ModuleType):
             self._special_methods(kind, _LIFECYCLE)
         library = isinstance(owner, types.ModuleType) and is_library(owner.__name__)

@@ -61,10 +61,12 @@ def _compiled_calls(wanted: bool = True) -> Iterator[list[Any]]:
     legacy: list[Any] = []
 
     def watch(frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call" and called is os.urandom and (made := _legacy_being_made()):
-            legacy.append(made)
-        elif event == "c_call":
-            calls.append(called)
+        if event == "c_call":
+            # The search reads the whole heap, and one unseeded draw already settles the matter.
+            if called is os.urandom and called not in calls and (made := _legacy_being_made()):
+                legacy.append(made)
+            else:
+                calls.append(called)
         elif frame.f_code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
             calls.append(os.urandom)  # It asks the system in C.
 
