@@ -10,8 +10,9 @@ import safetensors.numpy
 
 from xpnet import layers
 from xpnet._base.extras import need
-from xpnet.errors import DataError
+from xpnet.errors import DataError, ModelFileError
 from xpnet.models import Model
+from xpnet.storage import limits
 
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
@@ -45,11 +46,13 @@ def load_timm_weights(model: Model, path: str | os.PathLike[str]) -> None:
     """Give each layer the tensors that PyTorch saved under its name."""
     path = os.path.expanduser(path)
     try:
+        with open(path, "rb") as file:
+            limits.check_file(file, limits.MODEL, "it")
         tensors = safetensors.numpy.load_file(path)
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, ModelFileError, safetensors.SafetensorError) as error:
         raise DataError(
-            f"Cannot read {path!r} as a safetensors file: {error}. `weights` is 'imagenet', None, "
-            "or the path of timm's model.safetensors."
+            f"Cannot read {path!r} as a safetensors file: {str(error).rstrip('.')}. `weights` is "
+            "'imagenet', None, or the path of timm's model.safetensors."
         ) from error
     foreign = f"{path!r} does not hold the weights of a {model.name}:"
     values = {}

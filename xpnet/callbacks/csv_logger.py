@@ -11,7 +11,7 @@ from xpnet._base.arguments import flag
 from xpnet.backends import is_array, to_numpy
 from xpnet.callbacks.base import FileWriter, Forecast, Logs
 from xpnet.data.tables.writing import escape_cell
-from xpnet.storage import atomic_path
+from xpnet.storage import atomic_path, limits
 from xpnet.storage.claims import claimed
 
 
@@ -117,6 +117,7 @@ class CSVLogger(FileWriter):
         if not self.__path.exists():
             return []
         with self.__path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+            limits.check_file(file.buffer, limits.LOG, repr(str(self.filename)))
             return [row for row in csv.reader(file, delimiter=self.separator) if row]
 
     def __write(self, path: Path, mode: str, rows: Iterable[Sequence[str]]) -> None:

@@ -28,7 +28,7 @@ def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
     try:
         if not path.exists():
             _save(file, path, mirrors)
-        elif not _matches(file, path.read_bytes()):
+        elif path.stat().st_size != file.size or not _matches(file, path.read_bytes()):
             raise DataError(
                 f"{str(path)!r} is damaged or is not the published file: its SHA-256 should be "
                 f"{file.sha256}. Delete it to have it downloaded again."

@@ -17,6 +17,7 @@ import xxhash
 
 from xpnet.backends.base import aligned_empty
 from xpnet.errors import ModelFileError
+from xpnet.storage import limits
 from xpnet.storage.atomic import PathLike, atomic_path
 from xpnet.storage.formats import LONGEST_HEADER, guess_format, header_length, is_safetensors
 
@@ -82,6 +83,7 @@ def read_tensors(path: PathLike, *, kind: str | tuple[str, ...]) -> tuple[Arrays
     if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe could wait for ever.
         raise ModelFileError(f"{path!r} is a folder, a device or a pipe, and not a file.")
     with open(path, "rb") as file:
+        limits.check_file(file, limits.MODEL, repr(path))
         try:
             metadata, arrays = _read(path, file)
             if metadata["kind"] not in kinds:

@@ -18,6 +18,7 @@ from xpnet.compiler.cache import cache_folder
 from xpnet.compiler.cpu.target import Target
 
 _CACHE_FILES = 4000  # Names, of a few kilobytes each. Beyond this, the oldest half goes.
+_LARGEST_FILE = 2**26  # Bytes. No more is read of a file that has been padded.
 
 _unlisted: collections.Counter[Path] = collections.Counter()  # Names to add before listing again.
 
@@ -30,8 +31,8 @@ def name_of(text: str, target: Target) -> str:
 def read(name: str) -> tuple[list[str], bytes] | None:
     """Return all the names in the file that has `name`, and its code."""
     folder = cache_folder() / "code"
-    with contextlib.suppress(OSError):
-        stored = (folder / f"{name}.o").read_bytes()
+    with contextlib.suppress(OSError), open(folder / f"{name}.o", "rb") as file:
+        stored = file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_FILE))
         if stored[:32] == hashlib.sha256(stored[32:]).digest() and _is_private(folder):
             line, _, code = stored[32:].partition(b"\n")
             if name in (names := line.decode().split()):

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpnet._base.extras import need
 from xpnet.errors import DataError
+from xpnet.storage import limits
 
 T = TypeVar("T")
 Pixels = np.ndarray[Any, np.dtype[np.uint8]]
@@ -88,8 +89,10 @@ def _opened(source: Any) -> Iterator[Any]:
             pillow.init()
             formats = [name for name in _FORMATS if name in pillow.OPEN]
             # Given a path, Pillow maps an uncompressed TIFF, and scrambles a rotated one.
-            with open(source, "rb") as file, pillow.open(file, formats=formats) as image:
-                yield image
+            with open(source, "rb") as file:
+                limits.check_file(file, limits.IMAGE, "it")
+                with pillow.open(file, formats=formats) as image:
+                    yield image
         elif isinstance(source, np.ndarray):
             yield pillow.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
         else:

@@ -5,7 +5,6 @@ import copy
 import hashlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from xpnet.data.lazy import Labelled
 from xpnet.data.splitting import split_groups
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
+from xpnet.storage import limits
 
 _LONGEST = 224
 _MEASURED = 1000  # Images whose median size stands for that of all.
@@ -168,10 +168,16 @@ def _originals(paths: Sequence[str]) -> Rows:
     sizes = list(map(os.path.getsize, paths))
     counts, first = collections.Counter(sizes), dict[int | bytes, int]()
     keys = (
-        size if counts[size] == 1 else hashlib.sha256(Path(path).read_bytes()).digest()
+        size if counts[size] == 1 else _digest(path)
         for path, size in zip(paths, sizes, strict=True)
     )
     return np.array([first.setdefault(key, row) for row, key in enumerate(keys)])
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        limits.check_file(file, limits.IMAGE, repr(path))
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _usual_shape(paths: Sequence[str]) -> Shape:

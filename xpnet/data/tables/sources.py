@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from xpnet.data.tables.grid import Row, RowGrid, is_empty
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import Table, match, numbered
 from xpnet.errors import DataError
+from xpnet.storage import limits
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 TEXT_OPTIONS = ("separator", "encoding")
@@ -37,12 +39,7 @@ def open_table(data: Any, options: ReadOptions) -> RawTable:
     if not path.exists():
         near = [each.name for each in path.parent.glob("*")]
         raise FileNotFoundError(f"There is no file {source}.{suggestion(path.name, near)}")
-    content = path.read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise DataError(f"{source} is a damaged gzip file: {error}.") from None
+    content = read_content(path, source)
     if content.startswith(WORKBOOKS):
         refuse(options, TEXT_OPTIONS, f"the workbook {source}")
         return from_workbook(content, source, options)
@@ -55,6 +52,21 @@ def open_table(data: Any, options: ReadOptions) -> RawTable:
     return delimited.read(content, source, options)
 
 
+def read_content(path: Path, source: str) -> bytes:
+    """Return what a file or a pipe holds, unpacked if it is gzipped."""
+    with path.open("rb") as file:
+        is_workbook = file.peek(4).startswith(WORKBOOKS)
+        limits.check_file(file, limits.WORKBOOK if is_workbook else limits.TABLE, source)
+        content = path.read_bytes() if path.is_file() else limits.read_stream(file, source)
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        with io.BytesIO(content) as packed, gzip.open(packed) as stream:
+            return limits.read_stream(stream, source, packed)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{source} is a damaged gzip file: {error}.") from None
+
+
 def refuse(options: ReadOptions, names: tuple[str, ...], what: str) -> None:
     """Refuse options that would have no effect."""
     for name in names:
@@ -65,6 +77,7 @@ def refuse(options: ReadOptions, names: tuple[str, ...], what: str) -> None:
 def from_workbook(content: bytes, source: str, options: ReadOptions) -> RawTable:
     """Read the chosen sheet, or else the one with the most cells."""
     calamine = need("python_calamine", "data")
+    limits.check_unpacked(unpacked_size(content), len(content), source)
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = book.sheet_names
@@ -98,6 +111,13 @@ def from_workbook(content: bytes, source: str, options: ReadOptions) -> RawTable
             f"{option('sheet', others[0].name)}."
         )
     return raw
+
+
+def unpacked_size(workbook: bytes) -> int:
+    try:
+        return sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(workbook)).infolist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):  # An .xls file, or a damaged one.
+        return len(workbook)
 
 
 def from_parquet(content: bytes, source: str) -> RawTable:

@@ -16,6 +16,7 @@ from typing import Any
 from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
 from xpnet.interop.keras.hdf5_strings import check_strings
+from xpnet.storage import limits
 
 _MOST_GROWTH = 20  # Trained weights hardly compress.
 _ALWAYS_ALLOWED = 2**24  # Bytes.
@@ -42,6 +43,7 @@ class KerasFile:
 @contextlib.contextmanager
 def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
     """Tell the two formats apart by their contents."""
+    limits.check_file(handle, limits.MODEL, "it")
     h5py = need("h5py", "keras")
     limit = _ALWAYS_ALLOWED + _MOST_GROWTH * path.stat().st_size
     if handle.peek(4).startswith(b"PK\x03\x04"):
