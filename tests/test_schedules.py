@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import xpnet
-from nets import echo
+from nets import compiled, echo
 from numerics import require, run
 from stepping import stepper
 from xpnet import schedules
@@ -144,3 +144,72 @@ def test_training_on_after_a_schedule_has_run_out_warns(backend, kind):
     model.optimizer.learning_rate = schedules.CosineDecay(0.1, warmup_steps=5)
     with pytest.warns(UserWarning, match="makes 4 updates"):
         model.fit(x, y, batch_size=2, verbose=0)
+
+
+CURVES = {
+    "cosine": lambda: schedules.CosineDecay(0.5, 10, warmup_steps=2),
+    "cycle": lambda: schedules.OneCycle(0.5, 12),
+    "steps": lambda: schedules.StepDecay(0.5, 2, 0.5),
+    "pieces": lambda: schedules.PiecewiseConstantDecay([3, 7], [0.5, 0.25, 0.125]),
+    "function": lambda: lambda step: 1 / (step + 1),
+}
+NINE_ROWS = np.zeros(9), np.zeros(9)  # In pairs, with two batches an update: 3 updates an epoch.
+
+
+def descending(backend, schedule, kind=SGD):
+    """A model whose bias has the gradient 1, and so falls by the sum of the rates."""
+    optimizer = kind(schedule, gradient_accumulation_steps=2)
+    model = compiled(backend, [xpnet.Input((1,)), xpnet.layers.Dense(1)], "mae", optimizer)
+    model.set_weights([np.ones((1, 1)), np.array([8])])
+    return model
+
+
+def fall(model):
+    return 8 - model.get_weights()[1].item()
+
+
+@pytest.mark.parametrize("kind", [SGD, xpnet.optimizers.Adam])  # Adam's debiased step is the rate.
+@pytest.mark.parametrize("curve", CURVES)
+def test_a_fresh_optimizer_joins_the_curve_at_initial_epoch(backend, curve, kind):
+    rates = [CURVES[curve]()(step) for step in range(12)]
+    model = descending(backend, CURVES[curve](), kind)
+    model.fit(*NINE_ROWS, batch_size=2, initial_epoch=2, epochs=3, verbose=0)
+    assert fall(model) == pytest.approx(sum(rates[6:9]), abs=1e-4)
+    assert model.optimizer.iterations == 3
+    assert model.optimizer.learning_rate == pytest.approx(rates[9])
+
+
+@pytest.mark.parametrize("initial_epoch", [0, 2, 7])
+def test_an_optimizer_that_has_made_updates_keeps_its_place(backend, tmp_path, initial_epoch):
+    rates = [CURVES["cycle"]()(step) for step in range(12)]
+    model = descending(backend, CURVES["cycle"]())
+    model.fit(*NINE_ROWS, batch_size=2, initial_epoch=1, epochs=2, verbose=0)
+    model.save(tmp_path / "whole.xpnet")
+    model.save(tmp_path / "bare.xpnet", include_optimizer=False)
+    assert xpnet.load(tmp_path / "bare.xpnet").optimizer.learning_rate == pytest.approx(rates[0])
+    for each in (model, xpnet.load(tmp_path / "whole.xpnet")):
+        span = {"initial_epoch": initial_epoch, "epochs": initial_epoch + 1}
+        each.fit(*NINE_ROWS, batch_size=2, verbose=0, **span)
+        assert fall(each) == pytest.approx(sum(rates[3:9]), abs=1e-5)
+
+
+def test_a_checkpoint_keeps_the_place_where_a_schedule_was_joined(backend, tmp_path):
+    for epochs in (2, 3):
+        model = descending(backend, CURVES["cycle"]())
+        options = {"initial_epoch": 1, "epochs": epochs, "checkpoint": tmp_path}
+        model.fit(*NINE_ROWS, batch_size=2, verbose=0, **options)
+    assert fall(model) == pytest.approx(sum(map(CURVES["cycle"](), range(3, 9))), abs=1e-5)
+
+
+def test_a_source_without_a_length_is_counted_and_gives_the_same_batches(backend):
+    generator, drawn = np.random.default_rng(0), []
+
+    def batches():
+        for _ in range(5):
+            drawn.append(generator.random())
+            yield np.zeros(2), np.zeros(2)
+
+    model = descending(backend, CURVES["cycle"]())
+    model.fit(batches, initial_epoch=2, epochs=3, verbose=0)
+    assert fall(model) == pytest.approx(sum(map(CURVES["cycle"](), range(6, 9))), abs=1e-5)
+    assert drawn[-5:] == np.random.default_rng(0).random(5).tolist()

@@ -45,6 +45,7 @@ from xpnet.storage.atomic import PathLike
 from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of
 from xpnet.storage.state import State
+from xpnet.training.loaders import SourceLoader
 from xpnet.training.loop import Loop
 from xpnet.training.progress import describe, verbosity
 
@@ -345,7 +346,8 @@ class Model(Layer):
             checkpoint_every: The seconds between saves within an epoch.
             trust_data: Whether to resume on a source that never repeats its batches, and so cannot
                 be recognised.
-            initial_epoch: The number of the first epoch, counted from 0.
+            initial_epoch: The number of the first epoch, counted from 0. With an optimizer that has
+                made no update, a schedule joins its curve there.
             steps_per_epoch: How many of a source's batches make an epoch.
             validation_steps: How many of the validation source's batches are scored.
             distributed: Whether the ranks that `mpiexec` or `srun` started share each batch. Give
@@ -391,7 +393,8 @@ class Model(Layer):
                     stack.callback(loader.close)
                 loaders = [strategy.shared(loader, self.backend) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
-                _check_schedule(self.optimizer.schedule, training.steps)
+                if data.loader and training.steps is None:
+                    _plan_without_length(self.optimizer, span, data.loader)
                 scale = examples.advise(
                     network, data, held.x if isinstance(held, RawData) else None
                 )
@@ -816,12 +819,18 @@ def _held_out(fraction: float, split: str, data: Any) -> RawData | examples.Spli
     return examples.Split(fraction, tail) if fraction else None
 
 
-def _check_schedule(schedule: Any, steps: int | None) -> None:
-    if steps is None and isinstance(schedule, FiniteSchedule) and schedule.length is None:
+def _plan_without_length(
+    optimizer: optimizers.Optimizer, epochs: range, source: SourceLoader
+) -> None:
+    """Place the schedule for a source that does not say how many batches it has."""
+    schedule = optimizer.schedule
+    if isinstance(schedule, FiniteSchedule) and schedule.length is None:
         raise ValueError(
             f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give the "
             "source a __len__, or the schedule a number of steps."
         )
+    if schedule is not None and not optimizer.iterations:
+        optimizer.plan(epochs, source.count() if epochs.start else 0)
 
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:

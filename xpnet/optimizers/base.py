@@ -99,6 +99,7 @@ class Optimizer(Checked):
         self.use_ema, self.ema_momentum = use_ema, ema_momentum
         self.__rate = scalar("learning_rate", "float32")  # With a schedule, a factor on it.
         self.__iterations = scalar("iterations")
+        self.__skipped = scalar("skipped")  # The updates of the epochs before `initial_epoch`.
         self.__slots: dict[Variable, dict[str, Variable]] = {}
         # Each weight counts its own updates. Those that were never trained apart share a counter.
         self.__counters: dict[Variable, Variable] = {}
@@ -118,7 +119,7 @@ class Optimizer(Checked):
         """The rate of the next update. A number or a schedule assigned to it replaces either."""
         if self.__schedule is None:
             return self.__rate_as_given
-        return self.__rate_as_given * max(value_at(self.__schedule, self.iterations), 0.0)
+        return self.__rate_as_given * max(value_at(self.__schedule, self.__step), 0.0)
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
@@ -141,16 +142,23 @@ class Optimizer(Checked):
         self.__set_rate(self.__rate_as_given * positive(factor, "factor"))
 
     def plan(self, epochs: range, batches: int, begun_at: int | None = None) -> None:
-        """Stretch a schedule of no given length over the epochs of a `fit`.
+        """Place the schedule for a `fit`.
+
+        One of no given length is stretched over the epochs. If no update has been made yet, any
+        schedule joins its curve where the epochs before the first would have left it.
 
         Args:
             epochs: The epochs to run, counted from 0.
             batches: The number of batches in an epoch.
             begun_at: For a fit that resumes, the `iterations` at which it first began.
         """
-        if epochs and isinstance(self.__schedule, FiniteSchedule):
-            updates = -(-batches // (self.gradient_accumulation_steps or 1))
-            first = self.iterations if begun_at is None else begun_at
+        if not epochs:
+            return
+        updates = -(-batches // (self.gradient_accumulation_steps or 1))
+        if self.__schedule is not None and not self.iterations:
+            self.__skipped.assign(epochs.start * updates)
+        if isinstance(self.__schedule, FiniteSchedule):
+            first = number_in(self.__skipped) + (self.iterations if begun_at is None else begun_at)
             self.__schedule.span(first - epochs.start * updates, epochs.stop * updates)
 
     def __set_rate(self, rate: float) -> None:
@@ -163,6 +171,11 @@ class Optimizer(Checked):
         return int(self.__iterations.numpy())
 
     @property
+    def __step(self) -> int:
+        """Where the schedule is on its curve."""
+        return int(self.iterations + self.__skipped.numpy())
+
+    @property
     def pending(self) -> int:
         """How many batches have accumulated since the last update."""
         return int(self.__accumulator.batches.numpy()) if self.__accumulator.sums else 0
@@ -173,7 +186,7 @@ class Optimizer(Checked):
         slots = [slot for state in self.__slots.values() for slot in state.values()]
         extras = [*self.__accumulator.variables, *self.__averages.variables]
         counters = dict.fromkeys(self.__counters.values())
-        return [self.__iterations, self.__rate, *counters, *slots, *extras]
+        return [self.__iterations, self.__skipped, self.__rate, *counters, *slots, *extras]
 
     def get_state(self, weights: Sequence[Variable]) -> dict[str, Any]:
         """Return the state as dicts and lists of numbers and Variables, which are not copied.
@@ -191,6 +204,7 @@ class Optimizer(Checked):
             "scheduled": self.__schedule is not None,
             "span": span and tuple(span),
             "iterations": self.iterations,
+            "skipped": number_in(self.__skipped),
             "clocks": [number_in(counter) for counter in counters],
             "weights": [
                 {
@@ -228,6 +242,8 @@ class Optimizer(Checked):
         self.__counters = {weight: counters[entry["clock"]] for weight, entry in pairs}
         self.__slots, self.__accumulator, self.__averages = slots, accumulator, averages
         self.__iterations.assign(integer(state["iterations"], "iterations", 0))
+        skipped = state.get("skipped", 0) if self.iterations else 0  # Older files lack it.
+        self.__skipped.assign(integer(skipped, "skipped", 0))
         self.__set_rate(state["rate"])
         if not state["scheduled"]:
             self.__schedule = None
@@ -371,7 +387,7 @@ class Optimizer(Checked):
             model: The model being trained, or anything else with `trainable_weights`.
         """
         if isinstance(self.__schedule, FiniteSchedule):
-            self.__schedule.warn_if_spent(self.iterations)
+            self.__schedule.warn_if_spent(self.__step)
         if self.__averages:
             with uninterrupted():
                 if self.use_ema:
@@ -417,7 +433,8 @@ class Optimizer(Checked):
         if self.__schedule is None:
             return rate
         xp = array_namespace(rate)
-        scheduled = rate * self.__schedule(xp.astype(self.__iterations.value, xp.float32))
+        step = self.__iterations.value + self.__skipped.value
+        scheduled = rate * self.__schedule(xp.astype(step, xp.float32))
         # A line that runs on past zero would otherwise climb the loss.
         return xp.maximum(xp.astype(scheduled, xp.float32), xp.zeros_like(rate))
 

@@ -128,6 +128,13 @@ class SourceLoader(Loader):
         """Yield the rows to score, for the only time."""
         return self._read(None)
 
+    def count(self) -> int:
+        """Read the first epoch to count its batches, and go back to its start."""
+        source, start = self._source, self._source.before
+        count = sum(1 for _ in source.read(None))
+        source.rewind(self._epoch, start)
+        return count
+
     def blocks(self) -> Blocks:
         """Yield the same rows each time. Few are kept in memory, and many are checked."""
         if self._kept is not None:
