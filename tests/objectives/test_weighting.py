@@ -65,12 +65,29 @@ def test_a_split_shares_out_sample_weights_and_balances_the_training_rows_alone(
     x, y, weights = sample((20, 1)), np.arange(20) % 4 == 0, np.arange(20.0)
     y[16:] = True
     rows = np.logaddexp(0, np.where(y, -x[:, 0], x[:, 0])) * weights
-    balance = require("sklearn.utils").compute_sample_weight("balanced", y[:15])
+    balance = require("sklearn.utils").compute_class_weight(
+        "balanced", classes=np.unique(y), y=y[:15], sample_weight=weights[:15]
+    )[y[:15].astype(int)]
     options = {"validation_split": 0.25, "split": "tail", "class_weight": "balanced"}
     model = echo(backend, 1, optimizer=SGD(0))
     history = model.fit(x, y, sample_weight=weights, verbose=0, **options).history
     assert history["loss"] == pytest.approx([np.mean(rows[:15] * balance)])
     assert history["val_loss"] == pytest.approx([rows[15:].mean()])
+
+
+@pytest.mark.parametrize("shape", [(12,), (12, 2, 3)], ids=["rows", "pixels"])
+def test_balancing_counts_a_weight_as_so_many_repeats(backend, shape):
+    x, y, counts = sample((*shape, 4)), sample((*shape, 3)).argmax(-1), np.arange(12) % 4
+    y[counts == 0] = 3  # A class that has no weight takes no share.
+    model = compiled(backend, [xpnet.Input(x.shape[1:]), layers.Rescaling(1)])
+    each = (np.log(np.exp(x).sum(-1)) - np.take_along_axis(x, y[..., None], -1)[..., 0]).repeat(
+        counts, axis=0
+    )
+    balance = require("sklearn.utils").compute_sample_weight(
+        "balanced", y.repeat(counts, 0).ravel()
+    )
+    found = model.evaluate(x, y, sample_weight=counts, class_weight="balanced")
+    assert found[0] == pytest.approx(each.ravel() @ balance / y.size, rel=1e-5)
 
 
 def test_scaling_can_be_fitted_on_the_rows_that_a_split_trains_on(backend):

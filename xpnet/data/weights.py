@@ -11,7 +11,6 @@ from xpnet.data import arrays
 from xpnet.data.labels import Indices, listed
 from xpnet.errors import DataError
 from xpnet.graph.primitives import Shape
-from xpnet.graph.program import Rows
 from xpnet.measures.base import weight_shape
 from xpnet.measures.tallies import Host
 
@@ -26,13 +25,18 @@ def as_weights(given: Any, output: Shape, what: str = "sample_weight") -> Host:
     return np.asarray(weights, np.float32)
 
 
-def class_weights(
-    given: Any, indices: Indices, rows: Rows, classes: Sequence[Any] | None, count: int
-) -> Host:
-    """Return the weight of each of `count` classes. "balanced" evens them out among `rows`."""
-    if isinstance(given, str) and given == "balanced":
-        sizes = np.bincount(indices[rows].ravel(), minlength=count)
-        return np.asarray(sizes.sum() / np.count_nonzero(sizes) / sizes.clip(1), np.float32)
+def balanced(indices: Indices, weights: Host, count: int) -> Host:
+    """Return the factor that gives each of `count` classes the same share of the `weights`.
+
+    They broadcast to `indices`, and their sum stays. A class that has no weight gets the factor 0.
+    """
+    totals = np.bincount(indices.ravel(), np.broadcast_to(weights, indices.shape).ravel(), count)
+    share = totals.sum() / max(np.count_nonzero(totals), 1)
+    return np.asarray(share / np.where(totals > 0, totals, np.inf))
+
+
+def class_weights(given: Any, classes: Sequence[Any] | None, count: int) -> Host:
+    """Return the weight of each of `count` classes, from a dict by class."""
     if not isinstance(given, Mapping):
         raise ValueError(
             f"class_weight is 'balanced' or a dict such as {{0: 1, 1: 4}}, not {given!r}."

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Sequence
 
 from xpnet.backends import Array
-from xpnet.graph import creation, elementwise, recording, reducing, shaping
+from xpnet.graph import creation, elementwise, masking, recording, reducing, shaping
 from xpnet.graph.accumulation import Totals
 from xpnet.graph.elementwise import where
 from xpnet.graph.nodes import Node, ancestors
@@ -145,7 +145,7 @@ NOT_DIFFERENTIABLE = frozenset({Primitive.STOP_GRADIENT, Primitive.FLOOR})
 
 
 def _parts(
-    active: Container[Node], dy: Array, y: Tracer, *operands: Tracer
+    active: Container[Node], risky: Container[Node], dy: Array, y: Tracer, *operands: Tracer
 ) -> Iterator[tuple[Node, Array]]:
     """Yield each of `y`'s operands that is `active`, with its part of the gradient."""
     if y.node.op is Primitive.CONCAT:
@@ -155,16 +155,17 @@ def _parts(
             if x.node in active:
                 yield x.node, dy[*[slice(None)] * axis, start:stop]
     else:
+        given = masking.guarded_operands(y, operands, risky)
         for x, rule in zip(operands, GRADIENTS[y.node.op], strict=False):
             if rule and x.node in active:
-                yield x.node, rule(dy, y, *operands)
+                yield x.node, masking.guarded_part(rule(dy, y, *given), dy, y, risky)
 
 
 def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
     """Record the gradient of the scalar `output` by each of `sources`."""
     state = output.state
     active = {source.node for source in sources}
-    nodes = []
+    nodes, risky = [], masking.at_risk(state)
     for node in ancestors([output.node], since=min((node.serial for node in active), default=0)):
         differentiable = node.dtype.kind == "f" and node.op not in NOT_DIFFERENTIABLE
         if differentiable and not active.isdisjoint(node.operands):
@@ -178,6 +179,6 @@ def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
             continue
         arguments = [Tracer(each, state) for each in (node, *node.operands)]
         with recording.origin(node.origin, node.op):
-            for operand, part in _parts(active, totals[node], *arguments):
+            for operand, part in _parts(active, risky, totals[node], *arguments):
                 totals.add(operand, part)
     return [totals[s.node] if s.node in totals else creation.zeros_like(s) for s in sources]

@@ -189,6 +189,9 @@ class Recording:
     origin: str = ""
     gradient_of: Primitive | None = None
     ran_users_code: bool = False
+    users_origins: set[str] = field(default_factory=set)  # Where it ran.
+    weighted: set[Node] = field(default_factory=set)  # Values whose weight may be 0.
+    logits: set[Node] = field(default_factory=set)  # Values that may be masked with -inf.
     may_mix_rows: bool = False
     findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.
@@ -258,6 +261,7 @@ def note_users_code() -> None:
     """Say that the trace runs code which may take its numbers from anywhere."""
     if state := current():
         state.ran_users_code = state.may_mix_rows = True
+        state.users_origins.add(state.origin)
 
 
 def note_reachable(*values: Any) -> None:

@@ -11,6 +11,7 @@ from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import ShapeError
+from xpnet.graph.masking import note_logits, times
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures import endings
@@ -18,6 +19,7 @@ from xpnet.measures.base import Condition, Targets
 from xpnet.storage.checked import Check, fraction, optional
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
+_MASKED = 1e30  # A logit of this size is a mask: infinity, or about the limit of a float.
 _ROUNDING = 1e-4  # How far a computed probability may pass 1.
 
 
@@ -26,7 +28,7 @@ class Crossentropy(Loss):
 
     With one unit, or after a sigmoid, each unit is a yes-or-no question. Otherwise the units are
     classes that exclude each other. Targets are class indices, or probabilities shaped like the
-    output.
+    output. A logit of minus infinity rules its class out, and smoothing gives that class no share.
 
     Args:
         from_logits: Whether the output holds logits, and not probabilities. `None` reads that from
@@ -90,12 +92,19 @@ class Crossentropy(Loss):
             y_true, y_pred = xp.reshape(y_true, (-1, 1)), xp.reshape(y_pred, (-1, 1))
         units, indexed = y_pred.shape[-1], y_true.ndim < y_pred.ndim
         logits, binary = self.__logits(y_pred)
+        note_logits(logits)
         wanted = ops.one_hot(y_true, units) if indexed else y_true
-        if share := self.label_smoothing:
-            wanted = wanted * (1 - share) + share / (2 if binary else units)
+        share = self.label_smoothing
         if binary:
+            if share:
+                wanted = xp.where(abs(logits) < _MASKED, wanted * (1 - share) + share / 2, wanted)
             return self.each_unit(wanted, logits)
-        terms = self.each_class(wanted, ops.log_softmax(logits))
+        log_p = ops.log_softmax(logits)
+        if share:
+            possible = xp.astype(log_p > -_MASKED, log_p.dtype)
+            count = xp.clip(xp.sum(possible, axis=-1, keepdims=True), min=1.0)
+            wanted = wanted * (1 - share) + possible * (share / count)
+        terms = self.each_class(wanted, log_p)
         return -xp.sum(xp.where(wanted == 0, xp.zeros_like(terms), terms), axis=-1)
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
@@ -105,7 +114,7 @@ class Crossentropy(Loss):
             wanted: Each unit's target probability of yes, after smoothing.
             logits: Each unit's predicted log-odds of yes.
         """
-        return wanted * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
+        return _yes_or_no(wanted, 1 - wanted, logits)
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
         """Return each class's term. The loss is minus the sum of those where `wanted` is not 0.
@@ -114,7 +123,7 @@ class Crossentropy(Loss):
             wanted: Each class's target probability, after smoothing.
             log_p: The logarithm of each class's predicted probability.
         """
-        return wanted * log_p
+        return times(wanted, log_p)
 
     def __logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
@@ -212,7 +221,7 @@ class BinaryCrossentropy(Crossentropy):
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
         yes = wanted * as_multiplier(self.pos_weight, logits, "pos_weight")
-        return yes * ops.softplus(-logits) + (1 - wanted) * ops.softplus(logits)
+        return _yes_or_no(yes, 1 - wanted, logits)
 
 
 class CategoricalCrossentropy(Crossentropy):
@@ -248,7 +257,14 @@ class KLDivergence(Crossentropy):
         return super().each_unit(wanted, logits) + own
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        return wanted * (log_p - _log(wanted))
+        return times(wanted, log_p - _log(wanted))
+
+
+def _yes_or_no(yes: Array, no: Array, logits: Array) -> Array:
+    """Return `yes * softplus(-logits) + no * softplus(logits)`, also for infinite logits."""
+    xp, positive = array_namespace(logits), logits > 0
+    size = xp.where(positive, logits, -logits)  # Unlike abs, it has a gradient at 0.
+    return (yes + no) * xp.log1p(xp.exp(-size)) + times(xp.where(positive, no, yes), size)
 
 
 def _log(p: Array) -> Array:

@@ -17,6 +17,7 @@ from xpnet.measures.endings import Link
 from xpnet.storage.checked import Check, fraction
 
 _SMALLEST = 1e-30  # At 0, a power below 1 has no finite gradient.
+_LARGEST = 1e20
 _DEFAULT_ALPHA = 0.25
 _NEEDS_BALANCING = "alpha has no effect without apply_class_balancing=True."
 
@@ -50,17 +51,19 @@ class FocalCrossentropy(Crossentropy):
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
         missed = wanted * ops.sigmoid(-logits) + (1 - wanted) * ops.sigmoid(logits)
-        return self.__modulating_factor(missed) * super().each_unit(wanted, logits)
+        return self.__modulated(super().each_unit(wanted, logits), missed)
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
         missed = -array_namespace(log_p).expm1(log_p)
-        return self.__modulating_factor(missed) * super().each_class(wanted, log_p)
+        return self.__modulated(super().each_class(wanted, log_p), missed)
 
-    def __modulating_factor(self, missed: Array) -> Array:
-        if self.gamma == 2:
-            return missed * missed
+    def __modulated(self, loss: Array, missed: Array) -> Array:
         xp = array_namespace(missed)
-        return xp.exp(self.gamma * xp.log(xp.where(missed > _SMALLEST, missed, _SMALLEST)))
+        # Where a mask rules the true answer out, `missed` is flat, and 0 * inf would be NaN.
+        missed = xp.where(abs(loss) < _LARGEST, missed, ops.stop_gradient(missed))
+        if self.gamma == 2:
+            return missed * missed * loss
+        return xp.exp(self.gamma * xp.log(xp.where(missed > _SMALLEST, missed, _SMALLEST))) * loss
 
 
 class BinaryFocalCrossentropy(FocalCrossentropy):
@@ -139,4 +142,4 @@ class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
         self.alpha = alpha
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        return as_multiplier(self.alpha, log_p, "alpha") * super().each_class(wanted, log_p)
+        return super().each_class(wanted * as_multiplier(self.alpha, log_p, "alpha"), log_p)

@@ -9,7 +9,7 @@ from xpnet._base.arguments import choose, label, snake_case
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.errors import DataError, ShapeError, TraceError
-from xpnet.graph import recording
+from xpnet.graph import masking, recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
@@ -133,11 +133,14 @@ class Measure(Checked, extensible=True):
             y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
                 axis.
             y_pred: The model's output, with the rows along the first axis.
-            weights: Factors on the values, shaped like the first axes of `y_pred`.
+            weights: Factors on the values, shaped like the first axes of `y_pred`. A value whose
+                factor is 0 counts as 0, even if it is not finite.
         """
         if weights is None:
             return _values(self, y_true, y_pred, y_pred.shape[:1])
-        return mean_beyond(_values(self, y_true, y_pred, weights.shape) * weights, 1)
+        return mean_beyond(
+            masking.weighted(weights, _values(self, y_true, y_pred, weights.shape)), 1
+        )
 
     def observe(self, y_true: Array, y_pred: Array, link: Link | None, ndim: int) -> list[Array]:
         """Return the arrays that the tally from `tally()` takes in.
@@ -307,11 +310,12 @@ def _validate(measure: Measure, y_true: Array, y_pred: Array, weights: Array | N
     """Refuse invalid data, and return a factor for the result.
 
     A trace has no values to look at, so it cannot raise. There the factor is computed to be NaN
-    for invalid data. Otherwise it is 1.
+    for invalid data. Otherwise it is 1. Data with a weight of 0 may be anything.
     """
     xp, factor = array_namespace(y_pred), 1.0
     conditions = list(measure.conditions(y_true, y_pred))
     if weights is not None:
+        conditions = [(_or_unused(valid, weights), needs) for valid, needs in conditions]
         conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
     for valid, needs in conditions:
         if recording.current():
@@ -321,6 +325,13 @@ def _validate(measure: Measure, y_true: Array, y_pred: Array, weights: Array | N
         elif not xp.all(valid):
             raise DataError(f"{measure.name!r} needs {needs}.")
     return factor
+
+
+def _or_unused(valid: Array, weights: Array) -> Array:
+    """Make a condition true where the weight is 0, if it is one for each row or vector."""
+    if tuple(getattr(valid, "shape", ()))[: weights.ndim] != tuple(weights.shape):
+        return valid
+    return valid | (weights == 0)[..., *[None] * (valid.ndim - weights.ndim)]
 
 
 def weight_shape(given: Shape, output: Shape, what: str = "sample_weight") -> Shape:

@@ -107,7 +107,7 @@ def is_log_softmax(output: Array) -> bool:
     inner = _source(node.operands[1], Op.BROADCAST)
     split = (Op.LOG1P, Op.ADD, Op.SUM, Op.SUBTRACT, Op.EXP)
     for op in split if inner.op is Op.LOG1P else (Op.LOG, Op.SUM, Op.EXP):
-        inner = _source(inner, Op.BROADCAST)
+        inner = _unguarded(inner)
         if inner.op is not op or (op is Op.SUM and inner.param != (len(node.shape) - 1,)):
             return False
         inner = inner.operands[0]
@@ -272,6 +272,13 @@ def _is_one(node: Node) -> bool:
     return node.op is Op.CONSTANT and bool((node.param == 1).all())
 
 
+def _unguarded(node: Node) -> Node:
+    """Return the source of a sum, also behind the `where(sum == 0, 1, sum)` for masked rows."""
+    node = _source(node, Op.BROADCAST)
+    guards = node.op is Op.WHERE and _is_one(node.operands[1])
+    return node.operands[2] if guards and node.operands[2] in node.operands[0].operands else node
+
+
 def _same_exp(a: Node, b: Node) -> bool:
     return a.op is b.op is Op.EXP and a.operands == b.operands
 
@@ -280,7 +287,7 @@ def _before_softmax(node: Node, any_axis: bool = False) -> Node | None:
     """Match `exp(z) / sum(exp(z))`."""
     if node.op is not Op.DIVIDE:
         return None
-    weights, total = node.operands[0], _source(node.operands[1], Op.BROADCAST)
+    weights, total = node.operands[0], _unguarded(node.operands[1])
     if total.op is not Op.SUM or not _same_exp(weights, total.operands[0]):
         return None
     return weights.operands[0] if any_axis or total.param == (len(node.shape) - 1,) else None

@@ -21,12 +21,17 @@ class Tally(abc.ABC):
     """Whether `result` is cheap enough to ask for after every step."""
 
     def add(self, observed: list[Array], weights: Array | None) -> None:
-        """Take in arrays of shape `(..., columns)`, and weights for their first axes."""
-        arrays = [to_numpy(array) for array in observed]
+        """Take in arrays of shape `(..., columns)`, and weights for their first axes.
+
+        Cases with a weight of 0 are left out, as their values need not be finite.
+        """
+        arrays = [to_numpy(array).reshape(-1, array.shape[-1]) for array in observed]
         if weights is not None:
             weights = to_numpy(weights).astype(np.float64).reshape(-1)
-            weights = np.repeat(weights, math.prod(arrays[0].shape[:-1]) // weights.size)
-        self.update([array.reshape(-1, array.shape[-1]) for array in arrays], weights)
+            weights = np.repeat(weights, len(arrays[0]) // weights.size)
+            if not weights.all():
+                arrays, weights = [array[weights > 0] for array in arrays], weights[weights > 0]
+        self.update(arrays, weights)
 
     @abc.abstractmethod
     def update(self, arrays: list[Host], weights: Host | None) -> None:

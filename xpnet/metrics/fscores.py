@@ -33,7 +33,7 @@ class Counts(Tally):
         self.rivals = truth.dtype.kind != "b"
         if self.rivals:
             truth, predicted = truth[:, 0], predicted[:, 0]
-            size = max(self.table.shape[1], truth.max() + 1, predicted.max() + 1)
+            size = max(self.table.shape[1], truth.max(initial=0) + 1, predicted.max(initial=0) + 1)
             right = truth == predicted if weights is None else (truth == predicted) * weights
             pairs = (truth, right), (predicted, weights), (truth, weights)
             new = np.array([np.bincount(indices, w, size) for indices, w in pairs], np.float64)

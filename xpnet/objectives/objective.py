@@ -10,7 +10,7 @@ from xpnet.backends import Array
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Loss
-from xpnet.measures.base import Direction, Measure, Targets, note_users_code
+from xpnet.measures.base import Direction, Measure, Targets, mean_beyond, note_users_code
 from xpnet.measures.endings import Link
 from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.objectives.head import OutputHead
@@ -115,7 +115,8 @@ class Objective:
         terms = [
             loss if output.weight == 1 else output.weight * loss
             for output, loss in zip(self.per_output, losses, strict=True)
-        ]
+            if output.weight
+        ] or [xp.zeros_like(losses[0])]
         total = functools.reduce(operator.add, terms if penalty is None else [*terms, penalty])
         means, observed = [total, *(losses if count > 1 else ())], []
         for score in self.metrics:
@@ -124,13 +125,21 @@ class Objective:
             if not score.tallied:
                 values = metric.rows(columns[i], seen)
                 # A row of NaN would pass for class 0. In training, its loss stops `fit`.
-                means.append(values if training else xp.where(xp.isnan(losses[i]), xp.nan, values))
+                # A weight of 0 hides it from the loss.
+                spoiled = losses[i] if weights[i] is None else _nan_by_row(outputs[i]) + losses[i]
+                means.append(values if training else xp.where(xp.isnan(spoiled), xp.nan, values))
             elif score.weighted:
                 each = xp.ones_like(total) if weights[i] is None else xp.asarray(weights[i])
                 observed += [*metric.observe(columns[i], seen, link, each.ndim), each]
             else:
                 observed += metric.observe(columns[i], seen, link, 1)
         return means, observed
+
+
+def _nan_by_row(output: Array) -> Array:
+    """Return NaN for each row that holds one, and 0 for the others."""
+    xp = array_namespace(output)
+    return mean_beyond(xp.where(xp.isnan(output), output, 0.0), 1)
 
 
 def _as_seen_by(metric: Measure, head: OutputHead, y_pred: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnet.backends import Array, to_numpy
 from xpnet.data import arrays
-from xpnet.data.weights import as_weights, class_weights
+from xpnet.data.weights import as_weights, balanced, class_weights
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.measures.base import holds_indices
@@ -25,10 +25,12 @@ def row_weights(
     if by_class is None:
         return weights
     indices = _class_indices(to_numpy(targets), head, shape)
-    table = class_weights(by_class, indices, rows, head.classes, head.class_count)
-    return np.asarray(
-        table[indices] * weights.reshape(weights.shape + (1,) * (indices.ndim - weights.ndim))
-    )
+    weights = weights.reshape(weights.shape + (1,) * (indices.ndim - weights.ndim))
+    if isinstance(by_class, str) and by_class == "balanced":
+        table = balanced(indices[rows], weights[rows], head.class_count).astype(np.float32)
+    else:
+        table = class_weights(by_class, head.classes, head.class_count)
+    return np.asarray(table[indices] * weights)
 
 
 def _class_indices(column: Host, head: OutputHead, shape: tuple[int, ...]) -> Host:

@@ -1,5 +1,6 @@
 """Activations, softmax and other functions of arrays of any shape."""
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -74,12 +75,22 @@ def softplus(x: Array) -> Array:
 
 def _peak(x: Array, axis: int) -> Array:
     """Return what to subtract before `exp`. It cancels, so it needs no gradient."""
-    return stop_gradient(array_namespace(x).max(x, axis=axis, keepdims=True))
+    xp = array_namespace(x)
+    peak = stop_gradient(xp.max(x, axis=axis, keepdims=True))
+    return xp.where(peak == -math.inf, xp.zeros_like(peak), peak)
+
+
+def _nonzero(total: Array) -> Array:
+    """Replace the sum of a wholly masked row with 1, which is safe to divide by."""
+    xp = array_namespace(total)
+    return xp.where(total == 0, xp.ones_like(total), total)
 
 
 @on_gpu_of_arguments
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`.
+
+    A logit of minus infinity gives 0, even if the whole row is masked in that way.
 
     Args:
         x: An array of logits.
@@ -87,7 +98,7 @@ def softmax(x: Array, axis: int = -1) -> Array:
     """
     x, xp = floating(x), array_namespace(x)
     weights = xp.exp(x - _peak(x, axis))
-    return weights / xp.sum(weights, axis=axis, keepdims=True)
+    return weights / _nonzero(xp.sum(weights, axis=axis, keepdims=True))
 
 
 @on_gpu_of_arguments
@@ -100,12 +111,14 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     """
     x, xp = floating(x), array_namespace(x)
     shifted = x - _peak(x, axis)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+    return shifted - xp.log(_nonzero(xp.sum(xp.exp(shifted), axis=axis, keepdims=True)))
 
 
 @on_gpu_of_arguments
 def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
     """Return `log(sum(exp(x)))` along `axis`, without overflow.
+
+    A row that is all minus infinity gives minus infinity, and has a gradient of 0.
 
     Args:
         x: An array.
@@ -115,7 +128,8 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
     x, xp = floating(x), array_namespace(x)
     peak = _peak(x, axis)
     peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
-    total = peak + xp.log(xp.sum(xp.exp(x - peak), axis=axis, keepdims=True))
+    total = xp.sum(xp.exp(x - peak), axis=axis, keepdims=True)
+    total = xp.where(total == 0, xp.full_like(total, -math.inf), peak + xp.log(_nonzero(total)))
     return total if keepdims else xp.squeeze(total, axis=axis)
 
 

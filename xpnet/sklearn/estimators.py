@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from xpnet._base.arguments import choose
 from xpnet.backends.cupy_arrays import off_the_gpu
+from xpnet.data.weights import balanced
 from xpnet.measures.tallies import Host
 from xpnet.sklearn.base import BaseMLP
 
@@ -168,13 +169,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                 "partial_fit sees too few rows for class_weight='balanced'. Pass a dict by class."
             )
         indices = y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0].astype(int)
-        by_class = compute_class_weight(
-            self.class_weight,
-            classes=self.classes_,
-            y=self.classes_[indices],
-            sample_weight=weights,
-        )
-        by_class[np.isinf(by_class)] = 0  # A class whose rows all have no weight.
+        if self.class_weight == "balanced":
+            by_class = balanced(indices, weights, len(self.classes_))
+        else:
+            labels = self.classes_[indices]
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         if by_class.min() < 0 or not (weights := weights * by_class[indices]).any():
             raise ValueError(f"class_weight must not be negative or all zero: {self.class_weight}.")
         return weights

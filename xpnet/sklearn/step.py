@@ -15,6 +15,7 @@ import numpy as np
 from xpnet import random
 from xpnet.backends import Array, Backend
 from xpnet.compiled import FunctionCache
+from xpnet.graph import masking
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec
 from xpnet.graph.variable import Variable
@@ -115,7 +116,7 @@ class Step:
 
         def data_loss(weights: Sequence[Array]) -> Array:
             losses = OUTPUTS[config.output_activation].loss(y, logits(x, weights, activation))
-            return xp.sum(losses * (row_weights * scale)[:, None])
+            return xp.sum(masking.weighted((row_weights * scale)[:, None], losses))
 
         weights = [variable.value for variable in self.weights]
         loss, gradients = value_and_grad(data_loss)(weights)

@@ -1,0 +1,78 @@
+"""Keeping masked logits and values with a weight of 0 out of the gradients.
+
+Such a value gets a gradient of 0, but the rules before it would multiply that by infinity or NaN.
+Guarding every rule would slow the step. So only those are guarded where finite data can turn
+infinite: from the model's last weights to the loss, and after a log or the like in users' code.
+"""
+
+from collections.abc import Container, Iterable, Sequence
+
+from xpnet.backends import Array
+from xpnet.graph.elementwise import isfinite, isnan, where
+from xpnet.graph.nodes import Node, ancestors
+from xpnet.graph.primitives import MATH_FUNCTIONS, Primitive
+from xpnet.graph.recording import Recording
+from xpnet.graph.tracer import Tracer, array_namespace
+
+_PRODUCTS = {Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD}
+_BOUNDED = {Primitive.TANH, Primitive.ERF, Primitive.SIN, Primitive.COS}
+_UNBOUNDED = MATH_FUNCTIONS - _BOUNDED | {Primitive.DIVIDE}
+# Their rules multiply or divide the gradient by a value.
+_SCALING = MATH_FUNCTIONS | {
+    *(Primitive.ABS, Primitive.MULTIPLY, Primitive.DIVIDE),
+    *(Primitive.PROD, Primitive.MAX, Primitive.MIN),
+}
+
+
+def times(weights: Array, values: Array) -> Array:
+    """Return the product, which is 0 where the weight is, whatever the value."""
+    xp = array_namespace(values)
+    return weights * xp.where((weights != 0) | xp.isfinite(values), values, xp.zeros_like(values))
+
+
+def weighted(weights: Array, values: Array) -> Array:
+    """Like `times`, and a weight of 0 also hides what led to its value from the gradients."""
+    if isinstance(values, Tracer):
+        values.state.weighted.add(values.node)
+    return times(weights, values)
+
+
+def note_logits(logits: Array) -> None:
+    """Say that users' code may have masked these values, and then scaled them."""
+    if isinstance(logits, Tracer):
+        logits.state.logits.add(logits.node)
+
+
+def at_risk(state: Recording) -> set[Node]:
+    """Return the nodes that may be infinite or NaN where their gradient is 0."""
+    users = {"", *state.users_origins}  # A function that is given to `grad` has no origin.
+    risky = {node for node in _since_products(state.logits) if node.origin in users}
+    unbounded: set[Node] = set()
+    for node in ancestors(state.weighted):
+        begins = node.op in _UNBOUNDED and node.origin in state.users_origins
+        if begins or not unbounded.isdisjoint(node.operands):
+            unbounded.add(node)
+    return risky | unbounded | _since_products(state.weighted)
+
+
+def _since_products(ends: Iterable[Node]) -> set[Node]:
+    """Return `ends` and what leads to them, back to the last products."""
+    found, pending = set(), list(ends)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += () if node.op in _PRODUCTS else node.operands
+    return found
+
+
+def guarded_operands(y: Tracer, operands: Sequence[Tracer], risky: Container[Node]) -> list[Array]:
+    """Return the operands for `y`'s rules. A product would sum NaN over the rows."""
+    if y.node.op not in _PRODUCTS:
+        return list(operands)
+    return [where(isfinite(x), x, 0) if x.node in risky else x for x in operands]
+
+
+def guarded_part(part: Array, dy: Array, y: Tracer, risky: Container[Node]) -> Array:
+    """Return what a rule of `y` gave, with 0 where it made NaN of a gradient of 0."""
+    needed = y.node in risky and y.node.op in _SCALING
+    return where((dy == 0) & isnan(part), 0, part) if needed else part
