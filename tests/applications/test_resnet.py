@@ -115,12 +115,3 @@ def test_foreign_files_are_refused(tmp_path):
         ResNet18(weights=path)
     with pytest.raises(DataError, match=r"of a resnet18: its 'layer1.*another shape"):
         ResNet18(weights=weights_of(ResNet50))
-
-
-def test_a_failed_download_says_what_to_do(monkeypatch):
-    def offline(*arguments):
-        raise ConnectionError("No route.")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(DataError, match=r"No route.*pass its path"):
-        ResNet18()

@@ -23,7 +23,7 @@ FILES = {
     "c.gz": gzip.compress(struct.pack(">4I", 2051, 2, 2, 3) + IMAGES[3:].tobytes()),
     "d.gz": gzip.compress(struct.pack(">2I2B", 2049, 2, 0, 1)),
 }
-FAULTS = ["missing", "altered", "truncated", "overlong", "dropped"]
+FAULTS = ["missing", "altered", "truncated", "overlong", "dropped", "misdirected"]
 
 
 class Mirror(BaseHTTPRequestHandler):
@@ -34,6 +34,10 @@ class Mirror(BaseHTTPRequestHandler):
         self.server.requested.append(name)
         if behaviour == "missing":
             self.send_error(404)
+        elif behaviour == "misdirected":
+            self.send_response(302)
+            self.send_header("Location", "http://[")
+            self.end_headers()
         elif behaviour != "dropped":
             good = FILES[name]
             faulty = {"altered": good[::-1], "truncated": good[:-9], "overlong": good * 2}

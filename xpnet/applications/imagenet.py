@@ -34,12 +34,26 @@ def download_weights(repository: str) -> str:
     """Return the path of a Hugging Face repository's weights, downloading them the first time."""
     hub = need("huggingface_hub", "pretrained")
     try:
-        return str(hub.hf_hub_download(repository, "model.safetensors"))
-    except OSError as error:
+        path = str(hub.hf_hub_download(repository, "model.safetensors"))
+        if not _is_whole(path):  # A proxy's login page, say, which the hub's cache would keep.
+            path = str(hub.hf_hub_download(repository, "model.safetensors", force_download=True))
+        if not _is_whole(path):
+            raise ValueError("the reply is not a safetensors file")
+    except Exception as error:  # Each release of the hub passes on another HTTP library's errors.
         raise DataError(
-            f"Cannot download the weights of {repository}: {error} Fetch model.safetensors from "
+            f"Cannot download the weights of {repository} ({type(error).__name__}: {error}). "
+            "Check your connection and try again. Or fetch model.safetensors from "
             f"https://huggingface.co/{repository} another way, and pass its path as `weights`."
         ) from error
+    return path
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        with safetensors.safe_open(path, "np"):
+            return True
+    except (safetensors.SafetensorError, MemoryError):
+        return False
 
 
 def load_timm_weights(model: Model, path: str | os.PathLike[str]) -> None:

@@ -41,7 +41,7 @@ SOURCES = {
     "mnist": DatasetSource(
         mirrors=(
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
-            "http://yann.lecun.com/exdb/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
         ),
         files=(
             File(

@@ -67,7 +67,7 @@ def _download(file: File, folder: Path, mirrors: Sequence[str]) -> bytes:
             with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
                 # One byte more than expected exposes an overlong reply without reading it all.
                 content: bytes = response.read(file.size + 1)
-        except (OSError, HTTPException) as error:
+        except (OSError, HTTPException, ValueError) as error:  # The last is for a bad redirect.
             failures.append(f"  {url}: {error!r}\n")
             continue
         if _matches(file, content):
