@@ -14,7 +14,7 @@ from trainings import data, dense
 
 import xpnet
 from xpnet import callbacks, distributed, layers
-from xpnet._base import job
+from xpnet._base import cores
 from xpnet.data import LazyRows, arrays
 from xpnet.distributed.strategy import world
 from xpnet.errors import DataError, DivergenceError, RankError
@@ -300,7 +300,7 @@ def check_ranks_share_the_cores():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XPNET_THREADS", "OMP_NUM_THREADS"):
             patch.delenv(name, raising=False)
-        assert thread_count() == max(1, min(len(job.usable_cores()), job.core_quota()) // 2)
+        assert thread_count() == max(1, min(len(cores.usable_cores()), cores.core_quota()) // 2)
 
 
 def check_a_rank_that_leaves_is_missed():

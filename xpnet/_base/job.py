@@ -5,10 +5,8 @@ import signal
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
-_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 # The variables of Open MPI, of MPICH and Intel MPI, and of Slurm, inside which the others may run.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
@@ -49,22 +47,6 @@ class Role:
 
 
 role = Role(time.time())
-
-
-def usable_cores() -> set[int]:
-    """Return the cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
-def core_quota() -> int:
-    """Count the cores' worth of time that a Linux container is allowed."""
-    try:
-        allowed, period = map(int, _CGROUP_QUOTA.read_text().split())
-    except (OSError, ValueError):  # No such file, or "max".
-        return sys.maxsize
-    return max(1, allowed // period)
 
 
 def end_job_on_error() -> None:

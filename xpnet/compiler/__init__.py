@@ -41,11 +41,11 @@ def build_program(graph: Graph, backend: Backend, jit: Jit = "auto") -> Program:
 def _cpu_compiler() -> type[Program] | str:
     """Return the CPU engine, or why it cannot run here."""
     try:
-        from xpnet.compiler.cpu.native import check_host
         from xpnet.compiler.cpu.program import CpuProgram
+        from xpnet.compiler.cpu.threads import check_host
 
         check_host()
-    except (ImportError, OSError, CompileError) as error:
+    except Exception as error:  # A broken llvmlite can raise anything.
         return f"{type(error).__name__}: {error}"
     return CpuProgram
 
@@ -54,8 +54,8 @@ def _compiler(backend: Backend) -> type[Program]:
     if backend.name == "numpy":
         if isinstance(engine := _cpu_compiler(), str):
             raise CompileError(
-                f"The CPU compiler needs a working llvmlite ({engine}). Install it, or use "
-                "jit='auto' or jit=False, which interpret."
+                f"The CPU compiler needs a working llvmlite ({engine}). Run `pip install "
+                "--upgrade llvmlite`, or use jit='auto' or jit=False, which interpret."
             )
         return engine
     if isinstance(backend, CupyBackend):

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from xpnet._base import job
+from xpnet._base import cores, job
 from xpnet._base.extras import need
 from xpnet.backends.base import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
@@ -176,10 +176,10 @@ class MpiRanks:
     def _share_cores(self) -> None:
         """Divide each core among the ranks that may run on it."""
         machine = self._meetings.Split_type(self._mpi.COMM_TYPE_SHARED)
-        mine = job.usable_cores()
+        mine = cores.usable_cores()
         allowed = machine.allgather(mine)
         share = sum(1 / sum(core in theirs for theirs in allowed) for core in mine)
-        job.role.cores = max(1, min(int(share + 1e-6), job.core_quota() // machine.size))
+        job.role.cores = max(1, min(int(share + 1e-6), cores.core_quota() // machine.size))
         machine.Free()
         for pool in need("threadpoolctl", "mpi").ThreadpoolController().lib_controllers:
             pool.set_num_threads(min(pool.num_threads, job.role.cores))

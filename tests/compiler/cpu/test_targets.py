@@ -97,14 +97,81 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
         compiled(lambda x: x + 1)(np.ones(3))
 
 
-def test_without_llvmlite_the_interpreter_serves():
-    script = """
+@pytest.fixture
+def pretend(monkeypatch):
+    """A function that makes LLVM report another machine, and returns the target for that."""
+    from xpnet.compiler.cpu import native, target
+
+    native.llvm.initialize_all_targets()
+    native.llvm.initialize_all_asmprinters()
+
+    def pretend(triple, cpu, features, level=""):
+        monkeypatch.setattr(native.llvm, "get_process_triple", lambda: triple)
+        monkeypatch.setattr(native.llvm, "get_host_cpu_name", lambda: cpu)
+        monkeypatch.setattr(native.llvm, "get_host_cpu_features", lambda: features)
+        return target.target_at.__wrapped__(level)
+
+    return pretend
+
+
+def assembly(target):
+    """Compile a masked store, an atomic addition and a multiply-add."""
+    from xpnet.compiler.cpu import code_cache, native
+
+    text = """
+declare void @llvm.masked.store.v4f32.p0(<4 x float>, ptr, i32, <4 x i1>)
+declare <4 x float> @llvm.fmuladd.v4f32(<4 x float>, <4 x float>, <4 x float>)
+define void @f(ptr %p, ptr %count, <4 x float> %x, <4 x i1> %mask) #0 {
+  %y = call <4 x float> @llvm.fmuladd.v4f32(<4 x float> %x, <4 x float> %x, <4 x float> %x)
+  call void @llvm.masked.store.v4f32.p0(<4 x float> %y, ptr %p, i32 1, <4 x i1> %mask)
+  %old = atomicrmw add ptr %count, i64 1 acq_rel
+  ret void
+}
+""" + code_cache._attributes(target)
+    with native._context() as context, native.llvm.parse_assembly(text, context) as module:
+        return native._machine(target).emit_assembly(module)
+
+
+@pytest.mark.parametrize("reported", [{}, {"sve": False, "lse": False}, {"sve": True, "lse": True}])
+def test_arm_gets_only_the_features_that_the_system_reports(pretend, reported):
+    code = assembly(pretend("aarch64-unknown-linux-gnu", "neoverse-n2", reported))
+    assert "fmla" in code
+    assert ("ldaddal" in code) == any(reported.values())
+    assert any(reported.values()) or not re.search(r"\bz\d+\.", code)
+
+
+@pytest.mark.parametrize("level", ["", "avx2"])
+@pytest.mark.parametrize("fma", [True, False])
+def test_x86_gets_no_feature_that_the_system_has_off(pretend, level, fma):
+    reported = {"sse2": True, "avx2": True, "fma": fma, "avx512f": False, "vpclmulqdq": True}
+    reported["avx512vbmi"] = True  # It builds on the two that may be off.
+    code = assembly(pretend("x86_64-unknown-linux-gnu", "icelake-server", reported, level))
+    assert ("vfmadd" in code) == fma
+    assert "%k1" not in code
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        ("sys.modules['llvmlite'] = None", "ModuleNotFoundError"),
+        ("import llvmlite.binding as b; b.llvm_version_info = (14, 0, 6)", "older than 0.44"),
+        ("import llvmlite.binding as b; del b.initialize_native_target", "AttributeError"),
+        ("import llvmlite.binding as b; b.parse_assembly = lambda *_: 1 / 0", "ZeroDivisionError"),
+    ],
+    ids=["absent", "old", "broken at import", "broken in use"],
+)
+def test_without_a_working_llvmlite_the_interpreter_serves(damage, reason):
+    script = f"""
 import sys
-sys.modules["llvmlite"] = None
+{damage}
 import numpy as np, xpnet
+from xpnet.cli.info import cpu
+from xpnet.data.images.decoding import for_each
 print(xpnet.jit(lambda x: x + 1)(np.ones(1)))
+for_each(print, ["An image"], parallel=True)
+print(cpu())
 xpnet.jit(lambda x: x + 1, compile=True)(np.ones(1))
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "[2.]\n"
+    assert re.match(rf"\[2.\]\nAn image\nCPU, interpreted.*{reason}", result.stdout)
     assert "CompileError: The CPU compiler needs a working llvmlite" in result.stderr

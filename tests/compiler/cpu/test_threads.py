@@ -1,5 +1,7 @@
-import os
+import ctypes
+import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -26,28 +28,6 @@ def test_results_do_not_depend_on_the_number_of_threads(monkeypatch, name):
     assert sum(thread.name == "xpnet" for thread in threading.enumerate()) >= 6
 
 
-@pytest.mark.parametrize(
-    ("ours", "openmp", "quota", "expected"),
-    [
-        ("", "", "max 100000", 8),
-        ("", "3", "max 100000", 3),
-        ("", "3,2", "max 100000", 3),
-        ("", "32", "max 100000", 8),
-        ("", "", "250000 100000", 2),
-        ("12", "3", "250000 100000", 12),
-    ],
-)
-def test_thread_count(monkeypatch, tmp_path, ours, openmp, quota, expected):
-    from xpnet.compiler.cpu import threads
-
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr("xpnet._base.job._CGROUP_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setenv("XPNET_THREADS", ours)
-    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
-    assert threads.thread_count() == expected
-
-
 @pytest.mark.parametrize("value", ["0", "-1", "two"])
 def test_a_bad_thread_count_is_refused(monkeypatch, value):
     monkeypatch.setenv("XPNET_THREADS", value)
@@ -71,3 +51,21 @@ def test_a_call_runs_alone_when_no_thread_can_start(monkeypatch):
     double, x = xpnet.jit(lambda x: x * 2, compile=True), np.arange(3_000_000)
     for _ in range(2):
         np.testing.assert_array_equal(double(x), x * 2)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems have their own usleep")
+def test_the_nap_on_windows_waits_and_closes_its_timer():
+    from xpnet.compiler.cpu import target, threads
+
+    def handles():
+        count = ctypes.c_uint32()
+        ctypes.windll.kernel32.GetProcessHandleCount(ctypes.c_void_p(-1), ctypes.byref(count))
+        return count.value
+
+    address = threads._driver(target.host_target()).address("usleep")
+    usleep, before = ctypes.CFUNCTYPE(None, ctypes.c_int)(address), handles()
+    start = time.perf_counter()
+    for _ in range(20):
+        usleep(1000)
+    assert time.perf_counter() - start > 0.01  # A timer that could not be set does not wait.
+    assert handles() < before + 20

@@ -31,7 +31,8 @@ def module_text(functions: Mapping[str, Function], target: Target) -> str:
 def _attributes(target: Target) -> str:
     bits = 8 * target.vector_bytes
     widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-    return f'attributes #0 = {{ nounwind "no-jump-tables"="true" {widths} }}'
+    tuning = f' "tune-cpu"="{target.tuning}"' if target.tuning else ""
+    return f'attributes #0 = {{ nounwind "no-jump-tables"="true" {widths}{tuning} }}'
 
 
 def load_module(text: str, target: Target) -> Library:

@@ -4,15 +4,20 @@ import ctypes
 import functools
 import sys
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from xpnet._base.locks import fork_safe_lock
-from xpnet.compiler.cpu.target import Target, host_target
+from xpnet.compiler.cpu.target import Target
+from xpnet.errors import CompileError
 from xpnet.graph.primitives import MATH_FUNCTIONS
 
 _ENGINE_BYTES = 2**15  # What LLVM keeps for a library, besides about three times its code.
 _lock = fork_safe_lock()  # LLVM's global state is not for two threads.
+_LLVM = llvm.llvm_version_info[0]  # llvmlite 0.44 has LLVM 15, and 0.45 has 20.
 
+if _LLVM < 15:
+    raise CompileError(f"llvmlite {llvmlite.__version__} is older than 0.44")
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 if sys.platform == "win32":
@@ -23,10 +28,9 @@ if sys.platform == "win32":
                 llvm.add_symbol(_name, ctypes.cast(_function, ctypes.c_void_p).value)
 
 
-def check_host() -> None:
-    """Raise if this machine cannot run generated code."""
+def check_execution() -> None:
+    """Raise if this system forbids running generated code."""
     llvm.check_jit_execution()
-    host_target()
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -40,17 +44,34 @@ _compiling_machine = functools.cache(_machine)  # A library's engine owns its ma
 
 def object_code(text: str, target: Target) -> bytes:
     """Compile a module. For another kind of processor, first initialise LLVM's target."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with _lock, _context() as context, llvm.parse_assembly(text, context) as module:
         machine = _compiling_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        # The code is vectorised and unrolled already. LLVM's usual passes make it no faster.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
+        _simplify(module, machine)
+        return bytes(machine.emit_object(module))
+
+
+def _context() -> llvm.ContextRef:
+    if _LLVM > 15:
+        return llvm.create_context()
+    # llvmlite's own switch for the `ptr` type would change numba's context too.
+    return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+
+
+def _simplify(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """The code is vectorised and unrolled already. LLVM's usual passes make it no faster."""
+    passes = (
+        llvm.create_new_module_pass_manager() if _LLVM > 15 else llvm.create_module_pass_manager()
+    )
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    if _LLVM > 15:
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        return bytes(machine.emit_object(module))
+    else:
+        passes.add_cfg_simplification_pass()
+        passes.run(module)
 
 
 class Library:

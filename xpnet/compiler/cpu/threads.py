@@ -10,17 +10,40 @@ from typing import Any
 
 import numpy as np
 
-from xpnet._base import job
+from xpnet._base import cores
 from xpnet.backends.base import aligned_empty
 from xpnet.compiler.cpu.code_cache import load_module
 from xpnet.compiler.cpu.driver import WORDS_PER_LINE, Control, driver_text
+from xpnet.compiler.cpu.native import Library, check_execution
 from xpnet.compiler.cpu.stage import MAX_CHUNKS
-from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.target import Target, target_at
 
 Words = np.ndarray[Any, np.dtype[np.int64]]
 
 _LEAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _HELP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+_NAP_MICROSECONDS = 100
+# On Windows, Sleep lasts until the clock's next tick, every 15.6 ms. This timer does not.
+_WINDOWS_USLEEP = """
+declare ptr @CreateWaitableTimerExW(ptr, ptr, i32, i32)
+declare i32 @SetWaitableTimer(ptr, ptr, i32, ptr, ptr, i32)
+declare i32 @WaitForSingleObject(ptr, i32)
+declare i32 @CloseHandle(ptr)
+
+define void @usleep(i32 %microseconds) nounwind {
+  %due = alloca i64
+  %wide = zext i32 %microseconds to i64
+  %from_now = mul i64 %wide, -10
+  store i64 %from_now, ptr %due
+  ; CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, and SYNCHRONIZE | TIMER_MODIFY_STATE.
+  %timer = call ptr @CreateWaitableTimerExW(ptr null, ptr null, i32 2, i32 u0x100002)
+  call i32 @SetWaitableTimer(ptr %timer, ptr %due, i32 0, ptr null, ptr null, i32 0)
+  call i32 @WaitForSingleObject(ptr %timer, i32 100)
+  call i32 @CloseHandle(ptr %timer)
+  ret void
+}
+"""
 
 
 def address(array: np.ndarray[Any, Any]) -> int:
@@ -32,14 +55,19 @@ def address(array: np.ndarray[Any, Any]) -> int:
 
 
 def thread_count() -> int:
-    """Return XPNET_THREADS, or else the cores this process may use, within OMP_NUM_THREADS."""
-    if asked := os.environ.get("XPNET_THREADS"):
-        if not (asked.strip().isdecimal() and int(asked) > 0):
-            raise ValueError(f"XPNET_THREADS must be a positive whole number, not {asked!r}.")
-        return min(int(asked), MAX_CHUNKS)
-    cores = job.role.cores or min(len(job.usable_cores()), job.core_quota())
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, (limit.isdecimal() and int(limit)) or MAX_CHUNKS, MAX_CHUNKS)
+    """Count the threads that may share a step."""
+    return min(cores.thread_count(), MAX_CHUNKS)
+
+
+def check_host() -> None:
+    """Raise unless this machine can make and load the driver, which every program needs."""
+    check_execution()
+    _driver(target_at(""))
+
+
+@functools.cache
+def _driver(target: Target) -> Library:
+    return load_module(driver_text(target) + _WINDOWS_USLEEP * (sys.platform == "win32"), target)
 
 
 class Team:
@@ -47,7 +75,7 @@ class Team:
 
     def __init__(self, target: Target, size: int) -> None:
         self.size = size
-        self._library = load_module(driver_text(target), target)
+        self._library = _driver(target)
         self.lead = _LEAD(self._library.address("lead"))
         self.run_lane = self._library.address("run_lane")
         self._help = _HELP(self._library.address("help"))
@@ -58,14 +86,13 @@ class Team:
 
     def _disband(self) -> None:
         if sys.platform == "win32":
-            system, nap = ctypes.windll.kernel32, 1
-            functions = system.SwitchToThread, system.Sleep
+            functions = ctypes.windll.kernel32.SwitchToThread, self._library.address("usleep")
         else:
-            system, nap = ctypes.CDLL(None), 100
+            system = ctypes.CDLL(None)
             functions = system.sched_yield, system.usleep
         waiting = (ctypes.cast(function, ctypes.c_void_p).value for function in functions)
         self._shared[:] = 0
-        self._shared[Control.THREADS : Control.BUSY] = [1, *waiting, nap]
+        self._shared[Control.THREADS : Control.BUSY] = [1, *waiting, _NAP_MICROSECONDS]
         self._bells: dict[int, queue.SimpleQueue[None]] = {}
         self._asleep = dict.fromkeys(range(1, self.size), True)
 

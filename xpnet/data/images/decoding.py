@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnet._base.cores import thread_count
 from xpnet._base.extras import need
 from xpnet.errors import DataError
 from xpnet.storage import limits
@@ -61,8 +62,6 @@ def needs_threads(sources: Sequence[Any], shape: Shape) -> bool:
 def for_each(work: Callable[[T], None], items: Sequence[T], *, parallel: bool = False) -> None:
     """Do `work` on each item, and raise one error for all unreadable pictures."""
     from concurrent.futures import ThreadPoolExecutor
-
-    from xpnet.compiler.cpu.threads import thread_count
 
     def attempt(start: int) -> list[str]:
         faults = []
