@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import sys
 
 import llvmlite
@@ -44,12 +45,21 @@ _compiling_machine = functools.cache(_machine)  # A library's engine owns its ma
 
 def object_code(text: str, target: Target) -> bytes:
     """Compile a module. For another kind of processor, first initialise LLVM's target."""
+    if _LLVM == 15:
+        text = re.sub(r"splat \(([^)]*)\)", _spell_splat, text)
     with _lock, _context() as context, llvm.parse_assembly(text, context) as module:
         machine = _compiling_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         _simplify(module, machine)
         return bytes(machine.emit_object(module))
+
+
+def _spell_splat(splat: re.Match[str]) -> str:
+    """List a constant's lanes for LLVM 15. They are as many as in the vector type before it."""
+    end = splat.string.rindex(" x ", 0, splat.start())
+    lanes = int(splat.string[splat.string.rindex("<", 0, end) + 1 : end])
+    return f"<{', '.join([splat[1]] * lanes)}>"
 
 
 def _context() -> llvm.ContextRef:
