@@ -9,6 +9,7 @@ OPTIONAL = {
     *("charset_normalizer", "clevercsv", "PIL", "polars", "python_calamine"),
     *("h5py", "huggingface_hub", "matplotlib", "mpi4py", "onnx", "scipy", "sklearn"),
     *("array_api_strict", "hypothesis", "odf", "openpyxl", "pandas", "pyarrow", "xlwt"),
+    "hatchling",
     *("jax", "keras", "nbclient", "nbformat", "onnxruntime", "onnxscript", "skl2onnx", "torch"),
 }
 
