@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from xpnet._base.extras import need
 from xpnet.data.tables import bulk
 from xpnet.data.tables.cells import RawTable
+from xpnet.data.tables.forking import with_polars
 from xpnet.data.tables.grid import SAMPLE, Row, RowGrid, is_empty, usual_width
 from xpnet.data.tables.numbers import is_number
 from xpnet.data.tables.options import ReadOptions, option
@@ -33,18 +34,29 @@ def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
     if b"\0" in data:
         raise not_text(source, "it holds zero bytes")
     separator = options.separator or find_separator(data, source)
-    grid = RowGrid(rows_of(data, separator, source), source, "line", options)
-    raw = None
-    if len(data) >= BULK_BYTES and separator != " " and separator.isascii() and grid.width > 1:
-        raw = bulk.read(data, separator, grid)
-        if raw is None:  # Find any fault before holding every cell in memory.
-            check = RowGrid(rows_of(data, separator, source), source, "line", options)
-            for _ in check.body(check.rows):
-                pass
-    raw = raw or grid.read()
+    if len(data) >= BULK_BYTES and separator != " " and separator.isascii():
+        raw = with_polars(read_large, data, separator, source, options)
+    else:
+        raw = grid_of(data, separator, source, options).read()
     raw.separator = separator
     raw.notes[:0] = notes
     return raw
+
+
+def read_large(data: bytes, separator: str, source: str, options: ReadOptions) -> RawTable:
+    grid = grid_of(data, separator, source, options)
+    if grid.width > 1:
+        if raw := bulk.read(data, separator, grid):
+            return raw
+        # Find any fault before holding every cell in memory.
+        check = grid_of(data, separator, source, options)
+        for _ in check.body(check.rows):
+            pass
+    return grid.read()
+
+
+def grid_of(data: bytes, separator: str, source: str, options: ReadOptions) -> RowGrid:
+    return RowGrid(rows_of(data, separator, source), source, "line", options)
 
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, list[str]]:

@@ -17,6 +17,7 @@ from xpnet._base.text import first_few
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
 from xpnet.data.tables.cells import RawTable, column_of, is_huge
+from xpnet.data.tables.forking import with_polars
 from xpnet.data.tables.grid import Row, RowGrid, is_empty
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import Table, match, numbered
@@ -45,7 +46,7 @@ def open_table(data: Any, options: ReadOptions) -> RawTable:
         return from_workbook(content, source, options)
     if content.startswith(b"PAR1\x15"):
         refuse(options, FILE_OPTIONS, f"the Parquet file {source}")
-        return from_parquet(content, source)
+        return with_polars(from_parquet, content, source)
     refuse(options, ("sheet",), f"the text file {source}")
     if content[:64].lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!", b"<html")):
         raise DataError(f"{source} holds JSON, XML or HTML. Save it as CSV, Excel or Parquet.")
@@ -176,8 +177,10 @@ def from_columns(pairs: list[tuple[Any, Any]], source: str) -> RawTable:
         if kind.startswith(("categor", "enum", "dictionary")):
             text.append(index)
             column = listed(column)
+        elif kind.startswith(("list(", "struct(")):  # Polars would convert these on its threads.
+            column = [None if cell is None else np.asarray(cell) for cell in listed(column)]
         values = np.asarray(column) if hasattr(column, "__array__") else list(column)
-        if isinstance(values, np.ndarray) and values.ndim > 1:
+        if kind.startswith("struct(") or (isinstance(values, np.ndarray) and values.ndim > 1):
             raise DataError(f"{source}, column {name!r} holds arrays, not single values.")
         if kind.startswith(("int", "uint")) and (floats := np.asarray(values)).dtype.kind == "f":
             values = listed(column) if is_huge(floats) else values  # Gaps have made them floats.
