@@ -92,7 +92,8 @@ def extras(**how):
     rate = xpnet.schedules.CosineDecay(0.3)
     optimizer = optimizers.SGD(rate, gradient_accumulation_steps=3, use_ema=True, ema_momentum=0.8)
     shared = layers.Dropout(0.2, noise_shape=(1, None), seed=3)
-    model = dense(Own(), shared, layers.GaussianNoise(0.1), optimizer=optimizer, jit=False)
+    norm = layers.BatchNormalization(momentum=0.5)
+    model = dense(Own(), shared, norm, layers.GaussianNoise(0.1), optimizer=optimizer, jit=False)
     stopping = callbacks.EarlyStopping(min_delta=10, patience=2, restore_best_weights=True)
     how |= {"validation_split": 0.25, "class_weight": "balanced", "callbacks": [stopping]}
     return outcome(model, model.fit(*data(48), epochs=9, batch_size=5, **how))

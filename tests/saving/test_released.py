@@ -5,6 +5,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,8 @@ from numerics import require
 SAMPLES = Path(__file__).parent / "files" / "5a8c93d"
 OBSERVED = json.loads((SAMPLES / "observed.json").read_text())
 NEEDS = {"estimator": "sklearn", "frame": "pandas", "auto": "polars"}
+# Further training now averages BatchNormalization's statistics along with the weights.
+STATISTICS = [f"/weights/{number}" for number in range(24, 32)]
 
 
 def leaves(value, path=""):
@@ -35,4 +38,6 @@ def test_a_sample_gives_what_the_release_gave(sample, tmp_path):
         path: pytest.approx(value, rel=1e-4, abs=2e-5) if isinstance(value, float) else value
         for path, value in leaves(OBSERVED[sample]).items()
     }
+    if sample.startswith(("model averaged", "checkpoint averaged")):
+        expected |= dict.fromkeys(STATISTICS, mock.ANY)
     assert leaves(found) == expected

@@ -1,9 +1,20 @@
-"""Moving averages of the weights, which the model holds while it is not training."""
+"""Moving averages of the weights, which the model holds while it is not training.
 
-from collections.abc import Sequence
+Averaged weights give other activations than the latest ones, so the statistics that layers gather
+of those, as BatchNormalization does, are averaged over the same updates. That comes close to
+computing them anew, and needs no data.
+"""
+
+import weakref
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from xpnet.graph.recording import Watched
 from xpnet.graph.variable import Variable
+from xpnet.layers import BatchNormalization, Layer
+from xpnet.layers.internals import all_layers, internals
 from xpnet.optimizers.state import (
     Changes,
     flush_to_zero,
@@ -12,12 +23,64 @@ from xpnet.optimizers.state import (
     restored_slot,
     scalar,
 )
+from xpnet.storage.composites import is_ours
 
 
 class _Average(NamedTuple):
     mean: Variable
     mass: Variable  # 1 - momentum**updates. Dividing by it leaves the initial weights no share.
     trained: Variable  # The weight as training left it, while the mean is in its place.
+
+
+def _mean_age(momentum: float) -> float:
+    """Return how many steps old the values in a moving average are, on average."""
+    return momentum / (1 - momentum)
+
+
+def statistic_momentum(momentum: float, lag: float) -> float:
+    """Return the momentum for a statistic that is itself an average, `lag` updates old.
+
+    Its average is then as old as that of the weights, which have the given `momentum`.
+    """
+    age = max(_mean_age(momentum) - lag, 0.0)
+    return age / (1 + age)
+
+
+def _statistics(layer: Layer, trained: Collection[Variable]) -> Iterator[tuple[Variable, float]]:
+    """Yield what a layer may update itself while those weights train, and its age in batches."""
+    normalizes = isinstance(layer, BatchNormalization)
+    if not layer.trainable or (not normalizes and is_ours(type(layer).call)):
+        return
+    own = [weight for weight in internals(layer).own_weights() if weight.dtype.kind == "f"]
+    learned = [weight in trained for weight in own if weight.trainable]
+    if any(learned) or not learned:  # Otherwise its weights are not this optimizer's.
+        age = _mean_age(layer.momentum) if isinstance(layer, BatchNormalization) else 0.0
+        yield from ((weight, age) for weight in own if not weight.trainable)
+
+
+class TrainedModels(Watched):
+    """The models that an optimizer has trained. It keeps none alive, and a copy knows none."""
+
+    def __init__(self) -> None:
+        self._models: list[weakref.ref[Layer]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainedModels, ()
+
+    def add(self, model: object) -> None:
+        if isinstance(model, Layer) and weakref.ref(model) not in self._models:
+            self._models = [*(each for each in self._models if each()), weakref.ref(model)]
+
+    def statistics(self, weights: Sequence[Variable]) -> dict[Variable, float]:
+        """Return the statistics that go with these weights, each with its age in batches."""
+        trained, models = set(weights), [each() for each in self._models]
+        return {
+            statistic: age
+            for model in models
+            if model is not None and not trained.isdisjoint(model.weights)
+            for layer in all_layers(model)
+            for statistic, age in _statistics(layer, trained)
+        }
 
 
 class Averages:
@@ -30,17 +93,24 @@ class Averages:
     def __bool__(self) -> bool:
         return bool(self._averages)
 
+    def __contains__(self, weight: Variable) -> bool:
+        return weight in self._averages
+
     @property
     def variables(self) -> list[Variable]:
         return [variable for average in self._averages.values() for variable in average]
 
     def build(self, weights: Sequence[Variable]) -> None:
         for weight in weights:
-            if weight not in self._averages:
-                mass = scalar(f"{weight.name}/average_mass", "float32")
-                self._averages[weight] = _Average(
-                    new_slot(weight, "average"), mass, new_slot(weight, "trained")
-                )
+            # A layer may keep a mask of minus infinity in a weight, whose average would be NaN.
+            if weight not in self and (weight.trainable or np.isfinite(weight.numpy()).all()):
+                self._make(weight)
+
+    def _make(self, weight: Variable) -> None:
+        mass = scalar(f"{weight.name}/average_mass", "float32")
+        self._averages[weight] = _Average(
+            new_slot(weight, "average"), mass, new_slot(weight, "trained")
+        )
 
     def get_state(self, weight: Variable) -> dict[str, Any] | None:
         if weight not in self._averages:
@@ -50,7 +120,7 @@ class Averages:
         return {"mean": mean, "mass": number_in(mass), "trained": aside}
 
     def set_state(self, state: dict[str, Any], weight: Variable) -> None:
-        self.build([weight])
+        self._make(weight)
         average = self._averages[weight]._replace(
             mean=restored_slot(state["mean"], weight, "average")
         )

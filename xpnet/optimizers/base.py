@@ -16,7 +16,7 @@ from xpnet.graph import recording
 from xpnet.graph.symbolic import rows_in
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.averaging import Averages
+from xpnet.optimizers.averaging import Averages, TrainedModels, statistic_momentum
 from xpnet.optimizers.gradients import LEAST_NORM, Accumulator, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
 from xpnet.schedules import FiniteSchedule, Schedule, Span, check_schedule, value_at
@@ -64,7 +64,7 @@ class Optimizer(Checked):
         clipvalue: Limits each element of the gradients to this size.
         gradient_accumulation_steps: Updates once in this many batches, with their mean gradient.
         use_ema: Whether to keep moving averages of the weights, which a model holds whenever it is
-            not training.
+            not training. BatchNormalization's statistics are averaged to match.
         ema_momentum: How much of those averages each update keeps, from 0 to below 1.
         clipnorm: Keras's clipping of each tensor apart, which is refused. Use `global_clipnorm`.
     """
@@ -104,6 +104,7 @@ class Optimizer(Checked):
         # Each weight counts its own updates. Those that were never trained apart share a counter.
         self.__counters: dict[Variable, Variable] = {}
         self.__accumulator, self.__averages = Accumulator(), Averages()
+        self.__models = TrainedModels()
         self.learning_rate = learning_rate
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -196,6 +197,7 @@ class Optimizer(Checked):
                 each, which is `None` if the optimizer has no state for it.
         """
         counters = list(dict.fromkeys(self.__counters[w] for w in weights if w in self.__counters))
+        clocks: dict[Variable | None, int] = {counter: i for i, counter in enumerate(counters)}
         span = (
             self.__schedule.__xpnet_span__ if isinstance(self.__schedule, FiniteSchedule) else None
         )
@@ -208,11 +210,11 @@ class Optimizer(Checked):
             "clocks": [number_in(counter) for counter in counters],
             "weights": [
                 {
-                    "clock": counters.index(self.__counters[weight]),
-                    "slots": dict(self.__slots[weight]),
+                    "clock": clocks.get(self.__counters.get(weight)),  # A statistic has none.
+                    "slots": dict(self.__slots.get(weight, {})),
                     "average": self.__averages.get_state(weight),
                 }
-                if weight in self.__slots
+                if weight in self.__slots or weight in self.__averages
                 else None
                 for weight in weights
             ],
@@ -233,13 +235,14 @@ class Optimizer(Checked):
         counters = [scalar("step") for _ in state["clocks"]]
         for counter, count in zip(counters, state["clocks"], strict=True):
             counter.assign(integer(count, "A count of updates", 0))
-        slots = {w: {k: restored_slot(a, w, k) for k, a in e["slots"].items()} for w, e in pairs}
+        trained = [(weight, entry) for weight, entry in pairs if entry["clock"] is not None]
+        slots = {w: {k: restored_slot(a, w, k) for k, a in e["slots"].items()} for w, e in trained}
         accumulator, averages = Accumulator(), Averages()
         accumulator.set_state(state["accumulated"], weights)
         for weight, entry in pairs:
             if entry["average"]:
                 averages.set_state(entry["average"], weight)
-        self.__counters = {weight: counters[entry["clock"]] for weight, entry in pairs}
+        self.__counters = {weight: counters[entry["clock"]] for weight, entry in trained}
         self.__slots, self.__accumulator, self.__averages = slots, accumulator, averages
         self.__iterations.assign(integer(state["iterations"], "iterations", 0))
         skipped = state.get("skipped", 0) if self.iterations else 0  # Older files lack it.
@@ -297,8 +300,17 @@ class Optimizer(Checked):
             if (self.gradient_accumulation_steps or 1) > 1:
                 self.__accumulator.build(weights)
             if self.use_ema:
-                self.__averages.build(weights)
+                self.__averages.build([*weights, *self.__statistics(weights)])
             self.move(weights[0].backend)
+
+    def __statistics(self, weights: Sequence[Variable]) -> dict[Variable, float]:
+        """Return the statistics to average with these weights, and the momentum for each."""
+        batches = self.gradient_accumulation_steps or 1
+        return {
+            statistic: statistic_momentum(self.ema_momentum, age / batches)
+            for statistic, age in self.__models.statistics(weights).items()
+            if statistic not in self.__slots  # That is a weight which has been frozen.
+        }
 
     def __assign_counters(self, weights: Sequence[Variable]) -> None:
         """Give `weights` counters that no other weight has."""
@@ -381,17 +393,19 @@ class Optimizer(Checked):
     def training(self, model: HasWeights) -> Iterator[None]:
         """Return a context manager to put around a training loop of your own.
 
-        With `use_ema`, the model has its trained weights in the block, and their averages after.
+        With `use_ema`, the model has its trained weights in the block, and their averages after,
+        with statistics to match.
 
         Args:
             model: The model being trained, or anything else with `trainable_weights`.
         """
         if isinstance(self.__schedule, FiniteSchedule):
             self.__schedule.warn_if_spent(self.__step)
+        self.__models.add(model)
         if self.__averages:
             with uninterrupted():
                 if self.use_ema:
-                    self.__averages.swap_out(model.trainable_weights)
+                    self.__averages.swap_out(self.__averaged(model))
                 else:
                     self.__averages.forget()
         try:
@@ -399,7 +413,11 @@ class Optimizer(Checked):
         finally:
             if self.use_ema:
                 with uninterrupted():
-                    self.__averages.swap_in(model.trainable_weights)
+                    self.__averages.swap_in(self.__averaged(model))
+
+    def __averaged(self, model: HasWeights) -> list[Variable]:
+        weights = model.trainable_weights
+        return [*weights, *self.__statistics(weights)]
 
     def __accumulate(self, pairs: Pairs, rows: int, limit: int) -> Changes:
         means, due, changes = self.__accumulator.add(pairs, rows, limit)
@@ -426,6 +444,9 @@ class Optimizer(Checked):
             changes.update(zip(slots, new, strict=True))
         if self.use_ema:
             changes |= self.__averages.add({w: changes[w] for w in weights}, self.ema_momentum)
+            for statistic, momentum in self.__statistics(weights).items():
+                if statistic in self.__averages:
+                    changes |= self.__averages.add({statistic: statistic.value}, momentum)
         return changes
 
     def __scheduled_rate(self) -> Array:
