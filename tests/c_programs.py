@@ -55,6 +55,12 @@ def run(export, model, *inputs, flags=SANITIZERS):
     return outputs if len(outputs) > 1 else outputs[0]
 
 
+def column_errors(got, wanted):
+    """Return each column's root mean square difference, over its standard deviation."""
+    wanted = wanted.astype(float)
+    return np.sqrt(np.mean((got - wanted) ** 2, axis=0)) / wanted.std(axis=0)
+
+
 def cortex_m4_sections(export):
     """Build for a Cortex-M4. Return the size of each section, and the symbols that it needs."""
     built = export.source.with_suffix(".o")

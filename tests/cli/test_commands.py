@@ -142,6 +142,7 @@ def test_c_is_exported_with_and_without_quantizing():
     assert "net_predict" in Path("net.h").read_text() and "q_predict" in Path("q.c").read_text()
     flash = [int(re.search(r"Flash: ([\d,]+)", out)[1].replace(",", "")) for out in (plain, small)]
     assert flash[1] < flash[0] / 2
+    assert "of its spread" in small and small.count("% agreement on") == len(CLASSES)
 
 
 def test_info_names_every_backend():

@@ -124,6 +124,28 @@ def test_overwrite_false_replaces_nothing(model, tmp_path, write):
     assert (path.read_bytes(), model.optimizer.iterations) == (before, steps)
 
 
+def test_a_file_that_appears_during_calibration_is_kept(model, tmp_path):
+    def batches():
+        yield X
+        (tmp_path / "net.c").write_text("int mine;")
+
+    with pytest.raises(FileExistsError, match=r"net\.c"):
+        interop.to_c(model, tmp_path, quantize="int8", calibration=batches())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["int mine;"]
+
+
+@pytest.mark.parametrize("blocked", ["net.c", "net.h"])
+def test_neither_c_file_changes_if_one_cannot_be_written(model, tmp_path, blocked):
+    interop.to_c(model, tmp_path)
+    (tmp_path / blocked).unlink()
+    (other,) = tmp_path.iterdir()
+    before = other.read_bytes()
+    (tmp_path / blocked).mkdir()
+    with pytest.raises(OSError, match="folder"):
+        interop.to_c(model, tmp_path, quantize="int8", calibration=X)
+    assert (other.read_bytes(), len(list(tmp_path.iterdir()))) == (before, 2)
+
+
 def test_a_foreign_header_stops_both_c_files(model, tmp_path):
     (header := tmp_path / "net.h").write_text("int mine;")
     with pytest.raises(FileExistsError, match=r"net\.h"):

@@ -237,7 +237,7 @@ def export(
         Literal["int8"] | None, Option(help="For C, compute in integers. Needs --calibration.")
     ] = None,
     calibration: Annotated[
-        str | None, Option(metavar="DATA", help="Typical rows or images, for --quantize.")
+        str | None, Option(metavar="DATA", help="Rows or images for --quantize. All are used.")
     ] = None,
     overwrite: Overwrite = None,
     **reading: Any,

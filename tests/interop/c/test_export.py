@@ -6,7 +6,11 @@ import pytest
 import c_programs
 import xpnet
 from xpnet import activations, layers, ops
+from xpnet.graph.nodes import Graph
 from xpnet.interop import to_c
+from xpnet.interop.c.batching import RowRunner
+from xpnet.interop.c.passes import prepared
+from xpnet.interop.frozen import fixed_specs, freeze
 
 RNG = np.random.default_rng(0)
 
@@ -34,6 +38,12 @@ def check(model, folder, *inputs, **options):
         wanted = xpnet.Layer.__call__(model, given)  # Unlike a model, a layer lets NaN in.
     for symbol, a, b in zip(model.outputs, got, wanted, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, err_msg=symbol.name)
+    # Calibration runs the same graph on many rows at once, and has to agree with C.
+    dtype = np.dtype(options.get("input_dtype", "float32"))
+    graph = prepared(freeze(model, fixed_specs(model)).graph, dtype)
+    for node, a in zip(graph.outputs, got, strict=True):
+        (b,) = RowRunner(Graph(graph.inputs, [node], {}), 2)(inputs)
+        np.testing.assert_allclose(b.reshape(a.shape), a, rtol=1e-5, atol=1e-5, err_msg=node.origin)
 
 
 def test_image_layers(tmp_path):
@@ -76,6 +86,9 @@ def test_activations_and_user_code_even_on_nan_and_infinity(tmp_path):
         lambda xp, x: xp.any(x > 1, axis=1) ^ xp.all(xp.astype(x, xp.bool), axis=1),
         lambda xp, x: xp.astype(xp.exp(xp.astype(x, xp.float64)), xp.float32),
         lambda xp, x: xp.ones_like(x),
+        lambda xp, x: xp.asarray([[1.0, 2, 3], [0, -1, 4]], dtype=x.dtype) @ x,
+        lambda xp, x: xp.take(x, xp.asarray([4, 0]), axis=2),
+        lambda xp, x: xp.take_along_axis(x, xp.astype(x > 0, xp.int32), axis=2),
     ]
     x = RNG.normal(size=(4, 3, 5)).astype("float32") * 2
     x[0, 0, 0], x[1, 1, 1], x[2, 2, 2] = np.nan, -np.inf, 0

@@ -10,6 +10,7 @@ import pytest
 
 import c_programs
 import xpnet
+from c_programs import column_errors
 from real_data import load_or_skip
 from xpnet import layers
 from xpnet.interop import to_c
@@ -76,14 +77,17 @@ def errors(branches, folder):
     wild = np.float32([np.nan, np.inf, -1e30, 100])[:, None, None, None] * rows[:4]
     got = c_programs.run(export, model, np.concatenate([rows, wild]))
     pairs = zip(branches, got, model(rows), strict=True)
-    return export, {name: np.sqrt(np.mean((a[:48] - b) ** 2) / b.var()) for name, a, b in pairs}
+    found = {name: np.sqrt(np.mean((a[:48] - b) ** 2) / b.var()) for name, a, b in pairs}
+    for reported, a, b in zip(export.errors.values(), got, model(rows), strict=True):
+        np.testing.assert_allclose(reported, column_errors(a[:48], b), rtol=1e-3)
+    return export, found
 
 
 def test_layers_compute_in_integers_within_rounding(tmp_path):
     export, found = errors(INTEGER, tmp_path)
     # A byte's rounding is about 1% of a normal spread, and up to ten of them add in squares.
     assert max(found.values()) < 0.035, found
-    assert export.error == pytest.approx(max(found.values()), rel=1e-3)
+    assert export.error == max(map(max, export.errors.values()))
     assert export.float_layers == ()
     assert not re.search(r"float acc|expf|tanhf|erff|expm1f", export.source.read_text())
 
@@ -119,14 +123,6 @@ def test_a_sum_too_long_for_32_bits_stays_in_floats(tmp_path):
     export = to_c(model, tmp_path, quantize="int8", calibration=x)
     assert "long" in export.float_layers[0]
     np.testing.assert_allclose(c_programs.run(export, model, x), model.predict(x), rtol=0.01)
-
-
-def test_a_large_error_is_a_warning(tmp_path):
-    model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(1, use_bias=False)])
-    model.set_weights([np.array([[1e-5], [1.0]])])
-    x = np.random.default_rng(0).normal(size=(50, 2)) * [1e5, 1]
-    with pytest.warns(UserWarning, match="standardise"):
-        to_c(model, tmp_path, quantize="int8", calibration=x)
 
 
 def test_a_model_without_products_is_refused(tmp_path):

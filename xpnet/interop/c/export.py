@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,22 +10,23 @@ import numpy as np
 
 from xpnet._base.arguments import choose
 from xpnet._base.tracebacks import entry_point, warn
-from xpnet.interop.c import calibrate
+from xpnet.interop.c.calibrate import Calibration
 from xpnet.interop.c.expressions import c_type
+from xpnet.interop.c.mixed_precision import Quantization, quantize_safely
 from xpnet.interop.c.passes import prepared
-from xpnet.interop.c.quantize import quantized
 from xpnet.interop.c.source import CProgram, check_name
+from xpnet.interop.description import describe
 from xpnet.interop.frozen import fixed_specs, freeze
 from xpnet.interop.precision import as_float64, need_float64
 from xpnet.models import Model
-from xpnet.storage import atomic_write
+from xpnet.storage import atomic_path, check_writable
 from xpnet.storage.overwriting import check_overwrite
 
 _INPUT_DTYPES = {
     name: np.dtype(name)
     for name in ("float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
 }
-_LARGE_ERROR = 0.15
+_PRINTED_CLASSES = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +39,16 @@ class CExport:
         input_type: The C type that `input` points to.
         ram_bytes: Static memory, without the input, the output and the stack.
         flash_bytes: Constant data, without the code.
-        error: After quantizing, the root mean square difference from the model on calibration rows,
-            as a share of the outputs' standard deviation.
+        error: After quantizing, the largest of `errors`.
         float_layers: After quantizing, the layers between or among the products that still compute
             in floating point.
+        errors: By output, each column's root mean square difference from the model on the
+            calibration rows, as a share of that column's standard deviation.
+        agreement: By output and then by class, the share of the rows that the model puts in that
+            class which int8 puts there too. Outputs without classes are left out.
+        kept: By layer, what stays in floating point because bytes would spoil the results: "input",
+            or "input and weights".
+        findings: These figures as the lines that are printed.
     """
 
     source: Path
@@ -50,6 +58,12 @@ class CExport:
     flash_bytes: int
     error: float | None = None
     float_layers: tuple[str, ...] = ()
+    errors: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict, hash=False)
+    agreement: Mapping[str, Mapping[Any, float]] = dataclasses.field(
+        default_factory=dict, hash=False
+    )
+    kept: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
+    findings: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     def __str__(self) -> str:
         lines = [
@@ -58,11 +72,7 @@ class CExport:
             f"RAM:   {self.ram_bytes:,} bytes, plus the input, the output and a little stack",
             f"Flash: {self.flash_bytes:,} bytes, plus code",
         ]
-        if self.error is not None:
-            lines.append(f"int8:  off by {self.error:.2%} of the outputs' spread in calibration")
-        if self.float_layers:
-            lines.append(f"Still in floating point: {', '.join(self.float_layers)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.findings])
 
 
 @entry_point
@@ -83,14 +93,15 @@ def to_c(
         folder: Where the two files go. It is made if it is missing.
         name: Names the files, and starts every C name.
         quantize: "int8" to compute in integers, which needs `calibration`, or `None`.
-        calibration: Typical rows, in any form that `predict` takes, which set the integers' scales.
+        calibration: Rows in any form that `predict` takes, rare cases among them. All of them set
+            the integers' scales, and show what has to stay in floating point.
         input_dtype: The type that `input` points to, such as "uint8". By default it is "float32",
             or "float64" if the model standardises values that float32 would blur.
         overwrite: `None` replaces only empty files and those that xpnet wrote, `True` any file, and
             `False` none. A refusal is a `FileExistsError`.
 
     Returns:
-        A `CExport`, with the files' paths and the memory that the program needs.
+        A `CExport`, with the files' paths, the memory that the program needs, and int8's errors.
 
     Examples:
         >>> import tempfile
@@ -105,34 +116,51 @@ def to_c(
         raise ValueError(f"quantize must be None or 'int8', not {quantize!r}.")
     if (quantize is None) != (calibration is None):
         raise ValueError(
-            "quantize='int8' and calibration go together. Pass both, with a few hundred typical "
-            "rows as calibration, or neither."
+            "quantize='int8' and calibration go together. Pass both, with rows such as the "
+            "training data as calibration, or neither."
         )
     source, header = (Path(folder, name + suffix).expanduser() for suffix in (".c", ".h"))
-    for path in (source, header):
-        check_overwrite(path, overwrite)
+    _check_paths(source, header, overwrite)
     specs = fixed_specs(model)
     if input_dtype is None:
         input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
     dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
-    columns = None if quantize is None else calibrate.sample(model, calibration, dtype)
     frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else as_float64(specs))
-    graph, error = prepared(frozen.graph, dtype), None
-    float_layers: tuple[str, ...] = ()
-    if columns is not None:
-        exact = graph
-        graph, float_layers = quantized(exact, calibrate.find_ranges(exact, columns))
-        if (error := calibrate.relative_error(exact, graph, columns)) > _LARGE_ERROR:
-            warn(
-                f"On the calibration rows, int8 is off by {error:.0%} of the outputs' spread. "
-                "Inputs of very different sizes or with outliers cause this: standardise them "
-                "with a Normalization layer and train again, or leave quantize out."
-            )
+    graph, description, found = prepared(frozen.graph, dtype), describe(model, frozen), None
+    if quantize is not None:
+        found = quantize_safely(graph, Calibration(model, calibration, graph), description.outputs)
+        graph = found.graph
+        for message in found.warnings():
+            warn(message)
     program = CProgram(name, graph, frozen)
+    texts = program.source(), program.header(description, found)
+    _check_paths(source, header, overwrite)  # Calibrating may have taken minutes.
     source.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(header) as header_file, atomic_write(source) as source_file:
-        for file, lines in ((header_file, program.header()), (source_file, program.source())):
-            file.writelines(f"{line}\n".encode() for line in lines)
-    return CExport(
-        source, header, c_type(dtype), program.ram_bytes, program.flash_bytes, error, float_layers
+    with atomic_path(source) as source_draft, atomic_path(header) as header_draft:
+        for draft, lines in zip((source_draft, header_draft), texts, strict=True):
+            with open(draft, "wb") as file:  # Both are whole before either takes its place.
+                file.writelines(f"{line}\n".encode() for line in lines)
+    export = CExport(source, header, c_type(dtype), program.ram_bytes, program.flash_bytes)
+    return _with_figures(export, found) if found else export
+
+
+def _check_paths(source: Path, header: Path, overwrite: bool | None) -> None:
+    if os.path.realpath(source) == os.path.realpath(header):
+        raise ValueError(f"{source} and {header} lead to one file. Remove the link.")
+    for path in (source, header):
+        check_overwrite(path, overwrite)
+        if path.parent.exists():
+            check_writable(path)
+
+
+def _with_figures(export: CExport, found: Quantization) -> CExport:
+    outputs = {output.meaning.name: output for output in found.outputs}
+    return dataclasses.replace(
+        export,
+        error=max(max(output.errors) for output in found.outputs),
+        float_layers=found.float_layers,
+        errors={name: output.errors for name, output in outputs.items()},
+        agreement={name: output.agreement for name, output in outputs.items() if output.classes},
+        kept=found.kept,
+        findings=tuple(found.lines(_PRINTED_CLASSES)),
     )

@@ -1,5 +1,6 @@
 """`to_onnx`: tracing a model at several sizes, and writing what the traces share."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -16,6 +17,7 @@ from xpnet.errors import ShapeError, TraceError
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracing import Spec, trace
+from xpnet.interop.description import Description, describe, quote
 from xpnet.interop.frozen import FrozenModel, freeze, input_symbols, trace_prediction
 from xpnet.interop.onnx.layout import plain
 from xpnet.interop.onnx.reading.model import OnnxModel
@@ -71,7 +73,8 @@ def to_onnx(
 ) -> None:
     """Write what `model.predict` computes as ONNX, with its numeric preprocessing and class names.
 
-    The batch size stays free. This needs the `onnx` extra.
+    The batch size stays free, and the file's `doc_string` and metadata say what each input and
+    output means. This needs the `onnx` extra.
 
     Args:
         model: A model whose inputs' shapes are known.
@@ -89,9 +92,9 @@ def to_onnx(
     fix = "Pass input_shape= to fix the lengths that are None." if len(trials) > 3 else _ROWS_APART
     try:
         try:
-            proto = _proto(model.name, [freeze(model, specs) for specs in trials])
+            proto = _proto(model, [freeze(model, specs) for specs in trials])
         except NotFree:  # A constant may have been made from a range as long as the batch.
-            proto = _proto(model.name, [freeze(model, s, keep_ranges=True) for s in trials])
+            proto = _proto(model, [freeze(model, s, keep_ranges=True) for s in trials])
         fix = _ROWS_APART
         single, *following = (
             trace_prediction(
@@ -105,6 +108,7 @@ def to_onnx(
         raise TraceError(
             f"{model!r} cannot be exported for inputs of any size: {str(error).rstrip('.')}. {fix}"
         ) from None
+    check_overwrite(path, overwrite)  # Tracing may have taken a while.
     with atomic_write(path, "wb") as file:
         file.write(proto.SerializeToString())
 
@@ -161,7 +165,7 @@ def _trials(inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
     return trials
 
 
-def _proto(name: str, traces: Sequence[FrozenModel]) -> Any:
+def _proto(model: Model, traces: Sequence[FrozenModel]) -> Any:
     frozen, (inputs, outputs, terms) = traces[0], merge([each.graph for each in traces])
     taken = frozen.input_names
     results = [f"{each}_output" if each in taken else each for each in frozen.output_names]
@@ -187,13 +191,30 @@ def _proto(name: str, traces: Sequence[FrozenModel]) -> Any:
     weights = [add.onnx.numpy_helper.from_array(x, title) for title, x in constants.items()]
     ports = list(map(port, taken, inputs)), list(map(port, results, outputs))
     proto = helper.make_model(
-        helper.make_graph(nodes, name, *ports, weights),
+        helper.make_graph(nodes, model.name, *ports, weights),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="xpnet",
     )
     named = {title: list(c) for title, c in zip(results, frozen.classes, strict=True) if c}
-    notes = {"classes": named if len(results) > 1 else named.get(results[0])}
+    notes: dict[str, Any] = {"classes": named if len(results) > 1 else named.get(results[0])}
     notes["features"] = list(frozen.features)
+    notes |= _document(proto, describe(model, frozen))
     helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in notes.items() if v})
     return proto
+
+
+def _document(proto: Any, description: Description) -> dict[str, Any]:
+    """Write the description into the `doc_string`s, and return it as metadata entries."""
+    headings, entries = [], {}
+    for role, ports, meanings in (
+        ("input", proto.graph.input, description.inputs),
+        ("output", proto.graph.output, description.outputs),
+    ):
+        pairs: list[tuple[Any, Any]] = list(zip(ports, meanings, strict=True))
+        for port, meaning in pairs:
+            port.doc_string = "\n".join(meaning.lines())
+            headings.append(f"{role} {quote(port.name)}, with the batch as its first axis:")
+        entries[f"{role}s"] = [dataclasses.asdict(m) | {"name": port.name} for port, m in pairs]
+    proto.doc_string = "\n".join(description.lines(headings))
+    return entries

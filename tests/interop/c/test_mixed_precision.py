@@ -1,0 +1,184 @@
+"""What int8 keeps in floats and what it reports, against the compiled C."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import c_programs
+import xpnet
+from c_programs import column_errors
+from xpnet import layers
+from xpnet.interop import to_c
+from xpnet.interop.c import batching
+
+
+def int8(model, folder, rows):
+    return to_c(model, folder, quantize="int8", calibration=rows)
+
+
+def kept(export):
+    return {name.split("/")[-1]: what for name, what in export.kept.items()}
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype("float32")
+
+
+def mlp(inputs, outputs, activation=None, **options):
+    xpnet.seed(0)
+    stack = [layers.Dense(24, "relu", name="first"), layers.Dense(24, "relu", name="second")]
+    last = layers.Dense(outputs, activation, name="last")
+    return xpnet.Sequential([xpnet.Input((inputs,)), *stack, last], **options)
+
+
+def detector(level):
+    """Return a model that says "alarm" where the first of three readings is above `level`."""
+    stack = [layers.Dense(2, "relu"), layers.Dense(1, "sigmoid", name="alarm")]
+    model = xpnet.Sequential([xpnet.Input((3,)), *stack], classes=["calm", "alarm"])
+    model.set_weights([np.eye(3, 2), np.zeros(2), np.array([[4.0], [0]]), np.array([-4.0 * level])])
+    return model
+
+
+class Lazy(xpnet.data.LazyRows):
+    def __init__(self, x):
+        self.x, self.shape, self.dtype = x, x.shape, x.dtype
+
+    def take(self, rows):
+        return self.x[rows]
+
+
+@pytest.mark.parametrize(
+    ("start", "form"),
+    [
+        (1, np.asarray),
+        (69_969, Lazy),
+        (40_001, lambda x: ((part, None) for part in np.array_split(x, 7))),
+    ],
+    ids=["array", "lazy", "generator"],
+)
+def test_rare_alarms_are_found_wherever_they_are(tmp_path, start, form):
+    x, model = normal(70_000, 3), detector(8)
+    x[start : start + 30, 0] += 13
+    export = int8(model, tmp_path, form(x))
+    alarms = c_programs.run(export, model, x)[:, 0] > 0.5
+    assert np.flatnonzero(alarms).tolist() == list(range(start, start + 30))
+    assert export.agreement == {"alarm": {"calm": 1.0, "alarm": 1.0}}
+    assert not export.kept
+    for text in (str(export), export.header.read_text()):
+        assert '100.00% agreement on "alarm": 30 of 30' in text
+
+
+def test_one_alarm_at_the_very_threshold_is_not_lost(tmp_path):
+    x, model = normal(3000, 3), detector(8)
+    x[:30, 0] = np.linspace(10, 127, 30)  # Bytes now have steps of 1, which makes 8.005 an 8.
+    x[0, 0] = 8.005
+    export = int8(model, tmp_path, x)
+    assert (c_programs.run(export, model, x)[:, 0] > 0.5).sum() == 30
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("activation", [None, "softmax", "sigmoid"])
+def test_the_figures_are_those_of_the_compiled_c(tmp_path, monkeypatch, activation, compiled):
+    monkeypatch.setattr(batching, "_WORTH_COMPILING", 0 if compiled else np.inf)
+    x, model = normal(3001, 6), mlp(6, 3, activation, classes=["a", "b", "c"])
+    export = int8(model, tmp_path, x)
+    got, wanted = c_programs.run(export, model, x), model.predict(x)
+    np.testing.assert_allclose(export.errors["last"], column_errors(got, wanted), rtol=1e-3)
+    before, after = (
+        y > 0.5 if activation == "sigmoid" else y == y.max(axis=1, keepdims=True)
+        for y in (wanted, got)
+    )
+    shares = (before & after).sum(axis=0) / before.sum(axis=0)
+    assert export.agreement["last"] == pytest.approx(dict(zip("abc", shares, strict=True)))
+    assert shares.min() < 1
+    assert (export.kept, export.float_layers) == ({}, ())
+
+
+def test_inputs_of_different_sizes_keep_only_the_first_layer(tmp_path):
+    sizes, model = np.float32([1e4, 1, 1e-3, 1]), mlp(4, 2)
+    first, *others = model.get_weights()
+    model.set_weights([first / sizes[:, None], *others])
+    x = normal(500, 4) * sizes
+    export = int8(model, tmp_path, x)
+    assert column_errors(c_programs.run(export, model, x), model.predict(x)).max() < 0.05
+    assert kept(export) == {"first": "input and weights"}
+    assert 'the input and weights of "' in export.header.read_text()
+
+
+def test_an_outlier_does_not_crush_the_other_rows_and_the_weights_stay_bytes(tmp_path):
+    x, model = normal(6000, 4), mlp(4, 1)
+    x[4321, 2] = 1e6  # This also swells the output's spread, against which all errors look small.
+    export = int8(model, tmp_path, x)
+    got, wanted = c_programs.run(export, model, x), model.predict(x)
+    assert column_errors(got[:4000], wanted[:4000]) < 0.05
+    assert got[4321] == pytest.approx(wanted[4321], rel=0.05)
+    assert set(export.kept.values()) == {"input"}
+    assert export.flash_bytes < to_c(model, tmp_path).flash_bytes / 2
+
+
+def test_only_the_branch_of_a_spoiled_output_is_kept(tmp_path):
+    xpnet.seed(0)
+    x = xpnet.Input((2,))
+    spread, gather = layers.Dense(2, "relu"), layers.Dense(2, name="gather")
+    fine = layers.Dense(2, name="fine")(layers.Dense(30, "relu")(x))
+    model = xpnet.Model(x, [gather(spread(x)), fine])
+    spread.set_weights([np.diag([1e4, 1]), np.zeros(2)])
+    gather.set_weights([np.eye(2), np.zeros(2)])
+    rows = normal(400, 2)
+    export = int8(model, tmp_path, rows)
+    pairs = zip(c_programs.run(export, model, rows), model.predict(rows), strict=True)
+    for name, (got, wanted) in zip(["gather", "fine"], pairs, strict=True):
+        np.testing.assert_allclose(export.errors[name], column_errors(got, wanted), rtol=1e-3)
+    assert export.error < 0.05
+    assert (kept(export), export.agreement) == ({"gather": "input"}, {})
+
+
+def test_a_hot_pixel_in_a_residual_network_on_a_microcontroller(tmp_path):
+    xpnet.seed(0)
+    image = xpnet.Input((6, 6, 2))
+    x = layers.Conv2D(4, 3, padding="same", activation="relu")(image)
+    x = layers.Add()([x, layers.DepthwiseConv2D(3, padding="same", activation="tanh")(x)])
+    x = layers.Conv2DTranspose(3, 2, 2)(layers.MaxPooling2D()(x))
+    model = xpnet.Model(image, layers.Dense(2)(layers.Flatten()(x)))
+    rows = normal(200, 6, 6, 2)
+    rows[-1, 3, 3] = 1e5
+    export = int8(model, tmp_path, rows)
+    got, wanted = c_programs.run(export, model, rows), model.predict(rows)
+    assert column_errors(got[:-1], wanted[:-1]).max() < 0.1
+    assert export.error == pytest.approx(column_errors(got, wanted).max(), rel=0.01)
+    sections, _ = c_programs.cortex_m4_sections(export)
+    assert (sections[".bss"], sections[".rodata"]) == (export.ram_bytes, export.flash_bytes)
+
+
+def test_an_export_that_saves_little_is_right_and_warns(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(1, use_bias=False)])
+    model.set_weights([np.array([[1e-5], [1.0]])])
+    x = normal(50, 2) * [1e5, 1]
+    with pytest.warns(UserWarning, match="100% of the weights.*standardise"):
+        export = int8(model, tmp_path, x)
+    np.testing.assert_allclose(c_programs.run(export, model, x), model.predict(x), atol=1e-5)
+
+
+def test_an_error_that_too_few_rows_cannot_settle_is_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="off by .* Give more rows"):
+        export = int8(mlp(6, 200), tmp_path, normal(2, 6))
+    assert not export.kept
+
+
+def test_memory_does_not_grow_with_the_rows(tmp_path):
+    class Endless(xpnet.data.LazyRows):
+        shape, dtype = (40_000, 500), np.dtype("float32")  # 80 MB.
+
+        def take(self, rows):
+            return np.sin(rows[:, None] * np.linspace(1, 2, 500), dtype="float32")
+
+    model = xpnet.Sequential([xpnet.Input((500,)), layers.Dense(1)])
+    tracemalloc.start()
+    try:
+        export = int8(model, tmp_path, Endless())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert "on 40,000 calibration rows" in str(export)
+    assert peak < 40e6

@@ -1,0 +1,169 @@
+"""What exports say of their inputs and outputs, read as someone without Python would."""
+
+import ast
+import csv
+import json
+import math
+import re
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import c_programs
+import xpnet
+from numerics import require
+from xpnet import layers
+from xpnet.interop import to_c, to_onnx
+
+AWKWARD = ["*/ int x; /*", "/*/", "what??/", "a\\", "x\\\ny", 'say "hi"', "Zürich 猫", "\u202eab"]
+STRING = r'"(?:\\.|[^"\\])*"'
+
+
+def text_of(literal):
+    """Read a C string literal of UTF-8."""
+    escaped = "".join(chr(b) if b < 128 else f"\\{b:03o}" for b in literal.encode())
+    return ast.literal_eval(f"b{escaped}").decode()
+
+
+def cell_as_number(cell, meaning, codes, marks):
+    """Follow the header's words for one column."""
+    if not cell or cell in marks or (cell == "NA" and not codes):
+        return math.nan
+    if codes:
+        return {name.lower(): code for name, code in codes.items()}.get(cell.lower(), -1)
+    if meaning.startswith("the number"):
+        number = float(re.sub("[^-0-9.]", "", cell))
+        return number / 100 if "12% is 0.12" in meaning else number
+    moment = datetime.fromisoformat(cell if "-" in cell else f"2000-01-01 {cell}")
+    return {
+        "days since 1970-01-01 00:00, with the time of day as a fraction": (
+            (moment - datetime(1970, 1, 1)) / timedelta(days=1)
+        ),
+        "the month, from 1 for January to 12": moment.month,
+        "the weekday, from 0 for Monday to 6": moment.weekday(),
+        "the whole hour, from 0 to 23": moment.hour,
+        "hours since midnight, so 18:30 is 18.5": moment.hour + moment.minute / 60,
+    }[meaning]
+
+
+def inputs_from_header(header, rows):
+    marks = map(text_of, re.findall(STRING, re.search("also give NaN for (.*)", header)[1]))
+    columns, marks = [], list(marks)
+    for line in header.split(" * output")[0].split("\n"):
+        if found := re.fullmatch(rf" \* +\[(\d+)\] ({STRING}): (.*)", line):
+            assert int(found[1]) == len(columns)
+            columns.append((text_of(found[2]), found[3], {}))
+        elif found := re.fullmatch(rf" \* +(\d+) = ({STRING})", line):
+            columns[-1][2][text_of(found[2])] = int(found[1])
+    return np.array([[cell_as_number(row[n], m, c, marks) for n, m, c in columns] for row in rows])
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Return a model of a CSV file with every kind of column, new rows, and their file."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("shop")
+    rows = [
+        {
+            "sold": str(datetime(2023, 1, 1) + timedelta(minutes=int(rng.integers(500_000)))),
+            "opens": f"{rng.integers(6, 12):02}:{rng.integers(60):02}",
+            "town */": str(rng.choice([*AWKWARD, ""])),
+            "rebate": f"{rng.integers(50)}%",
+            "weight": str(rng.choice([f"{rng.uniform(1, 9):.2f} kg", "NA", "-200"])),
+            "grade": str(rng.choice(["poor??!", "fair", "/* good"])),
+        }
+        for _ in range(200)
+    ]
+    new = [*rows[:40], rows[0] | {"town */": "Ayr", "sold": ""}, rows[1] | {"town */": "A\\"}]
+    for name, part in (("old.csv", rows), ("new.csv", new)):
+        with open(folder / name, "w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(part)
+    result = xpnet.auto.train(folder / "old.csv", "grade", missing=-200, epochs=2, verbose=0)
+    return result.model, new, folder / "new.csv"
+
+
+def test_the_header_alone_leads_from_a_raw_row_to_pythons_prediction(tmp_path, shop):
+    model, rows, path = shop
+    export = to_c(model, tmp_path)
+    header = export.header.read_text(encoding="utf-8")
+    logits = c_programs.run(export, model, inputs_from_header(header, rows))
+    assert "Logits, not probabilities: softmax gives" in header
+    assert 'The target is "grade"' in header
+    chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(chances, model.predict_proba(path), atol=1e-4)
+    classes = {int(n): text_of(s) for n, s in re.findall(rf"class (\d+) = ({STRING})", header)}
+    assert [classes[n] for n in logits.argmax(axis=1)] == list(model.predict_classes(path))
+
+
+def test_onnx_carries_the_same_description(tmp_path, shop):
+    onnx, model = require("onnx"), shop[0]
+    to_onnx(model, tmp_path / "shop.onnx")
+    proto, header = onnx.load(tmp_path / "shop.onnx"), to_c(model, tmp_path).header
+    lines = [line for line in proto.doc_string.split("\n") if line.startswith(" ")]
+    assert lines == re.findall(r"(?m)^ \* ( .*)", header.read_text(encoding="utf-8"))
+    assert "softmax" in proto.graph.output[0].doc_string
+    notes = {note.key: json.loads(note.value) for note in proto.metadata_props}
+    (town,) = (each for each in notes["inputs"][0]["columns"] if each["name"] == "town */")
+    assert town["categories"] == sorted(AWKWARD)
+    assert (notes["outputs"][0]["kind"], notes["outputs"][0]["targets"]) == ("logits", ["grade"])
+
+
+@pytest.mark.parametrize(
+    ("units", "activation", "loss", "words"),
+    [
+        (3, "softmax", "crossentropy", ["Probabilities", "position of the largest"]),
+        (3, "log_softmax", "crossentropy", ["logarithms of probabilities"]),
+        (3, "sigmoid", "binary_crossentropy", ["each class applies if its number is above 0.5"]),
+        (1, None, "crossentropy", ["Logits", "sigmoid", "above 0 it is that"]),
+        (1, None, "hinge", ["Margins"]),
+        (2, None, "mse", ["Predicted values"]),
+        (2, "sigmoid", "mse", ["Predicted values"]),
+        (2, None, None, ["does not say"]),
+    ],
+)
+def test_each_kind_of_output_is_named(tmp_path, units, activation, loss, words):
+    model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(units, activation)])
+    if loss:
+        model.compile("adam", loss)
+    header = to_c(model, tmp_path).header.read_text().replace("\n *  ", "")
+    assert [each for each in words if each not in header] == []
+
+
+def test_a_frames_columns_and_a_regressions_targets_are_listed_in_order(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 4)), columns=list("zaqb"))
+    model = xpnet.Sequential([layers.Dense(2)])
+    model.compile("adam", "mse")
+    model.fit(frame[["z", "a"]], frame[["q", "b"]], verbose=0)
+    assert re.findall(r'\[(\d)\] "(.)"', to_c(model, tmp_path).header.read_text()) == [
+        ("0", "z"),
+        ("1", "a"),
+    ]
+    model.preprocessing = xpnet.data.TableEncoder.fit(frame, ["q", "b"])
+    assert '[0] "q"\n *     [1] "b"' in to_c(model, tmp_path).header.read_text()
+
+
+def test_images_have_their_size_channel_order_and_range(tmp_path):
+    stack = [layers.Rescaling(1 / 255), layers.Conv2D(2, 3)]
+    model = xpnet.Sequential([xpnet.Input((8, 6, 3)), *stack])
+    header = to_c(model, tmp_path).header.read_text()
+    assert re.search(r"(?s)\(8, 6, 3\).*height x width x channels.*RGB.*from 0 to 255", header)
+    model.preprocessing = xpnet.data.ImagePreprocessing((8, 6), crop=0.875)
+    header = to_c(model, tmp_path).header.read_text().replace("\n *  ", "")
+    assert re.search(r"8 pixels high and 6 wide.*red, green and blue.*0 to 255.*87\.5%", header)
+
+
+def test_many_long_and_awkward_names_compile_and_stay_text(tmp_path):
+    names = [*AWKWARD, "é" * 2500, *(f"word {n}" for n in range(100))]
+    dense = layers.Dense(len(names), name="*??\\")
+    model = xpnet.Sequential([xpnet.Input((2,), name='in"*'), dense], classes=names)
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    export = to_c(model, tmp_path, quantize="int8", calibration=rows)
+    program = c_programs.build(
+        export, "int main(void) { return fputs(net_classes[8], stdout) < 0; }"
+    )
+    assert c_programs.tool(program).decode() == names[8]
+    listed = re.findall(rf"class \d+ = ({STRING})", export.header.read_text(encoding="utf-8"))
+    assert list(map(text_of, listed)) == names

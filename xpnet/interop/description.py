@@ -1,0 +1,275 @@
+"""What an exported model's inputs and outputs mean, for a reader who has only the export."""
+
+import dataclasses
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from xpnet.data.encoding import TableEncoder
+from xpnet.data.images import ImagePreprocessing
+from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.primitives import VIEWS, Primitive
+from xpnet.interop.frozen import FrozenModel, constant_value
+from xpnet.layers.internals import all_layers, internals
+from xpnet.layers.preprocessing import Adaptation
+from xpnet.models import Model
+from xpnet.network.network import Network, network_of
+from xpnet.objectives.head import Kind, OutputHead
+
+_WIDTH = 92
+_MOST_LABELS = 50  # More unnamed outputs than this, one for each input, are an autoencoder's.
+_PARTS = {
+    "number": "the number",
+    "category": "the category's code",
+    "days": "days since 1970-01-01 00:00, with the time of day as a fraction",
+    "month": "the month, from 1 for January to 12",
+    "weekday": "the weekday, from 0 for Monday to 6",
+    "hour": "the whole hour, from 0 to 23",
+    "time": "hours since midnight, so 18:30 is 18.5",
+}
+_KINDS: dict[Kind, str] = {
+    "probabilities": "Probabilities, from 0 to 1.",
+    "log-probabilities": "Natural logarithms of probabilities: exp gives the probabilities.",
+    "logits": "Logits, not probabilities: {} gives the probabilities.",
+    "margins": "Margins, which are scores and not probabilities.",
+    "values": "Predicted values, in the units of the targets that the model was trained on.",
+    "unknown": "The last layer's numbers, as model.predict gives them. Without a loss or class "
+    "names, the model does not say whether they are logits or values.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One number of an input: a `part` of the table's column `name`, as in `Field`."""
+
+    name: str
+    part: str = "number"
+    unit: str = ""
+    categories: Sequence[Any] = ()
+    """The values whose codes are 0, 1 and so on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class InputMeaning:
+    """How to make one input from raw data."""
+
+    name: str
+    kind: Literal["table", "image", "array"]
+    notes: Sequence[str]
+    columns: Sequence[Column] = ()
+
+    def lines(self) -> Iterator[str]:
+        for note in self.notes:
+            yield from wrapped(note)
+        for place, column in enumerate(self.columns):
+            meaning = _PARTS[column.part]
+            if column.unit == "%":
+                meaning += ", as a fraction, so 12% is 0.12"
+            elif column.unit:
+                meaning += f", in {quote(column.unit)}"
+            yield f"  [{place}] {quote(column.name)}: {meaning}"
+            yield from (f"      {n} = {quote(v)}" for n, v in enumerate(column.categories))
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputMeaning:
+    """How to read one output."""
+
+    name: str
+    kind: Kind
+    choice: Literal["largest", "each"] | None
+    """Whether the largest column gives the class, or each column decides a class of its own."""
+    notes: Sequence[str]
+    classes: Sequence[Any] = ()
+    targets: Sequence[str] = ()
+    from_0_to_1: bool = False
+
+    def lines(self) -> Iterator[str]:
+        for note in self.notes:
+            yield from wrapped(note)
+        yield from (f"  class {n} = {quote(label)}" for n, label in enumerate(self.classes))
+        if not self.choice:
+            yield from (f"  [{place}] {quote(name)}" for place, name in enumerate(self.targets))
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """The meaning of each input and output, which every export renders."""
+
+    inputs: Sequence[InputMeaning]
+    outputs: Sequence[OutputMeaning]
+
+    def lines(self, headings: Sequence[str]) -> Iterator[str]:
+        """Yield the text, given a heading for each input and then each output."""
+        ports: list[InputMeaning | OutputMeaning] = [*self.inputs, *self.outputs]
+        for number, (heading, port) in enumerate(zip(headings, ports, strict=True)):
+            yield from ["", heading] if number else [heading]
+            yield from (f"  {line}" for line in port.lines())
+
+
+def describe(model: Model, frozen: FrozenModel) -> Description:
+    """Gather what a model knows of its data."""
+    network, graph = network_of(model), frozen.graph
+    inputs = [_input(network, graph, *each) for each in enumerate(frozen.input_names)]
+    heads = network.signature(graph.inputs).heads
+    named = model.preprocessing.targets if model.preprocessing and len(heads) == 1 else ()
+    return Description(inputs, [_output(network, head, graph.inputs, named) for head in heads])
+
+
+def quote(value: Any) -> str:
+    """Spell a name as a C string literal that is safe in a comment. A number has no quotes."""
+    if isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+
+    def escaped(text: str) -> str:
+        return "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace"))
+
+    text = re.sub(r'["\\]', r"\\\g<0>", str(value))
+    text = "".join(c if c.isprintable() else escaped(c) for c in text)
+    # "/*" and "*/" start and end a comment, and "??" starts a trigraph.
+    return '"' + re.sub(r"(?<=/)\*|\*(?=/)|(?<=\?)\?", lambda found: escaped(found[0]), text) + '"'
+
+
+def wrapped(sentence: str) -> list[str]:
+    """Break a sentence into lines, but never inside a `quote`."""
+    joined = re.sub(r'"(?:\\.|[^"\\])*"', lambda text: text[0].replace(" ", "\0"), sentence)
+    lines = textwrap.wrap(joined, _WIDTH, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _input(network: Network, graph: Graph, place: int, name: str) -> InputMeaning:
+    preprocessing, node = network.preprocessing, graph.inputs[place]
+    if isinstance(preprocessing, TableEncoder):
+        return _table(name, preprocessing)
+    if isinstance(preprocessing, ImagePreprocessing):
+        return _image(name, preprocessing)
+    if preprocessing is not None:
+        note = f"A row of the numbers that {quote(type(preprocessing).__name__)} makes in Python."
+        return InputMeaning(name, "array", [note], list(map(Column, preprocessing.features)))
+    notes = [
+        "Give what model.predict takes. The model's own layers, such as Rescaling and "
+        "Normalization, are included. Anything else that was done to the training data is not."
+    ]
+    if header := _header(network, place, node):
+        return InputMeaning(name, "table", notes, list(map(Column, header)))
+    if network.raw_inputs()[place].dtype.kind in "iu":
+        notes.append("The model takes whole numbers here.")
+    scale = network.learned.pixel_scale if place == 0 else None
+    if scale or (node.size > 16 and _divides_as_pixels(graph, node)):
+        notes.append(f"Pixels run from {scale or '0 to 255'}.")
+    elif not any(x.op is Primitive.CONV for x in graph.nodes()):
+        return InputMeaning(name, "array", notes)
+    if len(node.shape) == 4 and node.shape[3] in (1, 3) and node.shape[1] > 3:
+        order = "" if node.shape[3] == 1 else ", in the order of training (xpnet reads RGB)"
+        notes.insert(0, f"An image of height x width x channels, from the top left{order}.")
+        return InputMeaning(name, "image", notes)
+    return InputMeaning(name, "array", notes)
+
+
+def _table(name: str, encoder: TableEncoder) -> InputMeaning:
+    units, categories = encoder.layout.get("units", {}), encoder.categories
+    columns = [
+        Column(column, "category", categories=list(categories[column]))
+        if feature == column and column in categories
+        else Column(column, feature[len(column) + 1 :] or "number", units.get(column, ""))
+        for feature, column in zip(encoder.features, encoder.columns, strict=True)
+    ]
+    parts = {column.part for column in columns}
+    notes = [
+        "One row of a table, as the numbers below. Do not scale them: the model does that.",
+        'Give NaN for an empty cell, and for a mark such as "NA" or "?" among numbers or dates.',
+    ]
+    if marks := encoder.layout.get("missing"):
+        notes.append(f"In any column, also give NaN for {', '.join(map(quote, marks))}.")
+    if "category" in parts:
+        notes.append(
+            "Give -1 for a category that is not listed. Extra spaces do not count, and neither "
+            "does case, unless two categories differ only in that."
+        )
+    if "days" in parts:
+        notes.append("Convert a date that has a time zone to UTC, and take others as they are.")
+    return InputMeaning(name, "table", notes, columns)
+
+
+def _image(name: str, preprocessing: ImagePreprocessing) -> InputMeaning:
+    height, width, channels = preprocessing.shape
+    pixel = "red, green and blue" if channels == 3 else "grey: 0.299 red + 0.587 green + 0.114 blue"
+    fitting = "Stretch the whole picture to that size"
+    if preprocessing.crop:
+        fitting = (
+            f"Find the largest centred part of those proportions, keep the middle "
+            f"{100 * preprocessing.crop:g}% of each side, and resize that"
+        )
+    notes = [
+        f"An image {height} pixels high and {width} wide, row by row from the top left. Each pixel "
+        f"is {pixel}.",
+        "Pixels run from 0 to 255. Do not scale them: the model does that.",
+        f"{fitting}, with a bicubic filter. Turn it upright first, and put white behind what is "
+        "transparent.",
+    ]
+    return InputMeaning(name, "image", notes)
+
+
+def _header(network: Network, place: int, node: Node) -> Sequence[str] | None:
+    """Return the columns of the data frame that was trained on, or else adapted to."""
+    headers = network.learned.headers[place : place + 1]
+    if len(network.raw_inputs()) == 1:
+        learned = (internals(layer).learned for layer in all_layers(network.layer))
+        headers = [*headers, *(each.header for each in learned if isinstance(each, Adaptation))]
+    return next((header for header in headers if header and len(header) == node.size), None)
+
+
+def _divides_as_pixels(graph: Graph, source: Node) -> bool:
+    """Tell whether the first thing done to an input is to divide it by 255 or 127.5."""
+    same = {source}
+    for node in graph.nodes():
+        if not node.operands or node.operands[0] not in same:
+            continue
+        if node.op in VIEWS or node.op is Primitive.CAST:
+            same.add(node)
+        elif node.op in (Primitive.MULTIPLY, Primitive.DIVIDE):
+            factor, power = (
+                constant_value(node.operands[1]),
+                (-1) ** (node.op is Primitive.MULTIPLY),
+            )
+            return factor is not None and any(
+                (abs(factor / divisor**power - 1) < 1e-5).all() for divisor in (255, 127.5)
+            )
+    return False
+
+
+def _output(
+    network: Network, head: OutputHead, inputs: Sequence[Node], targets: Sequence[str]
+) -> OutputMeaning:
+    kind, classes = head.kind, list(head.classes or ())
+    bounded = kind == "probabilities"
+    if head.link == "sigmoid" and not classes:  # It may serve only to stay between 0 and 1.
+        size = math.prod(head.shape)
+        reconstructs = head.units > _MOST_LABELS and any(
+            x.size == size * x.shape[0] for x in inputs
+        )
+        kind = "values" if reconstructs or (head.is_regression and size > 1) else kind
+    if not classes and kind in ("values", "unknown"):
+        named = list(targets) if len(targets) == head.units else []
+        return OutputMeaning(head.name, kind, None, [_KINDS[kind]], (), named, bounded)
+    apart = head.units == 1 or head.loss_link == "sigmoid"
+    several = network.learned.several_labels.get(head.name, head.loss_link == "sigmoid")
+    notes = [_KINDS[kind].format("sigmoid, 1 / (1 + exp(-x))," if apart else "softmax")]
+    if targets:
+        notes.append(f"The target is {', '.join(map(quote, targets))}.")
+    limit = f"{threshold(kind):g}"
+    if head.units == 1:
+        notes.append(f"The number speaks for class 1: above {limit} it is that, and else class 0.")
+    elif several:
+        notes.append(f"Along the last axis, each class applies if its number is above {limit}.")
+    else:
+        notes.append("The class is the position of the largest number along the last axis.")
+    choice: Any = "each" if several or head.units == 1 else "largest"
+    return OutputMeaning(head.name, kind, choice, notes, classes, list(targets), bounded)
+
+
+def threshold(kind: Kind) -> float:
+    """Return the number above which a column that decides a class of its own says yes."""
+    return {"logits": 0.0, "margins": 0.0, "log-probabilities": math.log(0.5)}.get(kind, 0.5)
