@@ -6,6 +6,7 @@ import struct
 import sys
 import threading
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +64,9 @@ def write_images(suffix, size):
 )
 def test_a_model_file(read):
     model().save("m")
+    os.truncate("m", 2**34)
+    with pytest.raises(ModelFileError, match=f"'m'.* {PADDED}"):
+        read("m")
     os.truncate("m", 2**34 + 1)
     with pytest.raises(ModelFileError, match=r"'m'.* 17,179,869,185 bytes.* is 16 GiB"):
         read("m")
@@ -86,7 +90,21 @@ def test_weights_may_be_zeros():
     wide = xpnet.Sequential([xpnet.Input((2200,)), xpnet.layers.Dense(2200)])
     wide.set_weights([np.zeros(weight.shape, np.float32) for weight in wide.weights])
     wide.save("m")
+    assert not Path("m").read_bytes()[-(2**24) :].strip(b"\0")
     assert xpnet.load("m").count_params() == 2201 * 2200
+
+
+@pytest.mark.parametrize("version", ["earliest", "latest"])
+def test_hdf5_s_own_zeros_are_told_from_padding(version):
+    import h5py
+
+    with h5py.File("k.h5", "w", libver=version) as file:
+        file["zeros"] = np.zeros(2**22 + 2**16, np.float32)
+    with pytest.raises(ModelFileError, match="does not describe a model"):
+        xpnet.interop.from_keras("k.h5")
+    os.truncate("k.h5", os.path.getsize("k.h5") + 2**24)
+    with pytest.raises(ModelFileError, match=PADDED):
+        xpnet.interop.from_keras("k.h5")
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ def _compiler(backend: Backend) -> type[Program]:
     if backend.name == "numpy":
         if isinstance(engine := _cpu_compiler(), str):
             raise CompileError(
-                f"The CPU compiler needs a working llvmlite ({engine}). Run `pip install "
-                "--upgrade llvmlite`, or use jit='auto' or jit=False, which interpret."
+                f"The CPU compiler needs a working llvmlite ({engine}). Install or upgrade it if "
+                "it exists for this system, or use jit='auto' or jit=False, which interpret."
             )
         return engine
     if isinstance(backend, CupyBackend):

@@ -1,10 +1,12 @@
 """How large a file may be. Every reader asks here before it reads a user's file."""
 
 import os
+import re
 from io import BufferedIOBase
 from typing import BinaryIO, NamedTuple
 
 from xpnet.errors import DataError, ModelFileError
+from xpnet.storage.formats import LONGEST_HEADER, header_length, is_safetensors
 
 _PADDING = 2**24  # So many zero bytes in a row are left by a failed copy, and are no content.
 _BLOCK = 2**16
@@ -18,10 +20,10 @@ class Limit(NamedTuple):
     gib: int
     error: type[Exception]
     raw_starts: tuple[bytes, ...] = ()
-    """How the formats begin that store plain numbers, and so may rightly end in zeros."""
+    """How the formats begin that store plain pixels, and so may rightly end in zeros."""
 
 
-MODEL = Limit("a model file", 16, ModelFileError, raw_starts=(b"",))
+MODEL = Limit("a model file", 16, ModelFileError)
 TABLE = Limit("a table", 16, DataError)
 WORKBOOK = Limit("a workbook", 2, DataError)
 IMAGE = Limit("an image", 4, DataError, raw_starts=(b"BM", b"II", b"MM", b"P"))  # BMP, TIFF, PNM.
@@ -37,10 +39,10 @@ def check_file(file: BinaryIO, limit: Limit, subject: str) -> None:
     size = os.fstat(file.fileno()).st_size
     _check_size(size, limit, f"{subject} holds")
     if size > _PADDING:
-        if not file.read(2).startswith(limit.raw_starts):
-            file.seek(size - _PADDING)
-            if not any(file.read(_BLOCK).strip(b"\0") for _ in range(_PADDING // _BLOCK)):
-                raise _padded(limit, subject)
+        start, tail = file.read(64), file.seek(size - _PADDING)
+        zeros = not any(file.read(_BLOCK).strip(b"\0") for _ in range(_PADDING // _BLOCK))
+        if zeros and not start.startswith(limit.raw_starts) and _declared_size(file, start) <= tail:
+            raise _padded(limit, subject)
         file.seek(0)
 
 
@@ -62,6 +64,17 @@ def read_stream(stream: BufferedIOBase, subject: str, packed: BinaryIO | None = 
         else:
             _check_size(size, TABLE, f"{subject} holds")
     return b"".join(blocks)
+
+
+def _declared_size(file: BinaryIO, start: bytes) -> int:
+    """Return where a file of weights, which may be zeros, says that it ends. Others give 0."""
+    if start.startswith(b"\x89HDF"):
+        at = {0: 40, 1: 44}.get(start[8], 28)  # By the version of the superblock.
+        return int.from_bytes(start[at : at + 8], "little")
+    if is_safetensors(start) and (length := header_length(file)) <= LONGEST_HEADER:
+        ends = re.findall(rb'"data_offsets":\s*\[\s*\d+,\s*(\d{1,20})', file.read(length))
+        return 8 + length + max(map(int, ends), default=0)
+    return 0
 
 
 def _check_size(size: int, limit: Limit, saying: str) -> None:
