@@ -131,6 +131,14 @@ def images(**how):
     return outcome(model, model.fit(*data(12, (5, 5, 2)), batch_size=7, **how))
 
 
+def masks(**how):
+    """Images move with their masks, by the model's draws and by a layer's own."""
+    model = xpnet.Sequential([xpnet.Input((None, None, 2)), layers.Conv2D(2, 1)])
+    model.compile("sgd", "crossentropy")
+    x, augment = data(12, (5, 5, 2))[0], [layers.RandomFlip(seed=1), layers.RandomCrop(4, 4)]
+    return outcome(model, model.fit(x, x.argmax(-1), batch_size=7, augment=augment, **how))
+
+
 def batches(**how):
     """From a source, with a batch hook."""
     x, y = data(31)

@@ -1,9 +1,16 @@
-"""Random changes to `(batch, height, width, channels)` images in training, drawn for each image."""
+"""Random changes to `(batch, height, width, channels)` images in training, drawn for each image.
 
+Given a dict, a layer moves its "images" and its "segmentation_masks" by the same draw. A mask takes
+the nearest pixel's value and keeps its dtype, so labels stay labels.
+"""
+
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Unpack
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any, ClassVar, TypeAlias, Unpack
 
 import array_api_compat as compat
 
@@ -12,10 +19,17 @@ from xpnet._base.arguments import integer, number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers.base import LayerOptions, as_float
-from xpnet.layers.checks import check_images
+from xpnet.layers.checks import check_images, one_array
 from xpnet.layers.noise import Stochastic
 from xpnet.storage.checked import Checks, finite, one_of, optional
+
+Move: TypeAlias = Callable[[Array, bool], Array]
+"""Applies one draw to a batch, given whether that holds masks."""
+
+IMAGES, MASKS = "images", "segmentation_masks"
+_moved: contextvars.ContextVar[list[tuple["Geometric", Array]]] = contextvars.ContextVar("moved")
 
 _FLIPS = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 _STEPS = 256  # To a pixel. Shifts are whole steps, so that no backend rounds one differently.
@@ -50,7 +64,70 @@ def _as_range(factor: Any, what: str, whole: str = "the image") -> tuple[float, 
     return shares[0], shares[1]
 
 
-class RandomFlip(Stochastic):
+@contextlib.contextmanager
+def moved_alone() -> Iterator[list[tuple["Geometric", Array]]]:
+    """List each layer that moves images at random, and no masks, in the block, with its result."""
+    token = _moved.set([])
+    try:
+        yield _moved.get()
+    finally:
+        _moved.reset(token)
+
+
+class Geometric(Stochastic):
+    """A layer that moves pixels. It takes images, or a dict of images and their masks."""
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        data = _checked_dict(x) if isinstance(x, dict) else {IMAGES: one_array(x)}
+        images = map_leaves(_as_images, data[IMAGES])
+        first = leaves(images)[0]
+        with self.__xpnet_drawing__():
+            moves = self.__xpnet_draw__(first, training)
+
+        def apply(batch: Array, is_mask: bool) -> Array:
+            flat = is_mask and one_array(batch).ndim == 3
+            batch = batch[..., None] if flat else batch
+            if batch is not first:
+                _check_same_view(first, batch)
+            for move in moves:
+                batch = move(batch, is_mask)
+            return batch[..., 0] if flat else batch
+
+        result = data | {IMAGES: map_leaves(lambda each: apply(each, False), images)}
+        if MASKS in data:
+            result[MASKS] = map_leaves(lambda each: apply(each, True), data[MASKS])
+        elif training and moves:
+            _moved.get([]).extend((self, each) for each in leaves(result[IMAGES]))
+        return result if isinstance(x, dict) else result[IMAGES]
+
+    def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
+        """Draw how each of these images is to move."""
+        raise NotImplementedError
+
+
+def _checked_dict(data: dict[str, Any]) -> dict[str, Any]:
+    if not leaves(data.get(IMAGES, [])) or not data.keys() <= {IMAGES, MASKS, "labels"}:
+        raise ShapeError(
+            f"a dict needs {IMAGES!r}, and may also have {MASKS!r} and 'labels', which stay as "
+            f"they are. This one has the keys {list(data)}."
+        )
+    return data
+
+
+def _check_same_view(images: Array, other: Array) -> None:
+    """Refuse an array that cannot show what the images do, at their size or at another."""
+    if other.ndim == 4 and other.shape[0] == images.shape[0]:
+        tall, wide = (Fraction(other.shape[axis], images.shape[axis]) for axis in (1, 2))
+        if tall == wide and 1 in (tall.numerator, tall.denominator):
+            return
+    raise ShapeError(
+        f"an array of shape {tuple(other.shape)} cannot move with images of shape "
+        f"{tuple(images.shape)}. It needs their rows, and their height and width, or both times "
+        "or divided by one whole number."
+    )
+
+
+class RandomFlip(Geometric):
     """In training, mirror each image with probability 1/2.
 
     Args:
@@ -71,17 +148,17 @@ class RandomFlip(Stochastic):
         super().__init__(seed, **options)
         self.mode = mode
 
-    def call(self, x: Array, training: bool = False) -> Array:
-        x = _as_images(x)
-        xp = array_namespace(x)
-        for axis in _FLIPS[self.mode] if training else ():
-            with self.__xpnet_drawing__():
-                flipped = random.bernoulli((x.shape[0], 1, 1, 1), like=x)
-            x = xp.where(flipped, xp.flip(x, axis=axis), x)
-        return x
+    def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
+        xp, shape = array_namespace(images), (images.shape[0], 1, 1, 1)
+
+        def flip(axis: int, chosen: Array) -> Move:
+            return lambda x, is_mask: xp.where(chosen, xp.flip(x, axis=axis), x)
+
+        axes = _FLIPS[self.mode] if training else ()
+        return [flip(axis, random.bernoulli(shape, like=images)) for axis in axes]
 
 
-class RandomCrop(Stochastic):
+class RandomCrop(Geometric):
     """Cut `height` by `width` pixels from anywhere in training, and from the centre otherwise.
 
     Args:
@@ -99,24 +176,30 @@ class RandomCrop(Stochastic):
         super().__init__(seed, **options)
         self.height, self.width = height, width
 
-    def call(self, x: Array, training: bool = False) -> Array:
-        x = _as_images(x)
-        if self.height > x.shape[1] or self.width > x.shape[2]:
+    def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
+        if self.height > images.shape[1] or self.width > images.shape[2]:
             raise ShapeError(
                 f"a {self.height}x{self.width} crop does not fit. Put ZeroPadding2D before it, or "
                 "crop less."
             )
-        for axis, length in ((1, self.height), (2, self.width)):
-            spare = x.shape[axis] - length
-            if training and spare:
-                with self.__xpnet_drawing__():
-                    x = _take_per_image(x, axis, _draw_integers(x, 0, spare) + _arange(x, length))
-            else:
-                x = x[*[slice(None)] * axis, spare // 2 : spare // 2 + length, ...]
-        return x
+
+        def crop(axis: int, length: int, spare: int) -> Move:
+            start = _draw_integers(images, 0, spare) if training else spare // 2
+
+            def move(x: Array, is_mask: bool) -> Array:
+                if not (k := x.shape[axis] // images.shape[axis]):
+                    raise ShapeError("it cannot crop an array that is smaller than the images.")
+                if training:
+                    return _take_per_image(x, axis, k * start + _arange(x, k * length))
+                return x[*[slice(None)] * axis, k * start : k * (start + length), ...]
+
+            return move
+
+        sizes = enumerate((self.height, self.width), 1)
+        return [crop(axis, n, spare) for axis, n in sizes if (spare := images.shape[axis] - n)]
 
 
-class Resampling(Stochastic):
+class Resampling(Geometric):
     """A layer that reads images between their pixels and beyond their edges."""
 
     checks: ClassVar[Checks] = {
@@ -135,6 +218,13 @@ class Resampling(Stochastic):
     ) -> None:
         super().__init__(seed, **options)
         self.fill_mode, self.interpolation, self.fill_value = fill_mode, interpolation, fill_value
+
+    def __xpnet_filled__(self, inside: Array, x: Array, is_mask: bool) -> Array:
+        """Return `x` where it is `inside` the image. Outside, a mask has the label 0."""
+        xp = array_namespace(x)
+        return xp.where(
+            inside, x, xp.zeros_like(x) if is_mask else xp.full_like(x, self.fill_value)
+        )
 
 
 class RandomTranslation(Resampling):
@@ -168,65 +258,72 @@ class RandomTranslation(Resampling):
         self.height_factor: Any = height_factor
         self.width_factor: Any = width_factor
 
-    def call(self, x: Array, training: bool = False) -> Array:
-        x = _as_images(x)
+    def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
+        moves: list[Move] = []
         for axis, span in ((1, self.height_factor), (2, self.width_factor)):
             if training and any(span):
-                with self.__xpnet_drawing__():
-                    steps = _draw_integers(
-                        x, *(round(share * x.shape[axis] * _STEPS) for share in span)
-                    )
-                x = self.__shift(x, axis, steps)
-        return x
+                length = images.shape[axis]
+                steps = _draw_integers(images, *(round(share * length * _STEPS) for share in span))
+                moves.append(functools.partial(self.__shift, axis, length, steps))
+        return moves
 
-    def __shift(self, x: Array, axis: int, steps: Array) -> Array:
+    def __shift(self, axis: int, drawn_for: int, steps: Array, x: Array, is_mask: bool) -> Array:
         xp, length, lead = array_namespace(x), x.shape[axis], (slice(None),) * axis
-        if self.interpolation == "nearest":
-            return self.__read(x, axis, _arange(x, length) - (steps + _STEPS // 2) // _STEPS)
-        wide = self.__read(x, axis, _arange(x, length + 1) - steps // _STEPS - 1)
+        if length != drawn_for:
+            if self.interpolation == "nearest":  # The images move by whole pixels.
+                steps = (steps + _STEPS // 2) // _STEPS * _STEPS
+            steps = steps * max(length // drawn_for, 1) // max(drawn_for // length, 1)
+        if is_mask or self.interpolation == "nearest":
+            whole = (steps + _STEPS // 2) // _STEPS
+            return self.__read(x, axis, _arange(x, length) - whole, is_mask)
+        wide = self.__read(x, axis, _arange(x, length + 1) - steps // _STEPS - 1, is_mask)
         before, here = wide[*lead, :-1, ...], wide[*lead, 1:, ...]
         share = xp.astype(steps % _STEPS, xp.float32) * (1 / _STEPS)
         return here + xp.reshape(share, (-1, 1, 1, 1)) * (before - here)
 
-    def __read(self, x: Array, axis: int, positions: Array) -> Array:
+    def __read(self, x: Array, axis: int, positions: Array, is_mask: bool) -> Array:
         xp = array_namespace(x)
         inside = _FILLS[self.fill_mode](xp, positions, x.shape[axis])
         picked = _take_per_image(x, axis, inside)
         if self.fill_mode != "constant":
             return picked
         shape = [n if a in (0, axis) else 1 for a, n in enumerate(picked.shape)]
-        fill = xp.full_like(picked, self.fill_value)
-        return xp.where(xp.reshape(inside == positions, tuple(shape)), picked, fill)
+        return self.__xpnet_filled__(xp.reshape(inside == positions, tuple(shape)), picked, is_mask)
+
+
+Source: TypeAlias = Callable[[Array, Array], Sequence[Array]]
+"""Maps offsets down and across from the output's centre to offsets from the input's."""
 
 
 class _Warp(Resampling):
-    """Reads each pixel from the place that `__xpnet_source__` gives."""
+    """Reads each pixel from the place that `__xpnet_source__` draws."""
 
-    def call(self, x: Array, training: bool = False) -> Array:
-        x = _as_images(x)
-        if not training:
-            return x
+    def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
+        source = self.__xpnet_source__(images) if training else None
+        return [functools.partial(self.__warp, source)] if source else []
+
+    def __xpnet_source__(self, images: Array) -> Source | None:
+        """Draw where each image's pixels come from. With factors of 0, return `None`."""
+        raise NotImplementedError
+
+    def __warp(self, source: Source, x: Array, is_mask: bool) -> Array:
         xp, (height, width) = array_namespace(x), x.shape[1:3]
         middle, centre = (height - 1) / 2, (width - 1) / 2
         down = xp.astype(_arange(x, height), xp.float32)[None, :, None] - middle
         across = xp.astype(_arange(x, width), xp.float32)[None, None, :] - centre
-        with self.__xpnet_drawing__():
-            down, across = xp.broadcast_arrays(*self.__xpnet_source__(down, across, x))
+        down, across = xp.broadcast_arrays(*source(down, across))
         rows, columns = down + middle, across + centre
-        if self.interpolation == "nearest":
-            return self.__pixels(x, xp.floor(rows + 0.5), xp.floor(columns + 0.5))
+        pixels = functools.partial(self.__pixels, x, is_mask)
+        if is_mask or self.interpolation == "nearest":
+            return pixels(xp.floor(rows + 0.5), xp.floor(columns + 0.5))
         top, left = xp.floor(rows), xp.floor(columns)
         upper, lower = (
-            _blend(self.__pixels(x, row, left), self.__pixels(x, row, left + 1), columns - left)
+            _blend(pixels(row, left), pixels(row, left + 1), columns - left)
             for row in (top, top + 1)
         )
         return _blend(upper, lower, rows - top)
 
-    def __xpnet_source__(self, down: Array, across: Array, x: Array) -> tuple[Array, Array]:
-        """Map offsets from the output's centre to offsets from the input's."""
-        raise NotImplementedError
-
-    def __pixels(self, x: Array, rows: Array, columns: Array) -> Array:
+    def __pixels(self, x: Array, is_mask: bool, rows: Array, columns: Array) -> Array:
         xp, (count, height, width, channels) = array_namespace(x), x.shape
         rows, columns = xp.astype(rows, xp.int32), xp.astype(columns, xp.int32)
         fill = _FILLS[self.fill_mode]
@@ -237,7 +334,7 @@ class _Warp(Resampling):
         if self.fill_mode != "constant":
             return taken
         inside = (row == rows) & (column == columns)
-        return xp.where(inside[..., None], taken, xp.full_like(taken, self.fill_value))
+        return self.__xpnet_filled__(inside[..., None], taken, is_mask)
 
 
 class RandomRotation(_Warp):
@@ -268,10 +365,12 @@ class RandomRotation(_Warp):
         super().__init__(fill_mode, interpolation, seed, fill_value, **options)
         self.factor: Any = factor
 
-    def __xpnet_source__(self, down: Array, across: Array, x: Array) -> tuple[Array, Array]:
-        xp, angle = array_namespace(x), 2 * math.pi * _draw_within(self.factor, x)
+    def __xpnet_source__(self, images: Array) -> Source | None:
+        xp, angle = array_namespace(images), 2 * math.pi * _draw_within(self.factor, images)
+        if not any(self.factor):
+            return None
         cos, sin = xp.cos(angle), xp.sin(angle)
-        return cos * down + sin * across, cos * across - sin * down
+        return lambda down, across: (cos * down + sin * across, cos * across - sin * down)
 
 
 class RandomZoom(_Warp):
@@ -305,10 +404,12 @@ class RandomZoom(_Warp):
         self.height_factor: Any = height_factor
         self.width_factor: Any = width_factor
 
-    def __xpnet_source__(self, down: Array, across: Array, x: Array) -> tuple[Array, Array]:
-        tall = 1 + _draw_within(self.height_factor, x)
-        wide = tall if self.width_factor is None else 1 + _draw_within(self.width_factor, x)
-        return tall * down, wide * across
+    def __xpnet_source__(self, images: Array) -> Source | None:
+        tall = 1 + _draw_within(self.height_factor, images)
+        wide = tall if self.width_factor is None else 1 + _draw_within(self.width_factor, images)
+        if not any(self.height_factor + (self.width_factor or ())):
+            return None
+        return lambda down, across: (tall * down, wide * across)
 
 
 def _as_images(x: Array) -> Array:

@@ -29,6 +29,7 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
 from xpnet.network import examples, single_step
+from xpnet.network.augmenting import Augmentation
 from xpnet.network.examples import RawData
 from xpnet.network.inputs import as_declared, check_preprocessing, for_direct_call
 from xpnet.network.learned import Classes, checked_classes
@@ -311,6 +312,7 @@ class Model(Layer):
         validation_batch_size: int | None = None,
         class_weight: Any = None,
         sample_weight: Any = None,
+        augment: Layer | Sequence[Layer] | None = None,
         callbacks: Iterable[Callback] | Callback | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: float = 180.0,
@@ -340,6 +342,8 @@ class Model(Layer):
                 takes `batch_size` if a layer or a loss compares the rows of a batch.
             class_weight: A dict by class, or "balanced", which multiplies each training row's loss.
             sample_weight: A factor for each row's loss.
+            augment: Layers such as `RandomFlip` and `RandomRotation`, which move each training
+                image together with the targets and weights that it has for each pixel.
             callbacks: Objects from `xpnet.callbacks`, or of your own.
             checkpoint: A folder to save to after each epoch, and on Ctrl-C or SIGTERM. The same
                 call then resumes.
@@ -398,6 +402,10 @@ class Model(Layer):
                 scale = examples.advise(
                     network, data, held.x if isinstance(held, RawData) else None
                 )
+                moves = (
+                    Augmentation(network, augment, data.samples, data.heads) if augment else None
+                )
+                stack.enter_context(network.augmented(moves))
                 hooks.attach(self, validation is not None, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
                     "classes": data.classes,
@@ -406,7 +414,7 @@ class Model(Layer):
                     "initial_epoch": span.start,
                     "validation_split": f"{validation_split:g}"
                     + " at the tail" * (split == "tail"),
-                }
+                } | ({"augment": moves.describe()} if moves else {})
                 for_ranks = facts | {
                     "epochs": span.stop,
                     "validation_batch_size": validation_size,
@@ -418,6 +426,7 @@ class Model(Layer):
                 loop = Loop(
                     self, network.trainer, training, validation, span, hooks, level, strategy
                 )
+                loop.variables = moves.variables if moves else ()
                 if checkpoint is not None:
                     from xpnet.training.checkpoint import checkpointing  # filelock is slow to load.
 

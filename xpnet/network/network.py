@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeGuard, cast
 
 from xpnet.backends import NUMPY, Array, Backend, BackendLike, get_backend, use_backend
@@ -63,6 +63,8 @@ class Network(Internals):
     """The parts of one model, which is its `layer`. None of them refers back to the model."""
 
     learned: Learned
+    augment: Callable[[Sequence[Array]], Sequence[Array]] | None = None
+    """What the running `fit` does to the columns of each training batch."""
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer)
@@ -97,7 +99,7 @@ class Network(Internals):
         state = {"wiring": self.wiring} | super().__getstate__()
         # Even a shallow copy has its own classes and programs.
         own = {"learned": copy.copy(self.learned), "cache": FunctionCache(self.cache.jit)}
-        return state | own | {"_trainer": None, "running_fits": 0}
+        return state | own | {"_trainer": None, "running_fits": 0, "augment": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -314,6 +316,15 @@ class Network(Internals):
         finally:
             self.running_fits -= 1
 
+    @contextlib.contextmanager
+    def augmented(self, augment: Callable[..., Sequence[Array]] | None) -> Iterator[None]:
+        """Apply `augment` to the training batches within the block."""
+        outer, self.augment = self.augment, augment
+        try:
+            yield
+        finally:
+            self.augment = outer
+
     def note_pixel_scale(self, scale: PixelScale) -> None:
         """Keep the scale of the training data, for `predict` to compare its own with."""
         if scale != self.learned.pixel_scale:
@@ -355,6 +366,7 @@ class Network(Internals):
         """Run the model on traced inputs, targets and weights, and score each row."""
         count = len(self.wired().inputs.names)
         with self._drawing():
+            batch = self.augment(batch) if training and self.augment else batch
             outputs = self.forward(batch[:count], training)
             heads, penalty = self.heads_of(outputs), self.layer.penalty()
             return self.trainer.objective.rows(batch[count:], outputs, heads, penalty, training)

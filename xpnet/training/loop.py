@@ -1,11 +1,13 @@
 """The epoch loop."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from xpnet.callbacks import CallbackList, Logs
 from xpnet.errors import DivergenceError
+from xpnet.graph.variable import Variable
 from xpnet.training.loaders import Loader
 from xpnet.training.progress import Progress
 from xpnet.training.strategy import Strategy, Trainable
@@ -38,6 +40,8 @@ class Loop:
     verbose: int
     strategy: Strategy
     checkpoint: Checkpointer | None = None
+    variables: Sequence[Variable] = ()
+    """What the steps change outside the model."""
 
     epoch: int = field(init=False)
     """The epoch under way, or else the next."""
@@ -87,11 +91,14 @@ class Loop:
         """Return how far the loop has come, as plain data."""
         current = self.current and self.trainer.epoch_state(self.current)
         names = self.model.metrics_names
-        return {"epoch": self.epoch, "current": current, "logs": self.logs, "names": names}
+        state = {"epoch": self.epoch, "current": current, "logs": self.logs, "names": names}
+        return state | {"variables": [variable.numpy() for variable in self.variables]}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Go on from `get_state`."""
         self.epoch, self.logs = state["epoch"], state["logs"]
+        for variable, value in zip(self.variables, state.get("variables", ()), strict=True):
+            variable.assign(value)
         self.current = state["current"] and self.trainer.resumed_epoch(self.epoch, state["current"])
         # Scores carry the names of outputs, and automatic ones depend on the models made before.
         pairs = zip(state["names"], self.model.metrics_names, strict=True)
