@@ -11,14 +11,18 @@ _ROOT = Path("/")  # Tests put a system's files elsewhere.
 
 
 def thread_count() -> int:
-    """Return XPNET_THREADS, or else the cores this process may use, within OMP_NUM_THREADS."""
+    """Return XPNET_THREADS, or else `core_count` within OMP_NUM_THREADS."""
     if asked := os.environ.get("XPNET_THREADS"):
         if not (asked.strip().isdecimal() and int(asked) > 0):
             raise ValueError(f"XPNET_THREADS must be a positive whole number, not {asked!r}.")
         return int(asked)
-    cores = job.role.cores or min(len(usable_cores()), core_quota())
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, (limit.isdecimal() and int(limit)) or cores)
+    return min(core_count(), (limit.isdecimal() and int(limit)) or sys.maxsize)
+
+
+def core_count() -> int:
+    """Count the cores that this process may use, within its quota and its share among ranks."""
+    return job.role.cores or min(len(usable_cores()), core_quota())
 
 
 def usable_cores() -> set[int]:
@@ -46,7 +50,7 @@ def _cgroups(system: Path, membership: str) -> list[Path]:
     A container often has its own group mounted at the top, and is still told that group's full
     path. So the top is always among them, and so is what remains of the path below the mount.
     """
-    paths = {}  # By controller. Version 2 has one path for all, under "".
+    paths: dict[str, PurePosixPath] = {}  # By controller. Version 2 has one for all, under "".
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), PurePosixPath(path))

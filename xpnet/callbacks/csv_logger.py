@@ -116,8 +116,9 @@ class CSVLogger(FileWriter):
     def __read(self) -> list[list[str]]:
         if not self.__path.exists():
             return []
+        with self.__path.open("rb") as raw:
+            limits.check_file(raw, limits.LOG, repr(str(self.filename)))
         with self.__path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
-            limits.check_file(file.buffer, limits.LOG, repr(str(self.filename)))
             return [row for row in csv.reader(file, delimiter=self.separator) if row]
 
     def __write(self, path: Path, mode: str, rows: Iterable[Sequence[str]]) -> None:

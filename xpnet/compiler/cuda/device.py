@@ -11,7 +11,7 @@ from typing import Any
 
 import cupy
 
-from xpnet._base.cores import thread_count
+from xpnet._base.cores import core_count
 from xpnet.backends import Array
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda import cublas, driver
@@ -98,7 +98,7 @@ class Device:
         """Compile the kernels, or find them in CuPy's cache, and plan the library's calls."""
         waves = {each: each.source for each in launches if isinstance(each, Wave)}
         sources = list(dict.fromkeys(waves.values()))
-        pool = ThreadPoolExecutor(thread_count())
+        pool = ThreadPoolExecutor(core_count())
         try:
             kernels = dict(zip(sources, pool.map(self._compile, sources), strict=True))
         finally:
