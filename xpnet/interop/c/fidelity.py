@@ -70,8 +70,9 @@ class Yardstick:
         self._rivals = self._classes if meaning.choice == "largest" else 2
         values = self._finite(sample).reshape(-1, self._width)
         low, self._centre, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
-        # Between 0 and 1 there are no outliers, and nothing hangs on the digits of a tiny value.
-        self._typical = (high - low) / _MIDDLE_RANGE * (not meaning.from_0_to_1)
+        # Between 0 and 1 there are no outliers. Scores have their classes to guard them as well.
+        leeway = 0 if meaning.from_0_to_1 else 2 if meaning.choice else 1
+        self._typical = leeway * (high - low) / _MIDDLE_RANGE
         self._count = 0
         self._sums, self._squares, self._nonzero = np.zeros((3, self._width))
         self._members, self._leads = np.zeros((2, self._classes))
