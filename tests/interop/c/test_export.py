@@ -154,6 +154,13 @@ def test_tiny_weights_survive_and_softmax_does_not_overflow(tmp_path):
     np.testing.assert_allclose(chances[3], [0.731059, 0.268941, 0], atol=1e-6)
 
 
+def test_long_sums_keep_their_digits(tmp_path):
+    branches = [lambda xp, x: xp.mean(x, axis=2), lambda xp, x: x @ x.mT]
+    model, x = side_by_side((1, 10**6), branches), np.full((1, 1, 10**6), 201.0)
+    mean, squares = c_programs.run(to_c(model, tmp_path), model, x)
+    np.testing.assert_allclose([mean.item(), squares.item()], [201, 201**2 * 1e6], rtol=1e-6)
+
+
 def test_names_stay_text(tmp_path):
     names = ['say "hi"\\', "??/", "*/ int x; /*", "é1 猫", "%s\n#error", "\x017"]
     dense = layers.Dense(len(names), name="*??\\")

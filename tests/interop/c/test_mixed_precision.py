@@ -134,6 +134,15 @@ def test_only_the_branch_of_a_spoiled_output_is_kept(tmp_path):
     assert (kept(export), export.agreement) == ({"gather": "input"}, {})
 
 
+def test_a_small_target_in_a_grid_of_large_ones_is_kept(tmp_path):
+    stack = [layers.Dense(4, "relu"), layers.Dense(4), layers.Reshape((2, 2))]
+    model = xpnet.Sequential([xpnet.Input((4,)), *stack])
+    model.set_weights([np.diag([900, 900, 900, 1]), np.zeros(4), np.eye(4), np.zeros(4)])
+    x = normal(300, 4)
+    got = c_programs.run(int8(model, tmp_path, x), model, x)
+    assert column_errors(got, model.predict(x)).max() < 0.05
+
+
 def test_a_hot_pixel_in_a_residual_network_on_a_microcontroller(tmp_path):
     xpnet.seed(0)
     image = xpnet.Input((6, 6, 2))

@@ -19,6 +19,7 @@ _TIE = 0.1  # In a near tie, two classes' probabilities differ by less than this
 _RARE = 0.1  # A rare class has at most this much of an even share of the rows.
 _DISTINCT = 0.3  # And on average it leads by this much, in probability.
 _LEAST_PROBABILITY_SPREAD = 1e-3
+_FEW_VALUES = 64
 # For normal numbers, in standard deviations: the median size, and the range of the middle 80%.
 _MEDIAN_SIZE, _MIDDLE_RANGE = 0.6745, 2.563
 
@@ -64,8 +65,9 @@ class Yardstick:
 
     def __init__(self, meaning: OutputMeaning, shape: Shape, sample: Values) -> None:
         self._meaning, size = meaning, math.prod(shape)
-        # Columns are the last axis, unless the output is one vector with axes of length 1.
-        self._width = size if size in shape and not meaning.choice else math.prod(shape[-1:])
+        # Columns are the last axis, unless the values are few or make one vector.
+        apart = not meaning.choice and (size <= _FEW_VALUES or size in shape)
+        self._width = size if apart else math.prod(shape[-1:])
         self._classes = 0 if not meaning.choice else max(2, self._width)
         self._rivals = self._classes if meaning.choice == "largest" else 2
         values = self._finite(sample).reshape(-1, self._width)

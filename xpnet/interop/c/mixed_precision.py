@@ -56,8 +56,8 @@ class Quantization:
         if self.kept_share > 0.5:
             yield (
                 f"int8 would spoil the results, so {self.kept_share:.0%} of the weights stay in "
-                "floating point and the export saves little. Inputs of very different sizes cause "
-                "this: standardise them with a Normalization layer and train again."
+                "floating point and the export saves little. Inputs of very different sizes often "
+                "cause this: standardise them with a Normalization layer and train again."
             )
         for output in self.outputs:
             name = output.meaning.name

@@ -11,7 +11,7 @@ from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Window
 from xpnet.interop.c.code import Code, numbered
-from xpnet.interop.c.expressions import Expressions, c_type, literal
+from xpnet.interop.c.expressions import Expressions, c_type, literal, sum_type
 from xpnet.interop.c.layout import Layout, linear, stored_by
 
 RESULT = "acc"
@@ -36,10 +36,20 @@ class Root:
 
     def matmul(self, left: View, right: View) -> None:
         *lead, row, column = self._index
-        self._start(0)
+        dtype = self._node.dtype
+        if widened := sum_type(dtype, left.shape[-1]) != dtype:
+            self._code.assign("double sum", "0.0")
+        else:
+            self._start(0)
         with self._code.loops(["k"], left.shape[-1:]) as (k,):
             a = self._element(left, [*lead, row, k])
-            self._add_product(a, self._element(stored_by(right, -1), [*lead, k, column]))
+            b = self._element(stored_by(right, -1), [*lead, k, column])
+            if widened:
+                self._code.add(f"sum += (double)({a} * {b});")
+            else:
+                self._add_product(a, b)
+        if widened:
+            self._code.assign(f"const float {RESULT}", "(float)sum")
 
     def conv(self, x: View, kernel: View) -> None:
         batch, *_, out = self._index

@@ -1,13 +1,14 @@
 """A kernel as the body of a C function."""
 
 import collections
+import math
 from collections.abc import Sequence
 
 from xpnet.compiler.kernels import Kernel
 from xpnet.graph.nodes import Node, neutral
 from xpnet.graph.primitives import REDUCERS, Primitive
 from xpnet.interop.c.code import Code, numbered
-from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal
+from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal, sum_type
 from xpnet.interop.c.layout import Layout
 from xpnet.interop.c.roots import RESULT, Root
 
@@ -21,9 +22,13 @@ def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
     kept = [1 if axis in kernel.axes else n for axis, n in enumerate(kernel.shape)]
     reduced = [n if axis in kernel.axes else 1 for axis, n in enumerate(kernel.shape)]
     totals = list(zip(numbered("total", len(kernel.reductions)), kernel.reductions, strict=True))
+    types = {
+        node: sum_type(node.dtype, math.prod(reduced)) if node.op is Primitive.SUM else node.dtype
+        for node, _ in kernel.reductions
+    }
     with code.loops(names, kept) as outer:
         for total, (node, _) in totals:
-            code.assign(f"{c_type(node.dtype)} {total}", literal(neutral(node), node.dtype))
+            code.assign(f"{c_type(types[node])} {total}", literal(neutral(node), types[node]))
         with code.loops(names, reduced) as inner:
             index = list(map(max, outer, inner))  # A name comes after "0".
             for root in kernel.roots:
@@ -32,10 +37,10 @@ def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
             for node, view in kernel.stores:
                 code.assign(layout.element(view, index), values[node])
             for total, (node, _) in totals:
-                operands = [total, values[node.operands[0]]]
-                code.assign(total, spell.apply(REDUCERS[node.op], node.dtype, operands))
-        for total, (_, view) in totals:
-            code.assign(layout.element(view, outer), total)
+                operands = [total, spell.cast(values[node.operands[0]], node.dtype, types[node])]
+                code.assign(total, spell.apply(REDUCERS[node.op], types[node], operands))
+        for total, (node, view) in totals:
+            code.assign(layout.element(view, outer), spell.cast(total, types[node], node.dtype))
     return code.lines
 
 
