@@ -145,6 +145,12 @@ def test_a_frames_columns_and_a_regressions_targets_are_listed_in_order(tmp_path
     assert '[0] "q"\n *     [1] "b"' in to_c(model, tmp_path).header.read_text()
 
 
+def test_the_order_of_day_and_month_is_stated(tmp_path):
+    model = xpnet.Sequential([layers.Dense(1)])
+    model.preprocessing = xpnet.data.TableEncoder.fit({"day": ["25/03/2024", "01/04/2024"]})
+    assert "01/02/2024 is 1 February" in to_c(model, tmp_path).header.read_text()
+
+
 def test_images_have_their_size_channel_order_and_range(tmp_path):
     stack = [layers.Rescaling(1 / 255), layers.Conv2D(2, 3)]
     model = xpnet.Sequential([xpnet.Input((8, 6, 3)), *stack])

@@ -190,6 +190,11 @@ def _table(name: str, encoder: TableEncoder) -> InputMeaning:
         )
     if "days" in parts:
         notes.append("Convert a date that has a time zone to UTC, and take others as they are.")
+        if (dayfirst := encoder.layout.get("dayfirst")) is not None:
+            day = "1 February" if dayfirst else "2 January"
+            notes.append(f"In the training data, 01/02/2024 is {day}.")
+    if encoder.layout.get("decimal") == ",":
+        notes.append("In the training data, numbers have a decimal comma.")
     return InputMeaning(name, "table", notes, columns)
 
 

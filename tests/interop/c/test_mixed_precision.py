@@ -117,6 +117,16 @@ def test_an_outlier_does_not_crush_the_other_rows_and_the_weights_stay_bytes(tmp
     assert export.flash_bytes < to_c(model, tmp_path).flash_bytes / 2
 
 
+def test_an_outlier_does_not_hide_rare_values_among_zeros(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(1, "relu")])
+    model.set_weights([np.array([[1.0], [0]]), np.array([-8.0])])
+    x = normal(20_000, 2)
+    x[7000:7030, 0] += 20
+    x[5, 0] = 1e6
+    got = c_programs.run(int8(model, tmp_path, x), model, x)
+    np.testing.assert_allclose(got[7000:7030, 0], x[7000:7030, 0] - 8, rtol=0.02)
+
+
 def test_only_the_branch_of_a_spoiled_output_is_kept(tmp_path):
     xpnet.seed(0)
     x = xpnet.Input((2,))

@@ -73,20 +73,21 @@ class Yardstick:
         values = self._finite(sample).reshape(-1, self._width)
         low, self._centre, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
         # Between 0 and 1 there are no outliers. Scores have their classes to guard them as well.
-        leeway = 0 if meaning.from_0_to_1 else 2 if meaning.choice else 1
-        self._typical = leeway * (high - low) / _MIDDLE_RANGE
+        leeway = np.inf if meaning.from_0_to_1 else 2 if meaning.choice else 1
+        self._typical = leeway * np.where(high > low, high - low, np.inf) / _MIDDLE_RANGE
+        # Where most rows have one value, such as 0, the others are judged against their own size.
+        self._sparse = (high == low) & (not meaning.from_0_to_1)
         self._count = 0
-        self._sums, self._squares, self._nonzero = np.zeros((3, self._width))
+        self._sums, self._squares, self._varying = np.zeros((3, self._width))
         self._members, self._leads = np.zeros((2, self._classes))
 
     def observe(self, wanted: Values) -> None:
         """Take in some rows of the float output. All come before any is judged."""
-        values = self._finite(wanted)
-        offsets = (values - self._centre).reshape(-1, self._width)
+        offsets = (self._finite(wanted) - self._centre).reshape(-1, self._width)
         self._count += len(offsets)
         self._sums += offsets.sum(axis=0)
         self._squares += np.square(offsets).sum(axis=0)
-        self._nonzero += np.count_nonzero(values, axis=(0, 1))
+        self._varying += np.count_nonzero(offsets, axis=0)
         if self._classes:
             chosen, leads = self._decide(wanted)
             self._members += chosen.sum(axis=(0, 1))
@@ -97,8 +98,11 @@ class Yardstick:
         with np.errstate(all="ignore"):
             errors = np.where(np.isfinite(wanted), np.abs(got.astype(float) - wanted), 0)
         errors = np.nan_to_num(errors, nan=1e100, posinf=1e100).reshape(len(got), -1, self._width)
-        typical = np.where(self._typical > 0, self._typical, np.inf)
-        measures = [errors**2, errors > _MEDIAN_SIZE * self._tolerated(typical)]
+        large = errors > _MEDIAN_SIZE * self._tolerated(self._typical)
+        if self._sparse.any():
+            sizes = np.abs(self._finite(wanted) - self._centre)
+            large |= self._sparse & (sizes > 0) & (errors > 2 * TOLERANCE * sizes)
+        measures = [errors**2, large]
         if self._classes:
             (before, leads), (after, _) = self._decide(wanted), self._decide(got)
             changed = before != after
@@ -111,8 +115,8 @@ class Yardstick:
     def limits(self) -> Values:
         """Return what each measure may add up to."""
         squares = self._count * self._tolerated(self._spreads()) ** 2
-        over_half = self._count / 2 + math.sqrt(self._count * math.log(2 * self._width) / 2)
-        most, members = np.full(self._width, over_half), self._members
+        judged, members = np.where(self._sparse, self._varying + 1, self._count), self._members
+        most = judged / 2 + np.sqrt(judged * math.log(2 * self._width) / 2)  # Beyond chance.
         # Among dozens of classes, a row or two of some class change by chance.
         spare = np.where(self._rare(), 0.1, min(self._rivals / 20, 2.5))
         return np.concatenate([squares, most, _LOST * members + 2.5, _CHANGED * members + spare])
@@ -157,7 +161,7 @@ class Yardstick:
         c spreads is about c ** (-1 / (n - 1)) of the true one, and the largest of c errors is about
         1 + sqrt(log(c) / n) times the true one.
         """
-        shrunk = self._width ** (1 / np.maximum(self._nonzero - 1, 0.5))
+        shrunk = self._width ** (1 / np.maximum(self._varying - 1, 0.5))
         usual = np.sqrt(np.mean(self._spreads() ** 2))
         swollen = 1 + math.sqrt(math.log(self._width) / self._count)
         return np.asarray(TOLERANCE * swollen * np.clip(usual, spreads, spreads * shrunk))
