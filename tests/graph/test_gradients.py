@@ -47,6 +47,7 @@ CASES = {
     P.SUBTRACT: (lambda xp, a, b: a - b, TWO),
     P.MULTIPLY: (lambda xp, a, b: a * b, TWO),
     P.DIVIDE: (lambda xp, a, b: a / (b + 4), TWO),
+    P.FMOD: (lambda xp, a, b: (a / 8 + 7.5) % (b / 16 + 3), TWO),
     P.POW: (lambda xp, a, b: (a / 4 + 1) ** b + (a / 2) ** 5, TWO),
     P.MAXIMUM: (lambda xp, a, b: xp.maximum(a, b), TWO),
     P.MINIMUM: (lambda xp, a, b: xp.minimum(a, b), TWO),

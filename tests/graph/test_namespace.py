@@ -61,6 +61,29 @@ def test_float_division_rounds_down(backend):
     check(backend, cases, a, b)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_float_division_gives_numpys_very_bits(backend, dtype):
+    """In floats 1.0 // 0.1 is 9, and 1e10 % 3 is exact."""
+    sizes = [*np.arange(41) / 10, 1 / 3, 7e-6, 12345.678, 2.0**28, 1e10, 3e30, np.inf]
+    values = np.array([*sizes, *np.negative(sizes), np.nan], dtype)
+    a, b = (x.copy() for x in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(
+            run(backend, lambda a, b: [a // b, a % b], a, b), divmod(a, b)
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hyperbolic_functions_overflow_only_where_their_results_do(backend, dtype):
+    largest = np.finfo(dtype).max
+    edge = (math.log(largest) + np.array([-1, 0.2, 0.69, 0.7])).astype(dtype)
+    check(backend, calls("sinh cosh"), np.concatenate([edge, -edge]), edge)
+    huge = np.array([2**29, 2**31, largest / 1.5, largest], dtype)
+    check(backend, calls("asinh acosh"), np.concatenate([huge, -huge]), huge)
+    slope = run(backend, xpnet.grad(lambda x: namespace.sum(namespace.sinh(x))), edge[:3])
+    assert_matches(slope, np.cosh(edge[:3]), slack=2)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_functions_of_integers(backend, dtype):
     values = np.array([-7, -1, 0, 1, 2, 3, 200]).astype(dtype)
@@ -74,7 +97,7 @@ def test_functions_of_integers(backend, dtype):
         lambda xp, a, b: xp.stack([a == -1, a < 300, a > -(2**40), a <= 2**40]),
         lambda xp, a, b: xp.clip(a, 1, 3),
         lambda xp, a, b: a @ b,
-        lambda xp, a, b: xp.sum(a, axis=0) + xp.cumulative_sum(a, axis=1),
+        lambda xp, a, b: xp.astype(xp.sum(a, axis=0) + xp.cumulative_sum(a, axis=1), xp.int32),
         lambda xp, a, b: xp.mean(a) + xp.std(b),
     ]
     check(backend, cases, *(x.copy() for x in np.meshgrid(values, values)))

@@ -42,6 +42,7 @@ MEANINGS = {
     P.SUBTRACT: ("iuf", 2, np.subtract),
     P.MULTIPLY: ("iuf", 2, np.multiply),
     P.DIVIDE: ("f", 2, np.divide),
+    P.FMOD: ("f", 2, np.fmod),
     P.POW: ("f", 2, np.power),
     P.FLOOR_DIVIDE: ("iu", 2, np.floor_divide),
     P.MAXIMUM: ("iuf", 2, np.maximum),

@@ -120,17 +120,28 @@ def floor(x: Array, /) -> Array:
 
 def floor_divide(x1: Any, x2: Any, /) -> Array:
     x1, x2 = promote(x1, x2)
-    return floor(x1 / x2) if x1.dtype.kind == "f" else elementwise(Primitive.FLOOR_DIVIDE)(x1, x2)
+    if x1.dtype.kind != "f":
+        return elementwise(Primitive.FLOOR_DIVIDE)(x1, x2)
+    # As in Python, 1.0 // 0.1 is 9. The float 0.1 is a little too large, which x1 / x2 rounds away.
+    rest, overshoots = _truncated_rest(x1, x2)
+    quotient = (x1 - rest) / x2 - astype(overshoots, x1.dtype)
+    whole = floor(quotient)
+    whole = where(quotient - whole > 0.5, whole + 1, whole)
+    return where(x2 == 0, floor(x1 / x2), whole)
 
 
 def remainder(x1: Any, x2: Any, /) -> Array:
     x1, x2 = promote(x1, x2)
-    quotient = floor_divide(x1, x2)
     if x1.dtype.kind != "f":
-        return where(x2 == 0, 0, x1 - quotient * x2)
-    rest = where(quotient == 0, x1, x1 - quotient * x2)  # An infinite x2 must not meet a 0.
-    # A quotient that was rounded up to a whole number leaves a rest of the wrong sign.
-    return where((rest != 0) & ((rest < 0) != (x2 < 0)), rest + x2, rest)
+        return where(x2 == 0, 0, x1 - floor_divide(x1, x2) * x2)
+    rest, overshoots = _truncated_rest(x1, x2)
+    return where(overshoots, rest + x2, rest)
+
+
+def _truncated_rest(x1: Array, x2: Array) -> tuple[Array, Array]:
+    """Return what a quotient cut towards 0 leaves, and where that quotient is above the floor."""
+    rest = elementwise(Primitive.FMOD, "f")(x1, x2)
+    return rest, (rest != 0) & ((rest < 0) != (x2 < 0))
 
 
 def ceil(x: Array, /) -> Array:
@@ -145,8 +156,8 @@ def round(x: Array, /) -> Array:
     below = floor(x)
     if below.dtype.kind != "f":
         return below
-    excess = x - below
-    return where((excess > 0.5) | ((excess == 0.5) & (below % 2 == 1)), below + 1, below)
+    excess, odd = x - below, floor(below * 0.5) != below * 0.5
+    return where((excess > 0.5) | ((excess == 0.5) & odd), below + 1, below)
 
 
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:

@@ -92,6 +92,7 @@ GRADIENTS: dict[Primitive, tuple[Rule | None, ...]] = {
     Primitive.SUBTRACT: (_passes, lambda dy, y, a, b: -dy),
     Primitive.MULTIPLY: (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
     Primitive.DIVIDE: (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b),
+    Primitive.FMOD: (_passes, lambda dy, y, a, b: -dy * elementwise.round((a - y) / b)),
     Primitive.POW: (
         lambda dy, y, a, b: where(b == 0, 0, dy * b * a ** (b - 1)),
         lambda dy, y, a, b: dy * y * elementwise.log(where(a == 0, 1, a)),

@@ -36,6 +36,7 @@ class Primitive(enum.Enum):
     ERF = enum.auto()
     SIN = enum.auto()
     COS = enum.auto()
+    FMOD = enum.auto()  # exact, and with the first operand's sign
     POW = enum.auto()
     ADD = enum.auto()
     SUBTRACT = enum.auto()

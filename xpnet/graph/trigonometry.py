@@ -1,6 +1,7 @@
 """The tracing namespace's circular and hyperbolic functions, beyond the primitives."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from xpnet.backends import Array
@@ -10,8 +11,8 @@ from xpnet.graph.elementwise import (
     cos,
     exp,
     expm1,
-    hypot,
     isinf,
+    log,
     log1p,
     promote,
     signbit,
@@ -26,11 +27,13 @@ def tan(x: Array, /) -> Array:
 
 
 def sinh(x: Array, /) -> Array:
-    return (expm1(x) - expm1(-floating(x))) / 2
+    # exp(x) overflows a little before sinh(x) does, so this is 2 sinh(x / 2) cosh(x / 2). Each term
+    # halves x itself, or the gradient by that half would overflow.
+    return (expm1(x / 2) - expm1(x / -2)) / 2 * (exp(x / 2) + exp(x / -2))
 
 
 def cosh(x: Array, /) -> Array:
-    return (exp(x) + exp(-floating(x))) / 2
+    return exp(x / 2) / 2 * exp(x / 2) + exp(x / -2) / 2 * exp(x / -2)  # As in `sinh`.
 
 
 def atanh(x: Array, /) -> Array:
@@ -40,13 +43,18 @@ def atanh(x: Array, /) -> Array:
 def asinh(x: Array, /) -> Array:
     x = floating(x)
     size = where(x < 0, -x, x)  # Unlike abs, this has a gradient at 0.
-    y = log1p(size + size * (size / (1 + hypot(1, size))))
-    return where(isinf(x), x, where(x < 0, -y, y))
+    y = _log_of_twice_if_large(size, lambda s: log1p(s + s * (s / (1 + sqrt(1 + s * s)))))
+    return where(x < 0, -y, y)
 
 
 def acosh(x: Array, /) -> Array:
-    x = floating(x)
-    return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    return _log_of_twice_if_large(floating(x), lambda s: log1p(s - 1 + sqrt(s - 1) * sqrt(s + 1)))
+
+
+def _log_of_twice_if_large(x: Array, formula: Callable[[Array], Array]) -> Array:
+    """Keep large values from a formula that would overflow on its way to `log(2 * x)`."""
+    large = x > 2.0**30
+    return where(large, log(where(large, x, 2)) + math.log(2), formula(where(large, 2, x)))
 
 
 def atan2(x1: Any, x2: Any, /) -> Array:

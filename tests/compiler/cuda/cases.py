@@ -30,7 +30,7 @@ def _floats(xp, a, b):
     unary = (xp.abs, xp.floor, xp.exp, xp.expm1, xp.tanh, xp.sin, xp.cos, ops.erf, ops.relu)
     binary = (xp.add, xp.subtract, xp.multiply, xp.maximum, xp.minimum, xp.equal, xp.less)
     size = xp.abs(a) + 1
-    positive = [xp.sqrt(size), xp.log(size), xp.log1p(size), size**b, b / size]
+    positive = [xp.sqrt(size), xp.log(size), xp.log1p(size), size**b, b / size, b % size]
     casts = [xp.astype(xp.where(xp.isfinite(a), a, 0) * 9, kind) for kind in (xp.int32, xp.bool)]
     return [f(-a) for f in unary], [f(a, b) for f in binary], positive, casts, a <= -np.inf
 

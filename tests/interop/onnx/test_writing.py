@@ -178,6 +178,7 @@ FUNCTIONS = {
     **applied("prod min std argmax sort cumulative_sum", lambda f, x: f(x, axis=2)),
     "erf": ops.erf,
     "tiny": lambda x: xp.log1p(x * 1e-9) * 1e9 + xp.expm1(x * 1e-9) * 1e9,
+    "remainder": lambda x: xp.concat([x % 0.3, x // -0.1], axis=1),
     "pow": lambda x: xp.abs(x) ** x,
     "double": lambda x: xp.exp(xp.sum(xp.astype(x, xp.float64), axis=1)),
     "clip": lambda x: xp.clip(x, -0.3, 0.2),

@@ -11,6 +11,7 @@ _LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be 
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
 LARGEST_ANGLE = 2.0**20  # For `sine`.
+LARGEST_QUOTIENT = 2.0**28  # For `fmod`. Its product with a float32 is exact in float64.
 _HALF_PI_HIGH = 1.5707963267341256  # 33 bits, so its product with any quadrant is exact.
 _HALF_PI_LOW = 6.077100506506192e-11
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -91,6 +92,14 @@ def erf(x: Vector) -> Vector:
     near_zero = size * _polynomial(size * size, series)
     near_one = x.lift(1) - exp(_polynomial(size, _LOG_ERFC))
     return (size < 1).select(near_zero, near_one).intrinsic("copysign", x)
+
+
+def fmod(a: Vector, b: Vector) -> Vector:
+    """Return C's `fmod` exactly, for quotients up to `LARGEST_QUOTIENT`."""
+    x, y = a.cast(np.dtype("float64")), b.cast(np.dtype("float64"))
+    rest = (x - (x / y).intrinsic("trunc") * y).cast(a.dtype)
+    # An infinite b must not meet a quotient of 0.
+    return (a.intrinsic("fabs") < b.intrinsic("fabs")).select(a, rest)
 
 
 def sine(x: Vector, quarter_turns: int) -> Vector:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from xpnet.compiler.cpu import functions
-from xpnet.compiler.cpu.ir import Flag, scalar_type
+from xpnet.compiler.cpu.ir import scalar_type
 from xpnet.compiler.cpu.vectors import Register, Vector
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import MATH_FUNCTIONS, Primitive
@@ -18,7 +18,7 @@ def _c_library(name: str, float32: Instruction | None = None) -> Instruction:
     def call(x: Vector, *others: Vector) -> Vector:
         single, kind = x.dtype.itemsize == 4, scalar_type(x.dtype)
         if single and float32:
-            return float32(x)
+            return float32(x, *others)
         result = x
         for lane in range(x.width):
             scalars = [x.function.value(f"extractelement {v}, i32 {lane}") for v in (x, *others)]
@@ -29,18 +29,25 @@ def _c_library(name: str, float32: Instruction | None = None) -> Instruction:
     return call
 
 
-def _trigonometric(name: str, quarter_turns: int) -> Instruction:
-    """Use the vectorised function, unless some lane's angle is too large for it."""
+def _within_range(name: str, vectorised: Instruction, too_large: Instruction) -> Instruction:
+    """Use a vectorised float32 function, unless some lane's operands are too large for it."""
     exact = _c_library(name)
 
-    def float32(x: Vector) -> Vector:
-        function, result = x.function, Register(functions.sine(x, quarter_turns))
-        large = (x.intrinsic("fabs") > functions.LARGEST_ANGLE).fold(operator.or_)
-        with function.when(Flag(function, function.value(f"extractelement {large}, i32 0"))):
-            result.set(exact(x))
+    def float32(*operands: Vector) -> Vector:
+        result = Register(vectorised(*operands))
+        with operands[0].function.when(too_large(*operands).any()):
+            result.set(exact(*operands))
         return result.get()
 
     return _c_library(name, float32)
+
+
+def _large_angle(x: Vector) -> Vector:
+    return x.intrinsic("fabs") > functions.LARGEST_ANGLE
+
+
+def _large_quotient(a: Vector, b: Vector) -> Vector:
+    return a.intrinsic("fabs") > b.intrinsic("fabs") * functions.LARGEST_QUOTIENT
 
 
 def _abs(x: Vector) -> Vector:
@@ -92,8 +99,9 @@ INSTRUCTIONS: dict[Primitive, Instruction] = {
     Primitive.LOG1P: _c_library("log1p", functions.log1p),
     Primitive.TANH: _c_library("tanh", functions.tanh),
     Primitive.ERF: _c_library("erf", functions.erf),
-    Primitive.SIN: _trigonometric("sin", 0),
-    Primitive.COS: _trigonometric("cos", 1),
+    Primitive.SIN: _within_range("sin", lambda x: functions.sine(x, 0), _large_angle),
+    Primitive.COS: _within_range("cos", lambda x: functions.sine(x, 1), _large_angle),
+    Primitive.FMOD: _within_range("fmod", functions.fmod, _large_quotient),
     Primitive.ADD: operator.add,
     Primitive.SUBTRACT: operator.sub,
     Primitive.MULTIPLY: operator.mul,

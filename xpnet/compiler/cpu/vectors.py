@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.compiler.cpu.ir import BOOL, INT64, Function, Int, Pointer, literal, scalar_type
+from xpnet.compiler.cpu.ir import BOOL, INT64, Flag, Function, Int, Pointer, literal, scalar_type
 from xpnet.graph.nodes import DType
 
 BYTE, INT32 = np.dtype("uint8"), np.dtype("int32")
@@ -144,6 +144,11 @@ class Vector:
         return combine(self.shuffle(range(half)), self.shuffle(range(half, self.width))).fold(
             combine
         )
+
+    def any(self) -> Flag:
+        """Tell whether any lane of booleans is true."""
+        bits = self.function.value(f"bitcast {self} to i{self.width}")
+        return Flag(self.function, self.function.value(f"icmp ne i{self.width} {bits}, 0"))
 
     def equals(self, other: Vector | float) -> Vector:
         return self.apply(self.by_kind("fcmp oeq", "icmp eq"), other, BOOL)

@@ -32,6 +32,7 @@ _ELEMENTWISE = {
     Primitive.RELU: "{0} <= 0 ? 0 : {0}",
     Primitive.FLOOR: "floor({0})",
     **{op: op.name.lower() + "({0})" for op in MATH_FUNCTIONS},
+    Primitive.FMOD: "fmod({0}, {1})",
     Primitive.POW: "pow({0}, {1})",
     Primitive.ADD: "{wrap}({0}) + {wrap}({1})",
     Primitive.SUBTRACT: "{wrap}({0}) - {wrap}({1})",

@@ -95,6 +95,7 @@ def _shift_right(add: Builder, dtype: DType, x: str, bits: str) -> str:
 _SPELLED: dict[Op, Callable[..., Any]] = {
     Op.EXPM1: _expm1,
     Op.LOG1P: _log1p,
+    Op.FMOD: lambda add, dtype, a, b: add("Mod", a, b, fmod=1),
     Op.FLOOR_DIVIDE: _floor_divide,
     Op.BITWISE_LEFT_SHIFT: _shift,
     Op.BITWISE_RIGHT_SHIFT: _shift_right,
