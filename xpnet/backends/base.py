@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -67,8 +68,14 @@ def to_numpy(array: Array) -> np.ndarray[Any, Any]:
     Args:
         array: An array of any library and on any device, a list of them, or a number.
     """
-    if isinstance(array, np.ndarray):
-        return np.asarray(array)
+    host = np.asarray(array) if isinstance(array, np.ndarray) else _fetched(array)
+    # Pillow stores True as the byte 255. NumPy reads that as 1, but other libraries as 255.
+    if host.dtype.kind == "b" and host.view(np.uint8).max(initial=0) > 1:
+        return host.view(np.uint8).astype(bool)
+    return host
+
+
+def _fetched(array: Array) -> np.ndarray[Any, Any]:
     if compat.is_cupy_array(array):
         with current_gpu(array.device.id):  # The copy has to follow that GPU's current stream.
             return np.asarray(array.get())
@@ -195,6 +202,25 @@ class Backend:
             compiled code keeps its address. With other libraries it is `value`.
         """
         return value
+
+
+class JaxBackend(Backend):
+    """JAX, which outside `scope` would silently turn 64-bit numbers into 32-bit ones."""
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        jax = sys.modules["jax"]
+        home = jax if hasattr(jax, "enable_x64") else jax.experimental  # Until JAX 0.8.
+        with home.enable_x64(True), super().scope():
+            yield
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        with self.scope():
+            return super().asarray(value, dtype)
+
+    def allocate(self, value: Any, dtype: Any) -> Array:
+        with self.scope():
+            return super().allocate(value, dtype)
 
 
 class NumpyBackend(Backend):

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.backends.base import NUMPY, Array, Backend
+from xpnet.backends.base import NUMPY, Array, Backend, JaxBackend
 from xpnet.backends.gpu import gpu_holding, gpu_or_numpy, open_gpu
 from xpnet.errors import BackendError
 
@@ -106,7 +106,8 @@ def backend_of(value: Array) -> Backend:
     if compat.is_cupy_array(value):
         return open_gpu(value.device.id)
     xp = compat.array_namespace(value)
-    return Backend(_library(xp), xp, compat.device(value))
+    kind = JaxBackend if compat.is_jax_array(value) else Backend
+    return kind(_library(xp), xp, compat.device(value))
 
 
 def _from_name(name: object, fallback: bool, origin: str) -> Backend:

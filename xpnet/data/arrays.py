@@ -73,16 +73,19 @@ def as_numbers(array: Array, what: str) -> Array:
         raise DataError(f"{what} must hold real numbers, not {dtype}. Encode it as numbers first.")
     if isinstance(array, LazyRows):
         return _NumericRows(array, what)
-    if dtype.kind == "b":
-        return array.view(np.uint8) if host else backend_of(array).asarray(array, np.uint8)
+    if dtype.kind == "b":  # Pillow stores True as the byte 255, which a view or a cast may keep.
+        if host and bounds(array.view(np.uint8))[1] <= 1:
+            return array.view(np.uint8)
+        with (backend := backend_of(array)).scope():
+            return backend.asarray(backend.asarray(array, np.uint8) != 0, np.uint8)
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         return backend_of(array).asarray(array, np.float32 if dtype.itemsize < 4 else np.float64)
     return array
 
 
 def as_inputs(array: Array, what: str) -> Array:
-    """Like `as_numbers`, but a large float16 file is converted only as it is read."""
-    if mapped.large_map(array) and array.dtype == np.float16:
+    """Like `as_numbers`, but a large file of float16 or booleans is converted as it is read."""
+    if mapped.large_map(array) and array.dtype in (np.float16, np.bool):
         check_fits(array, what)
         return _NumericRows(array, what)
     return as_numbers(array, what)

@@ -8,7 +8,6 @@ import numpy as np
 
 from xpnet._base.pickling import reduce_once
 from xpnet.backends import Array, BackendLike, backend_of, dtype_of, get_backend, is_array, to_numpy
-from xpnet.backends.cupy_arrays import gpu_of, on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray, checked_dtype
@@ -18,12 +17,15 @@ from xpnet.graph.tracer import Tracer, array_namespace, emit, node_of
 
 
 def _operator(function: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
-    apply = on_gpu_of_arguments(function)
-
     def forward(self: "Variable", other: Any) -> Array:
-        return apply(self.value, other.value if isinstance(other, Variable) else other)
+        with self.backend.scope():
+            return function(self.value, other.value if isinstance(other, Variable) else other)
 
-    return forward, lambda self, other: apply(other, self.value)
+    def reflected(self: "Variable", other: Any) -> Array:
+        with self.backend.scope():
+            return function(other, self.value)
+
+    return forward, reflected
 
 
 class Variable(recording.Watched):
@@ -84,11 +86,11 @@ class Variable(recording.Watched):
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
 
     def __neg__(self) -> Array:
-        with gpu_of(self.storage):
+        with self.backend.scope():
             return -self.value
 
     def __getitem__(self, key: Any) -> Array:
-        with gpu_of(self.storage):
+        with self.backend.scope():
             return self.value[key]
 
     def _in_place(self, other: Any) -> NoReturn:
