@@ -23,6 +23,7 @@ class Rewriter:
         self._rules = rules
         self._made: dict[Hashable, Node] = {}
         self.origin = ""
+        self.gradient_of: Primitive | None = None
 
     def make(
         self, op: Primitive, operands: Sequence[Node], shape: Shape, dtype: DType, param: Any = None
@@ -31,6 +32,7 @@ class Rewriter:
         key = (op, tuple(operands), shape, dtype, identity)
         if key not in self._made:
             node = Node(op, tuple(operands), shape, dtype, param, self.origin)
+            node.gradient_of = self.gradient_of
             self._made[key] = next(filter(None, (rule(self, node) for rule in self._rules)), node)
         return self._made[key]
 
@@ -178,7 +180,7 @@ def gathering(graph: Graph) -> Graph:
 def _rebuild(graph: Graph, new: Rewriter, done: dict[Node, Node], inputs: list[Node]) -> Graph:
     for node in graph.nodes():
         if node not in done:
-            new.origin = node.origin
+            new.origin, new.gradient_of = node.origin, node.gradient_of
             operands = [done[operand] for operand in node.operands]
             done[node] = new.make(node.op, operands, node.shape, node.dtype, node.param)
     updates = {variable: done[node] for variable, node in graph.updates.items()}

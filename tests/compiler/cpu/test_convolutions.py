@@ -108,12 +108,39 @@ def test_a_window_of_zeros_gives_exactly_zero(instruction_set, by_patches, size)
     np.testing.assert_array_equal((y != 0).any(axis=-1), windows.any(axis=(-2, -1)))
 
 
-def test_a_nan_stays_in_its_own_image(by_patches):
-    x = np.ones((9, 9, 9, 64), np.float32)
-    x[4, 0, 0, 0] = np.nan
-    y, *_ = compiled(x, np.ones((3, 3, 64, 64), np.float32), np.ones_like(x), padding="same")
+@pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
+@pytest.mark.parametrize(("images", "size"), [((8, 200, 40), (5,)), ((8, 19, 22, 40), (3, 3))])
+def test_an_outlier_reaches_only_the_windows_that_hold_it(by_patches, operation, images, size):
+    x, kernel = sample(images), sample((*size, 40, 40)) / 16
+    odd = np.random.default_rng(0).random(images[:-1]) < 0.01
+    clean = operation(odd[..., None] * 1.0, np.ones((*size, 1, 1)))[..., 0] == 0
+    expected = operation(x.astype(float), kernel.astype(float))[clean]
+    convolve = xpnet.jit(operation, compile=True)
+    for outlier in (30, 1e3, 1e6, 1e30, np.inf, np.nan):
+        x[odd, 7] = outlier
+        np.testing.assert_allclose(convolve(x, kernel)[clean], expected, atol=1e-4)
     assert by_patches
-    assert np.isnan(y).any(axis=(1, 2, 3)).tolist() == [n == 4 for n in range(9)]
+
+
+@pytest.mark.parametrize("end", range(100, 106))
+def test_a_future_that_the_loss_ignores_reaches_no_gradient(by_patches, end):
+    x, kernel, dy = sample((9, 200, 64)), sample((5, 64, 64)), sample((9, 196, 64))
+    x[:, end + 4 :], dy[:, end:] = 1e12, 0
+    _, dx, dw = compiled(x, kernel, dy)
+    assert len(by_patches) == 3
+    assert not dx[:, end + 4 :].any()
+    past = x[:, : end + 4].astype(float)
+    expected = [np.einsum("nti,nto->io", past[:, t : t + end], dy[:, :end]) for t in range(5)]
+    np.testing.assert_allclose(dw, expected, atol=1e-3)
+
+
+def test_a_causal_convolutions_past_has_the_same_bits_whatever_follows():
+    x, kernel = sample((8, 200, 32)), sample((5, 32, 32))
+    convolve = xpnet.jit(lambda x: ops.conv(x, kernel, padding="causal"), compile=True)
+    before = convolve(x)
+    for now in range(100, 108):
+        later = np.concatenate([x[:, :now], 3 * x[:, now:]], axis=1)
+        np.testing.assert_array_equal(convolve(later)[:, :now], before[:, :now])
 
 
 @pytest.mark.parametrize(

@@ -18,21 +18,20 @@ from xpnet.compiler.cpu.stage import (
     is_heavy_batch,
 )
 from xpnet.compiler.cpu.target import Target
+from xpnet.compiler.cpu.winograd.outliers import Noise, convolve_directly
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
     STREAM_CYCLES,
     TRANSFORM_CYCLES,
+    Locate,
     Patches,
     Planes,
     in_image,
     possible_patches,
     transform,
-    zero_row,
 )
-from xpnet.compiler.cpu.winograd.zero_windows import ZeroWindows
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div
-from xpnet.graph.primitives import Primitive
 
 _BLOCK_BYTES = 384 * 1024  # A block's patches and one panel of their products.
 _LEAST_PATCHES = 30  # In a block, to pay for reading the weights.
@@ -117,7 +116,7 @@ def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
 
     stage, patches, shares, panels = Stage(target), plan.patches, plan.shares, weights.shape[0]
     stage.ahead = patches.lead * math.prod(kernel.shape[2:])
-    block = _PatchBlock(stage, kernel, plan, weights)
+    block = _PatchBlock(stage, kernel, plan, packed, weights)
     cycles = plan.cycles + math.prod(kernel.shape) * element_cycles(kernel, target)
     blocks = ceil_div(patches.total, plan.block)
     stage.literal_strides = is_heavy_batch(kernel.shape[0], cycles)
@@ -130,15 +129,17 @@ def conv(kernel: Kernel, plan: ForwardPlan, target: Target) -> Iterator[Stage]:
             column = panel * plan.tiling.columns
             for width in stage.piece(column, plan.tiling.columns, kernel.shape[-1]):
                 block.multiply(first, count, panel, width)
-                block.finish(first, count, column, width)
+                block.finish(first, count, panel, width)
     yield stage
 
 
 class _PatchBlock:
     """Writes the three steps for `count` patches from the `first`, and holds their scratch."""
 
-    def __init__(self, stage: Stage, kernel: Kernel, plan: ForwardPlan, weights: View) -> None:
-        self.stage, self.kernel, self.weights = stage, kernel, weights
+    def __init__(
+        self, stage: Stage, kernel: Kernel, plan: ForwardPlan, packed: View, weights: View
+    ) -> None:
+        self.stage, self.kernel, self.packed, self.weights = stage, kernel, packed, weights
         self.patches, self.tiling, self.any_size = plan.patches, plan.tiling, plan.any_size
         self.inputs, lanes = kernel.operands[0].shape[-1], stage.target.lanes()
         self.row = ceil_div(self.inputs, lanes) * lanes
@@ -147,18 +148,13 @@ class _PatchBlock:
             Planes.reserve(stage, plan.patches.positions, plan.capacity * length)
             for length in (self.row, plan.tiling.columns)
         )
-        forwards = kernel.roots[0].op is Primitive.CONV
-        self.zero_windows = ZeroWindows(stage, plan.patches, plan.capacity) if forwards else None
 
     def transform(self, first: Int, count: Int) -> None:
-        stage, patches, x = self.stage, self.patches, self.kernel.operands[0]
-        shifts = [axis.shift for axis in slid_axes(self.kernel)]
+        stage, patches = self.stage, self.patches
         for n in stage.loop(0, count):
-            source = in_image(stage, x, patches.corner(first + n), shifts, 0, patches.lead)
+            source = self._in_source(patches.corner(first + n))
             sink = self.lefts.laid_out(patches.shape, n * self.row)
             transform(stage, [axis.patch for axis in patches.axes], source, sink, self.inputs)
-            if self.zero_windows:
-                self.zero_windows.look(n, source, self.inputs)
 
     def multiply(self, first: Int, count: Int, panel: Int, width: int) -> None:
         stage, tiling = self.stage, self.tiling
@@ -171,28 +167,36 @@ class _PatchBlock:
                 a = self.lefts.at(position, n, self.row)
                 saved = self.products.at(position, n, tiling.columns)
                 for height in stage.piece(first + n, tiling.rows, total):
-                    tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
+                    tile = Tile(
+                        stage, FLOAT, height, width, tiling.lanes, padded=True, terms=self.inputs
+                    )
                     tile.ahead = (0, AHEAD if far([self.weights]) else 0)
                     tile.multiply(a, {r: r * self.row for r in range(height)}, b, depth)
                     tile.save(saved, tiling.columns)
 
-    def finish(self, first: Int, count: Int, column: Int, width: int) -> None:
+    def finish(self, first: Int, count: Int, panel: Int, width: int) -> None:
         """Take the products back, and run the rest of the kernel on the results that exist."""
-        stage, patches = self.stage, self.patches
+        stage, patches, lanes = self.stage, self.patches, self.stage.target.lanes()
         results = Planes.reserve(stage, math.prod(patches.results), width).laid_out(patches.results)
+        matrices, column = [axis.result for axis in patches.axes], panel * self.tiling.columns
         for n in stage.loop(0, count):
             source = self.products.laid_out(patches.shape, n * self.tiling.columns)
-            transform(stage, [axis.result for axis in patches.axes], source, results, width)
-            image, *corner = patches.corner(first + n)
+            noise = Noise(stage, self.kernel.roots[0], width)
+            transform(stage, matrices, source, results, width, noise.add)
+            (image, *corner), limit = patches.corner(first + n), noise.limit()
             for index in stage.nest(patches.results):
                 position = [start + step for start, step in zip(corner, index, strict=True)]
                 with stage.when(self._exists(position)):
                     row = results(index)
-                    if self.zero_windows:
-                        zeros = zero_row(stage, self.tiling.columns + stage.target.lanes())
-                        row = row.unless(self.zero_windows.sees_values(n, index), zeros)
-                    at = [image, *position, column]
-                    finish_row(stage, self.kernel, row, at, width, stage.target.lanes())
+                    with stage.when(noise.drowns(row, limit)):
+                        window = self._in_source([image, *position])
+                        convolve_directly(stage, window, self.packed, panel, width, row)
+                    finish_row(stage, self.kernel, row, [image, *position, column], width, lanes)
+
+    def _in_source(self, corner: Sequence[Int]) -> Locate:
+        """Locate what a patch, or the window of one result, reads."""
+        shifts = [axis.shift for axis in slid_axes(self.kernel)]
+        return in_image(self.stage, self.kernel.operands[0], corner, shifts, 0, self.patches.lead)
 
     def _exists(self, position: Sequence[Int]) -> Condition:
         inside: Condition = True

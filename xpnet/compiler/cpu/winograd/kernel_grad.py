@@ -13,6 +13,7 @@ from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, f
 from xpnet.compiler.cpu.stage import CACHE_LINE, Stage, element_cycles, even_block, is_heavy_batch
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load, store
+from xpnet.compiler.cpu.winograd.outliers import UsedPositions
 from xpnet.compiler.cpu.winograd.patches import (
     FLOAT,
     STREAM_CYCLES,
@@ -119,14 +120,17 @@ class _Unit:
         """Put the patches of x and dy at `corner` in row `n` of the block."""
         stage, plan, patches = self.stage, self.plan, self.plan.patches
         (x, dy), windows = self.kernel.operands, self.kernel.roots[0].param
-        source = in_image(stage, x, corner, [w.before for w in windows], self.top, patches.lead)
-        sink = self.lefts.laid_out(patches.shape, n * plan.inputs)
-        for channels in stage.piece(self.top, plan.inputs, x.shape[-1]):
-            transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
+        used = UsedPositions(stage, patches)
         source = in_image(stage, dy, corner, [0] * len(windows), self.left, patches.lead)
         sink = self.rights.laid_out(patches.shape, n * plan.outputs)
         for channels in stage.piece(self.left, plan.outputs, dy.shape[-1]):
             transform(stage, [axis.result.T for axis in patches.axes], source, sink, channels)
+            used.find(source, channels)
+        source = in_image(stage, x, corner, [w.before for w in windows], self.top, patches.lead)
+        source = used.only(source, plan.inputs)
+        sink = self.lefts.laid_out(patches.shape, n * plan.inputs)
+        for channels in stage.piece(self.top, plan.inputs, x.shape[-1]):
+            transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
 
     def _multiply(self, position: Int, rows: Int, count: Int, first: Int, start: Int) -> None:
         """Add `count` patches from `first` to one position's sums, which began at `start`."""
@@ -143,10 +147,12 @@ class _Unit:
                 most = min(plan.inputs, self.kernel.shape[-2])
                 for width in stage.piece(column, tiling.columns, plan.outputs):
                     for height in stage.piece(row, tiling.rows, most):
-                        tile = Tile(stage, FLOAT, height, width, tiling.lanes, padded=True)
-                        with stage.when(first > start):
-                            tile.resume(saved, plan.outputs)
+                        tile = Tile(
+                            stage, FLOAT, height, width, tiling.lanes, padded=True, terms=plan.block
+                        )
                         tile.multiply(a, {r: r for r in range(height)}, b, depth)
+                        with stage.when(first > start):
+                            tile.add(saved, plan.outputs)
                         tile.save(saved, plan.outputs)
 
 

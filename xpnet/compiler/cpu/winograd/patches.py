@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnet.compiler.cpu.ir import Condition, Int, Pointer, dot, unravel
 from xpnet.compiler.cpu.stage import CACHE_LINE, Stage
-from xpnet.compiler.cpu.vectors import load, store
+from xpnet.compiler.cpu.vectors import Vector, load, store
 from xpnet.compiler.cpu.winograd.matrices import POINTS, Matrix, Transforms, multiply, transforms
 from xpnet.compiler.kernels import Buffer, Storage, View
 from xpnet.compiler.rounding import ceil_div
@@ -61,7 +61,8 @@ class Patches(NamedTuple):
 
 def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patches]:
     """Yield each way to cut up a convolution, given the shapes of its kernel and its results."""
-    plain = all(w.stride == w.dilation == 1 for w in root.param)
+    # Not even in its last digit may a causal convolution's past depend on its future.
+    plain = all(w.stride == w.dilation == 1 and (w.after or not w.before) for w in root.param)
     if root.dtype != FLOAT or not plain or min(kernel[-2:]) < _LEAST_CHANNELS:
         return
     options = [
@@ -128,9 +129,17 @@ def in_image(
 
 
 def transform(
-    stage: Stage, matrices: Sequence[Matrix], source: Locate, sink: Locate, channels: int
+    stage: Stage,
+    matrices: Sequence[Matrix],
+    source: Locate,
+    sink: Locate,
+    channels: int,
+    observe: Callable[[list[Vector]], None] | None = None,
 ) -> None:
-    """Multiply by a matrix along each axis. The sink has room for whole vectors of channels."""
+    """Multiply by a matrix along each axis. The sink has room for whole vectors of channels.
+
+    `observe` is given the vectors that are read from the source.
+    """
     lanes, shape = stage.target.lanes(), [matrix.shape[1] for matrix in matrices]
     passes = [(axis, matrix) for axis, matrix in enumerate(matrices) if matrix.size > 1]
     for done, (axis, matrix) in enumerate(passes, start=1):
@@ -144,6 +153,8 @@ def transform(
             )
             for column, part in stage.columns(channels, lanes, unroll=2, literal=True):
                 vectors = [load(at + column, part) for at in inputs]
+                if observe and done == 1:
+                    observe(vectors)
                 for at, vector in zip(outputs, multiply(matrix, vectors), strict=True):
                     store(vector, at + column)
         source = into
