@@ -40,7 +40,8 @@ def cpu() -> str:
 
     target, threads = host_target(), thread_count()
     vectors = f"{8 * target.vector_bytes}-bit vectors"
-    return f"CPU, compiled for {target.cpu}, {vectors}, {threads} thread{'s' * (threads > 1)}"
+    name = target.tuning or target.cpu
+    return f"CPU, compiled for {name}, {vectors}, {threads} thread{'s' * (threads > 1)}"
 
 
 def gpus() -> dict[str, str]:
