@@ -191,6 +191,10 @@ def arange(
         start, stop = 0, start
     counting = (start, step) == (0, 1)
     length = stop if counting and isinstance(stop, int) else math.ceil((stop - start) / step)
+    if length > 2**31:
+        raise ShapeError(
+            f"Traced code counts at most 2**31 positions, not {length}. Split the array."
+        )
     values: Array = emit(Primitive.IOTA, (), [max(0, length)], INDEX)
     dtype = result_type(start, stop, step) if dtype is None else dtype
     if not counting:

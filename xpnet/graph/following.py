@@ -14,13 +14,13 @@ class _Following(ModuleType):
     A step takes `xp` from its real arguments, and then uses it inside a function for `grad`.
     """
 
-    def __init__(self, library: ModuleType) -> None:
-        super().__init__(library.__name__, library.__doc__)
-        self.__wrapped__ = library
+    def __init__(self, eager: ModuleType) -> None:
+        super().__init__(eager.__name__, eager.__doc__)
+        self.__eager, self.__wrapped__ = eager, eager.__wrapped__
 
     def __getattr__(self, name: str) -> Any:
         traced = recording.current() is not None and name in vars(namespace)
-        return getattr(namespace if traced else self.__wrapped__, name)
+        return getattr(namespace if traced else self.__eager, name)
 
     def __dir__(self) -> list[str]:
         return dir(self.__wrapped__)

@@ -10,10 +10,10 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from xpnet.backends import Array
-from xpnet.graph import recording, reducing, shaping
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph import reducing, shaping
+from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Shape, Windows, as_slice, taps
-from xpnet.graph.tracer import Tracer, emit
+from xpnet.graph.tracer import emit
 
 
 def count_groups(node: Node) -> int:
@@ -36,32 +36,8 @@ def is_channelwise(node: Node) -> bool:
     return 1 < count_groups(node) == kernel.shape[-1] and kernel.shape[-2] == 1
 
 
-def ungrouped(graph: Graph, keep_channelwise: bool = False) -> Graph:
-    """Return a graph that computes the same with no grouped convolution."""
-    nodes = graph.nodes()
-    grouped = {
-        node
-        for node in nodes
-        if count_groups(node) > 1 and not (keep_channelwise and is_channelwise(node))
-    }
-    if not grouped:
-        return graph
-    state = recording.Recording()
-    new: dict[Node, Tracer] = {}
-    with recording.recording(state):
-        for node in nodes:
-            state.origin, operands = node.origin, [new[operand] for operand in node.operands]
-            if node in grouped:
-                new[node] = _expand(node, *operands)
-            elif operands:
-                new[node] = emit(node.op, operands, node.shape, node.dtype, node.param)
-            else:
-                new[node] = Tracer(node, state)
-    updates = {variable: new[node].node for variable, node in graph.updates.items()}
-    return Graph(graph.inputs, [new[node].node for node in graph.outputs], updates)
-
-
-def _expand(node: Node, first: Array, second: Array) -> Array:
+def ungrouped(node: Node, first: Array, second: Array) -> Array:
+    """Record a grouped convolution, or one of its gradients, without groups."""
     groups = count_groups(node)
     kernel = node if node.op is Primitive.CONV_KERNEL_GRAD else second
     if kernel.shape[-2] == 1:

@@ -11,8 +11,8 @@ from xpnet._base.locks import cached_property
 from xpnet.backends import Array, Backend, dtype_of, to_numpy
 from xpnet.backends.gpu import CupyBackend, free_bytes_after
 from xpnet.errors import BackendError, ShapeError
+from xpnet.graph.decomposition import decomposed
 from xpnet.graph.exhaustion import out_of_memory
-from xpnet.graph.groups import ungrouped
 from xpnet.graph.nodes import Graph
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.timing import Timing
@@ -38,7 +38,7 @@ class Program(abc.ABC):
     _has_channelwise_convolution = False
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph = ungrouped(graph, self._has_channelwise_convolution)
+        self.graph = decomposed(graph, self._has_channelwise_convolution)
         self.backend = backend
         self.variables = graph.variables()
         for variable in self.variables:

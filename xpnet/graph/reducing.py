@@ -20,6 +20,7 @@ from xpnet.graph.creation import (
 from xpnet.graph.elementwise import (
     add,
     isnan,
+    logical_not,
     multiply,
     not_equal,
     promote,
@@ -50,21 +51,27 @@ def _reduce(op: Primitive, x: Array, axis: Axes | None, keepdims: bool) -> Array
     return x if keepdims else squeeze(x, axes)
 
 
-def _widened(x: Array, dtype: Any) -> Array:
+def _widened(op: Primitive, x: Array, axis: Axes | None, dtype: Any) -> Array:
+    """Give integers room for their sum or product: int32 if that surely holds it, or 64 bits."""
     x = asarray(x)
-    return asarray(x, dtype=INDEX if dtype is None and x.dtype.itemsize < 4 else dtype)
+    if dtype is not None or x.dtype.kind == "f" or x.dtype.itemsize == 8:
+        return asarray(x, dtype=dtype)
+    largest = 1 if x.dtype == BOOL else 256**x.dtype.itemsize
+    terms = math.prod(x.node.shape[a] for a in checked_axes(axis, x.shape))  # With any padding.
+    bound = largest * terms if op is Primitive.SUM else largest ** builtins.min(terms, 32)
+    return astype(x, INDEX if bound < 2**31 else "int64")
 
 
 def sum(
     x: Array, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False
 ) -> Array:
-    return _reduce(Primitive.SUM, _widened(x, dtype), axis, keepdims)
+    return _reduce(Primitive.SUM, _widened(Primitive.SUM, x, axis, dtype), axis, keepdims)
 
 
 def prod(
     x: Array, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False
 ) -> Array:
-    return _reduce(Primitive.PROD, _widened(x, dtype), axis, keepdims)
+    return _reduce(Primitive.PROD, _widened(Primitive.PROD, x, axis, dtype), axis, keepdims)
 
 
 def max(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -108,11 +115,14 @@ def count_nonzero(x: Array, /, *, axis: Axes | None = None, keepdims: bool = Fal
 
 
 def any(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
-    return count_nonzero(x, axis=axis, keepdims=keepdims) > 0
+    flags = astype(astype(x, BOOL), "uint8")
+    if 0 in (flags.node.shape[a] for a in checked_axes(axis, flags.shape)):
+        return count_nonzero(flags, axis=axis, keepdims=keepdims) > 0  # It has no maximum.
+    return astype(max(flags, axis=axis, keepdims=keepdims), BOOL)
 
 
 def all(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
-    return count_nonzero(x, axis=axis, keepdims=keepdims) == _count(x, axis)
+    return ~any(logical_not(x), axis=axis, keepdims=keepdims)
 
 
 def _first(x: Array, extreme: Array, axis: int | None, keepdims: bool) -> Array:
@@ -130,13 +140,13 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
     return _first(x, min(x, axis=axis, keepdims=True), axis, keepdims)
 
 
-def _cumulative(combine: Callable[..., Array], neutral: int) -> Callable[..., Array]:
+def _cumulative(op: Primitive, combine: Callable[..., Array], neutral: int) -> Callable[..., Array]:
     def scan(
         x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
     ) -> Array:
         if axis is None and x.ndim != 1:
             raise ShapeError(f"Say which axis of shape {x.shape} to accumulate along.")
-        total = moveaxis(_widened(x, dtype), axis or 0, 0)
+        total = moveaxis(_widened(op, x, axis, dtype), axis or 0, 0)
         if include_initial:
             total = concat([full((1, *total.shape[1:]), neutral, dtype=total.dtype), total])
         reach = 1
@@ -148,8 +158,8 @@ def _cumulative(combine: Callable[..., Array], neutral: int) -> Callable[..., Ar
     return scan
 
 
-cumulative_sum = _cumulative(add, 0)
-cumulative_prod = _cumulative(multiply, 1)
+cumulative_sum = _cumulative(Primitive.SUM, add, 0)
+cumulative_prod = _cumulative(Primitive.PROD, multiply, 1)
 
 
 def diff(

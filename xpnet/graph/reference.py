@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from xpnet.backends import Array, Backend
 from xpnet.graph import sliding
+from xpnet.graph.long_sums import blocked_sum
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Primitive, as_slice
 
 Implementation = Callable[..., Array]
 
-_LONGEST_RUN = 1024
+_FEW_ELEMENTS = 1024
 
 
 def _namesake(on: Backend, node: Node, *operands: Array) -> Array:
@@ -20,19 +21,6 @@ def _namesake(on: Backend, node: Node, *operands: Array) -> Array:
 def _reduce(on: Backend, node: Node, x: Array) -> Array:
     result = getattr(on.xp, node.op.name.lower())(x, axis=node.param, keepdims=True)
     return on.xp.astype(result, x.dtype, copy=False)
-
-
-def _sum(on: Backend, node: Node, x: Array) -> Array:
-    # NumPy and CuPy add leading axes up one row after another, and float32 loses digits on a
-    # long run of them. One axis at a time, folded in half until it is short, avoids such runs.
-    for axis in node.param:
-        before = (slice(None),) * axis
-        while (length := x.shape[axis]) > _LONGEST_RUN:
-            half = length // 2
-            folded = x[*before, :half, ...] + x[*before, length - half :, ...]
-            x = on.xp.concat([folded, x[*before, half : length - half, ...]], axis=axis)
-        x = on.xp.sum(x, axis=axis, keepdims=True, dtype=x.dtype)
-    return x
 
 
 def _scalar(on: Backend, value: float, like: Array) -> Array:
@@ -57,7 +45,7 @@ def _erf(on: Backend, node: Node, x: Array) -> Array:
 
 
 def _where(on: Backend, node: Node, condition: Array, a: Array, b: Array) -> Array:
-    if on.name == "numpy" and node.size > _LONGEST_RUN:
+    if on.name == "numpy" and node.size > _FEW_ELEMENTS:
         for kept, dropped in ((a, b), (b, a)):
             if not any(dropped.strides) and not any(dropped.flat[0].tobytes()):
                 return sliding.masked(on, condition if kept is a else ~condition, kept)
@@ -67,6 +55,13 @@ def _where(on: Backend, node: Node, condition: Array, a: Array, b: Array) -> Arr
 def _floor_divide(on: Backend, node: Node, a: Array, b: Array) -> Array:
     zero = b == 0
     return on.xp.where(zero, b, a // on.xp.where(zero, on.xp.ones_like(b), b))
+
+
+def _fmod(on: Backend, node: Node, a: Array, b: Array) -> Array:
+    xp = on.xp
+    if on.name == "cupy":  # Its `remainder` is a - floor(a / b) * b, which is not exact.
+        return xp.fmod(a, b)
+    return xp.copysign(xp.remainder(xp.abs(a), xp.abs(b)), a)
 
 
 def _take(on: Backend, node: Node, table: Array, rows: Array) -> Array:
@@ -121,13 +116,14 @@ REFERENCE: dict[Primitive, Implementation] = {
     Primitive.CAST: lambda on, node, x: on.xp.astype(x, on.dtype(node.dtype)),
     Primitive.RELU: lambda on, node, x: on.xp.maximum(x, _scalar(on, 0, x)),
     Primitive.ERF: _erf,
+    Primitive.FMOD: _fmod,
     Primitive.FLOOR_DIVIDE: _floor_divide,
     Primitive.WHERE: _where,
     Primitive.BROADCAST: lambda on, node, x: on.xp.broadcast_to(x, node.shape),
     Primitive.RESHAPE: lambda on, node, x: on.xp.reshape(x, node.shape),
     Primitive.TRANSPOSE: lambda on, node, x: on.xp.permute_dims(x, node.param),
     Primitive.SLICE: _slice,
-    Primitive.SUM: _sum,
+    Primitive.SUM: lambda on, node, x: blocked_sum(on.xp, x, node.param),
     Primitive.PAD: lambda on, node, x: sliding.place(on, x, node.param, node.shape),
     Primitive.CONCAT: lambda on, node, *parts: on.xp.concat(parts, axis=node.param),
     Primitive.TAKE: _take,

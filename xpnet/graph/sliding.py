@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from xpnet.backends import Array, Backend
+from xpnet.graph.long_sums import blocked_product
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import Primitive, Window, Windows, as_slice, count_taps, taps
 
@@ -123,8 +124,14 @@ def conv(on: Backend, node: Node, x: Array, kernel: Array) -> Array:
 
 def conv_kernel_grad(on: Backend, node: Node, x: Array, dy: Array) -> Array:
     blocks = _blocks(on, x.shape[0], math.prod(dy.shape[:-1]) * math.prod(node.shape[:-1]))
-    parts = (_patches(on, x[b, ...], node.param).mT @ _matrix(on, dy[b, ...]) for b in blocks)
-    return on.xp.reshape(functools.reduce(on.xp.add, parts), node.shape)
+
+    def summed(blocks: list[slice]) -> Array:
+        if half := len(blocks) // 2:
+            return summed(blocks[:half]) + summed(blocks[half:])
+        patches = _patches(on, x[blocks[0], ...], node.param)
+        return blocked_product(on.xp, patches.mT, _matrix(on, dy[blocks[0], ...]))
+
+    return on.xp.reshape(summed(blocks), node.shape)
 
 
 def conv_input_grad(on: Backend, node: Node, dy: Array, kernel: Array) -> Array:

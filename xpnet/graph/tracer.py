@@ -13,6 +13,7 @@ import numpy as np
 from xpnet.backends import Array
 from xpnet.errors import TraceError
 from xpnet.graph import recording
+from xpnet.graph.eager import accurate
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.symbolic import NeedsStandIns, as_length, plain, rows_in
@@ -209,4 +210,4 @@ def array_namespace(*arrays: Array) -> Any:
         raise TraceError(_ESCAPED)
     if all(isinstance(array, int | float | list) for array in arrays):
         arrays = (np.empty(0),)
-    return compat.array_namespace(*arrays)
+    return accurate(compat.array_namespace(*arrays))

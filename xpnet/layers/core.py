@@ -8,6 +8,7 @@ from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import (
     as_activation,
@@ -111,7 +112,7 @@ class Dense(Projection):
         x, features = as_float(x), self.kernel.shape[0]
         if x.shape[-1] != features:
             raise ShapeError(f"it was built for {features} features, not {x.shape[-1]}.")
-        return bias_and_activation(self, x @ self.kernel.value)
+        return bias_and_activation(self, array_namespace(x).matmul(x, self.kernel.value))
 
 
 class Identity(Layer):

@@ -8,7 +8,7 @@ import numpy as np
 from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray
-from xpnet.graph.groups import count_groups
+from xpnet.graph.decomposition import decomposition_of
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import Primitive, Shape
@@ -26,7 +26,7 @@ def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = N
         arrays = [backend.asarray(x, dtype) for x in operands]
         inputs = [Node(Primitive.INPUT, (), tuple(x.shape), dtype, n) for n, x in enumerate(arrays)]
         node = Node(op, tuple(inputs), tuple(shape), dtype, param)
-        if count_groups(node) > 1:
+        if decomposition_of(node):
             return Interpreter(Graph(inputs, [node], {}), backend)(*arrays)[0]
         return REFERENCE[op](backend, node, *arrays)
 

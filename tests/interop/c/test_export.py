@@ -161,6 +161,22 @@ def test_long_sums_keep_their_digits(tmp_path):
     np.testing.assert_allclose([mean.item(), squares.item()], [201, 201**2 * 1e6], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.GlobalAveragePooling2D(),
+        lambda: layers.AveragePooling2D(150),
+        lambda: layers.Conv2D(1, 150, kernel_initializer=xpnet.initializers.Constant(150**-2)),
+    ],
+)
+def test_sums_of_some_thousand_terms_keep_their_digits(tmp_path, layer):
+    model = xpnet.Sequential([xpnet.Input((150, 150, 1)), layer()])
+    export = to_c(model, tmp_path)
+    found = c_programs.run(export, model, np.full((1, 150, 150, 1), 0.7003))
+    np.testing.assert_allclose(found, 0.7003, 1e-5)
+    assert "double" not in export.source.read_text()
+
+
 def test_names_stay_text(tmp_path):
     names = ['say "hi"\\', "??/", "*/ int x; /*", "é1 猫", "%s\n#error", "\x017"]
     dense = layers.Dense(len(names), name="*??\\")

@@ -169,11 +169,14 @@ def _write_line(
     channelwise = is_channelwise(kernel.roots[0])
     kind_of_tile = ChannelwiseTile if channelwise else Tile
     over_channels = Depth(packed.shape[-2], 1, tiling.columns)
+    terms = math.prod(packed.shape[1:-1])
     totals = stage.scratch(tiling.rows * tiling.columns, x.buffer.dtype)
     for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
         for kind, repeated, rows, start, base in _tiles(stage, row, last):
             for height, runs in (row.kinds[n] for n in stage.case(kind, len(row.kinds))):
-                tile = kind_of_tile(stage, x.buffer.dtype, height, width, tiling.lanes, padded=True)
+                tile = kind_of_tile(
+                    stage, x.buffer.dtype, height, width, tiling.lanes, padded=True, terms=terms
+                )
                 tile.ahead = (0, AHEAD if far([packed]) else 0)
                 for run in runs:
                     a, b = line.a + base * x.strides[-2], line.b + run.tap * packed.strides[-3]

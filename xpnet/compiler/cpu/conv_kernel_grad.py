@@ -177,13 +177,16 @@ def _add_block(
     b = stage.address(dy, starts) + column
     saved, stride = stage.address(plan.partials, [turn.group, row]) + column, plan.partials.shape[2]
     ahead = [ceil_div(AHEAD, v.shape[-1]) * v.shape[-1] if far([v]) else 0 for v in (x, dy)]
+    terms = math.prod((*plan.block, *dy.shape[2:-1]))
     for width in stage.piece(column, tiling.columns, kernel.shape[-1]):
         for offsets in (plan.kinds[n] for n in stage.case(kind, len(plan.kinds))):
-            tile = kind_of_tile(stage, root.dtype, len(offsets), width, tiling.lanes, padded=False)
+            tile = kind_of_tile(
+                stage, root.dtype, len(offsets), width, tiling.lanes, padded=False, terms=terms
+            )
             tile.ahead = ahead
-            with stage.when(turn.block > turn.first):
-                tile.resume(saved, stride)
             tile.multiply(a, dict(enumerate(offsets)), b, depth)
+            with stage.when(turn.block > turn.first):
+                tile.add(saved, stride)
             tile.save(saved, stride)
 
 

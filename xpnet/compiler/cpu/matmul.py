@@ -154,12 +154,10 @@ class _Block:
                 for n in stage.loop(0, rows):
                     stage.prefetch(views, [*self.batch, row + n, column], width)
         for height in stage.piece(row, tiling.rows, self.rows):
+            padded = plan.packs_b or plan.prepacks_b
             tile = Tile(
-                stage, self.dtype, height, width, tiling.lanes, plan.packs_b or plan.prepacks_b
+                stage, self.dtype, height, width, tiling.lanes, padded=padded, terms=plan.depth
             )
-            if plan.depth < self.depth:
-                with stage.when(k > 0):
-                    tile.resume(saved, self.stride)
             start, offsets = (
                 a.start + (row - self.top) * a.row_step,
                 {n: n * a.row_step for n in range(height)},
@@ -172,6 +170,9 @@ class _Block:
                 tile.multiply(
                     start + done * a.depth_step, offsets, b.start + done * b.depth_step, [depth]
                 )
+            if plan.depth < self.depth:
+                with stage.when(k > 0):
+                    tile.add(saved, self.stride)
             tile.save(saved, self.stride)
         if not self.flat:
             with stage.when(last):

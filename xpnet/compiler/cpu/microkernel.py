@@ -8,16 +8,19 @@ Saved totals are read back in whole vectors, whose lanes beyond `columns` hold n
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from xpnet.compiler.cpu.ir import Int, Pointer
+from xpnet.compiler.cpu.ir import INT64, Int, Pointer
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load, store
 from xpnet.compiler.kernels import Kernel
 from xpnet.compiler.rounding import ceil_div, power_above
+from xpnet.graph.long_sums import LONGEST_RUN
 from xpnet.graph.nodes import DType
+
+_RUN = 2 * LONGEST_RUN  # About as deep as a BLAS library's blocks.
 
 
 class Tiling(NamedTuple):
@@ -67,26 +70,43 @@ def choose_tiling(
 
 
 class Tile:
-    """The totals of one tile, starting at zero."""
+    """The totals of one tile, starting at zero.
+
+    If they may get very many `terms`, they are now and then added to a second set and begun anew.
+    """
 
     def __init__(
-        self, stage: Stage, dtype: DType, rows: int, columns: int, lanes: int, padded: bool
+        self,
+        stage: Stage,
+        dtype: DType,
+        rows: int,
+        columns: int,
+        lanes: int,
+        *,
+        padded: bool,
+        terms: int,
     ) -> None:
         self.ahead: Sequence[int] = (0, 0)  # Where to prefetch A and B with each step, if not 0.
         self._padded = padded
         self._stage = stage
         self._whole = Lanes(lanes, lanes)
         self._vectors = list(stage.columns(columns, lanes, unroll=columns))
-        zero = Vector.constant(stage, 0, dtype, lanes)
-        self._totals = [[Register(zero) for _ in self._vectors] for _ in range(rows)]
+        self._zero = Vector.constant(stage, 0, dtype, lanes)
+        self._totals = [[Register(self._zero) for _ in self._vectors] for _ in range(rows)]
+        self._set_aside: dict[Register, Register] = {}
+        if terms > 2 * _RUN:
+            self._set_aside = {total: Register(self._zero) for row in self._totals for total in row}
+            self._run = Register(Vector.constant(stage, 0, INT64, 1))
 
-    def resume(self, at: Pointer, stride: int) -> None:
-        """Go on from saved totals."""
+    def add(self, at: Pointer, stride: int) -> None:
+        """Add totals that were saved earlier. Starting from them would lose digits."""
         for row, totals in enumerate(self._totals):
             for (column, _), total in zip(self._vectors, totals, strict=True):
-                total.set(load(at + (row * stride + column), self._whole))
+                total.set(total.get() + load(at + (row * stride + column), self._whole))
 
     def save(self, at: Pointer, stride: Int) -> None:
+        for total, earlier in self._set_aside.items():
+            total.set(total.get() + earlier.get())
         for row, totals in enumerate(self._totals):
             for (column, lanes), total in zip(self._vectors, totals, strict=True):
                 # Rows that hold whole vectors have room for the unused lanes.
@@ -105,8 +125,22 @@ class Tile:
             self._step(a, rows, b)
             return
         (count, a_step, b_step), *inner = _merged(depth)
-        for k in self._stage.loop(0, count, unroll=1 if inner else 3, literal=True):
-            self.multiply(a + k * a_step, rows, b + k * b_step, inner)
+        for start, steps in self._runs(count) if self._set_aside and not inner else [(0, count)]:
+            left, right = a + start * a_step, b + start * b_step
+            for k in self._stage.loop(0, steps, unroll=1 if inner else 3, literal=True):
+                self.multiply(left + k * a_step, rows, right + k * b_step, inner)
+
+    def _runs(self, count: Int) -> Iterator[tuple[Int, Int]]:
+        """Cut a loop into runs. Set the totals aside after one if they have had enough terms."""
+        stage = self._stage
+        for start in stage.loop(0, count, _RUN):
+            yield start, (steps := stage.minimum(_RUN, count - start))
+            self._run.set(run := self._run.get() + Vector.splat(stage, steps, INT64, 1))
+            with stage.when((run > _RUN - 1).any()):
+                self._run.set(run.lift(0))
+                for total, earlier in self._set_aside.items():
+                    earlier.set(earlier.get() + total.get())
+                    total.set(self._zero)
 
     def _step(self, a: Pointer, rows: Mapping[int, Int], b: Pointer) -> None:
         right = [

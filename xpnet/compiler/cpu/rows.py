@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from xpnet.compiler.cpu.stage import Stage, element_cycles
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Register, Vector, store
 from xpnet.compiler.kernels import Buffer, Kernel, View, merged_axes
 from xpnet.compiler.simplify import ANY_LENGTH
+from xpnet.graph.long_sums import DEEPEST_PRODUCT, LONGEST_RUN
 
 _ROWS_AHEAD = 2  # Shuffled rows defeat the processor's own prefetching.
 
@@ -55,6 +58,10 @@ def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
     values, rows = kernel.operands
     length, dtype = kernel.shape[0], values.buffer.dtype
     count = math.prod(kernel.shape[1:])
+    # One row, such as the padding's, may get most of the values, and float32 would lose digits.
+    # Wider sums are slower, so a table with more rows than there are values waits longer for them.
+    if dtype.kind == "f" and rows.shape[0] > min(max(length, 4 * LONGEST_RUN), DEEPEST_PRODUCT):
+        dtype = np.dtype("float64")
     sums, width = Buffer(length * count, dtype), stage.width(count)
     table = sums.view((length, count))
     parts = _reshaped(values, (rows.shape[0], count))
@@ -70,13 +77,13 @@ def scatter_add(kernel: Kernel, target: Target) -> Iterator[Stage]:
         row = stage.address(rows, [position]).index()
         with stage.when(row.within(first, stop)):
             for column, lanes in stage.columns(count, width):
-                total = stage.read(table, [row, column], lanes) + stage.read(
-                    parts, [position, column], lanes
-                )
+                value = stage.read(parts, [position, column], lanes).cast(dtype)
+                total = stage.read(table, [row, column], lanes) + value
                 store(total, stage.address(table, [row, column]), lanes)
     yield stage
 
     stage = Stage(target)
     for index, lanes in stage.elements(kernel.shape, element_cycles(kernel, target)):
-        stage.finish(kernel, index, lanes, stage.read(sums.view(kernel.shape), index, lanes))
+        total = stage.read(sums.view(kernel.shape), index, lanes)
+        stage.finish(kernel, index, lanes, total.cast(values.buffer.dtype))
     yield stage

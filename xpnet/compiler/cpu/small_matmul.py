@@ -142,7 +142,9 @@ def _multiply(
         for next_row in stage.loop(top, bottom, plan.height):
             row = stage.minimum(next_row, stage.size(rows - plan.height))
             left, right = stage.address(a) + row * row_step, stage.address(b.view) + column * across
-            tile = Tile(stage, a.buffer.dtype, plan.height, span.step, plan.lanes, padded=False)
+            tile = Tile(
+                stage, a.buffer.dtype, plan.height, span.step, plan.lanes, padded=False, terms=depth
+            )
             for done, count in lookahead.between(stage, steps) if lookahead else [(0, steps)]:
                 loops = [Depth(count, a_step, b_step)]
                 tile.multiply(left + done * a_step, offsets, right + done * b_step, loops)

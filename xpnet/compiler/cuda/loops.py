@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.code import THREADS, Address, CudaCode, Position
@@ -10,6 +10,7 @@ from xpnet.compiler.cuda.instructions import c_type, instruction, literal
 from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Use
 from xpnet.compiler.kernels import Buffer, Kernel, View
 from xpnet.compiler.rounding import ceil_div, power_above, power_below
+from xpnet.graph.long_sums import LONGEST_RUN
 from xpnet.graph.nodes import Node, neutral
 from xpnet.graph.primitives import REDUCERS, Primitive
 
@@ -106,10 +107,7 @@ class LoopTask(Generated):
                 f"const bool active = threadIdx.x < {slots * lanes} && done + slot < {per_block}"
                 f" && o < {self.outputs};"
             )
-            totals = [
-                code.let(f"splat<{width}>({literal(neutral(t), t.dtype)})", "auto")
-                for t in self.totals
-            ]
+            totals = self._new_totals(code, width)
             if totals:
                 with code.block("if (active)"):
                     self._emit_terms(code, width, lanes, totals)
@@ -121,6 +119,30 @@ class LoopTask(Generated):
             with code.block("if (active && lane == 0)"):
                 self.finish(code, width, totals)
 
+    def _new_totals(self, code: CudaCode, width: int) -> list[str]:
+        starts = (literal(neutral(total), total.dtype) for total in self.totals)
+        return [code.let(f"splat<{width}>({start})", "auto") for start in starts]
+
+    def _turns(
+        self, code: CudaCode, start: int, stop: int, width: int, totals: Sequence[str]
+    ) -> Iterator[Sequence[str]]:
+        """Loop over `turn`, and yield the totals to add to. Each run of a long loop has its own."""
+        if stop - start <= LONGEST_RUN:
+            unrolled = stop - start if stop - start <= 2 * _UNROLLED else _UNROLLED
+            code.line(f"#pragma unroll {unrolled}")
+            with code.block(f"for (Index turn = {start}; turn < {stop}; ++turn)"):
+                yield totals
+            return
+        run = power_above(math.isqrt(stop - start))
+        with code.block(f"for (Index from = {start}; from < {stop}; from += {run})"):
+            own, end = self._new_totals(code, width), f"minimum<Index>(from + {run}, {stop})"
+            code.line(f"#pragma unroll {_UNROLLED}")
+            with code.block(f"for (Index turn = from; turn < {end}; ++turn)"):
+                yield own
+            for node, total, part in zip(self.totals, totals, own, strict=True):
+                result = instruction(REDUCERS[node.op], node.dtype, [f"{total}[j]", f"{part}[j]"])
+                code.line(f"EACH(j, {width}) {total}[j] = {result};")
+
     def _emit_terms(self, code: CudaCode, width: int, lanes: int, totals: Sequence[str]) -> None:
         step = self.width if self.along_terms else 1
         turns, stride = self.turns(self.per_block), lanes * step
@@ -128,13 +150,10 @@ class LoopTask(Generated):
         # Turns that no thread skips need no test, so their loads can all start at once.
         sure = max(0, min(turns, self.terms // stride - (self.splits - 1) * turns))
         for start, stop, test in ((0, sure, ""), (sure, turns, f"if (r < {self.terms})")):
-            if start < stop:
-                unrolled = stop - start if stop - start <= 2 * _UNROLLED else _UNROLLED
-                code.line(f"#pragma unroll {unrolled}")
-                with code.block(f"for (Index turn = {start}; turn < {stop}; ++turn)"):
-                    code.line(f"const Index r = first + turn * {stride};")
-                    with code.block(test):
-                        self.add_term(code, self.width if self.along_terms else width, totals)
+            for own in self._turns(code, start, stop, width, totals) if start < stop else ():
+                code.line(f"const Index r = first + turn * {stride};")
+                with code.block(test):
+                    self.add_term(code, self.width if self.along_terms else width, own)
 
 
 class Map(LoopTask):

@@ -10,6 +10,7 @@ from xpnet.compiler.cuda.tasks import GpuTarget
 from xpnet.compiler.rounding import ceil_div, power_above
 
 _MOST_STAGES = 4
+_MOST_TERMS = 2048  # In one thread's float32 total, which more would rob of digits.
 
 
 class BlockTiling(NamedTuple):
@@ -69,7 +70,8 @@ def candidates(product: Product, target: GpuTarget) -> Iterator[BlockTiling]:
         ):
             continue
         turns, tiles = tiling.turns(product), tiling.tiles(product)
-        shares = (max(1, target.processors * blocks // tiles) for blocks in (0, 1, 2, 4))
+        fewest = ceil_div(product.k, tiling.slices * _MOST_TERMS)
+        shares = (max(fewest, target.processors * blocks // tiles) for blocks in (0, 1, 2, 4))
         for splits in sorted({ceil_div(turns, ceil_div(turns, share)) for share in shares}):
             stages = min(room, ceil_div(turns, splits) + 1, _MOST_STAGES)
             yield tiling._replace(splits=splits, stages=stages)

@@ -12,7 +12,6 @@ from xpnet.graph.primitives import COMPARISONS, MATH_FUNCTIONS, Primitive
 CANNOT_OVERFLOW = "cannot overflow"
 """The `param` of an integer operation that needs no wrapping around."""
 
-_MOST_FLOAT_TERMS = 2**15
 _FLOATS = {"float32": "float", "float64": "double"}
 _IN_MATH_H = {op: op.name.lower() for op in MATH_FUNCTIONS}
 _IN_MATH_H |= {Primitive.ABS: "fabs", Primitive.FLOOR: "floor"}
@@ -58,11 +57,6 @@ _SIGNED_FLOOR_DIVIDE = (
 
 def c_type(dtype: DType) -> str:
     return "uint8_t" if dtype.kind == "b" else _FLOATS.get(dtype.name, f"{dtype.name}_t")
-
-
-def sum_type(dtype: DType, terms: int) -> DType:
-    """Return the type to add up in. One after another, very many floats would lose digits."""
-    return np.dtype("float64") if dtype.kind == "f" and terms > _MOST_FLOAT_TERMS else dtype
 
 
 def tag(dtype: DType) -> str:

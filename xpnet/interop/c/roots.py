@@ -9,10 +9,11 @@ import numpy as np
 from xpnet.compiler.kernels import View
 from xpnet.graph.groups import count_groups
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Primitive, Window
+from xpnet.graph.primitives import Primitive, Window, count_taps
 from xpnet.interop.c.code import Code, numbered
-from xpnet.interop.c.expressions import Expressions, c_type, literal, sum_type
+from xpnet.interop.c.expressions import Expressions, c_type, literal
 from xpnet.interop.c.layout import Layout, linear, stored_by
+from xpnet.interop.c.sums import in_runs
 
 RESULT = "acc"
 
@@ -36,51 +37,47 @@ class Root:
 
     def matmul(self, left: View, right: View) -> None:
         *lead, row, column = self._index
-        dtype = self._node.dtype
-        if widened := sum_type(dtype, left.shape[-1]) != dtype:
-            self._code.assign("double sum", "0.0")
-        else:
-            self._start(0)
-        with self._code.loops(["k"], left.shape[-1:]) as (k,):
+        depth = left.shape[-1]
+        with self._sum(depth) as add, self._code.loops(["k"], [depth]) as (k,):
             a = self._element(left, [*lead, row, k])
-            b = self._element(stored_by(right, -1), [*lead, k, column])
-            if widened:
-                self._code.add(f"sum += (double)({a} * {b});")
-            else:
-                self._add_product(a, b)
-        if widened:
-            self._code.assign(f"const float {RESULT}", "(float)sum")
+            add(a, self._element(stored_by(right, -1), [*lead, k, column]))
 
     def conv(self, x: View, kernel: View) -> None:
         batch, *_, out = self._index
-        self._start(0)
         width = kernel.shape[-2]
-        with self._taps(x) as (taps, places), self._code.loops(["k"], [width]) as (k,):
+        with (
+            self._sum(count_taps(self._node.param) * width) as add,
+            self._taps(x) as (taps, places),
+            self._code.loops(["k"], [width]) as (k,),
+        ):
             a = self._element(x, [batch, *places, self._grouped(k, width)])
-            self._add_product(a, self._element(stored_by(kernel, -1), [*taps, k, out]))
+            add(a, self._element(stored_by(kernel, -1), [*taps, k, out]))
 
     def conv_transpose(self, x: View, kernel: View) -> None:
         batch, *_, out = self._index
-        self._start(0)
         groups = count_groups(self._node)
         width = kernel.shape[-1] // groups
         within = f"({out} % {kernel.shape[-2]})" if groups > 1 else out
-        with self._taps(x) as (taps, places), self._code.loops(["k"], [width]) as (k,):
+        with (
+            self._sum(count_taps(self._node.param) * width) as add,
+            self._taps(x) as (taps, places),
+            self._code.loops(["k"], [width]) as (k,),
+        ):
             channel = self._grouped(k, width)
             a = self._element(x, [batch, *places, channel])
-            self._add_product(a, self._element(stored_by(kernel, -2), [*taps, within, channel]))
+            add(a, self._element(stored_by(kernel, -2), [*taps, within, channel]))
 
-    def pool(self, x: View) -> None:
+    def sum_pool(self, x: View) -> None:
         batch, *_, channel = self._index
-        dtype, largest = self._node.dtype, self._node.op is Primitive.MAX_POOL
-        self._start(0 if not largest else -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
+        with self._sum(count_taps(self._node.param)) as add, self._taps(x) as (_, places):
+            add(self._element(x, [batch, *places, channel]))
+
+    def max_pool(self, x: View) -> None:
+        (batch, *_, channel), dtype = self._index, self._node.dtype
+        self._start(-math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
         with self._taps(x) as (_, places):
             value = self._element(x, [batch, *places, channel])
-            if largest:
-                best = self._spell.apply(Primitive.MAXIMUM, dtype, [RESULT, value])
-                self._code.assign(RESULT, best)
-            else:
-                self._code.add(f"{RESULT} += {value};")
+            self._code.assign(RESULT, self._spell.apply(Primitive.MAXIMUM, dtype, [RESULT, value]))
 
     def take(self, table: View, rows: View) -> None:
         first, *rest = self._index
@@ -100,9 +97,23 @@ class Root:
         dtype = self._node.dtype
         self._code.assign(f"{c_type(dtype)} {RESULT}", literal(value, dtype))
 
-    def _add_product(self, a: str, b: str) -> None:
+    @contextlib.contextmanager
+    def _sum(self, terms: int) -> Iterator[Callable[..., None]]:
+        """Start `RESULT` at 0. Yield a function that adds a value to it, or the product of two."""
+        self._start(0)
+        with in_runs(self._code, RESULT, self._node.dtype, terms) as count_term:
+
+            def add(a: str, b: str | None = None) -> None:
+                self._add(a, b)
+                count_term()
+
+            yield add
+
+    def _add(self, a: str, b: str | None) -> None:
         node = self._node
-        if node.dtype.kind == "f":
+        if b is None:
+            self._code.add(f"{RESULT} += {a};")
+        elif node.dtype.kind == "f":
             self._code.add(f"{RESULT} += {a} * {b};")
         elif node.dtype != node.operands[0].dtype:  # Quantized, with room for any sum.
             self._code.add(f"{RESULT} += ({c_type(node.dtype)}){a} * {b};")
@@ -165,7 +176,7 @@ _WRITERS: dict[Primitive, Callable[..., None]] = {
     Primitive.MATMUL: Root.matmul,
     Primitive.CONV: Root.conv,
     Primitive.CONV_INPUT_GRAD: Root.conv_transpose,
-    Primitive.MAX_POOL: Root.pool,
-    Primitive.SUM_POOL: Root.pool,
+    Primitive.MAX_POOL: Root.max_pool,
+    Primitive.SUM_POOL: Root.sum_pool,
     Primitive.TAKE: Root.take,
 }

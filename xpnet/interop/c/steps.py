@@ -1,6 +1,7 @@
 """A kernel as the body of a C function."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -8,9 +9,10 @@ from xpnet.compiler.kernels import Kernel
 from xpnet.graph.nodes import Node, neutral
 from xpnet.graph.primitives import REDUCERS, Primitive
 from xpnet.interop.c.code import Code, numbered
-from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal, sum_type
+from xpnet.interop.c.expressions import CANNOT_OVERFLOW, Expressions, c_type, literal
 from xpnet.interop.c.layout import Layout
 from xpnet.interop.c.roots import RESULT, Root
+from xpnet.interop.c.sums import in_runs
 
 _LONGEST = 60  # Characters in an expression that is not given a name.
 
@@ -22,25 +24,26 @@ def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
     kept = [1 if axis in kernel.axes else n for axis, n in enumerate(kernel.shape)]
     reduced = [n if axis in kernel.axes else 1 for axis, n in enumerate(kernel.shape)]
     totals = list(zip(numbered("total", len(kernel.reductions)), kernel.reductions, strict=True))
-    types = {
-        node: sum_type(node.dtype, math.prod(reduced)) if node.op is Primitive.SUM else node.dtype
-        for node, _ in kernel.reductions
-    }
     with code.loops(names, kept) as outer:
-        for total, (node, _) in totals:
-            code.assign(f"{c_type(types[node])} {total}", literal(neutral(node), types[node]))
-        with code.loops(names, reduced) as inner:
+        with contextlib.ExitStack() as stack:
+            counters = []
+            for total, (node, _) in totals:
+                code.assign(f"{c_type(node.dtype)} {total}", literal(neutral(node), node.dtype))
+                terms = math.prod(reduced) if node.op is Primitive.SUM else 0
+                counters.append(stack.enter_context(in_runs(code, total, node.dtype, terms)))
+            inner = stack.enter_context(code.loops(names, reduced))
             index = list(map(max, outer, inner))  # A name comes after "0".
             for root in kernel.roots:
                 Root(code, layout, spell, root, index).write(kernel.operands)
             values = _compute(kernel, index, code, layout, spell)
             for node, view in kernel.stores:
                 code.assign(layout.element(view, index), values[node])
-            for total, (node, _) in totals:
-                operands = [total, spell.cast(values[node.operands[0]], node.dtype, types[node])]
-                code.assign(total, spell.apply(REDUCERS[node.op], types[node], operands))
-        for total, (node, view) in totals:
-            code.assign(layout.element(view, outer), spell.cast(total, types[node], node.dtype))
+            for (total, (node, _)), count_term in zip(totals, counters, strict=True):
+                operands = [total, values[node.operands[0]]]
+                code.assign(total, spell.apply(REDUCERS[node.op], node.dtype, operands))
+                count_term()
+        for total, (_, view) in totals:
+            code.assign(layout.element(view, outer), total)
     return code.lines
 
 
