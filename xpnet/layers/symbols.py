@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ _TRIALS = ((2, 384), (3, 768))
 # By the number of open axes, how much longer to try for a window or crop that does not fit those.
 # A layer may make a real array of a row's size while it is traced.
 _LONGER = {1: 256, 2: 4}
+_SHORTER = (1 / 12, 1 / 96)  # For a table of positions that ends before those lengths.
+_LARGE_ROW = 2**19
 
 _serials = itertools.count()
 
@@ -166,14 +169,19 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
     """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
     record = trace_once if rebuilding.current() else trace  # A file opens, whatever its code draws.
 
-    def attempt(factor: int) -> list[Trace]:
-        sizes = _TRIALS[:trials]
-        return [record(run, [s.spec(batch, n * factor) for s in symbols]) for batch, n in sizes]
+    def attempt(factor: float) -> list[Trace]:
+        sizes = [(batch, round(n * factor)) for batch, n in _TRIALS[:trials]]
+        return [record(run, [symbol.spec(*size) for symbol in symbols]) for size in sizes]
 
+    count = max(symbol.shape[1:].count(None) for symbol in symbols)
+    largest = max(math.prod(symbol.spec(1, _TRIALS[0][1]).shape) for symbol in symbols)
+    if trials == 1 and count > 1 and largest > _LARGE_ROW:  # A model's ending may be run on it.
+        with contextlib.suppress(ShapeError):
+            return attempt(_SHORTER[0])
     try:
         return attempt(1)
     except ShapeError:
-        if factor := _LONGER.get(max(symbol.shape[1:].count(None) for symbol in symbols)):
+        for factor in filter(None, (_LONGER.get(count), *_SHORTER) if count else ()):
             with contextlib.suppress(ShapeError):
                 return attempt(factor)
         raise
