@@ -37,10 +37,9 @@ def mixes_rows(graph_for: Callable[[int], Graph]) -> bool:
     found = find_mixing(graphs)
     if found.combining or found.counting:
         return True
-    integers = [_integer_constants(graph) for graph in graphs]
     moved = any(_moves_rows(node, TRIAL_ROWS[0]) for node in graphs[0].nodes())
-    suspect = found.placing or moved or integers[0] != integers[1]
-    return bool(suspect) and _others_matter(graph_for(3), graph_for(5))
+    suspect = found.placing or moved or constants_differ(*graphs)
+    return bool(suspect) and others_matter(graph_for(3), graph_for(5))
 
 
 def find_mixing(graphs: Sequence[Graph]) -> Mixing:
@@ -88,15 +87,20 @@ def _moves_rows(node: Node, rows: int) -> bool:
     return moves and not node.operands[0].shape[0] % rows
 
 
-def _integer_constants(graph: Graph) -> set[bytes]:
-    constants = (node for node in graph.nodes() if node.op is Primitive.CONSTANT)
-    return {np.unique(node.param).tobytes() for node in constants if node.dtype.kind in "iu"}
+def constants_differ(first: Graph, second: Graph) -> bool:
+    """Tell whether the values in the constants of two graphs differ, however often each occurs."""
+
+    def values(graph: Graph) -> set[bytes]:
+        return {np.unique(x.param).tobytes() for x in graph.nodes() if x.op is Primitive.CONSTANT}
+
+    return values(first) != values(second)
 
 
-def _others_matter(three: Graph, five: Graph) -> bool:
-    """Run two random rows between different neighbours, and tell whether their results differ.
+def others_matter(three: Graph, five: Graph) -> bool:
+    """Run random rows between different neighbours, and tell whether their results differ.
 
-    They keep their places in the batch, and so their random draws.
+    Two keep their places in the batch, and so their random draws. A third moves, and counts if
+    nothing is drawn.
     """
     generator = np.random.default_rng(0)
     columns = [
@@ -109,17 +113,18 @@ def _others_matter(three: Graph, five: Graph) -> bool:
         noise = np.random.default_rng(0).uniform(0, 0.01, variable.shape)
         values[variable] = variable.numpy() + noise * (variable.dtype.kind == "f")
     with np.errstate(all="ignore"):
-        among_five = _run(five, values, columns)
-        among_three = _run(three, values, [column[[4, 1, 2]] for column in columns])
+        among_five = run_on_host(five, values, columns)
+        among_three = run_on_host(three, values, [column[[4, 1, 2]] for column in columns])
         for a, b in zip(among_five, among_three, strict=True):
-            a, b = a[1:3].astype(float), b[1:3].astype(float)
+            first = 1 if five.updates else 0
+            a, b = a[[4, 1, 2]][first:].astype(float), b[first:].astype(float)
             tolerance = 1e-4 * np.nanmax(abs(a), initial=0, where=np.isfinite(a)) + 1e-6
             if not np.allclose(a, b, 0, tolerance, equal_nan=True):
                 return True
     return False
 
 
-def _run(graph: Graph, values: dict[Variable, Any], columns: list[Any]) -> list[Any]:
+def run_on_host(graph: Graph, values: dict[Variable, Any], columns: list[Any]) -> list[Any]:
     """Interpret a graph on the host, with `values` for its Variables, which stay as they are."""
     new = {node: node for node in graph.inputs}
     for node in ancestors(graph.outputs):

@@ -8,52 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import skl2onnx
 import torch
-from onnx import numpy_helper, parser
 from sklearn import compose, decomposition, impute, linear_model, neural_network, preprocessing
 from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import xpnet
+from onnx_files import RNG, close, normal, runtime
 from real_data import load_or_skip, outside_file
 from xpnet.errors import ModelFileError
 from xpnet.graph.primitives import Primitive
 from xpnet.interop import from_onnx, to_onnx
 from xpnet.interop.frozen import freeze
-
-RNG = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return RNG.normal(size=shape).astype("float32")
-
-
-def close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-5)
-
-
-def runtime(path, x):
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, settings)
-    return session.run(None, {session.get_inputs()[0].name: x})[0]
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(text, opset=18, **constants):
-        header = f'<ir_version: 8, opset_import: ["" : {opset}, "other" : 1]>'
-        proto = parser.parse_model(f"{header} net {text}")
-        proto.graph.initializer.extend(
-            numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items()
-        )
-        onnx.save(proto, path := tmp_path / "written.onnx")
-        return path
-
-    return write
 
 
 @pytest.fixture
@@ -196,7 +164,7 @@ def test_the_transposes_of_a_keras_export_cancel(write):
         q = Add(p, bias)  y = Softmax(q) }"""
     weights = {"w": normal(4, 3, 3, 3), "s": abs(normal(4)), "v": normal(24, 2), "bias": normal(2)}
     path = write(text, 13, zero=[0], one=[1], rest=np.array([24], "int32"), **weights)
-    model, x = from_onnx(path), normal(3, 8, 6, 3)
+    model, x = from_onnx(path, learned={"s": False}), normal(3, 8, 6, 3)
     close(model.predict(x), runtime(path, x))
     graph = freeze(model, [model.inputs[0].spec(3, 0)]).graph
     assert Primitive.TRANSPOSE not in {node.op for node in graph.nodes()}
@@ -352,8 +320,8 @@ np.save("y.npy", model(np.load("x.npy")))"""
 
 
 def test_every_missing_operator_is_listed_and_outputs_can_stop_before_them(write):
-    text = "(float[N,3] x) => (y) { a = Relu(x)  b = Tan(a)  c = other.Relu(b)  y = Hardmax(c) }"
-    with pytest.raises(ModelFileError, match=r"not supported: Hardmax, Tan, other\.Relu\."):
+    text = "(float[N,3] x) => (y) { a = Relu(x)  b = NonZero(a)  c = other.Relu(b)  y = Det(c) }"
+    with pytest.raises(ModelFileError, match=r"not supported: Det, NonZero, other\.Relu\."):
         from_onnx(write(text))
     assert from_onnx(write(text), outputs="a")([[-1.0, 0, 2]]).tolist() == [[0, 0, 2]]
     with pytest.raises(ModelFileError, match="no tensor 'z'"):
@@ -368,10 +336,9 @@ def test_every_missing_operator_is_listed_and_outputs_can_stop_before_them(write
         ("(float[N,3] x) => (y) { y = Relu<alpha=1.0>(x) }", 18, "Relu with the attribute alpha"),
         ("(float[N,3] x) => (y) { y = Add(x) }", 18, "wrong number of inputs"),
         ("(float[N,3] x) => (y) { y = MatMul(x, x) }", 18, "cannot be multiplied"),
-        ("(string[N,3] x) => (y) { y = Identity(x) }", 18, "must be numbers"),
+        ("(string[N,3] x) => (y) { y = Identity(x) }", 18, "element type STRING"),
         ("(int64[N,2] x) => (y) { y = Reshape(x, x) }", 18, "depends on the values"),
-        ("(float[N,3] x) => (y) { y = ReduceSum(x) }", 18, "keep the first axis"),
-        ("(float[1,3] x) => (y) { y = Softmax<axis=0>(x) }", 18, "would mix rows"),
+        ("(float[N,3] x) => (y) { y = Cast<to=16>(x) }", 18, "element type BFLOAT16"),
     ],
 )
 def test_a_graph_that_cannot_be_a_model_is_refused(write, text, opset, message):
@@ -390,23 +357,6 @@ def test_damaged_and_foreign_files_are_named(write, tmp_path):
         from_onnx(write("(float[N,3] x) => (y) { y = MatMul(x, w) }", w=normal(3, 3) * np.nan))
     with pytest.raises(FileNotFoundError):
         from_onnx(tmp_path / "absent.onnx")
-
-
-def test_external_data_is_read_only_from_the_models_folder(write, tmp_path):
-    proto = onnx.load(write("(float[N,3] x) => (y) { y = MatMul(x, w) }", w=(w := normal(3, 3))))
-    (folder := tmp_path / "model").mkdir()
-    path, outside = folder / "model.onnx", tmp_path / "w.bin"
-    onnx.save(proto, path, save_as_external_data=True, location="w.bin", size_threshold=0)
-    close(from_onnx(path)(np.eye(3)), w)
-    outside.write_bytes(w.tobytes())
-    (folder / "link.bin").symlink_to(outside)
-    (folder / "short.bin").write_bytes(w.tobytes()[:-4])
-    reasons = dict.fromkeys(["../w.bin", str(outside), "link.bin"], "outside the model's folder")
-    for location, reason in (reasons | {"short.bin": "cut short", "no.bin": "missing"}).items():
-        proto.graph.initializer[0].external_data[0].value = location
-        path.write_bytes(proto.SerializeToString())
-        with pytest.raises(ModelFileError, match=reason):
-            from_onnx(path)
 
 
 def test_log_softmax_is_still_known_for_what_it_is(write, tmp_path):
@@ -429,3 +379,31 @@ def test_rows_that_pass_through_the_last_axis_export_again(write, tmp_path):
     to_onnx(from_onnx(path), tmp_path / "again.onnx")
     for x in (normal(1, 2, 3), normal(4, 2, 3)):
         close(runtime(tmp_path / "again.onnx", x), x[:, [0, 1], [2, 0]])
+
+
+def test_an_if_runs_only_the_branch_that_a_constant_or_a_shape_chooses(write, tmp_path):
+    text = """(float[N,3,T] x) => (y) {
+        n = Shape<start=2>(x)  single = Equal(n, one)
+        a = If(single) <then_branch = t () => (p) { p = Squeeze(x, two) },
+                        else_branch = e () => (p) { q = MatMul(w, x)
+                                                    p = ReduceMax<keepdims=0>(q, two) }>
+        y = If(never) <then_branch = t () => (p) { p = Det(a) },
+                       else_branch = e () => (p) { p = MatMul(a, w) }> }"""
+    path = write(text, one=[1], two=[2], never=False, w=(w := normal(3, 3)))
+    from_onnx(path).save(tmp_path / "m.xpnet")
+    model, x = xpnet.load(tmp_path / "m.xpnet"), normal(2, 3, 4)
+    close(model.predict(x), (w @ x).max(axis=2) @ w)
+    close(model.predict(x[..., :1]), x[..., 0] @ w)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+def test_scattering_with_repeated_indices_agrees_and_has_gradients(write, reduction):
+    body = f'u = Mul(x, x)  y = ScatterElements<axis=1, reduction="{reduction}">(x, at, u)'
+    path = write(f"(float[N,5] x, int64[N,5] at) => (y) {{ {body} }}")
+    model, x, at, dy = from_onnx(path), normal(3, 5), RNG.integers(-2, 2, (3, 5)), normal(3, 5)
+    assert model.input_shape == [(None, 5), (None, 5)]
+    close(model([x, at]), runtime(path, x, at))
+    found = xpnet.grad(lambda x: xpnet.array_namespace(x).sum(model([x, at]) * dy))(x)
+    step = 1e-3 * normal(3, 5)
+    change = np.sum((runtime(path, x + step, at) - runtime(path, x - step, at)) * dy) / 2
+    assert np.sum(found * step) == pytest.approx(change, 0.01)

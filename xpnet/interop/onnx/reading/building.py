@@ -1,10 +1,8 @@
-"""From a file's steps to layers: which constants are weights, and who owns them."""
+"""From a file's steps to layers: what can be computed at once, and who owns the weights."""
 
 import collections
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from xpnet._base.arguments import snake_case
 from xpnet.errors import ModelFileError
@@ -13,68 +11,89 @@ from xpnet.interop.onnx.reading import operators
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
+from xpnet.interop.onnx.reading.parameters import VIEWS, has_gradient
 from xpnet.interop.onnx.reading.tensors import DTYPES, Tensor, Unsupported
 
-# The inputs that are trained, where they are constant floats.
-_TRAINED = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "LayerNormalization"), (1, 2)),
-    **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), (1, 2)),
-    "Gemm": (0, 1, 2),
-    "MatMul": (0, 1),
-    **dict.fromkeys(("PRelu", "RMSNormalization"), (1,)),
-}
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 _ONE_RESULT = ("MaxPool", *NATIVE)
 
 
-def check(source: OnnxGraph) -> None:
-    """Refuse a graph that cannot be run, naming every operator that is the cause."""
-    missing = {step.op for step in source.steps} - {*operators.OPERATORS, *NATIVE}
-    for step in source.steps:
-        if step.op in _ONE_RESULT and len(step.outputs) > 1:
-            missing.add(f"{step.op} with more than its first output")
-        elif step.op in operators.OPERATORS:
-            unknown = step.attributes.keys() - operators.parameters(step.op)
-            missing.update(f"{step.op} with the attribute {name}" for name in unknown)
-    if missing:
-        shown = ", ".join(repr(name)[1:-1] for name in sorted(missing))
-        raise Unsupported(
-            f"it needs operators that are not supported: {shown}. If they come after the part "
-            "that you need, name the tensors to stop at in outputs="
-        )
+def check_names(source: OnnxGraph) -> None:
+    """Refuse a graph that uses a tensor which does not exist."""
     defined = {"", *source.inputs, *source.constants}
     for step in [*source.steps, Step("output", list(source.outputs.values()), [])]:
         for name in step.inputs:
             if name not in defined:
                 raise ModelFileError(f"it is damaged: {name!r} is used before anything makes it")
-            if (
-                name in source.constants
-                and source.constants[name].dtype.name not in DTYPES.values()
-            ):
-                raise Unsupported(
-                    f"{name!r} holds {source.constants[name].dtype}, which is not supported"
-                )
         defined.update(step.outputs)
 
 
+def check_supported(source: OnnxGraph) -> None:
+    """Refuse a graph that cannot be run, naming every operator that is the cause."""
+    if missing := {name for step in source.steps for name in _unsupported(source, step)}:
+        shown = ", ".join(repr(name)[1:-1] for name in sorted(missing))
+        raise Unsupported(
+            f"it needs operators that are not supported: {shown}. If they come after the part "
+            "that you need, name the tensors to stop at in outputs="
+        )
+
+
+def _unsupported(source: OnnxGraph, step: Step) -> list[str]:
+    if step.op in _ONE_RESULT and len(step.outputs) > 1:
+        return [f"{step.op} with more than its first output"]
+    if step.op not in operators.OPERATORS:
+        return [] if step.op in NATIVE else [step.op]
+    unknown = step.attributes.keys() - operators.parameters(step.op)
+    dtypes = {source.constants[name].dtype for name in step.inputs if name in source.constants}
+    return [f"{step.op} with the attribute {name}" for name in unknown] + [
+        f"{step.op} on {'text' if dtype.kind in 'OU' else dtype}"
+        for dtype in dtypes
+        if dtype.name not in DTYPES.values()
+    ]
+
+
 def fold(source: OnnxGraph) -> None:
-    """Compute what depends on no input, such as a reshaped weight."""
-    constants, kept = source.constants, []
-    for step in source.steps:
-        if step.op in NATIVE or not all(name in constants for name in step.inputs if name):
+    """Compute what depends on no input and no weight, and reshape weights that have one use."""
+    constants, learned, kept = source.constants, source.learned, []
+    uses = collections.Counter(name for step in source.steps for name in step.inputs)
+    for step in _without_settled_branches(source):
+        trained = any(
+            name in learned and has_gradient(step, slot) for slot, name in enumerate(step.inputs)
+        )
+        if (
+            not all(name in constants for name in step.inputs if name)
+            or (trained and (step.op not in VIEWS or uses[step.inputs[0]] > 1))
+            or (step.op in NATIVE or step.when or _unsupported(source, step))
+        ):
             kept.append(step)
             continue
         given = [Tensor.of(constants[name]) if name else None for name in step.inputs]
-        results = operators.run(step.op, given, step.attributes, None)
+        results = operators.run(step.op, given, step.attributes)
         constants.update(zip(step.outputs, (result.array for result in results), strict=False))
+        learned.update(step.outputs if trained else ())
     source.steps = kept
+    source.prune()
+
+
+def _without_settled_branches(source: OnnxGraph) -> Iterator[Step]:
+    """Yield the steps, resolving each If whose condition is among the constants by then."""
+    for step in source.steps:
+        settled = {
+            key: source.constants[key].item() for key in step.when if key in source.constants
+        }
+        if any(step.when[key] != value for key, value in settled.items()):
+            continue
+        step.when = {key: value for key, value in step.when.items() if key not in settled}
+        if step.op == "If" and step.inputs[0] in source.constants:
+            first = 1 if source.constants[step.inputs[0]].item() else 1 + len(step.inputs) // 2
+            for result, name in zip(step.inputs[first:], step.outputs, strict=False):
+                yield Step("Identity", [result], [name], when=step.when)
+        else:
+            yield step
 
 
 def layers_of(source: OnnxGraph) -> Iterator[Operator]:
-    producers, numbers = source.producers(), collections.Counter[str]()
-    owned: set[str] = set()
-    for step in source.steps:
+    numbers, owned = collections.Counter[str](), set()
+    for step in _with_constants_loaded(source):
         stem = snake_case(step.op.rpartition(".")[2])
         name = f"{stem}_{numbers[stem]}" if numbers[stem] else stem
         numbers[stem] += 1
@@ -85,37 +104,44 @@ def layers_of(source: OnnxGraph) -> Iterator[Operator]:
         for slot, key in enumerate(step.inputs):
             if (array := source.constants.get(key)) is None:
                 continue
-            if array.dtype.kind != "f" or not _is_trained(source, producers, step, slot):
+            if key not in source.learned or not has_gradient(step, slot):
                 constants[key] = array
                 continue
-            # Exporters merge equal tensors, so those that hold one value are not taken as shared.
             reads[slot] = key = (
-                f"{key}:{'shared' if array.size and np.ptp(array) else (name, slot)}"
+                f"{key}:weight"  # Another step may use the same values as a setting.
             )
             if key not in owned:
                 owned.add(key)
                 values.append(array.transpose(order := _order(step, slot, array.ndim)))
                 weights[key] = values[-1].shape, order
         layer = Operator(
-            step.op, reads, step.outputs, step.attributes, constants, weights, name=name
+            step.op,
+            reads,
+            step.outputs,
+            step.attributes,
+            constants,
+            weights,
+            name=name,
+            when=step.when,
         )
         layer.set_weights(values)
         yield layer
 
 
-def _is_trained(source: OnnxGraph, producers: dict[str, Step], step: Step, slot: int) -> bool:
-    """Besides those in `_TRAINED`, tables of embeddings are, and biases after a product."""
-    if step.op == "Gather":
-        return slot == 0 and source.constants[step.inputs[0]].ndim == 2
-    if step.op != "Add":
-        return slot in _TRAINED.get(step.op, ())
-    before = producers.get(step.inputs[1 - slot])
-    while before and before.op in _VIEWS:
-        before = producers.get(before.inputs[0])
-    bias = source.constants[step.inputs[slot]]
-    return bool(
-        before and before.op in _PRODUCTS and not before.inputs[2:] and bias.size in bias.shape
-    )
+def _with_constants_loaded(source: OnnxGraph) -> Iterator[Step]:
+    """Yield the steps, with an Identity to hold each constant that no operator of its own can."""
+    loaded: set[str] = set()
+
+    def load(name: str) -> Iterator[Step]:
+        if name in source.constants and name not in loaded:
+            loaded.add(name)
+            yield Step("Identity", [name], [name])
+
+    for step in source.steps:
+        yield from load(step.inputs[0]) if step.op in NATIVE else ()
+        yield step
+    for name in source.outputs.values():
+        yield from load(name)
 
 
 def _order(step: Step, slot: int, rank: int) -> Order:
@@ -135,7 +161,9 @@ def _native(source: OnnxGraph, step: Step, name: str) -> Operator:
     else:
         epsilon, momentum = step.attributes["epsilon"], step.attributes["momentum"]
         settings = {"epsilon": max(epsilon, 1e-30), "momentum": min(momentum, 0.9999)}
-    layer = Operator(step.op, step.inputs[:1], step.outputs, settings, {}, {}, name=name)
+    layer = Operator(
+        step.op, step.inputs[:1], step.outputs, settings, {}, {}, name=name, when=step.when
+    )
     if step.op != "Dropout" and layer.inner:
         layer.inner.build((None, given[0].size))
         layer.set_weights(given)

@@ -1,5 +1,8 @@
-"""Giving scikit-learn's exports the ending of a network: one array of scores, and class names."""
+"""Giving classifiers the ending of a network: one array of scores, and class names."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,10 +31,14 @@ def rewrite(source: OnnxGraph) -> None:
         if classes and len(source.outputs) == 1:
             source.classes[next(iter(source.outputs))] = classes
     source.prune()
-    source.steps = [new for step in source.steps for new in _linear(source, step)]
-    producers = source.producers()
-    source.steps = [new for step in source.steps for new in _plainly(source, producers, step)]
+    _replace(source, functools.partial(_linear, source))
+    _replace(source, functools.partial(_plainly, source, source.producers()))
     source.prune()
+
+
+def _replace(source: OnnxGraph, rule: Callable[[Step], list[Step]]) -> None:
+    pairs = [(old, new) for old in source.steps for new in rule(old)]
+    source.steps = [dataclasses.replace(new, when=old.when) for old, new in pairs]
 
 
 def _names(step: Step) -> list[Any]:
@@ -89,6 +96,16 @@ def _plainly(source: OnnxGraph, producers: dict[str, Step], step: Step) -> list[
     if step.op == f"{_ML}Normalizer" and step.attributes["norm"] == "L1" and ops == ["Softmax"]:
         if before[0].attributes["axis"] == -1:
             return [Step("Identity", step.inputs, step.outputs)]
+    elif step.op == "Sub" and ops[1:] == ["Log"]:
+        # Spelt out, `x - log(sum(exp(x)))` loses the digits of results near 0.
+        total = producers.get(before[1].inputs[0], step)
+        terms = producers.get(total.inputs[0], step)
+        axes = total.attributes.get("axes", source.constants.get(total.inputs[-1], ()))
+        summed = total.op == "ReduceSum" and total.attributes["keepdims"] and np.size(axes) == 1
+        if summed and (terms.op, terms.inputs) == ("Exp", step.inputs[:1]):
+            return [
+                Step("LogSoftmax", step.inputs[:1], step.outputs, {"axis": np.asarray(axes).item()})
+            ]
     elif step.op == "Reshape" and step.outputs == ["variable"] and ops == ["Add", ""]:
         # skl2onnx puts all the targets of an MLPRegressor in one column.
         if np.array_equal(source.constants.get(step.inputs[1], ()), [-1, 1]):

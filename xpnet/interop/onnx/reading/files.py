@@ -1,18 +1,39 @@
 """Reading an ONNX file into plain data. Only this part of importing needs the onnx package."""
 
 import dataclasses
+import inspect
 import json
-import os
-from pathlib import Path, PureWindowsPath
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
+from xpnet.interop.onnx.reading.external import ExternalData
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 
 OLDEST, NEWEST = 7, 29
+EXPANDED = (
+    *("Attention", "FlexAttention", "RotaryEmbedding", "CausalConvWithState", "GroupedMatMul"),
+    *(
+        "GeGLU",
+        "SwiGLU",
+        "MeanVarianceNormalization",
+        "CenterCropPad",
+        "AffineGrid",
+    ),
+    *("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"),
+    *("HannWindow", "HammingWindow", "BlackmanWindow"),
+)
+"""The operators that are replaced with the standard's own definition of them, in simpler ones."""
+# The dynamo exporter's names for results that hold the same numbers as their operands.
+_REARRANGED = re.compile(
+    r"(val\w*|tmp|view|reshape|expand|(un)?squeeze|permute|transpose|t|clone|split\w*|getitem)(_\d+)*"
+)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as a .keras or PyTorch file",
     b"\x89HDF": "an HDF5 file, for xpnet.interop.from_keras",
@@ -28,6 +49,11 @@ class Step:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    when: dict[str, bool] = dataclasses.field(default_factory=dict)
+    """For a step in a branch of an If, the value that each condition must have."""
+    name: str = ""
+    parameters: frozenset[str] = frozenset()
+    """PyTorch's names for the parameters that it was given, if the file has notes on them."""
 
 
 @dataclasses.dataclass
@@ -40,6 +66,19 @@ class OnnxGraph:
     inputs: dict[str, tuple[list[int | None] | None, int]]  # The shape and the element type.
     outputs: dict[str, str]
     classes: dict[str, list[Any]]  # By output.
+    producer: str
+    inline: set[str] = dataclasses.field(default_factory=set)
+    """The constants that are written as nodes."""
+    has_notes: bool = False
+    """Whether PyTorch's dynamo exporter has noted where tensors come from."""
+    origins: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)
+    """The parameters that each constant was made from, as far as the file shows."""
+    folded: set[str] = dataclasses.field(default_factory=set)
+    """The constants that the exporter computed from others."""
+    replaced: set[str] = dataclasses.field(default_factory=set)
+    """The parameters that the file lacks, as it holds results computed from them."""
+    learned: set[str] = dataclasses.field(default_factory=set)
+    """The constants that are to be trained."""
 
     def producers(self) -> dict[str, Step]:
         return {name: step for step in self.steps for name in step.outputs if name}
@@ -51,7 +90,7 @@ class OnnxGraph:
             if needed.intersection(step.outputs):
                 while step.outputs[-1] not in needed:
                     step.outputs.pop()
-                needed.update(filter(None, step.inputs))
+                needed.update(filter(None, step.inputs), step.when)
                 kept.append(step)
         self.steps = kept[::-1]
         self.inputs = {name: port for name, port in self.inputs.items() if name in needed}
@@ -62,8 +101,13 @@ def read(path: Path) -> OnnxGraph:
     with path.open("rb") as file:
         start = file.read(32)
     kind = next((kind for mark, kind in _OTHER_FORMATS.items() if start.startswith(mark)), None)
-    if kind or path.stat().st_size >= 2**31:
-        raise ModelFileError(f"it is no ONNX model but {kind or 'larger than one can be'}")
+    if kind:
+        raise ModelFileError(f"it is no ONNX model but {kind}")
+    if (size := path.stat().st_size) >= 2**31:
+        raise ModelFileError(
+            f"it takes {size / 2**30:,.1f} GiB, over the limit of 2 GiB for an ONNX file. A larger "
+            "model keeps its weights as external data"
+        )
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except protobuf.DecodeError:
@@ -72,7 +116,7 @@ def read(path: Path) -> OnnxGraph:
         raise ModelFileError("it is no ONNX model, or is cut short: its graph is incomplete")
     try:
         return graph_of(proto, path.parent)
-    except onnx.checker.ValidationError as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ModelFileError(f"it is damaged: {str(error).splitlines()[0]!r}") from None
 
 
@@ -89,25 +133,60 @@ def graph_of(proto: Any, folder: Path) -> OnnxGraph:
             + f". A newer onnx package reads up to {NEWEST}"
             * (newest < NEWEST)
         )
-    graph, steps = proto.graph, []
-    if graph.sparse_initializer:
-        raise Unsupported("sparse tensors are not supported")
-    constants = {tensor.name: _array(tensor, folder) for tensor in graph.initializer}
-    for node in graph.node:
-        steps.append(step := _step(node, versions, folder))
-        if (
-            step.op == "Constant"
-            and len(step.attributes) == 1
-            and "sparse_value" not in step.attributes
-        ):
-            ((kind, value),) = steps.pop().attributes.items()
-            constants[step.outputs[0]] = np.asarray(value, "float32" if "float" in kind else None)
+    reader = _Reader(versions, ExternalData(folder))
+    reader.add(graph := _expanded(proto).graph, {}, {})
+    steps, constants = reader.steps, reader.constants
     inputs = {port.name: _port(port) for port in graph.input if port.name not in constants}
     outputs = {port.name: port.name for port in graph.output}
     notes = {note.key: note.value for note in proto.metadata_props}
     classes = json.loads(notes.get("classes", "{}")) if proto.producer_name == "xpnet" else {}
     classes = classes if isinstance(classes, dict) else dict.fromkeys(outputs, classes)
-    return OnnxGraph(graph.name, steps, constants, inputs, outputs, classes)
+    source = OnnxGraph(
+        graph.name, steps, constants, inputs, outputs, classes, proto.producer_name, reader.inline
+    )
+    if source.producer == "pytorch":
+        _read_origins(graph, source)
+    return source
+
+
+def _expanded(proto: Any) -> Any:
+    inliner, inference = need("onnx.inliner", "onnx"), need("onnx.shape_inference", "onnx")
+    if (
+        "inline_schema_functions"
+        not in inspect.signature(inliner.inline_selected_functions).parameters
+    ):
+        return proto  # With an onnx from before 1.19, these operators are refused by name.
+    for _ in range(2):  # One definition may use another. Some depend on their inputs' types.
+        nodes = (node for node in proto.graph.node if node.op_type in EXPANDED)
+        if found := list({(node.domain, node.op_type) for node in nodes}):
+            typed = inference.infer_shapes(proto)
+            proto = inliner.inline_selected_functions(typed, found, inline_schema_functions=True)
+    return proto
+
+
+def _note(entry: Any, ending: str) -> str:
+    return next((note.value for note in entry.metadata_props if note.key.endswith(ending)), "")
+
+
+def _read_origins(graph: Any, source: OnnxGraph) -> None:
+    """Take from a PyTorch export what it shows about where its constants come from."""
+    signature = _note(graph, "ExportedProgram.graph_signature")
+    source.has_notes = bool(signature)
+    if source.constants.keys() - source.inline:  # A frozen module's weights are inline too.
+        source.origins = dict.fromkeys(source.inline, frozenset())
+    source.folded = {name for name in source.constants if name.startswith("onnx::")}
+    entries = re.findall(r"^(\w+): (\w+) target='(.*?)'", signature, re.MULTILINE)
+    stored = {target: {name} if kind == "PARAMETER" else set() for name, kind, target in entries}
+    made = {each.name: _note(each, "optimizer.folded_from") for each in graph.value_info}
+    for name in source.constants if signature else ():
+        parts = re.findall(r"'(.*?)'", made.get(name, ""))
+        source.folded.update([name] if parts else ())
+        # An older exporter does not note what it has folded, and none notes what it has fused.
+        if name in stored or parts or (any(made.values()) and re.fullmatch(r"val_\d+", name)):
+            found = (each for part in (name, *parts) for each in stored.get(part, ()))
+            source.origins[name] = frozenset(found)
+            if parts and not all(stored.get(x) or _REARRANGED.fullmatch(x) for x in (name, *parts)):
+                source.replaced.update(filter(stored.get, parts))
 
 
 def _domain(entry: Any) -> str:
@@ -120,65 +199,107 @@ def _port(port: Any) -> tuple[list[int | None] | None, int]:
     return lengths if kind.HasField("shape") else None, kind.elem_type
 
 
-def _step(node: Any, versions: dict[str, int], folder: Path) -> Step:
-    """Check a node against its schema, and give it the defaults of the file's own opset."""
-    onnx, domain = need("onnx", "onnx"), _domain(node)
-    step = Step(f"{domain}.{node.op_type}".lstrip("."), list(node.input), list(node.output))
-    version, defaults = versions.get(domain, 1), {}
-    if domain in ("", "ai.onnx.ml") and onnx.defs.has(node.op_type, version, domain):
-        schema = onnx.defs.get_schema(node.op_type, version, domain)
-        defaults = {
-            k: a.default_value for k, a in schema.attributes.items() if a.default_value.name
-        }
-        if not schema.min_input <= len(node.input) <= schema.max_input or not node.output:
-            raise ModelFileError(f"it is damaged: a {step.op} has the wrong number of inputs")
-    for name, given in (defaults | {each.name: each for each in node.attribute}).items():
-        step.attributes[name] = _plain(onnx.helper.get_attribute_value(given), folder)
-    while step.inputs and not step.inputs[-1]:
-        step.inputs.pop()
-    if step.op in ("Softmax", "LogSoftmax") and version < 13:
-        step.attributes["onwards"] = True
-    elif step.op == "Resize" and version < 11:
-        step.op = "Upsample"
-    elif step.op == "Split":
-        step.attributes["num_outputs"] = len(step.outputs)
-    return step
+class _Reader:
+    """Collects the steps and the constants of a graph, and of the branches inside it."""
+
+    def __init__(self, versions: dict[str, int], external: ExternalData) -> None:
+        self.steps: list[Step] = []
+        self.constants: dict[str, Any] = {}
+        self.inline: set[str] = set()
+        self._versions, self._external, self._branches = versions, external, 0
+
+    def add(self, graph: Any, outer: dict[str, str], when: dict[str, bool]) -> list[str]:
+        """Add a graph, and return its outputs. A branch's own tensors get names of their own."""
+        if graph.sparse_initializer:
+            raise Unsupported("sparse tensors are not supported")
+        self._branches += bool(when)
+        own = [*(x.name for x in graph.initializer), *(y for n in graph.node for y in n.output)]
+        names = outer | {name: f"{name}:{self._branches}" for name in own if name and when}
+        self._external.check_size(_external_sizes(graph.initializer))
+        self.constants |= {names.get(x.name, x.name): self._array(x) for x in graph.initializer}
+        for node in graph.node:
+            step = self._step(node, names, when)
+            if step.op == "If":
+                self._add_branches(step, names)
+            if step.op == "Constant" and len(step.attributes) == 1:
+                ((kind, value),) = step.attributes.items()
+                if kind == "sparse_value":
+                    raise Unsupported("sparse tensors are not supported")
+                array = np.asarray(value, "float32" if "float" in kind else None)
+                self.constants[step.outputs[0]] = array
+                self.inline.add(step.outputs[0])
+            else:
+                self.steps.append(step)
+        return [names.get(port.name, port.name) for port in graph.output]
+
+    def _add_branches(self, step: Step, names: dict[str, str]) -> None:
+        """Put the steps of both branches before an If, and make their results its inputs."""
+        for key, value in (("then_branch", True), ("else_branch", False)):
+            branch = step.attributes.pop(key)
+            if len(branch.output) != len(step.outputs):
+                raise ModelFileError("it is damaged: a branch has the wrong number of outputs")
+            # A copy, as an If further out may have the same condition.
+            condition = f"{step.outputs[0]}:{key}"
+            self.steps.append(Step("Identity", step.inputs[:1], [condition], when=step.when))
+            step.inputs += self.add(branch, names, step.when | {condition: value})
+
+    def _step(self, node: Any, names: dict[str, str], when: dict[str, bool]) -> Step:
+        """Check a node against its schema, and give it the defaults of the file's own opset."""
+        onnx, domain = need("onnx", "onnx"), _domain(node)
+        inputs, outputs = ([names.get(x, x) for x in each] for each in (node.input, node.output))
+        step = Step(
+            f"{domain}.{node.op_type}".lstrip("."), inputs, outputs, when=when, name=node.name
+        )
+        step.parameters = frozenset(re.findall(r"%(p_\w+)", _note(node, "onnx.fx_node")))
+        version, defaults = self._versions.get(domain, 1), {}
+        if domain in ("", "ai.onnx.ml") and onnx.defs.has(node.op_type, version, domain):
+            schema = onnx.defs.get_schema(node.op_type, version, domain)
+            defaults = {
+                k: a.default_value for k, a in schema.attributes.items() if a.default_value.name
+            }
+            if not schema.min_input <= len(node.input) <= schema.max_input or not node.output:
+                raise ModelFileError(f"it is damaged: a {step.op} has the wrong number of inputs")
+        for name, given in (defaults | {each.name: each for each in node.attribute}).items():
+            step.attributes[name] = self._plain(onnx.helper.get_attribute_value(given))
+        while step.inputs and not step.inputs[-1]:
+            step.inputs.pop()
+        if step.op in ("Softmax", "LogSoftmax", "Hardmax") and version < 13:
+            step.attributes["onwards"] = True
+        elif step.op == "Resize" and version < 11:
+            step.op = "Upsample"
+        elif step.op == "Split":
+            step.attributes["num_outputs"] = len(step.outputs)
+        return step
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._plain(item) for item in value]
+        if isinstance(value, need("onnx", "onnx").TensorProto):
+            return self._array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _array(self, tensor: Any) -> Any:
+        onnx, known = need("onnx", "onnx"), tensor.data_type in DTYPES
+        if tensor.data_location == tensor.EXTERNAL:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            entry = {each.key: each.value for each in tensor.external_data}
+            # A type that cannot be computed with is refused if it is used, and need not be read.
+            array = (
+                self._external.read(entry, tuple(tensor.dims), dtype)
+                if known
+                else np.empty(0, dtype)
+            )
+        else:
+            try:
+                array = onnx.numpy_helper.to_array(tensor)
+            except (ValueError, TypeError, KeyError):
+                raise ModelFileError(
+                    "it is damaged: a tensor's data does not fit its shape"
+                ) from None
+        return array.astype(DTYPES[tensor.data_type], copy=False) if known else array
 
 
-def _plain(value: Any, folder: Path) -> Any:
-    if isinstance(value, list):
-        return [_plain(item, folder) for item in value]
-    if isinstance(value, need("onnx", "onnx").TensorProto):
-        return _array(value, folder)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _array(tensor: Any, folder: Path) -> Any:
-    onnx = need("onnx", "onnx")
-    if tensor.data_location == tensor.EXTERNAL:
-        content = _external({entry.key: entry.value for entry in tensor.external_data}, folder)
-        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
-    try:
-        array = onnx.numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError):
-        raise ModelFileError("it is damaged: a tensor's data does not fit its shape") from None
-    return (
-        array.astype(DTYPES[tensor.data_type], copy=False) if tensor.data_type in DTYPES else array
-    )
-
-
-def _external(entry: dict[str, str], folder: Path) -> bytes:
-    """Read from another file, which must lie in the model's folder once links are followed."""
-    location = entry.get("location", "")
-    target = Path(os.path.realpath(folder / location))
-    if PureWindowsPath(location).anchor or not target.is_relative_to(os.path.realpath(folder)):
-        raise ModelFileError(f"its external data {location!r} lies outside the model's folder")
-    if not target.is_file():
-        raise ModelFileError(f"its external data {location!r} is missing. Put that file beside it")
-    size, offset = target.stat().st_size, int(entry.get("offset", 0))
-    length = int(entry.get("length", size - offset))
-    if not 0 <= offset <= offset + length <= size:
-        raise ModelFileError(f"its external data {location!r} is cut short")
-    with target.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+def _external_sizes(tensors: Any) -> Iterator[int]:
+    for tensor in tensors:
+        if tensor.data_location == tensor.EXTERNAL and tensor.data_type in DTYPES:
+            yield abs(math.prod(tensor.dims)) * np.dtype(DTYPES[tensor.data_type]).itemsize

@@ -1,25 +1,25 @@
 """`from_onnx`."""
 
-import math
+import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from xpnet._base.arguments import suggestion
-from xpnet._base.tracebacks import entry_point
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import BackendLike, get_backend
-from xpnet.errors import ModelFileError, ShapeError, XpnetError
-from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Primitive
-from xpnet.interop.frozen import trace_prediction
-from xpnet.interop.onnx.reading import building, classifiers, files
-from xpnet.interop.onnx.reading.model import OnnxModel
-from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
+from xpnet.data.labels import listed
+from xpnet.errors import ModelFileError, XpnetError
+from xpnet.interop.onnx.reading import building, classifiers, files, parameters
+from xpnet.interop.onnx.reading.first_axis import why_not_rows
+from xpnet.interop.onnx.reading.model import Context, OnnxModel, run_steps
+from xpnet.interop.onnx.reading.tensors import Unsupported, dtype_for
 from xpnet.models import Model
 from xpnet.network.network import network_of
 
-_PRIME = 7919  # A batch size that shows in any length which it is a factor of.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
@@ -28,6 +28,7 @@ def from_onnx(
     path: str | os.PathLike[str],
     *,
     outputs: str | Sequence[str] | None = None,
+    learned: Mapping[str, bool] | None = None,
     backend: BackendLike = None,
 ) -> Model:
     """Read an ONNX file as a model. This needs the `onnx` extra.
@@ -36,21 +37,42 @@ def from_onnx(
         path: The `.onnx` file.
         outputs: The names of tensors to end at in place of the file's outputs, as for putting a new
             head on them.
+        learned: By a constant's name in the file, whether it is a weight that trains. A warning
+            names those for which that had to be guessed.
         backend: Where the model computes, such as "numpy" or "cupy". By default,
             `xpnet.get_backend()`.
 
     Returns:
         A model, not yet compiled, that takes the file's own input layout in batches of any size.
+        If the file's first axis is no batch, the model runs each input whole.
     """
     path, chosen = Path(path).expanduser(), None if backend is None else get_backend(backend)
     try:
         source = files.read(path)
         if outputs is not None:
             _cut(source, [outputs] if isinstance(outputs, str) else list(outputs))
-        return _model(source, chosen)
+        classifiers.rewrite(source)
+        building.check_names(source)
+        guesses = parameters.choose(source, learned or {})
+        building.fold(source)
+        building.check_supported(source)
+        model = _model(source, chosen)
     except (XpnetError, *_MALFORMED) as error:
         reason = str(error) if isinstance(error, XpnetError) else f"it is not valid: {error!r}"
         raise ModelFileError(f"Cannot import {str(path)!r}: {reason.rstrip('.')}.") from error
+    if guesses:
+        warn(
+            f"{path.name!r} does not say which of its constants are learned, which matters if you "
+            f"train it. These were guessed: learned={guesses}. Pass that to from_onnx, with any "
+            "corrections, to settle it."
+        )
+    if source.replaced:
+        warn(
+            f"{path.name!r} holds what was computed from {listed(sorted(source.replaced))}, and "
+            "not those parameters. Training changes those results instead, and so differs from "
+            "PyTorch's. To avoid that, export with optimize=False."
+        )
+    return model
 
 
 def _cut(source: files.OnnxGraph, outputs: list[str]) -> None:
@@ -63,36 +85,34 @@ def _cut(source: files.OnnxGraph, outputs: list[str]) -> None:
 
 
 def _model(source: files.OnnxGraph, backend: BackendLike) -> Model:
-    classifiers.rewrite(source)
-    building.check(source)
-    building.fold(source)
-    if not source.inputs or not source.constants.keys().isdisjoint(source.outputs.values()):
-        raise Unsupported("an output depends on no input, and a model gives one row for each row")
-    inputs, sizes = {}, set()
-    for title, (name, (shape, kind)) in zip(
-        _layer_names(source.inputs), source.inputs.items(), strict=True
-    ):
-        if not shape or kind not in DTYPES:
-            raise Unsupported(f"the input {name!r} must be numbers of a stated shape, rows first")
-        inputs[title] = name, tuple(shape[1:]), DTYPES[kind]
-        sizes.add(shape[0])
-    if len(sizes - {None}) > 1:
-        raise Unsupported("its inputs do not agree on the number of rows, which must come first")
+    if not source.inputs:
+        raise Unsupported("its outputs depend on no input")
+    shapes, dtypes = [], []
+    for name, (shape, kind) in source.inputs.items():
+        if shape is None:
+            raise Unsupported(f"the input {name!r} must be a tensor of a stated shape")
+        shapes.append(tuple(shape))
+        dtypes.append(dtype_for(kind))
+    steps, sizes = list(building.layers_of(source)), {shape[0] for shape in shapes if shape}
+    batch, whole = max(sizes, key=bool, default=None), ""
+    if not all(shapes) or len(sizes - {None}) > 1:
+        whole = "its inputs do not have the same number of rows"
+    elif batch is None:  # The model itself finds out for a fixed batch.
+        ends = list(source.inputs), list(source.outputs.values())
+        run = functools.partial(run_steps, steps, *ends, Context(keep_rows=True))
+        rows = [(shape[1:], np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        whole = why_not_rows(run, rows, None)
+    ports = zip(
+        source.inputs, (shape if whole else shape[1:] for shape in shapes), dtypes, strict=True
+    )
+    inputs = dict(zip(_layer_names(source.inputs), ports, strict=True))
     titles = dict(zip(source.outputs, _layer_names(source.outputs), strict=True))
     outputs = {titles[name]: tensor for name, tensor in source.outputs.items()}
-    batch, steps = max(sizes, key=bool), list(building.layers_of(source))
-    try:
-        model = OnnxModel(
-            inputs, outputs, steps, batch, name=_layer_names([source.name])[0], backend=backend
-        )
-    except ShapeError as error:
-        hint = f" The file is written for batches of {batch}: try one with a free batch size."
-        raise ShapeError(f"{error}{hint if batch else ''}") from error
+    (name,) = _layer_names([source.name])
+    model = OnnxModel(inputs, outputs, steps, batch, name=name, backend=backend, whole=whole)
     if classes := {titles[name]: c for name, c in source.classes.items() if name in titles}:
         model.classes = classes if len(titles) > 1 else next(iter(classes.values()))
     network_of(model).signature()
-    if batch:
-        _check_rows(model, batch)
     return model
 
 
@@ -105,28 +125,3 @@ def _layer_names(names: Iterable[str]) -> list[str]:
             title += "_"
         titles.append(title)
     return titles
-
-
-def _check_rows(model: Model, batch: int) -> None:
-    """Refuse a file for one batch size whose rows would be mixed up at any other."""
-
-    def place(node: Node) -> list[int]:
-        return [axis for axis, n in enumerate(node.shape) if n and n % _PRIME == 0]
-
-    def before(node: Node) -> int:
-        return math.prod(node.shape[: place(node)[0]])
-
-    graph = trace_prediction(model, [symbol.spec(_PRIME, 384) for symbol in model.inputs])
-    rows = set(graph.inputs)
-    for node in graph.nodes():
-        if rows.intersection(node.operands):
-            rows.add(node)
-            if (
-                not place(node)
-                or (node.op is Primitive.RESHAPE and before(node) != before(node.operands[0]))
-                or (node.op is Primitive.CONCAT and node.param == place(node)[0])
-            ):
-                raise Unsupported(
-                    f"it is written for batches of {batch}, and at other sizes {node.origin!r} "
-                    "would mix rows up. Export it again with a free batch size"
-                )

@@ -1,17 +1,23 @@
 """An imported model: a layer for each of the file's operators."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from xpnet import layers
 from xpnet._base.arguments import choose
-from xpnet.backends import BackendLike
+from xpnet.backends import Array, BackendLike
 from xpnet.graph import recording
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.interop.onnx.layout import channels_last, plain
-from xpnet.interop.onnx.reading import operators
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor
+from xpnet.interop.onnx.reading import operators, whole_inputs
+from xpnet.interop.onnx.reading.batching import Batching
+from xpnet.interop.onnx.reading.first_axis import why_not_rows
+from xpnet.interop.onnx.reading.tensors import Tensor, xp
+from xpnet.interop.onnx.reading.unbatching import Unbatching
 from xpnet.models import Model
 
 NATIVE: dict[str, type[layers.Layer]] = {
@@ -19,6 +25,15 @@ NATIVE: dict[str, type[layers.Layer]] = {
     "Dropout": layers.Dropout,
 }
 """The operators that act differently in training, which are left to these layers."""
+
+
+class Context(NamedTuple):
+    """How the tensors that operators see are related to the model's batch."""
+
+    keep_rows: bool = False
+    """Whether a Squeeze of all axes of length 1 leaves the first, for the model's rows."""
+    through: Callable[[Callable[[Array], Array], Array], Array] = lambda layer, x: layer(x)
+    """Applies one of xpnet's layers to all the rows that an array stands for."""
 
 
 class Operator(layers.Layer):
@@ -34,6 +49,7 @@ class Operator(layers.Layer):
         weights: The stored shape and the order of the axes of each input that it trains, by name.
             Later operators may read these too.
         name: The layer's name.
+        when: In a branch of an If, the value that each condition must have, by its tensor's name.
     """
 
     def __init__(
@@ -46,11 +62,13 @@ class Operator(layers.Layer):
         weights: Mapping[str, tuple[Sequence[int], Sequence[int]]],
         *,
         name: str,
+        when: Mapping[str, bool] | None = None,
     ) -> None:
         super().__init__(name=name)
         choose(op, operators.OPERATORS | NATIVE, "ONNX operator")
         self.__op, self.__reads, self.__writes = op, list(reads), list(writes)
         self.__attributes, self.__constants = dict(attributes), dict(constants)
+        self.__when = dict(when or {})
         self.__orders = {key: tuple(order) for key, (_, order) in weights.items()}
         for key, (shape, _) in weights.items():
             self.add_weight(shape, "zeros", name=f"input_{self.__reads.index(key)}")
@@ -62,31 +80,43 @@ class Operator(layers.Layer):
         with_itself = self.__op == "Equal" and len(set(self.__reads)) == 1  # As `to_onnx` does.
         return with_itself or self.__op in ("ai.onnx.ml.Imputer", "IsNaN")
 
-    def run(self, tensors: dict[str, Tensor], batch: Batch | None) -> None:
+    def run(self, tensors: dict[str, Tensor], context: Context) -> None:
         """Add this operator's results to `tensors`.
 
         Args:
             tensors: The tensors that have been computed so far, by name.
-            batch: The batch size that the file fixes, and the present one.
+            context: How those are related to the model's batch.
         """
         for (key, order), weight in zip(
             self.__orders.items(), self._xpnet.added_weights, strict=True
         ):
             tensors[key] = Tensor(weight.value, order)
         for key, array in self.__constants.items():
-            tensors[key] = Tensor(array, plain(array.ndim), literal=True)
-        results = self([tensors[key] if key else None for key in self.__reads], batch)
+            tensors[key] = Tensor(array, plain(array.ndim))
+        for key, wanted in self.__when.items():
+            if key not in tensors or (tensors[key].fixed and tensors[key].computed() != wanted):
+                return
+        results = self(list(map(tensors.get, self.__reads)), context)
         tensors.update(zip(self.__writes, leaves(results), strict=True))
 
-    def call(self, inputs: list[Any], batch: Batch | None) -> Any:
+    def call(self, inputs: list[Any], context: Context) -> Any:
         if self.inner is None:
-            results = operators.run(self.__op, inputs, self.__attributes, batch)[
-                : len(self.__writes)
-            ]
-            return results if len(results) > 1 else results[0]
+            results = operators.run(self.__op, inputs, self.__attributes, context.keep_rows)
+            return results[: len(self.__writes)] if len(self.__writes) > 1 else results[0]
         (x,) = inputs
         order = x.order if self.__op == "Dropout" else channels_last(x.rank)
-        return Tensor(self.inner(x.stored(order)), order)
+        return Tensor(context.through(self.inner, x.stored(order)), order)
+
+
+def run_steps(
+    steps: Sequence[Operator], inputs: Sequence[str], outputs: Sequence[str], context: Context,
+    arrays: Sequence[Array],
+) -> list[Array]:  # fmt: skip
+    """Trace operators as the file has them, from the tensors named `inputs` to the `outputs`."""
+    tensors = dict(zip(inputs, map(Tensor.of, arrays), strict=True))
+    for step in steps:
+        step.run(tensors, context)
+    return [tensors[key].value for key in outputs]
 
 
 class OnnxModel(Model):
@@ -100,6 +130,8 @@ class OnnxModel(Model):
         name: The model's name.
         backend: Where the model computes, such as "numpy" or "cupy". By default,
             `xpnet.get_backend()`.
+        whole: Why the file's first axis is no batch, if it is none. One row of the model is then
+            a whole input of the file, and `inputs` has its whole shape.
     """
 
     def __init__(
@@ -111,14 +143,25 @@ class OnnxModel(Model):
         *,
         name: str | None = None,
         backend: BackendLike = None,
+        whole: str = "",
     ) -> None:
         super().__init__(name=name, backend=backend)
         self.steps = list(steps)
-        self.__input_tensors, self.__output_tensors = (
-            [tensor for tensor, _, _ in inputs.values()],
-            dict(outputs),
-        )
-        self.__batch = batch
+        self.__tensors = [tensor for tensor, _, _ in inputs.values()], list(outputs.values())
+        self.__keep_rows = False
+        if batch and not whole:
+            rows = [(tuple(row), np.dtype(dtype)) for _, row, dtype in inputs.values()]
+            run = functools.partial(run_steps, steps, *self.__tensors)
+            whole = why_not_rows(functools.partial(run, Context()), rows, batch)
+            if (
+                whole
+                and batch == 1
+                and not why_not_rows(functools.partial(run, Context(True)), rows, 1)
+            ):
+                whole, self.__keep_rows = "", True
+            if whole:
+                inputs = {k: (t, (batch, *row), dtype) for k, (t, row, dtype) in inputs.items()}
+        self.__batch, self.whole = batch, whole
         self._xpnet.accepts_nan = any(step.__xpnet_looks_for_nan__() for step in steps)
         self._xpnet.adopt(self.layers)
         symbols = [
@@ -132,9 +175,41 @@ class OnnxModel(Model):
         if recording.current() is None:  # Operators are written for tracing alone.
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
-        recording.note_possible_mixing()
-        tensors = dict(zip(self.__input_tensors, map(Tensor.of, arrays), strict=True))
-        for step in self.steps:
-            step.run(tensors, Batch(self.__batch, arrays[0].shape[0]))
-        results = [tensors[key].value for key in self.__output_tensors.values()]
+        if self.__batch or self.whole:
+            results = self.__run_as_written(arrays)
+        else:
+            recording.note_possible_mixing()
+            results = run_steps(self.steps, *self.__tensors, Context(keep_rows=True), arrays)
         return results if len(results) > 1 else results[0]
+
+    def __run_as_written(self, arrays: Sequence[Array]) -> list[Array]:
+        """Trace the operators with the file's own shapes, and repeat that for each row."""
+        run, count = functools.partial(run_steps, self.steps, *self.__tensors), arrays[0].shape[0]
+        each, first = Batching(count), () if self.whole else (1,)
+        parts = [each.stand_in(x, (*first, *x.shape[1:])) for x in arrays]
+        if self.whole or self.__batch == 1:
+            results = run(Context(self.__keep_rows, each.through), parts)
+        else:
+            single = Unbatching(self.__batch or 1)
+
+            def through(layer: Callable[[Array], Array], x: Array) -> Array:
+                return single.through(functools.partial(each.through, layer), x)
+
+            batches = list(map(single.stand_in, parts))
+            results = list(map(single.row, run(Context(through=through), batches)))
+        return [xp.reshape(each.real(y), (count, *y.shape[len(first) :])) for y in results]
+
+    def __xpnet_accept__(self, inputs: Any) -> Any:
+        if self.whole and self._xpnet.wiring:
+            whole_inputs.check_stacked(self, inputs)
+        return super().__xpnet_accept__(inputs)
+
+    __call__ = whole_inputs.predicting(Model.__call__)
+    predict = whole_inputs.predicting(Model.predict)
+    predict_on_batch = whole_inputs.predicting(Model.predict_on_batch)
+    predict_proba = whole_inputs.predicting(Model.predict_proba)
+    predict_classes = whole_inputs.predicting(Model.predict_classes)
+    fit = whole_inputs.scoring(Model.fit)
+    evaluate = whole_inputs.scoring(Model.evaluate)
+    train_on_batch = whole_inputs.scoring(Model.train_on_batch)
+    test_on_batch = whole_inputs.scoring(Model.test_on_batch)

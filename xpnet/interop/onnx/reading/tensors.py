@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from xpnet.backends import Array
-from xpnet.errors import XpnetError
-from xpnet.graph import namespace
+from xpnet._base.extras import need
+from xpnet.backends import NUMPY, Array
+from xpnet.errors import ShapeError, XpnetError
+from xpnet.graph import namespace, recording
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Shape
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import Order, after_reshape, places, plain
@@ -30,24 +33,11 @@ DTYPES = {
     12: "uint32",
     13: "uint64",
 }
+_LARGEST = 2**29  # Elements in a constant that is computed.
 
 
 class Unsupported(XpnetError, ValueError):
     """A variant of an operator that is not implemented."""
-
-
-class Batch(NamedTuple):
-    """The batch size that a file was written for, if it fixes one, and the size in use."""
-
-    declared: int | None
-    actual: int
-
-    def resized(self, shape: list[int]) -> list[int]:
-        """Adapt a shape that begins with the declared size, or with a multiple of it."""
-        first = shape[0] if shape else 0
-        if not self.declared or first <= 0 or first % self.declared:
-            return shape
-        return [first // self.declared * self.actual, *shape[1:]]
 
 
 @dataclasses.dataclass(eq=False)
@@ -60,7 +50,7 @@ class Tensor:
 
     array: Array
     order: Order
-    literal: bool = False  # Whether it stands in the file as it is.
+    from_constants: bool = False  # Whether it is traced, but depends on no input and no weight.
 
     @classmethod
     def of(cls, array: Array) -> Self:
@@ -77,6 +67,17 @@ class Tensor:
     @property
     def known(self) -> bool:
         return isinstance(self.array, np.ndarray)
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it can be `computed` while tracing."""
+        return self.known or self.from_constants
+
+    def computed(self) -> Any:
+        """Return the values of a `fixed` tensor, with the axes in the file's order."""
+        if self.known:
+            return self.array.transpose(np.argsort(self.order))
+        return evaluate(Graph([], [self.value.node], {}))[0]
 
     @property
     def value(self) -> Array:
@@ -108,6 +109,14 @@ class Tensor:
         return Tensor(array, self.order)
 
 
+def evaluate(graph: Graph) -> list[Any]:
+    """Compute a graph that has no inputs."""
+    if (size := max(node.size for node in graph.nodes())) > _LARGEST:
+        raise ShapeError(f"a constant of {size:,} elements is more than {_LARGEST:,}")
+    with recording.recording(None):
+        return Interpreter(graph, NUMPY)()
+
+
 def shared_order(tensors: Sequence[Tensor]) -> Order:
     """Choose the order to combine tensors in: that of the first which is not stored plainly."""
     rank = max(tensor.rank for tensor in tensors)
@@ -118,13 +127,19 @@ def shared_order(tensors: Sequence[Tensor]) -> Order:
 
 def numbers(setting: Any, what: str) -> list[Any]:
     """Read a setting that is an attribute in some opsets, and an input in others."""
-    if isinstance(setting, Tensor) and not setting.known:
+    if isinstance(setting, Tensor) and not setting.fixed:
         raise Unsupported(f"{what} that depends on the values of the input is not supported")
-    given = setting.array if isinstance(setting, Tensor) else setting
+    given = setting.computed() if isinstance(setting, Tensor) else setting
     return [] if given is None else list(np.ravel(given).tolist())
+
+
+def type_name(number: int) -> str:
+    """Name one of ONNX's element types."""
+    names = {code: name for name, code in need("onnx", "onnx").TensorProto.DataType.items()}
+    return str(names.get(number, number))
 
 
 def dtype_for(number: int) -> str:
     if number not in DTYPES:
-        raise Unsupported(f"the element type {number} is not supported")
+        raise Unsupported(f"the element type {type_name(number)} is not supported")
     return DTYPES[number]

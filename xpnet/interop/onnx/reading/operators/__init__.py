@@ -1,34 +1,35 @@
 """ONNX's operators in terms of the tracing namespace.
 
-Each is a function of its inputs, by position, and its attributes, by name. It may ask for `batch`.
+Each is a function of its inputs, by position, and its attributes, by name. It may ask for
+`keep_rows`, which says that the first axis is a batch, and stays even if it has just one row.
 """
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xpnet.backends import NUMPY
 from xpnet.graph import recording
-from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import leaves, trace_once
 from xpnet.interop.onnx.reading.operators import (
     elementwise,
+    indexing,
     ml,
     resizing,
     shapes,
     statistics,
     windows,
 )
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported
+from xpnet.interop.onnx.reading.tensors import Tensor, evaluate
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (elementwise, ml, resizing, shapes, statistics, windows)
+    for module in (elementwise, indexing, ml, resizing, shapes, statistics, windows)
     for name, function in module.OPERATORS.items()
 }
-_LARGEST = 2**29  # Elements in a constant that is computed.
+# These make arrays as large as a shape says. Left in the graph, they hold for an export's free
+# lengths, and a mask for all pairs of tokens is not stored.
+_SIZED = ("ConstantOfShape", "Expand", "Range", "Tile")
 
 
 @functools.cache
@@ -37,18 +38,18 @@ def parameters(op: str) -> frozenset[str]:
 
 
 def run(
-    op: str, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], batch: Batch | None
+    op: str, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], keep_rows: bool = False
 ) -> list[Tensor]:
     """Record an operator, or compute it now if all its inputs are known."""
+    given = [tensor for tensor in inputs if tensor]
+    fixed = all(tensor.fixed for tensor in given)
 
-    def apply(batch: Batch | None) -> list[Tensor]:
-        context = {"batch": batch} if "batch" in parameters(op) else {}
+    def apply() -> list[Tensor]:
+        context = {"keep_rows": keep_rows and not fixed} if "keep_rows" in parameters(op) else {}
         return leaves(OPERATORS[op](*inputs, **attributes, **context))
 
-    if not all(tensor is None or tensor.known for tensor in inputs):
-        return apply(batch)
-    with recording.recording(None):
-        graph = trace_once(lambda: [tensor.value for tensor in apply(None)], []).graph
-        if (size := max(math.prod(node.shape) for node in graph.outputs)) > _LARGEST:
-            raise Unsupported(f"a constant of {size:,} elements is more than {_LARGEST:,}")
-        return list(map(Tensor.of, Interpreter(graph, NUMPY)()))
+    if all(tensor.known for tensor in given) and not (op in _SIZED and recording.current()):
+        with recording.recording(None):
+            graph = trace_once(lambda: [tensor.value for tensor in apply()], []).graph
+        return list(map(Tensor.of, evaluate(graph)))
+    return [Tensor(y.array, y.order, fixed or y.fixed) for y in apply()]

@@ -63,7 +63,30 @@ def _cast(x: Array, to: int, saturate: int = 1, round_mode: str = "up") -> Array
 
 def _cast_like(x: Tensor, other: Tensor, saturate: int = 1, round_mode: str = "up") -> Tensor:
     y = xp.astype(x.array, other.array.dtype)
-    return Tensor.of(x.array.astype(y.dtype)) if x.known and not other.known else x.like(y)
+    if x.known and not other.known:
+        return Tensor.of(x.array.astype(y.dtype))
+    return Tensor(y, x.order, x.fixed)
+
+
+def _shift(x: Array, bits: Array, direction: str) -> Array:
+    """A shift that is negative, or as wide as the dtype, leaves only what the sign fills in."""
+    inside = (bits >= 0) & (bits < 8 * x.dtype.itemsize)
+    bits, zeros = xp.where(inside, bits, 0), xp.zeros_like(x)
+    if direction == "LEFT":
+        return xp.where(inside, x << bits, zeros)
+    return xp.where(inside, x >> bits, xp.where(x < 0, ~zeros, zeros))
+
+
+def _if(condition: Tensor, *results: Tensor) -> list[Tensor]:
+    """Choose between the results of the two branches. A branch that is ruled out has not run."""
+    first, second = results[: len(results) // 2], results[len(results) // 2 :]
+    if condition.fixed:
+        return list(first if condition.computed().item() else second)
+    if [x.shape for x in first] != [x.shape for x in second]:
+        raise Unsupported("a shape that depends on the values of the input is not supported")
+    return [
+        each(xp.where)(condition.reshaped(()), *pair) for pair in zip(first, second, strict=True)
+    ]
 
 
 def _is_inf(x: Array, detect_negative: int, detect_positive: int) -> Array:
@@ -77,11 +100,14 @@ def _gelu(x: Array, approximate: str) -> Array:
 
 
 _SAME_NAME = ["Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log", "Sin"]
-_SAME_NAME += ["Cos", "Tanh", "Add", "Equal", "Less", "Greater", "Where", "IsNaN"]
+_SAME_NAME += ["Cos", "Tanh", "Add", "Equal", "Less", "Greater", "Where", "IsNaN", "Log1p", "Expm1"]
+_SAME_NAME += ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(xp, name.lower()) for name in _SAME_NAME},
     **{name: getattr(xp, f"logical_{name.lower()}") for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": getattr(xp, f"bitwise_{name.lower()}") for name in ("And", "Or", "Xor")},
+    "BitwiseNot": xp.bitwise_invert,
+    "BitShift": _shift,
     "Identity": lambda x: x,
     "Cast": _cast,
     "Neg": xp.negative,
@@ -111,10 +137,14 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Swish": lambda x, alpha: activations.silu(x) if alpha == 1 else x * ops.sigmoid(alpha * x),
     "Softplus": ops.softplus,
     "Softsign": activations.softsign,
+    "Shrink": lambda x, bias, lambd: xp.astype(
+        xp.where(x < -lambd, x + bias, xp.where(x > lambd, x - bias, 0)), x.dtype
+    ),
     "Mish": activations.mish,
 }
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: each(function) for name, function in _FUNCTIONS.items()},
+    "If": _if,
     "Pow": _pow,
     "Clip": _clip,
     "CastLike": _cast_like,

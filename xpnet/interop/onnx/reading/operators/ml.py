@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.interop.onnx.reading.operators.shapes import gather
+from xpnet.interop.onnx.reading.operators.indexing import gather
 from xpnet.interop.onnx.reading.operators.statistics import lp_norm
 from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, xp
 

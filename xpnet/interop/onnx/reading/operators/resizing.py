@@ -10,8 +10,7 @@ import numpy as np
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.shaping import checked_axes
-from xpnet.interop.onnx.reading.operators.shapes import target
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers, xp
+from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, numbers, xp
 
 # Where outputs `i` of `new` lie among `old` inputs, for a scale `s`.
 _POSITIONS: dict[str, Callable[..., Any]] = {
@@ -33,7 +32,7 @@ _ROUNDINGS: dict[str, Callable[..., Any]] = {
 
 def _resize(
     x: Tensor, roi: Any = None, scales: Any = None, sizes: Tensor | None = None, *,
-    batch: Batch | None, mode: str, coordinate_transformation_mode: str, nearest_mode: str,
+    mode: str, coordinate_transformation_mode: str, nearest_mode: str,
     cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0,
     antialias: int = 0, axes: list[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:  # fmt: skip
@@ -50,7 +49,7 @@ def _resize(
     if sizes is None or factors:
         news = [int(np.float32(old) * np.float32(s)) for old, s in zip(olds, factors, strict=True)]
     else:
-        news = target(sizes, batch if chosen[0] == 0 else None)
+        news = numbers(sizes, "a size")
         factors = [new / old for new, old in zip(news, olds, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
             factor = min(factors) if keep_aspect_ratio_policy == "not_larger" else max(factors)
@@ -97,7 +96,7 @@ def _upsample(x: Tensor, scales: Any, mode: str) -> Tensor:
     """Also Resize in opset 10, whose nearest neighbour rounds up when it shrinks."""
     for axis, scale in enumerate(numbers(scales, "a scale")):
         x = _resize(
-            x, scales=[scale], axes=[axis], batch=None, mode=mode.replace("bilinear", "linear"),
+            x, scales=[scale], axes=[axis], mode=mode.replace("bilinear", "linear"),
             coordinate_transformation_mode="asymmetric",
             nearest_mode="ceil" if scale < 1 else "floor",
         )  # fmt: skip

@@ -11,7 +11,14 @@ from xpnet import ops
 from xpnet.errors import ShapeError
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import places
-from xpnet.interop.onnx.reading.tensors import Batch, Tensor, Unsupported, numbers, shared_order, xp
+from xpnet.interop.onnx.reading.tensors import (
+    Tensor,
+    Unsupported,
+    dtype_for,
+    numbers,
+    shared_order,
+    xp,
+)
 
 
 def _constant_of_shape(shape: Tensor, value: Any = None) -> Tensor:
@@ -24,26 +31,22 @@ def _range(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> 
     return Tensor.of(xp.arange(first, stop, step, dtype=start.array.dtype))
 
 
-def target(shape: Tensor, batch: Batch | None) -> list[int]:
-    """Read a shape, in which the file may have written its own batch size."""
-    lengths = numbers(shape, "a shape")
-    if batch and (shape.literal or lengths[:1] == [batch.declared]):
-        return batch.resized(lengths)
-    return lengths
+def _eye_like(x: Tensor, k: int, dtype: int | None = None) -> Tensor:
+    eye = xp.eye(*x.shape, k=k, dtype=x.array.dtype if dtype is None else dtype_for(dtype))
+    return Tensor(eye, (0, 1), from_constants=True)
 
 
-def _reshape(x: Tensor, shape: Tensor, batch: Batch | None, allowzero: int = 0) -> Tensor:
-    return x.reshaped(
-        [n or (0 if allowzero else x.shape[a]) for a, n in enumerate(target(shape, batch))]
-    )
+def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
+    lengths = enumerate(numbers(shape, "a shape"))
+    return x.reshaped([n or (0 if allowzero else x.shape[axis]) for axis, n in lengths])
 
 
 def _flatten(x: Tensor, axis: int) -> Tensor:
     return x.reshaped([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
-def _squeeze(x: Tensor, axes: Any = None, *, batch: Batch | None) -> Tensor:
-    ones = [axis for axis, n in enumerate(x.shape) if n == 1 and (axis or not batch)]
+def _squeeze(x: Tensor, axes: Any = None, *, keep_rows: bool) -> Tensor:
+    ones = [axis for axis, n in enumerate(x.shape) if n == 1 and (axis or not keep_rows)]
     return x.reshaped(xp.squeeze(x.value, ones if axes is None else numbers(axes, "an axis")).shape)
 
 
@@ -56,10 +59,8 @@ def _transpose(x: Tensor, perm: list[int] | None = None) -> Tensor:
     return Tensor(xp.asarray(x.array), places(axes, x.order))
 
 
-def _expand(x: Tensor, shape: Tensor, batch: Batch | None) -> Tensor:
-    lengths = numbers(shape, "a shape")
-    lengths = target(shape, batch) if len(lengths) == x.rank else lengths
-    lengths = list(xp.broadcast_shapes(x.shape, tuple(lengths)))
+def _expand(x: Tensor, shape: Tensor) -> Tensor:
+    lengths = xp.broadcast_shapes(x.shape, tuple(numbers(shape, "a shape")))
     if len(lengths) > x.rank:
         return Tensor.of(xp.broadcast_to(x.value, lengths))
     return x.like(xp.broadcast_to(x.array, [lengths[axis] for axis in x.order]))
@@ -70,16 +71,12 @@ def _tile(x: Tensor, repeats: Tensor) -> Tensor:
     return x.like(xp.tile(x.array, [counts[axis] for axis in x.order]))
 
 
-def _concat(*parts: Tensor, axis: int, batch: Batch | None) -> Tensor:
-    order, (axis,), arrays = shared_order(parts), checked_axes(axis, parts[0].shape), []
-    for part in parts:
-        if batch and part.literal and axis and (part.array == (row := part.array[:1])).all():
-            part = Tensor.of(xp.broadcast_to(row, batch.resized(list(part.shape))))
-        arrays.append(part.stored(order))
-    return Tensor(xp.concat(arrays, axis=order.index(axis)), order)
+def _concat(*parts: Tensor, axis: int) -> Tensor:
+    order, (axis,) = shared_order(parts), checked_axes(axis, parts[0].shape)
+    return Tensor(xp.concat([part.stored(order) for part in parts], axis=order.index(axis)), order)
 
 
-def _cut(x: Tensor, cuts: dict[int, slice]) -> Tensor:
+def cut(x: Tensor, cuts: dict[int, slice]) -> Tensor:
     return x.like(xp.asarray(x.array)[tuple(cuts.get(axis, slice(None)) for axis in x.order)])
 
 
@@ -90,7 +87,7 @@ def _split(x: Tensor, split: Any = None, *, axis: int, num_outputs: int) -> list
     edges = itertools.accumulate(
         sizes or [-(-x.shape[axis] // num_outputs)] * num_outputs, initial=0
     )
-    return [_cut(x, {axis: slice(*ends)}) for ends in itertools.pairwise(edges)]
+    return [cut(x, {axis: slice(*ends)}) for ends in itertools.pairwise(edges)]
 
 
 def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
@@ -98,32 +95,7 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     axes = checked_axes(numbers(axes, "an axis") or range(len(starts)), x.shape)
     starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
     cuts = map(slice, starts, ends, numbers(steps, "a step") or [1] * len(starts))
-    return _cut(x, dict(zip(axes, cuts, strict=True)))
-
-
-def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    (axis,) = checked_axes(axis, x.shape)
-    if (
-        indices.known
-        and indices.array.size == 1
-        and -x.shape[axis] <= indices.array.item() < x.shape[axis]
-    ):
-        at = indices.array.item() % x.shape[axis]
-        picked = _cut(x, {axis: slice(at, at + 1)})
-    else:
-        rows = indices.array.ravel() if indices.known else xp.reshape(indices.value, -1)
-        picked = x.like(xp.take(x.array, rows, axis=x.order.index(axis)))
-    return picked.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-
-
-def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    """Join the indexed axes into one, and gather along that."""
-    if batch_dims or not indices.known:
-        raise Unsupported("batch_dims, and indices that depend on the input, are not supported")
-    lengths, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    counted = indices.array + (indices.array < 0) * np.array(lengths)
-    flat = np.ravel_multi_index(tuple(np.moveaxis(counted, -1, 0)), lengths)
-    return gather(x.reshaped([math.prod(lengths), *rest]), Tensor.of(np.asarray(flat)), 0)
+    return cut(x, dict(zip(axes, cuts, strict=True)))
 
 
 def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int) -> Tensor:
@@ -136,7 +108,7 @@ def _pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str
     pads, axes = numbers(pads, "a width"), checked_axes(numbers(axes, "an axis") or None, x.shape)
     sides = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     crops = {a: slice(max(-b, 0), max(x.shape[a] + min(e, 0), 0)) for a, (b, e) in sides.items()}
-    full, x = x.shape, _cut(x, crops)
+    full, x = x.shape, cut(x, crops)
     for axis, (before, after) in sides.items():
         if not x.shape[axis]:  # Cropping may reach into the other side's padding.
             sides[axis] = full[axis] + before + after, 0
@@ -180,6 +152,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Shape": lambda x, start=0, end=None: Tensor.of(np.array(x.shape[start:end], "int64")),
     "Size": lambda x: Tensor.of(np.array(math.prod(x.shape), "int64")),
     "ConstantOfShape": _constant_of_shape,
+    "EyeLike": _eye_like,
     "Range": _range,
     "Reshape": _reshape,
     "Flatten": _flatten,
@@ -191,8 +164,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Split": _split,
     "Slice": _slice,
-    "Gather": gather,
-    "GatherND": _gather_nd,
     "OneHot": _one_hot,
     "Pad": _pad,
     "DepthToSpace": _depth_to_space,

@@ -12,6 +12,7 @@ from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import channels_last, without
 from xpnet.interop.onnx.reading.operators.elementwise import each
 from xpnet.interop.onnx.reading.tensors import Tensor, numbers, xp
+from xpnet.ops.einsum import einsum
 
 
 def _gemm(
@@ -132,13 +133,16 @@ def _rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type
     return _affine(x.like(x.array / xp.sqrt(square + epsilon)), scale, None)
 
 
-def _cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
-    (place,) = x.axes(numbers(axis, "an axis"))
-    turned = functools.partial(xp.flip, axis=place) if reverse else xp.asarray
-    y = xp.cumulative_sum(
-        turned(x.array), axis=place, dtype=x.array.dtype, include_initial=bool(exclusive)
-    )
-    return x.like(turned(y[(slice(None),) * place + (slice(x.array.shape[place]), ...)]))
+def _cumulative(function: Callable[..., Array]) -> Callable[..., Tensor]:
+    def scan(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+        (place,) = x.axes(numbers(axis, "an axis"))
+        turned = functools.partial(xp.flip, axis=place) if reverse else xp.asarray
+        y = function(
+            turned(x.array), axis=place, dtype=x.array.dtype, include_initial=bool(exclusive)
+        )
+        return x.like(turned(y[(slice(None),) * place + (slice(x.array.shape[place]), ...)]))
+
+    return scan
 
 
 def _group_norm(
@@ -173,6 +177,7 @@ def _local_response_norm(x: Tensor, alpha: float, beta: float, bias: float, size
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda a, b: Tensor.of(a.value @ b.value),
+    "Einsum": lambda *xs, equation: Tensor.of(einsum(equation, *(x.value for x in xs))),
     "ReduceSum": _reduction(xp.sum),
     "ReduceMean": _reduction(xp.mean),
     "ReduceProd": _reduction(xp.prod),
@@ -181,10 +186,15 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceL1": _reduction(lambda x, **over: xp.sum(xp.abs(x), **over)),
     "ReduceL2": _reduction(lambda x, **over: root_of_squares(xp.sum(x * x, **over))),
     "ReduceSumSquare": _reduction(lambda x, **over: xp.sum(x * x, **over)),
+    "ReduceLogSum": _reduction(lambda x, **over: xp.log(xp.sum(x, **over))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),
     "GlobalAveragePool": lambda x: _reduction(xp.mean)(x, range(2, x.rank), keepdims=1),
     "GlobalMaxPool": lambda x: _reduction(xp.max)(x, range(2, x.rank), keepdims=1),
-    "CumSum": _cumulative_sum,
+    "GlobalLpPool": lambda x, p: _reduction(functools.partial(xp.linalg.vector_norm, ord=p))(
+        x, range(2, x.rank), keepdims=1
+    ),
+    "CumSum": _cumulative(xp.cumulative_sum),
+    "CumProd": _cumulative(xp.cumulative_prod),
     "ArgMax": _position(xp.argmax),
     "ArgMin": _position(xp.argmin),
     "Softmax": _softmax(ops.softmax),

@@ -168,9 +168,21 @@ def _pool(op: Primitive) -> Callable[..., Tensor]:
     return pool
 
 
+def _lp_pool(
+    x: Tensor, *, p: int, auto_pad: str, kernel_shape: Sequence[int], strides: Sizes = None,
+    dilations: Sizes = None, pads: Sizes = None, ceil_mode: int = 0,
+) -> Tensor:  # fmt: skip
+    images = x.stored(order := channels_last(x.rank))
+    given = _auto_padded(images, _windows(images, kernel_shape, strides, dilations, pads), auto_pad)
+    windows = tuple(map(spatial.with_ceil_mode, given, x.shape[2:])) if ceil_mode else given
+    total = _pooled(Primitive.SUM_POOL, xp.abs(images) ** p, windows)
+    return Tensor(xp.where(total == 0, 0, xp.where(total == 0, 1, total) ** (1 / p)), order)
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "LpPool": _lp_pool,
     "MaxPool": _pool(Primitive.MAX_POOL),
     "AveragePool": _pool(Primitive.SUM_POOL),
 }

@@ -1,0 +1,206 @@
+"""Files for one batch size take any number of rows, and files without a batch are run whole."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import xpnet
+from onnx_files import RNG, close, exported, normal, runtime
+from xpnet.errors import ShapeError
+from xpnet.interop import from_onnx, to_onnx
+
+
+class Encoder(nn.Module):
+    """Attention folds the rows into other axes. A class token is expanded to the batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.token = nn.Parameter(torch.randn(1, 1, 8))
+        self.layer = nn.TransformerEncoderLayer(8, 2, 12, 0.0, batch_first=True)
+
+    def forward(self, x):
+        x = torch.cat([self.token.expand(x.shape[0], -1, -1), x], dim=1)
+        return torch.softmax(self.layer(x)[:, 0], dim=-1)
+
+
+def of_torch(module, x):
+    return module(torch.as_tensor(x)).detach().numpy()
+
+
+@pytest.mark.parametrize(("rows", "dynamo"), [(1, False), (2, False), (6, False), (2, True)])
+def test_attention_for_a_fixed_batch_takes_any_number_of_rows(tmp_path, rows, dynamo):
+    torch.manual_seed(0)
+    module, x, y = Encoder().eval(), normal(7, 5, 8), np.arange(7)
+    from_onnx(exported(module, x[:rows], tmp_path, dynamo)).save(tmp_path / "m.xpnet")
+    model = xpnet.load(tmp_path / "m.xpnet")
+    assert model.input_shape == (None, 5, 8)
+    assert model.count_params() == sum(p.numel() for p in module.parameters())
+    to_onnx(model, tmp_path / "again.onnx")
+    for part in (x[:1], x):
+        close(model(part), of_torch(module, part))
+        close(runtime(tmp_path / "again.onnx", part), of_torch(module, part))
+    model.compile(xpnet.optimizers.SGD(0.5), "sparse_categorical_crossentropy", jit=rows == 1)
+    model.fit(x, y, verbose=0)
+    nn.functional.nll_loss(module(torch.tensor(x)).log(), torch.tensor(y)).backward()
+    torch.optim.SGD(module.parameters(), 0.5).step()
+    close(model.predict(x), of_torch(module, x))
+
+
+ONE_ROW = {
+    "a sum over the batch": "s = ReduceSum(x, zero)  y = Mul(x, s)",
+    "rows joined and cut": "a = Concat<axis=0>(x, x, x)  b = Exp(a)  y = Slice(b, one, two, zero)",
+    "padded rows": "a = Pad(x, pads)  b = Softmax<axis=0>(a)  y = Slice(b, one, two, zero)",
+    "a product of two": "a = Squeeze(x, zero)  t = Transpose(a)  p = MatMul(t, a) "
+    " y = Unsqueeze(p, zero)",
+    "own indices": "a = Squeeze(x, zero)  i = ArgMax<axis=0>(a)  y = Gather(a, i)",
+    "a shared table": "a = Squeeze(x, zero)  i = ArgMax<axis=0>(a)  y = Gather(table, i)",
+    "shared indices": "a = Squeeze(x, zero)  y = Gather(a, at)",
+    "own kernels": "k = Transpose<perm=[1,0,2]>(x)  a = Reshape(x, line)  y = Conv(a, k)",
+    "own transposed kernels": "k = Transpose<perm=[1,0,2]>(x)  y = ConvTranspose(x, k)",
+    "added in place": "i = ArgMin<axis=1>(x)  v = Slice(x, one, two, one) "
+    ' y = ScatterElements<axis=1, reduction="add">(x, i, v)',
+    "replaced in place": "v, i = TopK(x, two)  n = Neg(v)  y = ScatterElements<axis=2>(x, i, n)",
+    "a branch for each": "s = ReduceSum<keepdims=0>(x)  c = Less(s, nought) "
+    " y = If(c) <then_branch = a () => (float p) { p = Neg(x) },"
+    " else_branch = b () => (float p) { p = Exp(x) }>",
+}
+
+
+@pytest.mark.parametrize("name", ONE_ROW)
+def test_each_row_gets_what_a_file_for_one_row_says(write, name):
+    constants = {"zero": [0], "one": [1], "two": [2], "pads": [1, 0, 0, 2, 0, 0], "at": [[2, 0]]}
+    constants |= {"table": normal(3, 2), "line": [1, 1, 12], "nought": np.float32(0)}
+    text = f"(float[1,3,4] x) => (y) {{ {ONE_ROW[name].replace('float p', 'p')} }}"
+    path, x = write(text, **constants), normal(6, 3, 4)
+    close(from_onnx(path)(x), np.concatenate([runtime(path, row[None]) for row in x]))
+
+
+@pytest.mark.parametrize("rows", ["N", "3"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Concat<axis=0>(x, x)  b = Exp(a)  c, d = Split<num_outputs=2>(b)  y = Add(c, d)",
+        "t = Transpose(x)  p = MatMul(w, t)  y = Transpose(p)",
+        "s = Shape<end=1>(x)  n = Squeeze(s)  r = Range(nought, n, unit)  c = Unsqueeze(r, one) "
+        " i = Expand(one, s)  j = Unsqueeze(i, one)  k = Concat<axis=1>(c, j)  y = GatherND(x, k)",
+    ],
+    ids=["twins", "on the right", "counted"],
+)
+def test_rows_that_move_about_but_never_meet_are_still_rows(write, rows, body):
+    constants = {"w": normal(4, 4), "one": [1], "nought": 0, "unit": 1}
+    model = from_onnx(write(f"(float[{rows},4] x) => (y) {{ {body} }}", **constants))
+    free, x = write(f"(float[N,4] x) => (y) {{ {body} }}", **constants), normal(5, 4)
+    assert model.input_shape == (None, 4)
+    close(model(x), runtime(free, x))
+
+
+MIXING = {
+    "softmax": "y = Softmax<axis=0>(x)",
+    "running sum": "y = CumSum(x, nought)",
+    "reversed": "y = Slice(x, last, before, zero, last)",
+    "scrambled": "a = Reshape(x, wide)  y = Transpose(a)",
+    "positions": "n = Shape<end=1>(x)  p = Slice(embedding, zero, n, zero)  y = Add(x, p)",
+    "looked up": "s = Shape<end=1>(x)  n = Squeeze(s)  r = Range(nought, n, unit) "
+    " p = Gather(embedding, r)  y = Add(x, p)",
+    "counted": "n = Shape<end=1>(x)  f = Cast<to=1>(n)  y = Div(x, f)",
+    "summed": "y = ReduceSum<keepdims=0>(x)",
+}
+
+
+@pytest.mark.parametrize("rows", ["N", "70"])
+@pytest.mark.parametrize("name", MIXING)
+def test_rows_that_meet_are_neither_split_nor_padded(write, rows, name):
+    constants = {
+        "zero": [0],
+        "last": [-1],
+        "before": [-999],
+        "wide": [4, -1],
+        "nought": 0,
+        "unit": 1,
+    }
+    text = f"(float[{rows},4] x) => (y) {{ {MIXING[name]} }}"
+    path, x = write(text, embedding=normal(80, 4), **constants), normal(70, 4)
+    close(from_onnx(path).predict(x, batch_size=16), runtime(path, x))
+
+
+@pytest.mark.parametrize("axes", [{}, {1: "batch"}, {0: "tokens"}, {0: "tokens", 1: "batch"}])
+def test_tokens_on_the_first_axis_are_run_as_the_file_says(tmp_path, axes):
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mix = nn.Linear(8, 8)
+
+        def forward(self, x):
+            scores = torch.einsum("tbd,sbd->bts", self.mix(x), x).softmax(-1)
+            return torch.einsum("bts,sbd->tbd", scores, x)
+
+    torch.manual_seed(0)
+    layer = Tokens() if 0 in axes else nn.TransformerEncoderLayer(8, 2, 12, 0.0)
+    module, x, y = nn.Sequential(layer).eval(), normal(40, 2, 8), normal(40, 2, 8)
+    from_onnx(exported(module, x, tmp_path, dynamic_axes={"x": axes})).save(tmp_path / "m.xpnet")
+    model, expected = xpnet.load(tmp_path / "m.xpnet"), of_torch(module, x)
+    close(model(x), expected)
+    close(model.predict(np.stack([y, x, y]))[1], expected)
+    model.compile(xpnet.optimizers.SGD(0.5), "mse", jit=False)
+    loss = nn.functional.mse_loss(module(torch.tensor(x)), torch.tensor(y))
+    assert model.evaluate(x, y, batch_size=8)["loss"] == pytest.approx(loss.item(), 1e-5)
+    history = model.fit(x, y, batch_size=8, validation_data=(y, x), verbose=0).history
+    loss.backward()
+    torch.optim.SGD(module.parameters(), 0.5).step()
+    close(model.predict(x), of_torch(module, x))
+    assert history["val_loss"] == [pytest.approx(np.mean((of_torch(module, y) - x) ** 2), 1e-4)]
+
+
+def test_a_piece_of_a_whole_input_is_refused_by_name(write):
+    model = from_onnx(write("(float[6,4] x) => (y) { y = Softmax<axis=0>(x) }"))
+    cause = r"split into rows: its operator 'softmax'.*\(6, 4\) only whole"
+    with pytest.raises(ShapeError, match=cause):
+        model.predict(normal(5, 4))
+    with pytest.raises(ShapeError, match=cause):
+        xpnet.Sequential([xpnet.Input((4,)), model, xpnet.layers.Dense(1)])
+
+
+def test_inputs_without_common_rows_keep_their_shapes(write):
+    path = write("(float[2,3] a, float[3,N] b, float c) => (y) { p = MatMul(a, b)  y = Mul(p, c) }")
+    a, b = normal(2, 3), normal(3, 5)
+    close(from_onnx(path).predict({"a": a, "b": b, "c": 2.0}), 2 * a @ b)
+
+
+def test_batch_norm_in_a_file_for_one_row_trains_on_the_whole_batch(write):
+    text = "(float[1,3,2] x) => (y) { y = BatchNormalization<epsilon=1e-9>(x, one, nil, nil, one) }"
+    model = from_onnx(write(text, one=np.ones(3, "float32"), nil=np.zeros(3, "float32")))
+    x = normal(5, 3, 2)
+    standard = (x - x.mean((0, 2), keepdims=True)) / x.std((0, 2), keepdims=True)
+    close(model(x, training=True), standard)
+
+
+@pytest.mark.parametrize("positions", [10, 100, 512])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = Shape<start=1>(ids)  p = Slice(embedding, zero, n, zero)",
+        "s = Shape<start=1>(ids)  n = Squeeze(s)  r = Range(nought, n, unit) "
+        " p = Gather(embedding, r)",
+    ],
+    ids=["cut", "looked up"],
+)
+def test_a_free_length_runs_up_to_the_end_of_its_position_table(write, positions, body):
+    words, table = normal(9, 4), normal(positions, 4)
+    text = f"(int64[B,T] ids) => (y) {{ {body}  w = Gather(words, ids)  y = Add(w, p) }}"
+    body = from_onnx(write(text, words=words, embedding=table, zero=[0], nought=0, unit=1))
+    assert (body.output_shape, body.count_params()) == ((None, None, 4), words.size + table.size)
+    pooled = xpnet.layers.GlobalAveragePooling1D()
+    model = xpnet.Sequential([xpnet.Input((None,), dtype="int64"), body, pooled])
+    for length in (1, positions):
+        ids = RNG.integers(9, size=(3, length))
+        close(model(ids), (words[ids] + table[:length]).mean(axis=1))
+    with pytest.raises(ShapeError, match=str(positions)):
+        body.predict(np.zeros((2, positions + 1), int))
+
+
+@pytest.mark.parametrize("rows", ["1", "N"])
+def test_squeezing_every_axis_leaves_the_rows(write, rows):
+    model = from_onnx(write(f"(float[{rows},3,1] x) => (y) {{ y = Squeeze(x) }}"))
+    for x in (normal(1, 3, 1), normal(4, 3, 1)):
+        close(model(x), x[..., 0])

@@ -1,0 +1,267 @@
+"""Which of a file's constants are learned parameters.
+
+ONNX does not say. PyTorch's dynamo exporter leaves notes that do. Otherwise the evidence is where
+a tensor is stored, how it is used, what it holds and what it is called. The rest is a guess.
+"""
+
+import collections
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet._base.arguments import flag, suggestion
+from xpnet.errors import ModelFileError
+from xpnet.interop.onnx.reading.files import OnnxGraph, Step
+
+VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum")
+# The inputs that hold a layer's weights.
+_WEIGHTS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "LayerNormalization"), (1, 2)),
+    **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), (1, 2)),
+    **dict.fromkeys(("Gemm", "MatMul", "Einsum"), (0, 1, 2)),
+    **dict.fromkeys(("PRelu", "RMSNormalization"), (1,)),
+}
+# How many of an operator's first inputs get a gradient, unless all do. The others are settings.
+_WITH_GRADIENT = {
+    **dict.fromkeys(("Resize", "Upsample", "Pad", "Clip", "CastLike"), 1),
+    **dict.fromkeys(("Dropout", "BatchNormalization"), 1),
+    **dict.fromkeys(("Shape", "Size", "EyeLike", "Range", "OneHot", "ArgMax", "ArgMin"), 0),
+    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), 0),
+    **dict.fromkeys(("IsNaN", "IsInf", "Floor", "Ceil", "Round", "Sign", "Hardmax"), 0),
+}
+_FLOATS = (1, 10, 11)  # ONNX's numbers for those element types.
+# PyTorch names a tensor after its attribute, and Keras and xpnet after its layer.
+_LEARNED_NAME = re.compile(
+    r"(weight|bias|kernel|gamma|beta|token|embed|layer_?scale|lambda)[^./]*$"
+    r"|(layer|group|batch|rms)_normalization[^.]*/|p_re_lu[^.]*/"
+)
+_FIXED_NAME = re.compile(r"(^|[._/])(mean|std|var|variance|eps|epsilon|mask|freqs?|cos|sin)[_\d]*$")
+_FIXED_LAYER = re.compile(r"(^|/)(normalization|rescaling|resizing|up_sampling|average_pool)[^.]*/")
+
+
+class Verdict(NamedTuple):
+    learned: bool
+    sure: bool = True
+
+
+def has_gradient(step: Step, slot: int) -> bool:
+    """Tell whether a gradient reaches this input of a step, if it holds floats."""
+    if step.op == "Cast":
+        return step.attributes["to"] in _FLOATS
+    return slot < _WITH_GRADIENT.get(step.op, len(step.inputs))
+
+
+def choose(source: OnnxGraph, given: Mapping[str, bool]) -> dict[str, bool]:
+    """Fill in `source.learned`, starting from what is `given`. Return the guesses."""
+    _name_copies(source)
+    _tie_transposes(source)
+    usage = _Usage(source)
+    verdicts = {
+        name: _verdict(source, usage, name)
+        for name, array in source.constants.items()
+        if array.dtype.kind == "f" and array.size and usage.users[name]
+    }
+    for name, learned in given.items():
+        if name not in verdicts:
+            hint = suggestion(name, filter(str.isprintable, verdicts))
+            raise ModelFileError(f"it has no constant {name!r} that could be trained.{hint}")
+        verdicts[name] = Verdict(flag(learned, f"learned[{name!r}]"))
+    source.learned = {name for name, verdict in verdicts.items() if verdict.learned}
+    for name in sorted(source.learned):
+        _separate_merged(source, name, usage.users[name])
+    _share_between_rows(source)
+    _restore_biases(source)
+    return {name: verdict.learned for name, verdict in verdicts.items() if not verdict.sure}
+
+
+class _Usage:
+    """The steps by which a gradient would reach each tensor."""
+
+    def __init__(self, source: OnnxGraph) -> None:
+        self._producers = source.producers()
+        self.users: dict[str, list[tuple[Step, int]]] = collections.defaultdict(list)
+        outputs = set(source.outputs.values())
+        for step in reversed(source.steps):
+            if any(name in outputs or self.users[name] for name in step.outputs):
+                for slot, name in enumerate(step.inputs):
+                    if name and has_gradient(step, slot):
+                        self.users[name].append((step, slot))
+        self._raw = set(source.inputs)  # What has not yet met a product.
+        self._late: set[str] = set()
+        for step in source.steps:
+            if step.op in _WEIGHTS or step.op == "Gather" or self._late.intersection(step.inputs):
+                self._late.update(step.outputs)
+            elif self._raw.intersection(step.inputs):
+                self._raw.update(step.outputs)
+
+    def uses(self, name: str) -> Iterator[tuple[Step, int]]:
+        """Yield the steps that compute with a tensor, or with a view of it."""
+        pending = list(self.users[name])
+        while pending:
+            step, slot = pending.pop()
+            if step.op in (*VIEWS, "Cast"):
+                pending += self.users[step.outputs[0]]
+            else:
+                yield step, slot
+
+    def is_weight(self, name: str, array: Any) -> bool:
+        """Match a layer's weights, a table of embeddings, or the bias after a product."""
+        return any(
+            slot in _WEIGHTS.get(step.op, ())
+            or (step.op == "Gather" and array.ndim == 2)
+            or (step.op == "Add" and array.size in array.shape and self._lacks_bias(step, slot))
+            for step, slot in self.uses(name)
+        )
+
+    def _lacks_bias(self, add: Step, slot: int) -> bool:
+        before = self._producers.get(add.inputs[1 - slot])
+        while before and before.op in VIEWS:
+            before = self._producers.get(before.inputs[0])
+        return bool(before and before.op in _PRODUCTS and not before.inputs[2:])
+
+    def scales_input(self, name: str, array: Any, ops: tuple[str, ...]) -> bool:
+        """Match a number for each feature, which one of `ops` applies before any layer does."""
+        return array.size == max(array.shape, default=1) and all(
+            step.op in ops and step.outputs[0] in self._raw for step, _ in self.uses(name)
+        )
+
+
+def _verdict(source: OnnxGraph, usage: _Usage, name: str) -> Verdict:
+    array, spelling = source.constants[name], name.lower()
+    if name in source.origins:
+        learned, finite = bool(source.origins[name]), not np.isinf(array).any()
+        return Verdict(learned and finite, finite or not learned)
+    if "running_" in spelling or _is_mask(array):
+        return Verdict(False)
+    if usage.is_weight(name, array):
+        return Verdict(True)
+    written_out = source.producer == "skl2onnx" or name in source.inline
+    if written_out or not np.isfinite(array).all() or _is_sinusoid(array):
+        return Verdict(False)
+    # TorchScript's initializers are parameters and buffers, and its other constants are inline.
+    in_state_dict = source.producer == "pytorch" and not source.has_notes and name[:1] != "/"
+    if not in_state_dict and (array.size == 1 or _FIXED_LAYER.search(spelling)):
+        return Verdict(False)
+    if _LEARNED_NAME.search(spelling):
+        return Verdict(True)
+    scaling = ("Sub", "Div") if in_state_dict else ("Sub", "Div", "Add", "Mul")
+    if _FIXED_NAME.search(spelling) or usage.scales_input(name, array, scaling):
+        return Verdict(False, sure=source.producer == "xpnet")
+    return Verdict(True, sure=False)
+
+
+def _is_mask(array: Any) -> bool:
+    """Match what blocks attention: zeros and very negative numbers, or a triangle of ones."""
+    if array.min() <= -100 and np.isin(array, (array.min(), 0)).all():
+        return True
+    square = array.ndim > 1 and array.shape[-1] == array.shape[-2] > 2 and array.max() == 1
+    lower = np.tri(array.shape[-1] if square else 0, dtype=bool)
+    return square and any((array == each).all() for each in (lower, lower.T, ~lower, ~lower.T))
+
+
+def _is_sinusoid(array: Any) -> bool:
+    """Match fixed positions: at each, the features are the sines and cosines of some angles."""
+    if array.ndim < 2 or not 4 <= array.shape[-1] < array.size or abs(array).max() > 1:
+        return False
+    lengths = np.square(array).sum(axis=-1).ravel()[1:]  # The first may be a class token's zeros.
+    return bool(np.ptp(array) and np.allclose(lengths, array.shape[-1] / 2, 1e-4, 0))
+
+
+def _name_copies(source: OnnxGraph) -> None:
+    """TorchScript stores equal parameters once, and names the others with an Identity.
+
+    It does the same for the transposed kernel of a module that is called twice, which is one
+    parameter. The steps of the later calls are named like the first, apart from a number.
+    """
+    module = {
+        key: re.sub(r"_\d+", "", s.name)
+        for s in source.steps
+        if s.op != "Identity"
+        for key in s.inputs
+    }
+    for step in source.steps:
+        if step.op == "Identity" and (name := step.inputs[0]) in source.constants:
+            again = name in source.folded and module.get(name, "") == module.get(step.outputs[0])
+            if (
+                again
+                and source.constants[name].dtype.kind == "f"
+                and np.ptp(source.constants[name])
+            ):
+                continue
+            source.constants[copy := step.outputs[0]] = source.constants[name]
+            source.inline |= {copy} if name in source.inline else set()
+            source.origins |= {copy: source.origins[name]} if name in source.origins else {}
+    source.steps = [step for step in source.steps if step.outputs[0] not in source.constants]
+
+
+def _tie_transposes(source: OnnxGraph) -> None:
+    """Where an output layer shares the embeddings' table, exporters store a transposed copy."""
+    tables = {
+        (table.shape[::-1], table[:, 0].tobytes()): name
+        for step in source.steps
+        for name in step.inputs[: step.op == "Gather"]
+        if (table := source.constants.get(name, np.empty(0))).ndim == 2 and table.size
+    }
+    for name in [step.inputs[1] for step in source.steps if step.op == "MatMul"]:
+        kernel = source.constants.get(name, np.empty(0))
+        tied = tables.get((kernel.shape, kernel[:1].tobytes())) if kernel.ndim == 2 else None
+        if (
+            tied not in (None, name)
+            and np.ptp(kernel)
+            and (kernel == source.constants[tied].T).all()
+        ):
+            del source.constants[name]
+            source.steps.insert(0, Step("Transpose", [tied], [name]))
+
+
+def _separate_merged(source: OnnxGraph, name: str, users: list[tuple[Step, int]]) -> None:
+    """Give each layer its own copy of a tensor into which the exporter has merged equal ones.
+
+    The dynamo exporter notes which parameters each step was given. Without that, a tensor that
+    holds one value throughout, as a new bias does, is taken to be several.
+    """
+    if len(users) < 2 or (source.producer == "pytorch" and not source.has_notes):
+        return
+    array, own = source.constants[name], source.origins.get(name, frozenset())
+    copies: dict[object, str] = {}
+    for number, (step, slot) in enumerate(users):
+        owner: object = None if np.ptp(array) else number
+        if own and step.parameters:
+            owner = None if own & step.parameters else (slot, step.parameters)
+        if owner is not None:
+            step.inputs[slot] = copy = copies.setdefault(owner, f"{name}:{number}")
+            source.constants[copy] = array
+            # A plain number that equals a parameter is merged with it too.
+            if step.parameters or array.size > 1 or not any(own & s.parameters for s, _ in users):
+                source.learned.add(copy)
+            if name in source.folded:
+                source.folded.add(copy)
+
+
+def _share_between_rows(source: OnnxGraph) -> None:
+    """Keep one row of a parameter, such as a class token, that was expanded to a fixed batch."""
+    batches = {shape[0] for shape, _ in source.inputs.values() if shape} - {None, 1}
+    added = {key for step in source.steps if step.op in ("Add", "Concat") for key in step.inputs}
+    for name in sorted(source.learned & source.folded & added):
+        array = source.constants[name]
+        if array.ndim > 1 and len(array) in batches and (array == array[:1]).all():
+            row, shape = f"{name}:row", f"{name}:shape"
+            source.constants |= {row: source.constants.pop(name)[:1], shape: np.array(array.shape)}
+            source.learned ^= {name, row}
+            source.steps.insert(0, Step("Expand", [row, shape], [name]))
+
+
+def _restore_biases(source: OnnxGraph) -> None:
+    """The dynamo exporter drops a bias of zeros, but notes that the step had a second parameter."""
+    for step in source.steps:
+        constant = [name in source.constants for name in step.inputs]
+        if step.op in _PRODUCTS[:3] and len(step.parameters) == 2 and constant == [False, True]:
+            shape, settings = source.constants[step.inputs[1]].shape, step.attributes
+            first = step.op == "Conv" or settings.get("transB")
+            units = shape[0] if first else shape[1] * settings.get("group", 1)
+            step.inputs.append(bias := f"{step.outputs[0]}:bias")
+            source.constants[bias] = np.zeros(units, "float32")
+            source.learned.add(bias)

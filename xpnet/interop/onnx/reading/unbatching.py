@@ -1,0 +1,181 @@
+"""Turning what a file computes for a batch of several rows into what it computes for one.
+
+The rows are followed from node to node, wherever transposes and reshapes take them. If every node
+treats them alike and apart, that proves that they can be computed in any batches. Each node is
+then recorded again for a single row, which `Batching` can repeat.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnet.backends import Array
+from xpnet.errors import ShapeError
+from xpnet.graph import recording
+from xpnet.graph.nodes import Graph, Node, ancestors
+from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Shape
+from xpnet.graph.primitives import Primitive as Op
+from xpnet.graph.row_mixing import run_on_host
+from xpnet.graph.tracer import emit
+from xpnet.interop.onnx.reading.batching import CONVOLUTIONS, tracer_of, unseen
+from xpnet.interop.onnx.reading.tensors import xp
+
+
+class Place(NamedTuple):
+    """Where the rows are. The axis, of length `outer * rows * inner`, may hold more than them."""
+
+    axis: int
+    inner: int
+
+
+class Row(NamedTuple):
+    """One row's part of a node."""
+
+    array: Array
+    place: Place
+
+
+_FIRST = Place(0, 1)
+
+
+class RowsMeet(ShapeError):
+    """A node combines rows, or treats them differently."""
+
+    def __init__(self, node: Node) -> None:
+        self.operator = node.origin.rpartition("/")[2]
+        # Indices may well lead each row to its own values, which only running can tell.
+        self.doubtful = node.op in (Op.TAKE, Op.SCATTER_ADD) or node.dtype.kind in "iu"
+        super().__init__(f"{self.operator!r} does not treat each row of the batch on its own.")
+
+
+class Unbatching:
+    """The stand-ins for a batch of so many `rows`, and one row's part of what they lead to.
+
+    An operand that depends on no input must be the same for each row. Finding that out means
+    computing it, so it is done only with `check`, when a model is made.
+    """
+
+    def __init__(self, rows: int, check: bool = False) -> None:
+        self._rows, self._check = rows, check
+        self._found: dict[Node, Row | None] = {}  # `None` if it depends on no input.
+
+    def stand_in(self, row: Array, place: Place = _FIRST) -> Array:
+        """Return a tracer for a batch of arrays like `row`."""
+        shape = [n * self._rows if a == place.axis else n for a, n in enumerate(row.shape)]
+        batch = emit(Op.INPUT, (), shape, row.dtype)
+        self._found[batch.node] = Row(row, place)
+        return batch
+
+    def row(self, output: Array) -> Array:
+        """Return one row of an output, whose first axis must be the rows."""
+        self._record(output.node)
+        return self._part(output.node, _FIRST, output.node)
+
+    def through(self, layer: Callable[[Array], Array], batch: Array) -> Array:
+        """Apply a layer that keeps shapes to the single row."""
+        self._record(batch.node)
+        row = self._found[batch.node]
+        return layer(batch) if row is None else self.stand_in(layer(row.array), row.place)
+
+    def _record(self, root: Node) -> None:
+        for node in unseen(root, self._found):
+            row = next(filter(None, map(self._found.get, node.operands)), None)
+            with recording.origin(node.origin):
+                self._found[node] = row and self._unbatched(node, row.place)
+
+    def _unbatched(self, node: Node, place: Place) -> Row:
+        """Record a node, given the `place` of the rows in the first operand that has any."""
+        op, param, (axis, inner), rank = node.op, node.param, place, len(node.shape)
+        alike, result = node.operands, place  # The operands that must have their rows at `place`.
+        if op is Op.RESHAPE:
+            result = self._after_reshape(node, inner * math.prod(alike[0].shape[axis + 1 :]))
+        elif op is Op.TRANSPOSE:
+            result = Place(param.index(axis), inner)
+        elif op in (Op.SLICE, Op.PAD):
+            span, block = param[axis], self._rows * inner
+            _require(span.step == 1 and not (span.start % block or len(span) % block), node)
+            _require(not node.shape[axis] % block, node)
+            span = range(span.start // self._rows, (span.start + len(span)) // self._rows)
+            param = (*param[:axis], span, *param[axis + 1 :])
+        elif op in REDUCTIONS:
+            _require(axis not in param, node)
+        elif op is Op.MATMUL and axis >= rank - 2:
+            alike = (node.operands[axis - rank],)  # The left's rows, or the right's columns.
+        elif op is Op.TAKE and self._found[alike[0]] is None:
+            alike = alike[1:]
+        elif op is Op.TAKE and axis == 0:
+            return self._taken_by_each(node, inner)
+        elif op in (Op.TAKE, *CONVOLUTIONS, Op.MAX_POOL, Op.SUM_POOL):
+            _require(op is Op.TAKE or axis == 0, node)
+            alike = alike[:1]
+        else:
+            _require(op in ELEMENTWISE or op in (Op.BROADCAST, Op.CONCAT, Op.MATMUL), node)
+        shared = [x for x in node.operands if x not in alike]
+        both_sides = len(alike) < len(node.operands) and not shared
+        _require(not (both_sides or any(map(self._found.get, shared))), node)
+        operands = [
+            self._part(x, place, node) if x in alike else tracer_of(x) for x in node.operands
+        ]
+        return Row(emit(op, operands, self._shape(node, result), node.dtype, param), result)
+
+    def _shape(self, node: Node, place: Place) -> Shape:
+        return tuple(n // self._rows if a == place.axis else n for a, n in enumerate(node.shape))
+
+    def _after_reshape(self, node: Node, stride: int) -> Place:
+        """Find the axis on which the next row is `stride` elements further on."""
+        for axis, length in enumerate(node.shape if node.size else ()):
+            inner, rest = divmod(stride, math.prod(node.shape[axis + 1 :]))
+            if not (rest or length % (inner * self._rows)):
+                return Place(axis, inner)
+        raise RowsMeet(node)
+
+    def _part(self, node: Node, place: Place, user: Node) -> Array:
+        """Return one row's part of an operand, which must have its rows at `place`."""
+        if row := self._found[node]:
+            _require(row.place == place, user)
+            return row.array
+        (axis, inner), shape = place, node.shape
+        _require(not shape[axis] % (self._rows * inner), user)
+        if node.op is Op.BROADCAST and node.operands[0].shape[axis] == 1:
+            return xp.broadcast_to(tracer_of(node.operands[0]), self._shape(node, place))
+        outer = math.prod(shape[:axis]) * shape[axis] // (self._rows * inner)
+        split = (outer, self._rows, inner * math.prod(shape[axis + 1 :]))
+        if self._check:
+            values = _tried(node).reshape(split)
+            same = np.allclose(values, values[:, :1], 1e-6 * (node.dtype.kind == "f"), 0, True)
+            _require(same, user)
+        return xp.reshape(xp.reshape(tracer_of(node), split)[:, 0], self._shape(node, place))
+
+    def _taken_by_each(self, node: Node, inner: int) -> Row:
+        """Match fixed indices by which each row picks the same positions among its own values."""
+        table, indices = node.operands
+        fixed = not any(x.op in (Op.INPUT, Op.READ) for x in ancestors([indices]))
+        _require(fixed and indices.size > 0, node)
+        outer, owner, last = _unravelled(_tried(indices), self._rows, inner)
+        place = Place(0, int(np.argmax(owner > 0)))
+        _require(place.inner > 0 and not indices.size % (place.inner * self._rows), node)
+        owner, own = (x.reshape(-1, self._rows, place.inner) for x in (owner, outer * inner + last))
+        _require(
+            (owner == np.arange(self._rows)[:, None]).all() and (own == own[:, :1]).all(), node
+        )
+        operands = [self._part(table, Place(0, inner), node), xp.asarray(own[:, 0].ravel())]
+        return Row(emit(Op.TAKE, operands, self._shape(node, place), node.dtype), place)
+
+
+def _require(condition: object, node: Node) -> None:
+    if not condition:
+        raise RowsMeet(node)
+
+
+def _unravelled(positions: Any, rows: int, inner: int) -> tuple[Any, Any, Any]:
+    return positions // (rows * inner), positions // inner % rows, positions % inner
+
+
+def _tried(node: Node) -> Any:
+    """Compute a node that depends on no input, with random weights, which hide no difference."""
+    graph, generator = Graph([], [node], {}), np.random.default_rng(0)
+    weights = {each: generator.random(each.shape, "float32") for each in graph.variables()}
+    with recording.recording(None), np.errstate(all="ignore"):
+        return run_on_host(graph, weights, [])[0]
