@@ -153,3 +153,22 @@ def test_bad_weights_are_refused_before_any_change(backend, options, message):
 def test_rows_with_several_labels_have_no_class_to_weigh(backend):
     with pytest.raises(ValueError, match="pos_weight"):
         echo(backend, 2, "sigmoid").fit(np.eye(2), [[1, 1], [0, 1]], class_weight={1: 2})
+
+
+@pytest.mark.parametrize("placeholder", [np.nan, -1, 255])
+@pytest.mark.parametrize("hot", [False, True])
+def test_a_target_without_weight_may_be_a_placeholder(backend, placeholder, hot):
+    x, y = sample((3, 2, 2, 3)), sample((3, 2, 2, 3)).argmin(-1)
+    weights = np.arange(12).reshape(y.shape) % 2 * np.array([1, 1, 0])[:, None, None]
+    each = np.log(np.exp(x).sum(-1)) - np.take_along_axis(x, y[..., None], -1)[..., 0]
+    y = np.eye(3)[y] if hot else y.astype(float)
+    y[weights == 0] = placeholder
+    model = compiled(backend, [xpnet.Input(x.shape[1:]), layers.Rescaling(1)])
+    rows = [(x[[i]], y[[i]], weights[[i]]) for i in range(3)]
+    found = [*model.evaluate(x, y, sample_weight=weights), *model.evaluate(rows)]
+    assert found == pytest.approx([(each * weights).mean()] * 2)
+    with pytest.raises(ValueError, match="row 1"):  # Its placeholders count.
+        model.evaluate(x, y, sample_weight=weights + np.array([0, 1, 0])[:, None, None])
+    model.compile("sgd", "crossentropy", ["accuracy"])
+    with pytest.raises(ValueError, match="weighted_metrics"):
+        model.fit(x, y, sample_weight=weights)

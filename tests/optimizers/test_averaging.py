@@ -162,6 +162,14 @@ def test_batch_statistics_are_as_old_as_the_averaged_weights(backend, train, mom
     assert lag(model) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("steps", [10, 40, 160])
+def test_slow_batch_statistics_are_not_made_older_in_a_short_run(backend, steps):
+    model = drifting(backend, xpnet.layers.BatchNormalization(momentum=0.95))
+    model.optimizer.ema_momentum = 0.995
+    by_fit(model, steps)
+    assert lag(model) == pytest.approx(1, abs=0.15 * steps)
+
+
 def test_batch_statistics_count_their_age_in_updates(backend):
     norm = xpnet.layers.BatchNormalization(momentum=0.9)
     by_fit(model := drifting(backend, norm, gradient_accumulation_steps=4), 320)
@@ -214,7 +222,7 @@ def test_averaged_statistics_resume_exactly(backend, tmp_path, how):
         (twin := fresh()).set_state(model.get_state())
     else:
         twin = copy.deepcopy(model) if how == "copy" else pickle.loads(pickle.dumps(model))
-    assert_same_weights(fit(model).get_weights(), fit(twin).get_weights())
+    assert_same_weights(fit(model).get_weights(), fit(twin.to(model.backend)).get_weights())
 
 
 def test_averaged_weights_classify_images_as_well_as_with_statistics_computed_anew():

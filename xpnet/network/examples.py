@@ -101,7 +101,7 @@ def loaders_for(
     if isinstance(held, Split):
         if given.batched:
             raise ValueError("validation_split cannot split batches. Pass validation_data.")
-        data = check_rows(network, given.x, given.y, learn_classes=True)
+        data = check_rows(network, given, learn_classes=True)
         kept, rest = _split(network, data, held)
         rest = weighted(network, rest, data.heads, given.sample_weight)
         kept = weighted(network, kept, data.heads, given.sample_weight, given.class_weight)
@@ -144,7 +144,7 @@ def check(
     """
     prefix = "validation " if training else ""
     if not given.batched:
-        data = check_rows(network, given.x, given.y, training, prefix, learn_classes=learn_classes)
+        data = check_rows(network, given, training, prefix, learn_classes=learn_classes)
         weights = given.sample_weight, given.class_weight
         return data._replace(samples=weighted(network, data.samples, data.heads, *weights, prefix))
     if given.sample_weight is not None or isinstance(given.class_weight, str):
@@ -157,7 +157,7 @@ def check(
     first = check(network, batch, training, learn_classes=learn_classes)
 
     def prepare(x: Any, y: Any, weights: Any) -> Samples:
-        data = check_rows(network, x, y, training or first, prefix)
+        data = check_rows(network, RawData(x, y, weights), training or first, prefix)
         if learn_classes:
             learn_from(network, data)  # Only a later batch may have a row with several labels.
         return weighted(network, data.samples, data.heads, weights, given.class_weight, prefix)
@@ -167,15 +167,14 @@ def check(
 
 def check_rows(
     network: Network,
-    x: Any,
-    y: Any,
+    raw: RawData,
     like: CheckedData | None = None,
     prefix: str = "",
     *,
     learn_classes: bool = False,
 ) -> CheckedData:
     """Check arrays and change nothing. Columns and classes are read as those of `like` are."""
-    names = None
+    x, y, names = raw.x, raw.y, None
     if isinstance(x, Labelled):
         if y is not None:
             raise DataError(f"{prefix}x has its own labels, so leave {prefix}y out.")
@@ -210,7 +209,8 @@ def check_rows(
             head if head.classes else head.with_classes(targets.find_classes(column, head, title))
             for column, head, title in zip(given, heads, titles, strict=True)
         ]
-    encoded = map(targets.encode, given, heads, per_output, titles)
+    weights = _by_output(network, raw.sample_weight, "sample_weight", prefix)
+    encoded = map(weighting.encode_targets, given, heads, per_output, titles, weights)
     return CheckedData(x, inputs.placed([*columns, *encoded], network.backend), heads)
 
 
@@ -227,7 +227,7 @@ def weighted(
         return samples
     ports = network.wired().outputs
     given = [
-        ports.by_name(weighting.by_output(weights, ports.names, what), prefix + what, None)
+        _by_output(network, weights, what, prefix)
         for weights, what in ((by_sample, "sample_weight"), (by_class, "class_weight"))
     ]
     titles = ports.titles(f"{prefix}sample_weight")
@@ -266,6 +266,12 @@ def advise(network: Network, data: CheckedData, validation_x: Any) -> PixelScale
     advice.check_first_layer(network, scale)
     advice.check_same_scale(scale, validation_x, "validation x")
     return scale
+
+
+def _by_output(network: Network, weights: Any, what: str, prefix: str) -> list[Any]:
+    """Return each output's part of the argument `what`, or `None`."""
+    ports = network.wired().outputs
+    return ports.by_name(weighting.by_output(weights, ports.names, what), prefix + what, None)
 
 
 def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, Samples]:

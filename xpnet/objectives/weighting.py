@@ -13,7 +13,37 @@ from xpnet.graph.program import Rows
 from xpnet.measures.base import holds_indices
 from xpnet.measures.tallies import Host
 from xpnet.objectives.head import OutputHead
-from xpnet.objectives.targets import sums_off_one
+from xpnet.objectives.objective import OutputObjective
+from xpnet.objectives.targets import encode, sums_off_one
+
+
+def encode_targets(
+    y: Array, head: OutputHead, objective: OutputObjective, what: str, by_sample: Any
+) -> Array:
+    """Encode targets. Those without weight may be placeholders, such as NaN or the label 255."""
+    try:
+        return encode(y, head, objective, what)
+    except DataError as error:
+        if by_sample is None:
+            raise
+        used = as_weights(by_sample, (y.shape[0], *(head.shape or (1,)))) > 0
+        if used.all() or used.shape != y.shape[: used.ndim]:
+            raise
+        refusal = str(error)
+    filled = np.array(to_numpy(y))
+    if used.any():
+        filled[~used] = filled[np.unravel_index(used.argmax(), used.shape)]
+    else:  # The first class is a valid target for every loss.
+        filled[...] = 0
+        if filled.shape[1:] == head.shape and head.units > 1:
+            filled[..., 0] = 1
+    encoded = encode(filled, head, objective, what)
+    if objective.metrics:
+        raise DataError(
+            f"{refusal} That target has a weight of 0, but metrics ignore weights. Compile with "
+            "weighted_metrics=[...] in their place."
+        )
+    return encoded
 
 
 def row_weights(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnet.graph.recording import Watched
+from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import BatchNormalization, Layer
 from xpnet.layers.internals import all_layers, internals
@@ -35,15 +36,6 @@ class _Average(NamedTuple):
 def _mean_age(momentum: float) -> float:
     """Return how many steps old the values in a moving average are, on average."""
     return momentum / (1 - momentum)
-
-
-def statistic_momentum(momentum: float, lag: float) -> float:
-    """Return the momentum for a statistic that is itself an average, `lag` updates old.
-
-    Its average is then as old as that of the weights, which have the given `momentum`.
-    """
-    age = max(_mean_age(momentum) - lag, 0.0)
-    return age / (1 + age)
 
 
 def _statistics(layer: Layer, trained: Collection[Variable]) -> Iterator[tuple[Variable, float]]:
@@ -130,13 +122,25 @@ class Averages:
             self._in_place.add(weight)
         self._averages[weight] = average
 
-    def add(self, weights: Changes, momentum: float) -> Changes:
-        """Return the state after taking in these new values of the weights."""
+    def add(self, weights: Changes, momentum: float, lag: float = 0.0) -> Changes:
+        """Return the state after taking in these new values of the weights.
+
+        Values that are themselves an average, `lag` updates old, get that much less momentum. At
+        first such an average covers all updates already, so it is copied until it is that old.
+        """
+        unused = 0.0  # The mass of the updates that only copy.
+        if lag:
+            age = max(_mean_age(momentum) - lag, 0.0)
+            momentum = age / (1 + age)
+            unused = 1 - momentum ** (2 * min(lag, 2 * age))
         changes = {}
         for weight, value in weights.items():
             mean, mass, _ = self._averages[weight]
             changes[mass] = mass.value * momentum + (1 - momentum)
-            old, share = mean.value, (1 - momentum) / changes[mass]
+            total = changes[mass]
+            if unused:
+                total = array_namespace(total).clip((total - unused) / (1 - unused), 1 - momentum)
+            old, share = mean.value, (1 - momentum) / total
             changes[mean] = flush_to_zero(old + share * (value - old))
         return changes
 

@@ -16,7 +16,7 @@ from xpnet.graph import recording
 from xpnet.graph.symbolic import rows_in
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.averaging import Averages, TrainedModels, statistic_momentum
+from xpnet.optimizers.averaging import Averages, TrainedModels
 from xpnet.optimizers.gradients import LEAST_NORM, Accumulator, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
 from xpnet.schedules import FiniteSchedule, Schedule, Span, check_schedule, value_at
@@ -304,10 +304,10 @@ class Optimizer(Checked):
             self.move(weights[0].backend)
 
     def __statistics(self, weights: Sequence[Variable]) -> dict[Variable, float]:
-        """Return the statistics to average with these weights, and the momentum for each."""
+        """Return the statistics to average with these weights, and each one's age in updates."""
         batches = self.gradient_accumulation_steps or 1
         return {
-            statistic: statistic_momentum(self.ema_momentum, age / batches)
+            statistic: age / batches
             for statistic, age in self.__models.statistics(weights).items()
             if statistic not in self.__slots  # That is a weight which has been frozen.
         }
@@ -444,9 +444,10 @@ class Optimizer(Checked):
             changes.update(zip(slots, new, strict=True))
         if self.use_ema:
             changes |= self.__averages.add({w: changes[w] for w in weights}, self.ema_momentum)
-            for statistic, momentum in self.__statistics(weights).items():
+            for statistic, lag in self.__statistics(weights).items():
                 if statistic in self.__averages:
-                    changes |= self.__averages.add({statistic: statistic.value}, momentum)
+                    value = {statistic: statistic.value}
+                    changes |= self.__averages.add(value, self.ema_momentum, lag)
         return changes
 
     def __scheduled_rate(self) -> Array:
