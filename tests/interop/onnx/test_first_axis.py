@@ -141,6 +141,9 @@ def test_tokens_on_the_first_axis_are_run_as_the_file_says(tmp_path, axes):
     from_onnx(exported(module, x, tmp_path, dynamic_axes={"x": axes})).save(tmp_path / "m.xpnet")
     model, expected = xpnet.load(tmp_path / "m.xpnet"), of_torch(module, x)
     close(model(x), expected)
+    weigh = lambda x: xpnet.array_namespace(x).sum(model(x) * y)  # noqa: E731
+    tensor = torch.tensor(x, requires_grad=True)
+    close(xpnet.grad(weigh)(x), torch.autograd.grad(module(tensor), tensor, torch.tensor(y))[0])
     close(model.predict(np.stack([y, x, y]))[1], expected)
     model.compile(xpnet.optimizers.SGD(0.5), "mse", jit=False)
     loss = nn.functional.mse_loss(module(torch.tensor(x)), torch.tensor(y))
@@ -159,6 +162,12 @@ def test_a_piece_of_a_whole_input_is_refused_by_name(write):
         model.predict(normal(5, 4))
     with pytest.raises(ShapeError, match=cause):
         xpnet.Sequential([xpnet.Input((4,)), model, xpnet.layers.Dense(1)])
+
+    free, x = from_onnx(write("(float[N,M] x) => (y) { y = Softmax<axis=0>(x) }")), normal(5, 4)
+    with pytest.raises(ShapeError, match="only whole"):
+        free.predict(iter([x, x]))
+    with pytest.raises(ShapeError, match="only whole"):
+        xpnet.Sequential([xpnet.Input((4,)), free]).predict(x)
 
 
 def test_inputs_without_common_rows_keep_their_shapes(write):
@@ -204,3 +213,12 @@ def test_squeezing_every_axis_leaves_the_rows(write, rows):
     model = from_onnx(write(f"(float[{rows},3,1] x) => (y) {{ y = Squeeze(x) }}"))
     for x in (normal(1, 3, 1), normal(4, 3, 1)):
         close(model(x), x[..., 0])
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_free_length_that_the_exporter_has_written_down_is_fixed(tmp_path, batch_first):
+    module = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 12, batch_first=batch_first)).eval()
+    example, x = (normal(n, 37, 8) if batch_first else normal(37, n, 8) for n in (2, 5))
+    model = from_onnx(exported(module, example, tmp_path, dynamic_axes={"x": {0: "a", 1: "b"}}))
+    assert model.input_shape == ((None, 37, 8) if batch_first else (None, 37, None, 8))
+    close(model(x), of_torch(module, x))

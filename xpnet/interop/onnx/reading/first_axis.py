@@ -1,6 +1,8 @@
-"""Finding out whether the first axis of a file's inputs and outputs is a batch of separate rows."""
+"""Finding out which lengths a file takes, and whether its first axis is a batch of rows."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -67,3 +69,26 @@ def _judged(run: Run, row: Sequence[Spec], count: int, free: bool) -> str:
     if found.counting or (doubt and found.combining) or others_matter(graph_for(3), graph_for(5)):
         return doubt or "it computes with the length of the first axis"
     return ""
+
+
+def with_baked_length(
+    run: Run, inputs: Sequence[tuple[OpenShape, DType]], lengths: Sequence[int]
+) -> list[OpenShape] | None:
+    """Fix an axis that the file calls free, but that works for just one of these `lengths`.
+
+    TorchScript writes the example's number of tokens into PyTorch's attention layers.
+    """
+    free = {axis for shape, _ in inputs for axis, n in enumerate(shape) if n is None}
+    for length, axis in itertools.product(lengths, sorted(free)):
+        shapes = [
+            tuple(n or (length if a == axis else None) for a, n in enumerate(shape))
+            for shape, _ in inputs
+        ]
+        specs = [
+            Spec(tuple(n or _LENGTHS[0] for n in shape), dtype)
+            for shape, (_, dtype) in zip(shapes, inputs, strict=True)
+        ]
+        with contextlib.suppress(ShapeError):
+            trace_once(lambda *arrays: run(arrays), specs)
+            return shapes
+    return None

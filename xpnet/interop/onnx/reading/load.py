@@ -1,5 +1,6 @@
 """`from_onnx`."""
 
+import collections
 import functools
 import os
 import re
@@ -12,11 +13,13 @@ from xpnet._base.arguments import suggestion
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import BackendLike, get_backend
 from xpnet.data.labels import listed
-from xpnet.errors import ModelFileError, XpnetError
+from xpnet.errors import ModelFileError, ShapeError, XpnetError
+from xpnet.graph.nodes import DType
 from xpnet.interop.onnx.reading import building, classifiers, files, parameters
-from xpnet.interop.onnx.reading.first_axis import why_not_rows
+from xpnet.interop.onnx.reading.first_axis import why_not_rows, with_baked_length
 from xpnet.interop.onnx.reading.model import Context, OnnxModel, run_steps
 from xpnet.interop.onnx.reading.tensors import Unsupported, dtype_for
+from xpnet.layers.symbols import OpenShape
 from xpnet.models import Model
 from xpnet.network.network import network_of
 
@@ -87,33 +90,53 @@ def _cut(source: files.OnnxGraph, outputs: list[str]) -> None:
 def _model(source: files.OnnxGraph, backend: BackendLike) -> Model:
     if not source.inputs:
         raise Unsupported("its outputs depend on no input")
-    shapes, dtypes = [], []
+    declared, dtypes = [], []
     for name, (shape, kind) in source.inputs.items():
         if shape is None:
             raise Unsupported(f"the input {name!r} must be a tensor of a stated shape")
-        shapes.append(tuple(shape))
+        declared.append(tuple(shape))
         dtypes.append(dtype_for(kind))
-    steps, sizes = list(building.layers_of(source)), {shape[0] for shape in shapes if shape}
-    batch, whole = max(sizes, key=bool, default=None), ""
-    if not all(shapes) or len(sizes - {None}) > 1:
-        whole = "its inputs do not have the same number of rows"
-    elif batch is None:  # The model itself finds out for a fixed batch.
-        ends = list(source.inputs), list(source.outputs.values())
-        run = functools.partial(run_steps, steps, *ends, Context(keep_rows=True))
-        rows = [(shape[1:], np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
-        whole = why_not_rows(run, rows, None)
-    ports = zip(
-        source.inputs, (shape if whole else shape[1:] for shape in shapes), dtypes, strict=True
-    )
-    inputs = dict(zip(_layer_names(source.inputs), ports, strict=True))
+    steps = list(building.layers_of(source))
+    ends = list(source.inputs), list(source.outputs.values())
+    run = functools.partial(run_steps, steps, *ends, Context(keep_rows=True))
     titles = dict(zip(source.outputs, _layer_names(source.outputs), strict=True))
     outputs = {titles[name]: tensor for name, tensor in source.outputs.items()}
-    (name,) = _layer_names([source.name])
-    model = OnnxModel(inputs, outputs, steps, batch, name=name, backend=backend, whole=whole)
+
+    def typed(shapes: Sequence[OpenShape]) -> list[tuple[OpenShape, DType]]:
+        return list(zip(shapes, map(np.dtype, dtypes), strict=True))
+
+    def model_for(shapes: Sequence[OpenShape]) -> Model:
+        sizes, rows = {shape[0] for shape in shapes if shape}, [shape[1:] for shape in shapes]
+        batch, whole = max(sizes, key=bool, default=None), ""
+        if not all(shapes) or len(sizes - {None}) > 1:
+            whole = "its inputs do not have the same number of rows"
+        elif batch is None:  # For a fixed batch the model finds out, also when it is loaded.
+            whole = why_not_rows(run, typed(rows), None)
+        ports = zip(source.inputs, shapes if whole else rows, dtypes, strict=True)
+        inputs = dict(zip(_layer_names(source.inputs), ports, strict=True))
+        (name,) = _layer_names([source.name])
+        return OnnxModel(inputs, outputs, steps, batch, name=name, backend=backend, whole=whole)
+
+    try:
+        model = model_for(declared)
+    except ShapeError:
+        if not (fixed := with_baked_length(run, typed(declared), _lengths_in(source))):
+            raise
+        model = model_for(fixed)
     if classes := {titles[name]: c for name, c in source.classes.items() if name in titles}:
         model.classes = classes if len(titles) > 1 else next(iter(classes.values()))
     network_of(model).signature()
     return model
+
+
+def _lengths_in(source: files.OnnxGraph) -> list[int]:
+    """List the lengths that the file's shapes and constants mention most, longest first."""
+    found = collections.Counter[int]()
+    for array in (source.constants.get(name) for step in source.steps for name in step.inputs):
+        if array is not None:
+            is_shape = array.dtype.kind == "i" and array.size <= 8
+            found.update(array.ravel().tolist() if is_shape else array.shape)
+    return sorted((n for n, _ in found.most_common(64) if 0 < n < 2**20), reverse=True)
 
 
 def _layer_names(names: Iterable[str]) -> list[str]:

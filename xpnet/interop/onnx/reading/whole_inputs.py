@@ -18,6 +18,7 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import is_array
 from xpnet.data.streams import is_source
 from xpnet.errors import ShapeError
+from xpnet.graph import recording
 from xpnet.graph.tracing import map_leaves
 from xpnet.layers.internals import is_enclosed
 from xpnet.layers.symbols import symbols_in
@@ -49,10 +50,10 @@ def scoring(method: Method) -> Method:
     """Let a method take one whole input, with the targets and the weights for it."""
     signature = inspect.signature(method)
 
-    def stacked(model: OnnxModel, x: Any, *others: Any) -> tuple[Any, ...]:
-        if (stack := _stack_of_one(model, x)) is None:
-            return x, *others
-        return stack, *(_with_new_axis(model, each) for each in others)
+    def stacked(model: OnnxModel, x: Any, y: Any = None, *weights: Any) -> tuple[Any, ...]:
+        if y is None or (stack := _stack_of_one(model, x)) is None:  # Without y, x is batches.
+            return x, y, *weights
+        return stack, *(_with_new_axis(model, each) for each in (y, *weights))
 
     @functools.wraps(method)
     @entry_point
@@ -87,9 +88,12 @@ def _misfit(model: OnnxModel, given: tuple[int, ...], wanted: tuple[int | None, 
 
 def _stack_of_one(model: OnnxModel, x: Any) -> Any:
     """Return `x` with a new first axis, if it is one whole input. Otherwise return `None`."""
-    if is_enclosed() or symbols_in(x) or is_source(x) or model.preprocessing is not None:
+    with recording.recording(None):
+        in_a_layer = is_enclosed()
+    wiring = network_of(model).wiring  # The constructor traces the model before it has one.
+    if not wiring or model.preprocessing or in_a_layer or symbols_in(x) or is_source(x):
         return None
-    ports = network_of(model).wired().inputs
+    ports = wiring.inputs
     if len(ports.names) == 1 and isinstance(x, list | tuple) and len(x) == 1 and is_array(x[0]):
         x = x[0] if x[0].ndim == ports.symbols[0].ndim - 1 else x
     parts = list(map(_as_array, ports.match(x, "x")))
@@ -98,6 +102,10 @@ def _stack_of_one(model: OnnxModel, x: Any) -> Any:
     for part, symbol in zip(parts, ports.symbols, strict=True):
         if any(n not in (None, m) for n, m in zip(symbol.shape[1:], part.shape, strict=True)):
             raise _misfit(model, tuple(part.shape), symbol.shape[1:])
+        # xpnet adds a missing last axis of length 1, so a traced batch of rows can have this shape.
+        as_rows = zip(symbol.shape, (*part.shape, 1), strict=True)
+        if recording.current() and all(n in (None, m) for n, m in as_rows):
+            return None
     return ports.pack([part[None, ...] for part in parts])
 
 
