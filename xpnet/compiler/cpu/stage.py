@@ -100,13 +100,17 @@ class Stage(Function):
                 total += position * self.stride(view, axis)
         return total
 
-    def run(self, parts: Sequence["Stage"]) -> None:
-        """Run the same chunk of other stages, in order and on the same scratch memory."""
+    def run(
+        self, parts: Sequence["Stage"], chunk: Int | None = None, scratch: Pointer | None = None
+    ) -> None:
+        """Run a chunk of other stages in order: by default this one, on the same scratch memory."""
+        given = f"i64 {self.chunk if chunk is None else chunk}, ptr "
+        given += scratch.name if scratch else "%scratch"
         start = len(self.words) + 2 * len(parts)  # Their words follow the two that each takes here.
         for part in parts:
             function = self.word(part, "ptr")
             words = Pointer(self, "%words", INT64) + self.size(start)
-            self.statement(f"call void {function}(ptr {words.name}, i64 %chunk, ptr %scratch)")
+            self.statement(f"call void {function}(ptr {words.name}, {given})")
             start += len(part.words)
         for part in parts:
             self.words += part.words

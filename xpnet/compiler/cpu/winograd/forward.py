@@ -1,11 +1,12 @@
 """Convolution and its input gradient. A block of patches goes there and back inside one cache."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.conv import TOLERATED, slid_axes, slid_weights
-from xpnet.compiler.cpu.ir import Condition, Int, divided
+from xpnet.compiler.cpu.ir import Condition, Int, Pointer, divided, unravel
 from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, finish_row
 from xpnet.compiler.cpu.packing import packing_stage
 from xpnet.compiler.cpu.stage import (
@@ -152,7 +153,7 @@ class _PatchBlock:
     def transform(self, first: Int, count: Int) -> None:
         stage, patches = self.stage, self.patches
         for n in stage.loop(0, count):
-            source = self._in_source(patches.corner(first + n))
+            source = self._in_source(stage, patches.corner(first + n))
             sink = self.lefts.laid_out(patches.shape, n * self.row)
             transform(stage, [axis.patch for axis in patches.axes], source, sink, self.inputs)
 
@@ -183,20 +184,34 @@ class _PatchBlock:
             source = self.products.laid_out(patches.shape, n * self.tiling.columns)
             noise = Noise(stage, self.kernel.roots[0], width)
             transform(stage, matrices, source, results, width, noise.add)
-            (image, *corner), limit = patches.corner(first + n), noise.limit()
+            image, *corner = patches.corner(first + n)
+            for index in noise.drowned(results, patches.results):
+                self._compute_directly([first + n, *index, panel], width, results(index))
             for index in stage.nest(patches.results):
                 position = [start + step for start, step in zip(corner, index, strict=True)]
                 with stage.when(self._exists(position)):
-                    row = results(index)
-                    with stage.when(noise.drowns(row, limit)):
-                        window = self._in_source([image, *position])
-                        convolve_directly(stage, window, self.packed, panel, width, row)
-                    finish_row(stage, self.kernel, row, [image, *position, column], width, lanes)
+                    at = [image, *position, column]
+                    finish_row(stage, self.kernel, results(index), at, width, lanes)
 
-    def _in_source(self, corner: Sequence[Int]) -> Locate:
+    def _compute_directly(self, place: Sequence[Int], width: int, result: Pointer) -> None:
+        """Replace the result that has this patch, index in the patch, and panel.
+
+        That is a function of its own, or it would take registers from the products' totals.
+        """
+        shape = (self.patches.total, *self.patches.results, self.packed.shape[0])
+        part, number = Stage(self.stage.target), place[0]
+        patch, *index, panel = unravel(part.chunk, shape)
+        image, *corner = self.patches.corner(patch)
+        window = self._in_source(part, [image, *map(operator.add, corner, index)])
+        convolve_directly(part, window, self.packed, panel, width, part.scratch(0, FLOAT))
+        for position, length in zip(place[1:], shape[1:], strict=True):
+            number = number * length + position
+        self.stage.run([part], number, result)
+
+    def _in_source(self, stage: Stage, corner: Sequence[Int]) -> Locate:
         """Locate what a patch, or the window of one result, reads."""
         shifts = [axis.shift for axis in slid_axes(self.kernel)]
-        return in_image(self.stage, self.kernel.operands[0], corner, shifts, 0, self.patches.lead)
+        return in_image(stage, self.kernel.operands[0], corner, shifts, 0, self.patches.lead)
 
     def _exists(self, position: Sequence[Int]) -> Condition:
         inside: Condition = True

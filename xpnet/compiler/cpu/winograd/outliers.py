@@ -7,10 +7,11 @@ result that is far smaller than its patch's products is computed again, straight
 For the kernel's gradient, what only results without a gradient read is left out of the patch.
 """
 
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -40,19 +41,24 @@ class Noise:
         first, *rest = (x * x for x in products)
         self._squares.set(self._squares.get() + sum(rest, first))
 
-    def limit(self) -> Vector:
-        """Return what the square of a sound result exceeds. If all products are 0, so does 0."""
+    def drowned(self, results: Locate, shape: Sequence[int]) -> Iterator[list[Int]]:
+        """Loop over the results that cannot be trusted. None can if a product was not finite."""
+        stage, whole = self._stage, Lanes(self._lanes, self._lanes)
         total = self._squares.get().fold(operator.add).shuffle([0] * self._lanes)
-        return total * (self._share**2 / self._width) - float(np.finfo(FLOAT).tiny)
+        # If all products are 0, then so are the results, and they stand.
+        limit = total * (self._share**2 / self._width) - float(np.finfo(FLOAT).tiny)
 
-    def drowns(self, result: Pointer, limit: Vector) -> Flag:
-        """Tell whether a result cannot be trusted. None can if a product was not finite."""
-        values = [
-            load(result + column, Lanes(self._lanes, self._lanes))
-            for column in range(0, self._width, self._lanes)
-        ]
-        first, *rest = (x * x for x in values)
-        return ~(sum(rest, first) > limit).any()
+        def stands(index: Sequence[Int], channels: int) -> Flag:
+            values = (load(results(index) + n, whole) for n in range(0, channels, self._lanes))
+            first, *rest = (x * x for x in values)
+            return (sum(rest, first) > limit).any()
+
+        # Nearly always the first few channels settle it.
+        first, *rest = (stands(index, 1) for index in np.ndindex(*shape))
+        with stage.when(~functools.reduce(operator.and_, rest, first)):
+            for index in stage.nest(shape):
+                with stage.when(~stands(index, self._width)):
+                    yield index
 
 
 def convolve_directly(
