@@ -67,6 +67,18 @@ def test_a_target_on_a_masked_class_has_a_huge_loss_and_a_finite_gradient(backen
     assert slope[0, 0] > 0 > slope[0, 1] > -2
 
 
+@pytest.mark.parametrize(
+    "kind", [losses.Crossentropy, losses.KLDivergence, losses.FocalCrossentropy]
+)
+def test_a_masked_class_is_also_absent_from_a_teachers_gradient(backend, kind):
+    def loss(teacher, student):
+        return kind(from_logits=True)(ops.softmax(teacher), student)
+
+    _, slope = run(backend, loss, SOFT, LOGITS)
+    _, found = run(backend, loss, with_column(SOFT, -np.inf), with_column(LOGITS, -np.inf))
+    np.testing.assert_allclose(found, with_column(slope, 0), atol=1e-6)
+
+
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("ending", ["linear", "softmax", "log_softmax"])
 def test_a_model_that_masks_and_then_scales_its_logits_trains_as_torch_does(backend, ending, mask):
@@ -118,6 +130,8 @@ def test_a_wholly_masked_row_spoils_no_other(backend, function, masked):
     value, slope = run(backend, first, z)
     assert value == pytest.approx(expected.item())
     np.testing.assert_allclose(slope, [np.insert(kept.grad.numpy(), 1, 0), [0] * 3], atol=1e-6)
+    _, by_gain = run(backend, lambda gain, z: first(gain * z), np.ones((), "float32"), z)
+    assert by_gain == pytest.approx((kept.grad @ kept).item(), rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -104,6 +104,8 @@ class Crossentropy(Loss):
             possible = xp.astype(log_p > -_MASKED, log_p.dtype)
             count = xp.clip(xp.sum(possible, axis=-1, keepdims=True), min=1.0)
             wanted = wanted * (1 - share) + possible * (share / count)
+        if not indexed:  # Such targets may have a gradient of their own, as a teacher's do.
+            log_p = xp.where((wanted != 0) | xp.isfinite(log_p), log_p, xp.zeros_like(log_p))
         terms = self.each_class(wanted, log_p)
         return -xp.sum(xp.where(wanted == 0, xp.zeros_like(terms), terms), axis=-1)
 
@@ -123,7 +125,7 @@ class Crossentropy(Loss):
             wanted: Each class's target probability, after smoothing.
             log_p: The logarithm of each class's predicted probability.
         """
-        return times(wanted, log_p)
+        return wanted * log_p
 
     def __logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
@@ -257,7 +259,7 @@ class KLDivergence(Crossentropy):
         return super().each_unit(wanted, logits) + own
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        return times(wanted, log_p - _log(wanted))
+        return wanted * (log_p - _log(wanted))
 
 
 def _yes_or_no(yes: Array, no: Array, logits: Array) -> Array:

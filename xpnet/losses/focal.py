@@ -6,6 +6,7 @@ from typing import ClassVar, cast
 from xpnet import ops
 from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
+from xpnet.graph.masking import times
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.crossentropy import (
     CategoricalCrossentropy,
@@ -17,7 +18,7 @@ from xpnet.measures.endings import Link
 from xpnet.storage.checked import Check, fraction
 
 _SMALLEST = 1e-30  # At 0, a power below 1 has no finite gradient.
-_LARGEST = 1e20
+_LARGEST = 1e20  # Only a masked logit gives a larger loss.
 _DEFAULT_ALPHA = 0.25
 _NEEDS_BALANCING = "alpha has no effect without apply_class_balancing=True."
 
@@ -142,4 +143,4 @@ class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
         self.alpha = alpha
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:
-        return super().each_class(wanted * as_multiplier(self.alpha, log_p, "alpha"), log_p)
+        return times(as_multiplier(self.alpha, log_p, "alpha"), super().each_class(wanted, log_p))

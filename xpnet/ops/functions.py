@@ -10,6 +10,7 @@ import numpy as np
 from xpnet.backends import Array, dtype_of
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
+from xpnet.graph.masking import note_logits
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.ops.dispatch import apply, as_array, elementwise, floating
@@ -76,6 +77,7 @@ def softplus(x: Array) -> Array:
 def _peak(x: Array, axis: int) -> Array:
     """Return what to subtract before `exp`. It cancels, so it needs no gradient."""
     xp = array_namespace(x)
+    note_logits(x)
     peak = stop_gradient(xp.max(x, axis=axis, keepdims=True))
     return xp.where(peak == -math.inf, xp.zeros_like(peak), peak)
 

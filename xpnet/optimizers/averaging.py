@@ -33,7 +33,7 @@ class _Average(NamedTuple):
     trained: Variable  # The weight as training left it, while the mean is in its place.
 
 
-def _mean_age(momentum: float) -> float:
+def mean_age(momentum: float) -> float:
     """Return how many steps old the values in a moving average are, on average."""
     return momentum / (1 - momentum)
 
@@ -46,7 +46,7 @@ def _statistics(layer: Layer, trained: Collection[Variable]) -> Iterator[tuple[V
     own = [weight for weight in internals(layer).own_weights() if weight.dtype.kind == "f"]
     learned = [weight in trained for weight in own if weight.trainable]
     if any(learned) or not learned:  # Otherwise its weights are not this optimizer's.
-        age = _mean_age(layer.momentum) if isinstance(layer, BatchNormalization) else 0.0
+        age = mean_age(layer.momentum) if isinstance(layer, BatchNormalization) else 0.0
         yield from ((weight, age) for weight in own if not weight.trainable)
 
 
@@ -69,7 +69,7 @@ class TrainedModels(Watched):
         return {
             statistic: age
             for model in models
-            if model is not None and not trained.isdisjoint(model.weights)
+            if model is not None
             for layer in all_layers(model)
             for statistic, age in _statistics(layer, trained)
         }
@@ -84,6 +84,9 @@ class Averages:
 
     def __bool__(self) -> bool:
         return bool(self._averages)
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(self._averages)
 
     def __contains__(self, weight: Variable) -> bool:
         return weight in self._averages
@@ -130,7 +133,7 @@ class Averages:
         """
         unused = 0.0  # The mass of the updates that only copy.
         if lag:
-            age = max(_mean_age(momentum) - lag, 0.0)
+            age = mean_age(momentum) - lag
             momentum = age / (1 + age)
             unused = 1 - momentum ** (2 * min(lag, 2 * age))
         changes = {}

@@ -16,7 +16,7 @@ from xpnet.graph import recording
 from xpnet.graph.symbolic import rows_in
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
-from xpnet.optimizers.averaging import Averages, TrainedModels
+from xpnet.optimizers.averaging import Averages, TrainedModels, mean_age
 from xpnet.optimizers.gradients import LEAST_NORM, Accumulator, clip_by_global_norm
 from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
 from xpnet.schedules import FiniteSchedule, Schedule, Span, check_schedule, value_at
@@ -309,7 +309,8 @@ class Optimizer(Checked):
         return {
             statistic: age / batches
             for statistic, age in self.__models.statistics(weights).items()
-            if statistic not in self.__slots  # That is a weight which has been frozen.
+            if age / batches < mean_age(self.ema_momentum)  # Otherwise it is old enough as it is.
+            and statistic not in self.__slots  # That is a weight which has been frozen.
         }
 
     def __assign_counters(self, weights: Sequence[Variable]) -> None:
@@ -417,7 +418,9 @@ class Optimizer(Checked):
 
     def __averaged(self, model: HasWeights) -> list[Variable]:
         weights = model.trainable_weights
-        return [*weights, *self.__statistics(weights)]
+        # Finding the statistics takes a walk over the layers, for each `train_on_batch`.
+        some = any(variable not in self.__slots for variable in self.__averages)
+        return [*weights, *(self.__statistics(weights) if some else ())]
 
     def __accumulate(self, pairs: Pairs, rows: int, limit: int) -> Changes:
         means, due, changes = self.__accumulator.add(pairs, rows, limit)
