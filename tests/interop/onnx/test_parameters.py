@@ -4,6 +4,7 @@ import math
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -61,7 +62,7 @@ def test_exactly_pytorchs_parameters_train(tmp_path, options):
     with warnings.catch_warnings(record=True, action="always") as told:
         model = from_onnx(exported(module, ids[:1], tmp_path, **options))
     guesses = [str(each.message).partition("learned=")[2].partition("}")[0] for each in told]
-    assert guesses == ([] if "dynamo" in options else ["{'temperature': True"])
+    assert guesses == ([] if "dynamo" in options else ["{'temperature': True, 'pe': False"])
     assert size(model) == sum(p.numel() for p in module.parameters())
     model.compile(xpnet.optimizers.SGD(0.003), "mse", jit=False)
     model.fit(ids, y, epochs=2, verbose=0)
@@ -118,6 +119,17 @@ def test_constants_in_a_file_from_elsewhere_stay_fixed(write):
     path = write(text, w=normal(4, 4), blocked=(lower - 1) * 1e4, lower=lower, **constants)
     with warnings.catch_warnings(action="error"):
         assert size(from_onnx(path)) == 16
+
+
+def test_a_pytorch_file_without_its_notes_keeps_plain_numbers_fixed(tmp_path):
+    module = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True)).eval()
+    for weight in module.parameters():
+        nn.init.normal_(weight)
+    proto = onnx.load(path := exported(module, normal(1, 5, 8), tmp_path, dynamo=True))
+    for entry in (proto.graph, *proto.graph.node, *proto.graph.value_info):
+        entry.ClearField("metadata_props")
+    onnx.save(proto, path)
+    assert size(from_onnx(path)) == sum(p.numel() for p in module.parameters())
 
 
 def test_xpnets_own_files_train_what_the_model_did(tmp_path):

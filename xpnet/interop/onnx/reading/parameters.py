@@ -36,10 +36,11 @@ _FLOATS = (1, 10, 11)  # ONNX's numbers for those element types.
 # PyTorch names a tensor after its attribute, and Keras and xpnet after its layer.
 _LEARNED_NAME = re.compile(
     r"(weight|bias|kernel|gamma|beta|token|embed|layer_?scale|lambda)[^./]*$"
-    r"|(layer|group|batch|rms)_normalization[^.]*/|p_re_lu[^.]*/"
 )
+_LEARNED_LAYER = re.compile(r"((layer|group|batch|rms)_normalization|p_re_lu)[^.]*/")
 _FIXED_NAME = re.compile(r"(^|[._/])(mean|std|var|variance|eps|epsilon|mask|freqs?|cos|sin)[_\d]*$")
 _FIXED_LAYER = re.compile(r"(^|/)(normalization|rescaling|resizing|up_sampling|average_pool)[^.]*/")
+_MADE_UP_NAME = re.compile(r"/|_v_\d|val_\d|ortshared")  # By exporters and by optimizers of files.
 
 
 class Verdict(NamedTuple):
@@ -136,21 +137,34 @@ def _verdict(source: OnnxGraph, usage: _Usage, name: str) -> Verdict:
         return Verdict(learned and finite, finite or not learned)
     if "running_" in spelling or _is_mask(array):
         return Verdict(False)
-    if usage.is_weight(name, array):
+    in_state_dict, named = _is_in_state_dict(source, name), _LEARNED_NAME.search(spelling)
+    if usage.is_weight(name, array) and (named or name in source.folded or not in_state_dict):
         return Verdict(True)
-    written_out = source.producer == "skl2onnx" or name in source.inline
-    if written_out or not np.isfinite(array).all() or _is_sinusoid(array):
+    was_inline = name in source.inline or re.search(r"/Constant(_\d+)?_output_0$", name)
+    if source.producer == "skl2onnx" or was_inline or not np.isfinite(array).all():
         return Verdict(False)
-    # TorchScript's initializers are parameters and buffers, and its other constants are inline.
-    in_state_dict = source.producer == "pytorch" and not source.has_notes and name[:1] != "/"
-    if not in_state_dict and (array.size == 1 or _FIXED_LAYER.search(spelling)):
+    if _is_sinusoid(array):
+        return Verdict(False, sure=False)
+    if array.size == 1 and not in_state_dict:
+        return Verdict(bool(named), sure=not named)
+    if _FIXED_LAYER.search(spelling):
         return Verdict(False)
-    if _LEARNED_NAME.search(spelling):
+    if named or _LEARNED_LAYER.search(spelling):
         return Verdict(True)
     scaling = ("Sub", "Div") if in_state_dict else ("Sub", "Div", "Add", "Mul")
     if _FIXED_NAME.search(spelling) or usage.scales_input(name, array, scaling):
         return Verdict(False, sure=source.producer == "xpnet")
     return Verdict(True, sure=False)
+
+
+def _is_in_state_dict(source: OnnxGraph, name: str) -> bool:
+    """TorchScript's initializers are parameters and buffers. Its other constants are inline.
+
+    Tools that optimize a file make those initializers too.
+    """
+    if source.producer != "pytorch" or source.has_notes or _MADE_UP_NAME.match(name):
+        return False
+    return bool(source.inline) or not (name in source.folded or name.isdigit())
 
 
 def _is_mask(array: Any) -> bool:
@@ -176,22 +190,15 @@ def _name_copies(source: OnnxGraph) -> None:
     It does the same for the transposed kernel of a module that is called twice, which is one
     parameter. The steps of the later calls are named like the first, apart from a number.
     """
-    module = {
-        key: re.sub(r"_\d+", "", s.name)
-        for s in source.steps
-        if s.op != "Identity"
-        for key in s.inputs
-    }
+    users = [step for step in source.steps if step.op != "Identity"]
+    module = {key: re.sub(r"_\d+", "", step.name) for step in users for key in step.inputs}
     for step in source.steps:
-        if step.op == "Identity" and (name := step.inputs[0]) in source.constants:
-            again = name in source.folded and module.get(name, "") == module.get(step.outputs[0])
-            if (
-                again
-                and source.constants[name].dtype.kind == "f"
-                and np.ptp(source.constants[name])
-            ):
-                continue
-            source.constants[copy := step.outputs[0]] = source.constants[name]
+        if step.op != "Identity" or (array := source.constants.get(step.inputs[0])) is None:
+            continue
+        name, copy = step.inputs[0], step.outputs[0]
+        again = name in source.folded and module.get(name, "") == module.get(copy)
+        if not (again and array.dtype.kind == "f" and np.ptp(array)):
+            source.constants[copy] = array
             source.inline |= {copy} if name in source.inline else set()
             source.origins |= {copy: source.origins[name]} if name in source.origins else {}
     source.steps = [step for step in source.steps if step.outputs[0] not in source.constants]
@@ -223,8 +230,8 @@ def _separate_merged(source: OnnxGraph, name: str, users: list[tuple[Step, int]]
     The dynamo exporter notes which parameters each step was given. Without that, a tensor that
     holds one value throughout, as a new bias does, is taken to be several.
     """
-    if len(users) < 2 or (source.producer == "pytorch" and not source.has_notes):
-        return
+    if len(users) < 2 or (source.producer == "pytorch" and source.inline and not source.has_notes):
+        return  # TorchScript's own copies have been named.
     array, own = source.constants[name], source.origins.get(name, frozenset())
     copies: dict[object, str] = {}
     for number, (step, slot) in enumerate(users):
