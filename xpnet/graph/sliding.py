@@ -124,14 +124,12 @@ def conv(on: Backend, node: Node, x: Array, kernel: Array) -> Array:
 
 def conv_kernel_grad(on: Backend, node: Node, x: Array, dy: Array) -> Array:
     blocks = _blocks(on, x.shape[0], math.prod(dy.shape[:-1]) * math.prod(node.shape[:-1]))
-
-    def summed(blocks: list[slice]) -> Array:
-        if half := len(blocks) // 2:
-            return summed(blocks[:half]) + summed(blocks[half:])
-        patches = _patches(on, x[blocks[0], ...], node.param)
-        return blocked_product(on.xp, patches.mT, _matrix(on, dy[blocks[0], ...]))
-
-    return on.xp.reshape(summed(blocks), node.shape)
+    if len(blocks) > 1:  # By halves, so that the blocks are summed pairwise.
+        middle = blocks[len(blocks) // 2].start
+        first = conv_kernel_grad(on, node, x[:middle, ...], dy[:middle, ...])
+        return first + conv_kernel_grad(on, node, x[middle:, ...], dy[middle:, ...])
+    product = blocked_product(on.xp, _patches(on, x, node.param).mT, _matrix(on, dy))
+    return on.xp.reshape(product, node.shape)
 
 
 def conv_input_grad(on: Backend, node: Node, dy: Array, kernel: Array) -> Array:
