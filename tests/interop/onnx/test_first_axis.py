@@ -141,6 +141,8 @@ def test_tokens_on_the_first_axis_are_run_as_the_file_says(tmp_path, axes):
     from_onnx(exported(module, x, tmp_path, dynamic_axes={"x": axes})).save(tmp_path / "m.xpnet")
     model, expected = xpnet.load(tmp_path / "m.xpnet"), of_torch(module, x)
     close(model(x), expected)
+    to_onnx(model, tmp_path / "again.onnx", input_shape=x.shape)
+    close(runtime(tmp_path / "again.onnx", x), expected)
     weigh = lambda x: xpnet.array_namespace(x).sum(model(x) * y)  # noqa: E731
     tensor = torch.tensor(x, requires_grad=True)
     close(xpnet.grad(weigh)(x), torch.autograd.grad(module(tensor), tensor, torch.tensor(y))[0])

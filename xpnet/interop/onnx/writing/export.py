@@ -199,12 +199,30 @@ def _proto(model: Model, traces: Sequence[FrozenModel]) -> Any:
     named = {title: list(c) for title, c in zip(results, frozen.classes, strict=True) if c}
     notes: dict[str, Any] = {"classes": named if len(results) > 1 else named.get(results[0])}
     notes["features"] = list(frozen.features)
-    notes |= _document(proto, describe(model, frozen))
+    if whole := isinstance(model, OnnxModel) and bool(model.whole):
+        _unstack(proto.graph, add.onnx)
+    notes |= _document(proto, describe(model, frozen), batched=not whole)
     helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in notes.items() if v})
     return proto
 
 
-def _document(proto: Any, description: Description) -> dict[str, Any]:
+def _unstack(graph: Any, onnx: Any) -> None:
+    """Take one whole input, as the file that the model came from did, and not a stack of them."""
+    inner = {port.name: f"stack/{port.name}" for port in (*graph.input, *graph.output)}
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [inner.get(name, name) for name in names]
+    graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(1, "int64"), axis := "stack:0"))
+    make = onnx.helper.make_node
+    for port in graph.input:
+        graph.node.insert(0, make("Unsqueeze", [port.name, axis], [inner[port.name]]))
+    for port in graph.output:
+        graph.node.append(make("Squeeze", [inner[port.name], axis], [port.name]))
+    for port in (*graph.input, *graph.output):
+        del port.type.tensor_type.shape.dim[0]
+
+
+def _document(proto: Any, description: Description, batched: bool) -> dict[str, Any]:
     """Write the description into the `doc_string`s, and return it as metadata entries."""
     headings, entries = [], {}
     for role, ports, meanings in (
@@ -214,7 +232,8 @@ def _document(proto: Any, description: Description) -> dict[str, Any]:
         pairs: list[tuple[Any, Any]] = list(zip(ports, meanings, strict=True))
         for port, meaning in pairs:
             port.doc_string = "\n".join(meaning.lines())
-            headings.append(f"{role} {quote(port.name)}, with the batch as its first axis:")
+            first = ", with the batch as its first axis" if batched else ""
+            headings.append(f"{role} {quote(port.name)}{first}:")
         entries[f"{role}s"] = [dataclasses.asdict(m) | {"name": port.name} for port, m in pairs]
     proto.doc_string = "\n".join(description.lines(headings))
     return entries
