@@ -35,13 +35,17 @@ def _clamp(on: Backend, x: Array, low: float, high: float) -> Array:
 def _erf(on: Backend, node: Node, x: Array) -> Array:
     # erf(x) = 2/sqrt(pi) exp(-x^2) sum(2^n x^(2n+1) / (2n+1)!!), whose terms share one sign.
     xp = on.xp
-    limit, terms = (4.0, 48) if node.dtype.itemsize == 4 else (6.0, 110)  # Past it, erf is 1.
-    x = _clamp(on, x, -limit, limit)
-    total, ratio = xp.ones_like(x), 2 * x * x
+    # Past 2, a continued fraction for 1 - erf(x) ends sooner, and keeps the last digit.
+    terms, depth = (20, 10) if node.dtype.itemsize == 4 else (32, 56)
+    near, far = _clamp(on, x, -2.0, 2.0), _clamp(on, xp.abs(x), 2.0, 6.0)
+    total, ratio, fraction = xp.ones_like(x), 2 * near * near, far
     for n in range(terms, 0, -1):
         total = 1 + total * ratio / (2 * n + 1)
-    series = _clamp(on, total * x * xp.exp(-x * x) * (2 / math.sqrt(math.pi)), -1.0, 1.0)
-    return xp.where(xp.abs(x) == limit, x / limit, series)
+    for n in range(depth, 0, -1):
+        fraction = far + n / 2 / fraction
+    series = total * near * xp.exp(-near * near) * (2 / math.sqrt(math.pi))
+    tail = 1 - xp.exp(-far * far) / (fraction * math.sqrt(math.pi))
+    return xp.where(xp.abs(x) > 2, xp.where(x < 0, -tail, tail), series)
 
 
 def _where(on: Backend, node: Node, condition: Array, a: Array, b: Array) -> Array:

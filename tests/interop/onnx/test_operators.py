@@ -129,8 +129,7 @@ def test_the_node_tests_pass(by_operator, op, tmp_path):
             with pytest.raises(Unsupported):
                 on_operators(case)
             continue
-        # One of GeGLU's values needs an `erf` that is right to its last bit.
-        compare(case, on_operators(case, compiled=op == "GeGLU"))
+        compare(case, on_operators(case))
 
 
 def test_the_node_tests_pass_as_models(by_operator, tmp_path):
@@ -140,7 +139,7 @@ def test_the_node_tests_pass_as_models(by_operator, tmp_path):
         filled = [c for c in by_operator[op] if all(as_array(x).size for x in c.data_sets[0][0])]
         for number, case in enumerate(filled[:6]):
             try:
-                found = imported(case, tmp_path, 1 if number % 2 else 9, compiled=op == "GeGLU")
+                found = imported(case, tmp_path, 1 if number % 2 else 9)
             except XpnetError as error:
                 assert re.search(r"supported|depend on no input|x.* holds", str(error))
                 outcomes["refused"] += 1
