@@ -88,6 +88,8 @@ class Internals(recording.Watched):
         self._layer = weakref.ref(layer)
         self.trainable = True
         self.added_weights: list[Variable] = []
+        self.optional_weights: list[Variable] = []
+        """Those of them that release 0.1.0 kept as constants, so that its files lack them."""
         self.state_variables: list[Variable] = []
         self.regularizers: dict[Variable, Regularizer | str | None] = {}
         """A weight's regularizer, or the name of the attribute that holds it."""

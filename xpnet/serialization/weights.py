@@ -39,7 +39,11 @@ def load_weights(model: Layer, path: PathLike) -> None:
     model.count_params()
     arrays, document = read_tensors(path, kind=("weights", "model"))
     with refusing(path):
-        weights = _matched(model.weights, document["weights"], arrays, "weights")
+        optional = {w for layer in all_layers(model) for w in internals(layer).optional_weights}
+        wanted = model.weights
+        if len(document["weights"]) == len(wanted) - len(optional):
+            wanted = [weight for weight in wanted if weight not in optional]
+        weights = _matched(wanted, document["weights"], arrays, "weights")
         state = _matched(_bookkeeping(model), document["state"], arrays, "further Variables")
         known = [
             (each, {key: entry[key] for key in ("adapted", "header")})

@@ -9,6 +9,7 @@ import xpnet
 from onnx_files import RNG, close, exported, normal, runtime
 from xpnet.errors import ShapeError
 from xpnet.interop import from_onnx, to_onnx
+from xpnet.storage import rebuilding
 
 
 class Encoder(nn.Module):
@@ -224,3 +225,16 @@ def test_a_free_length_that_the_exporter_has_written_down_is_fixed(tmp_path, bat
     model = from_onnx(exported(module, example, tmp_path, dynamic_axes={"x": {0: "a", 1: "b"}}))
     assert model.input_shape == ((None, 37, 8) if batch_first else (None, 37, None, 8))
     close(model(x), of_torch(module, x))
+
+
+def test_a_saved_model_that_cuts_a_whole_input_into_rows_opens_but_does_not_predict(tmp_path):
+    """Release 0.1.0 let such a model be made, as loading still does."""
+    module = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 12)).eval()
+    inner = from_onnx(exported(module, x := normal(11, 2, 8), tmp_path))
+    with rebuilding.within(rebuilding.Allowance(2**30, 10**6)):
+        outer = xpnet.Sequential([xpnet.Input((2, 8), name="x"), inner], name="outer")
+    outer.save(tmp_path / "outer.xpnet")
+    loaded = xpnet.load(tmp_path / "outer.xpnet")
+    close(loaded.layers[0].predict(x), of_torch(module, x))
+    with pytest.raises(ShapeError, match="cannot be split into rows"):
+        loaded.predict(x)

@@ -142,3 +142,21 @@ def test_xpnets_own_files_train_what_the_model_did(tmp_path):
     to_onnx(model, tmp_path / "m.onnx")
     with warnings.catch_warnings(action="error"):
         assert size(from_onnx(tmp_path / "m.onnx")) == size(model)
+
+
+def test_weights_that_were_saved_without_the_free_standing_parameters_load(tmp_path):
+    """Release 0.1.0 imported only layers' weights as weights."""
+
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x + self.pos_embed) * self.gamma
+
+    module, x = Scaled(4, 4), normal(2, 3, 4)
+    module.pos_embed, module.gamma = nn.Parameter(torch.randn(3, 4)), nn.Parameter(torch.randn(4))
+    path = exported(module, x, tmp_path)
+    earlier = from_onnx(path, learned={"pos_embed": False, "gamma": False})
+    earlier.set_weights([2 * weight for weight in earlier.get_weights()])
+    earlier.save_weights(tmp_path / "tuned.xpnet")
+    (model := from_onnx(path)).load_weights(tmp_path / "tuned.xpnet")
+    assert len(model.weights) == 4
+    close(model.predict(x), 2 * module(torch.tensor(x)).detach().numpy())

@@ -11,8 +11,9 @@ from xpnet.interop.onnx.reading import operators
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
-from xpnet.interop.onnx.reading.parameters import VIEWS, has_gradient
+from xpnet.interop.onnx.reading.parameters import VIEWS, has_gradient, is_layer_weight
 from xpnet.interop.onnx.reading.tensors import DTYPES, Tensor, Unsupported
+from xpnet.layers.internals import internals
 
 _ONE_RESULT = ("MaxPool", *NATIVE)
 
@@ -92,7 +93,7 @@ def _without_settled_branches(source: OnnxGraph) -> Iterator[Step]:
 
 
 def layers_of(source: OnnxGraph) -> Iterator[Operator]:
-    numbers, owned = collections.Counter[str](), set()
+    numbers, owned, producers = collections.Counter[str](), set(), source.producers()
     for step in _with_constants_loaded(source):
         stem = snake_case(step.op.rpartition(".")[2])
         name = f"{stem}_{numbers[stem]}" if numbers[stem] else stem
@@ -125,6 +126,12 @@ def layers_of(source: OnnxGraph) -> Iterator[Operator]:
             when=step.when,
         )
         layer.set_weights(values)
+        slots = (reads.index(key) for key in weights)
+        internals(layer).optional_weights = [
+            weight
+            for weight, slot in zip(layer.weights, slots, strict=True)
+            if not is_layer_weight(step, slot, source.constants[step.inputs[slot]], producers)
+        ]
         yield layer
 
 

@@ -19,6 +19,7 @@ from xpnet.interop.onnx.reading.first_axis import why_not_rows
 from xpnet.interop.onnx.reading.tensors import Tensor, xp
 from xpnet.interop.onnx.reading.unbatching import Unbatching
 from xpnet.models import Model
+from xpnet.storage import rebuilding
 
 NATIVE: dict[str, type[layers.Layer]] = {
     "BatchNormalization": layers.BatchNormalization,
@@ -175,7 +176,10 @@ class OnnxModel(Model):
         if recording.current() is None:  # Operators are written for tracing alone.
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
-        if self.__batch or self.whole:
+        if self.__is_cut_by_an_old_file(inputs):
+            repeated = (xp.stack([x] * (self.__batch or 1), axis=1) for x in arrays)
+            results = [y[:, 0] for y in self.__run_as_written(list(repeated))]
+        elif self.__batch or self.whole:
             results = self.__run_as_written(arrays)
         else:
             recording.note_possible_mixing()
@@ -199,7 +203,17 @@ class OnnxModel(Model):
             results = list(map(single.row, run(Context(through=through), batches)))
         return [xp.reshape(each.real(y), (count, *y.shape[len(first) :])) for y in results]
 
+    def __is_cut_by_an_old_file(self, inputs: Any) -> bool:
+        """Tell whether a model that is being loaded cuts a whole input into rows, as 0.1.0 allowed.
+
+        That model must still open, so it gets the shapes that it had. Using it is refused.
+        """
+        wiring = self.whole and rebuilding.current() and self._xpnet.wiring
+        return bool(wiring and leaves(inputs)[0].ndim < wiring.inputs.symbols[0].ndim)
+
     def __xpnet_accept__(self, inputs: Any) -> Any:
+        if self.__is_cut_by_an_old_file(inputs):
+            return inputs
         if self.whole and self._xpnet.wiring:
             whole_inputs.check_stacked(self, inputs)
         return super().__xpnet_accept__(inputs)

@@ -55,6 +55,17 @@ def has_gradient(step: Step, slot: int) -> bool:
     return slot < _WITH_GRADIENT.get(step.op, len(step.inputs))
 
 
+def is_layer_weight(step: Step, slot: int, array: Any, producers: Mapping[str, Step]) -> bool:
+    """Match a layer's weights, a table of embeddings, or the bias after a product."""
+    if step.op != "Add":
+        return slot in _WEIGHTS.get(step.op, ()) or (step.op == "Gather" and array.ndim == 2)
+    before = producers.get(step.inputs[1 - slot])
+    while before and before.op in VIEWS:
+        before = producers.get(before.inputs[0])
+    lacks_bias = before and before.op in _PRODUCTS and not before.inputs[2:]
+    return bool(lacks_bias and array.size in array.shape)
+
+
 def choose(source: OnnxGraph, given: Mapping[str, bool]) -> dict[str, bool]:
     """Fill in `source.learned`, starting from what is `given`. Return the guesses."""
     _name_copies(source)
@@ -109,19 +120,7 @@ class _Usage:
                 yield step, slot
 
     def is_weight(self, name: str, array: Any) -> bool:
-        """Match a layer's weights, a table of embeddings, or the bias after a product."""
-        return any(
-            slot in _WEIGHTS.get(step.op, ())
-            or (step.op == "Gather" and array.ndim == 2)
-            or (step.op == "Add" and array.size in array.shape and self._lacks_bias(step, slot))
-            for step, slot in self.uses(name)
-        )
-
-    def _lacks_bias(self, add: Step, slot: int) -> bool:
-        before = self._producers.get(add.inputs[1 - slot])
-        while before and before.op in VIEWS:
-            before = self._producers.get(before.inputs[0])
-        return bool(before and before.op in _PRODUCTS and not before.inputs[2:])
+        return any(is_layer_weight(*use, array, self._producers) for use in self.uses(name))
 
     def scales_input(self, name: str, array: Any, ops: tuple[str, ...]) -> bool:
         """Match a number for each feature, which one of `ops` applies before any layer does."""

@@ -23,6 +23,7 @@ from xpnet.graph.tracing import map_leaves
 from xpnet.layers.internals import is_enclosed
 from xpnet.layers.symbols import symbols_in
 from xpnet.network.network import network_of
+from xpnet.storage import rebuilding
 
 if TYPE_CHECKING:
     from xpnet.interop.onnx.reading.model import OnnxModel
@@ -89,7 +90,7 @@ def _misfit(model: OnnxModel, given: tuple[int, ...], wanted: tuple[int | None, 
 def _stack_of_one(model: OnnxModel, x: Any) -> Any:
     """Return `x` with a new first axis, if it is one whole input. Otherwise return `None`."""
     with recording.recording(None):
-        in_a_layer = is_enclosed()
+        in_a_layer = is_enclosed() or rebuilding.current()
     wiring = network_of(model).wiring  # The constructor traces the model before it has one.
     if not wiring or model.preprocessing or in_a_layer or symbols_in(x) or is_source(x):
         return None
