@@ -46,3 +46,11 @@ def test_variables_keep_64_bits_and_jax_keeps_its_setting(backend):
     time.assign(time + 0.25)
     assert (count.numpy().tolist(), time.numpy().tolist()) == ([2**40 + 2], [1.7e9 + 0.5])
     assert require("jax.numpy").zeros(1).dtype == np.float32
+
+
+def test_functions_of_real_arrays_keep_64_bits(backend):
+    x = backend.asarray(1.7e9 + np.arange(3.0))
+    np.testing.assert_allclose(xpnet.ops.softmax(x), np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum())
+    assert xpnet.ops.sigmoid(x).dtype == np.float64
+    pixels = backend.asarray(np.full(2**25, 255, "uint8"))
+    assert xpnet.array_namespace(pixels).sum(pixels).item() == 255 * 2**25

@@ -44,6 +44,9 @@ CASES = {
     "norm": (lambda xp, x: xp.linalg.vector_norm(x, axis=0), [(N, 2)], C * N**0.5),
     "dot": (lambda xp, v: xp.matmul(v, v), [(N,)], C * C * N),
     "one row": (lambda xp, a, b: xp.matmul(a, b), [(1, N), (N, 4)], C * C * N),
+    "short row": (lambda xp, a, b: xp.matmul(a, b), [(1, 16_000), (16_000, 2)], C * C * 16e3),
+    "given dtype": (lambda xp, x: xp.sum(x, axis=0, dtype=xp.float32), [(N, 3)], C * N),
+    "tensordot": (lambda xp, a, b: xp.tensordot(a, b, axes=1), [(1, N), (N, 4)], C * C * N),
     "narrow product": (lambda xp, a, b: xp.matmul(a, b), [(4, 16_000), (16_000, 2)], C * C * 16e3),
     "wide product": (lambda xp, a, b: xp.matmul(a, b), [(7, 9_000), (9_000, 70)], C * C * 9e3),
     "pool": (lambda xp, x: ops.average_pool(x, 70), [(1, 70, 70, 3)], C),
@@ -70,7 +73,7 @@ def test_traced_sums_keep_their_digits(backend, name):
 @pytest.mark.parametrize(
     "backend", ["numpy-interpreted", "strict", "cupy-interpreted", "torch", "jax"], indirect=True
 )
-@pytest.mark.parametrize("name", ["rows", "cropped", "cumulative", "norm", "one row"])
+@pytest.mark.parametrize("name", [*CASES][: [*CASES].index("narrow product")])
 def test_sums_on_real_arrays_keep_their_digits(backend, name):
     function, shapes, expected = CASES[name]
     arrays = [backend.asarray(full(*shape)) for shape in shapes]
@@ -111,6 +114,25 @@ def test_each_term_of_a_deep_product_counts_once(backend, left, right):
     a = rng.integers(-3, 4, (*left, depth)).astype("f4")
     b = rng.integers(-3, 4, (*right, depth)).astype("f4")
     np.testing.assert_array_equal(run(backend, lambda a, b: a @ b.mT, a, b), a @ b.mT)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((), ()), ((), (3,)), ((2, 1, 1), (3, 2)), ((2, 3), ())], ids=str
+)
+def test_a_deep_product_of_real_arrays_broadcasts_as_numpys_does(left, right):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-3, 4, (*left, 2501)).astype("f4")
+    b = rng.integers(-3, 4, (*right[:-1], 2501, *right[-1:])).astype("f4")
+    np.testing.assert_array_equal(xpnet.array_namespace(a).matmul(a, b), a @ b, strict=True)
+
+
+def test_busy_rows_of_a_large_table_get_each_value_and_keep_their_digits(backend):
+    rng = np.random.default_rng(0)
+    ids = np.repeat([7, 0, 19_999, 500, 501, 9], [9000, 256, 512, 255, 257, 1]).astype("i4")
+    gradient = slope(lambda xp, table, ids: xp.take(table, ids, axis=0), 0)
+    arrays = full(20_000, 19), rng.permutation(ids)
+    found = run(backend, lambda *x: gradient(xpnet.array_namespace(*x), *x), *arrays)
+    np.testing.assert_allclose(found, np.bincount(ids)[:, None] * np.full(19, C), CLOSE)
 
 
 @pytest.mark.parametrize("axes", [(0,), (1, 2), (0, 2), (0, 1, 3), (0, 1, 2, 3)], ids=str)

@@ -71,6 +71,7 @@ def test_float_division_gives_numpys_very_bits(backend, dtype):
         np.testing.assert_array_equal(
             run(backend, lambda a, b: [a // b, a % b], a, b), divmod(a, b)
         )
+    assert np.signbit(run(backend, lambda x: x % -2, np.array([4, -4], dtype))).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

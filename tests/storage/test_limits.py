@@ -194,3 +194,33 @@ def test_a_data_set(tmp_path):
     os.truncate(path, 2**40)
     with pytest.raises(DataError, match="is damaged"):
         xpnet.datasets.load("mnist", tmp_path)
+
+
+def test_a_hole_before_the_true_end():
+    """An interrupted download of several parts at once leaves such files."""
+
+    def spoiled(name):
+        content = Path(name).read_bytes()
+        os.truncate(name, 2**30)
+        with open(name, "ab") as file:
+            file.write(content[-200:])
+        return name
+
+    for name in ("t.csv", "t.xlsx"):
+        write_table(name)
+        with pytest.raises(DataError, match=PADDED):
+            read_table(spoiled(name))
+    model().save("m")
+    with pytest.raises(ModelFileError, match=PADDED):
+        xpnet.load(spoiled("m"))
+    write_images("jpg", 1000)
+    spoiled("photos/b/1.jpg")
+    with pytest.raises(DataError, match=PADDED):
+        ImageFolder("photos")
+
+
+def test_an_onnx_file():
+    xpnet.interop.to_onnx(model(), "m.onnx")
+    os.truncate("m.onnx", 2**30)
+    with pytest.raises(ModelFileError, match=PADDED):
+        xpnet.interop.from_onnx("m.onnx")

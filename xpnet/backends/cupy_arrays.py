@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import array_api_compat as compat
 
 from xpnet.backends.base import Array, current_gpu, to_numpy
+from xpnet.backends.selection import backend_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -27,10 +28,19 @@ def first_cupy_array(value: object) -> Array | None:
 
 
 def on_gpu_of_arguments(function: _Function) -> _Function:
-    """Make a function compute on the GPU that holds its arguments, and not on the current one."""
+    """Make a function compute on the GPU that holds its arguments, and not on the current one.
+
+    With JAX's arrays, it computes in that backend's scope, which has 64-bit numbers.
+    """
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
+        if (
+            "jax" in sys.modules
+            and (x := next(filter(compat.is_jax_array, args), None)) is not None
+        ):
+            with backend_of(x).scope():
+                return function(*args, **kwargs)
         if "cupy" not in sys.modules:
             return function(*args, **kwargs)
         with gpu_of(*args, *kwargs.values()):

@@ -135,7 +135,8 @@ def remainder(x1: Any, x2: Any, /) -> Array:
     if x1.dtype.kind != "f":
         return where(x2 == 0, 0, x1 - floor_divide(x1, x2) * x2)
     rest, overshoots = _truncated_rest(x1, x2)
-    return where(overshoots, rest + x2, rest)
+    rest = where(overshoots, rest + x2, rest)
+    return where(x2 < 0, -(0.0 - rest), rest + 0.0)  # Even a zero gets the sign of x2.
 
 
 def _truncated_rest(x1: Array, x2: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ then the blocks' sums. That is about as accurate as a pairwise sum.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xpnet.backends import Array
@@ -30,20 +30,24 @@ def blocked_sum(xp: Any, x: Array, axes: Iterable[int]) -> Array:
     return x
 
 
+def is_deep(left: Sequence[int], right: Sequence[int]) -> bool:
+    """Tell whether a library's product of these shapes needs blocks. With a vector it has none."""
+    return left[-1] > (DEEPEST_PRODUCT if min(left[-2], right[-1]) > 1 else 4 * LONGEST_RUN)
+
+
 def blocked_product(xp: Any, left: Array, right: Array) -> Array:
-    """Return `left @ right` for operands of equal rank, with a product for each block of depth."""
-    *batch, rows, depth = left.shape
-    columns = right.shape[-1]
-    if depth <= DEEPEST_PRODUCT:
+    """Return `left @ right` for stacks of matrices, with a product for each block of depth."""
+    if not is_deep(left.shape, right.shape):
         return left @ right
+    (rows, depth), columns, rank = left.shape[-2:], right.shape[-1], max(left.ndim, right.ndim)
     if rows == columns == 1:
-        return blocked_sum(xp, left * right.mT, [len(batch) + 1])
+        return blocked_sum(xp, left * right.mT, [rank - 1])
     # Deeper blocks keep the products of a large result smaller than the operands.
     blocks = math.ceil(depth / min(max(4 * LONGEST_RUN, 16 * min(rows, columns)), DEEPEST_PRODUCT))
     each, whole = depth // blocks, depth - depth % blocks
-    lefts = xp.moveaxis(xp.reshape(left[..., :whole], (*batch, rows, blocks, each)), -2, -3)
-    rights = xp.reshape(right[..., :whole, :], (*batch, blocks, each, columns))
-    total = xp.squeeze(blocked_sum(xp, lefts @ rights, [len(batch)]), axis=len(batch))
+    lefts = xp.moveaxis(xp.reshape(left[..., :whole], (*left.shape[:-1], blocks, each)), -2, -3)
+    rights = xp.reshape(right[..., :whole, :], (*right.shape[:-2], blocks, each, columns))
+    total = xp.squeeze(blocked_sum(xp, lefts @ rights, [rank - 2]), axis=rank - 2)
     if whole == depth:
         return total
     return total + blocked_product(xp, left[..., whole:], right[..., whole:, :])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from xpnet.backends import Array, Backend
 from xpnet.graph import sliding
-from xpnet.graph.long_sums import blocked_sum
+from xpnet.graph.long_sums import blocked_product, blocked_sum
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Primitive, as_slice
 
@@ -132,7 +132,7 @@ REFERENCE: dict[Primitive, Implementation] = {
     Primitive.CONCAT: lambda on, node, *parts: on.xp.concat(parts, axis=node.param),
     Primitive.TAKE: _take,
     Primitive.SCATTER_ADD: _scatter_add,
-    Primitive.MATMUL: _namesake,
+    Primitive.MATMUL: lambda on, node, a, b: blocked_product(on.xp, a, b),
     Primitive.CONV: sliding.conv,
     Primitive.CONV_INPUT_GRAD: sliding.conv_input_grad,
     Primitive.CONV_KERNEL_GRAD: sliding.conv_kernel_grad,

@@ -27,13 +27,19 @@ def tan(x: Array, /) -> Array:
 
 
 def sinh(x: Array, /) -> Array:
-    # exp(x) overflows a little before sinh(x) does, so this is 2 sinh(x / 2) cosh(x / 2). Each term
-    # halves x itself, or the gradient by that half would overflow.
-    return (expm1(x / 2) - expm1(x / -2)) / 2 * (exp(x / 2) + exp(x / -2))
+    x = floating(x)
+    small = abs(x) < 1
+    near, far = where(small, x, 0), where(small, 1, x)
+    return where(small, (expm1(near) - expm1(-near)) / 2, _half_exp(far) - _half_exp(-far))
 
 
 def cosh(x: Array, /) -> Array:
-    return exp(x / 2) / 2 * exp(x / 2) + exp(x / -2) / 2 * exp(x / -2)  # As in `sinh`.
+    return _half_exp(floating(x)) + _half_exp(-floating(x))
+
+
+def _half_exp(x: Array) -> Array:
+    """Return `exp(x) / 2`, also where `exp(x)` overflows. With one `x / 2` the gradient would."""
+    return exp(x / 2) / 2 * exp(x / 2)
 
 
 def atanh(x: Array, /) -> Array:

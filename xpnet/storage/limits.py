@@ -21,9 +21,11 @@ class Limit(NamedTuple):
     error: type[Exception]
     raw_starts: tuple[bytes, ...] = ()
     """How the formats begin that store plain pixels, and so may rightly end in zeros."""
+    holds_arrays: bool = False
+    """Whether the middle of such a file may rightly be zeros."""
 
 
-MODEL = Limit("a model file", 16, ModelFileError)
+MODEL = Limit("a model file", 16, ModelFileError, holds_arrays=True)
 TABLE = Limit("a table", 16, DataError)
 WORKBOOK = Limit("a workbook", 2, DataError)
 IMAGE = Limit("an image", 4, DataError, raw_starts=(b"BM", b"II", b"MM", b"P"))  # BMP, TIFF, PNM.
@@ -39,11 +41,20 @@ def check_file(file: BinaryIO, limit: Limit, subject: str) -> None:
     size = os.fstat(file.fileno()).st_size
     _check_size(size, limit, f"{subject} holds")
     if size > _PADDING:
-        start, tail = file.read(64), file.seek(size - _PADDING)
-        zeros = not any(file.read(_BLOCK).strip(b"\0") for _ in range(_PADDING // _BLOCK))
-        if zeros and not start.startswith(limit.raw_starts) and _declared_size(file, start) <= tail:
+        start, tail = file.read(64), size - _PADDING
+        if limit.holds_arrays or start.startswith(b"PAR1"):  # Parquet need not pack its columns.
+            declared = _declared_size(file, start)
+            places = [tail, declared or tail] if declared <= tail else []
+        else:
+            places = [] if start.startswith(limit.raw_starts) else [tail, tail // 2]
+        if any(_are_zeros(file, place) for place in places):
             raise _padded(limit, subject)
         file.seek(0)
+
+
+def _are_zeros(file: BinaryIO, start: int) -> bool:
+    file.seek(start)
+    return not any(file.read(_BLOCK).strip(b"\0") for _ in range(_PADDING // _BLOCK))
 
 
 def check_unpacked(size: int, packed: int, subject: str) -> None:

@@ -124,3 +124,13 @@ def work():
 lists = nested.drop("pair")
 forked(work)
 """)
+
+
+def test_a_model_takes_an_inherited_data_frame(run):
+    run("""
+import xpnet
+frame = use_polars().with_columns(word=0.5)
+dense = xpnet.layers.Dense(1, kernel_initializer="ones")
+model = xpnet.Sequential([xpnet.Input((2,)), dense])
+forked(lambda: sys.exit(model.predict(frame)[3].item() != 3.5))
+""")

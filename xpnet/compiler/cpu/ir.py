@@ -146,6 +146,10 @@ class Pointer:
             name if kind == "i64" else self.function.value(f"sext {kind} {name} to i64"),
         )
 
+    def put(self, number: Int) -> None:
+        """Store an integer here, among int64s."""
+        self.function.statement(f"store i64 {number}, ptr {self.name}")
+
     def unless(self, wanted: Condition, other: Pointer) -> Pointer:
         """Return this address if `wanted` holds, and otherwise the other."""
         if isinstance(wanted, bool):

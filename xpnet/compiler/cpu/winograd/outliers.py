@@ -91,13 +91,13 @@ class UsedPositions:
         covered: Condition = True
         for index in itertools.product(*probes):
             covered &= _is_filled(stage, dy(index), min(channels, 2 * stage.target.lanes()))
-        self._store(-1)
+        self._bits.put(-1)
         with stage.when(~covered if isinstance(covered, Flag) else not covered):
-            self._store(0)
+            self._bits.put(0)
             for result in stage.nest(results):
                 with stage.when(_is_filled(stage, dy(result), channels)):
                     read = Index(stage, str(window)).apply("shl", dot(result, self._strides))
-                    self._store(self._bits.index().apply("or", read))
+                    self._bits.put(self._bits.index().apply("or", read))
 
     def only(self, x: Locate, channels: int) -> Locate:
         """Locate the same positions, with zeros for those that are not used."""
@@ -108,9 +108,6 @@ class UsedPositions:
             return x(index).unless(used, zeros)
 
         return locate
-
-    def _store(self, bits: Int) -> None:
-        self._stage.statement(f"store i64 {bits}, ptr {self._bits.name}")
 
 
 def _is_filled(stage: Stage, pixel: Pointer, channels: int) -> Flag:

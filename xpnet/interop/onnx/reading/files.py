@@ -15,6 +15,7 @@ from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.reading.external import ExternalData
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
+from xpnet.storage import limits
 
 OLDEST, NEWEST = 7, 29
 EXPANDED = (
@@ -108,6 +109,8 @@ def read(path: Path) -> OnnxGraph:
             f"it takes {size / 2**30:,.1f} GiB, over the limit of 2 GiB for an ONNX file. A larger "
             "model keeps its weights as external data"
         )
+    with path.open("rb") as file:
+        limits.check_file(file, limits.MODEL, "it")
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except protobuf.DecodeError:
