@@ -58,7 +58,7 @@ def _is_long(name: str, args: Sequence[Any], options: dict[str, Any]) -> bool:
         given = tuple(range(-given, 0)) if isinstance(given, int) else given[0]
     axes = given if isinstance(given, tuple | list) else [given]
     if not all(isinstance(axis, int) and -x.ndim <= axis < x.ndim for axis in axes):
-        axes = range(x.ndim)  # All of them, or a mistake that the library will name.
+        axes = [*range(x.ndim)]  # All of them, or a mistake that the library will name.
     if math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUN:
         return False
     # NumPy converts other dtypes a few thousand elements at a time, and adds those up in order.
