@@ -239,3 +239,22 @@ def test_averaged_weights_classify_images_as_well_as_with_statistics_computed_an
         layer.momentum = 0
     model(x, training=True)
     assert history["val_accuracy"][-1] > model.evaluate(*test)["accuracy"] - 0.02 > 0.75
+
+
+def test_a_weight_that_the_step_only_reads_is_not_averaged(backend):
+    class Pruned(xpnet.Layer):
+        def build(self, input_shape):
+            self.kernel = self.add_weight((2, 1), "ones")
+            self.mask = self.add_weight((2, 1), "ones", trainable=False)
+
+        def call(self, x):
+            return x @ (self.kernel.value * self.mask.value)
+
+    model = xpnet.Sequential([xpnet.Input((2,)), layer := Pruned()])
+    model.compile(xpnet.optimizers.SGD(0.1, use_ema=True), "mse", jit=backend.jit)
+    prune = xpnet.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: batch == 2 and layer.mask.assign([[1], [0]])
+    )
+    model.fit(np.ones((5, 2)), np.zeros(5), 1, callbacks=prune, verbose=0)
+    assert layer.mask.numpy().tolist() == [[1], [0]]
+    assert model.optimizer.get_state([layer.mask])["weights"] == [None]

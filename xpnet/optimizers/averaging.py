@@ -6,7 +6,7 @@ computing them anew, and needs no data.
 """
 
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,16 +38,22 @@ def mean_age(momentum: float) -> float:
     return momentum / (1 - momentum)
 
 
-def _statistics(layer: Layer, trained: Collection[Variable]) -> Iterator[tuple[Variable, float]]:
-    """Yield what a layer may update itself while those weights train, and its age in batches."""
+def _statistics(
+    layer: Layer, trained: Collection[Variable], updated: Container[Variable]
+) -> Iterator[tuple[Variable, float]]:
+    """Yield what a layer updates itself while those weights train, and its age in batches."""
     normalizes = isinstance(layer, BatchNormalization)
     if not layer.trainable or (not normalizes and is_ours(type(layer).call)):
         return
     own = [weight for weight in internals(layer).own_weights() if weight.dtype.kind == "f"]
     learned = [weight in trained for weight in own if weight.trainable]
     if any(learned) or not learned:  # Otherwise its weights are not this optimizer's.
-        age = mean_age(layer.momentum) if isinstance(layer, BatchNormalization) else 0.0
-        yield from ((weight, age) for weight in own if not weight.trainable)
+        ages = {weight: 0.0 for weight in own if not weight.trainable and weight in updated}
+        if isinstance(layer, BatchNormalization) and layer.built:
+            ages |= dict.fromkeys(
+                [layer.moving_mean, layer.moving_variance], mean_age(layer.momentum)
+            )
+        yield from ages.items()
 
 
 class TrainedModels(Watched):
@@ -63,15 +69,20 @@ class TrainedModels(Watched):
         if isinstance(model, Layer) and weakref.ref(model) not in self._models:
             self._models = [*(each for each in self._models if each()), weakref.ref(model)]
 
-    def statistics(self, weights: Sequence[Variable]) -> dict[Variable, float]:
-        """Return the statistics that go with these weights, each with its age in batches."""
+    def statistics(
+        self, weights: Sequence[Variable], updated: Container[Variable]
+    ) -> dict[Variable, float]:
+        """Return the statistics that go with these weights, each with its age in batches.
+
+        Those of users' layers count if they are among the Variables that the step has `updated`.
+        """
         trained, models = set(weights), [each() for each in self._models]
         return {
             statistic: age
             for model in models
             if model is not None
             for layer in all_layers(model)
-            for statistic, age in _statistics(layer, trained)
+            for statistic, age in _statistics(layer, trained, updated)
         }
 
 
@@ -97,7 +108,7 @@ class Averages:
 
     def build(self, weights: Sequence[Variable]) -> None:
         for weight in weights:
-            # A layer may keep a mask of minus infinity in a weight, whose average would be NaN.
+            # A layer may start a running maximum at minus infinity, whose average would be NaN.
             if weight not in self and (weight.trainable or np.isfinite(weight.numpy()).all()):
                 self._make(weight)
 
@@ -135,7 +146,11 @@ class Averages:
         if lag:
             age = mean_age(momentum) - lag
             momentum = age / (1 + age)
-            unused = 1 - momentum ** (2 * min(lag, 2 * age))
+            # A debiased average of n updates is about n / 2 old, so it takes 2 * lag to age fully.
+            # The mass counts those updates. After 4 * age it is within 2% of 1, and would soon be
+            # too close for float32 to divide by the rest.
+            copies = min(2 * lag, 4 * age)
+            unused = 1 - momentum**copies
         changes = {}
         for weight, value in weights.items():
             mean, mass, _ = self._averages[weight]

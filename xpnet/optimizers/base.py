@@ -290,6 +290,7 @@ class Optimizer(Checked):
         Args:
             weights: One or more Variables that are going to be updated.
         """
+        statistics = self.__statistics(weights) if self.use_ema else {}
         with recording.recording(None):
             self.__assign_counters(weights)
             for weight in weights:
@@ -300,15 +301,16 @@ class Optimizer(Checked):
             if (self.gradient_accumulation_steps or 1) > 1:
                 self.__accumulator.build(weights)
             if self.use_ema:
-                self.__averages.build([*weights, *self.__statistics(weights)])
+                self.__averages.build([*weights, *statistics])
             self.move(weights[0].backend)
 
     def __statistics(self, weights: Sequence[Variable]) -> dict[Variable, float]:
         """Return the statistics to average with these weights, and each one's age in updates."""
-        batches = self.gradient_accumulation_steps or 1
+        batches, step = self.gradient_accumulation_steps or 1, recording.current()
+        updated = {*self.__averages, *(step.values if step else ())}
         return {
             statistic: age / batches
-            for statistic, age in self.__models.statistics(weights).items()
+            for statistic, age in self.__models.statistics(weights, updated).items()
             if age / batches < mean_age(self.ema_momentum)  # Otherwise it is old enough as it is.
             and statistic not in self.__slots  # That is a weight which has been frozen.
         }
