@@ -164,6 +164,9 @@ class Logarithm(xpnet.Layer):
         return xpnet.array_namespace(x).log(x)
 
 
+LARGE = {"kernel_initializer": xpnet.initializers.Constant(2)}
+
+
 def log_error(y_true, y_pred):
     return (xpnet.array_namespace(y_pred).log(y_true) - y_pred) ** 2
 
@@ -175,8 +178,21 @@ def log_error(y_true, y_pred):
         (lambda: [layers.Dense(1)], log_error, 1, 0),
         (lambda: [layers.Dense(1, "exponential", kernel_initializer="ones")], "poisson", 500, 1),
         (lambda: [Logarithm(), layers.Dense(2, "tanh"), layers.Dense(1)], "mse", -1, 1),
+        (lambda: [layers.Dense(4, "relu", **LARGE), layers.Dense(1)], "mse", 3e38, 1),
+        (lambda: [layers.Dense(4, "exponential", **LARGE), layers.Dense(1)], "mae", 99, 1),
+        (
+            lambda: [
+                layers.Lambda(lambda x: x * x),
+                layers.Dense(4, "gelu"),
+                layers.LayerNormalization(),
+                layers.Dense(1),
+            ],
+            "mse",
+            1e20,
+            1,
+        ),
     ],
-    ids=["target", "output", "hidden"],
+    ids=["target", "output", "hidden", "largest input", "exponential", "square"],
 )
 def test_a_step_ignores_what_has_no_weight_and_no_finite_loss(backend, stack, loss, x, y, pixels):
     weights = (np.arange(5 * np.prod(pixels, dtype=int)) % 3).reshape(5, *pixels)
@@ -206,3 +222,52 @@ def test_a_weight_of_zero_keeps_its_own_gradient(backend):
     loss, weights = losses.MeanSquaredError(), np.zeros(2, "float32")
     _, slope = run(backend, lambda w, z: loss([0, 0], z, w), weights, np.float32([2, 4]))
     assert slope == pytest.approx([2, 8])
+
+
+def test_a_convolution_ignores_an_image_that_overflows_and_has_no_weight(backend):
+    x, found = sample((4, 6, 6, 1)), []
+    for last in (x[3:], np.full_like(x[3:], 3e38)):
+        xpnet.seed(0)
+        stack = [layers.Conv2D(2, 3, **LARGE), layers.MaxPooling2D(), layers.Conv2D(3, 2)]
+        model = xpnet.Sequential([xpnet.Input((6, 6, 1)), *stack, layers.Flatten()])
+        model.compile(SGD(0.1), "crossentropy", ["accuracy"], jit=backend.jit)
+        model.train_on_batch(np.r_[x[:3], last], LABELS, sample_weight=[1, 2, 1, 0])
+        found.append(np.concatenate(model.get_weights(), None))
+    np.testing.assert_allclose(*found, rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("scaling", ["own layer", "Multiply"])
+@pytest.mark.parametrize(
+    "loss", ["hinge", "squared_hinge", "categorical_hinge", "crossentropy", "focal", "mse"]
+)
+def test_a_learned_scale_after_a_mask_trains_as_after_a_low_logit(backend, loss, scaling):
+    class Temperature(xpnet.Layer):
+        def build(self, input_shape):
+            self.t = self.add_weight((), "ones")
+
+        def call(self, z):
+            return z / self.t.value
+
+    found = []
+    for mask in np.float32([[0, 0, 0, -1e4], [0, 0, 0, -np.inf]]):
+        xpnet.seed(0)
+        x = xpnet.Input((3,))
+        z = layers.Lambda(lambda z, mask=mask: z + mask)(layers.Dense(4)(x))
+        gate = layers.Dense(4, "softplus")(x)
+        z = layers.Multiply()([z, gate]) if scaling == "Multiply" else Temperature()(z)
+        model = xpnet.Model(x, layers.Activation("sigmoid")(z) if loss == "mse" else z)
+        model.compile(SGD(0.1), loss, jit=backend.jit)
+        model.train_on_batch(LOGITS, np.eye(4)[LABELS])
+        found.append(np.concatenate(model.get_weights(), None))
+    np.testing.assert_allclose(*found, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("units", "unknown", "classes"),
+    [(1, "?", "ab"), (2, "?", "ab"), (2, None, "ab"), (3, "c", "abc")],
+)
+def test_a_name_without_weight_is_a_class_only_if_it_has_a_unit(units, unknown, classes):
+    model = xpnet.Sequential([xpnet.Input((3,)), layers.Dense(units)])
+    model.compile("sgd", "crossentropy", jit=False)
+    model.fit(LOGITS, ["a", "b", unknown, "a"], sample_weight=[1, 1, 0, 1], verbose=0)
+    assert list(model.classes) == list(classes)

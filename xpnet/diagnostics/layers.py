@@ -100,7 +100,7 @@ class TrainingSample:
     def __init__(self, network: Network, given: examples.RawData, rows: int) -> None:
         network.require_settings()
         with network.unbuilt_on_error():
-            samples = examples.check(network, given, learn_classes=True).samples
+            samples = examples.check(network, given, for_training=True).samples
         chosen = np.random.default_rng(0).permutation(samples.rows)[:rows]
         self._network, self._batch = network, [arrays.take(c, chosen) for c in samples.columns]
 

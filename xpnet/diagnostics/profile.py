@@ -65,7 +65,7 @@ class Profile:
 def profile_training(network: Network, x: Any, y: Any, batch_size: int) -> Profile:
     """Profile a step of a model, which this trains."""
     network.require_settings()
-    samples = examples.check_rows(network, examples.RawData(x, y), learn_classes=True).samples
+    samples = examples.check_rows(network, examples.RawData(x, y), for_training=True).samples
     batch, trainer = _first_rows(samples.columns, batch_size), network.trainer
     network.optimizer.plan(range(1), _RUNS.stop)
     with trainer.exclusive(trainer.new_epoch()):

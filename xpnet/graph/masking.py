@@ -1,8 +1,8 @@
 """Keeping masked logits and values with a weight of 0 out of the gradients.
 
 Such a value gets a gradient of 0, but the rules before it would multiply that by infinity or NaN.
-Guarding every rule would slow the step. So only those are guarded where finite data can turn
-infinite: from the model's last weights to the loss, and after a log or the like in users' code.
+Guards cost time, so a step without weights has them only where logits may be masked: from users'
+code after the last product to the loss or the softmax. With weights, any computed value is guarded.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -10,13 +10,12 @@ from collections.abc import Container, Iterable, Sequence
 from xpnet.backends import Array
 from xpnet.graph.elementwise import isfinite, isnan, where
 from xpnet.graph.nodes import Node, ancestors
-from xpnet.graph.primitives import MATH_FUNCTIONS, Primitive
+from xpnet.graph.primitives import LEAVES, MATH_FUNCTIONS, VIEWS, Primitive
 from xpnet.graph.recording import Recording
 from xpnet.graph.tracer import Tracer, array_namespace
 
 _PRODUCTS = {Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD}
-_BOUNDED = {Primitive.TANH, Primitive.ERF, Primitive.SIN, Primitive.COS}
-_UNBOUNDED = MATH_FUNCTIONS - _BOUNDED | {Primitive.DIVIDE}
+_AS_GIVEN = LEAVES | VIEWS | {Primitive.IDENTITY, Primitive.CAST}
 # Their rules multiply or divide the gradient by a value.
 _SCALING = MATH_FUNCTIONS | {
     *(Primitive.ABS, Primitive.MULTIPLY, Primitive.DIVIDE),
@@ -46,13 +45,15 @@ def note_logits(logits: Array) -> None:
 def at_risk(state: Recording) -> set[Node]:
     """Return the nodes that may be infinite or NaN where their gradient is 0."""
     users = {"", *state.users_origins}  # A function that is given to `grad` has no origin.
-    risky = {node for node in _since_products(state.logits) if node.origin in users}
-    unbounded: set[Node] = set()
+    masked: set[Node] = set()
+    for node in sorted(_since_products(state.logits), key=lambda node: node.serial):
+        if node.origin in users or not masked.isdisjoint(node.operands):
+            masked.add(node)
+    computed: set[Node] = set()  # The inputs and the weights themselves are finite.
     for node in ancestors(state.weighted):
-        begins = node.op in _UNBOUNDED and node.origin in state.users_origins
-        if begins or not unbounded.isdisjoint(node.operands):
-            unbounded.add(node)
-    return risky | unbounded | _since_products(state.weighted)
+        if node.op not in _AS_GIVEN or not computed.isdisjoint(node.operands):
+            computed.add(node)
+    return masked | computed
 
 
 def _since_products(ends: Iterable[Node]) -> set[Node]:

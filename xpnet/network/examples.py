@@ -101,12 +101,12 @@ def loaders_for(
     if isinstance(held, Split):
         if given.batched:
             raise ValueError("validation_split cannot split batches. Pass validation_data.")
-        data = check_rows(network, given, learn_classes=True)
+        data = check_rows(network, given, for_training=True)
         kept, rest = _split(network, data, held)
         rest = weighted(network, rest, data.heads, given.sample_weight)
         kept = weighted(network, kept, data.heads, given.sample_weight, given.class_weight)
         return data, [training(kept), validation(rest)]
-    data = check(network, given, learn_classes=True, epoch=first_epoch, repeated=True)
+    data = check(network, given, for_training=True, epoch=first_epoch, repeated=True)
     loader = data.loader or training(data.samples)
     if held is None:
         return data, [loader]
@@ -134,7 +134,7 @@ def check(
     given: RawData,
     training: CheckedData | None = None,
     *,
-    learn_classes: bool = False,
+    for_training: bool = False,
     epoch: int | None = None,
     repeated: bool = False,
 ) -> CheckedData:
@@ -144,7 +144,7 @@ def check(
     """
     prefix = "validation " if training else ""
     if not given.batched:
-        data = check_rows(network, given, training, prefix, learn_classes=learn_classes)
+        data = check_rows(network, given, training, prefix, for_training=for_training)
         weights = given.sample_weight, given.class_weight
         return data._replace(samples=weighted(network, data.samples, data.heads, *weights, prefix))
     if given.sample_weight is not None or isinstance(given.class_weight, str):
@@ -154,11 +154,11 @@ def check(
         )
     source = BatchSource(given.x, "validation_data" if training else "x", repeated=repeated)
     batch = RawData(*parts_of(source.peek(epoch), source.what), given.class_weight)
-    first = check(network, batch, training, learn_classes=learn_classes)
+    first = check(network, batch, training, for_training=for_training)
 
     def prepare(x: Any, y: Any, weights: Any) -> Samples:
         data = check_rows(network, RawData(x, y, weights), training or first, prefix)
-        if learn_classes:
+        if for_training:
             learn_from(network, data)  # Only a later batch may have a row with several labels.
         return weighted(network, data.samples, data.heads, weights, given.class_weight, prefix)
 
@@ -171,9 +171,12 @@ def check_rows(
     like: CheckedData | None = None,
     prefix: str = "",
     *,
-    learn_classes: bool = False,
+    for_training: bool = False,
 ) -> CheckedData:
-    """Check arrays and change nothing. Columns and classes are read as those of `like` are."""
+    """Check arrays and change nothing. Columns and classes are read as those of `like` are.
+
+    Data `for_training` may bring new class names, and needs a model that is fit to train.
+    """
     x, y, names = raw.x, raw.y, None
     if isinstance(x, Labelled):
         if y is not None:
@@ -186,13 +189,13 @@ def check_rows(
     columns = inputs.columns_of(network, x, f"{prefix}x")
     ports, per_output = network.wired().outputs, network.trainer.objective.per_output
     titles, signature = ports.titles(f"{prefix}y"), network.signature(columns)
-    if learn_classes and signature.logits_in_training:
+    if for_training and signature.logits_in_training:
         raise ValueError(
             f"The output {signature.logits_in_training[0]!r} gives probabilities, but not in "
             "training, as with a Dropout after the last activation. Make that activation the last "
             "step."
         )
-    if learn_classes:
+    if for_training:
         augmenting.refuse_moved_inputs(network, columns)
     heads = signature.heads
     if network.preprocessing and len(known := list(network.preprocessing.targets)) > 1:
@@ -204,12 +207,12 @@ def check_rows(
     if names is not None and len(given) == 1:
         given[0], classes = targets.from_indices(given[0], names, heads[0], titles[0])
         heads = [heads[0].with_classes(classes)]
-    if learn_classes:
-        heads = [
-            head if head.classes else head.with_classes(targets.find_classes(column, head, title))
-            for column, head, title in zip(given, heads, titles, strict=True)
-        ]
     weights = _by_output(network, raw.sample_weight, "sample_weight", prefix)
+    if for_training:
+        heads = [
+            head if head.classes else head.with_classes(weighting.classes_in(column, head, *more))
+            for column, head, *more in zip(given, heads, titles, weights, strict=True)
+        ]
     encoded = map(weighting.encode_targets, given, heads, per_output, titles, weights)
     return CheckedData(x, inputs.placed([*columns, *encoded], network.backend), heads)
 

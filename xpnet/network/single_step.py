@@ -64,7 +64,7 @@ def _checked_on_the_host(
         arrays.check_fits(x, "x", known.dtype)
         return Samples([x, targets.encode(y, known.head, known.objective, "y")], known.rows)
     with network.unbuilt_on_error():
-        data = examples.check_rows(network, examples.RawData(x, y, by_sample), learn_classes=True)
+        data = examples.check_rows(network, examples.RawData(x, y, by_sample), for_training=True)
         samples = examples.weighted(network, data.samples, data.heads, by_sample, by_class)
     examples.learn_from(network, data)
     if samples.streamed:

@@ -8,13 +8,31 @@ import numpy as np
 from xpnet.backends import Array, to_numpy
 from xpnet.data import arrays
 from xpnet.data.weights import as_weights, balanced, class_weights
-from xpnet.errors import DataError
+from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
 from xpnet.measures.base import holds_indices
 from xpnet.measures.tallies import Host
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import OutputObjective
-from xpnet.objectives.targets import encode, sums_off_one
+from xpnet.objectives.targets import encode, find_classes, sums_off_one
+
+
+def classes_in(y: Array, head: OutputHead, what: str, by_sample: Any) -> list[Any] | None:
+    """Find the class names. Labels without weight count only if the output has units for them."""
+    try:
+        return find_classes(y, head, what)
+    except (DataError, ShapeError):
+        if (used := _with_weight(y, head, by_sample)) is None or not used.any():
+            raise
+    return find_classes(to_numpy(y)[used], head, what)
+
+
+def _with_weight(y: Array, head: OutputHead, by_sample: Any) -> Host | None:
+    """Mark the targets that have weight, if there are some without."""
+    if by_sample is None:
+        return None
+    used = as_weights(by_sample, (y.shape[0], *(head.shape or (1,)))) > 0
+    return None if used.all() or used.shape != y.shape[: used.ndim] else used
 
 
 def encode_targets(
@@ -24,10 +42,7 @@ def encode_targets(
     try:
         return encode(y, head, objective, what)
     except DataError as error:
-        if by_sample is None:
-            raise
-        used = as_weights(by_sample, (y.shape[0], *(head.shape or (1,)))) > 0
-        if used.all() or used.shape != y.shape[: used.ndim]:
+        if (used := _with_weight(y, head, by_sample)) is None:
             raise
         refusal = str(error)
     filled = np.array(to_numpy(y))
