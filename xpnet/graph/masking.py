@@ -16,11 +16,9 @@ from xpnet.graph.tracer import Tracer, array_namespace
 
 _PRODUCTS = {Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD}
 _AS_GIVEN = LEAVES | VIEWS | {Primitive.IDENTITY, Primitive.CAST}
+_FACTORS = {Primitive.MULTIPLY, Primitive.DIVIDE}
 # Their rules multiply or divide the gradient by a value.
-_SCALING = MATH_FUNCTIONS | {
-    *(Primitive.ABS, Primitive.MULTIPLY, Primitive.DIVIDE),
-    *(Primitive.PROD, Primitive.MAX, Primitive.MIN),
-}
+_SCALING = MATH_FUNCTIONS | _FACTORS | {Primitive.ABS, Primitive.PROD, Primitive.MAX, Primitive.MIN}
 
 
 def times(weights: Array, values: Array) -> Array:
@@ -42,18 +40,32 @@ def note_logits(logits: Array) -> None:
         logits.state.logits.add(logits.node)
 
 
+def note_output(y: Array) -> None:
+    """Say that a loss takes these values, which may or may not be logits."""
+    if isinstance(y, Tracer):
+        y.state.outputs.add(y.node)
+
+
 def at_risk(state: Recording) -> set[Node]:
     """Return the nodes that may be infinite or NaN where their gradient is 0."""
-    users = {"", *state.users_origins}  # A function that is given to `grad` has no origin.
-    masked: set[Node] = set()
-    for node in sorted(_since_products(state.logits), key=lambda node: node.serial):
-        if node.origin in users or not masked.isdisjoint(node.operands):
-            masked.add(node)
+    masked = _after_users_code(state, state.logits)
+    # In what may be no logits, NaN from a log or a root is the user's to hear of.
+    masked |= {node for node in _after_users_code(state, state.outputs) if node.op in _FACTORS}
     computed: set[Node] = set()  # The inputs and the weights themselves are finite.
     for node in ancestors(state.weighted):
         if node.op not in _AS_GIVEN or not computed.isdisjoint(node.operands):
             computed.add(node)
     return masked | computed
+
+
+def _after_users_code(state: Recording, ends: Iterable[Node]) -> set[Node]:
+    """Return what users' code makes, and what follows it, from the last products to `ends`."""
+    users = {"", *state.users_origins}  # A function that is given to `grad` has no origin.
+    found: set[Node] = set()
+    for node in sorted(_since_products(ends), key=lambda node: node.serial):
+        if node.origin in users or not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
 
 
 def _since_products(ends: Iterable[Node]) -> set[Node]:

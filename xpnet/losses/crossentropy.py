@@ -11,7 +11,7 @@ from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import ShapeError
-from xpnet.graph.masking import times
+from xpnet.graph.masking import note_logits, times
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import Loss
 from xpnet.measures import endings
@@ -92,6 +92,7 @@ class Crossentropy(Loss):
             y_true, y_pred = xp.reshape(y_true, (-1, 1)), xp.reshape(y_pred, (-1, 1))
         units, indexed = y_pred.shape[-1], y_true.ndim < y_pred.ndim
         logits, binary = self.__logits(y_pred)
+        note_logits(logits)
         wanted = ops.one_hot(y_true, units) if indexed else y_true
         share = self.label_smoothing
         if binary:

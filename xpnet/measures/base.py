@@ -136,7 +136,7 @@ class Measure(Checked, extensible=True):
             weights: Factors on the values, shaped like the first axes of `y_pred`. A value whose
                 factor is 0 counts as 0, even if it is not finite.
         """
-        masking.note_logits(y_pred)
+        masking.note_output(y_pred)
         if weights is None:
             return _values(self, y_true, y_pred, y_pred.shape[:1])
         return mean_beyond(
