@@ -101,17 +101,26 @@ IMAGE_ENDINGS = {
     "dense and flat": lambda: [Flatten(), Dense(192)],
     "dense mask": lambda: [Flatten(), Dense(128), Reshape((64, 2)), layers.Softmax()],
     "decoder": lambda: [Flatten(), Dense(8), Reshape((2, 2, 2)), layers.Conv2DTranspose(1, 3)],
+    "dense and finer": lambda: [Flatten(), Dense(4), Dense(256), Reshape((16, 16, 1))],
+    "dense grid": lambda: [Conv2D(4, 3), Flatten(), Dense(80), Reshape((4, 4, 5))],
+    "dense, channels first": lambda: [Flatten(), Dense(192), Reshape((3, 8, 8))],
+    "flat depth": lambda: [Flatten(), Dense(64)],
+    "list of depths": lambda: [Flatten(), Dense(64), Reshape((64, 1))],
+    "columns": lambda: [Conv2D(1, (8, 1)), Flatten()],
+    "one of the places": lambda: [Conv2D(1, 1), Flatten(), layers.Softmax()],
 }
 OTHER_ENDINGS = {
     "dense": lambda: [Conv2D(64, 7), Flatten(), Dense(3)],
     "pooled": lambda: [Conv2D(64, 3), layers.GlobalAveragePooling2D()],
+    "embedding": lambda: [Conv2D(4, 3), layers.GlobalAveragePooling2D(), Dense(192)],
+    "tags": lambda: [Conv2D(4, 3), layers.GlobalMaxPooling2D(), Dense(64, "sigmoid")],
     "pooled in place": lambda: [layers.GlobalMaxPooling2D(keepdims=True), Conv2D(3, 1)],
     "one window": lambda: [Conv2D(3, 8)],
     "a class for each pixel count": lambda: [Flatten(), Dense(64, "softmax")],
     "digits": lambda: [Flatten(), Dense(64), Reshape((8, 8)), layers.Softmax()],
     "grid of answers": lambda: [Flatten(), Dense(24), Reshape((2, 3, 4))],
     "tokens": lambda: [Reshape((64, 3)), Dense(5), layers.GlobalAveragePooling1D()],
-    "transposed": lambda: [Conv2D(64, 7), Reshape((4, 64)), layers.Permute((2, 1)), Dense(1)],
+    "transposed": lambda: [Conv2D(60, 7), Reshape((4, 60)), layers.Permute((2, 1)), Dense(1)],
 }
 
 
@@ -256,3 +265,185 @@ def test_a_wrong_augment_is_refused_before_any_step(shape, augment, message):
     with pytest.raises((TypeError, ValueError), match=message):
         model.fit(x, x, augment=augment())
     assert (model.optimizer.iterations, model.history) == (0, None)
+
+
+def test_a_target_for_each_column_is_refused_only_if_the_columns_move():
+    for still in (
+        layers.RandomFlip("vertical"),
+        layers.RandomTranslation(0.2, 0),
+        layers.RandomZoom(0.2, 0),
+        layers.RandomCrop(7, 8),
+    ):
+        assert step(block(still, Conv2D(2, (7, 1), strides=(2, 1)), Reshape((8, 2)))) == 1
+    with pytest.raises(ValueError, match="moves the image"):
+        step(block(layers.RandomTranslation(0, 0.2), Conv2D(2, (8, 1)), Reshape((8, 2))))
+
+
+@pytest.mark.parametrize("how", ["fit", "train_on_batch"])
+@pytest.mark.parametrize("augmented", [False, {"code": False}])
+def test_a_target_that_is_said_to_stay_is_not_refused(how, augmented):
+    model, y = block(layers.RandomFlip(), Flatten(), Dense(64, name="code")), np.ones((12, 64))
+    model.compile("sgd", "mse", jit=False)
+    with pytest.raises(ValueError, match=r"augmented=\{'code': False\}"):
+        getattr(model, how)(X, y)
+    with pytest.raises(ValueError, match="the key 'cod'"):
+        getattr(model, how)(X, y, augmented={"cod": False})
+    getattr(model, how)(X, y, augmented=augmented)
+    assert model.optimizer.iterations == 1
+
+
+def box(size, **options):
+    """Return a convolution that sums each window."""
+    return Conv2D(1, size, kernel_initializer="ones", **options)
+
+
+def copying(units):
+    return Dense(units, kernel_initializer=lambda shape: np.eye(*shape))
+
+
+def own(function):
+    return layers.Lambda(lambda x: function(xpnet.array_namespace(x), x))
+
+
+def drift(stack, augment, x=X, backend=None, **options):
+    """Return the loss of a model on its own results, which is 0 if they move with the images."""
+    seen = []
+
+    class Watch(xpnet.Layer):
+        def call(self, x):
+            xpnet.debug.callback(seen.append, x)
+            return x
+
+    model = xpnet.Sequential([xpnet.Input(x.shape[1:]), Watch(), *stack])
+    model.compile(SGD(0), "mae", jit=backend.jit if backend else False)
+    y = model.predict(x)
+    history = model.fit(x, y, shuffle=False, augment=augment, verbose=0, **options).history
+    assert not np.array_equal(seen[-1], x)
+    return history["loss"][0]
+
+
+def shift():
+    """Return a move by two whole pixels, which is exact at half the size too."""
+    return layers.RandomTranslation((0.25, 0.25), (-0.25, -0.25), "wrap", "nearest")
+
+
+HALF = layers.AveragePooling2D
+WHOLE_VIEWS = {
+    "dense decoder": lambda: [HALF(), Flatten(), copying(48), Reshape((4, 4, 3))],
+    "token mixing": lambda: [
+        *(HALF(), Reshape((16, 3)), own(lambda xp, x: xp.eye(16) @ x), Reshape((4, 4, 3)))
+    ],
+    "tokens": lambda: [HALF(), Reshape((16, 3)), Dense(2)],
+    "flat and half": lambda: [box(2, strides=2), Flatten()],
+    "no channels": lambda: [box(1), Reshape((8, 8))],
+    "channels first": lambda: [HALF(), layers.Permute((3, 1, 2))],
+    "flat, channels first": lambda: [layers.Permute((3, 1, 2)), Flatten()],
+    "doubled and flat": lambda: [layers.UpSampling2D(), Flatten()],
+    "padded, then cropped": lambda: [layers.ZeroPadding2D(2), HALF(), layers.Cropping2D(1)],
+    "gated": lambda: [HALF(), own(lambda xp, x: x * xp.mean(x, axis=(1, 2), keepdims=True))],
+}
+CENTRES = {
+    "valid": lambda: [box(3)],
+    "valid to a half": lambda: [box(3), box(3)],
+    "cropped to a half": lambda: [layers.Cropping2D(2)],
+    "cropped and flat": lambda: [layers.Cropping2D(2), Flatten()],
+    "cropped, channels first": lambda: [
+        *(layers.Permute((3, 1, 2)), own(lambda xp, x: x[:, :, 2:6, 2:6]))
+    ],
+    "cropped, then dense": lambda: [
+        *(layers.Cropping2D(2), Flatten(), copying(48), Reshape((4, 4, 3)))
+    ],
+    "cropped, then finer": lambda: [layers.Cropping2D(2), layers.UpSampling2D(4)],
+    "columns": lambda: [box((8, 1)), Flatten()],
+}
+
+
+@pytest.mark.parametrize("ending", WHOLE_VIEWS)
+def test_a_target_moves_in_any_layout(backend, ending):
+    augment = [layers.RandomFlip(), shift()]
+    assert drift(WHOLE_VIEWS[ending](), augment, backend=backend) < 1e-5
+
+
+def test_bilinear_upsampling_keeps_the_whole_view():
+    larger = layers.UpSampling2D(interpolation="bilinear")
+    repeated = X[:, :, :1].repeat(8, 2)  # Constant along the rows, which shift.
+    assert drift([larger], [layers.RandomFlip(), layers.RandomTranslation(0, 0.3)], repeated) < 1e-5
+    assert drift([larger], layers.RandomFlip()) < 1e-5
+
+
+@pytest.mark.parametrize("ending", CENTRES)
+def test_a_target_for_the_centre_can_only_be_flipped(ending):
+    assert drift(CENTRES[ending](), layers.RandomFlip()) < 1e-5
+    for kind in ("shift", "turn", "zoom", "crop"):
+        with pytest.raises(ShapeError, match="RandomFlip can move that, but not Random"):
+            drift(CENTRES[ending](), MOVES[kind]())
+
+
+@pytest.mark.parametrize(
+    ("stack", "message"),
+    [
+        (lambda: [layers.Cropping2D(((0, 4), (0, 4)))], "off their centre"),
+        (lambda: [box(3, strides=2)], "off their centre"),
+        (lambda: [layers.Permute((2, 1, 3))], "height just before the width"),
+        (lambda: [Flatten(), Dense(64)], "cannot tell"),
+        (lambda: [Flatten(), Dense(16)], "cannot tell"),
+        (lambda: [layers.GlobalAveragePooling2D(), Dense(192)], "cannot tell"),
+        (lambda: [Flatten(), Dense(24), Reshape((2, 3, 4))], "cannot tell"),
+    ],
+)
+def test_a_target_that_might_not_line_up_is_refused(stack, message):
+    with pytest.raises(ValueError, match=message):
+        drift(stack(), layers.RandomFlip())
+
+
+def test_augmented_says_whether_a_flat_target_moves():
+    def depth():
+        return [box(1), Flatten(), copying(64)]
+
+    assert drift(depth(), shift(), augmented=True) < 1e-5
+    assert drift(depth(), shift(), augmented=False) > 0.1
+    code = [layers.GlobalAveragePooling2D(), Dense(64, name="code")]
+    assert drift(code, shift(), augmented={"code": False}) < 1e-5
+    with pytest.raises(ShapeError, match="does not show its height and width"):
+        drift([Flatten(), Dense(16)], shift(), augmented=True)
+
+
+@pytest.mark.parametrize(
+    ("x", "stack"),
+    [
+        (X[..., 0], lambda: [Reshape((8, 8, 1)), box(1)]),
+        (X[..., 0], lambda: [layers.Rescaling(2)]),
+        (X.reshape(12, -1), lambda: [layers.Rescaling(2), Reshape((8, 8, 3)), box(1), Flatten()]),
+        (X.transpose(0, 3, 1, 2), lambda: [layers.Permute((2, 3, 1)), Conv2D(2, 1)]),
+    ],
+    ids=["grey", "grey throughout", "flat", "channels first"],
+)
+def test_an_image_moves_in_the_layout_that_the_model_reads(backend, x, stack):
+    assert drift(stack(), [layers.RandomFlip(), shift()], x, backend) < 1e-5
+
+
+def test_further_inputs_move_if_they_are_shaped_like_the_image():
+    def loss(extra, spread, dtype="float32", **options):
+        image, other = xpnet.Input((8, 8, 3)), xpnet.Input(extra.shape[1:], dtype=dtype, name="b")
+        model = xpnet.Model([image, other], box(1)(layers.Add()([image, spread(other)])))
+        model.compile(SGD(0), "mae", jit=False)
+        y, augment = model.predict([X, extra]), [layers.RandomFlip(), shift()]
+        return model.fit([X, extra], y, augment=augment, verbose=0, **options).history["loss"][0]
+
+    grey, channel = X[..., 0], own(lambda xp, x: x[..., None])
+    assert loss(grey, channel) < 1e-5
+    assert loss(LABELS, layers.Embedding(3, 3), "int32") < 1e-5
+    assert loss(grey, channel, augmented={"b": False}) > 0.1
+    assert loss(grey[:, 0, :3], Reshape((1, 1, 3))) < 1e-5
+    dense = xpnet.Sequential([copying(64), Reshape((8, 8, 1))])
+    with pytest.raises(ValueError, match="cannot tell whether 'b'"):
+        loss(grey.reshape(12, 64), dense)
+    assert loss(grey.reshape(12, 64), dense, augmented={"b": True}) < 1e-5
+
+
+def test_each_size_of_batch_from_a_source_moves_by_its_own_grid(backend):
+    model = xpnet.Sequential([xpnet.Input((None, None, 3)), HALF(), Reshape((-1, 3))])
+    model.compile(SGD(0), "mae", jit=backend.jit)
+    batches = [(x, model.predict(x)) for x in (X, X[:7, :4], X[:5, :, :6])]
+    history = model.fit(batches, augment=layers.RandomFlip(), verbose=0).history
+    assert history["loss"][0] < 1e-5

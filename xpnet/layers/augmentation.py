@@ -29,7 +29,8 @@ Move: TypeAlias = Callable[[Array, bool], Array]
 """Applies one draw to a batch, given whether that holds masks."""
 
 IMAGES, MASKS = "images", "segmentation_masks"
-_moved: contextvars.ContextVar[list[tuple["Geometric", Array]]] = contextvars.ContextVar("moved")
+Moved: TypeAlias = list[tuple["Geometric", Sequence[int], Array]]
+_moved: contextvars.ContextVar[Moved] = contextvars.ContextVar("moved")
 
 _FLIPS = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 _STEPS = 256  # To a pixel. Shifts are whole steps, so that no backend rounds one differently.
@@ -65,8 +66,8 @@ def _as_range(factor: Any, what: str, whole: str = "the image") -> tuple[float, 
 
 
 @contextlib.contextmanager
-def moved_alone() -> Iterator[list[tuple["Geometric", Array]]]:
-    """List each layer that moves images at random, and no masks, in the block, with its result."""
+def moved_alone() -> Iterator[Moved]:
+    """List each layer that moves images and no masks in the block, with its axes and its result."""
     token = _moved.set([])
     try:
         yield _moved.get()
@@ -88,7 +89,7 @@ class Geometric(Stochastic):
             flat = is_mask and one_array(batch).ndim == 3
             batch = batch[..., None] if flat else batch
             if batch is not first:
-                _check_same_view(first, batch)
+                _check_same_view(first, batch, isinstance(self, RandomFlip))
             for move in moves:
                 batch = move(batch, is_mask)
             return batch[..., 0] if flat else batch
@@ -97,12 +98,17 @@ class Geometric(Stochastic):
         if MASKS in data:
             result[MASKS] = map_leaves(lambda each: apply(each, True), data[MASKS])
         elif training and moves:
-            _moved.get([]).extend((self, each) for each in leaves(result[IMAGES]))
+            axes = self.__xpnet_axes__(first.shape[1:3])
+            _moved.get([]).extend((self, axes, each) for each in leaves(result[IMAGES]))
         return result if isinstance(x, dict) else result[IMAGES]
 
     def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
         """Draw how each of these images is to move."""
         raise NotImplementedError
+
+    def __xpnet_axes__(self, size: Sequence[int]) -> Sequence[int]:
+        """Return the axes along which the pixels move in images of this height and width."""
+        return 1, 2
 
 
 def _checked_dict(data: dict[str, Any]) -> dict[str, Any]:
@@ -114,11 +120,11 @@ def _checked_dict(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def _check_same_view(images: Array, other: Array) -> None:
+def _check_same_view(images: Array, other: Array, any_size: bool) -> None:
     """Refuse an array that cannot show what the images do, at their size or at another."""
     if other.ndim == 4 and other.shape[0] == images.shape[0]:
         tall, wide = (Fraction(other.shape[axis], images.shape[axis]) for axis in (1, 2))
-        if tall == wide and 1 in (tall.numerator, tall.denominator):
+        if any_size or (tall == wide and 1 in (tall.numerator, tall.denominator)):
             return
     raise ShapeError(
         f"an array of shape {tuple(other.shape)} cannot move with images of shape "
@@ -148,6 +154,9 @@ class RandomFlip(Geometric):
         super().__init__(seed, **options)
         self.mode = mode
 
+    def __xpnet_axes__(self, size: Sequence[int]) -> Sequence[int]:
+        return _FLIPS[self.mode]
+
     def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
         xp, shape = array_namespace(images), (images.shape[0], 1, 1, 1)
 
@@ -175,6 +184,9 @@ class RandomCrop(Geometric):
     ) -> None:
         super().__init__(seed, **options)
         self.height, self.width = height, width
+
+    def __xpnet_axes__(self, size: Sequence[int]) -> Sequence[int]:
+        return [axis for axis, n in enumerate((self.height, self.width), 1) if n != size[axis - 1]]
 
     def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
         if self.height > images.shape[1] or self.width > images.shape[2]:
@@ -257,6 +269,9 @@ class RandomTranslation(Resampling):
         super().__init__(fill_mode, interpolation, seed, fill_value, **options)
         self.height_factor: Any = height_factor
         self.width_factor: Any = width_factor
+
+    def __xpnet_axes__(self, size: Sequence[int]) -> Sequence[int]:
+        return _axes_with(self.height_factor, self.width_factor)
 
     def __xpnet_draw__(self, images: Array, training: bool) -> list[Move]:
         moves: list[Move] = []
@@ -404,12 +419,20 @@ class RandomZoom(_Warp):
         self.height_factor: Any = height_factor
         self.width_factor: Any = width_factor
 
+    def __xpnet_axes__(self, size: Sequence[int]) -> Sequence[int]:
+        return _axes_with(self.height_factor, self.width_factor or self.height_factor)
+
     def __xpnet_source__(self, images: Array) -> Source | None:
         tall = 1 + _draw_within(self.height_factor, images)
         wide = tall if self.width_factor is None else 1 + _draw_within(self.width_factor, images)
         if not any(self.height_factor + (self.width_factor or ())):
             return None
         return lambda down, across: (tall * down, wide * across)
+
+
+def _axes_with(*spans: tuple[float, float]) -> list[int]:
+    """Return the axes, of the height and the width, whose factors are not 0."""
+    return [axis for axis, span in enumerate(spans, 1) if any(span)]
 
 
 def _as_images(x: Array) -> Array:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsIndex, cast
 
 from xpnet import metrics, optimizers, random
@@ -29,10 +29,11 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
 from xpnet.network import examples, single_step
-from xpnet.network.augmenting import Augmentation
+from xpnet.network.augmenting import Augmentation, read_augmented
 from xpnet.network.examples import RawData
 from xpnet.network.inputs import as_declared, check_preprocessing, for_direct_call
 from xpnet.network.learned import Classes, checked_classes
+from xpnet.network.moved_inputs import refuse_moved_inputs
 from xpnet.network.network import Network, network_of
 from xpnet.network.predict import predict, predict_classes
 from xpnet.network.settings import CompileSettings
@@ -313,6 +314,7 @@ class Model(Layer):
         class_weight: Any = None,
         sample_weight: Any = None,
         augment: Layer | Sequence[Layer] | None = None,
+        augmented: bool | Mapping[str, bool] | None = None,
         callbacks: Iterable[Callback] | Callback | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: float = 180.0,
@@ -344,6 +346,8 @@ class Model(Layer):
             sample_weight: A factor for each row's loss.
             augment: Layers such as `RandomFlip` and `RandomRotation`, which move each training
                 image together with the targets and weights that it has for each pixel.
+            augmented: Whether the targets move with the images, where xpnet cannot tell or is
+                wrong: `True` or `False` for all, or a dict by the name of an output or an input.
             callbacks: Objects from `xpnet.callbacks`, or of your own.
             checkpoint: A folder to save to after each epoch, and on Ctrl-C or SIGTERM. The same
                 call then resumes.
@@ -402,9 +406,9 @@ class Model(Layer):
                 scale = examples.advise(
                     network, data, held.x if isinstance(held, RawData) else None
                 )
-                moves = (
-                    Augmentation(network, augment, data.samples, data.heads) if augment else None
-                )
+                told = read_augmented(network, augmented)
+                refuse_moved_inputs(network, data.samples.columns, told)
+                moves = Augmentation(network, augment, told, data.samples) if augment else None
                 stack.enter_context(network.augmented(moves))
                 hooks.attach(self, validation is not None, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
@@ -483,6 +487,7 @@ class Model(Layer):
         sample_weight: Any = None,
         class_weight: Any = None,
         *,
+        augmented: bool | Mapping[str, bool] | None = None,
         return_dict: bool = False,
     ) -> Any:
         """Take one step. Return the batch's loss before it, with its metrics if there are any.
@@ -492,10 +497,12 @@ class Model(Layer):
             y: Its targets.
             sample_weight: A factor for each row's loss.
             class_weight: A dict by class, which multiplies each row's loss.
+            augmented: `False`, or that in a dict by output name, for targets that stay right when
+                the model's own layers move the images.
             return_dict: Whether to return a dict by name.
         """
         self._xpnet.require_settings()
-        logs = single_step.train_on_batch(self._xpnet, x, y, sample_weight, class_weight)
+        logs = single_step.train_on_batch(self._xpnet, x, y, sample_weight, class_weight, augmented)
         return logs if return_dict else _batch_scores(logs)
 
     @entry_point

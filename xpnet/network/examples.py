@@ -12,7 +12,7 @@ from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.streams import BatchSource, is_source
 from xpnet.errors import DataError
-from xpnet.network import advice, augmenting, inputs
+from xpnet.network import advice, inputs
 from xpnet.network.learned import PixelScale, checked_classes
 from xpnet.network.network import Network
 from xpnet.objectives import targets, weighting
@@ -195,8 +195,6 @@ def check_rows(
             "training, as with a Dropout after the last activation. Make that activation the last "
             "step."
         )
-    if for_training:
-        augmenting.refuse_moved_inputs(network, columns)
     heads = signature.heads
     if network.preprocessing and len(known := list(network.preprocessing.targets)) > 1:
         y = by_name(y, known, f"{prefix}y")

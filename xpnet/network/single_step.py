@@ -18,6 +18,8 @@ from xpnet.graph.primitives import Shape
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import leaves
 from xpnet.network import examples, inputs
+from xpnet.network.augmenting import read_augmented
+from xpnet.network.moved_inputs import refuse_moved_inputs
 from xpnet.network.network import Network, Signature
 from xpnet.objectives import targets
 from xpnet.objectives.head import OutputHead
@@ -42,13 +44,15 @@ class _DeviceNote(NamedTuple):
     index_shapes: list[Shape | None]
 
 
-def train_on_batch(network: Network, x: Any, y: Any, by_sample: Any, by_class: Any) -> Logs:
+def train_on_batch(
+    network: Network, x: Any, y: Any, by_sample: Any, by_class: Any, augmented: Any
+) -> Logs:
     """Check a batch and take a step. On a GPU the step checks the values, to save a wait."""
     weighted = by_sample is not None or by_class is not None
     raw = None if type(x) is np.ndarray or weighted else _on_the_gpu(network, x, y)
     if raw and (logs := _step_with_checks(network, raw)):
         return logs
-    samples = _checked_on_the_host(network, x, y, by_sample, by_class)
+    samples = _checked_on_the_host(network, x, y, by_sample, by_class, augmented)
     # The first batch of its kind takes that step too, so that only one has to be compiled.
     if raw and _note_checks(network, raw, samples) and (logs := _step_with_checks(network, raw)):
         return logs
@@ -56,7 +60,7 @@ def train_on_batch(network: Network, x: Any, y: Any, by_sample: Any, by_class: A
 
 
 def _checked_on_the_host(
-    network: Network, x: Any, y: Any, by_sample: Any, by_class: Any
+    network: Network, x: Any, y: Any, by_sample: Any, by_class: Any, augmented: Any
 ) -> Samples:
     plain = type(x) is type(y) is np.ndarray and by_sample is None and by_class is None
     key = ("batch", x.shape, x.dtype, y.shape, y.dtype) if plain else None
@@ -65,6 +69,7 @@ def _checked_on_the_host(
         return Samples([x, targets.encode(y, known.head, known.objective, "y")], known.rows)
     with network.unbuilt_on_error():
         data = examples.check_rows(network, examples.RawData(x, y, by_sample), for_training=True)
+        refuse_moved_inputs(network, data.samples.columns, read_augmented(network, augmented))
         samples = examples.weighted(network, data.samples, data.heads, by_sample, by_class)
     examples.learn_from(network, data)
     if samples.streamed:
