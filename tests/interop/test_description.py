@@ -117,15 +117,24 @@ def test_onnx_carries_the_same_description(tmp_path, shop):
         (3, "softmax", "crossentropy", ["Probabilities", "position of the largest"]),
         (3, "log_softmax", "crossentropy", ["logarithms of probabilities"]),
         (3, "sigmoid", "binary_crossentropy", ["each class applies if its number is above 0.5"]),
-        (1, None, "crossentropy", ["Logits", "sigmoid", "above 0 it is that"]),
+        (
+            1,
+            None,
+            "crossentropy",
+            ["Logits", "sigmoid", "Above 0 means class 1; otherwise class 0"],
+        ),
         (1, None, "hinge", ["Margins"]),
         (2, None, "mse", ["Predicted values"]),
         (2, "sigmoid", "mse", ["Predicted values"]),
+        (1, "sigmoid", "mse", ["Predicted values"]),
+        (3, "softmax", "mse", ["Predicted values"]),
+        (60, "sigmoid", "binary_crossentropy", ["Probabilities", "each class applies"]),
+        (1, "sigmoid", None, ["does not say whether they are probabilities"]),
         (2, None, None, ["does not say"]),
     ],
 )
 def test_each_kind_of_output_is_named(tmp_path, units, activation, loss, words):
-    model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(units, activation)])
+    model = xpnet.Sequential([xpnet.Input((60,)), layers.Dense(units, activation)])
     if loss:
         model.compile("adam", loss)
     header = to_c(model, tmp_path).header.read_text().replace("\n *  ", "")
@@ -159,6 +168,34 @@ def test_images_have_their_size_channel_order_and_range(tmp_path):
     model.preprocessing = xpnet.data.ImagePreprocessing((8, 6), crop=0.875)
     header = to_c(model, tmp_path).header.read_text().replace("\n *  ", "")
     assert re.search(r"8 pixels high and 6 wide.*red, green and blue.*0 to 255.*87\.5%", header)
+
+
+def test_ids_have_their_range(tmp_path):
+    words, mixed, plain = (xpnet.Input((3,), name=name) for name in ("words", "mixed", "plain"))
+    code = layers.Lambda(lambda x: x[:, :1])(mixed)
+    vectors = [layers.Embedding(50, 2)(words), layers.Embedding(7, 2)(code)]
+    joined = layers.Concatenate()([*(layers.Flatten()(x) for x in vectors), plain])
+    model = xpnet.Model([words, mixed, plain], layers.Dense(1)(joined))
+    header = to_c(model, tmp_path).header.read_text().replace("\n *  ", "")
+    first, second, third = re.findall(r"input_\d: .*", header)
+    assert re.search(r"The numbers are ids .* from 0 to 49\.", first)
+    assert re.search(r"Some of the numbers are ids .* from 0 to 6\.", second)
+    assert "ids" not in third
+
+
+@pytest.mark.parametrize(("top", "dtype"), [(1, "uint8"), (255, "int8")])
+def test_an_input_type_that_cannot_hold_the_pixels_is_refused(tmp_path, top, dtype):
+    require("onnx")
+    pixels = np.random.default_rng(0).integers(256, size=(8, 784)) / (255 / top)
+    model = xpnet.Sequential([layers.Rescaling(1 / top), layers.Dense(1)])
+    model.compile("adam", "mse")
+    model.fit(pixels, np.arange(8.0), verbose=0)
+    with pytest.raises(ValueError, match=f"from 0 to {top}, which an input of {dtype} cannot"):
+        to_c(model, tmp_path, input_dtype=dtype)
+    with pytest.raises(ValueError, match=f"from 0 to {top}, which an input of {dtype} cannot"):
+        to_onnx(model, tmp_path / "net.onnx", dtype=dtype)
+    assert not list(tmp_path.iterdir())
+    assert f"Pixels run from 0 to {top}." in to_c(model, tmp_path).header.read_text()
 
 
 def test_many_long_and_awkward_names_compile_and_stay_text(tmp_path):

@@ -190,14 +190,14 @@ def in_steps(given: Any, steps: int | None, option: str) -> Any:
     return _Steps(given, steps, option, onward=option == "steps_per_epoch")
 
 
-def inputs_of(given: Any, inputs: int) -> Generator[Any, None, None]:
-    """Yield the x of each batch, for a model with so many `inputs`."""
+def inputs_of(given: Any, inputs: int, what: str = "x") -> Generator[Any, None, None]:
+    """Yield the x of each batch, for a model with so many `inputs`. Errors call it `what`."""
     if "Random" in type(getattr(given, "sampler", None)).__name__:
         raise DataError(
-            "x shuffles its rows, so no prediction could be matched with its row. Make the loader "
-            "with shuffle=False."
+            f"{what} shuffles its rows, so no prediction could be matched with its row. Make the "
+            "loader with shuffle=False."
         )
-    for batch in BatchSource(given, "x").read():
+    for batch in BatchSource(given, what).read():
         head = batch[0] if isinstance(batch, tuple | list) and 0 < len(batch) < 4 else None
         if inputs == 1:
             paired = hasattr(head, "shape") or (head is not None and isinstance(batch, tuple))

@@ -7,11 +7,15 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.images import ImagePreprocessing
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import DType, Graph, Node
 from xpnet.graph.primitives import VIEWS, Primitive
-from xpnet.interop.frozen import FrozenModel, constant_value
+from xpnet.graph.tracing import Spec
+from xpnet.interop.frozen import FrozenModel, constant_value, trace_prediction
+from xpnet.layers.embedding import lookups
 from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.preprocessing import Adaptation
 from xpnet.models import Model
@@ -19,7 +23,6 @@ from xpnet.network.network import Network, network_of
 from xpnet.objectives.head import Kind, OutputHead
 
 _WIDTH = 92
-_MOST_LABELS = 50  # More unnamed outputs than this, one for each input, are an autoencoder's.
 _PARTS = {
     "number": "the number",
     "category": "the category's code",
@@ -109,16 +112,18 @@ class Description:
             yield from (f"  {line}" for line in port.lines())
 
 
-def describe(model: Model, frozen: FrozenModel) -> Description:
-    """Gather what a model knows of its data."""
+def describe(model: Model, frozen: FrozenModel, dtypes: Sequence[DType]) -> Description:
+    """Gather what a model knows of its data. Refuse input `dtypes` that cannot hold that data."""
     network, graph = network_of(model), frozen.graph
-    inputs = [_input(network, graph, *each) for each in enumerate(frozen.input_names)]
+    _check_pixels_fit(network, dtypes[0])
+    ids = _notes_on_ids(model, graph)
+    inputs = [_input(network, graph, n, name, ids[n]) for n, name in enumerate(frozen.input_names)]
     heads = network.signature(graph.inputs).heads
     named = model.preprocessing.targets if model.preprocessing and len(heads) == 1 else ()
-    return Description(inputs, [_output(network, head, graph.inputs, named) for head in heads])
+    return Description(inputs, [_output(network, head, named) for head in heads])
 
 
-def quote(value: Any) -> str:
+def quote(value: Any, only_ascii: bool = False) -> str:
     """Spell a name as a C string literal that is safe in a comment. A number has no quotes."""
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")
@@ -127,7 +132,9 @@ def quote(value: Any) -> str:
         return "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace"))
 
     text = re.sub(r'["\\]', r"\\\g<0>", str(value))
-    text = "".join(c if c.isprintable() else escaped(c) for c in text)
+    text = "".join(
+        c if c.isprintable() and (c.isascii() or not only_ascii) else escaped(c) for c in text
+    )
     # "/*" and "*/" start and end a comment, and "??" starts a trigraph.
     return '"' + re.sub(r"(?<=/)\*|\*(?=/)|(?<=\?)\?", lambda found: escaped(found[0]), text) + '"'
 
@@ -139,7 +146,43 @@ def wrapped(sentence: str) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-def _input(network: Network, graph: Graph, place: int, name: str) -> InputMeaning:
+def _check_pixels_fit(network: Network, dtype: DType) -> None:
+    scale = network.learned.pixel_scale
+    if scale == "0 to 1" and dtype.kind != "f":
+        raise ValueError(
+            f"The model was trained on pixels from 0 to 1, which an input of {dtype} cannot hold. "
+            "Export it with float32, or put layers.Rescaling(1 / 255) first to take 0 to 255."
+        )
+    if scale == "0 to 255" and dtype == np.int8:
+        raise ValueError(
+            "The model was trained on pixels from 0 to 255, which an input of int8 cannot hold. "
+            "Export it with uint8."
+        )
+
+
+def _notes_on_ids(model: Model, graph: Graph) -> list[list[str]]:
+    """For each input, say which ids the embeddings that read it directly know."""
+    if not network_of(model).signature(graph.inputs).takes_ids:
+        return [[] for _ in graph.inputs]
+    with lookups() as found:
+        traced = trace_prediction(model, [Spec(x.shape, x.dtype) for x in graph.inputs])
+    notes: dict[Node, list[str]] = {node: [] for node in traced.inputs}
+    for layer, ids in found:
+        node = source = ids.node
+        while source.op in VIEWS or source.op is Primitive.CAST:
+            source = source.operands[0]
+        if source in notes:
+            which = "The numbers" if node.size == source.size else "Some of the numbers"
+            notes[source].append(
+                f"{which} are ids for {quote(layer.name)}: whole numbers from 0 to "
+                f"{layer.input_dim - 1}. They are not checked, and any other spoils the result."
+            )
+    return [list(dict.fromkeys(each)) for each in notes.values()]
+
+
+def _input(
+    network: Network, graph: Graph, place: int, name: str, ids: Sequence[str]
+) -> InputMeaning:
     preprocessing, node = network.preprocessing, graph.inputs[place]
     if isinstance(preprocessing, TableEncoder):
         return _table(name, preprocessing)
@@ -150,11 +193,12 @@ def _input(network: Network, graph: Graph, place: int, name: str) -> InputMeanin
         return InputMeaning(name, "array", [note], list(map(Column, preprocessing.features)))
     notes = [
         "Give what model.predict takes. The model's own layers, such as Rescaling and "
-        "Normalization, are included. Anything else that was done to the training data is not."
+        "Normalization, are included. Anything else that was done to the training data is not.",
+        *ids,
     ]
     if header := _header(network, place, node):
         return InputMeaning(name, "table", notes, list(map(Column, header)))
-    if network.raw_inputs()[place].dtype.kind in "iu":
+    if network.raw_inputs()[place].dtype.kind in "iu" and not ids:
         notes.append("The model takes whole numbers here.")
     scale = network.learned.pixel_scale if place == 0 else None
     if scale or (node.size > 16 and _divides_as_pixels(graph, node)):
@@ -235,38 +279,33 @@ def _divides_as_pixels(graph: Graph, source: Node) -> bool:
         if node.op in VIEWS or node.op is Primitive.CAST:
             same.add(node)
         elif node.op in (Primitive.MULTIPLY, Primitive.DIVIDE):
-            factor, power = (
-                constant_value(node.operands[1]),
-                (-1) ** (node.op is Primitive.MULTIPLY),
-            )
-            return factor is not None and any(
-                (abs(factor / divisor**power - 1) < 1e-5).all() for divisor in (255, 127.5)
-            )
+            factor, divisors = constant_value(node.operands[1]), np.array([255, 127.5])
+            usual = 1 / divisors if node.op is Primitive.MULTIPLY else divisors
+            return factor is not None and any((abs(factor / x - 1) < 1e-5).all() for x in usual)
     return False
 
 
-def _output(
-    network: Network, head: OutputHead, inputs: Sequence[Node], targets: Sequence[str]
-) -> OutputMeaning:
+def _output(network: Network, head: OutputHead, targets: Sequence[str]) -> OutputMeaning:
     kind, classes = head.kind, list(head.classes or ())
     bounded = kind == "probabilities"
-    if head.link == "sigmoid" and not classes:  # It may serve only to stay between 0 and 1.
-        size = math.prod(head.shape)
-        reconstructs = head.units > _MOST_LABELS and any(
-            x.size == size * x.shape[0] for x in inputs
-        )
-        kind = "values" if reconstructs or (head.is_regression and size > 1) else kind
+    if head.is_regression and head.link and bounded and not classes:
+        kind = "values"  # The link serves to stay between 0 and 1.
     if not classes and kind in ("values", "unknown"):
         named = list(targets) if len(targets) == head.units else []
         return OutputMeaning(head.name, kind, None, [_KINDS[kind]], (), named, bounded)
     apart = head.units == 1 or head.loss_link == "sigmoid"
     several = network.learned.several_labels.get(head.name, head.loss_link == "sigmoid")
     notes = [_KINDS[kind].format("sigmoid, 1 / (1 + exp(-x))," if apart else "softmax")]
+    if head.link == "sigmoid" and bounded and head.loss is None and not classes:
+        notes = [
+            "Numbers from 0 to 1. Without a loss or class names, the model does not say whether "
+            "they are probabilities or values. The rest holds only for probabilities."
+        ]
     if targets:
         notes.append(f"The target is {', '.join(map(quote, targets))}.")
     limit = f"{threshold(kind):g}"
     if head.units == 1:
-        notes.append(f"The number speaks for class 1: above {limit} it is that, and else class 0.")
+        notes.append(f"Above {limit} means class 1; otherwise class 0.")
     elif several:
         notes.append(f"Along the last axis, each class applies if its number is above {limit}.")
     else:
@@ -277,4 +316,4 @@ def _output(
 
 def threshold(kind: Kind) -> float:
     """Return the number above which a column that decides a class of its own says yes."""
-    return {"logits": 0.0, "margins": 0.0, "log-probabilities": math.log(0.5)}.get(kind, 0.5)
+    return {"probabilities": 0.5, "values": 0.5, "log-probabilities": math.log(0.5)}.get(kind, 0.0)

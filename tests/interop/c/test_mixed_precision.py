@@ -1,6 +1,8 @@
 """What int8 keeps in floats and what it reports, against the compiled C."""
 
+import itertools
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import xpnet
 from c_programs import column_errors
 from xpnet import layers
 from xpnet.interop import to_c
-from xpnet.interop.c import batching
+from xpnet.interop.c import batching, calibrate
 
 
 def int8(model, folder, rows):
@@ -127,6 +129,107 @@ def test_an_outlier_does_not_hide_rare_values_among_zeros(tmp_path):
     np.testing.assert_allclose(got[7000:7030, 0], x[7000:7030, 0] - 8, rtol=0.02)
 
 
+@pytest.mark.parametrize("activation", ["relu", None])
+@pytest.mark.parametrize(("count", "size"), [(1, 9999), (3, 200), (30, 60), (30, 1e8), (300, 9999)])
+def test_outliers_do_not_hide_the_error_of_an_output_that_is_mostly_near_zero(
+    tmp_path, activation, count, size
+):
+    stack = [layers.Dense(2, "relu"), layers.Dense(1, activation)]
+    model = xpnet.Sequential([xpnet.Input((2,)), *stack])
+    model.set_weights([np.eye(2), np.array([-1.0, 0]), np.array([[1], [0.01]]), np.zeros(1)])
+    model.compile("adam", "mse")
+    x = normal(5000, 2)
+    assert not int8(model, tmp_path, x).kept
+    x[:count, 0] = size
+    export = int8(model, tmp_path, x)
+    others = column_errors(c_programs.run(export, model, x)[count:], model.predict(x)[count:])
+    assert others < 0.08
+    assert export.error > 0.99 * others
+
+
+@pytest.mark.parametrize(
+    ("kernel", "activation", "loss", "words"),
+    [
+        ([-10, 10], None, None, "the largest value being at index 1"),
+        ([20], None, None, "a value above 0"),
+        ([20], "sigmoid", "mse", "a value above 0.5"),
+    ],
+)
+def test_alarms_are_kept_where_the_model_does_not_say_that_it_has_classes(
+    tmp_path, kernel, activation, loss, words
+):
+    model = xpnet.Sequential([xpnet.Input((1,)), layers.Dense(len(kernel), activation)])
+    model.set_weights([np.float32([kernel]), -100.09 * np.float32(kernel)])
+    if loss:
+        model.compile("adam", loss)
+    x = np.linspace(0, 100, 20_000, dtype="float32")[:, None]
+    x[:30], x[30] = 100.18, 122
+    export = int8(model, tmp_path, x)
+    assert np.flatnonzero(c_programs.run(export, model, x)[:, -1] > 0.5).tolist() == [*range(31)]
+    assert f"{words}: 31 of 31" in str(export)
+    assert "class" not in "".join(export.findings)
+    assert not export.agreement
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 20])
+def test_a_regression_without_a_loss_stays_in_bytes(tmp_path, outputs):
+    model = mlp(6, outputs)
+    *others, kernel, bias = model.get_weights()
+    model.set_weights([*others, 1000 * kernel, bias])
+    assert not int8(model, tmp_path, normal(5000, 6)).kept
+
+
+def test_as_many_labels_as_inputs_are_still_classes(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((60,)), layers.Dense(60, "sigmoid", name="labels")])
+    model.set_weights([4 * np.eye(60), np.zeros(60)])
+    model.compile("adam", "binary_crossentropy")
+    assert len(int8(model, tmp_path, normal(500, 60)).agreement["labels"]) == 60
+
+
+def test_pixels_are_no_classes_but_logits_that_follow_their_input_are(tmp_path):
+    x = np.random.default_rng(0).uniform(size=(300, 80))
+    for activation, scale, shift in (("sigmoid", 4, -2), (None, 1, 0)):
+        model = xpnet.Sequential([xpnet.Input((80,)), layers.Dense(80, activation)])
+        model.set_weights([scale * np.eye(80), np.full(80, shift)])
+        model.compile("adam", "crossentropy")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The logits are full of near ties.
+            assert bool(int8(model, tmp_path, x).agreement) == (activation is None)
+
+
+def test_each_position_of_a_sequence_has_its_class(tmp_path):
+    xpnet.seed(0)
+    model = xpnet.Sequential([xpnet.Input((5, 4)), layers.Dense(3, "softmax", name="tags")])
+    export, wanted = int8(model, tmp_path, x := normal(300, 5, 4)), model.predict(x).argmax(axis=2)
+    got = c_programs.run(export, model, x).argmax(axis=2)
+    assert export.agreement["tags"] == {n: np.mean(got[wanted == n] == n) for n in range(3)}
+
+
+@pytest.mark.parametrize("size", [0, 1e-3])
+@pytest.mark.filterwarnings("ignore:int8 would spoil the column at index 3")
+def test_an_autoencoder_is_not_judged_by_its_noise_but_by_a_small_real_column(tmp_path, size):
+    model = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(4)])
+    kernel = np.eye(4)
+    kernel[:2, 3] = 1e-4, -1e-4
+    model.set_weights([kernel, np.zeros(4)])
+    model.compile("adam", "mse")
+    x = normal(500, 4) * np.float32([1, 1, 1, size])
+    export = int8(model, tmp_path, x)
+    got, wanted = c_programs.run(export, model, x), model.predict(x)
+    assert bool(export.kept) == bool(size)
+    assert column_errors(got, wanted)[: 4 if size else 3].max() < 0.08
+
+
+@pytest.mark.parametrize("limit", ["_MOST_BYTES", "_MOST_BATCHES"])
+def test_an_endless_or_empty_source_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(calibrate, limit, 200)
+    with pytest.raises(xpnet.errors.DataError, match=r"calibration must end.*islice"):
+        int8(mlp(4, 1), tmp_path, itertools.repeat(normal(2, 4)))
+    with pytest.raises(xpnet.errors.DataError, match="calibration gave no batches"):
+        int8(mlp(4, 1), tmp_path, iter([]))
+    assert not list(tmp_path.iterdir())
+
+
 def test_only_the_branch_of_a_spoiled_output_is_kept(tmp_path):
     xpnet.seed(0)
     x = xpnet.Input((2,))
@@ -142,6 +245,7 @@ def test_only_the_branch_of_a_spoiled_output_is_kept(tmp_path):
         np.testing.assert_allclose(export.errors[name], column_errors(got, wanted), rtol=1e-3)
     assert export.error < 0.05
     assert (kept(export), export.agreement) == ({"gather": "input"}, {})
+    assert 'would spoil the column at index 1 in "gather"' in str(export)
 
 
 def test_a_small_target_in_a_grid_of_large_ones_is_kept(tmp_path):
@@ -165,7 +269,8 @@ def test_a_hot_pixel_in_a_residual_network_on_a_microcontroller(tmp_path):
     export = int8(model, tmp_path, rows)
     got, wanted = c_programs.run(export, model, rows), model.predict(rows)
     assert column_errors(got[:-1], wanted[:-1]).max() < 0.1
-    assert export.error == pytest.approx(column_errors(got, wanted).max(), rel=0.01)
+    worst = max(column_errors(got[:end], wanted[:end]).max() for end in (199, 200))
+    assert export.error == pytest.approx(worst, rel=0.01)
     sections, _ = c_programs.cortex_m4_sections(export)
     assert (sections[".bss"], sections[".rodata"]) == (export.ram_bytes, export.flash_bytes)
 
@@ -174,7 +279,7 @@ def test_an_export_that_saves_little_is_right_and_warns(tmp_path):
     model = xpnet.Sequential([xpnet.Input((2,)), layers.Dense(1, use_bias=False)])
     model.set_weights([np.array([[1e-5], [1.0]])])
     x = normal(50, 2) * [1e5, 1]
-    with pytest.warns(UserWarning, match="100% of the weights.*standardise"):
+    with pytest.warns(UserWarning, match="the values in .*100% of the weights.*standardise"):
         export = int8(model, tmp_path, x)
     np.testing.assert_allclose(c_programs.run(export, model, x), model.predict(x), atol=1e-5)
 

@@ -24,6 +24,7 @@ from xpnet.network.inputs import columns_of
 from xpnet.network.network import Network, network_of
 
 _BLOCK_ELEMENTS = 2**19
+_MOST_BYTES, _MOST_BATCHES = 2**32, 200_000  # From a source, which may be endless.
 
 
 class Calibration:
@@ -68,7 +69,8 @@ class Calibration:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in self._inputs]
             # Behind a function, a loader may shuffle. The order does not matter here.
             given = (lambda: source) if hasattr(source, "sampler") else source
-            for batch in streams.inputs_of(given, len(files)):
+            batches = streams.inputs_of(given, len(files), "calibration")
+            for number, batch in enumerate(stack.enter_context(contextlib.closing(batches)), 1):
                 columns = [
                     x.take(np.arange(len(x))) if isinstance(x, LazyRows) else x
                     for x in columns_of(network, batch, "calibration")
@@ -76,6 +78,12 @@ class Calibration:
                 for file, column in zip(files, self._converted(columns), strict=True):
                     file.write(column.data)
                     file.flush()
+                if number > _MOST_BATCHES or sum(file.tell() for file in files) > _MOST_BYTES:
+                    raise DataError(
+                        f"calibration must end within {_MOST_BYTES / 2**30:g} GiB and "
+                        f"{_MOST_BATCHES:,} batches, and is still going at batch {number:,}. Pass "
+                        "a part of it, such as itertools.islice(batches, 100)."
+                    )
             return [
                 np.memmap(file, node.dtype, "r").reshape(-1, *node.shape[1:])
                 for file, node in zip(files, self._inputs, strict=True)

@@ -43,7 +43,8 @@ class CExport:
         float_layers: After quantizing, the layers between or among the products that still compute
             in floating point.
         errors: By output, each column's root mean square difference from the model on the
-            calibration rows, as a share of that column's standard deviation.
+            calibration rows, as a share of that column's standard deviation. If that share is
+            larger with the column's outliers left out, it is given instead.
         agreement: By output and then by class, the share of the rows that the model puts in that
             class which int8 puts there too. Outputs without classes are left out.
         kept: By layer, what stays in floating point because bytes would spoil the results: "input",
@@ -126,7 +127,8 @@ def to_c(
         input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
     dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
     frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else as_float64(specs))
-    graph, description, found = prepared(frozen.graph, dtype), describe(model, frozen), None
+    graph, found = prepared(frozen.graph, dtype), None
+    description = describe(model, frozen, [dtype] * len(specs))
     if quantize is not None:
         found = quantize_safely(graph, Calibration(model, calibration, graph), description.outputs)
         graph = found.graph

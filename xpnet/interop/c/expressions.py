@@ -79,13 +79,6 @@ def literal(value: Any, dtype: DType) -> str:
     return f"{text}.0f" if text.lstrip("-").isdigit() else f"{text}f"
 
 
-def quoted(text: object) -> str:
-    """Spell text as a UTF-8 string literal that is also safe inside a comment."""
-    encoded = str(text).encode(errors="replace")
-    plain = {*range(32, 127)} - {*b'"\\?*'}  # "??/" is a trigraph, and "*/" ends a comment.
-    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in encoded) + '"'
-
-
 class Expressions:
     """Spells operations, and collects the small functions that they call."""
 

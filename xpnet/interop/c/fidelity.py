@@ -2,26 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpnet.graph.primitives import Shape
-from xpnet.interop.description import OutputMeaning, quote, threshold
+from xpnet.interop.c.class_changes import ClassChanges
+from xpnet.interop.c.column_errors import ColumnErrors
+from xpnet.interop.description import OutputMeaning, quote
 from xpnet.interop.frozen import Values
 
-TOLERANCE = 0.08
-"""The error that a column may have, as a share of its spread."""
-_CHANGED = 0.02  # Of a class's rows, so many may leave or join it, apart from near ties.
-_LOST = 0.1  # And so many may leave it, with near ties.
-_TIE = 0.1  # In a near tie, two classes' probabilities differ by less than this.
-_RARE = 0.1  # A rare class has at most this much of an even share of the rows.
-_DISTINCT = 0.3  # And on average it leads by this much, in probability.
-_LEAST_PROBABILITY_SPREAD = 1e-3
+Measures: TypeAlias = dict[str, Values]
+"""By name, arrays whose last axis has an entry for each column or each class."""
+
 _FEW_VALUES = 64
-# For normal numbers, in standard deviations: the median size, and the range of the middle 80%.
-_MEDIAN_SIZE, _MIDDLE_RANGE = 0.6745, 2.563
+_LEAST_PROBABILITY_SPREAD = 1e-3
+_BUSY = 0.1  # A target that is off its usual value in fewer of the rows hardly ever changes.
+_FOLLOWS = 0.75  # An output that follows its target misses it by less of the target's spread.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +31,8 @@ class Comparison:
     """For each column, the root mean square difference as a share of its standard deviation."""
     classes: Mapping[Any, tuple[int, int]]
     """For each class that the float model gives: how often int8 does so too, of how many times."""
+    events: Mapping[str, tuple[int, int]]
+    """The same for what would be classes, where the model does not say that it has any."""
 
     @property
     def agreement(self) -> dict[Any, float]:
@@ -40,11 +40,9 @@ class Comparison:
 
     def lines(self, most_classes: int | None = None) -> Iterator[str]:
         """Yield the worst column, and then the classes, the worst first."""
-        meaning, worst = self.meaning, int(np.argmax(self.errors))
-        names = meaning.classes if meaning.choice else meaning.targets
-        column = quote(names[worst]) if len(names) == len(self.errors) else worst
-        where = f" in its worst column, {column}" if len(self.errors) > 1 else ""
-        yield f"{quote(meaning.name)} is off by {self.errors[worst]:.2%} of its spread{where}"
+        worst, width = int(np.argmax(self.errors)), len(self.errors)
+        where = f", at worst, in {_column(self.meaning, worst, width)}" if width > 1 else ""
+        yield f"{quote(self.meaning.name)} is off by {self.errors[worst]:.2%} of its spread{where}"
         agreement = self.agreement
         labels = sorted(agreement, key=agreement.__getitem__)
         for label in labels[:most_classes]:
@@ -52,142 +50,135 @@ class Comparison:
             yield f"  {agreement[label]:7.2%} agreement on {quote(label)}: {same:,} of {count:,}"
         if most_classes is not None and len(labels) > most_classes:
             yield f"  The header lists {len(labels) - most_classes:,} more classes, none worse"
+        if self.events:
+            event, (same, count) = min(self.events.items(), key=lambda e: (e[1][0] / e[1][1], e[1]))
+            yield f"  Least agreement is on {event}: {same:,} of {count:,}"
 
 
 class Yardstick:
     """Learns one output's spread and classes from the float model, and then judges by them.
 
     Each measure of harm is a sum over the rows with a limit, so it can be added up block by block,
-    or estimated from weighted rows. For each column, the measures are the squared error and the
-    number of errors that are large for a typical row, which an outlier's spread would hide. For
-    each class, they are the rows that leave it, and those that leave or join it with no near tie.
+    or estimated from weighted rows.
     """
 
-    def __init__(self, meaning: OutputMeaning, shape: Shape, sample: Values) -> None:
+    def __init__(
+        self, meaning: OutputMeaning, shape: Shape, inputs: Sequence[Values], sample: Values
+    ) -> None:
+        """`shape` is that of a row, and `sample` the flat float output for `inputs`."""
         self._meaning, size = meaning, math.prod(shape)
         # Columns are the last axis, unless the values are few or make one vector.
-        apart = not meaning.choice and (size <= _FEW_VALUES or size in shape)
-        self._width = size if apart else math.prod(shape[-1:])
-        self._classes = 0 if not meaning.choice else max(2, self._width)
-        self._rivals = self._classes if meaning.choice == "largest" else 2
-        values = self._finite(sample).reshape(-1, self._width)
-        low, self._centre, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
-        # Between 0 and 1 there are no outliers. Scores have their classes to guard them as well.
-        leeway = np.inf if meaning.from_0_to_1 else 2 if meaning.choice else 1
-        self._typical = leeway * np.where(high > low, high - low, np.inf) / _MIDDLE_RANGE
-        # Where most rows have one value, such as 0, the others are judged against their own size.
-        self._sparse = (high == low) & (not meaning.from_0_to_1)
-        self._count = 0
-        self._sums, self._squares, self._varying = np.zeros((3, self._width))
-        self._members, self._leads = np.zeros((2, self._classes))
+        last = size if not shape or (size in shape and not meaning.choice) else shape[-1]
+        self._width = size if size <= _FEW_VALUES and not meaning.choice else last
+        target = _target_of(inputs, sample)
+        least = np.full(self._width, _LEAST_PROBABILITY_SPREAD * meaning.from_0_to_1)
+        if target is not None:
+            spreads = _least_spreads(sample, target).reshape(-1, self._width)
+            least = np.maximum(least, _root_mean_square(spreads))
+        self._columns = ColumnErrors(sample, least, has_outliers=not meaning.from_0_to_1)
+        self._classes, self._events = None, []
+        stated = meaning.classes or meaning.choice == "largest"
+        if (
+            target is not None
+            and size > _FEW_VALUES
+            and not (stated or np.isin(target, (0, 1)).all())
+        ):
+            return  # An autoencoder's pixels are no labels, even under binary cross-entropy.
+        if meaning.choice:
+            self._classes = ClassChanges(meaning.kind, last, meaning.choice == "largest")
+        elif meaning.from_0_to_1:
+            self._classes = ClassChanges("probabilities", last, largest=False)
+            self._events = [f"a value above 0.5 at index {n}" for n in range(last)]
+            if last == 1:
+                self._events = ["a value up to 0.5", "a value above 0.5"]
+        elif meaning.kind == "unknown":
+            self._classes = ClassChanges("unknown", last, largest=last > 1)
+            self._events = [f"the largest value being at index {n}" for n in range(last)]
+            if last == 1:
+                self._events = ["a value up to 0", "a value above 0"]
 
     def observe(self, wanted: Values) -> None:
         """Take in some rows of the float output. All come before any is judged."""
-        offsets = (self._finite(wanted) - self._centre).reshape(-1, self._width)
-        self._count += len(offsets)
-        self._sums += offsets.sum(axis=0)
-        self._squares += np.square(offsets).sum(axis=0)
-        self._varying += np.count_nonzero(offsets, axis=0)
+        self._columns.observe(wanted)
         if self._classes:
-            chosen, leads = self._decide(wanted)
-            self._members += chosen.sum(axis=(0, 1))
-            self._leads += (leads * chosen).sum(axis=(0, 1))
+            self._classes.observe(wanted)
 
-    def harm(self, wanted: Values, got: Values) -> Values:
+    def harm(self, wanted: Values, got: Values) -> Measures:
         """Return what each row adds to each measure."""
-        with np.errstate(all="ignore"):
-            errors = np.where(np.isfinite(wanted), np.abs(got.astype(float) - wanted), 0)
-        errors = np.nan_to_num(errors, nan=1e100, posinf=1e100).reshape(len(got), -1, self._width)
-        large = errors > _MEDIAN_SIZE * self._tolerated(self._typical)
-        if self._sparse.any():
-            sizes = np.abs(self._finite(wanted) - self._centre)
-            large |= self._sparse & (sizes > 0) & (errors > 2 * TOLERANCE * sizes)
-        measures = [errors**2, large]
-        if self._classes:
-            (before, leads), (after, _) = self._decide(wanted), self._decide(got)
-            changed = before != after
-            if self._meaning.choice == "largest":  # The lead is that over the class given instead.
-                leads = np.sum(leads * after, axis=2, keepdims=True)
-            clear = changed & (leads > _TIE)
-            measures += [changed & before, clear | (changed & before & self._rare())]
-        return np.concatenate([each.sum(axis=1, dtype=float) for each in measures], axis=1)
+        changes = self._classes.counts(wanted, got) if self._classes else {}
+        return {"squares": self._columns.squares(wanted, got), **changes}
 
-    def limits(self) -> Values:
-        """Return what each measure may add up to."""
-        squares = self._count * self._tolerated(self._spreads()) ** 2
-        judged, members = np.where(self._sparse, self._varying + 1, self._count), self._members
-        most = judged / 2 + np.sqrt(judged * math.log(2 * self._width) / 2)  # Beyond chance.
-        # Among dozens of classes, a row or two of some class change by chance.
-        spare = np.where(self._rare(), 0.1, min(self._rivals / 20, 2.5))
-        return np.concatenate([squares, most, _LOST * members + 2.5, _CHANGED * members + spare])
+    def shares(self, harm: Measures) -> Measures:
+        """Divide the measures that have limits by them."""
+        changes = self._classes.limits() if self._classes else {}
+        limits = {"squares": self._columns.limits(), **changes}
+        return {name: harm[name] / limit for name, limit in limits.items()}
 
-    def comparison(self, totals: Values) -> Comparison:
+    def worst(self, totals: Measures) -> tuple[float, str]:
+        """Return the largest share of a limit, and the column or class that has it."""
+        name, shares = max(self.shares(totals).items(), key=lambda each: each[1].max())
+        place, meaning = int(shares.argmax()) % shares.shape[-1], self._meaning
+        if name == "squares":
+            part = _column(meaning, place, self._width) if self._width > 1 else "the values"
+        elif self._events:
+            part = f"the rows with {self._events[place]}"
+        else:
+            part = f"the class {quote(meaning.classes[place] if meaning.classes else place)}"
+        return float(shares.max()), f"{part} in {quote(meaning.name)}"
+
+    def comparison(self, totals: Measures) -> Comparison:
         """Turn the measures of all rows into figures for the user."""
-        errors = np.sqrt(totals[: self._width] / self._count) / self._spreads()
-        labels = self._meaning.classes or range(self._classes)
-        lost = totals[2 * self._width :][: self._classes]
-        classes = {
-            label: (round(count - gone), round(count))
-            for label, count, gone in zip(
-                labels, self._members.tolist(), lost.tolist(), strict=True
-            )
-            if count
-        }
-        return Comparison(self._meaning, tuple(errors.tolist()), classes)
+        errors = tuple(self._columns.errors(totals["squares"]).tolist())
+        found: dict[Any, tuple[int, int]] = {}
+        if self._classes:
+            members = self._classes.members
+            labels = self._events or self._meaning.classes or range(len(members))
+            for label, count, lost in zip(labels, members, totals["lost"], strict=True):
+                if count:
+                    found[label] = round(count - lost), round(count)
+        classes, events = ({}, found) if self._events else (found, {})
+        return Comparison(self._meaning, errors, classes, events)
 
-    def _rare(self) -> Values:
-        """Mark the classes that are rare yet distinct, like alarms. Their near ties count too."""
-        few = self._members <= _RARE * self._count / self._rivals
-        return np.asarray(few & (self._leads > _DISTINCT * self._members))
 
-    def _finite(self, values: Values) -> Values:
-        """Return (rows, positions, columns). Masked logits, which are infinite, count as 0."""
-        finite = np.where(np.isfinite(values), values, 0)
-        return finite.astype(float).reshape(len(values), -1, self._width)
+def _column(meaning: OutputMeaning, place: int, width: int) -> str:
+    names = meaning.classes if meaning.choice else meaning.targets
+    name = f" ({quote(names[place])})" if len(names) == width else ""
+    return f"the column at index {place}{name}"
 
-    def _spreads(self) -> Values:
-        """Return each column's standard deviation. A constant one has its size, or the others'."""
-        offsets = self._sums / self._count
-        spreads = np.sqrt(np.maximum(self._squares / self._count - offsets**2, 0))
-        if self._meaning.from_0_to_1:
-            return np.asarray(np.maximum(spreads, _LEAST_PROBABILITY_SPREAD))
-        spreads = np.where(spreads > 0, spreads, np.abs(self._centre))
-        return np.where(spreads > 0, spreads, spreads.max() or 1.0)
 
-    def _tolerated(self, spreads: Values) -> Values:
-        """Return the error that each column may have.
+def _target_of(inputs: Sequence[Values], y: Values) -> Values | None:
+    """Return the input that an autoencoder's output follows, as it is or divided by 255."""
+    for x in (each.reshape(y.shape).astype(float) for each in inputs if each.size == y.size):
+        for target in (x, x / 255):
+            busy = _varying(target) > _BUSY
+            if np.sum(busy & _follows(y, target)) > np.sum(busy) / 2:
+                return target
+    return None
 
-        Among many columns with few values each, some look bad by chance. For n values, the least of
-        c spreads is about c ** (-1 / (n - 1)) of the true one, and the largest of c errors is about
-        1 + sqrt(log(c) / n) times the true one.
-        """
-        shrunk = self._width ** (1 / np.maximum(self._varying - 1, 0.5))
-        usual = np.sqrt(np.mean(self._spreads() ** 2))
-        swollen = 1 + math.sqrt(math.log(self._width) / self._count)
-        return np.asarray(TOLERANCE * swollen * np.clip(usual, spreads, spreads * shrunk))
 
-    def _decide(self, outputs: Values) -> tuple[Values, Values]:
-        """Mark the classes that are given. Also return how far, in probability, each is from a tie.
+def _least_spreads(y: Values, target: Values) -> Values:
+    """Return spreads by which no value of an autoencoder is judged against its fitting noise."""
+    varying, distances = _varying(target), np.abs(target - np.median(target, axis=0))
+    # Unlike the standard deviation, this is not swollen by outliers.
+    spreads = np.sqrt(varying) * [np.median(d[d > 0]) if d.any() else 0 for d in distances.T]
+    usual = _root_mean_square(spreads)
+    # Where the target hardly ever changes, a quarter of the model's own error does no harm. If the
+    # output does not even follow it, as at the border of an image, it is all noise.
+    still = np.minimum(
+        usual, np.where(_follows(y, target), 3 * _root_mean_square(y - target), usual)
+    )
+    # A busy value may really have another, smaller target.
+    return np.where(varying > _BUSY, np.minimum(spreads, y.std(axis=0)), still)
 
-        For a class that is not given, that is its distance from the one that is.
-        """
-        y, kind = outputs.astype(float).reshape(len(outputs), -1, self._width), self._meaning.kind
-        scores, largest = (
-            kind in ("logits", "margins", "unknown"),
-            self._meaning.choice == "largest",
-        )
-        with np.errstate(all="ignore"):
-            chances = np.exp(y) if kind == "log-probabilities" else y
-            if scores and largest:
-                chances = np.exp(y - y.max(axis=2, keepdims=True))
-                chances /= chances.sum(axis=2, keepdims=True)
-            elif scores:
-                chances = 1 / (1 + np.exp(-y))
-        chances = np.nan_to_num(chances)
-        if largest:
-            chosen = y.argmax(axis=2, keepdims=True) == np.arange(self._width)
-            top = chances.max(axis=2, keepdims=True)
-            second = np.where(chosen, -np.inf, chances).max(axis=2, keepdims=True)
-            return chosen, top - np.where(chosen, second, chances)
-        chosen, leads = y > threshold(kind), np.abs(2 * chances - 1)
-        return np.concatenate([~chosen, chosen], axis=2) if self._width == 1 else chosen, leads
+
+def _follows(y: Values, target: Values) -> Values:
+    return np.asarray(_root_mean_square(y - target) < _FOLLOWS * target.std(axis=0))
+
+
+def _varying(target: Values) -> Values:
+    """Return the share of the rows that are off each column's usual value."""
+    return np.asarray(np.mean(target != np.median(target, axis=0), axis=0))
+
+
+def _root_mean_square(values: Values) -> Values:
+    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

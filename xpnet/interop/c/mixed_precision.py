@@ -16,7 +16,7 @@ from xpnet.graph.program import Rows
 from xpnet.graph.timing import matrix_flops
 from xpnet.interop.c.batching import RowRunner, work_per_row
 from xpnet.interop.c.calibrate import Calibration, survey
-from xpnet.interop.c.fidelity import Comparison, Yardstick
+from xpnet.interop.c.fidelity import Comparison, Measures, Yardstick
 from xpnet.interop.c.quantize import Kept, Quantizer, weights_of
 from xpnet.interop.description import OutputMeaning, quote
 from xpnet.interop.frozen import Values
@@ -40,13 +40,15 @@ class Quantization:
     float_layers: tuple[str, ...]
     kept_share: float
     """The share of the weights that is kept."""
+    culprit: str
+    """The column or class that bytes alone would harm most."""
 
     def lines(self, most_classes: int | None = None) -> Iterator[str]:
         yield f"int8 against the float model, on {self.rows:,} calibration rows:"
         for output in self.outputs:
             yield from (f"  {line}" for line in output.lines(most_classes))
         if self.kept:
-            yield "Kept in floating point, as bytes would spoil the results:"
+            yield f"Kept in floating point, as bytes would spoil {self.culprit}:"
             yield from (f"  the {what} of {quote(name)}" for name, what in self.kept.items())
         if others := [name for name in self.float_layers if name not in self.kept]:
             yield "Still in floating point, for lack of integer code:"
@@ -55,9 +57,10 @@ class Quantization:
     def warnings(self) -> Iterator[str]:
         if self.kept_share > 0.5:
             yield (
-                f"int8 would spoil the results, so {self.kept_share:.0%} of the weights stay in "
-                "floating point and the export saves little. Inputs of very different sizes often "
-                "cause this: standardise them with a Normalization layer and train again."
+                f"int8 would spoil {self.culprit}, so {self.kept_share:.0%} of the weights stay in "
+                "floating point and the export saves little. If the inputs or the targets have "
+                "very different sizes, standardise them and train again. If a target is constant, "
+                "leave it out."
             )
         for output in self.outputs:
             name = output.meaning.name
@@ -85,11 +88,13 @@ def quantize_safely(
     quantizer = Quantizer(graph, ranges)
     kept, target = Kept(), 1.0
     integer = quantizer.graph(kept)
-    while judge.on_all_rows(integer) > 1 and kept != quantizer.everything:
+    score, culprit = judge.on_all_rows(integer)
+    while score > 1 and kept != quantizer.everything:
         # Trials may miss some harm. They then have to do better than the graph that just failed.
         target = 0.9 * min(target, judge.on_trial_rows(integer))
         kept = _least_kept(quantizer, kept, judge, target)
         integer = quantizer.graph(kept)
+        score, _ = judge.on_all_rows(integer)
     products = quantizer.products
     names, sizes = _names(products), {node: _weight_count(node) for node in products}
     reasons = {
@@ -101,7 +106,7 @@ def quantize_safely(
     share = sum(sizes[node] for node in kept.weights) / sum(sizes.values())
     spans = [ranges.get(node) for node in graph.inputs]
     return Quantization(
-        integer, calibration.count, spans, judge.comparisons, reasons, layers, share
+        integer, calibration.count, spans, judge.comparisons, reasons, layers, share, culprit
     )
 
 
@@ -118,29 +123,33 @@ class _Judge:
         self._sample = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
         self._harmed: Rows = np.empty(0, np.int64)
         self._trial: tuple[list[Values], list[Values], Values] | None = None
-        outputs = self._exact(calibration.take(self._sample))
+        inputs = calibration.take(self._sample)
         self.yardsticks = [
-            Yardstick(meaning, node.shape[1:], y)
-            for meaning, node, y in zip(meanings, graph.outputs, outputs, strict=True)
+            Yardstick(meaning, node.shape[1:], inputs, y)
+            for meaning, node, y in zip(meanings, graph.outputs, self._exact(inputs), strict=True)
         ]
         self.comparisons: list[Comparison] = []
         """Those of the last graph that ran on all rows."""
 
-    def on_all_rows(self, graph: Graph) -> float:
-        """Score a graph, and add the rows that it harms most to later trials."""
-        run, parts = RowRunner(graph, self._calibration.count), self._limits()
-        limits = np.concatenate(parts)
-        totals, rows, scores = np.zeros_like(limits), self._harmed[:0], np.empty(0)
+    def on_all_rows(self, graph: Graph) -> tuple[float, str]:
+        """Score a graph and name what it harms most. Add its worst rows to later trials."""
+        run, rows, scores = RowRunner(graph, self._calibration.count), self._harmed[:0], np.empty(0)
+        totals: list[Measures] = [{} for _ in self.yardsticks]
         for numbers, block in self._calibration.blocks():
-            harm = self._harm(self._exact(block), run(block))
-            totals += harm.sum(axis=0)
-            rows, scores = np.append(rows, numbers), np.append(scores, (harm / limits).max(axis=1))
+            harms = list(map(Yardstick.harm, self.yardsticks, self._exact(block), run(block)))
+            for total, harm in zip(totals, harms, strict=True):
+                total |= {name: total.get(name, 0) + x.sum(axis=0) for name, x in harm.items()}
+            by_row = [
+                x.reshape(len(x), -1).max(axis=1)
+                for shares in map(Yardstick.shares, self.yardsticks, harms)
+                for x in shares.values()
+            ]
+            rows, scores = np.append(rows, numbers), np.append(scores, np.max(by_row, axis=0))
             worst = np.argsort(-scores, kind="stable")[: len(self._sample) // 2]
             rows, scores = rows[worst], scores[worst]
         self._harmed, self._trial = np.union1d(self._harmed, rows), None
-        each = np.split(totals, np.cumsum([len(part) for part in parts])[:-1])
-        self.comparisons = list(map(Yardstick.comparison, self.yardsticks, each))
-        return float((totals / limits).max())
+        self.comparisons = list(map(Yardstick.comparison, self.yardsticks, totals))
+        return max(map(Yardstick.worst, self.yardsticks, totals))
 
     def on_trial_rows(self, graph: Graph) -> float:
         """Estimate a score. The harmed rows stand for themselves, and the sample for the rest."""
@@ -153,14 +162,12 @@ class _Judge:
             inputs = self._calibration.take(np.append(others, self._harmed))
             self._trial = inputs, self._exact(inputs), weights
         inputs, wanted, weights = self._trial
-        totals = weights @ self._harm(wanted, RowRunner(graph, len(weights))(inputs))
-        return float((totals / np.concatenate(self._limits())).max())
-
-    def _limits(self) -> list[Values]:
-        return [yardstick.limits() for yardstick in self.yardsticks]
-
-    def _harm(self, wanted: Sequence[Values], got: Sequence[Values]) -> Values:
-        return np.concatenate(list(map(Yardstick.harm, self.yardsticks, wanted, got)), axis=1)
+        got = RowRunner(graph, len(weights))(inputs)
+        totals = [
+            {name: np.tensordot(weights, x, 1) for name, x in harm.items()}
+            for harm in map(Yardstick.harm, self.yardsticks, wanted, got)
+        ]
+        return max(map(Yardstick.worst, self.yardsticks, totals))[0]
 
 
 def _least_kept(quantizer: Quantizer, failed: Kept, judge: _Judge, target: float) -> Kept:

@@ -8,7 +8,7 @@ from xpnet.compiler.fuse import fuse
 from xpnet.compiler.kernels import Kernel
 from xpnet.graph.nodes import Graph
 from xpnet.interop.c.code import numbered
-from xpnet.interop.c.expressions import Expressions, c_type, quoted
+from xpnet.interop.c.expressions import Expressions, c_type
 from xpnet.interop.c.layout import Layout
 from xpnet.interop.c.mixed_precision import Quantization
 from xpnet.interop.c.steps import write_step
@@ -120,7 +120,7 @@ def _initializer(text: object) -> str:
     """Spell text for an array of `char`. A C99 compiler need not take a very long string."""
     encoded = str(text).encode(errors="replace")
     if len(encoded) <= _LONGEST_STRING:
-        return quoted(text)
+        return quote(str(text), only_ascii=True)
     return "{" + textwrap.fill(", ".join(f"'\\{byte:03o}'" for byte in encoded), 96) + "}"
 
 
@@ -134,5 +134,6 @@ def _width(texts: Sequence[object]) -> int:
 
 def _title(kernel: Kernel) -> str:
     nodes = [*kernel.roots, *kernel.body, *(node for node, _ in kernel.reductions)]
-    layers = dict.fromkeys(quoted(node.origin.split("/")[-1]) for node in nodes if node.origin)
+    names = (node.origin.split("/")[-1] for node in nodes if node.origin)
+    layers = dict.fromkeys(quote(name, only_ascii=True) for name in names)
     return f"{', '.join(layers) or 'Copy'}: {'x'.join(map(str, kernel.shape))}"

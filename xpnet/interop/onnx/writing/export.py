@@ -201,7 +201,8 @@ def _proto(model: Model, traces: Sequence[FrozenModel]) -> Any:
     notes["features"] = list(frozen.features)
     if whole := isinstance(model, OnnxModel) and bool(model.whole):
         _unstack(proto.graph, add.onnx)
-    notes |= _document(proto, describe(model, frozen), batched=not whole)
+    description = describe(model, frozen, [term.dtype for term in inputs])
+    notes |= _document(proto, description, batched=not whole)
     helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in notes.items() if v})
     return proto
 
