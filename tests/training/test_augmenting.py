@@ -12,6 +12,8 @@ from xpnet.errors import ModelFileError, ShapeError
 from xpnet.layers import Conv2D, Dense, Flatten, Reshape
 from xpnet.optimizers import SGD
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no trainable weights")
+
 MOVES = {
     "flip": lambda **options: layers.RandomFlip(seed=1),
     "shift": lambda **options: layers.RandomTranslation(0.3, 0.3, seed=1, **options),
@@ -333,6 +335,10 @@ WHOLE_VIEWS = {
     "token mixing": lambda: [
         *(HALF(), Reshape((16, 3)), own(lambda xp, x: xp.eye(16) @ x), Reshape((4, 4, 3)))
     ],
+    "patches": lambda: [
+        *(Reshape((4, 2, 4, 2, 3)), layers.Permute((1, 3, 2, 4, 5)), Reshape((16, 12))),
+        *(Dense(1, kernel_initializer="ones"), Reshape((4, 4, 1))),
+    ],
     "tokens": lambda: [HALF(), Reshape((16, 3)), Dense(2)],
     "flat and half": lambda: [box(2, strides=2), Flatten()],
     "no channels": lambda: [box(1), Reshape((8, 8))],
@@ -383,6 +389,7 @@ def test_a_target_for_the_centre_can_only_be_flipped(ending):
     ("stack", "message"),
     [
         (lambda: [layers.Cropping2D(((0, 4), (0, 4)))], "off their centre"),
+        (lambda: [own(lambda xp, x: xp.take(x, xp.arange(4), axis=1))], "off their centre"),
         (lambda: [box(3, strides=2)], "off their centre"),
         (lambda: [layers.Permute((2, 1, 3))], "height just before the width"),
         (lambda: [Flatten(), Dense(64)], "cannot tell"),

@@ -104,9 +104,11 @@ def _after(node: Node, position: int, side: Side) -> Side | None:
     if side.kind >= Kind.MIXED:
         pools = picks and any(a > b == 1 for a, b in zip(old[1:-1], node.shape[1:], strict=False))
         return side._replace(kind=Kind.POOLED) if pools else side
-    if op in ELEMENTWISE or (op is Primitive.RESHAPE and len(old) <= 4):
+    if op in ELEMENTWISE:
         return side
-    if found := _reshaped(node, side) if op is Primitive.RESHAPE else _moved(node, position, side):
+    if op is Primitive.RESHAPE:
+        return _reshaped(side, old, node.shape)
+    if found := _moved(node, position, side):
         return found
     if side.kind is Kind.OTHER:
         return None
@@ -114,12 +116,12 @@ def _after(node: Node, position: int, side: Side) -> Side | None:
     return side._replace(kind=Kind.POOLED if pooled else Kind.MIXED, length=1, stride=1)
 
 
-def _reshaped(node: Node, side: Side) -> Side:
-    """Upsampling and joining patches give a side finer places, in an axis that they then merge."""
-    whole = Side.along(node.shape, side.axis_in(node.shape))
-    leads = whole.length * whole.stride == side.length * side.stride
-    finer = leads and whole.length > side.length and side.axis_in(node.shape) > 0
-    return side._replace(length=whole.length, stride=whole.stride) if finer else side
+def _reshaped(side: Side, old: Shape, new: Shape) -> Side:
+    """Let a side fill the axis that it leads, after upsampling or as tokens become a grid."""
+    whole = Side.along(new, axis := side.axis_in(new))
+    leads = axis > 0 and whole.length * whole.stride == side.length * side.stride
+    fills = len(old) > 4 if whole.length > side.length else len(new) == 4
+    return side._replace(length=whole.length, stride=whole.stride) if leads and fills else side
 
 
 def _moved(node: Node, position: int, side: Side) -> Side | None:
@@ -156,6 +158,8 @@ def _edges(node: Node, position: int, axis: int) -> tuple[float, float]:
         window = Window(1, node.param[axis].step, before=-node.param[axis].start)
     elif op in _CONVOLUTIONS | _POOLS:
         window = node.param[axis - 1]
+    elif op is Primitive.TAKE and new < old:
+        return math.nan, math.nan  # It may crop or scale down.
     else:
         return 0, old
     stride, spreads = window.stride, op in (Primitive.PAD, Primitive.CONV_INPUT_GRAD)

@@ -194,7 +194,7 @@ class Augmentation:
         if grid.size == image.size:
             return
         if not all(side.centred for side in sides):
-            raise _misfit(name, "covers a part of the images that is off their centre")
+            raise _misfit(name, "seems to cover a part of them that is off their centre")
         small, large = sorted([grid.height, image.height])
         scaled = in_proportion(grid.size, image.size) and not large % small
         whole = scaled and all(side.whole for side in sides)
