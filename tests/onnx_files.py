@@ -34,3 +34,16 @@ def exported(module, example, folder, dynamo=False, **options):
             input_names=["x"], verbose=False, **options,
         )  # fmt: skip
     return path
+
+
+class Function(torch.nn.Module):
+    """A module that computes `function(module, x)`, and has `parts` as attributes."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)

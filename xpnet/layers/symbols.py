@@ -35,6 +35,16 @@ _LARGE_ROW = 2**19
 _serials = itertools.count()
 
 
+class NeedsMultiple(ShapeError):
+    """A layer's open axes do not take any length, but they take the multiples of one."""
+
+    def __init__(self, problem: str, multiple: int = 0) -> None:
+        super().__init__(
+            f"{problem} Free lengths can be multiples of {multiple}." if multiple else problem
+        )
+        self.multiple = multiple
+
+
 def _not_an_array(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
     raise TypeError(
         f"{symbol!r} has no values, so only layers can be applied to it. Use layers.Add or "
@@ -180,6 +190,8 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
             return attempt(_SHORTER[0])
     try:
         return attempt(1)
+    except NeedsMultiple as error:
+        return attempt(error.multiple / _TRIALS[0][1])
     except ShapeError:
         for factor in filter(None, (_LONGER.get(count), *_SHORTER) if count else ()):
             with contextlib.suppress(ShapeError):

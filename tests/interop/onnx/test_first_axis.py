@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import xpnet
-from onnx_files import RNG, close, exported, normal, runtime
-from xpnet.errors import ShapeError
+from onnx_files import RNG, Function, close, exported, normal, runtime
+from xpnet.errors import ModelFileError, ShapeError, TraceError
 from xpnet.interop import from_onnx, to_onnx
 from xpnet.storage import rebuilding
 
@@ -151,7 +151,8 @@ def test_tokens_on_the_first_axis_are_run_as_the_file_says(tmp_path, axes):
     model.compile(xpnet.optimizers.SGD(0.5), "mse", jit=False)
     loss = nn.functional.mse_loss(module(torch.tensor(x)), torch.tensor(y))
     assert model.evaluate(x, y, batch_size=8)["loss"] == pytest.approx(loss.item(), 1e-5)
-    history = model.fit(x, y, batch_size=8, validation_data=(y, x), verbose=0).history
+    with pytest.warns(UserWarning, match="batch_size=8 has no effect"):
+        history = model.fit(x, y, batch_size=8, validation_data=(y, x), verbose=0).history
     loss.backward()
     torch.optim.SGD(module.parameters(), 0.5).step()
     close(model.predict(x), of_torch(module, x))
@@ -238,3 +239,127 @@ def test_a_saved_model_that_cuts_a_whole_input_into_rows_opens_but_does_not_pred
     close(loaded.layers[0].predict(x), of_torch(module, x))
     with pytest.raises(ShapeError, match="cannot be split into rows"):
         loaded.predict(x)
+
+
+COUNT = "s = Shape<end=1>(x)  n = Squeeze(s)  r = Range(nought, n, unit) "
+RARE = "e = Equal(x, rare)  i = Cast<to=7>(e) "
+THROUGH_INDICES = {
+    "positions of one id": f"{COUNT} {RARE} d = Mul(r, i)  y = Gather(table, d)",
+    "late positions": f"{COUNT} b = Div(r, hundred)  d = Add(b, x)  y = Gather(table, d)",
+    "the id before": f"{COUNT} b = Sub(r, unit)  p = Gather(x, b)  d = Div(p, rare) "
+    " y = Gather(table, d)",
+    "a rare id before": f"{COUNT} {RARE} b = Sub(r, unit)  p = Gather(i, b)  y = Gather(table, p)",
+    "a running count": f"{RARE} c = CumSum(i, nought)  y = Gather(table, c)",
+    "neighbours": "w = Gather(table, x)  g = Gather(w, x)  u = Greater(g, two)  y = Cast<to=1>(u)",
+    "sorted": f"{COUNT} w = Gather(table, x)  y, at = TopK<axis=0>(w, s)",
+    "positions given out": f"{COUNT} {RARE} y = Mul(r, i)",
+    "a count in the ids": f"{COUNT} b = Div(n, hundred)  d = Add(b, x)  y = Gather(table, d)",
+    "a far diagonal": "w = Gather(table, x)  y = Trilu(w, far)",
+    "the last rows": "w = Gather(table, x)  y = Slice(w, start, end)",
+    "a long branch": f"{COUNT} w = Gather(table, x)  c = Greater(n, hundred)  y = If(c) "
+    " <then_branch = a () => (p) { p = Neg(w) }, else_branch = b () => (p) { p = Exp(w) }>",
+    "a large divisor": f"{COUNT} w = Gather(table, x)  m = Max(n, hundred)  f = Cast<to=1>(m) "
+    " y = Div(w, f)",
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_INDICES)
+def test_rows_that_meet_only_for_some_ids_or_in_long_inputs_are_run_whole(write, name):
+    numbers = {"nought": 0, "unit": 1, "rare": 17, "hundred": 100, "far": -64}
+    path = write(
+        f"(int64[N] x) => (y) {{ {THROUGH_INDICES[name]} }}",
+        table=normal(5000, 4), two=np.float32(2), start=[-128], end=[2**62], **numbers,
+    )  # fmt: skip
+    model, x = from_onnx(path), RNG.integers(20, size=300)
+    assert model.whole
+    close(model.predict(x), runtime(path, x))
+
+
+def with_a_token_replaced(_, x):
+    y = x.clone()
+    y[:, 2] = x[:, 0].exp()
+    return y
+
+
+OWN_PICKS = {
+    "the best token": lambda _, x: x[torch.arange(x.shape[0]), x[..., 0].argmax(-1)],
+    "the best features": lambda _, x: x.scatter(-1, x.topk(2).indices, x[..., :2].exp()),
+    "a token replaced": with_a_token_replaced,
+}
+
+
+@pytest.mark.parametrize("name", OWN_PICKS)
+def test_rows_that_pick_among_their_own_values_are_still_rows(tmp_path, name):
+    module, x = Function(OWN_PICKS[name]), normal(7, 5, 4)
+    model = from_onnx(exported(module, x[:2], tmp_path, dynamic_axes={"x": {0: "n"}}))
+    assert model.whole == ""
+    close(model(x), of_torch(module, x))
+
+
+def test_a_free_first_axis_stays_free_beside_a_fixed_one(write):
+    path = write("(float[N,4] x, float[1] t) => (y) { a = Div(x, t)  y = Softmax<axis=0>(a) }")
+    x, temperature = normal(7, 4), np.float32([2])
+    close(from_onnx(path).predict([x, temperature]), runtime(path, x, temperature))
+
+
+@pytest.mark.parametrize("patch", [5, 14, 160])
+def test_a_free_length_that_is_cut_into_patches_stays_free(tmp_path, patch):
+    def pooled(_, x):
+        rows, height, width = x.shape
+        return x.reshape(rows, height // patch, patch, width // patch, patch).amax((2, 4)).sum(1)
+
+    module, axes = Function(pooled), {"x": {0: "n", 1: "h", 2: "w"}}
+    path = exported(module, normal(2, patch, 2 * patch), tmp_path, dynamic_axes=axes)
+    from_onnx(path).save(tmp_path / "m.xpnet")
+    model = xpnet.Sequential([xpnet.Input((None, None)), xpnet.load(tmp_path / "m.xpnet")])
+    for x in (normal(3, patch, patch), normal(1, 2 * patch, 3 * patch)):
+        close(model(x), of_torch(module, x))
+    with pytest.raises(ShapeError, match=f"multiples of {patch}"):
+        model(normal(1, patch, patch + 1))
+
+
+def test_fit_says_why_it_does_not_split_and_batched_makes_it(write):
+    text = "(float[N,4] x) => (y) { a = MatMul(x, w)  m = ReduceMax(a)  y = Sub(a, m) }"
+    path, x = write(text, w=(w := normal(4, 4))), normal(40, 4)
+    (model := from_onnx(path)).compile("sgd", "mse", jit=False)
+    with pytest.raises(ValueError, match=r"validation_split.*'reduce_max'.*batched=True"):
+        model.fit(x, x, validation_split=0.1)
+    with pytest.warns(UserWarning, match="one step, and batch_size=32 has no effect"):
+        model.fit(x, x, verbose=0)
+    (model := from_onnx(path, batched=True)).compile("sgd", "mse", jit=False)
+    close(model.predict(x, batch_size=8)[:8], x[:8] @ w - (x[:8] @ w).max())
+    model.fit(x, x, batch_size=8, verbose=0)
+    assert model.optimizer.iterations == 5
+    with pytest.raises(ModelFileError, match="needs a free first axis"):
+        from_onnx(write(text.replace("N,", "2,"), w=w), batched=True)
+
+
+def test_a_parameter_that_was_repeated_on_a_later_axis_is_one_for_all_rows(tmp_path):
+    def attend(self, x):
+        return self.attention(self.latents.expand(len(x), -1, -1), x, x)[0]
+
+    attention = nn.MultiheadAttention(8, 2, batch_first=True)
+    module = Function(attend, latents=nn.Parameter(torch.randn(1, 3, 8)), attention=attention)
+    model = from_onnx(exported(module.eval(), normal(3, 5, 8), tmp_path, dynamo=True))
+    close(model(x := normal(4, 5, 8)), of_torch(module, x))
+
+
+def test_a_constant_for_each_row_is_given_as_the_reason(write):
+    path = write("(float[3,4] x) => (y) { y = Add(x, bias) }", bias=normal(3, 4))
+    assert "for each row. If the rows are separate, export it with a" in from_onnx(path).whole
+
+
+def test_a_fixed_batch_that_was_saved_without_a_verdict_is_examined(write):
+    """Release 0.1.0 gave the constructor only the batch size."""
+    path, x = write("(float[6,4] x) => (y) { y = Softmax<axis=0>(x) }"), normal(6, 4)
+    new = from_onnx(path)
+    old = type(new)({"x": ("x", (4,), "float32")}, {"y": "y"}, new.steps, 6)
+    close(old.predict(x), runtime(path, x))
+
+
+def test_exporting_a_position_table_says_that_the_length_was_made_up(write, tmp_path):
+    text = """(float[B,T] x) => (y) { s = Shape<start=1>(x)  n = Squeeze(s)
+        r = Range(nought, n, unit)  p = Gather(weight, r)  y = Add(x, p) }"""
+    model = from_onnx(write(text, weight=normal(40), nought=0, unit=1))
+    with pytest.raises(TraceError, match=r"made-up ones from \(2, 255\) up.*input_shape="):
+        to_onnx(model, tmp_path / "again.onnx")

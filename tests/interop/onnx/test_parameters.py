@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import xpnet
-from onnx_files import close, exported, normal
+from onnx_files import Function, close, exported, normal
 from xpnet.errors import ModelFileError
 from xpnet.interop import from_onnx, to_onnx
 
@@ -160,3 +160,75 @@ def test_weights_that_were_saved_without_the_free_standing_parameters_load(tmp_p
     (model := from_onnx(path)).load_weights(tmp_path / "tuned.xpnet")
     assert len(model.weights) == 4
     close(model.predict(x), 2 * module(torch.tensor(x)).detach().numpy())
+
+
+def parameter(value):
+    return nn.Parameter(torch.tensor(value))
+
+
+def test_a_buffer_whose_name_only_resembles_a_parameters_is_a_guess(tmp_path):
+    def forward(self, x):
+        return self.dense(x / self.scale_weight) + self.attn_bias + self.running_bias
+
+    module = Function(forward, dense=nn.Linear(4, 4), running_bias=nn.Parameter(torch.randn(4)))
+    module.register_buffer("scale_weight", torch.rand(4) + 1)
+    module.register_buffer("attn_bias", torch.randn(4))
+    with pytest.warns(UserWarning, match="guessed") as told:
+        from_onnx(exported(module, normal(1, 4), tmp_path))
+    guesses = ("'scale_weight': False", "'attn_bias': True", "'running_bias': True")
+    assert all(guess in str(told[0].message) for guess in guesses)
+
+
+SMALL = {
+    "a reshaped number": (lambda s, x: x * s.a.view(1, 1, 1), lambda: {"a": parameter([0.7])}),
+    "a bound": (lambda s, x: x.clamp(max=s.a), lambda: {"a": parameter(0.3)}),
+    "LayerNorm twice": (lambda s, x: s.a(s.a(x).tanh()), lambda: {"a": nn.LayerNorm(4)}),
+    "BatchNorm twice": (lambda s, x: s.a(s.a(x).tanh()), lambda: {"a": nn.BatchNorm1d(3)}),
+    "two BatchNorms": (
+        lambda s, x: s.a(s.b(x).tanh()),
+        lambda: {"a": nn.BatchNorm1d(3), "b": nn.BatchNorm1d(3)},
+    ),
+    "norms without weights": (
+        lambda s, x: s.a(s.b(s.c(x).tanh()).tanh()),
+        lambda: {
+            "a": nn.BatchNorm1d(3, affine=False),
+            "b": nn.InstanceNorm1d(3),
+            "c": nn.InstanceNorm1d(3, affine=True),
+        },
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*were guessed")
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [*((name, False) for name in SMALL), *((n, True) for n in list(SMALL)[3:])]
+)
+def test_single_numbers_and_norms_train_as_in_pytorch(tmp_path, name, dynamo):
+    torch.manual_seed(0)
+    forward, parts = SMALL[name]
+    module = nn.Sequential(nn.Linear(4, 4), Function(forward, **parts())).eval()
+    x, y = normal(6, 3, 4), normal(6, 3, 4)
+    from_onnx(exported(module, x[:1], tmp_path, dynamo)).save(tmp_path / "m.xpnet")
+    model = xpnet.load(tmp_path / "m.xpnet")
+    assert size(model) == sum(p.numel() for p in module.parameters())
+    model.compile(xpnet.optimizers.SGD(0.3), "mse", jit=name == "BatchNorm twice")
+    model.fit(x, y, verbose=0)
+    nn.functional.mse_loss(module.train()(torch.tensor(x)), torch.tensor(y)).backward()
+    torch.optim.SGD(module.parameters(), 0.3).step()
+    close(model(x, training=True), module(torch.tensor(x)).detach())
+
+
+def test_a_parameter_that_the_exporter_dropped_is_named_but_a_tied_one_is_not(tmp_path):
+    def forward(self, ids):
+        return self.head(self.gain * self.words(ids)).tanh()
+
+    words, head = nn.Embedding(5, 4), nn.Linear(4, 5)
+    head.weight = words.weight
+    module = Function(forward, words=words, head=head, gain=parameter(1.0))
+    with pytest.warns(UserWarning, match=r"parameters \['gain'\], but .*optimize=False"):
+        from_onnx(exported(module, np.zeros((1, 3), "int64"), tmp_path, dynamo=True))
+
+
+def test_learned_must_be_a_dict():
+    with pytest.raises(TypeError, match="learned must be a dict"):
+        from_onnx("unread.onnx", learned=["pos"])

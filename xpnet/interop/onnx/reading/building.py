@@ -4,6 +4,8 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from xpnet._base.arguments import snake_case
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.layout import Order, plain
@@ -11,7 +13,12 @@ from xpnet.interop.onnx.reading import operators
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
-from xpnet.interop.onnx.reading.parameters import VIEWS, has_gradient, is_layer_weight
+from xpnet.interop.onnx.reading.parameters import (
+    VIEWS,
+    has_gradient,
+    is_called_again,
+    is_layer_weight,
+)
 from xpnet.interop.onnx.reading.tensors import DTYPES, Tensor, Unsupported
 from xpnet.layers.internals import internals
 
@@ -94,12 +101,15 @@ def _without_settled_branches(source: OnnxGraph) -> Iterator[Step]:
 
 def layers_of(source: OnnxGraph) -> Iterator[Operator]:
     numbers, owned, producers = collections.Counter[str](), set(), source.producers()
+    norms: list[tuple[Step, Operator]] = []
     for step in _with_constants_loaded(source):
         stem = snake_case(step.op.rpartition(".")[2])
         name = f"{stem}_{numbers[stem]}" if numbers[stem] else stem
         numbers[stem] += 1
         if step.op in NATIVE:
-            yield _native(source, step, name)
+            tied = (layer for first, layer in norms if _is_same_norm(source, first, step))
+            yield (native := _native(source, step, name, next(tied, None)))
+            norms += [(step, native)] if step.op == "BatchNormalization" else []
             continue
         reads, constants, weights, values = list(step.inputs), {}, {}, []
         for slot, key in enumerate(step.inputs):
@@ -158,7 +168,16 @@ def _order(step: Step, slot: int, rank: int) -> Order:
     return plain(rank)[:: -1 if slot == 1 and step.attributes.get("transB") else 1]
 
 
-def _native(source: OnnxGraph, step: Step, name: str) -> Operator:
+def _is_same_norm(source: OnnxGraph, first: Step, step: Step) -> bool:
+    """Tell a BatchNorm that is called again from a new one, whose equal values were merged."""
+    if first.op != step.op or first.inputs[1:] != step.inputs[1:]:
+        return False
+    if first.parameters or step.parameters:
+        return first.parameters == step.parameters
+    return is_called_again(first, step)
+
+
+def _native(source: OnnxGraph, step: Step, name: str, tied_to: Operator | None) -> Operator:
     used = step.inputs[1:2] if step.op == "Dropout" else step.inputs[1:]
     given: list[Any] = [source.constants.get(key) for key in used if key]
     if any(array is None for array in given) or not step.attributes.get("spatial", 1):
@@ -169,9 +188,15 @@ def _native(source: OnnxGraph, step: Step, name: str) -> Operator:
         epsilon, momentum = step.attributes["epsilon"], step.attributes["momentum"]
         settings = {"epsilon": max(epsilon, 1e-30), "momentum": min(momentum, 0.9999)}
     layer = Operator(
-        step.op, step.inputs[:1], step.outputs, settings, {}, {}, name=name, when=step.when
-    )
-    if step.op != "Dropout" and layer.inner:
+        step.op, step.inputs[:1], step.outputs, settings, {}, {}, name=name, when=step.when,
+        tied_to=tied_to,
+    )  # fmt: skip
+    if step.op != "Dropout" and layer.inner and not tied_to:
         layer.inner.build((None, given[0].size))
         layer.set_weights(given)
+        # For `affine=False`, PyTorch writes ones and zeros that are no parameters.
+        made_up = not step.parameters if source.has_notes else step.inputs[1] in source.origins
+        if made_up and np.all(given[0] == 1) and not np.any(given[1]):
+            for weight in layer.trainable_weights:
+                weight.trainable = False
     return layer

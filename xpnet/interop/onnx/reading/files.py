@@ -1,5 +1,6 @@
 """Reading an ONNX file into plain data. Only this part of importing needs the onnx package."""
 
+import collections
 import dataclasses
 import inspect
 import json
@@ -35,6 +36,7 @@ EXPANDED = (
 _REARRANGED = re.compile(
     r"(val\w*|tmp|view|reshape|expand|(un)?squeeze|permute|transpose|t|clone|split\w*|getitem)(_\d+)*"
 )
+_REPEATING = re.compile(r"(expand|repeat|(new_)?zeros)(_\d+)*")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as a .keras or PyTorch file",
     b"\x89HDF": "an HDF5 file, for xpnet.interop.from_keras",
@@ -78,6 +80,10 @@ class OnnxGraph:
     """The constants that the exporter computed from others."""
     replaced: set[str] = dataclasses.field(default_factory=set)
     """The parameters that the file lacks, as it holds results computed from them."""
+    dropped: set[str] = dataclasses.field(default_factory=set)
+    """The parameters that the exporter lists, but of which no trace is left."""
+    repeated: set[str] = dataclasses.field(default_factory=set)
+    """The constants that the exporter computed by repeating values, perhaps for each row."""
     learned: set[str] = dataclasses.field(default_factory=set)
     """The constants that are to be trained."""
 
@@ -184,12 +190,37 @@ def _read_origins(graph: Any, source: OnnxGraph) -> None:
     for name in source.constants if signature else ():
         parts = re.findall(r"'(.*?)'", made.get(name, ""))
         source.folded.update([name] if parts else ())
+        source.repeated.update([name] if any(map(_REPEATING.fullmatch, (name, *parts))) else ())
         # An older exporter does not note what it has folded, and none notes what it has fused.
         if name in stored or parts or (any(made.values()) and re.fullmatch(r"val_\d+", name)):
             found = (each for part in (name, *parts) for each in stored.get(part, ()))
             source.origins[name] = frozenset(found)
             if parts and not all(stored.get(x) or _REARRANGED.fullmatch(x) for x in (name, *parts)):
                 source.replaced.update(filter(stored.get, parts))
+    if any(made.values()):
+        source.dropped = _dropped(source, entries)
+
+
+def _dropped(source: OnnxGraph, entries: list[tuple[str, str, str]]) -> set[str]:
+    """List the parameters in the exporter's signature that no step uses in any form.
+
+    Two kinds are left out. One that was tied to another, or merged with an equal one, lives on in a
+    parameter of the same name that has several uses. A BatchNorm is fused into its convolution.
+    """
+    uses = collections.Counter(
+        name for step in source.steps for key in step.inputs for name in source.origins.get(key, ())
+    )
+    used = set(uses).union(*(step.parameters for step in source.steps))
+    shared = {target.rpartition(".")[2] for name, _, target in entries if uses[name] > 1}
+    targets = {target for _, _, target in entries}
+    return {
+        target
+        for name, kind, target in entries
+        if kind == "PARAMETER"
+        and name not in used
+        and target.rpartition(".")[2] not in shared
+        and f"{target.rpartition('.')[0]}.running_mean" not in targets
+    }
 
 
 def _domain(entry: Any) -> str:

@@ -1,7 +1,6 @@
 """`from_onnx`."""
 
 import collections
-import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from xpnet._base.arguments import suggestion
+from xpnet._base.arguments import flag, suggestion
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import BackendLike, get_backend
 from xpnet.data.labels import listed
 from xpnet.errors import ModelFileError, ShapeError, XpnetError
 from xpnet.graph.nodes import DType
 from xpnet.interop.onnx.reading import building, classifiers, files, parameters
-from xpnet.interop.onnx.reading.first_axis import why_not_rows, with_baked_length
-from xpnet.interop.onnx.reading.model import Context, OnnxModel, run_steps
+from xpnet.interop.onnx.reading.first_axis import FirstAxis, judge, multiple_for, with_baked_length
+from xpnet.interop.onnx.reading.model import OnnxModel, as_written
 from xpnet.interop.onnx.reading.tensors import Unsupported, dtype_for
 from xpnet.layers.symbols import OpenShape
 from xpnet.models import Model
@@ -32,6 +31,7 @@ def from_onnx(
     *,
     outputs: str | Sequence[str] | None = None,
     learned: Mapping[str, bool] | None = None,
+    batched: bool = False,
     backend: BackendLike = None,
 ) -> Model:
     """Read an ONNX file as a model. This needs the `onnx` extra.
@@ -42,6 +42,8 @@ def from_onnx(
             head on them.
         learned: By a constant's name in the file, whether it is a weight that trains. A warning
             names those for which that had to be guessed.
+        batched: Whether to take a free first axis as a batch even if its rows affect each other.
+            Results then depend on the batch size.
         backend: Where the model computes, such as "numpy" or "cupy". By default,
             `xpnet.get_backend()`.
 
@@ -50,16 +52,20 @@ def from_onnx(
         If the file's first axis is no batch, the model runs each input whole.
     """
     path, chosen = Path(path).expanduser(), None if backend is None else get_backend(backend)
+    if not isinstance(learned, Mapping | None):
+        raise TypeError(f"learned must be a dict such as {{'pos': True}}, not {learned!r}.")
+    settled = {name: flag(value, f"learned[{name!r}]") for name, value in (learned or {}).items()}
+    batched = flag(batched, "batched")
     try:
         source = files.read(path)
         if outputs is not None:
             _cut(source, [outputs] if isinstance(outputs, str) else list(outputs))
         classifiers.rewrite(source)
         building.check_names(source)
-        guesses = parameters.choose(source, learned or {})
+        guesses = parameters.choose(source, settled)
         building.fold(source)
         building.check_supported(source)
-        model = _model(source, chosen)
+        model = _model(source, chosen, batched)
     except (XpnetError, *_MALFORMED) as error:
         reason = str(error) if isinstance(error, XpnetError) else f"it is not valid: {error!r}"
         raise ModelFileError(f"Cannot import {str(path)!r}: {reason.rstrip('.')}.") from error
@@ -75,6 +81,12 @@ def from_onnx(
             "not those parameters. Training changes those results instead, and so differs from "
             "PyTorch's. To avoid that, export with optimize=False."
         )
+    if source.dropped:
+        warn(
+            f"{path.name!r} lists the parameters {listed(sorted(source.dropped))}, but does not "
+            "use them, so they cannot train. PyTorch's exporter drops a factor of 1 or a term of "
+            "0. To keep those, export with optimize=False."
+        )
     return model
 
 
@@ -87,7 +99,7 @@ def _cut(source: files.OnnxGraph, outputs: list[str]) -> None:
     source.outputs = {name: name for name in outputs}
 
 
-def _model(source: files.OnnxGraph, backend: BackendLike) -> Model:
+def _model(source: files.OnnxGraph, backend: BackendLike, batched: bool) -> Model:
     if not source.inputs:
         raise Unsupported("its outputs depend on no input")
     declared, dtypes = [], []
@@ -96,33 +108,38 @@ def _model(source: files.OnnxGraph, backend: BackendLike) -> Model:
             raise Unsupported(f"the input {name!r} must be a tensor of a stated shape")
         declared.append(tuple(shape))
         dtypes.append(dtype_for(kind))
+    if batched and any(shape[:1] != (None,) for shape in declared):
+        raise Unsupported(f"batched=True needs a free first axis, and its inputs are {declared}")
     steps = list(building.layers_of(source))
-    ends = list(source.inputs), list(source.outputs.values())
-    run = functools.partial(run_steps, steps, *ends, Context(keep_rows=True))
+    run = as_written(steps, list(source.inputs), list(source.outputs.values()))
     titles = dict(zip(source.outputs, _layer_names(source.outputs), strict=True))
     outputs = {titles[name]: tensor for name, tensor in source.outputs.items()}
 
     def typed(shapes: Sequence[OpenShape]) -> list[tuple[OpenShape, DType]]:
         return list(zip(shapes, map(np.dtype, dtypes), strict=True))
 
-    def model_for(shapes: Sequence[OpenShape]) -> Model:
-        sizes, rows = {shape[0] for shape in shapes if shape}, [shape[1:] for shape in shapes]
-        batch, whole = max(sizes, key=bool, default=None), ""
-        if not all(shapes) or len(sizes - {None}) > 1:
-            whole = "its inputs do not have the same number of rows"
-        elif batch is None:  # For a fixed batch the model finds out, also when it is loaded.
-            whole = why_not_rows(run, typed(rows), None)
-        ports = zip(source.inputs, shapes if whole else rows, dtypes, strict=True)
+    def model_for(shapes: Sequence[OpenShape], multiple: int = 0) -> Model:
+        whole, keep_rows = FirstAxis("") if batched else judge(run, typed(shapes), multiple)
+        rows = shapes if whole else [shape[1:] for shape in shapes]
+        ports = zip(source.inputs, rows, dtypes, strict=True)
         inputs = dict(zip(_layer_names(source.inputs), ports, strict=True))
-        (name,) = _layer_names([source.name])
-        return OnnxModel(inputs, outputs, steps, batch, name=name, backend=backend, whole=whole)
+        (name,), batch = _layer_names([source.name]), next(iter(shapes[0]), None)
+        return OnnxModel(
+            inputs, outputs, steps, batch, name=name, backend=backend, whole=whole,
+            keep_rows=keep_rows, multiple=multiple,
+        )  # fmt: skip
 
     try:
         model = model_for(declared)
     except ShapeError:
-        if not (fixed := with_baked_length(run, typed(declared), _lengths_in(source))):
+        if not any(None in shape for shape in declared):
             raise
-        model = model_for(fixed)
+        if multiple := multiple_for(run, typed(declared), _lengths_in(source)):
+            model = model_for(declared, multiple)
+        elif fixed := with_baked_length(run, typed(declared), _lengths_in(source)):
+            model = model_for(fixed)
+        else:
+            raise
     if classes := {titles[name]: c for name, c in source.classes.items() if name in titles}:
         model.classes = classes if len(titles) > 1 else next(iter(classes.values()))
     network_of(model).signature()

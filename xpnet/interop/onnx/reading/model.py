@@ -9,15 +9,17 @@ import numpy as np
 from xpnet import layers
 from xpnet._base.arguments import choose
 from xpnet.backends import Array, BackendLike
+from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.interop.onnx.layout import channels_last, plain
 from xpnet.interop.onnx.reading import operators, whole_inputs
 from xpnet.interop.onnx.reading.batching import Batching
-from xpnet.interop.onnx.reading.first_axis import why_not_rows
+from xpnet.interop.onnx.reading.first_axis import Run, judge
 from xpnet.interop.onnx.reading.tensors import Tensor, xp
 from xpnet.interop.onnx.reading.unbatching import Unbatching
+from xpnet.layers.symbols import NeedsMultiple
 from xpnet.models import Model
 from xpnet.storage import rebuilding
 
@@ -51,6 +53,7 @@ class Operator(layers.Layer):
             Later operators may read these too.
         name: The layer's name.
         when: In a branch of an If, the value that each condition must have, by its tensor's name.
+        tied_to: An earlier use of the same BatchNorm, whose weights and statistics this one shares.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class Operator(layers.Layer):
         *,
         name: str,
         when: Mapping[str, bool] | None = None,
+        tied_to: "Operator | None" = None,
     ) -> None:
         super().__init__(name=name)
         choose(op, operators.OPERATORS | NATIVE, "ONNX operator")
@@ -73,7 +77,9 @@ class Operator(layers.Layer):
         self.__orders = {key: tuple(order) for key, (_, order) in weights.items()}
         for key, (shape, _) in weights.items():
             self.add_weight(shape, "zeros", name=f"input_{self.__reads.index(key)}")
-        self.inner = NATIVE[op](**attributes, name=f"{name}_layer") if op in NATIVE else None
+        self.inner: layers.Layer | None = tied_to.inner if tied_to else None
+        if op in NATIVE and not tied_to:
+            self.inner = NATIVE[op](**attributes, name=f"{name}_layer")
         self.built = True
 
     def __xpnet_looks_for_nan__(self) -> bool:
@@ -120,6 +126,10 @@ def run_steps(
     return [tensors[key].value for key in outputs]
 
 
+def as_written(steps: Sequence[Operator], inputs: Sequence[str], outputs: Sequence[str]) -> Run:
+    return lambda keep_rows, arrays: run_steps(steps, inputs, outputs, Context(keep_rows), arrays)
+
+
 class OnnxModel(Model):
     """What `from_onnx` returns: a model with a layer for each of the file's operators.
 
@@ -132,7 +142,10 @@ class OnnxModel(Model):
         backend: Where the model computes, such as "numpy" or "cupy". By default,
             `xpnet.get_backend()`.
         whole: Why the file's first axis is no batch, if it is none. One row of the model is then
-            a whole input of the file, and `inputs` has its whole shape.
+            a whole input of the file, and `inputs` has its whole shape. Otherwise "". Files of
+            release 0.1.0 do not say, so with `None` a fixed batch is examined here.
+        keep_rows: Whether a Squeeze of all axes of length 1 spares a fixed batch of 1.
+        multiple: A length whose multiples fit the free axes, if the usual lengths do not.
     """
 
     def __init__(
@@ -144,25 +157,20 @@ class OnnxModel(Model):
         *,
         name: str | None = None,
         backend: BackendLike = None,
-        whole: str = "",
+        whole: str | None = None,
+        keep_rows: bool = False,
+        multiple: int = 0,
     ) -> None:
         super().__init__(name=name, backend=backend)
         self.steps = list(steps)
         self.__tensors = [tensor for tensor, _, _ in inputs.values()], list(outputs.values())
-        self.__keep_rows = False
-        if batch and not whole:
-            rows = [(tuple(row), np.dtype(dtype)) for _, row, dtype in inputs.values()]
-            run = functools.partial(run_steps, steps, *self.__tensors)
-            whole = why_not_rows(functools.partial(run, Context()), rows, batch)
-            if (
-                whole
-                and batch == 1
-                and not why_not_rows(functools.partial(run, Context(True)), rows, 1)
-            ):
-                whole, self.__keep_rows = "", True
-            if whole:
-                inputs = {k: (t, (batch, *row), dtype) for k, (t, row, dtype) in inputs.items()}
-        self.__batch, self.whole = batch, whole
+        if whole is None and batch:
+            full = {key: (t, (batch, *row), dtype) for key, (t, row, dtype) in inputs.items()}
+            ports = [(shape, np.dtype(dtype)) for _, shape, dtype in full.values()]
+            whole, keep_rows = judge(as_written(steps, *self.__tensors), ports)
+            inputs = full if whole else inputs
+        self.__batch, self.whole = batch, whole or ""
+        self.__keep_rows, self.__multiple = keep_rows, multiple
         self._xpnet.accepts_nan = any(step.__xpnet_looks_for_nan__() for step in steps)
         self._xpnet.adopt(self.layers)
         symbols = [
@@ -176,6 +184,15 @@ class OnnxModel(Model):
         if recording.current() is None:  # Operators are written for tracing alone.
             traced = trace(lambda *xs: self.call(xs), list(map(Spec.of, arrays)), self.backend)
             return fill(traced.result, Interpreter(traced.graph, self.backend)(*arrays))
+        try:
+            return self.__traced(inputs)
+        except ShapeError as error:
+            if not self.__multiple:
+                raise
+            raise NeedsMultiple(str(error), self.__multiple) from None
+
+    def __traced(self, inputs: Any) -> Any:
+        arrays = leaves(inputs)
         if self.__is_cut_by_an_old_file(inputs):
             repeated = (xp.stack([x] * (self.__batch or 1), axis=1) for x in arrays)
             results = [y[:, 0] for y in self.__run_as_written(list(repeated))]

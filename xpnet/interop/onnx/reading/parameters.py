@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet._base.arguments import flag, suggestion
+from xpnet._base.arguments import suggestion
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 
 VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum")
+_WITH_BIAS = ("Conv", "ConvTranspose", "Gemm")
+_PRODUCTS = (*_WITH_BIAS, "MatMul", "Einsum")
 # The inputs that hold a layer's weights.
 _WEIGHTS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "LayerNormalization"), (1, 2)),
@@ -26,7 +27,7 @@ _WEIGHTS = {
 }
 # How many of an operator's first inputs get a gradient, unless all do. The others are settings.
 _WITH_GRADIENT = {
-    **dict.fromkeys(("Resize", "Upsample", "Pad", "Clip", "CastLike"), 1),
+    **dict.fromkeys(("Resize", "Upsample", "Pad", "CastLike"), 1),
     **dict.fromkeys(("Dropout", "BatchNormalization"), 1),
     **dict.fromkeys(("Shape", "Size", "EyeLike", "Range", "OneHot", "ArgMax", "ArgMin"), 0),
     **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), 0),
@@ -35,12 +36,17 @@ _WITH_GRADIENT = {
 _FLOATS = (1, 10, 11)  # ONNX's numbers for those element types.
 # PyTorch names a tensor after its attribute, and Keras and xpnet after its layer.
 _LEARNED_NAME = re.compile(
+    r"(^|[./])((in_proj_|[qkv]_proj_)?(weight|bias)|(weight|bias)_(ih|hh)|gamma(_?[12])?|beta"
+    r"|(cls|class)_token|pos_embed(ding)?|position_embeddings|layer_scale(_parameter)?|lambda1)"
+    r"(:\d+)?$"
+)
+_SIMILAR_NAME = re.compile(
     r"(weight|bias|kernel|gamma|beta|token|embed|layer_?scale|lambda)[^./]*$"
 )
 _LEARNED_LAYER = re.compile(r"((layer|group|batch|rms)_normalization|p_re_lu)[^.]*/")
 _FIXED_NAME = re.compile(r"(^|[._/])(mean|std|var|variance|eps|epsilon|mask|freqs?|cos|sin)[_\d]*$")
 _FIXED_LAYER = re.compile(r"(^|/)(normalization|rescaling|resizing|up_sampling|average_pool)[^.]*/")
-_MADE_UP_NAME = re.compile(r"/|_v_\d|val_\d|ortshared")  # By exporters and by optimizers of files.
+_MADE_UP_NAME = re.compile(r"/|_v_\d|val_\d|ortshared|.*_fused$")  # By exporters and optimizers.
 
 
 class Verdict(NamedTuple):
@@ -67,7 +73,11 @@ def is_layer_weight(step: Step, slot: int, array: Any, producers: Mapping[str, S
 
 
 def choose(source: OnnxGraph, given: Mapping[str, bool]) -> dict[str, bool]:
-    """Fill in `source.learned`, starting from what is `given`. Return the guesses."""
+    """Fill in `source.learned`, starting from what is `given`. Return the guesses.
+
+    This also rewrites the steps and constants, to undo what exporters do to parameters: equal ones
+    are separated, tied ones joined, repeated ones cut to one row, and dropped biases put back.
+    """
     _name_copies(source)
     _tie_transposes(source)
     usage = _Usage(source)
@@ -80,7 +90,7 @@ def choose(source: OnnxGraph, given: Mapping[str, bool]) -> dict[str, bool]:
         if name not in verdicts:
             hint = suggestion(name, filter(str.isprintable, verdicts))
             raise ModelFileError(f"it has no constant {name!r} that could be trained.{hint}")
-        verdicts[name] = Verdict(flag(learned, f"learned[{name!r}]"))
+        verdicts[name] = Verdict(learned)
     source.learned = {name for name, verdict in verdicts.items() if verdict.learned}
     for name in sorted(source.learned):
         _separate_merged(source, name, usage.users[name])
@@ -134,7 +144,7 @@ def _verdict(source: OnnxGraph, usage: _Usage, name: str) -> Verdict:
     if name in source.origins:
         learned, finite = bool(source.origins[name]), not np.isinf(array).any()
         return Verdict(learned and finite, finite or not learned)
-    if "running_" in spelling or _is_mask(array):
+    if spelling.endswith(("running_mean", "running_var")) or _is_mask(array):
         return Verdict(False)
     in_state_dict, named = _is_in_state_dict(source, name), _LEARNED_NAME.search(spelling)
     if usage.is_weight(name, array) and (named or name in source.folded or not in_state_dict):
@@ -145,10 +155,13 @@ def _verdict(source: OnnxGraph, usage: _Usage, name: str) -> Verdict:
     if _is_sinusoid(array):
         return Verdict(False, sure=False)
     if array.size == 1 and not in_state_dict:
-        return Verdict(bool(named), sure=not named)
+        likely = bool(_SIMILAR_NAME.search(spelling)) or name in source.folded
+        return Verdict(likely, sure=not likely)
     if _FIXED_LAYER.search(spelling):
         return Verdict(False)
-    if named or _LEARNED_LAYER.search(spelling):
+    if _LEARNED_LAYER.search(spelling):
+        return Verdict(True)
+    if named and not usage.scales_input(name, array, ("Sub", "Div")):
         return Verdict(True)
     scaling = ("Sub", "Div") if in_state_dict else ("Sub", "Div", "Add", "Mul")
     if _FIXED_NAME.search(spelling) or usage.scales_input(name, array, scaling):
@@ -207,8 +220,7 @@ def _tie_transposes(source: OnnxGraph) -> None:
     """Where an output layer shares the embeddings' table, exporters store a transposed copy."""
     tables = {
         (table.shape[::-1], table[:, 0].tobytes()): name
-        for step in source.steps
-        for name in step.inputs[: step.op == "Gather"]
+        for name in [step.inputs[0] for step in source.steps if step.op == "Gather"]
         if (table := source.constants.get(name, np.empty(0))).ndim == 2 and table.size
     }
     for name in [step.inputs[1] for step in source.steps if step.op == "MatMul"]:
@@ -223,25 +235,36 @@ def _tie_transposes(source: OnnxGraph) -> None:
             source.steps.insert(0, Step("Transpose", [tied], [name]))
 
 
+def is_called_again(first: Step, step: Step) -> bool:
+    """TorchScript names a module's later calls like the first, as in "/norm_1/" after "/norm/"."""
+    module, other = (each.name.rpartition("/")[0] for each in (first, step))
+    pattern = "/".join(re.escape(part) + r"(_\d+)?" for part in module.split("/"))
+    return module != other and bool(re.fullmatch(pattern, other))
+
+
 def _separate_merged(source: OnnxGraph, name: str, users: list[tuple[Step, int]]) -> None:
     """Give each layer its own copy of a tensor into which the exporter has merged equal ones.
 
     The dynamo exporter notes which parameters each step was given. Without that, a tensor that
-    holds one value throughout, as a new bias does, is taken to be several.
+    holds one value throughout, as a new bias does, is taken to be several, unless the steps are
+    calls of one module.
     """
     if len(users) < 2 or (source.producer == "pytorch" and source.inline and not source.has_notes):
         return  # TorchScript's own copies have been named.
     array, own = source.constants[name], source.origins.get(name, frozenset())
     copies: dict[object, str] = {}
+    first, from_script = users[-1][0], source.producer == "pytorch" and not source.has_notes
     for number, (step, slot) in enumerate(users):
-        owner: object = None if np.ptp(array) else number
+        again = from_script and (step is first or is_called_again(first, step))
+        owner: object = None if np.ptp(array) or again else number
         if own and step.parameters:
             owner = None if own & step.parameters else (slot, step.parameters)
         if owner is not None:
             step.inputs[slot] = copy = copies.setdefault(owner, f"{name}:{number}")
             source.constants[copy] = array
-            # A plain number that equals a parameter is merged with it too.
-            if step.parameters or array.size > 1 or not any(own & s.parameters for s, _ in users):
+            # A plain number, or the ones of a norm without weights, may equal a parameter too.
+            plain = not step.parameters and (array.size == 1 or step.op.endswith("Normalization"))
+            if not (plain and any(own & other.parameters for other, _ in users)):
                 source.learned.add(copy)
             if name in source.folded:
                 source.folded.add(copy)
@@ -251,12 +274,16 @@ def _share_between_rows(source: OnnxGraph) -> None:
     """Keep one row of a parameter, such as a class token, that was expanded to a fixed batch."""
     batches = {shape[0] for shape, _ in source.inputs.values() if shape} - {None, 1}
     added = {key for step in source.steps if step.op in ("Add", "Concat") for key in step.inputs}
-    for name in sorted(source.learned & source.folded & added):
+    for name in sorted(source.learned & source.folded & (added | source.repeated)):
         array = source.constants[name]
-        if array.ndim > 1 and len(array) in batches and (array == array[:1]).all():
+        axes = range(array.ndim if name in source.repeated else 1) if array.ndim > 1 else ()
+        ones = (array.take([0], axis) for axis in axes if array.shape[axis] in batches)
+        if (one := next((each for each in ones if (each == array).all()), None)) is not None:
             row, shape = f"{name}:row", f"{name}:shape"
-            source.constants |= {row: source.constants.pop(name)[:1], shape: np.array(array.shape)}
-            source.learned ^= {name, row}
+            del source.constants[name]
+            source.constants |= {row: one, shape: np.array(array.shape)}
+            source.learned.remove(name)
+            source.learned.add(row)
             source.steps.insert(0, Step("Expand", [row, shape], [name]))
 
 
@@ -264,7 +291,7 @@ def _restore_biases(source: OnnxGraph) -> None:
     """The dynamo exporter drops a bias of zeros, but notes that the step had a second parameter."""
     for step in source.steps:
         constant = [name in source.constants for name in step.inputs]
-        if step.op in _PRODUCTS[:3] and len(step.parameters) == 2 and constant == [False, True]:
+        if step.op in _WITH_BIAS and len(step.parameters) == 2 and constant == [False, True]:
             shape, settings = source.constants[step.inputs[1]].shape, step.attributes
             first = step.op == "Conv" or settings.get("transB")
             units = shape[0] if first else shape[1] * settings.get("group", 1)

@@ -17,17 +17,10 @@ from xpnet.graph import recording
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Shape
 from xpnet.graph.primitives import Primitive as Op
-from xpnet.graph.row_mixing import run_on_host
 from xpnet.graph.tracer import emit
 from xpnet.interop.onnx.reading.batching import CONVOLUTIONS, tracer_of, unseen
+from xpnet.interop.onnx.reading.picking import Place, computed, own_picks, picks
 from xpnet.interop.onnx.reading.tensors import xp
-
-
-class Place(NamedTuple):
-    """Where the rows are. The axis, of length `outer * rows * inner`, may hold more than them."""
-
-    axis: int
-    inner: int
 
 
 class Row(NamedTuple):
@@ -38,15 +31,15 @@ class Row(NamedTuple):
 
 
 _FIRST = Place(0, 1)
+_INDEXING = ELEMENTWISE | {Op.BROADCAST, Op.RESHAPE, Op.TRANSPOSE, Op.CONCAT}
 
 
 class RowsMeet(ShapeError):
     """A node combines rows, or treats them differently."""
 
-    def __init__(self, node: Node) -> None:
-        self.operator = node.origin.rpartition("/")[2]
-        # Indices may well lead each row to its own values, which only running can tell.
-        self.doubtful = node.op in (Op.TAKE, Op.SCATTER_ADD) or node.dtype.kind in "iu"
+    def __init__(self, node: Node, by_constant: bool = False) -> None:
+        self.operator, self.by_constant = node.origin.rpartition("/")[2], by_constant
+        self.doubtful = _may_be_indexing(node)
         super().__init__(f"{self.operator!r} does not treat each row of the batch on its own.")
 
 
@@ -55,11 +48,19 @@ class Unbatching:
 
     An operand that depends on no input must be the same for each row. Finding that out means
     computing it, so it is done only with `check`, when a model is made.
+
+    With `trials`, a doubt about indices is left open until an operator has picked with them, and is
+    then settled by running that operator. What is recorded after that only serves the check.
     """
 
-    def __init__(self, rows: int, check: bool = False) -> None:
-        self._rows, self._check = rows, check
-        self._found: dict[Node, Row | None] = {}  # `None` if it depends on no input.
+    def __init__(self, rows: int, check: bool = False, trials: bool = False) -> None:
+        self._rows, self._check, self._trials = rows, check, trials
+        self._found: dict[Node, Row | None] = {}  # `None` if it depends on no input, or is open.
+        self._open: set[Node] = set()
+        self.recipe: list[Any] = []
+        """With `trials`, the steps and constants for one row, which must not depend on `rows`."""
+        self.largest = 0
+        """The size of the largest batch of values that had to be computed."""
 
     def stand_in(self, row: Array, place: Place = _FIRST) -> Array:
         """Return a tracer for a batch of arrays like `row`."""
@@ -71,6 +72,7 @@ class Unbatching:
     def row(self, output: Array) -> Array:
         """Return one row of an output, whose first axis must be the rows."""
         self._record(output.node)
+        self._settle(output.node)
         return self._part(output.node, _FIRST, output.node)
 
     def through(self, layer: Callable[[Array], Array], batch: Array) -> Array:
@@ -81,9 +83,37 @@ class Unbatching:
 
     def _record(self, root: Node) -> None:
         for node in unseen(root, self._found):
+            for operand in node.operands:
+                if picks(operand) and operand.origin != node.origin:
+                    self._settle(operand)
             row = next(filter(None, map(self._found.get, node.operands)), None)
-            with recording.origin(node.origin):
-                self._found[node] = row and self._unbatched(node, row.place)
+            try:
+                _require(self._open.isdisjoint(node.operands), node)
+                with recording.origin(node.origin):
+                    self._found[node] = row and self._unbatched(node, row.place)
+            except RowsMeet as error:
+                if not (self._trials and error.doubtful) or self._looks_up_positions(node):
+                    raise
+                self._found[node] = None
+                self._open.add(node)
+
+    def _looks_up_positions(self, node: Node) -> bool:
+        """Match doubtful indices into a table that has no part for each row."""
+        return node.op is Op.TAKE and node.operands[0].size % self._rows != 0
+
+    def _settle(self, node: Node) -> None:
+        """If a node is open, it must be the result of picking, and pass a trial."""
+        if node not in self._open:
+            return
+        known = {x: row.place for x, row in self._found.items() if row}
+        if not (found := picks(node) and own_picks(node, known, self._rows)):
+            raise RowsMeet(node)
+        place, first_rows = found
+        used = (x.size for each in self._open for x in (each, *each.operands))
+        self.largest = max(self.largest, *used)
+        self.recipe.append(first_rows)
+        self._open.remove(node)
+        self._found[node] = Row(emit(Op.INPUT, (), self._shape(node, place), node.dtype), place)
 
     def _unbatched(self, node: Node, place: Place) -> Row:
         """Record a node, given the `place` of the rows in the first operand that has any."""
@@ -118,6 +148,11 @@ class Unbatching:
         operands = [
             self._part(x, place, node) if x in alike else tracer_of(x) for x in node.operands
         ]
+        if self._trials:
+            # Whether views are needed, and how a picking operator works inside, vary harmlessly.
+            if op not in (Op.RESHAPE, Op.BROADCAST) and not picks(node):
+                self.recipe.append((op, self._shape(node, result), param))
+            self.recipe += [_tried(x) for x in shared if x.op is not Op.READ]
         return Row(emit(op, operands, self._shape(node, result), node.dtype, param), result)
 
     def _shape(self, node: Node, place: Place) -> Shape:
@@ -139,13 +174,14 @@ class Unbatching:
         (axis, inner), shape = place, node.shape
         _require(not shape[axis] % (self._rows * inner), user)
         if node.op is Op.BROADCAST and node.operands[0].shape[axis] == 1:
+            self.recipe += [_tried(node.operands[0])] if self._trials else []
             return xp.broadcast_to(tracer_of(node.operands[0]), self._shape(node, place))
-        outer = math.prod(shape[:axis]) * shape[axis] // (self._rows * inner)
-        split = (outer, self._rows, inner * math.prod(shape[axis + 1 :]))
+        split = place.split(shape, self._rows)
         if self._check:
-            values = _tried(node).reshape(split)
-            same = np.allclose(values, values[:, :1], 1e-6 * (node.dtype.kind == "f"), 0, True)
-            _require(same, user)
+            values, self.largest = _tried(node).reshape(split), max(self.largest, node.size)
+            if not alike_values(values, values[:, :1]):
+                raise RowsMeet(user, by_constant=True)
+            self.recipe += [values[:, 0].copy()] if self._trials else []
         return xp.reshape(xp.reshape(tracer_of(node), split)[:, 0], self._shape(node, place))
 
     def _taken_by_each(self, node: Node, inner: int) -> Row:
@@ -160,8 +196,19 @@ class Unbatching:
         _require(
             (owner == np.arange(self._rows)[:, None]).all() and (own == own[:, :1]).all(), node
         )
+        self.largest = max(self.largest, indices.size)
+        self.recipe += [own[:, 0].copy()] if self._trials else []
         operands = [self._part(table, Place(0, inner), node), xp.asarray(own[:, 0].ravel())]
         return Row(emit(Op.TAKE, operands, self._shape(node, place), node.dtype), place)
+
+
+def alike_values(a: Any, b: Any) -> bool:
+    return bool(np.allclose(a, b, 1e-6 * (a.dtype.kind == "f"), 0, equal_nan=True))
+
+
+def _may_be_indexing(node: Node) -> bool:
+    """Match a node that picks, or that may put together the indices of each row's own values."""
+    return picks(node) or (node.op in _INDEXING and node.dtype.kind != "f")
 
 
 def _require(condition: object, node: Node) -> None:
@@ -174,8 +221,5 @@ def _unravelled(positions: Any, rows: int, inner: int) -> tuple[Any, Any, Any]:
 
 
 def _tried(node: Node) -> Any:
-    """Compute a node that depends on no input, with random weights, which hide no difference."""
-    graph, generator = Graph([], [node], {}), np.random.default_rng(0)
-    weights = {each: generator.random(each.shape, "float32") for each in graph.variables()}
-    with recording.recording(None), np.errstate(all="ignore"):
-        return run_on_host(graph, weights, [])[0]
+    """Compute a node that depends on no input."""
+    return computed(Graph([], [node], {}), [])

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from xpnet._base.tracebacks import entry_point
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import is_array
 from xpnet.data.streams import is_source
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.tracing import map_leaves
+from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers.internals import is_enclosed
 from xpnet.layers.symbols import symbols_in
 from xpnet.network.network import network_of
@@ -63,12 +64,29 @@ def scoring(method: Method) -> Method:
             return method(model, *args, **options)
         call, keys = signature.bind(model, *args, **options), ("x", "y", "sample_weight")
         given = call.arguments
+        x = given.get("x")
         given.update(zip(keys, stacked(model, *map(given.get, keys)), strict=True))
+        if "epochs" in signature.parameters and given["x"] is not x:
+            _explain_one_step(model, given)
         if isinstance(held := given.get("validation_data"), tuple) and held:
             given["validation_data"] = stacked(model, *held)
         return method(*call.args, **call.kwargs)
 
     return cast(Method, run)
+
+
+def _explain_one_step(model: OnnxModel, given: Mapping[str, Any]) -> None:
+    """Tell a caller of `fit` who expects one whole input to be split into rows."""
+    why = (
+        f"this ONNX file's input is not split into rows: {model.whole}. Pass a stack of such "
+        "inputs. If the file's first axis is free and its rows may affect each other, import it "
+        "with batched=True."
+    )
+    if given.get("validation_split"):
+        raise ValueError(f"validation_split has no rows to hold out, because {why}")
+    rows = max(math.prod(x.shape[1:2]) for x in leaves(given["x"]))
+    if (size := given.get("batch_size", 32)) and size < rows:
+        warn(f"Each epoch is one step, and batch_size={size} has no effect, because {why}")
 
 
 def check_stacked(model: OnnxModel, inputs: Any) -> None:

@@ -105,8 +105,12 @@ def to_onnx(
         imported = {layer.name for layer in all_layers(model) if isinstance(layer, OnnxModel)}
         check_single_row(single, following, imported)
     except (NotFree, ShapeError) as error:
+        tried, how = " and ".join(str(spec.shape) for spec in trials[0]), ""
+        if isinstance(error, ShapeError):
+            how = f", as it fails on made-up ones from {tried} up"
         raise TraceError(
-            f"{model!r} cannot be exported for inputs of any size: {str(error).rstrip('.')}. {fix}"
+            f"{model!r} cannot be exported for inputs of any size{how}: "
+            f"{str(error).rstrip('.')}. {fix}"
         ) from None
     check_overwrite(path, overwrite)  # Tracing may have taken a while.
     with atomic_write(path, "wb") as file:

@@ -37,8 +37,10 @@ def _eye_like(x: Tensor, k: int, dtype: int | None = None) -> Tensor:
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    lengths = enumerate(numbers(shape, "a shape"))
-    return x.reshaped([n or (0 if allowzero else x.shape[axis]) for axis, n in lengths])
+    lengths = numbers(shape, "a shape")
+    if not allowzero and 0 in lengths[x.rank :]:
+        raise ShapeError(f"the shape {x.shape} cannot be made {tuple(lengths)}.")
+    return x.reshaped([n or (0 if allowzero else x.shape[a]) for a, n in enumerate(lengths)])
 
 
 def _flatten(x: Tensor, axis: int) -> Tensor:
