@@ -246,9 +246,14 @@ RARE = "e = Equal(x, rare)  i = Cast<to=7>(e) "
 THROUGH_INDICES = {
     "positions of one id": f"{COUNT} {RARE} d = Mul(r, i)  y = Gather(table, d)",
     "late positions": f"{COUNT} b = Div(r, hundred)  d = Add(b, x)  y = Gather(table, d)",
-    "the id before": f"{COUNT} b = Sub(r, unit)  p = Gather(x, b)  d = Div(p, rare) "
+    "the id before": f"{COUNT} b = Sub(r, unit)  p = Gather(x, b)  d = Div(p, four) "
     " y = Gather(table, d)",
     "a rare id before": f"{COUNT} {RARE} b = Sub(r, unit)  p = Gather(i, b)  y = Gather(table, p)",
+    "late neighbours": f"{COUNT} a = Min(r, four)  z = Mul(x, nought)  b = Add(a, z) "
+    " p = Gather(x, b)  y = Gather(table, p)",
+    "a count in own indices": f"{COUNT} w = Gather(table, x)  f = Reshape(w, flat) "
+    " o = Min(x, unit)  a = Mul(r, four)  b = Add(a, o)  c = Div(n, hundred)  k = Min(c, unit) "
+    " e = Add(b, k)  y = Gather(f, e)",
     "a running count": f"{RARE} c = CumSum(i, nought)  y = Gather(table, c)",
     "neighbours": "w = Gather(table, x)  g = Gather(w, x)  u = Greater(g, two)  y = Cast<to=1>(u)",
     "sorted": f"{COUNT} w = Gather(table, x)  y, at = TopK<axis=0>(w, s)",
@@ -265,10 +270,10 @@ THROUGH_INDICES = {
 
 @pytest.mark.parametrize("name", THROUGH_INDICES)
 def test_rows_that_meet_only_for_some_ids_or_in_long_inputs_are_run_whole(write, name):
-    numbers = {"nought": 0, "unit": 1, "rare": 17, "hundred": 100, "far": -64}
+    numbers = {"nought": 0, "unit": 1, "four": 4, "hundred": 100, "far": -64, "flat": [-1]}
     path = write(
         f"(int64[N] x) => (y) {{ {THROUGH_INDICES[name]} }}",
-        table=normal(5000, 4), two=np.float32(2), start=[-128], end=[2**62], **numbers,
+        rare=10**7, table=normal(5000, 4), two=np.float32(2), start=[-128], end=[2**62], **numbers,
     )  # fmt: skip
     model, x = from_onnx(path), RNG.integers(20, size=300)
     assert model.whole
