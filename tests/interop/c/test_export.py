@@ -8,8 +8,8 @@ import xpnet
 from xpnet import activations, layers, ops
 from xpnet.graph.nodes import Graph
 from xpnet.interop import to_c
-from xpnet.interop.c.batching import RowRunner
 from xpnet.interop.c.passes import prepared
+from xpnet.interop.c.running import RowRunner
 from xpnet.interop.frozen import fixed_specs, freeze
 
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ import xpnet
 from c_programs import column_errors
 from xpnet import layers
 from xpnet.interop import to_c
-from xpnet.interop.c import batching, calibrate
+from xpnet.interop.c import calibrate, running
 
 
 def int8(model, folder, rows):
@@ -82,7 +82,7 @@ def test_one_alarm_at_the_very_threshold_is_not_lost(tmp_path):
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("activation", [None, "softmax", "sigmoid"])
 def test_the_figures_are_those_of_the_compiled_c(tmp_path, monkeypatch, activation, compiled):
-    monkeypatch.setattr(batching, "_WORTH_COMPILING", 0 if compiled else np.inf)
+    monkeypatch.setattr(running, "_WORTH_COMPILING", 0 if compiled else np.inf)
     x, model = normal(3001, 6), mlp(6, 3, activation, classes=["a", "b", "c"])
     export = int8(model, tmp_path, x)
     got, wanted = c_programs.run(export, model, x), model.predict(x)

@@ -15,9 +15,9 @@ from xpnet.errors import DataError, ShapeError
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Rows
-from xpnet.interop.c.batching import RowRunner
 from xpnet.interop.c.fidelity import Yardstick
 from xpnet.interop.c.quantize import PRODUCTS, Ranges, between_products
+from xpnet.interop.c.running import RowRunner
 from xpnet.interop.frozen import Values, constant_value
 from xpnet.models import Model
 from xpnet.network.inputs import columns_of

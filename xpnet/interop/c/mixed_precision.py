@@ -14,10 +14,10 @@ import numpy as np
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.program import Rows
 from xpnet.graph.timing import matrix_flops
-from xpnet.interop.c.batching import RowRunner, work_per_row
 from xpnet.interop.c.calibrate import Calibration, survey
 from xpnet.interop.c.fidelity import Comparison, Measures, Yardstick
 from xpnet.interop.c.quantize import Kept, Quantizer, weights_of
+from xpnet.interop.c.running import RowRunner, work_per_row
 from xpnet.interop.description import OutputMeaning, quote
 from xpnet.interop.frozen import Values
 

@@ -11,11 +11,11 @@ from xpnet._base.arguments import choose
 from xpnet.backends import Array, BackendLike
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
+from xpnet.graph.batching import Batching
 from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.interop.onnx.layout import channels_last, plain
 from xpnet.interop.onnx.reading import operators, whole_inputs
-from xpnet.interop.onnx.reading.batching import Batching
 from xpnet.interop.onnx.reading.first_axis import Run, judge
 from xpnet.interop.onnx.reading.tensors import Tensor, xp
 from xpnet.interop.onnx.reading.unbatching import Unbatching

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnet.graph import recording
+from xpnet.graph.batching import unseen
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.primitives import Shape
 from xpnet.graph.row_mixing import run_on_host
-from xpnet.interop.onnx.reading.batching import unseen
 
 _PICKING = re.compile(r"(^|/)(gather|scatter|top_k|reverse_sequence)\w*$")
 

@@ -14,11 +14,11 @@ import numpy as np
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
+from xpnet.graph.batching import CONVOLUTIONS, tracer_of, unseen
 from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Shape
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracer import emit
-from xpnet.interop.onnx.reading.batching import CONVOLUTIONS, tracer_of, unseen
 from xpnet.interop.onnx.reading.picking import Place, computed, own_picks, picks
 from xpnet.interop.onnx.reading.tensors import xp
 

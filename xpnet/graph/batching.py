@@ -1,9 +1,9 @@
-"""Running what a file computes for one input on any number of inputs, as JAX's `vmap` does.
+"""Running what is computed for one input on any number of inputs, as JAX's `vmap` does.
 
-The operators are traced on stand-ins with the file's own shapes, so every Reshape means what the
-file says. Each node that depends on a stand-in is then recorded again, for all inputs at once. An
-array of shape `(a, b)` becomes `(count * a, b)`, with one input's part after another. Where `a` is
-a batch of 1, that is the graph which an export with a free batch size would have given.
+The code is traced on stand-ins with one input's shapes, so every reshape means what it says. Each
+node that depends on a stand-in is then recorded again, for all inputs at once. An array of shape
+`(a, b)` becomes `(count * a, b)`, with one input's part after another. Where `a` is a batch of 1,
+that is the graph which code for any batch size would have given.
 """
 
 import math
@@ -11,13 +11,13 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from xpnet.backends import Array
-from xpnet.graph import recording
-from xpnet.graph.nodes import Node
+from xpnet.graph import namespace, recording
+from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import REDUCTIONS, Shape
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracer import Tracer, emit
-from xpnet.interop.onnx.reading.tensors import xp
 
+xp: Any = namespace
 CONVOLUTIONS = (Op.CONV, Op.CONV_INPUT_GRAD)
 
 
@@ -39,6 +39,14 @@ def unseen(root: Node, seen: Container[Node]) -> Iterator[Node]:
             yield pending.pop()
 
 
+def batched(graph: Graph, count: int) -> Graph:
+    """Return a graph that computes the outputs for `count` inputs, which lie end to end."""
+    with recording.recording(recording.Recording()):
+        each = Batching(count)
+        inputs = [each.new_input(node).node for node in graph.inputs]
+        return Graph(inputs, [each.real(tracer_of(node)).node for node in graph.outputs], {})
+
+
 class Batching:
     """The stand-ins of one call, and the real arrays for `count` inputs that belong to them."""
 
@@ -51,6 +59,11 @@ class Batching:
         part = emit(Op.INPUT, (), shape, x.dtype)
         self._joined[part.node] = xp.reshape(x, self._shape(shape))
         return part
+
+    def new_input(self, part: Node) -> Array:
+        """Make a graph's input a stand-in, and return the input for all that replaces it."""
+        self._joined[part] = emit(Op.INPUT, (), self._shape(part.shape), part.dtype, part.param)
+        return self._joined[part]
 
     def real(self, part: Array) -> Array:
         """Return what was computed from stand-ins, for all inputs."""
