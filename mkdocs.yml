@@ -46,6 +46,7 @@ nav:
       - backpropagation.md
   - Data:
       - tables.md
+      - encoding.md
       - images.md
       - datasets.md
       - streaming.md
@@ -63,6 +64,7 @@ nav:
       - checkpoints.md
       - plots.md
       - auto.md
+      - table-models.md
   - Saving and deploying:
       - saving.md
       - onnx.md

@@ -72,20 +72,32 @@ class Hyperparameters(NamedTuple):
     """For each target of a regression, the networks' share beside that of a linear fit."""
 
 
+class Settings(NamedTuple):
+    """What the run that is scored and the final one have in common."""
+
+    rows: int
+    """The number of rows that are not held out, for which both are planned."""
+    backend: Backend
+    distributed: bool = False
+    class_weight: NDArray[np.float64] | None = None
+    max_bytes: int | None = None
+    """The most that the model may take as C."""
+
+
 class Ensemble:
     """Fresh networks for a table. `y` holds indices into `classes`, or a column for each target."""
 
     def __init__(
         self,
-        plan: TablePlan,
         encoder: TableEncoder,
         table: Table,
         y: NDArray[Any],
         classes: Sequence[Any] | None,
-        backend: Backend,
-        distributed: bool = False,
+        settings: Settings,
     ) -> None:
-        self._distributed = distributed
+        self._distributed, backend = settings.distributed, settings.backend
+        self._class_weight = settings.class_weight
+        plan = TablePlan.of(settings.rows, encoder.width, len(classes or y.T), not classes)
         self._plan, self._encoder, self._table, self._y = plan, encoder, table, y
         self._classes, self._loss = classes, "crossentropy" if classes else "mse"
         with use_backend(backend):
@@ -104,14 +116,22 @@ class Ensemble:
         self._members.preprocessing = self._model.preprocessing = encoder
 
     def search(
-        self, first: Rows, epochs: int | None, seed: int, checkpoint: Path | None, verbose: int
+        self,
+        first: Rows,
+        later: NDArray[np.bool_] | None,
+        epochs: int | None,
+        seed: int,
+        checkpoint: Path | None,
+        verbose: int,
     ) -> tuple[Model, History, Hyperparameters]:
         """Train until validation stops improving, or for `epochs`. Also return what it chose.
 
-        Rows with the same entry in `first` are duplicates, and stay in the same fold.
+        Rows with the same entry in `first` are duplicates or a group, and stay in the same fold.
+        If `later` marks some rows, those alone are validated on.
         """
         _, originals, copies = np.unique(first, return_index=True, return_inverse=True)
         folds = self._folds(self._y[originals], seed)[:, copies]
+        folds = folds if later is None else np.broadcast_to(later, folds.shape)
         rows = np.flatnonzero(folds.any(axis=0))
         validation = self._table.take(rows), *self._targets(rows, folds[:, rows])
         stopping, ridges = Stopping(self._plan.patience), self._ridges(~folds)
@@ -159,6 +179,8 @@ class Ensemble:
     def _targets(self, rows: NDArray[Any], included: NDArray[np.bool_]) -> tuple[Any, Any]:
         """Return each member's targets, and weights that make its loss a mean over its rows."""
         weights = (included / included.mean(axis=1, keepdims=True)).astype(np.float32)
+        if self._class_weight is not None:
+            weights *= self._class_weight[self._y[rows]]
         return [self._y[rows]] * len(included), list(weights)
 
     def _encoded(self) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from xpnet import random
 from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
 from xpnet.auto import leakage, targets
-from xpnet.auto.ensemble import Ensemble
+from xpnet.auto.ensemble import Ensemble, Settings
 from xpnet.auto.result import Result, Task
 from xpnet.auto.scores import (
     absent_class_notes,
@@ -21,7 +21,6 @@ from xpnet.auto.scores import (
     number_scores,
     score_notes,
 )
-from xpnet.auto.table_models import TablePlan
 from xpnet.backends import Backend, to_numpy
 from xpnet.data.encoding.encoder import Columns, TableEncoder, names_in
 from xpnet.data.encoding.fields import OTHER, codes, finite
@@ -89,16 +88,15 @@ def train_table(
 
     def start(encoder: TableEncoder, rows: Any, message: str) -> Ensemble:
         part = table.take(rows)
-        plan = TablePlan.of(len(kept), encoder.width, len(classes or names), not classes)
         if verbose:
             print(f"Training on {len(part):,} rows, {message}.", file=sys.stderr, flush=True)
         random.seed(seed)  # A resumed run draws fewer seeds in the first stage.
-        return Ensemble(plan, encoder, part, y[rows], classes, backend, distributed)
+        return Ensemble(encoder, part, y[rows], classes, Settings(len(kept), backend, distributed))
 
     used = TableEncoder.fit(table.take(kept), names, ignore=ignore, keep=keep)
     ensemble = start(used, kept, f"with {len(held):,} more held out")
     tested, history, chosen = ensemble.search(
-        first[kept], epochs, seed, _stage_folder(checkpoint, "scored"), verbose
+        first[kept], None, epochs, seed, _stage_folder(checkpoint, "scored"), verbose
     )
     scores = table_scores(tested, table.take(held), names)
     baseline = baseline_scores(y[kept], y[held], task)
