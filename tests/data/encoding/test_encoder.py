@@ -183,3 +183,12 @@ def test_a_preprocessing_that_does_not_fit_is_refused():
     with pytest.raises(TypeError, match=r"TableEncoder\.fit"):
         model.preprocessing = StandardScaler()
     assert model.preprocessing is None
+
+
+def test_blocks_and_trends_name_the_columns_of_the_output():
+    days = np.datetime64("2020-01-01") + np.arange(6)
+    rows = {"size": [1, 2, 3, 4, 5, None], "day": days, "town": ["Ayr", "Ely", "Rye"] * 2}
+    encoder = TableEncoder.fit(rows)
+    blocks = {"linear": slice(0, 2), "one_hot": slice(2, 5), "missing": slice(5, 6)}
+    assert list(encoder.blocks.items()) == list(blocks.items())
+    assert (encoder.width, encoder.trends) == (6, [1])

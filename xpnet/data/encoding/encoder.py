@@ -57,7 +57,7 @@ class TableEncoder(Preprocessing):
         self.features = [field.name for field in self.__fields]
         self.columns = [field.column for field in self.__fields]
         self.shape = (len(fields),)
-        self.width = sum(block.shape[1] for block in statistics.values())
+        self.width = sum(block.stop - block.start for block in self.blocks.values())
 
     @classmethod
     def fit(
@@ -101,6 +101,20 @@ class TableEncoder(Preprocessing):
     def categories(self) -> Mapping[str, Sequence[Any]]:
         """For each categorical feature, the values that `numbers` codes as 0, 1 and so on."""
         return {field.name: field.levels for field in self.__fields if field.part == "category"}
+
+    @property
+    def blocks(self) -> Mapping[str, slice]:
+        """The columns of `transform`'s output that each kind of block fills, in their order.
+
+        The kinds are "linear", "log", "one_hot" and "missing". Those with no column are absent.
+        """
+        return scaling.slices(self.__statistics)
+
+    @property
+    def trends(self) -> list[int]:
+        """The columns of `transform`'s output that count time. All are in the "linear" block."""
+        places = self.__statistics["linear"][0] if "linear" in self.__statistics else ()
+        return [n for n, place in enumerate(places) if self.__fields[int(place)].part == "days"]
 
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
         """Turn rows into numbers, on the host. Exported models take these.

@@ -62,6 +62,15 @@ def apply(statistics: Statistics, x: Array) -> Array:
     return xp.concat(parts, axis=1) if len(parts) > 1 else parts[0]
 
 
+def slices(statistics: Statistics) -> dict[str, slice]:
+    """Return the columns of `apply`'s result that each block fills."""
+    found, start = {}, 0
+    for name in _BLOCKS:
+        if name in statistics:
+            found[name] = slice(start, start := start + statistics[name].shape[1])
+    return found
+
+
 def far_out(statistics: Statistics, x: Numbers) -> dict[int, NDArray[np.intp]]:
     """Return, by the place of each field that has any, the rows beyond the linear range."""
     found = {}
