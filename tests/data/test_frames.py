@@ -65,3 +65,10 @@ def test_columns_take_the_order_that_a_normalization_was_adapted_to(frame):
     model.compile(SGD(0.0), "mse", jit=False)
     model.fit(swapped, [0], verbose=0)
     assert model.predict(swapped).tolist() == [[1]]
+
+
+@pytest.mark.parametrize("unit", ["ms", "ns"])
+def test_times_in_a_polars_frame_are_refused_by_their_place(unit):
+    frame = pl.DataFrame({"size": [1.0], "when": np.array(["2024-03-25"], f"M8[{unit}]")})
+    with pytest.raises(DataError, match=r"only numbers.* row 0, column 1"):
+        xpnet.Sequential([xpnet.Input((2,)), xpnet.layers.Dense(1)]).predict(frame)

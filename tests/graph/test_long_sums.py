@@ -174,3 +174,10 @@ def test_counts_past_two_billion_do_not_wrap():
     size = 2**31 + 1024
     found = xpnet.jit(counts, compile=True)(np.full(1024, 255, "uint8"))
     assert list(found) == [True, True, size, 255 * size]
+
+
+def test_direct_calls_take_and_give_what_numpy_does():
+    v = np.ones(N, "float32")
+    xp = xpnet.array_namespace(v)
+    assert type(xp.matmul(v, v)) is type(v @ v)
+    assert xp.tensordot(v, v, axes=np.int64(1)) == N

@@ -109,6 +109,7 @@ IMAGE_ENDINGS = {
     "flat depth": lambda: [Flatten(), Dense(64)],
     "list of depths": lambda: [Flatten(), Dense(64), Reshape((64, 1))],
     "columns": lambda: [Conv2D(1, (8, 1)), Flatten()],
+    "pooled decoder": lambda: [layers.GlobalMaxPooling2D(), Dense(64), Reshape((8, 8, 1))],
     "one of the places": lambda: [Conv2D(1, 1), Flatten(), layers.Softmax()],
 }
 OTHER_ENDINGS = {
@@ -121,6 +122,7 @@ OTHER_ENDINGS = {
     "a class for each pixel count": lambda: [Flatten(), Dense(64, "softmax")],
     "digits": lambda: [Flatten(), Dense(64), Reshape((8, 8)), layers.Softmax()],
     "grid of answers": lambda: [Flatten(), Dense(24), Reshape((2, 3, 4))],
+    "pooled grid": lambda: [layers.GlobalAveragePooling2D(), Dense(18), Reshape((3, 3, 2))],
     "tokens": lambda: [Reshape((64, 3)), Dense(5), layers.GlobalAveragePooling1D()],
     "transposed": lambda: [Conv2D(60, 7), Reshape((4, 60)), layers.Permute((2, 1)), Dense(1)],
 }
@@ -403,6 +405,14 @@ def test_a_target_that_might_not_line_up_is_refused(stack, message):
         drift(stack(), layers.RandomFlip())
 
 
+def test_a_side_that_a_dense_layer_remakes_is_not_left_behind():
+    grey = X[..., 0]
+    with pytest.raises(ValueError, match="cannot tell"):
+        drift([copying(8)], layers.RandomFlip(), grey)
+    assert drift([copying(8)], layers.RandomFlip(), grey, augmented=True) < 1e-5
+    assert drift([copying(8)], layers.RandomFlip("vertical"), grey) < 1e-5
+
+
 def test_augmented_says_whether_a_flat_target_moves():
     def depth():
         return [box(1), Flatten(), copying(64)]
@@ -422,8 +432,13 @@ def test_augmented_says_whether_a_flat_target_moves():
         (X[..., 0], lambda: [layers.Rescaling(2)]),
         (X.reshape(12, -1), lambda: [layers.Rescaling(2), Reshape((8, 8, 3)), box(1), Flatten()]),
         (X.transpose(0, 3, 1, 2), lambda: [layers.Permute((2, 3, 1)), Conv2D(2, 1)]),
+        (sample((12, 20, 8, 8)), lambda: [layers.Permute((2, 3, 1)), Conv2D(2, 1)]),
+        (
+            X.transpose(0, 3, 1, 2),
+            lambda: [own(lambda xp, x: x[:, :2]), layers.Permute((2, 3, 1)), Conv2D(2, 1)],
+        ),
     ],
-    ids=["grey", "grey throughout", "flat", "channels first"],
+    ids=["grey", "grey throughout", "flat", "channels first", "many bands", "some bands"],
 )
 def test_an_image_moves_in_the_layout_that_the_model_reads(backend, x, stack):
     assert drift(stack(), [layers.RandomFlip(), shift()], x, backend) < 1e-5

@@ -49,7 +49,11 @@ def _joined(rows: Any) -> Array:
     """Make one array of rows. Those of CuPy stay on their GPU."""
     if type(rows).__module__.startswith("polars.dataframe") and rows.width:
         # Polars would do this on its threads, which a forked process lacks.
-        return np.stack(list(map(np.asarray, rows.get_columns())), axis=1)
+        columns = [
+            np.array(x.to_list(), object) if x.dtype.is_temporal() else np.asarray(x)
+            for x in rows.get_columns()
+        ]
+        return np.stack([x.astype(object) if x.dtype.kind == "U" else x for x in columns], axis=1)
     first = rows[0] if isinstance(rows, list | tuple) and rows else None
     if not compat.is_cupy_array(first):
         return to_numpy(rows) if isinstance(rows, list | tuple) else np.asarray(rows)

@@ -7,6 +7,7 @@ deep product of matrices is cut into blocks, which needs no copy of the weights.
 
 import functools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -55,7 +56,7 @@ def _is_long(name: str, args: Sequence[Any], options: dict[str, Any]) -> bool:
     x, given = args[0], options.get("axis")
     if name == "tensordot":
         given = options.get("axes", args[2] if args[2:] else 2)
-        given = tuple(range(-given, 0)) if isinstance(given, int) else given[0]
+        given = tuple(range(-given, 0)) if isinstance(given, numbers.Integral) else given[0]
     axes = given if isinstance(given, tuple | list) else [given]
     if not all(isinstance(axis, int) and -x.ndim <= axis < x.ndim for axis in axes):
         axes = [*range(x.ndim)]  # All of them, or a mistake that the library will name.
@@ -88,4 +89,5 @@ def _matmul(own: Callable[..., Array], left: Any, right: Any, /, **options: Any)
     if not (a.dtype == b.dtype and xp.isdtype(a.dtype, "real floating")):
         return own(left, right)
     product = blocked_product(xp, a, b)
-    return product[..., 0 if left.ndim == 1 else slice(None), 0 if right.ndim == 1 else slice(None)]
+    added = [axis for axis, x in ((-2, left), (-1, right)) if x.ndim == 1]
+    return xp.squeeze(product, axis=tuple(added))[()] if added else product

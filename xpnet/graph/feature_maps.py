@@ -13,8 +13,12 @@ from typing import NamedTuple
 from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Primitive, Shape, Window
 
+LEAST_AREA = 64
+"""Fewer outputs than this may match the images' shape by chance."""
+
 _CONVOLUTIONS = {Primitive.CONV, Primitive.CONV_INPUT_GRAD}
 _POOLS = {Primitive.MAX_POOL, Primitive.SUM_POOL}
+WINDOWED = _CONVOLUTIONS | _POOLS
 _PICKING = REDUCTIONS | _POOLS | {Primitive.SLICE}
 
 
@@ -89,6 +93,8 @@ def follow(
             start=fmean(s.start for s in alike), stop=fmean(s.stop for s in alike)
         )
         shaped = node.op is Primitive.RESHAPE and in_proportion(node.shape[1:3], size)
+        # After pooling, a few answers for each of a few things may have that ratio by chance.
+        shaped &= side.kind is Kind.MIXED or math.prod(node.shape[1:3]) >= LEAST_AREA
         if side.kind >= Kind.MIXED and has_area(node) and (shaped or node.op in _CONVOLUTIONS):
             side = Side.along(node.shape, axis, Kind.DECODED)._replace(
                 start=side.start, stop=side.stop
@@ -156,7 +162,7 @@ def _edges(node: Node, position: int, axis: int) -> tuple[float, float]:
         return -before, new - before
     if op in (Primitive.SLICE, Primitive.PAD):
         window = Window(1, node.param[axis].step, before=-node.param[axis].start)
-    elif op in _CONVOLUTIONS | _POOLS:
+    elif op in WINDOWED:
         window = node.param[axis - 1]
     elif op is Primitive.TAKE and new < old:
         return math.nan, math.nan  # It may crop or scale down.

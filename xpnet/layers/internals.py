@@ -90,6 +90,8 @@ class Internals(recording.Watched):
         self.added_weights: list[Variable] = []
         self.optional_weights: list[Variable] = []
         """Those of them that release 0.1.0 kept as constants, so that its files lack them."""
+        self.former_weights: dict[str, tuple[tuple[int, ...], Callable[[Layer, Any], None]]] = {}
+        """The shape and the setter of each constant that it kept as a weight, by that name."""
         self.state_variables: list[Variable] = []
         self.regularizers: dict[Variable, Regularizer | str | None] = {}
         """A weight's regularizer, or the name of the attribute that holds it."""

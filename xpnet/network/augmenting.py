@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xpnet._base.arguments import flag
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph.feature_maps import Kind, Side, follow, has_area, in_proportion
+from xpnet.graph.feature_maps import WINDOWED, Kind, Side, follow, has_area, in_proportion
 from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, Primitive, Shape
 from xpnet.graph.tracer import array_namespace
@@ -178,10 +178,15 @@ class Augmentation:
                 raise _misfit(head.name, "does not have the height just before the width")
             return _Grid(tall.length, wide.length, wide.stride)
         if tall.of_images or wide.of_images:
-            axis, side = (1, tall) if tall.of_images else (2, wide)
-            moves = any(axis in layer.__xpnet_axes__(image.size) for layer in self._layers)
-            size = (side.length, 1) if axis == 1 else (1, side.length)
-            return _Grid(size[0], size[1], side.stride) if moves else None
+            axis, side, other = (1, tall, wide) if tall.of_images else (2, wide, tall)
+            moved = {each for layer in self._layers for each in layer.__xpnet_axes__(image.size)}
+            # What a Dense layer makes of the other side may have its places again.
+            beside = math.prod(head.shape) // side.length
+            if other.kind is not Kind.MIXED or beside == 1 or moved <= {axis}:
+                size = (side.length, 1) if axis == 1 else (1, side.length)
+                return _Grid(size[0], size[1], side.stride) if axis in moved else None
+            if told is None:
+                raise _cannot_tell(head.name, head.shape)
         if told:
             return _grid_by_shape(head.name, head.shape, image)
         one_class = len(head.shape) == 1 and head.loss_link == "softmax"
@@ -234,18 +239,31 @@ def _input_grids(
 
 
 def _grid_as_read(x: Node, nodes: Sequence[Node]) -> _Grid | None:
-    """Return the grid that an input has, or is given by the model before any element moves."""
+    """Return the grid that an input has, or is given by the model before any place moves."""
     same, images = {x}, [x] if len(x.shape) == 4 else []
     for node in nodes:
         if same.isdisjoint(node.operands):
             continue
         if node.op is Primitive.TRANSPOSE and node.param == _CHANNELS_LAST:
-            if node.shape[3] < min(node.shape[1:3]):
+            if node.shape[3] < min(node.shape[1:3]) or _is_read_as_images(node, nodes):
                 return _Grid.at(node.operands[0].shape, 2)
+        elif node.op in (Primitive.SLICE, Primitive.CONCAT, Primitive.TAKE):
+            same |= {node} if len(x.shape) == 4 and node.shape[2:] == x.shape[2:] else set()
         elif node.op in ELEMENTWISE or node.op is Primitive.RESHAPE:
             same.add(node)
             images += [node] if has_area(node) and len(node.shape) == 4 else []
     return _Grid.at(images[0].shape, 1) if images else None
+
+
+def _is_read_as_images(x: Node, nodes: Sequence[Node]) -> bool:
+    """Tell whether a convolution or a pooling takes `x` as it is laid out."""
+    same = {x}
+    for node in nodes:
+        if not same.isdisjoint(node.operands):
+            if node.op in WINDOWED:
+                return True
+            same |= {node} if node.op in ELEMENTWISE or node.op is Primitive.PAD else set()
+    return False
 
 
 def _grid_by_shape(name: str, shape: Shape, image: _Grid) -> _Grid:

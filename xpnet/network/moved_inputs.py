@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from xpnet.backends import Array
-from xpnet.graph.feature_maps import Kind, Side, follow, has_area, in_proportion
+from xpnet.graph.feature_maps import LEAST_AREA, Kind, Side, follow, has_area, in_proportion
 from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracing import Spec, trace
@@ -12,8 +12,6 @@ from xpnet.layers.augmentation import IMAGES, MASKS, Geometric, moved_alone
 from xpnet.layers.internals import all_layers
 from xpnet.network.network import Network
 from xpnet.objectives.head import OutputHead
-
-_LEAST_AREA = 64  # Fewer outputs than this may match the number of pixels by chance.
 
 
 def refuse_moved_inputs(network: Network, batch: Sequence[Array], told: Mapping[str, bool]) -> None:
@@ -73,6 +71,6 @@ def _is_shaped_like(head: OutputHead, image: Shape, flat: bool) -> bool:
     area, channels = math.prod(sides := image[:2]), image[-1]
     shape = head.shape[:-1] if head.loss_link == "softmax" else head.shape
     for pair in (shape[:2], shape[-2:]):
-        if pair == sides or (in_proportion(pair, sides) and math.prod(pair) >= _LEAST_AREA):
+        if pair == sides or (in_proportion(pair, sides) and math.prod(pair) >= LEAST_AREA):
             return True
-    return flat and area >= _LEAST_AREA and shape[:1] in ((area,), (area * channels,))
+    return flat and area >= LEAST_AREA and shape[:1] in ((area,), (area * channels,))

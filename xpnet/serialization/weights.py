@@ -1,5 +1,6 @@
 """Weights alone, matched to an existing model by position."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,10 +41,16 @@ def load_weights(model: Layer, path: PathLike) -> None:
     arrays, document = read_tensors(path, kind=("weights", "model"))
     with refusing(path):
         optional = {w for layer in all_layers(model) for w in internals(layer).optional_weights}
-        wanted = model.weights
-        if len(document["weights"]) == len(wanted) - len(optional):
+        constants = {
+            key: functools.partial(assign, layer, arrays[key])
+            for layer in all_layers(model)
+            for key, (shape, assign) in internals(layer).former_weights.items()
+            if key in document["weights"] and arrays[key].shape == shape
+        }
+        wanted, keys = model.weights, [key for key in document["weights"] if key not in constants]
+        if len(keys) == len(wanted) - len(optional):
             wanted = [weight for weight in wanted if weight not in optional]
-        weights = _matched(wanted, document["weights"], arrays, "weights")
+        weights = _matched(wanted, keys, arrays, "weights")
         state = _matched(_bookkeeping(model), document["state"], arrays, "further Variables")
         known = [
             (each, {key: entry[key] for key in ("adapted", "header")})
@@ -52,6 +59,8 @@ def load_weights(model: Layer, path: PathLike) -> None:
     with uninterrupted():
         for weight, array in weights.items():
             weight.store(weight.backend.asarray(array))
+        for assign_constant in constants.values():
+            assign_constant()
         for layer in all_layers(model):
             layer.__xpnet_weights_set__()
         for variable, array in state.items():

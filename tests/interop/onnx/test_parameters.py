@@ -232,3 +232,20 @@ def test_a_parameter_that_the_exporter_dropped_is_named_but_a_tied_one_is_not(tm
 def test_learned_must_be_a_dict():
     with pytest.raises(TypeError, match="learned must be a dict"):
         from_onnx("unread.onnx", learned=["pos"])
+
+
+def test_weights_that_were_saved_with_a_norms_constants_load(tmp_path):
+    """Release 0.1.0 also trained the ones and zeros that exporters give a norm without weights."""
+    module, x = nn.Sequential(nn.Conv1d(2, 3, 1), nn.InstanceNorm1d(3)), normal(2, 2, 5)
+    model = from_onnx(exported(module, x, tmp_path))
+    scale, shift = normal(2, 3)
+    arrays = {weight.name: weight.numpy() for weight in model.weights}
+    arrays |= {"instance_normalization/input_1": scale, "instance_normalization/input_2": shift}
+    document = {"weights": list(arrays), "state": [], "normalizations": []}
+    xpnet.storage.write_tensors(tmp_path / "tuned.xpnet", arrays, document, kind="weights")
+    model.predict(x)
+    model.load_weights(tmp_path / "tuned.xpnet")
+    expected = module(torch.tensor(x)).detach().numpy() * scale[:, None] + shift[:, None]
+    close(model.predict(x), expected)
+    model.save(tmp_path / "whole.xpnet")
+    close(xpnet.load(tmp_path / "whole.xpnet").predict(x), expected)

@@ -1,6 +1,7 @@
 """From a file's steps to layers: what can be computed at once, and who owns the weights."""
 
 import collections
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -142,6 +143,13 @@ def layers_of(source: OnnxGraph) -> Iterator[Operator]:
             for weight, slot in zip(layer.weights, slots, strict=True)
             if not is_layer_weight(step, slot, source.constants[step.inputs[slot]], producers)
         ]
+        for slot, key in enumerate(reads):
+            if key in constants and is_layer_weight(step, slot, constants[key], producers):
+                order = _order(step, slot, constants[key].ndim)
+                internals(layer).former_weights[f"{name}/input_{slot}"] = (
+                    constants[key].transpose(order).shape,
+                    functools.partial(Operator.assign_constant, key=key, order=order),
+                )
         yield layer
 
 

@@ -22,6 +22,7 @@ from xpnet.interop.onnx.reading.unbatching import Unbatching
 from xpnet.layers.symbols import NeedsMultiple
 from xpnet.models import Model
 from xpnet.storage import rebuilding
+from xpnet.storage.recorded import amend_record, record_of
 
 NATIVE: dict[str, type[layers.Layer]] = {
     "BatchNormalization": layers.BatchNormalization,
@@ -86,6 +87,18 @@ class Operator(layers.Layer):
         """Tell whether this operator finds or fills in missing values."""
         with_itself = self.__op == "Equal" and len(set(self.__reads)) == 1  # As `to_onnx` does.
         return with_itself or self.__op in ("ai.onnx.ml.Imputer", "IsNaN")
+
+    def assign_constant(self, value: Any, key: str, order: Sequence[int]) -> None:
+        """Replace a fixed input.
+
+        Args:
+            value: Its new value.
+            key: The input's name.
+            order: The order in which `value` has the input's axes.
+        """
+        self.__constants = self.__constants | {key: value.transpose(np.argsort(order)).copy()}
+        args = record_of(self).args  # The layer is saved by these.
+        amend_record(self, args=(*args[:4], self.__constants, *args[5:]))
 
     def run(self, tensors: dict[str, Tensor], context: Context) -> None:
         """Add this operator's results to `tensors`.
