@@ -26,6 +26,7 @@ OPTIONS = {
     "encoding": _option(str, "The file's encoding, such as cp1250.", "NAME"),
     "sheet": _option(str, "A workbook's sheet, by name or position.", "SHEET"),
     "skip": _option(list[str], "Lines to leave out, such as 1-3,57.", "LINES"),
+    "keep_totals": _option(bool, "Keep rows that are the sums of other rows."),
 }
 
 

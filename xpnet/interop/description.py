@@ -11,6 +11,7 @@ import numpy as np
 
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.images import ImagePreprocessing
+from xpnet.data.tables.conventions import conventions_of
 from xpnet.graph.nodes import DType, Graph, Node
 from xpnet.graph.primitives import VIEWS, Primitive
 from xpnet.graph.tracing import Spec
@@ -213,11 +214,12 @@ def _input(
 
 
 def _table(name: str, encoder: TableEncoder) -> InputMeaning:
-    units, categories = encoder.layout.get("units", {}), encoder.categories
+    categories = encoder.categories
+    written = {name: conventions_of(encoder.layout, name) for name in encoder.columns}
     columns = [
         Column(column, "category", categories=list(categories[column]))
         if feature == column and column in categories
-        else Column(column, feature[len(column) + 1 :] or "number", units.get(column, ""))
+        else Column(column, feature[len(column) + 1 :] or "number", written[column].unit)
         for feature, column in zip(encoder.features, encoder.columns, strict=True)
     ]
     parts = {column.part for column in columns}
@@ -232,12 +234,16 @@ def _table(name: str, encoder: TableEncoder) -> InputMeaning:
             "Give -1 for a category that is not listed. Extra spaces do not count, and neither "
             "does case, unless two categories differ only in that."
         )
-    if "days" in parts:
-        notes.append("Convert a date that has a time zone to UTC, and take others as they are.")
-        if (dayfirst := encoder.layout.get("dayfirst")) is not None:
-            day = "1 February" if dayfirst else "2 January"
-            notes.append(f"In the training data, 01/02/2024 is {day}.")
-    if encoder.layout.get("decimal") == ",":
+    dated = {each.name: written[each.name] for each in columns if each.part == "days"}
+    for column, each in dated.items():
+        clock = "on the local clock, without converting them"
+        if len(each.zones) == 1:
+            clock = f"on the clock of {quote(each.zones[0])}, converted from any other zone"
+        notes.append(f"Give the dates of {quote(column)} {clock}.")
+    if len(orders := {each.dayfirst for each in dated.values()} - {None}) == 1:
+        day = "1 February" if orders.pop() else "2 January"
+        notes.append(f"In the training data, 01/02/2024 is {day}.")
+    if {each.decimal for each in written.values()} - {None} == {","}:
         notes.append("In the training data, numbers have a decimal comma.")
     return InputMeaning(name, "table", notes, columns)
 

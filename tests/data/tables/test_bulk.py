@@ -1,7 +1,10 @@
 """The parser for large files agrees with the one for small files, also on what it refuses."""
 
+import csv
+import random
 import warnings
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,16 +43,17 @@ ROWS = st.lists(
 )
 
 
-def outcome(path, bulk_bytes):
+def outcome(path, bulk_bytes, **options):
     before, delimited.BULK_BYTES = delimited.BULK_BYTES, bulk_bytes
     try:
         with warnings.catch_warnings(action="ignore"):
-            table = read_table(path)
+            table = read_table(path, **options)
     except DataError as error:
         return str(error)
     finally:
         delimited.BULK_BYTES = before
-    return table.lines.tolist(), table.notes, {n: repr(table[n].tolist()) for n in table.names}
+    values = {name: repr(table[name].tolist()) for name in table.names}
+    return table.lines.tolist(), table.notes, values, table.padded, table.layout()
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -67,3 +71,66 @@ def test_both_parsers_agree(tmp_path_factory, rows, usual, before, after, separa
     path = tmp_path_factory.getbasetemp() / "odd.csv"
     path.write_bytes((ending.join(lines) + ending).encode())
     assert outcome(path, 0) == outcome(path, 1 << 30)
+
+
+STYLES = [
+    lambda rng: str(rng.randrange(1000)),
+    lambda rng: f"{rng.randrange(2)}",
+    lambda rng: f"{rng.randrange(13):02}",
+    lambda rng: f"{rng.randrange(20000):05}",
+    lambda rng: f"{rng.uniform(-9, 9):.2f}",
+    lambda rng: f"{rng.uniform(-9, 9):.2f}".replace(".", ","),
+    lambda rng: f"{rng.uniform(1, 999):.3f}",
+    lambda rng: f"{rng.uniform(1, 999):.3f}".replace(".", ","),
+    lambda rng: f"{rng.randrange(300) * 10:,}",
+    lambda rng: f"{rng.randrange(300) * 10:,}".replace(",", "."),
+    lambda rng: f"{rng.uniform(0, 99):.1f}%",
+    lambda rng: f"{rng.uniform(1, 9):.3e}",
+    lambda rng: f"{rng.randrange(45000, 45400)}",
+    lambda rng: f"{rng.randrange(1, 14)}/{rng.randrange(1, 13)}/24",
+    lambda rng: rng.choice(["TRUE", "FALSE"]),
+]
+LATE_CELLS = [
+    "",
+    "NA",
+    "nan",
+    "1.200",
+    "1,200",
+    "0.5",
+    "0,5",
+    "7",
+    "7.",
+    "1e3",
+    "5%",
+    "x",
+    "-9.999",
+]
+OPTIONS = [{}, {}, {}, {"decimal": "."}, {"decimal": ","}, {"missing": "-9.999"}, {"text": "a"}]
+
+
+def random_file(path, rng, styles):
+    """Write columns in these styles, with a few other cells before and after the sampled rows."""
+    rows = [["x", *(style(rng) for style in styles)] for _ in range(rng.choice([2, 110]))]
+    for _ in range(rng.randrange(3)):
+        rng.choice([rows[0], rows[-1]])[rng.randint(1, len(styles))] = rng.choice(LATE_CELLS)
+    separator = rng.choice(",;\t")
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([["name", "a", "b"], *rows])
+    return {"separator": separator, "header": True, **rng.choice(OPTIONS)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_and_large_files_mean_the_same_in_training_and_as_new_rows(tmp_path, seed):
+    rng, path, read = random.Random(seed), tmp_path / "t.csv", 0
+    for _ in range(60):
+        styles = rng.choices(STYLES, k=2)
+        options = random_file(path, rng, styles)
+        small = outcome(path, 1 << 30, **options)
+        assert outcome(path, 0, **options) == small
+        if not isinstance(small, str):
+            styles[rng.randrange(2)] = rng.choice([*STYLES, *styles * 5])
+            options = random_file(path, rng, styles) | {"like": small[-1], "text": ()}
+            small = outcome(path, 1 << 30, **options)
+            assert outcome(path, 0, **options) == small
+            read += not isinstance(small, str)
+    assert read > 10

@@ -70,12 +70,6 @@ def test_declared_categories_stay_categories():
         assert read_table(each)["a"].tolist() == ["10", "20", None]
 
 
-def test_time_zones_become_utc():
-    frame = pd.DataFrame({"a": pd.to_datetime(["2024-01-01T00:00+02:00"])})
-    for each in (frame, pl.from_pandas(frame)):
-        assert read_table(each)["a"] == np.datetime64("2023-12-31T22:00")
-
-
 def test_one_row_may_be_a_dict_or_a_series():
     for row in ({"a": 1, "b": "text"}, pd.Series({"a": 1, "b": "text"})):
         table = read_table(row)

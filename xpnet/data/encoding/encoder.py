@@ -176,12 +176,7 @@ class TableEncoder(Preprocessing):
 
     def __has_read(self, raw: Any) -> bool:
         """Tell whether `raw` is a Table that is already as the training rows were."""
-        if not isinstance(raw, Table) or not len(raw):
-            return False
-        kinds, layout = raw.kinds, self.layout
-        pairs = zip(layout["names"], layout["kinds"], strict=True)
-        same = all(kinds.get(name) == kind for name, kind in pairs if kind)
-        return same and raw.spelling.get("missing") == layout.get("missing")
+        return isinstance(raw, Table) and len(raw) > 0 and raw.follows(self.layout)
 
     def __repr__(self) -> str:
         return f"<TableEncoder of {first_few(self.features)} into {self.width:,} inputs>"

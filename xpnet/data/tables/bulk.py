@@ -3,26 +3,30 @@
 import contextlib
 import itertools
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from xpnet._base.extras import need
 from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text, is_huge
+from xpnet.data.tables.conventions import conventions_of
 from xpnet.data.tables.grid import RowGrid, says_total
 from xpnet.data.tables.numbers import (
     BLANKS,
     EXACT,
     PLAIN,
     decimal_marks,
-    is_blank,
     is_number,
     one_width,
 )
+from xpnet.data.tables.options import ReadOptions
 from xpnet.data.tables.table import normalized_name, numbered
 
 ODD = r'[\r\n]|^ +"'
 """A cell that spans lines, or whose quotes Polars has not seen."""
+TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$|\.$"
+"""A cell that may not show what its mark is."""
 UNTIDY = r"[^ -~]|^ | $"
 """A cell that `cell_text` may change."""
 
@@ -38,23 +42,23 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     start = max((newline.end() for newline in above), default=0)
     if data.count(b"\n", 0, start) != grid.start - 1:
         return None
-    samples = [set(cells) for cells in zip(*(row.cells for row in grid.sample), strict=False)]
-    marks = decimal_marks(map(cell_text, set().union(*samples)))
-    settled = grid.options.decimal or ("." in marks) != ("," in marks)
-    decimal = grid.options.decimal or ("," if "," in marks else ".")
-    doubtful = not settled and (separator != "," or "," in marks)
-    texts = text_columns(grid)
-    strings = texts | {n for n, cells in enumerate(samples) if may_be_codes(cells, grid)}
-    plain = {cell for cell in set().union(*samples) if not cell or PLAIN["."].fullmatch(cell)}
-    whole = {cell for cell in plain if "." not in cell and len(cell) < 9}
-    points = not doubtful and decimal == "."
-    floats = {n: polars.Float64 for n, cells in enumerate(samples) if points and cells <= plain}
-    integers = {n: polars.Int32 for n, cells in enumerate(samples) if cells <= whole}
+    samples = [
+        [cell for cell in dict.fromkeys(map(cell_text, cells)) if grid.options.is_value(cell)]
+        for cells in zip(*(row.cells for row in grid.sample), strict=False)
+    ]
+    if len(samples) != grid.width:
+        return None
+    allowed = marks_allowed(grid, samples)
+    plain = [n for n in range(grid.width) if allowed[n] and is_plain(grid, n)]
+    shown = {
+        n: cell for n in plain if "." in allowed[n] and (cell := decimal_marks(samples[n]).get("."))
+    }
+    floats = dict.fromkeys(shown, polars.Float64)
+    integers = {
+        n: polars.Int32 for n in plain if all("." not in c and len(c) < 9 for c in samples[n])
+    }
     for types in (floats | integers, floats, {}):  # The fastest first. Later rows may not fit it.
-        schema = {
-            str(n): polars.String if n in strings else types.get(n, polars.String)
-            for n in range(grid.width)
-        }
+        schema = {str(n): types.get(n, polars.String) for n in range(grid.width)}
         with contextlib.suppress(polars.exceptions.PolarsError):
             frame = polars.read_csv(
                 data,
@@ -71,24 +75,22 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     frame = frame.rechunk().cast({polars.Int32: polars.Float64})
     columns: list[Column] = []
     inside = 0  # How many separators are within quotes.
-    for index, (column, sample) in enumerate(zip(frame.get_columns(), samples, strict=False)):
+    witnesses = {n: [cell] for n, cell in shown.items() if n in types}
+    for index, column in enumerate(frame.get_columns()):
         if column.dtype != polars.String:
             columns.append(column.to_numpy())
             continue
         inside += column.str.count_matches(separator, literal=True).sum()
-        numeric = index not in texts and all(
-            is_number(c) or is_blank(c) for c in map(cell_text, sample)
-        )
-        found = as_numbers(column, None if doubtful else decimal) if numeric else None
-        if found is None and (found := as_cells(column)) is None:
+        if allowed[index] and (cast := as_numbers(column, allowed[index], grid.options)):
+            numbers, witnesses[index] = cast
+            columns.append(numbers)
+        elif cells := as_cells(column):
+            columns.append(cells)
+        else:
             return None
-        left = found.values if numeric and isinstance(found, Cells) else []
-        if not settled and "either" in decimal_marks(left):  # A converted cell may have told.
-            return None
-        columns.append(found)
     lines = grid.start + np.arange(frame.height)
     raw = RawTable(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
-    raw.decimal = decimal if settled else None
+    raw.samples = witnesses
     empty = empty_rows(raw, data, separator)
     # Polars fills short rows with nulls, so only a count shows that there are none.
     parts = np.array_split(np.frombuffer(data, np.uint8)[start:], 1 + len(data) // 2**18)
@@ -114,44 +116,67 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     return raw
 
 
-def text_columns(grid: RowGrid) -> set[int]:
-    """Return the columns that may be asked for as text, where 007 must not become 7.
+def marks_allowed(grid: RowGrid, samples: list[list[str]]) -> list[str]:
+    """Return for each column the decimal marks with which it may be cast. With none, it is text.
 
-    Among new rows, those are all that a model does not read as numbers: they may be copied.
+    Text is kept wherever more than a number's value can matter: for codes such as 007, for columns
+    of new rows that may be copied, and for cells that disagree with the training data.
     """
-    like, stated = grid.options.like, {normalized_name(str(name)) for name in grid.options.text}
-    kinds = list(zip(like.get("names", ()), like.get("kinds", ()), strict=True))
-    numeric = {normalized_name(name) for name, kind in kinds if kind == "number"}
-    if like and (grid.names is None or not like["header"]):
-        inputs = [pair for pair in kinds if pair[0] != like["target"]]
-        positions = kinds if len(kinds) == grid.width else inputs
-        known = grid.names is None and len(positions) == grid.width
-        return {n for n in range(grid.width) if not known or positions[n][1] != "number"}
-    names = map(normalized_name, grid.names or numbered(grid.width))
-    if like:
-        return {n for n, name in enumerate(names) if name not in numeric}
-    return {n for n, name in enumerate(names) if {name, str(n + 1), f"column{n + 1}"} & stated}
+    options, like = grid.options, grid.options.like
+    stated = {normalized_name(str(name)) for name in options.text}
+    kinds = dict(zip(like.get("names", ()), like.get("kinds", ()), strict=True))
+    spellings = Counter(map(normalized_name, kinds))
+    trained = {normalized_name(name): name for name in kinds}
+    names = grid.names or numbered(grid.width)
+    if like and grid.names is None:
+        names = [name for name in kinds if len(kinds) == grid.width or name != like["target"]]
+
+    def allowed(n: int, cells: list[str]) -> str:
+        if not cells or one_width(cells, 2) or not all(map(is_number, cells)):
+            return ""
+        name = normalized_name(names[n]) if len(names) == grid.width else ""
+        if not like:
+            is_text = {name, str(n + 1), f"column{n + 1}"} & stated
+            return "" if is_text else options.decimal or ".,"
+        if spellings[name] != 1 or kinds[trained[name]] != "number":
+            return ""
+        conventions = conventions_of(like, trained[name])
+        return "" if conventions.unit == "%" else options.decimal or conventions.decimal or ".,"
+
+    return list(itertools.starmap(allowed, enumerate(samples)))
 
 
-def may_be_codes(sample: set[str], grid: RowGrid) -> bool:
-    """Tell whether a column's first cells leave open that it has codes such as 02134 or 01."""
-    cells = [c for c in map(cell_text, sample) if not is_blank(c) and c not in grid.options.missing]
-    return not cells or one_width(cells, 2)
+def is_plain(grid: RowGrid, column: int) -> bool:
+    """Tell whether a column starts with cells that Polars's own parser takes for numbers."""
+    cells = {row.cells[column] for row in grid.sample}
+    return all(not cell or PLAIN["."].fullmatch(cell) for cell in cells)
 
 
-def as_numbers(column: Any, decimal: str | None) -> Column | None:
-    """Convert a column that has only plain numbers and blanks. With no `decimal`, whole ones."""
+def as_numbers(column: Any, marks: str, options: ReadOptions) -> tuple[Column, list[str]] | None:
+    """Cast a column that has only plain numbers and blanks, and pick a cell that shows its mark.
+
+    That cell stands for all when the mark is settled. It is one that has a single reading, or else
+    every cell has two, and they differ by a factor of 1000.
+    """
     column = column.str.strip_chars()
-    if decimal != "." and column.str.contains(".", literal=True).any():
+    column = column.set(column.is_in(list(options.missing)), None) if options.missing else column
+    used = [mark for mark in ".," if column.str.contains(mark, literal=True).any()]
+    if len(used) > 1 or not set(used) <= set(marks) or column.str.contains("^0[0-9]+$").any():
         return None
-    if column.str.contains("^0[0-9]+$").any():  # It may be a code.
-        return None
-    if decimal == ",":
-        column = column.str.replace(",", ".", literal=True)
-    numbers = column.cast(float, strict=False)
+    numbers = column.str.replace(",", ".", literal=True).cast(float, strict=False)
     others = column.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
     values = numbers.to_numpy()
-    return values if others.is_in(list(BLANKS)).all() and not is_huge(values) else None
+    if not others.is_in(list(BLANKS)).all() or is_huge(values):
+        return None
+    written = column.filter(numbers.fill_nan(None).is_not_null())
+    marked = written.filter(written.str.contains("[.,]"))
+    if marked.is_empty():
+        return values, []
+    clear = marked.filter(~marked.str.contains(TWO_READINGS))
+    if not clear.is_empty():
+        return (values, [clear[0]]) if used[0] in decimal_marks([clear[0]]) else None
+    whole = len(marked) == len(written) and not marked.str.contains(r"\.$").any()
+    return (values, [marked[0]]) if whole else None
 
 
 def as_cells(column: Any) -> Cells | None:

@@ -3,17 +3,26 @@
 import dataclasses
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
-from datetime import datetime, time, timedelta
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xpnet._base.text import first_few
+from xpnet.data.tables.conventions import Conventions
 from xpnet.data.tables.numbers import EXACT
+from xpnet.data.tables.zones import Zoned
 
-_NUMERIC = (float, timedelta, np.timedelta64)  # A duration is its seconds.
+
+class Typed(str):
+    """A cell that the source had typed. Its text serves in messages and as a category only."""
+
+    __slots__ = ("value",)
+    value: float | Decimal | bool | datetime
 
 
 class Cells(NamedTuple):
@@ -21,12 +30,12 @@ class Cells(NamedTuple):
 
     values: list[str]
     codes: NDArray[np.integer]
-    typed: frozenset[str] = frozenset()
-    """The values that were numbers in the source, so that their point is a decimal one."""
 
 
-Column: TypeAlias = Cells | NDArray[Any]
-"""Text, or an array of numbers or dates that the source had already typed."""
+Column: TypeAlias = Cells | Zoned | NDArray[Any]
+"""Text, or the numbers or dates that the source had already typed."""
+
+Values = TypeVar("Values", bound=Zoned | NDArray[Any])
 
 
 @dataclasses.dataclass
@@ -40,8 +49,10 @@ class RawTable:
     lines: NDArray[np.int64]
     notes: list[str] = dataclasses.field(default_factory=list)
     separator: str | None = None
-    decimal: str | None = None
-    """The decimal mark of the columns that the source has converted, if that is known."""
+    samples: Mapping[int, Sequence[str]] = dataclasses.field(default_factory=dict)
+    """By position, for numbers that were cast from text, a cell that shows their mark."""
+    conventions: Mapping[int, Conventions] = dataclasses.field(default_factory=dict)
+    """By position, how the columns were read before, if the source is a `Table`."""
     skippable: bool = False
     """Whether the option `skip` applies."""
     text: Sequence[int] = ()
@@ -58,17 +69,45 @@ def cell_text(value: Any) -> str:
         return cell_text(value.decode(errors="backslashreplace"))
     if isinstance(value, timedelta | np.timedelta64):
         return cell_text(float(np.timedelta64(value) / np.timedelta64(1, "s")))
-    text = "" if value is None else str(value)
+    text = "" if value is None or value is np.ma.masked else str(value)
     if isinstance(value, datetime) and text != "NaT" and value.timetz() == time():
         return str(value.date())
     return "" if text in ("NaT", "<NA>") else text
 
 
+def cell_of(value: Any) -> str:
+    """Return a value's text, which keeps the value if that is a number, a boolean or a date."""
+    if not (text := cell_text(value)) or isinstance(value, str):
+        return text
+    if isinstance(value, np.datetime64):
+        value = value.astype("M8[us]").item()
+    cell = Typed(text)
+    if isinstance(value, bool | np.bool_):
+        cell.value = bool(value)
+    elif isinstance(value, date):
+        cell.value = value if isinstance(value, datetime) else datetime.combine(value, time())
+    elif isinstance(value, timedelta | np.timedelta64):  # A duration is its seconds.
+        cell.value = float(np.timedelta64(value) / np.timedelta64(1, "s"))
+    elif isinstance(value, Decimal) and value.is_finite():
+        cell.value = value
+    elif isinstance(value, Real) and not (isinstance(value, Integral) and len(text) > 300):
+        cell.value = float(value)
+    else:
+        return text
+    return cell
+
+
 def cells_of(values: Iterable[Any]) -> Cells:
-    """Spell each value, and keep each spelling once."""
-    seen: dict[str, int] = {}
-    codes = [seen.setdefault(v if type(v) is str else cell_text(v), len(seen)) for v in values]
-    return Cells([cell_text(value) for value in seen], np.array(codes, np.intp))
+    """Keep each different value once. The number 1.234 is not the text "1.234"."""
+    places: dict[Any, int] = {}
+    cells, codes = [], []
+    for value in values:
+        key = value if type(value) is str else (type(value), cell_text(value))
+        if (place := places.get(key)) is None:
+            place = places[key] = len(cells)
+            cells.append(cell_of(value))
+        codes.append(place)
+    return Cells(cells, np.array(codes, np.intp))
 
 
 def is_huge(numbers: NDArray[Any]) -> bool:
@@ -76,28 +115,48 @@ def is_huge(numbers: NDArray[Any]) -> bool:
     return bool(np.fmax.reduce(numbers) >= EXACT or np.fmin.reduce(numbers) <= -EXACT)
 
 
-def column_of(values: Sequence[Any] | NDArray[Any]) -> Column:
-    """Keep numbers and dates that are typed already, and spell anything else."""
+def column_of(values: Sequence[Any] | NDArray[Any]) -> Cells | NDArray[Any]:
+    """Return an array if all values are plain numbers or dates, and otherwise cells."""
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "m":
             return np.asarray(values / np.timedelta64(1, "s"))
         if values.dtype.kind in "fM" or (values.dtype.kind in "iu" and not is_huge(values)):
             return values
+        if values.dtype.kind == "b":
+            return as_cells(values)
         values = values.tolist()
     if all(v is None or type(v) is float or (type(v) is int and abs(v) < EXACT) for v in values):
         return np.array(values, np.float64)
-    typed = frozenset(cell_text(value) for value in values if isinstance(value, _NUMERIC))
-    return cells_of(values)._replace(typed=typed)
+    return cells_of(values)
 
 
 def as_cells(column: Column) -> Cells:
-    """Spell a column of numbers or dates."""
+    """Return a column of numbers or dates as cells."""
     if isinstance(column, Cells):
         return column
+    if isinstance(column, Zoned):
+        return cells_of(column.datetimes())
     values, codes = np.unique(column, return_inverse=True)
-    moments = values.dtype.kind == "M"
-    every = values.astype("datetime64[us]").tolist() if moments else values
-    return Cells([cell_text(value) for value in every], codes)
+    every = values.astype("M8[us]").tolist() if values.dtype.kind == "M" else values
+    return Cells(list(map(cell_of, every)), codes)
+
+
+def take(column: Cells | NDArray[Any], rows: NDArray[np.intp]) -> Cells | NDArray[Any]:
+    """Return some rows of a file's column, without the values that only others have.
+
+    Row -1 gives an empty cell.
+    """
+    if not isinstance(column, Cells):
+        return np.where(rows < 0, np.nan, column[rows])
+    codes = np.where(rows < 0, len(column.values), column.codes[rows].astype(np.intp))
+    used, codes = np.unique(codes, return_inverse=True)
+    values = [*column.values, ""]
+    return Cells([values[code] for code in used.tolist()], codes)
+
+
+def rows_of(values: Values, rows: Any) -> Values:
+    """Index a column of numbers or dates."""
+    return values.take(rows) if isinstance(values, Zoned) else values[rows]  # type: ignore[return-value]
 
 
 def lines_named(unit: str, lines: Sequence[int]) -> str:

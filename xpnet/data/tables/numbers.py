@@ -1,10 +1,12 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 40%, (7), 5 kg."""
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 40%, $ (7), 5 kg."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 
 CURRENCIES = "$€£¥₹₩₽"
+SIGNS = ("", "%", *CURRENCIES)
+"""The units that are no letters."""
 BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "\\n"}
     | {"?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
@@ -22,6 +24,11 @@ DIGITS = {  # By decimal mark. India groups digits as 12,34,567.
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]*)?"),
 }
 PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]+)?") for mark in ".,"}
+ACCOUNTING_NEGATIVE = re.compile(rf"([{CURRENCIES}]?) ?\( ?(.+?) ?\) ?([%{CURRENCIES}]?)")
+ACCOUNTING_ZERO = re.compile(
+    rf"([{CURRENCIES}]) ?[-\N{{EN DASH}}]|[-\N{{EN DASH}}] ([{CURRENCIES}])"
+)
+EITHER = "either"
 LONGEST = 400
 EXACT = 2**53
 """From here on, float64 cannot tell every whole number from the next."""
@@ -38,14 +45,20 @@ def parse(cell: str, decimal: str) -> tuple[float, str] | None:
             return None
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    if cell.startswith("(") and cell.endswith(")"):
-        cell = "-" + cell[1:-1]
+    if "  " in cell:  # The accounting format pads between the currency and the amount.
+        cell = re.sub(rf" +(?=[{CURRENCIES}])|(?<=[{CURRENCIES}]) +", " ", cell)
+    if ")" in cell and (found := ACCOUNTING_NEGATIVE.fullmatch(cell)):
+        cell = "-" + "".join(found.groups())
     if not (parts := PARTS.fullmatch(cell)):
+        if found := ACCOUNTING_ZERO.fullmatch(cell):
+            return 0.0, found[1] or found[2]
         return (float(cell), "") if re.fullmatch(r"(?ai)[-+]?inf(inity)?", cell) else None
     sign = parts["sign"] + parts["late_sign"] + parts["last_sign"]
     if len(sign) > 1 or not DIGITS[decimal].fullmatch(parts["digits"]):
         return None
     digits = re.sub(f"[^0-9{decimal}]", "", parts["digits"]).replace(",", ".")
+    if parts["exponent"] and len(digits) < len(parts["digits"]):  # 1.234e5 has no thousands.
+        return None
     value = float(sign + digits + (parts["exponent"] or ""))
     unit = parts["currency"] + (parts["unit"] or "")
     return value / 100 if unit == "%" else value, unit
@@ -59,7 +72,7 @@ def unit_of(cell: str) -> str | None:
 
 def is_number(cell: str) -> bool:
     """Tell whether a cell is a number under either decimal mark, with no letters beside it."""
-    return unit_of(cell) in ("", "%", *CURRENCIES)
+    return unit_of(cell) in SIGNS
 
 
 def is_blank(cell: str) -> bool:
@@ -94,7 +107,7 @@ def are_codes(values: Iterable[str]) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
-    """Map each decimal mark to the first cell that needs it, and "either" to one such as 1,234."""
+    """Map each decimal mark to the first cell that needs it, and `EITHER` to one such as 1,234."""
     marks: dict[str, str] = {}
     for cell in cells:
         if any(
@@ -104,5 +117,14 @@ def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
             if point and "," in cell and point[1] in tuple("$£¥₹₩"):  # $1,234 is in thousands.
                 comma = None
             if point != comma:
-                marks.setdefault("either" if point and comma else "." if point else ",", cell)
+                marks.setdefault(EITHER if point and comma else "." if point else ",", cell)
     return marks
+
+
+def grouping_mark(cells: Iterable[str]) -> str | None:
+    """Return the mark in 1.200 if it stands beside 950. As decimals, that would be 950.000."""
+    mark, bare = None, False
+    for cell in cells:
+        if found := re.fullmatch(r"\D*([1-9]\d\d|[1-9]\d{0,2}([.,])\d\d0)\D*", cell):
+            mark, bare = mark or found[2], bare or not found[2]
+    return mark if bare else None

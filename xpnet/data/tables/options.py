@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from xpnet._base.arguments import flag, integer
+from xpnet.data.tables.numbers import is_blank
 from xpnet.data.tables.table import Layout
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -24,6 +25,7 @@ class ReadOptions:
     encoding: str | None
     sheet: str | int | None
     skip: Collection[int]
+    keep_totals: bool
     like: Layout
 
     def __post_init__(self) -> None:
@@ -31,7 +33,7 @@ class ReadOptions:
         self.missing = list(dict.fromkeys(str(mark).strip() for mark in marks))
         self.text, self.numeric = several(self.text), several(self.numeric)
         self.skip = {integer(line, "A line in skip") for line in several(self.skip)}
-        for name in ("header", "dayfirst"):
+        for name in ("header", "dayfirst", "keep_totals"):
             if getattr(self, name) is not None:
                 setattr(self, name, flag(getattr(self, name), name))
         if self.decimal not in (None, ".", ","):
@@ -42,6 +44,10 @@ class ReadOptions:
                 raise ValueError(
                     f"separator must be one character, 'tab' or 'space', not {self.separator!r}."
                 )
+
+    def is_value(self, cell: str) -> bool:
+        """Tell whether a cell among numbers or dates holds a value."""
+        return cell not in self.missing and not is_blank(cell)
 
 
 def several(value: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """`read_table`: from a file or a data frame to named, typed columns."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ from xpnet._base.arguments import suggestion
 from xpnet._base.text import first_few
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text
-from xpnet.data.tables.kinds import Converter
+from xpnet.data.tables.column import RawColumn
+from xpnet.data.tables.conventions import Conventions, conventions_of
+from xpnet.data.tables.kinds import kind_as_it_is, kind_of
+from xpnet.data.tables.numbers import are_padded
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.sources import open_table
 from xpnet.data.tables.table import Kind, Layout, Table, normalized_name, numbered
+from xpnet.data.tables.values import BOOLEANS, read_columns, serial_dates
+from xpnet.data.tables.zones import Zoned
 from xpnet.errors import DataError
 
 
@@ -31,6 +36,7 @@ def read_table(
     encoding: str | None = None,
     sheet: str | int | None = None,
     skip: int | Iterable[int] = (),
+    keep_totals: bool = False,
     like: Layout | None = None,
 ) -> Table:
     """Read a table of numbers, dates and text. Whatever is left at None is worked out.
@@ -52,8 +58,10 @@ def read_table(
         encoding: The name of a text encoding, such as "cp1250".
         sheet: A workbook's sheet, by name or position from 1. By default, the largest.
         skip: Lines of a file or rows of a sheet to leave out, counted from 1.
+        keep_totals: Keep a file's rows that are the sums of other rows.
         like: `Table.layout()` of a model's training data. Columns are matched to it by name, or by
-            position if there is no header, and are read as the same kinds.
+            position if there is no header, and are read as the same kinds and by the same
+            conventions. A cell that could then mean two things is refused.
 
     Returns:
         A `Table`, which has a NumPy array for each column.
@@ -66,58 +74,88 @@ def read_table(
         [1200.0, nan]
     """
     given: Any = (missing, text, numeric, header, separator, decimal, dayfirst, encoding, sheet)
-    options = ReadOptions(*given, skip=skip, like=like or {})  # type: ignore[misc, arg-type]
+    options = ReadOptions(*given, skip=skip, keep_totals=keep_totals, like=like or {})  # type: ignore[misc, arg-type]
     raw = open_table(data, options)
-    columns = named(raw, options.like)
+    source = data if isinstance(data, Table) else None
+    positions = named(raw, options.like)
+    trained = dict(zip(like["names"], like["kinds"], strict=True)) if like else {}
+    columns = {
+        name: RawColumn(
+            name, n, raw, options, conventions_of(options.like, name) if trained.get(name) else None
+        )
+        for name, n in positions.items()
+    }
+    stated = stated_kinds(raw, columns, options, trained)
+    kinds = {name: stated.get(name) or kind_of(column) for name, column in columns.items()}
+    values: dict[str, Any] = {}
+    conventions = {}
+    for name, (found, settled) in read_columns(columns, kinds).items():
+        column = columns[name]
+        guessed = name not in stated and kinds[name] == "number" and not (source or settled.unit)
+        if guessed and (moments := serial_dates(column, found)) is not None:
+            found, settled = moments, Conventions()
+        if source and source.kinds.get(name) == kinds[name]:
+            settled = source.conventions.get(name, settled)
+        values[name], conventions[name] = found, column.trained or settled
+    for note in raw.notes:
+        warn(note)
+    notes = [*(source.notes if source else ()), *raw.notes]
+    if not like and not source:
+        texts = {name: conventions[name] for name in kinds if kinds[name] == "text"}
+        codes = [name for name, each in texts.items() if each.width and name not in stated]
+        words = (
+            name for name, each in texts.items() if not each.width and each.booleans != BOOLEANS
+        )
+        notes += hints(raw, options, {name: columns[name].cells for name in words}, codes)
+        notes += (note for column in columns.values() for note in column.notes)
+    padded = {n for n, each in columns.items() if kinds[n] == "number" and is_padded(each, source)}
+    zoned = {name: times for name, times in values.items() if isinstance(times, Zoned)}
+    return Table(
+        values | {name: times.clocks for name, times in zoned.items()},
+        raw.source,
+        raw.lines,
+        raw.unit,
+        header=bool(like and like["header"])
+        or (source.header if source else raw.names is not None),
+        notes=tuple(notes),
+        missing=tuple(dict.fromkeys([*(source.missing if source else ()), *options.missing])),
+        padded=frozenset(padded),
+        conventions=conventions,
+        zoned=zoned,
+    )
+
+
+def stated_kinds(
+    raw: RawTable,
+    columns: Mapping[str, RawColumn],
+    options: ReadOptions,
+    trained: Mapping[str, Kind | None],
+) -> dict[str, Kind]:
+    """Return the kinds that the caller, the training data or the source has settled."""
     lookup = Table(dict.fromkeys(columns, np.empty(0)), raw.source, raw.lines)
     stated: dict[str, Kind] = {lookup.find(column): "text" for column in options.text}
     for name in map(lookup.find, options.numeric):
         if stated.setdefault(name, "number") != "number":
             raise ValueError(f"{name!r} cannot be both text and numeric.")
-    if like:
-        trained = dict(zip(like["names"], like["kinds"], strict=True))
-        for name, kind in stated.items():
-            if trained.get(name) not in (None, kind):
-                what = "text" if kind == "text" else "numeric"
-                raise ValueError(f"{name!r} was not {what} in training, so it cannot be now.")
-        stated = {name: trained.get(name) or unused(columns[name]) for name in columns}
-    else:
-        declared = {id(raw.columns[index]) for index in raw.text}
-        texts = [name for name, column in columns.items() if id(column) in declared]
-        stated |= {name: "text" for name in texts if name not in stated}
-    converter = Converter(raw, options)
-    columns |= {
-        n: converter.convert_iso_dates(columns[n])
-        for n in columns
-        if stated.get(n, "date") == "date"
-    }
-    kinds = {name: stated.get(name) or converter.kind(name, columns[name]) for name in columns}
-    converter.infer_formats(columns, kinds)
-    values = {n: converter.read(n, columns[n], kinds[n], guessed=not like) for n in columns}
-    before = data.spelling if isinstance(data, Table) else {}
-    spelling = {
-        "missing": list(dict.fromkeys([*before.get("missing", ()), *options.missing])),
-        "decimal": before.get("decimal", converter.decimal),
-        "dayfirst": before.get("dayfirst", converter.dayfirst),
-        "units": before.get("units", converter.units),
-        "widths": before.get("widths", converter.widths),
-    }
-    for note in raw.notes:
-        warn(note)
-    notes = (*(data.notes if isinstance(data, Table) else ()), *raw.notes)
-    if not like and not isinstance(data, Table):
-        words = {name: columns[name] for name in kinds if kinds[name] == "text"}
-        words = {name: each for name, each in words.items() if name not in converter.codes}
-        notes += tuple(hints(raw, options, words, converter.codes))
-    has_header = raw.names is not None and (data.header if isinstance(data, Table) else True)
-    has_header |= bool(like and like["header"])
-    padded = converter.padded | (data.padded if isinstance(data, Table) else set())
-    numbers = frozenset(name for name in padded if kinds.get(name) == "number")
-    return Table(values, raw.source, raw.lines, raw.unit, has_header, notes, spelling, numbers)
+    for name, kind in stated.items():
+        if trained.get(name) not in (None, kind):
+            what = "text" if kind == "text" else "numeric"
+            raise ValueError(f"{name!r} was not {what} in training, so it cannot be now.")
+    if trained:
+        return {n: trained.get(n) or kind_as_it_is(column.data) for n, column in columns.items()}
+    texts = set(raw.text)
+    return {name: "text" for name, each in columns.items() if each.position in texts} | stated
+
+
+def is_padded(column: RawColumn, source: Table | None) -> bool:
+    """Tell whether a column's numbers were written with two digits, as 01."""
+    if source:
+        return column.name in source.padded
+    return isinstance(column.data, Cells) and are_padded(column.present)
 
 
 def hints(
-    raw: RawTable, options: ReadOptions, texts: dict[str, Column], codes: list[str]
+    raw: RawTable, options: ReadOptions, texts: Mapping[str, Cells], codes: list[str]
 ) -> Iterator[str]:
     """Tell of choices that lose nothing, but that the user may want to make otherwise."""
     if raw.names is None and raw.skippable and options.header is None:
@@ -131,7 +169,7 @@ def hints(
             f"amounts, pass {option('numeric', codes[0])}."
         )
     for mark in ("NA", "N/A", "NaN", "NULL", "?"):
-        names = [n for n, each in texts.items() if isinstance(each, Cells) and mark in each.values]
+        names = [name for name, cells in texts.items() if mark in cells.values]
         if names and mark not in options.missing:
             yield (
                 f"{mark!r} is read as text in {first_few(names, 5)}. If it means that the value is "
@@ -139,27 +177,21 @@ def hints(
             )
 
 
-def unused(column: Column) -> Kind:
-    """Return a kind that a column can be read as without fail."""
-    if isinstance(column, Cells):
-        return "text"
-    return "date" if column.dtype.kind == "M" else "number"
-
-
 def is_empty(column: Column) -> bool:
-    return not any(column.values) if isinstance(column, Cells) else bool(np.isnan(column).all())
+    if isinstance(column, Cells):
+        return not any(column.values)
+    return bool(np.isnan(column.clocks if isinstance(column, Zoned) else column).all())
 
 
-def named(raw: RawTable, like: Layout) -> dict[str, Column]:
-    """Give each column a name of its own: as in `like`, where there is one that matches."""
-    columns = list(raw.columns)
+def named(raw: RawTable, like: Layout) -> dict[str, int]:
+    """Give each column's position a name of its own: as in `like`, where one matches."""
     if raw.names is None:
-        count = len(like["names"]) if like else 1
-        while len(columns) > count and is_empty(columns[-1]):
-            columns.pop()
-        return dict(zip(by_position(raw, len(columns), like), columns, strict=True))
-    found: dict[str, Column] = {}
-    for position, (given, column) in enumerate(zip(raw.names, columns, strict=True), 1):
+        count = len(raw.columns)
+        while count > (len(like["names"]) if like else 1) and is_empty(raw.columns[count - 1]):
+            count -= 1
+        return dict(zip(by_position(raw, count, like), range(count), strict=True))
+    found: dict[str, int] = {}
+    for position, (given, column) in enumerate(zip(raw.names, raw.columns, strict=True), 1):
         name = " ".join(cell_text(given).split()) if "\n" in given else cell_text(given)
         if not name and is_empty(column):
             continue
@@ -168,7 +200,7 @@ def named(raw: RawTable, like: Layout) -> dict[str, Column]:
             name = f"{name} ({position})"
         if name != first:
             raw.notes.append(f"{raw.source} has {first!r} twice. The second is now {name!r}.")
-        found[name] = column
+        found[name] = position - 1
     return by_name(raw, found, like) if like else found
 
 
@@ -188,15 +220,15 @@ def by_position(raw: RawTable, count: int, like: Layout) -> list[str]:
     return every if count == len(every) else inputs
 
 
-def by_name(raw: RawTable, found: dict[str, Column], like: Layout) -> dict[str, Column]:
+def by_name(raw: RawTable, found: dict[str, int], like: Layout) -> dict[str, int]:
     """Spell names as in `like` if they differ only in case or spacing. Refuse absent columns."""
     absent = {normalized_name(name): name for name in like["names"] if name not in found}
     spellings, known = Counter(map(normalized_name, found)), set(like["names"])
     renamed = {
         absent.get(normalized_name(name), name)
         if name not in known and spellings[normalized_name(name)] == 1
-        else name: column
-        for name, column in found.items()
+        else name: position
+        for name, position in found.items()
     }
     pairs = zip(like["names"], like["kinds"], strict=True)
     lacking = [n for n, kind in pairs if kind and n not in renamed and n != like["target"]]

@@ -5,22 +5,20 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from xpnet._base.arguments import suggestion
 from xpnet._base.extras import need
 from xpnet._base.text import first_few
-from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.tables import delimited
-from xpnet.data.tables.cells import RawTable, column_of, is_huge
+from xpnet.data.tables.cells import RawTable
+from xpnet.data.tables.conventions import is_lenient
 from xpnet.data.tables.forking import with_polars
 from xpnet.data.tables.grid import Row, RowGrid, is_empty
+from xpnet.data.tables.memory import from_memory, from_parquet
 from xpnet.data.tables.options import ReadOptions, option
-from xpnet.data.tables.table import Table, match, numbered
+from xpnet.data.tables.table import match
 from xpnet.errors import DataError
 from xpnet.storage import limits
 
@@ -33,7 +31,7 @@ def open_table(data: Any, options: ReadOptions) -> RawTable:
     """Return the columns of a file or of an object in memory."""
     if not isinstance(data, str | os.PathLike):
         refuse(options, FILE_OPTIONS, "data in memory")
-        return from_memory(data)
+        return from_memory(data, masks=not is_lenient(options.like))
     source, path = os.fspath(data), Path(data).expanduser()
     if path.is_dir():
         raise DataError(f"{source} is a folder, not a table.")
@@ -119,76 +117,3 @@ def unpacked_size(workbook: bytes) -> int:
         return sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(workbook)).infolist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):  # An .xls file, or a damaged one.
         return len(workbook)
-
-
-def from_parquet(content: bytes, source: str) -> RawTable:
-    polars = need("polars", "data")
-    try:
-        columns = polars.read_parquet(content).get_columns()
-    except (polars.exceptions.PolarsError, polars.exceptions.PanicException, OSError) as error:
-        raise DataError(f"{source} is a damaged Parquet file: {error}") from None
-    return from_columns([(c.name, c) for c in columns if not c.name.startswith("__index_")], source)
-
-
-def from_memory(data: Any) -> RawTable:
-    """Read a Table, a data frame, a dict of columns, one row or many as dicts, or a matrix."""
-    if isinstance(data, Table):
-        raw = from_columns(list(data.columns.items()), data.source)
-        raw.names = None if data.names == numbered(len(data.names)) else data.names
-        raw.unit, raw.lines = data.unit, data.lines
-        raw.text = [index for index, kind in enumerate(data.kinds.values()) if kind == "text"]
-        return raw
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        names = dict.fromkeys(name for row in data for name in row)
-        data = {name: [row.get(name) for row in data] for name in names}
-    if hasattr(data, "items"):  # A dict, a pandas DataFrame, or one of its rows.
-        pairs = [(name, off_the_gpu(each)) for name, each in data.items()]
-        pairs = [(name, each if np.iterable(each) else [each]) for name, each in pairs]
-        pairs = [(name, [each] if isinstance(each, str) else each) for name, each in pairs]
-    elif hasattr(data, "get_columns"):
-        pairs = [(column.name, column) for column in data.get_columns()]
-    elif hasattr(data, "column_names"):
-        pairs = list(zip(data.column_names, data.columns, strict=True))
-    else:
-        data = off_the_gpu(data)
-        matrix = data if isinstance(data, np.ndarray) else np.array(data, object)
-        if matrix.ndim != 2:
-            raise DataError(
-                "A table is a file's path, a data frame, a dict of columns or rows of one length, "
-                f"not this {type(data).__name__} of shape {matrix.shape}."
-            )
-        pairs = list(enumerate(matrix.T))
-    return from_columns(pairs, "the data frame" if hasattr(data, "columns") else "the data")
-
-
-def from_columns(pairs: list[tuple[Any, Any]], source: str) -> RawTable:
-    """Read named columns of any library. Names that are 0, 1, 2 and so on are no header."""
-    if not pairs or not len(pairs[0][1]):
-        raise DataError(f"{source} has no rows.")
-    count = len(pairs[0][1])
-    columns, text = [], []
-    for index, (name, column) in enumerate(pairs):
-        if len(column) != count:
-            raise DataError(
-                f"{source} has {count} rows in column {pairs[0][0]!r}, "
-                f"but {len(column)} in {name!r}."
-            )
-        kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
-        if kind.startswith(("categor", "enum", "dictionary")):
-            text.append(index)
-            column = listed(column)
-        elif kind.startswith(("list(", "struct(")):  # Polars would convert these on its threads.
-            column = [None if cell is None else np.asarray(cell) for cell in listed(column)]
-        values = np.asarray(column) if hasattr(column, "__array__") else list(column)
-        if kind.startswith("struct(") or (isinstance(values, np.ndarray) and values.ndim > 1):
-            raise DataError(f"{source}, column {name!r} holds arrays, not single values.")
-        if kind.startswith(("int", "uint")) and (floats := np.asarray(values)).dtype.kind == "f":
-            values = listed(column) if is_huge(floats) else values  # Gaps have made them floats.
-        columns.append(column_of(values))
-    keys = [name for name, _ in pairs]
-    names = None if keys == list(range(len(keys))) else [str(key) for key in keys]
-    return RawTable(source, "row", names, columns, np.arange(1, count + 1), text=text)
-
-
-def listed(column: Any) -> Any:
-    return column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from xpnet._base.arguments import suggestion
 from xpnet._base.text import first_few
+from xpnet.data.tables.conventions import Conventions, conventions_of
+from xpnet.data.tables.zones import Zoned
 from xpnet.errors import DataError
 
 Kind: TypeAlias = Literal["number", "date", "text"]
@@ -37,8 +39,10 @@ class Table:
         header: Whether the source named the columns. If not, they are "column 1", "column 2" and so
             on.
         notes: What the user should be told about how the source was read.
-        spelling: How the source writes missing values, decimals and dates.
+        missing: The values that were stated to mean "no value".
         padded: The columns of numbers that the source writes with two digits, as 01.
+        conventions: How each column was read: its decimal mark, unit, time zone and so on.
+        zoned: For each column of times with a zone, their offsets from UTC.
     """
 
     columns: Mapping[str, NDArray[Any]]
@@ -47,8 +51,10 @@ class Table:
     unit: str = "line"
     header: bool = True
     notes: tuple[str, ...] = ()
-    spelling: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    missing: tuple[str, ...] = ()
     padded: frozenset[str] = frozenset()
+    conventions: Mapping[str, Conventions] = dataclasses.field(default_factory=dict)
+    zoned: Mapping[str, Zoned] = dataclasses.field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -122,7 +128,8 @@ class Table:
         if not isinstance(index, slice) and not index.size:
             index = slice(0)
         columns = {name: values[index] for name, values in self.columns.items()}
-        return dataclasses.replace(self, columns=columns, lines=self.lines[index])
+        zoned = {name: times.take(index) for name, times in self.zoned.items()}
+        return dataclasses.replace(self, columns=columns, lines=self.lines[index], zoned=zoned)
 
     def drop(self, *columns: str | int) -> Self:
         """Return the table without some columns.
@@ -143,15 +150,15 @@ class Table:
         if name not in self.padded:
             return self
         text = np.array([None if n != n else f"{n:02.0f}" for n in self[name].tolist()], object)
-        spelling = {**self.spelling, "widths": {**self.spelling["widths"], name: 2}}
+        conventions = {**self.conventions, name: Conventions(width=2)}
         columns, padded = {**self.columns, name: text}, self.padded - {name}
-        return dataclasses.replace(self, columns=columns, spelling=spelling, padded=padded)
+        return dataclasses.replace(self, columns=columns, conventions=conventions, padded=padded)
 
     def layout(self, used: Iterable[str] | None = None, target: str | None = None) -> Layout:
         """Describe this table in plain values, for `read_table(new_rows, like=layout)`.
 
-        The `used` columns and the `target` are read as the kinds that they have here. Other columns
-        are not checked.
+        The `used` columns and the `target` are read with the kinds and conventions that they have
+        here. Other columns are not checked.
 
         Args:
             used: The names of the columns that new rows must have. By default all.
@@ -159,13 +166,33 @@ class Table:
         """
         kinds = self.kinds
         wanted = set(kinds if used is None else used) | {target}
+        conventions = {
+            name: self.conventions.get(name, Conventions()).with_range(values).plain()
+            for name, values in self.columns.items()
+            if name in wanted
+        }
         return {
             "names": self.names,
             "kinds": [kind if name in wanted else None for name, kind in kinds.items()],
             "target": target,
             "header": self.header,
-            **self.spelling,
+            "missing": list(self.missing),
+            "conventions": {name: each for name, each in conventions.items() if each},
         }
+
+    def follows(self, layout: Layout) -> bool:
+        """Tell whether the table is already as `read_table(table, like=layout)` would return it.
+
+        Args:
+            layout: The `layout` of a table of training rows.
+        """
+        return list(self.missing) == layout.get("missing") and all(
+            self.kinds.get(name) == kind
+            and self.conventions.get(name, Conventions()).without_range()
+            == conventions_of(layout, name).without_range()
+            for name, kind in zip(layout["names"], layout["kinds"], strict=True)
+            if kind and (name in self.columns or name != layout["target"])
+        )
 
 
 def numbered(count: int) -> list[str]:
