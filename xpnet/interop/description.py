@@ -1,6 +1,7 @@
 """What an exported model's inputs and outputs mean, for a reader who has only the export."""
 
 import dataclasses
+import itertools
 import math
 import re
 import textwrap
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xpnet.data.encoding import TableEncoder
+from xpnet.data.encoding import TableEncoder, words
 from xpnet.data.images import ImagePreprocessing
 from xpnet.data.tables.conventions import conventions_of
 from xpnet.graph.nodes import DType, Graph, Node
@@ -32,7 +33,17 @@ _PARTS = {
     "weekday": "the weekday, from 0 for Monday to 6",
     "hour": "the whole hour, from 0 to 23",
     "time": "hours since midnight, so 18:30 is 18.5",
+    "words": "the sum of the numbers of those of these words that the text has",
 }
+_WORDS = (
+    "To find a text's words, normalise it to NFKC, fold its case, and replace \"n't\", with "
+    'either apostrophe, by " not". A word is a run of letters and digits, cut to its first '
+    f"{words.STEM}. An emoji is a word too, and in Chinese, Japanese, Korean, Thai and other "
+    "scripts without spaces, so is each character and each pair of neighbours.",
+    f'Put "-" before each of the {words.NEGATED} words that follow a negation, up to any sign '
+    f"but a space. The negations are: {', '.join(words.NEGATIONS)}.",
+    "Count a word once, however often it occurs, and skip words that are not listed.",
+)
 _KINDS: dict[Kind, str] = {
     "probabilities": "Probabilities, from 0 to 1.",
     "log-probabilities": "Natural logarithms of probabilities: exp gives the probabilities.",
@@ -52,7 +63,7 @@ class Column:
     part: str = "number"
     unit: str = ""
     categories: Sequence[Any] = ()
-    """The values whose codes are 0, 1 and so on."""
+    """The values whose codes are 0, 1 and so on, or the words that count 1, 2, 4 and so on."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +85,8 @@ class InputMeaning:
             elif column.unit:
                 meaning += f", in {quote(column.unit)}"
             yield f"  [{place}] {quote(column.name)}: {meaning}"
-            yield from (f"      {n} = {quote(v)}" for n, v in enumerate(column.categories))
+            for n, value in enumerate(column.categories):
+                yield f"      {1 << n if column.part == 'words' else n} = {quote(value)}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,12 +228,16 @@ def _input(
 def _table(name: str, encoder: TableEncoder) -> InputMeaning:
     categories = encoder.categories
     written = {name: conventions_of(encoder.layout, name) for name in encoder.columns}
-    columns = [
-        Column(column, "category", categories=list(categories[column]))
-        if feature == column and column in categories
-        else Column(column, feature[len(column) + 1 :] or "number", written[column].unit)
-        for feature, column in zip(encoder.features, encoder.columns, strict=True)
-    ]
+    unlisted = {name: iter(listed) for name, listed in encoder.vocabulary.items()}
+    columns = []
+    for column, part in zip(encoder.columns, encoder.parts, strict=True):
+        if part == "words":
+            listed = list(itertools.islice(unlisted[column], words.PER_NUMBER))
+            columns.append(Column(column, part, categories=listed))
+        elif part == "category":
+            columns.append(Column(column, part, categories=list(categories[column])))
+        else:
+            columns.append(Column(column, part, written[column].unit))
     parts = {column.part for column in columns}
     notes = [
         "One row of a table, as the numbers below. Do not scale them: the model does that.",
@@ -234,6 +250,8 @@ def _table(name: str, encoder: TableEncoder) -> InputMeaning:
             "Give -1 for a category that is not listed. Extra spaces do not count, and neither "
             "does case, unless two categories differ only in that."
         )
+    if "words" in parts:
+        notes += _WORDS
     dated = {each.name: written[each.name] for each in columns if each.part == "days"}
     for column, each in dated.items():
         clock = "on the local clock, without converting them"

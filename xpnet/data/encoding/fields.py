@@ -1,16 +1,22 @@
 """The host's half of encoding: each used column becomes one or a few columns of numbers."""
 
+import collections
+import itertools
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet.data.encoding import words
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
 
 Numbers: TypeAlias = NDArray[np.float64]
+Case: TypeAlias = Literal["counts", "ignored", "short codes"]
+"""Whether letter case tells a column's categories apart. In files of the first release it does so
+only in codes of one or two letters."""
 
 OTHER = -1.0
 """The code of a category that training did not have, or had too seldom."""
@@ -26,13 +32,17 @@ _CLOCK = re.compile(
 class Field(NamedTuple):
     """One column of numbers: a `part` of the table's `column`.
 
-    The parts are "number", "category", "days" since 1970, "month", "weekday", "hour", and "time"
-    of day in hours. The code of a category is its place among the `levels`.
+    The parts are "number", "category", "days" since 1970, "month", "weekday", "hour", "time" of day
+    in hours, and "words". The code of a category is its place among the `levels`. Free text has
+    several fields in a row, each of which marks the words that are its `levels`.
     """
 
     column: str
     part: str
     levels: Sequence[Any] = ()
+    case: Case = "short codes"
+    is_trend: bool = False
+    """Whether it counts time, and is held within the range of training."""
 
     @property
     def name(self) -> str:
@@ -48,7 +58,7 @@ class Field(NamedTuple):
         if self.part == "number":
             return finite(table, self.column)
         if self.part == "category":
-            return codes(values, self.levels)
+            return codes(values, self.levels, self.case)
         if self.part in ("time", "hour"):
             hours = _days(values) % 1 * 24 if values.dtype.kind == "M" else _clock(table, self)
             return hours if self.part == "time" else np.floor(hours + 1e-6) % 24
@@ -56,6 +66,16 @@ class Field(NamedTuple):
             months = values.astype("M8[M]").astype(np.int64) % 12 + 1.0
             return np.where(np.isnat(values), np.nan, months)
         return _days(values) if self.part == "days" else (np.floor(_days(values)) + 3) % 7
+
+
+def columns_of(fields: Sequence[Field], table: Table) -> Iterator[NDArray[Any]]:
+    """Yield the numbers of each field. A text is split into words once for all its fields."""
+    for (column, part), group in itertools.groupby(fields, lambda field: field[:2]):
+        if part == "words":
+            listed = [word for field in group for word in field.levels]
+            yield from words.packed(table[column].tolist(), listed).T
+        else:
+            yield from (field.numbers(table) for field in group)
 
 
 def finite(table: Table, column: str) -> Numbers:
@@ -70,24 +90,45 @@ def finite(table: Table, column: str) -> Numbers:
     return values
 
 
-def key_of(value: Any) -> Any:
-    """Return what all spellings of a category share. In a code such as "Aa", case counts."""
+def key_of(value: Any, case: Case) -> Any:
+    """Return what all spellings of a category share."""
     if not isinstance(value, str | bool):
         return value
     text = " ".join(str(value).split())
-    return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
+    if case == "short codes":
+        return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
+    return text if case == "counts" else text.casefold()
 
 
-def codes(values: NDArray[Any], levels: Iterable[Any]) -> Numbers:
-    """Return each value's place among `levels`, `OTHER`, or NaN if it is missing."""
-    places = {key_of(level): float(place) for place, level in enumerate(levels)}
+def is_plainly_cased(text: str) -> bool:
+    """Tell whether capitals are as in words, such as "USA", "Ely" or "McDonald", and not "AaBb"."""
+    shape = "".join("A" if c.isupper() else "a" if c.islower() else " " for c in text)
+    return all(re.fullmatch(r"a+|A+|Aa+|(a*|Aa)(Aaa+)+", word) for word in shape.split())
+
+
+def codes(values: NDArray[Any], levels: Iterable[Any], case: Case | None = None) -> Numbers:
+    """Return each value's place among `levels`, `OTHER`, or NaN if it is missing.
+
+    By default `case` counts if two levels differ only in that. A value in another case is then
+    still matched if just one level has its letters, and neither looks like a code such as "Bb".
+    """
+    levels = list(levels)
+    alike = collections.defaultdict[Any, list[Any]](list)
+    for level in levels:
+        alike[key_of(level, "ignored")].append(key_of(level, "counts"))
+    rule: Case = case or ("counts" if len(alike) < len(levels) else "ignored")
+    places = {key_of(level, rule): float(place) for place, level in enumerate(levels)}
 
     def code(value: Any) -> float:
         if value is None or value != value:
             return np.nan
-        key = key_of(value)
-        keys = (key, key.lower(), key.upper()) if isinstance(key, str) else (key,)
-        return next((places[each] for each in keys if each in places), OTHER)
+        if (key := key_of(value, rule)) in places or not isinstance(key, str):
+            return places.get(key, OTHER)
+        if rule == "short codes":
+            return places.get(key.lower(), places.get(key.upper(), OTHER))
+        near = alike.get(key.casefold(), [])
+        plain = (is_plainly_cased(x) and not (len(x) == 2 and x.istitle()) for x in (key, *near))
+        return places[near[0]] if len(near) == 1 and all(plain) else OTHER
 
     if values.dtype != object:  # NaN equals no key, not even itself.
         distinct, positions = np.unique(values, return_inverse=True)

@@ -2,12 +2,14 @@
 
 import collections
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xpnet.data.encoding.fields import Field, finite, hours_of, key_of
+from xpnet.data.encoding import words
+from xpnet.data.encoding.fields import Case, Field, finite, hours_of, is_plainly_cased, key_of
 from xpnet.data.tables import Table
 
 MOST_CATEGORIES = 1000
@@ -15,6 +17,17 @@ _FEW = 20  # Up to this many categories, even one that occurs once is kept.
 _ID_WORDS = {"id", "uuid", "key", "no", "nr", "number", "index", "serial"}
 _CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode"}
 _TIME_WORDS = {"year", "month", "week", "day", "days", "hour", "time", "timestamp", "t", "age"}
+_PERSONAL_WORDS = {"name", "fullname", "surname", "address", "street", "customer", "patient"}
+_YEAR_WORDS = {"year", "yr", "jahr", "année", "annee", "año", "ano", "anno", "jaar", "rok", "år"}
+_PERIOD_WORDS = _YEAR_WORDS | {"quarter", "month", "week", "day", "date", "period", "timestamp"}
+_CLOCK_WORDS = {"time", "t", "ts", "epoch", "datetime", "years", "months", "weeks", "days", "trend"}
+_RATE_WORDS = {"per", "a", "each", "this", "last", "past", "prev", "previous", "next"}
+# Years, and the same as 202403 and 20240331; then seconds and milliseconds since 1970.
+_STAMPS = ((1700, 2200), (1900e2, 2200e2), (1900e4, 2200e4), (3e8, 4e9), (3e11, 4e12))
+_SLIPS = 0.05  # A spelling with less than this share of its category is a slip.
+_ANSWERS = {"yes", "no", "ok", "ja", "si", "sí", "on", "true", "false", "male", "female"}
+_INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
+_GENOTYPE = re.compile(r"(?:([a-z])\1++\W*)+")
 
 
 def reason_to_leave_out(table: Table, name: str) -> str | None:
@@ -26,38 +39,63 @@ def reason_to_leave_out(table: Table, name: str) -> str | None:
         distinct = set(values.tolist())
         if len(distinct) == 1 and len(values) == len(table):
             return "the same in every row"
-        many = len(distinct) > max(_FEW, len(values) / 2) or len(distinct) == len(values) >= 10
-        if many and not _are_times(distinct):
-            wordy = sum(len(text.split()) for text in distinct) > 1.5 * len(distinct)
-            return "free text" if wordy else "an identifier"
+        if _hardly_repeat(values) and not (_are_times(distinct) or is_free_text(table, name)):
+            return "an identifier"
     elif values.dtype.kind == "f" and _is_identifier(values, name, table.shape[1] == 1):
         return "an identifier"
     return None
 
 
+def is_free_text(table: Table, name: str) -> bool:
+    """Tell whether a column's words say more than its whole values, too many of which are rare."""
+    if table.kinds[name] != "text" or words_of(name)[-1] in _ID_WORDS:
+        return False
+    values = table[name][~table.is_missing(name)]
+    counts = collections.Counter(values.tolist())
+    if _hardly_repeat(values):
+        return words.mean_length(counts) > 1.5 and not _are_times(set(counts))
+    listed = sum(n for _, n in counts.most_common(MOST_CATEGORIES) if n > 1)
+    return len(counts) > _FEW and listed < 0.95 * len(values) and words.mean_length(counts) >= 4
+
+
+def vocabulary_of(table: Table, name: str, targets: Sequence[NDArray[Any]] | None) -> list[str]:
+    """Choose the words of free text. Those of names must bear on the `targets`, unless `None`."""
+    cells = table[name].tolist()
+    counts = words.vocabulary(texts := set(cells) - {None})
+    if targets is not None and words.are_names(texts):
+        fewest = 3 if _PERSONAL_WORDS.isdisjoint(words_of(name)) else words.COMMON
+        counts = {word: n for word, n in counts.items() if n >= fewest}
+        counts = words.telling(counts, cells, list(map(_few_classes, targets)))
+    return list(counts)
+
+
+def word_fields(name: str, vocabulary: Sequence[str]) -> list[Field]:
+    """Return the fields that mark these words in a column."""
+    starts = range(0, len(vocabulary), words.PER_NUMBER)
+    return [Field(name, "words", vocabulary[n : n + words.PER_NUMBER]) for n in starts]
+
+
 def fields_of(table: Table, name: str) -> list[Field]:
-    """Choose the numbers that stand for a column."""
+    """Choose the numbers that stand for a column that is not free text."""
     values = table[name][~table.is_missing(name)]
     if values.dtype.kind == "M":
         cycles = [Field(name, part) for part in ("month", "weekday", "hour")]
-        return [Field(name, "days"), *(field for field in cycles if _recurs(field, table))]
+        return [Field(name, "days", is_trend=True), *(f for f in cycles if _recurs(f, table))]
     if values.dtype == object and _are_times(set(values.tolist())):
         return [Field(name, "time"), Field(name, "hour")]
     if values.dtype == object or (words_of(name)[-1] in _CODE_WORDS and are_whole(values)):
         counts = spellings(values)
         common = [level for level, n in counts.most_common() if n > 1 or len(counts) <= _FEW]
-        return [Field(name, "category", sorted(common[:MOST_CATEGORIES]))]
+        case: Case = "counts" if len(_merged(counts, "ignored")) < len(counts) else "ignored"
+        return [Field(name, "category", sorted(common[:MOST_CATEGORIES]), case)]
     finite(table, name)
-    return [Field(name, "number")]
+    return [Field(name, "number", is_trend=_counts_time(table, name))]
 
 
 def spellings(values: NDArray[Any]) -> collections.Counter[Any]:
     """Count each category, under its commonest spelling."""
-    names: dict[Any, Any] = {}
-    counts: collections.Counter[Any] = collections.Counter()
-    for value, count in collections.Counter(values.tolist()).most_common():
-        counts[names.setdefault(key_of(value), value)] += count
-    return counts
+    written = _merged(collections.Counter(values.tolist()), "counts")
+    return _merged(written, "ignored") if _case_of(written) == "ignored" else written
 
 
 def words_of(name: str) -> list[str]:
@@ -70,6 +108,75 @@ def are_whole(values: NDArray[np.float64]) -> bool:
     return bool((values == np.floor(values)).all())
 
 
+def _merged(counts: collections.Counter[Any], case: Case) -> collections.Counter[Any]:
+    names: dict[Any, Any] = {}
+    merged: collections.Counter[Any] = collections.Counter()
+    for value, count in counts.most_common():
+        merged[names.setdefault(key_of(value, case), value)] += count
+    return merged
+
+
+def _case_of(counts: Mapping[Any, int]) -> Case:
+    """Let the values that occur in several cases decide, each by its number of rows."""
+    groups = collections.defaultdict[Any, dict[str, int]](dict)
+    for value, count in counts.items():
+        groups[key_of(value, "ignored")][str(value).strip()] = count
+    if any(groups.keys() <= initials for initials in _INITIALS):
+        return "ignored"
+    votes = sum(
+        sum(group.values()) * (1 if _are_codes(key, group) else -1)
+        for key, group in groups.items()
+        if len(group) > 1
+    )
+    return "counts" if votes > 0 else "ignored"
+
+
+def _are_codes(key: str, counts: Mapping[str, int]) -> bool:
+    """Tell whether spellings are different things, as "mW" and "MW" are but "Ely" and "ELY" not."""
+    if _GENOTYPE.fullmatch(key):
+        return True
+    usual = [text for text, n in counts.items() if n >= _SLIPS * sum(counts.values())]
+    if key in _ANSWERS or len(usual) < 2:
+        return False
+    return len(key) <= 2 or not all(map(is_plainly_cased, usual))
+
+
+def _hardly_repeat(values: NDArray[Any]) -> bool:
+    distinct = len(set(values.tolist()))
+    return distinct > max(_FEW, len(values) / 2) or distinct == len(values) >= 10
+
+
+def _few_classes(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Sort rows by the quartiles of a number, or by the ten commonest of other values."""
+    if values.dtype == object:
+        counts = collections.Counter(values.tolist())
+        places = {value: n for n, (value, _) in enumerate(counts.most_common(10))}
+        return np.array([places.get(value, 10) for value in values.tolist()])
+    distinct, classes = np.unique(values, return_inverse=True)
+    if len(distinct) <= 10:
+        return classes
+    return np.searchsorted(np.sort(classes), classes) * 4 // len(values)
+
+
+def _counts_time(table: Table, name: str) -> bool:
+    """Recognise a year, a timestamp or a count of periods, by two of its name, size and order."""
+    values = table[name][np.argsort(table.lines, kind="stable")]
+    values = values[~np.isnan(values)]
+    if not len(values) or (low := values.min()) == (high := values.max()):
+        return False
+    named = [word for word in words_of(name) if word not in _ID_WORDS | {"num", "idx"}] or [""]
+    if not _RATE_WORDS.isdisjoint(named):  # As in "hours_per_week".
+        named = [""]
+    whole, steps = are_whole(values), np.diff(values)
+    stamps = any(first <= low and high <= last for first, last in _STAMPS)
+    in_order = len(values) >= 10 and bool((steps >= 0).all() or (steps <= 0).all())
+    if named[-1] in _PERIOD_WORDS and whole:
+        return True
+    if not (_PERIOD_WORDS | _CLOCK_WORDS).isdisjoint(named):
+        return stamps or in_order
+    return stamps and in_order and whole
+
+
 def _are_times(texts: set[str]) -> bool:
     return bool(texts) and all(hours_of(text) is not None for text in texts)
 
@@ -78,13 +185,13 @@ def _is_identifier(values: NDArray[np.float64], name: str, alone: bool) -> bool:
     """Recognise whole numbers that hardly repeat, by their name or as a count of the rows."""
     if len(values) < 10 or not are_whole(values):
         return False
-    distinct, words = len(np.unique(values)), words_of(name)
-    if words[-1] in _ID_WORDS and distinct > 0.9 * len(values):
+    distinct, named = len(np.unique(values)), words_of(name)
+    if named[-1] in _ID_WORDS and distinct > 0.9 * len(values):
         return True
-    if words[-1] in _CODE_WORDS and distinct > max(_FEW, len(values) / 2):
+    if named[-1] in _CODE_WORDS and distinct > max(_FEW, len(values) / 2):
         return True
     counts_rows = distinct == len(values) >= _FEW and np.ptp(values) < 2 * distinct
-    return bool(counts_rows) and not alone and _TIME_WORDS.isdisjoint(words)
+    return bool(counts_rows) and not alone and _TIME_WORDS.isdisjoint(named)
 
 
 def _recurs(field: Field, table: Table) -> bool:
