@@ -11,7 +11,7 @@ import numpy as np
 from xpnet._base.extras import need
 from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text, is_huge
 from xpnet.data.tables.conventions import conventions_of
-from xpnet.data.tables.grid import RowGrid, says_total
+from xpnet.data.tables.grid import SAMPLE, RowGrid, says_total
 from xpnet.data.tables.numbers import (
     BLANKS,
     EXACT,
@@ -25,8 +25,8 @@ from xpnet.data.tables.table import normalized_name, numbered
 
 ODD = r'[\r\n]|^ +"'
 """A cell that spans lines, or whose quotes Polars has not seen."""
-TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$|\.$"
-"""A cell that may not show what its mark is."""
+TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+"""A cell such as 1.200, whose mark may be for decimals or for thousands."""
 UNTIDY = r"[^ -~]|^ | $"
 """A cell that `cell_text` may change."""
 
@@ -160,23 +160,23 @@ def as_numbers(column: Any, marks: str, options: ReadOptions) -> tuple[Column, l
     """
     column = column.str.strip_chars()
     column = column.set(column.is_in(list(options.missing)), None) if options.missing else column
-    used = [mark for mark in ".," if column.str.contains(mark, literal=True).any()]
-    if len(used) > 1 or not set(used) <= set(marks) or column.str.contains("^0[0-9]+$").any():
+    holds = {mark: column.str.contains(mark, literal=True) for mark in ".,"}
+    mark = "".join(mark for mark in holds if holds[mark].any())
+    if len(mark) > 1 or mark not in marks:
         return None
-    numbers = column.str.replace(",", ".", literal=True).cast(float, strict=False)
+    pointed = column.str.replace(",", ".", literal=True) if mark == "," else column
+    numbers = pointed.cast(float, strict=False).fill_nan(None)
     others = column.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
     values = numbers.to_numpy()
     if not others.is_in(list(BLANKS)).all() or is_huge(values):
         return None
-    written = column.filter(numbers.fill_nan(None).is_not_null())
-    marked = written.filter(written.str.contains("[.,]"))
-    if marked.is_empty():
+    if not mark or (marked := column.filter(holds[mark] & numbers.is_not_null())).is_empty():
         return values, []
-    clear = marked.filter(~marked.str.contains(TWO_READINGS))
-    if not clear.is_empty():
-        return (values, [clear[0]]) if used[0] in decimal_marks([clear[0]]) else None
-    whole = len(marked) == len(written) and not marked.str.contains(r"\.$").any()
-    return (values, [marked[0]]) if whole else None
+    if clear := decimal_marks(marked.head(SAMPLE)).get(mark):
+        return values, [clear]
+    if len(others := marked.filter(~marked.str.contains(TWO_READINGS))):
+        return (values, [others[0]]) if mark in decimal_marks(others.head(1)) else None
+    return (values, [marked[0]]) if len(marked) == numbers.count() else None
 
 
 def as_cells(column: Any) -> Cells | None:

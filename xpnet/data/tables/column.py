@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from decimal import Decimal
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from xpnet.data.tables.cells import Cells, Column, RawTable, Typed, as_cells, ro
 from xpnet.data.tables.conventions import Conventions
 from xpnet.data.tables.options import ReadOptions, option
 from xpnet.data.tables.table import Kind, place
-from xpnet.data.tables.zones import Times
+from xpnet.data.tables.zones import Times, Zoned
 from xpnet.errors import DataError
 
 
@@ -35,13 +34,7 @@ class RawColumn:
     @functools.cached_property
     def data(self) -> Column:
         data = self.table.columns[self.position]
-        if self.lenient and isinstance(data, Cells):  # Such a model was trained on their text.
-            spelled = (
-                str(cell) if isinstance(cell, Typed) and isinstance(cell.value, Decimal) else cell
-                for cell in data.values
-            )
-            return data._replace(values=list(spelled))
-        return data
+        return as_lenient_models_saw(data) if self.lenient else data
 
     @functools.cached_property
     def cells(self) -> Cells:
@@ -98,3 +91,19 @@ class RawColumn:
             f"is not a {kind} like {self.others}. Correct it, count it as missing with "
             f"{option('missing', cell[:60])}{text * (self.trained is None)}{{skip}}.",
         )
+
+
+def as_lenient_models_saw(data: Column) -> Column:
+    """Return a column as such models were trained on it.
+
+    They took all typed cells but floats for text, and midnight in a Python zone for a plain date.
+    """
+    if isinstance(data, Cells):
+        kept = (c if isinstance(getattr(c, "value", 0), float) else str(c) for c in data.values)
+        return data._replace(values=list(kept))
+    if not isinstance(data, Zoned):
+        return data
+    if not data.from_python:
+        return np.where(np.isnat(data.offsets), data.clocks, data.clocks - data.offsets)
+    midnight = data.clocks == data.clocks.astype("M8[D]")
+    return data._replace(offsets=np.where(midnight, np.timedelta64("NaT", "s"), data.offsets))

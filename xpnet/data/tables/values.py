@@ -218,11 +218,6 @@ def read_dates(column: RawColumn, orders: Choice) -> Read:
                 "own clock."
             )
         return times, conventions._replace(zones=names)
-    if column.lenient and times.from_python:  # Such a model took these midnights for plain dates.
-        midnight = times.clocks == times.clocks.astype("M8[D]")
-        times = times._replace(
-            offsets=np.where(midnight, np.timedelta64("NaT", "s"), times.offsets)
-        )
     local, unclear = zones.on_clock_of(column.trained.zones, times)
     if unclear.any():
         had = "do not tell which zone they were in" if column.trained.zones else "had none"
