@@ -89,7 +89,7 @@ def fields_of(table: Table, name: str) -> list[Field]:
         case: Case = "counts" if len(_merged(counts, "ignored")) < len(counts) else "ignored"
         return [Field(name, "category", sorted(common[:MOST_CATEGORIES]), case)]
     finite(table, name)
-    return [Field(name, "number", is_trend=_counts_time(table, name))]
+    return [Field(name, "number", is_trend=counts_time(table, name))]
 
 
 def spellings(values: NDArray[Any]) -> collections.Counter[Any]:
@@ -158,7 +158,7 @@ def _few_classes(values: NDArray[Any]) -> NDArray[np.intp]:
     return np.searchsorted(np.sort(classes), classes) * 4 // len(values)
 
 
-def _counts_time(table: Table, name: str) -> bool:
+def counts_time(table: Table, name: str) -> bool:
     """Recognise a year, a timestamp or a count of periods, by two of its name, size and order."""
     values = table[name][np.argsort(table.lines, kind="stable")]
     values = values[~np.isnan(values)]
