@@ -119,7 +119,7 @@ def test_a_faulty_row_is_named_and_can_be_skipped(read, row, message):
         ("a,b,c\n1,2\n3,4\n", "line 2 has 2 cells where the header in line 1 has 3"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cells where the header in line 1 has 2"),
         ("1,2\n3,4,5\n6,7,8\n", "line 1 has 2 cells"),
-        ("a,b\n" + "1,x\n" * 150 + '2,"open\n3,z\n', "line 152 has a quote"),
+        ("a,b\n" + "1,x\n" * 150 + '2,"open\nand cut short\n', "line 152 has a quote"),
         ('[{"a": 1}]', "holds JSON"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a CSV, Excel or Parquet table"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),

@@ -23,8 +23,6 @@ from xpnet.data.tables.numbers import (
 from xpnet.data.tables.options import ReadOptions
 from xpnet.data.tables.table import normalized_name, numbered
 
-ODD = r'[\r\n]|^ +"'
-"""A cell that spans lines, or whose quotes Polars has not seen."""
 TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 """A cell such as 1.200, whose mark may be for decimals or for thousands."""
 UNTIDY = r"[^ -~]|^ | $"
@@ -41,6 +39,11 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     above = itertools.islice(re.finditer(rb"\r\n?|\n", data), grid.start - 1)
     start = max((newline.end() for newline in above), default=0)
     if data.count(b"\n", 0, start) != grid.start - 1:
+        return None
+    # Polars would unpack text that starts as compressed data does, such as "x^2".
+    body = b"".join([b"\n", memoryview(data)[start:]])
+    quoted = b'"' in body and any(f'{mark}"'.encode() in body for mark in f"\n {separator}")
+    if quoted and has_stray_quotes(body, separator):
         return None
     samples = [
         [cell for cell in dict.fromkeys(map(cell_text, cells)) if grid.options.is_value(cell)]
@@ -61,11 +64,12 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
         schema = {str(n): types.get(n, polars.String) for n in range(grid.width)}
         with contextlib.suppress(polars.exceptions.PolarsError):
             frame = polars.read_csv(
-                data,
+                body,
                 has_header=False,
                 separator=separator,
+                quote_char='"' if quoted else None,
                 schema=schema,
-                skip_lines=grid.start - 1,
+                skip_lines=1,
             )
             floating = (each for each in frame.get_columns() if each.dtype == polars.Float64)
             if not any(max(each.max() or 0, -(each.min() or 0)) >= EXACT for each in floating):
@@ -114,6 +118,14 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     if told := [line for line in inner if line not in skip]:
         grid.left_out(told, "where every cell is empty")
     return raw
+
+
+def has_stray_quotes(body: bytes, separator: str) -> bool:
+    """Tell whether some quote neither opens a cell, closes one, nor is doubled within one."""
+    text = np.frombuffer(body, np.uint8)
+    quotes = np.flatnonzero(text == ord('"'))
+    beside = np.concatenate([text[quotes[::2] - 1], text.take(quotes[1::2] + 1, mode="clip")])
+    return len(quotes) % 2 == 1 or not np.isin(beside, list(f'{separator}"\r\n'.encode())).all()
 
 
 def marks_allowed(grid: RowGrid, samples: list[list[str]]) -> list[str]:
@@ -180,10 +192,10 @@ def as_numbers(column: Any, marks: str, options: ReadOptions) -> tuple[Column, l
 
 
 def as_cells(column: Any) -> Cells | None:
-    """Convert a column of text, unless it has an odd cell."""
+    """Convert a column of text, unless a cell spans lines."""
     column = column.fill_null("")
     distinct = column.unique(maintain_order=True)
-    if distinct.str.contains(ODD).any():
+    if distinct.str.contains(r"[\r\n]").any():
         return None
     values = distinct.to_list()
     for index in distinct.str.contains(UNTIDY).arg_true():

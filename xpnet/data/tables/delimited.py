@@ -1,20 +1,18 @@
 """Text files with a separator between their cells."""
 
 import contextlib
-import csv
-import io
 import itertools
 import math
 import re
-from collections.abc import Iterator
 
 from xpnet._base.extras import need
 from xpnet.data.tables import bulk
-from xpnet.data.tables.cells import RawTable
+from xpnet.data.tables.cells import RawTable, lines_named
 from xpnet.data.tables.forking import with_polars
 from xpnet.data.tables.grid import SAMPLE, Row, RowGrid, is_empty, usual_width
 from xpnet.data.tables.numbers import is_number
 from xpnet.data.tables.options import ReadOptions, option
+from xpnet.data.tables.quotes import Splitter
 from xpnet.data.tables.table import place
 from xpnet.errors import DataError
 
@@ -37,7 +35,7 @@ def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
     if len(data) >= BULK_BYTES and separator != " " and separator.isascii():
         raw = with_polars(read_large, data, separator, source, options)
     else:
-        raw = grid_of(data, separator, source, options).read()
+        raw = read_small(data, separator, source, options)
     raw.separator = separator
     raw.notes[:0] = notes
     return raw
@@ -52,11 +50,22 @@ def read_large(data: bytes, separator: str, source: str, options: ReadOptions) -
         check = grid_of(data, separator, source, options)
         for _ in check.body(check.rows):
             pass
-    return grid.read()
+    return read_small(data, separator, source, options)
+
+
+def read_small(data: bytes, separator: str, source: str, options: ReadOptions) -> RawTable:
+    rows = Splitter(data, separator, source)
+    raw = RowGrid(rows, source, "line", options).read()
+    if stray := [line for line in rows.stray if line not in options.skip]:
+        raw.notes.append(
+            f"{source}: read a quote that encloses no cell as plain text, in "
+            f"{lines_named('line', stray)}."
+        )
+    return raw
 
 
 def grid_of(data: bytes, separator: str, source: str, options: ReadOptions) -> RowGrid:
-    return RowGrid(rows_of(data, separator, source), source, "line", options)
+    return RowGrid(Splitter(data, separator, source), source, "line", options)
 
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, list[str]]:
@@ -93,30 +102,6 @@ def not_text(source: str, why: str) -> DataError:
     )
 
 
-def rows_of(data: bytes, separator: str, source: str) -> Iterator[Row]:
-    """Yield each row with the line that it starts in. A space stands for any run of blanks."""
-    line, quotes = 1, 0
-
-    def trimmed(text: str) -> str:
-        nonlocal quotes
-        if separator == " ":
-            return text.replace("\t", " ").strip() + "\n"
-        quotes += text.count('"')
-        return text if quotes % 2 else text.rstrip(" \n") + "\n"  # A quoted cell keeps its spaces.
-
-    lines = map(trimmed, io.TextIOWrapper(io.BytesIO(data), "utf-8"))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            yield Row(line, cells)
-            line, quotes = reader.line_num + 1, 0
-    except csv.Error as error:
-        raise DataError(
-            f"{place(source, 'line', line)} has a quote that does not end with its cell, or a "
-            f'very long cell ({error}). Close the quote, and write "" for one inside quotes.'
-        ) from None
-
-
 def find_separator(data: bytes, source: str) -> str:
     """Return the separator that CleverCSV finds in the first lines, or " " if they are aligned."""
     lines = data[:SAMPLE_BYTES].splitlines()
@@ -137,7 +122,7 @@ def is_aligned(sample: bytes, separator: str, source: str) -> bool:
         """Return the shares of even rows and of numbers, and whether the first row is even."""
         rows: list[Row] = []
         with contextlib.suppress(DataError):  # The sample may end within quotes.
-            rows.extend(itertools.filterfalse(is_empty, rows_of(sample, separator, source)))
+            rows.extend(itertools.filterfalse(is_empty, Splitter(sample, separator, source)))
         width, count = usual_width(rows)
         if not count:
             return 0, 0, False
