@@ -137,7 +137,7 @@ def test_identifiers_and_free_text_are_left_out_and_named():
     assert encoder.categories == {"store_id": [101, 205, 990]}
     assert set(encoder.notes) == {
         "Left out as an identifier: 'row', 'CustomerID', 'hash'.",
-        "Left out as free text: 'remark'.",
+        "Left out as text with no words to learn from: 'remark'.",
         "Left out as the same in every row: 'site'.",
         "Left out as empty: 'blank'.",
         "To use a column that was left out, pass keep='row' (--keep row).",

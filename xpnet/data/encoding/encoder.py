@@ -10,7 +10,7 @@ from xpnet._base.arguments import integer
 from xpnet._base.text import first_few
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
-from xpnet.data.encoding import narrowing, roles, scaling
+from xpnet.data.encoding import narrowing, roles, scaling, surprises
 from xpnet.data.encoding.fields import OTHER, Field, Numbers, columns_of, key_of
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.data.tables import Table, read_table
@@ -36,6 +36,7 @@ class TableEncoder(Preprocessing):
         statistics: The fill values, centres, scales and category codes that `transform` uses.
         targets: The names of the target columns.
         notes: Sentences for the user, such as which columns were left out.
+        profiles: What each column was like in training, which `surprises` compares new rows with.
 
     Examples:
         >>> homes = {"area": [50, 80, 120], "town": ["Ayr", "Ely", "Ayr"], "price": [1, 2, 4]}
@@ -53,9 +54,11 @@ class TableEncoder(Preprocessing):
         statistics: scaling.Statistics,
         targets: Sequence[str] = (),
         notes: Sequence[str] = (),
+        profiles: Numbers | None = None,
     ) -> None:
         self.layout, self.targets, self.notes = layout, tuple(targets), tuple(notes)
         self.__fields, self.__statistics = [Field(*field) for field in fields], statistics
+        self.__profiles = profiles
         self.features = _names(self.__fields)
         self.parts = [field.part for field in self.__fields]
         self.columns = [field.column for field in self.__fields]
@@ -90,18 +93,18 @@ class TableEncoder(Preprocessing):
         fields, notes = _choose_fields(table, kept, [whole[name] for name in targets])
         columns = list(columns_of(fields, table))
         statistics = scaling.fit(fields, columns)
-        if max_width is not None:
-            width = sum(block.shape[1] for block in statistics.values())
-            if width > (max_width := integer(max_width, "max_width")):
-                fields, note = narrowing.narrowed(fields, columns, width, max_width)
-                columns, notes = list(columns_of(fields, table)), [*notes, note]
-                statistics = scaling.fit(fields, columns)
+        width = sum(block.shape[1] for block in statistics.values())
+        if max_width is not None and width > (max_width := integer(max_width, "max_width")):
+            fields, note = narrowing.narrowed(fields, columns, width, max_width)
+            columns, notes = list(columns_of(fields, table)), [*notes, note]
+            statistics = scaling.fit(fields, columns)
         if not statistics:
             raise DataError(" ".join([f"{table.source} has no column to learn from.", *notes]))
         for field, column in zip(fields, columns, strict=True):
             notes += _category_notes(table, field, column) if field.part == "category" else []
         layout = whole.layout({field.column for field in fields}, next(iter(targets), None))
-        return cls(layout, list(map(list, fields)), statistics, targets, notes)
+        profiles = surprises.profiles(fields, columns, table)
+        return cls(layout, list(map(list, fields)), statistics, targets, notes, profiles)
 
     @property
     def categories(self) -> Mapping[str, Sequence[Any]]:
@@ -151,36 +154,16 @@ class TableEncoder(Preprocessing):
         return numbers
 
     def surprises(self, table: Table) -> list[str]:
-        """Describe new categories, values far from those of training, and rows with no value.
+        """Describe inputs that are blank, have shifted, or hold values unlike those of training.
 
         Args:
             table: New rows, as from `read_table(data, like=encoder.layout)`.
 
         Returns:
-            A message for each finding, which names its first row.
+            A message for each finding, which names its column.
         """
-        notes, x = [], self.numbers(table)
-        far = scaling.far_out(self.__statistics, x)
-        if (blank := np.isnan(x).all(axis=1)).any():
-            notes.append(
-                f"{table.where(int(blank.argmax()))} has none of the model's inputs. Such rows, "
-                f"{blank.sum():,} in all, get the answer for a row of missing values."
-            )
-        for place, field in enumerate(self.__fields):
-            if (rows := far.get(place)) is not None:
-                notes.append(
-                    f"{table.where(rows[0], field.column)} holds {table[field.column][rows[0]]}, "
-                    f"far outside what training had. Answers for such rows, {len(rows):,} in all, "
-                    "are guesses."
-                )
-            if field.part == "category" and (other := x[:, place] == OTHER).any():
-                row, count = int(other.argmax()), int(other.sum())
-                notes.append(
-                    f"{table.where(row, field.column)} holds {table[field.column].item(row)!r}, "
-                    f"which training had seldom or never. Such values, {count:,} in that column, "
-                    f"count as none of {first_few(field.levels, 5)}."
-                )
-        return notes
+        x = self.numbers(table)
+        return surprises.find(self.__fields, self.__statistics, self.__profiles, table, x)
 
     @on_gpu_of_arguments
     def transform(self, x: Array) -> Array:
@@ -210,19 +193,19 @@ def _choose_fields(
     left_out, fields, notes = collections.defaultdict[str, list[str]](list), [], []
     for name, reason in reasons.items():
         if not reason and roles.is_free_text(table, name):
-            if words := roles.vocabulary_of(
-                table, name, None if alone or name in kept else targets
-            ):
+            are_names = not alone and name not in kept and roles.are_names(table, name)
+            if words := roles.vocabulary_of(table, name, targets if are_names else None):
                 fields += roles.word_fields(name, words)
                 notes.append(f"{name!r} is read as free text, by the words that recur in it.")
                 continue
-            reason = None if name in kept else "free text"
+            if name not in kept and roles.hardly_repeat(roles.counts_of(table, name)):
+                reason = "names" if are_names else "text with no words to learn from"
         if reason:
             left_out[reason].append(name)
         else:
             fields += roles.fields_of(table, name)
     notes += [f"Left out as {reason}: {first_few(names)}." for reason, names in left_out.items()]
-    if guessed := [*left_out.get("an identifier", ()), *left_out.get("free text", ())]:
+    if guessed := [*left_out.get("an identifier", ()), *left_out.get("names", ())]:
         notes.append(f"To use a column that was left out, pass {option('keep', guessed[0])}.")
     return fields, notes
 

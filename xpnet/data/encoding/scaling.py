@@ -95,10 +95,17 @@ def slices(statistics: Statistics) -> dict[str, slice]:
 
 
 def far_out(statistics: Statistics, x: Numbers) -> dict[int, NDArray[np.intp]]:
-    """Return, by the place of each field that has any, the rows beyond the linear range."""
+    """Return, by the place of each field that has any, the rows beyond the linear range.
+
+    A trend is far out once it has gone on for as long again as training had it.
+    """
     found = {}
-    for place, _, centre, scale, *_ in statistics["linear"].T if "linear" in statistics else ():
-        if len(rows := np.flatnonzero(np.abs(x[:, int(place)] - centre) > _LIMIT * scale)):
+    for place, _, centre, scale, *ends in statistics["linear"].T if "linear" in statistics else ():
+        low, high = centre - _LIMIT * scale, centre + _LIMIT * scale
+        if ends and tuple(ends) != _FREE:
+            low, high = 2 * ends[0] - ends[1], 2 * ends[1] - ends[0]
+        column = x[:, int(place)]
+        if len(rows := np.flatnonzero((column < low) | (column > high))):
             found[int(place)] = rows
     return found
 

@@ -26,8 +26,6 @@ NEGATIONS = (
 )
 NEGATED = 3
 """How many words after a negation are told from the plain ones, as "-good" is from "good"."""
-COMMON = 10
-"""A word in this many texts is seldom one family's name."""
 
 _NEGATIONS = frozenset(NEGATIONS)
 # Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul, in which spaces do not separate words.
@@ -37,7 +35,7 @@ _UNSPACED = (
 )
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _SERIAL = re.compile(r"\d{5}")
-_SMALL_TABLE = 1000
+_COMMON = 10  # In this many texts.
 _SIGNIFICANT = 3.0  # In standard deviations.
 
 
@@ -64,18 +62,12 @@ def mean_length(texts: Collection[str]) -> float:
     return sum(lengths) / len(texts)
 
 
-def are_names(texts: Collection[str]) -> bool:
-    """Tell names, titles and addresses from prose: they are short, with few lower-case words."""
-    lower = sum(word.islower() for text in texts for word in text.split())
-    return lower < 0.3 * (length := mean_length(texts)) * len(texts) and length < 8
-
-
 def vocabulary(texts: Collection[str]) -> dict[str, int]:
     """Return the words worth an input, commonest first, with how many of the `texts` have each."""
     counts = collections.Counter[str]()
     for text in texts:
         counts.update(words_in(text))
-    fewest = 2 if len(texts) < _SMALL_TABLE else max(3, len(texts) // 5000)
+    fewest = max(2, len(texts) // 5000)
     kept = [w for w, n in counts.items() if fewest <= n < len(texts) and not _SERIAL.search(w)]
     return {word: counts[word] for word in sorted(kept, key=lambda w: (-counts[w], w))[:MOST_WORDS]}
 
@@ -86,12 +78,11 @@ def telling(
     """Keep of the words of names the common ones, the rare ones, both or neither.
 
     Each half must go with one of the `outcomes`, which sort the rows into a few classes. Words are
-    not picked singly, as that would fit the rows that a model is later validated on. With no
-    outcome, the common words are kept.
+    not picked singly, as that would fit the rows that a model is later validated on. None are kept
+    unless most texts have one, which is seldom so for the names of people and places.
     """
-    common = {word: n for word, n in counts.items() if n >= COMMON}
-    if not outcomes:
-        return common
+    counts = {word: n for word, n in counts.items() if n > 2}
+    common = {word: n for word, n in counts.items() if n >= _COMMON}
     rows = {text: row for row, text in enumerate(cells) if text is not None}  # Each text once.
     having = collections.defaultdict[str, list[int]](list)
     for text, row in rows.items():
@@ -102,7 +93,7 @@ def telling(
         groups = [having[word] for word in half]
         if half and any(_go_with(groups, every, outcome) for outcome in outcomes):
             kept |= half
-    return kept
+    return kept if len({row for word in kept for row in having[word]}) > len(rows) / 2 else {}
 
 
 def packed(cells: Sequence[str | None], words: Sequence[str]) -> NDArray[np.float32]:
