@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from xpnet import auto
-from xpnet.auto import leakage
+from xpnet.auto import holdout, leakage
 from xpnet.data import TableEncoder, read_table
 from xpnet.errors import DataError
 
@@ -56,7 +56,7 @@ def test_a_patient_is_on_one_side_unless_new_rows_share_patients(options):
 
 def test_rows_without_an_identifier_form_no_group():
     ids = [None if row < 40 else f"p{row // 2}" for row in range(100)]
-    first, _ = leakage.first_of_groups(read_table({"PatientID": ids}))
+    first = holdout.first_of_groups(read_table({"PatientID": ids}), "PatientID")
     assert first.tolist() == [row if row < 40 else row // 2 * 2 for row in range(100)]
 
 

@@ -37,7 +37,7 @@ def test_a_classifier_of_a_table(tmp_path):
     page = Page(result, tmp_path / "report.html")
     assert {*NAMES, "</td><i>", "_a", f"{result.scores['accuracy']:.1%}"} <= set(page.texts)
     assert len(page.sources) == 1
-    line, truth = page.texts[page.texts.index("_a") + 1 :][:2]  # The worst mistake.
+    line, truth = page.texts[page.texts.index("Confidence") + 3 :][:2]  # The worst mistake.
     assert table["<i>kind"][int(line) - 1] == truth
 
 

@@ -50,6 +50,9 @@ def test_scores_are_those_of_the_held_out_rows(result, flowers):
         {
             "accuracy": metrics.accuracy_score(result.held_y, answers),
             "balanced_accuracy": metrics.balanced_accuracy_score(result.held_y, answers),
+            "auc": metrics.roc_auc_score(
+                result.held_y, result.tested.predict_proba(result.held_x), multi_class="ovr"
+            ),
         }
     )
     assert result.scores["accuracy"] > 0.85
@@ -81,7 +84,12 @@ def test_a_saved_model_takes_raw_rows_by_name(result, flowers, tmp_path):
     model = xpnet.load(tmp_path / "m.xpnet")
     flowers.drop(columns="species").iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False)
     found = auto.predict(model, tmp_path / "new.csv", copy="id")
-    assert list(found) == ["id", "prediction", "probability"]
+    assert list(found) == ["id", "prediction", "probability"] + [
+        f"probability_{name}" for name in ("setosa", "versicolor", "virginica")
+    ]
+    np.testing.assert_array_equal(
+        found["probability_virginica"], model.predict_proba(flowers)[:, 2]
+    )
     assert list(map(str, found["id"])) == list(map(str, flowers["id"]))
     assert found["prediction"].tolist() == result.model.predict_classes(flowers).tolist()
     assert np.mean(found["prediction"] == flowers["species"]) > 0.9
@@ -111,13 +119,17 @@ def test_each_target_of_a_regression_keeps_its_own_scale(priced, houses):
             "rmse": metrics.root_mean_squared_error(priced.held_y, answers),
         }
     )
+    each = metrics.r2_score(priced.held_y, answers, multioutput="raw_values")
+    assert [priced.scores.by_target[name]["r2"] for name in priced.targets] == pytest.approx(each)
     linear = LinearRegression().fit(houses[["area"]], houses["risk"])
     assert linear.score(houses[["area"]], houses["risk"]) < 0.6
     assert metrics.r2_score(priced.held_y, answers, multioutput="raw_values").min() > 0.95
     assert -0.2 < priced.baseline["r2"] <= 0
     assert len(priced.history.history["val_loss"]) == 50
     found = auto.predict(priced.model, {"area": 100, "floors": 4, "town": "Ely"})
-    assert list(found) == ["prediction", "prediction_price", "prediction_risk"]
+    assert list(found) == ["prediction"] + [
+        f"{kind}_{name}" for kind in ("prediction", "lower", "upper") for name in ("price", "risk")
+    ]
     assert found["prediction"] == pytest.approx([6e5], rel=0.05)
 
 

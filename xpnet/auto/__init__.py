@@ -2,5 +2,6 @@
 
 from xpnet.auto.api import evaluate, inputs, predict, train
 from xpnet.auto.result import Result
+from xpnet.auto.scores import Scores
 
-__all__ = ["Result", "evaluate", "inputs", "predict", "train"]
+__all__ = ["Result", "Scores", "evaluate", "inputs", "predict", "train"]

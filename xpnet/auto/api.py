@@ -1,6 +1,7 @@
 """The public functions of `xpnet.auto`, which hand their work to `tables` or `images`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ from xpnet import random
 from xpnet._base.arguments import choose, flag, integer
 from xpnet._base.tracebacks import entry_point
 from xpnet.auto import images, tables
+from xpnet.auto.decisions import ClassWeight, ThresholdLike
 from xpnet.auto.result import Result, Task
+from xpnet.auto.scores import Scores
 from xpnet.backends import BackendLike, get_backend
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.encoding.encoder import Columns
@@ -16,6 +19,8 @@ from xpnet.data.tables import Table, read_table
 from xpnet.distributed.strategy import fitting, strategy_for
 from xpnet.models import Model
 from xpnet.training.progress import verbosity
+
+_BYTES = {"": 1, "k": 1000, "m": 1000**2, "ki": 1024, "mi": 1024**2}
 
 
 @entry_point
@@ -26,6 +31,10 @@ def train(
     task: Task | None = None,
     ignore: Columns = None,
     keep: Columns = None,
+    split: str | int | None = None,
+    class_weight: ClassWeight = None,
+    threshold: ThresholdLike = None,
+    max_size: int | str | None = None,
     epochs: int | None = None,
     refit: bool = True,
     seed: int = 0,
@@ -50,6 +59,12 @@ def train(
         ignore: Columns that are not inputs.
         keep: Columns to use although they look like identifiers, groups, free text or a copy of the
             target.
+        split: How a table's rows are held out and validated: "random", "time", or a column of
+            groups or of dates. By default, by time if the rows are in date order.
+        class_weight: "balanced", or a dict of weights by class, in which any other class has 1.
+        threshold: The probability from which the second of two classes is the answer, or
+            `{class: probability}`. The model remembers it for `predict` and `evaluate`.
+        max_size: The most that a table's model may take as C: bytes, or text such as "16KB".
         epochs: Train for exactly this many epochs.
         refit: Whether a table's model is trained anew on all rows once it has been scored.
         seed: Fixes the split and the weights. Your own `xpnet.seed` is left as it was.
@@ -84,21 +99,38 @@ def train(
         "verbose": 0 if ranks.rank else level,
     }
     refit = flag(refit, "refit")
+    for_tables: dict[str, Any] = {
+        "ignore": ignore,
+        "keep": keep,
+        "split": split,
+        "class_weight": class_weight,
+        "threshold": threshold,
+    }
     if images.is_images(data):
         regression = task if task == "regression" else None
-        _refuse("images", target=target, task=regression, ignore=ignore, keep=keep, **reading)
+        _refuse(
+            "images", target=target, task=regression, max_size=max_size, **for_tables, **reading
+        )
         with fitting(ranks, distributed), random.seeded(seed):
             return images.train_images(data, pretrained=pretrained, image_size=image_size, **common)
     _refuse("a table", pretrained=pretrained, image_size=image_size)
+    max_bytes = None if max_size is None else _bytes_in(max_size)
     with fitting(ranks, distributed), random.seeded(seed):
         table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
         return tables.train_table(
-            table, target, task=task, ignore=ignore, keep=keep, refit=refit, **common
+            table, target, task=task, max_bytes=max_bytes, refit=refit, **for_tables, **common
         )
 
 
 @entry_point
-def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) -> dict[str, float]:
+def evaluate(
+    model: Model,
+    data: Any,
+    target: Columns = None,
+    *,
+    threshold: ThresholdLike = None,
+    **reading: Any,
+) -> Scores:
     """Score a model on labelled data. Rows that lack a target are left out with a warning.
 
     Args:
@@ -106,20 +138,30 @@ def evaluate(model: Model, data: Any, target: Columns = None, **reading: Any) ->
         data: A table, a folder of classes or a data set, as for `train`. Of a data set or a divided
             folder, only the test images are scored.
         target: A table's target columns. A model from `train` knows them.
+        threshold: The probability from which the second of two classes is the answer, or
+            `{class: probability}`. By default the model's own, or else the likeliest class.
         **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
 
     Returns:
-        "accuracy" and "balanced_accuracy" for classes. For a regression "r2", "mae" and "rmse",
-        averaged over the targets.
+        A dict with "accuracy", "balanced_accuracy" and "auc" for classes, and for a regression
+        "r2", "mae" and "rmse", averaged over the targets. It also has `intervals` and `by_target`.
     """
     if _are_images(model, data):
-        _refuse("images", target=target, **reading)
+        _refuse("images", target=target, threshold=threshold, **reading)
         return images.evaluate_images(model, data)
-    return tables.evaluate_table(model, tables.read_for(model, data, reading), target)
+    return tables.evaluate_table(model, tables.read_for(model, data, reading), target, threshold)
 
 
 @entry_point
-def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) -> dict[str, Any]:
+def predict(
+    model: Model,
+    data: Any,
+    *,
+    copy: Columns = None,
+    threshold: ThresholdLike = None,
+    coverage: float | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
     """Predict each row of a table, or the class of each image.
 
     Args:
@@ -127,17 +169,22 @@ def predict(model: Model, data: Any, *, copy: Columns = None, **reading: Any) ->
         data: A table; an image file, a folder or a list of them; or a data set, of which the test
             images are used.
         copy: A table's columns to put before the predictions, such as an identifier.
+        threshold: The probability from which the second of two classes is the answer, or
+            `{class: probability}`. By default the model's own, or else the likeliest class.
+        coverage: The share of true values that a regression's intervals hold. By default 0.9.
         **reading: Options of `read_table`, such as `missing=-200`. Only for a table.
 
     Returns:
-        Columns by name: "prediction", for classes its "probability", and for image files each
-        "file". Several targets each get "prediction_<name>", and "prediction" is the first.
+        Columns by name: "prediction", and for image files each "file". Classes add the answer's
+        "probability" and each "probability_<class>", and a regression "lower" and "upper". Several
+        targets each get "prediction_<name>", "lower_<name>" and "upper_<name>", and "prediction"
+        is the first.
     """
     if _are_images(model, data):
-        _refuse("images", copy=copy, **reading)
+        _refuse("images", copy=copy, threshold=threshold, coverage=coverage, **reading)
         return images.predict_images(model, data)
     table = tables.read_for(model, data, reading)
-    predicted = tables.predict_table(model, table)
+    predicted = tables.predict_table(model, table, threshold, coverage)
     return tables.copied_columns(table, copy, predicted) | predicted
 
 
@@ -155,6 +202,15 @@ def inputs(model: Model, data: Any, **reading: Any) -> Any:
         _refuse("images", **reading)
         return images.image_inputs(model, data)
     return tables.inputs_of(model, tables.read_for(model, data, reading), ())
+
+
+def _bytes_in(size: int | str) -> int:
+    if not isinstance(size, str):
+        return integer(size, "max_size")
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([km]i?|)b?", size.strip().lower())
+    if not found or (count := int(float(found[1]) * _BYTES[found[2]])) < 1:
+        raise ValueError(f"The size limit must be like 16KB, 16KiB, 1.5MB or 16000, not {size!r}.")
+    return count
 
 
 def _are_images(model: Model, data: Any) -> bool:

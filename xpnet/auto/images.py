@@ -11,9 +11,10 @@ import numpy as np
 from xpnet import datasets, layers
 from xpnet._base.arguments import choose, integer
 from xpnet.auto import image_models
+from xpnet.auto.decisions import class_columns, for_each_class, probabilities_of
 from xpnet.auto.result import Result
-from xpnet.auto.scores import absent_class_notes, baseline_scores, class_scores, score_notes
-from xpnet.backends import Backend, to_numpy, use_backend
+from xpnet.auto.scores import Scores, absent_class_notes, baseline_scores, class_scores, score_notes
+from xpnet.backends import Backend, use_backend
 from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.images.folder import shrunk
 from xpnet.data.images.listing import class_name, has_classes, is_image, parts_of, top_of
@@ -99,8 +100,9 @@ def train_images(
     if not network and count < _FEW:
         better = option("pretrained", "resnet18")
         notes.append(f"With only {count:,} images to learn from, try {better}.")
-    scores = class_scores(classes[held.y], model.predict_classes(held.x))
-    baseline = baseline_scores(training.y, held.y, "classification")
+    probabilities = probabilities_of(model, held.x)
+    scores = class_scores(held.y, probabilities.argmax(axis=1), probabilities)
+    baseline = baseline_scores(training.y, held.y)
     notes += absent_class_notes(classes.tolist(), held.y)
     notes += score_notes(scores, baseline, len(held.y), "images")
     return Result(
@@ -118,7 +120,7 @@ def train_images(
     )
 
 
-def evaluate_images(model: Model, data: Any) -> dict[str, float]:
+def evaluate_images(model: Model, data: Any) -> Scores:
     """Score a folder of classes, or the test images of a data set or a divided folder."""
     preprocessing = _preprocessing_of(model)
     known = model.classes or list(range(network_of(model).signature().heads[0].class_count))
@@ -133,25 +135,17 @@ def evaluate_images(model: Model, data: Any) -> dict[str, float]:
         raise DataError(
             f"The images' classes {listed(unknown)} are not the model's {listed(known)}."
         )
-    return class_scores(
-        truth, texts(to_numpy(model.predict_classes(preprocessing.numbers(data.x))))
-    )
+    probabilities = probabilities_of(model, preprocessing.numbers(data.x))
+    places = {name: place for place, name in enumerate(texts(known))}
+    return class_scores(np.vectorize(places.get)(truth), probabilities.argmax(1), probabilities)
 
 
 def predict_images(model: Model, data: Any) -> dict[str, Any]:
     """Classify image files, every image in a folder, or a data set's test images."""
     x = image_inputs(model, data)
     columns = {} if _is_dataset(data) else {"file": np.array(x.sources)}
-    probabilities = to_numpy(model.predict_proba(x)).reshape(len(x), -1)
-    if probabilities.shape[1] == 1:
-        probabilities = np.hstack([1 - probabilities, probabilities])
-    if len(broken := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
-        raise DataError(f"The model gives NaN for image {broken[0] + 1}. Check its weights.")
-    classes = np.asarray(model.classes or range(probabilities.shape[1]))
-    return columns | {
-        "prediction": classes[probabilities.argmax(1)],
-        "probability": probabilities.max(1),
-    }
+    probabilities = for_each_class(model.predict_proba(x))
+    return columns | class_columns(probabilities, model.classes or range(probabilities.shape[1]))
 
 
 def image_inputs(model: Model, data: Any) -> Any:

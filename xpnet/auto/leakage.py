@@ -1,6 +1,6 @@
 """Finding data leakage: ways in which a held-out row's target could reach the model.
 
-A column may be a copy of the target, rows may come in groups, and rows may be duplicates.
+A column may be a copy of the target, and rows may be duplicates.
 """
 
 import hashlib
@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 from xpnet._base.text import first_few
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
-from xpnet.data.encoding.fields import codes
-from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.tables.options import option
-from xpnet.data.tables.table import Table
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
@@ -24,7 +21,6 @@ _SAMPLE = 2000
 _UNEXPLAINED = 0.005  # The share of the target's variation that a column leaves open.
 _COPY = 1e-6  # The same for a copy, which may have been rounded.
 _FEWEST_ROWS = 30  # With fewer, chance can make a column match the classes.
-_FEWEST_GROUPS = 20  # Fewer are kinds, such as those of a department_id, which new rows share.
 _NEGLIGIBLE = 0.01  # A share of copies that can add at most a point to a score.
 _ROOM = 100  # Possible rows for each actual one, above which chance explains few repeats.
 _FEWEST_DISTINCT = 10
@@ -62,29 +58,6 @@ def column_notes(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> lis
         "that is not known beforehand, the scores are too good: pass "
         f"{option('ignore', leaking[0])}."
     ]
-
-
-def first_of_groups(table: Table) -> tuple[Rows, list[str]]:
-    """Return for each row the first of its group, as by a "patient_id", and a note on that."""
-    own, found = np.arange(len(table)), {}
-    for name, kind in table.kinds.items():
-        if words_of(name)[-1] != "id":
-            continue
-        present = table[name][~table.is_missing(name)]
-        if kind == "text" or (kind == "number" and are_whole(present)):
-            levels = spellings(present)
-            if _FEWEST_GROUPS <= len(levels) < 0.9 * len(present):
-                found[name] = levels
-    if not found:
-        return own, []
-    name = max(found, key=lambda each: len(found[each]))
-    labels = codes(table[name], found[name])
-    _, first, group = np.unique(labels, return_index=True, return_inverse=True, equal_nan=False)
-    note = (
-        f"Rows with the same {name!r} were held out together, so the scores are for new values of "
-        f"it. If new rows will have the values that these have, pass {option('keep', name)}."
-    )
-    return first[group], [note]
 
 
 def _sample(y: NDArray[Any]) -> Rows:
@@ -133,16 +106,6 @@ def first_duplicates(x: NDArray[Any], y: NDArray[Any]) -> Rows:
     outcomes = np.count_nonzero(_first_equal(np.c_[first, y]) == own)
     agree = outcomes - len(distinct) < (len(x) - len(distinct)) / 10
     return first if agree and variety > np.log(_ROOM * len(distinct)) else own
-
-
-def duplicate_notes(first: Rows) -> list[str]:
-    """Return a note on the duplicate rows, if there are any."""
-    copies = np.count_nonzero(first != np.arange(len(first)))
-    note = (
-        f"{copies:,} of {len(first):,} rows repeat an earlier one. Copies were held out together, "
-        "so the scores are for rows that the model had not seen."
-    )
-    return [note] if copies else []
 
 
 def _first_equal(x: NDArray[Any]) -> Rows:

@@ -10,20 +10,26 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.extras import need
+from xpnet.auto.decisions import class_columns, decide, probabilities_of
 from xpnet.auto.result import Result
 from xpnet.data.tables import Table
-from xpnet.diagnostics import reports
+from xpnet.diagnostics.reports import Mistake
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
-from xpnet.network.network import network_of
 from xpnet.storage import atomic_write, check_writable
 from xpnet.storage.overwriting import check_overwrite
 
 _MOST_CROSSED = 20  # Classes in the confusion matrix.
 _MOST_CLASSES = 100
+_MOST_MISTAKES = 12
 _MOST_COLUMNS = 30
+_SPLITS = {
+    "time": ", the latest in the table",
+    "group": ", from groups that training did not have",
+}
 _SCORES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
     "r2": "R²",
     "mae": "Mean absolute error",
     "rmse": "Root mean squared error",
@@ -44,6 +50,7 @@ table { border-collapse: collapse; font-size: .92rem; font-variant-numeric: tabu
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #dde2e8; text-align: right;
   white-space: nowrap; unicode-bidi: isolate; }
 th:first-child, td:first-child { text-align: left; }
+td span { display: block; height: .8rem; background: #3182bd; }
 img { max-width: 100%; height: auto; }
 </style>
 """
@@ -62,7 +69,7 @@ def check_report(path: str | os.PathLike[str]) -> None:
 def write_report(
     result: Result, path: str | os.PathLike[str], *, overwrite: bool | None = None
 ) -> None:
-    """Write an HTML page with a model's scores, mistakes, training curves and layers.
+    """Write an HTML page with a model's scores, main columns, mistakes, training curves and layers.
 
     Args:
         result: What `xpnet.auto.train` returned.
@@ -86,18 +93,13 @@ def _page(result: Result) -> Iterator[str]:
     yield _tag(
         "p",
         f"Trained on {result.training_rows:,} rows, and tested on {len(result.held_y):,} held-out "
-        f"rows. The baseline always answers with the {guess}.",
+        f"rows{_SPLITS.get(result.split or '', '')}. The baseline always answers with the {guess}.",
     )
-    scores = [
-        [
-            _SCORES.get(name, name),
-            *(_score(name, each[name]) for each in (result.scores, result.baseline)),
-        ]
-        for name in result.scores
-    ]
-    yield _table(["On the held-out rows", "Model", "Baseline"], scores)
-    if result.notes:
-        yield _tag("h2", "Notes") + f"<ul>{''.join(_tag('li', n) for n in result.notes)}</ul>"
+    yield _scores(result)
+    if notes := _notes(result):
+        yield _tag("h2", "Notes") + f"<ul>{''.join(_tag('li', note) for note in notes)}</ul>"
+    if _inputs(result):
+        yield from _importance(result)
     if classifies:
         yield from _classes(result)
     else:
@@ -107,12 +109,67 @@ def _page(result: Result) -> Iterator[str]:
         yield _tag("h2", "Predictions") + _image(figure, "Predicted against true values")
     yield from _mistakes(result)
     if result.history.history:
-        yield _tag("h2", "Training") + _image(plots.history(result.history), "Scores by epoch")
+        kept = result.kept_epoch
+        yield _tag("h2", "Training")
+        if kept is not None:
+            yield _tag("p", f"The weights of epoch {kept:,} were kept.")
+        yield _image(plots.history(result.history, kept=kept), "Scores by epoch")
     yield f"<details><summary>Layers</summary><div>{result.model._repr_html_()}</div></details>"
 
 
+def _scores(result: Result) -> str:
+    scores, rows = result.scores, []
+    targets = scores.by_target if len(scores.by_target) > 1 else {}
+    for target, own in [(None, scores), *targets.items()]:
+        baseline = result.baseline if target is None else result.baseline.by_target[target]
+        rows += [
+            [
+                _SCORES[name] if target is None else f"{_SCORES[name]} of {target}",
+                _score(name, value),
+                " to ".join(_score(name, end) for end in own.intervals[name]),
+                _score(name, baseline[name]),
+            ]
+            for name, value in own.items()
+        ]
+    return _table(["On the held-out rows", "Model", "95% interval", "Baseline"], rows)
+
+
+def _inputs(result: Result) -> list[str]:
+    """List the columns that both models use, from the one that matters most."""
+    final = set(getattr(result.model.preprocessing, "columns", ()))
+    return [name for name in result.importance if name in final]
+
+
+def _notes(result: Result) -> list[str]:
+    """Leave out the reader's notes on columns that are not used, as they may quote cells."""
+    if not isinstance(table := result.held_x, Table):
+        return list(result.notes)
+    unused = set(table.names) - {*_inputs(result), *result.targets}
+    private = {note for note in table.notes if any(repr(name) in note for name in unused)}
+    return [note for note in result.notes if note not in private]
+
+
+def _importance(result: Result) -> Iterator[str]:
+    names, lost = _inputs(result), result.importance
+    of = " of the probabilities" if result.task == "classification" else ""
+    shown = f" These are the first {_MOST_COLUMNS} of {len(names):,}."
+    yield _tag("h2", "Which columns matter")
+    yield _tag(
+        "p",
+        f"The R²{of} that is lost when a column is shuffled among the held-out rows. It tells what "
+        f"the model relies on, and not what causes what.{shown * (len(names) > _MOST_COLUMNS)}",
+    )
+    most, lines = max(lost[names[0]], 0.001), []
+    for name in names[:_MOST_COLUMNS]:
+        bar = f'<td><span style="width:{16 * max(lost[name], 0) / most:.2f}rem"></span></td>'
+        lines.append(f"<tr>{_tag('td', _cell(name))}{_tag('td', f'{lost[name]:z.3f}')}{bar}</tr>")
+    yield f"<div><table>{''.join(lines)}</table></div>"
+
+
 def _classes(result: Result) -> Iterator[str]:
-    compared = reports.compare_classes(network_of(result.tested), result.held_x, result.held_y)
+    classes = result.tested.classes
+    answers = decide(probabilities_of(result.tested, result.held_x), result.threshold)
+    compared = result.held_y, np.asarray(classes)[answers], classes
     rows = list(classification_report(*compared).items())
     yield _tag("h2", "Classes")
     if len(rows) > _MOST_CLASSES:
@@ -138,12 +195,12 @@ def _confusion(matrix: ConfusionMatrix) -> str:
 def _mistakes(result: Result) -> Iterator[str]:
     from xpnet.plots.evaluation import draw_mistakes
 
-    x, mistakes = result.held_x, result.tested.worst_mistakes(result.held_x, result.held_y)
+    x, mistakes = result.held_x, _worst_mistakes(result)
     yield _tag("h2", "Worst mistakes")
     if not mistakes:
         yield _tag("p", "Every held-out row is right.")
     elif isinstance(x, Table):
-        names = [name for name in x.names if name not in result.targets][:_MOST_COLUMNS]
+        names = _inputs(result)[:_MOST_COLUMNS]
         sure, several = mistakes[0].confidence is not None, len(result.targets) > 1
         rows = [
             [
@@ -168,9 +225,25 @@ def _mistakes(result: Result) -> Iterator[str]:
             yield _table(["File", "Row", "True", "Predicted"], rows)
 
 
+def _worst_mistakes(result: Result) -> list[Mistake]:
+    """Return the model's own list, or under a threshold the wrong answers that it was surest of."""
+    if result.threshold is None:
+        return result.tested.worst_mistakes(result.held_x, result.held_y)
+    probabilities = probabilities_of(result.tested, result.held_x)
+    columns = class_columns(probabilities, result.tested.classes, result.threshold)
+    truth, answers, sure = result.held_y, columns["prediction"], columns["probability"]
+    wrong = np.flatnonzero(answers != truth)
+    rows = wrong[np.argsort(-sure[wrong], kind="stable")[:_MOST_MISTAKES]].tolist()
+    return [Mistake(n, truth[n], answers[n], sure[n], 0, probabilities[:0]) for n in rows]
+
+
 def _score(name: str, value: float) -> str:
     return (
-        f"{value:.1%}" if "accuracy" in name else f"{value:z.3f}" if name == "r2" else _cell(value)
+        f"{value:.1%}"
+        if "accuracy" in name
+        else f"{value:z.3f}"
+        if name in ("r2", "auc")
+        else _cell(value)
     )
 
 

@@ -7,51 +7,116 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet._base.text import first_few
-from xpnet.auto.result import Task
+from xpnet.auto.uncertainty import Estimate, Interval, error_interval, mean_of, share_interval
 
 _ROUGH_BELOW = 100
 
 
-def class_scores(truth: NDArray[Any], predictions: NDArray[Any]) -> dict[str, float]:
-    """Return the accuracy, and its mean over the classes that occur."""
-    right, classes = truth == predictions, np.unique(truth, return_inverse=True)[1]
-    recalls = np.bincount(classes, right) / np.bincount(classes)
-    return {"accuracy": float(right.mean()), "balanced_accuracy": float(recalls.mean())}
+class Scores(dict[str, float]):
+    """A dict of scores by name, which also knows how uncertain each is.
 
-
-def number_scores(truth: NDArray[Any], predictions: NDArray[Any]) -> dict[str, float]:
-    """Return R², the mean absolute error and the root mean squared error, averaged over targets.
-
-    As in scikit-learn, a constant target has an R² of 1 if it is met exactly, and otherwise 0.
+    Args:
+        values: The scores. "accuracy", or "r2", comes first.
+        intervals: For each score, the ends of its 95% confidence interval.
+        by_target: For a regression, each target's own `Scores`.
     """
-    errors = predictions - truth
-    squares, spread = np.mean(errors**2, axis=0), np.var(truth - truth[0], axis=0)
-    r2 = np.where(spread > 0, 1 - squares / np.where(spread > 0, spread, 1), squares == 0)
-    scores = {"r2": r2, "mae": np.abs(errors), "rmse": np.sqrt(squares)}
-    return {name: float(values.mean()) for name, values in scores.items()}
+
+    def __init__(
+        self,
+        values: Mapping[str, float],
+        intervals: Mapping[str, Interval] | None = None,
+        by_target: Mapping[str, "Scores"] | None = None,
+    ) -> None:
+        super().__init__(values)
+        self.intervals, self.by_target = dict(intervals or {}), dict(by_target or {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the scores, "intervals" and any "by_target", as JSON can hold them."""
+        found = {**self, "intervals": {name: list(ends) for name, ends in self.intervals.items()}}
+        targets = {name: scores.to_dict() for name, scores in self.by_target.items()}
+        return found | {"by_target": targets} if targets else found
 
 
-def baseline_scores(known: NDArray[Any], held: NDArray[Any], task: Task) -> dict[str, float]:
-    """Score always answering with the commonest class, or the mean, of `known`."""
-    if task == "classification":
-        return class_scores(held, np.bincount(known).argmax(axis=0, keepdims=True))
-    return number_scores(held, known.mean(axis=0))
+def class_scores(
+    truth: NDArray[Any],
+    predictions: NDArray[Any],
+    probabilities: NDArray[Any] | None = None,
+    clusters: NDArray[Any] | None = None,
+) -> Scores:
+    """Return the accuracy, its mean over the classes that occur, and the AUC if two or more do.
+
+    `truth` holds indices of the columns of `probabilities`. Rows with the same entry in `clusters`
+    are not independent.
+    """
+    right = truth == predictions
+    _, places, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    recalls, weights = np.bincount(places, right) / sizes, len(truth) / (len(sizes) * sizes)
+    balanced = Estimate(float(recalls.mean()), (right - recalls[places]) * weights[places])
+    even = len(sizes) ** 2 / (1 / sizes).sum()  # As many rows in equal classes would tell as much.
+    found = {"accuracy": (mean_of(right), len(truth)), "balanced_accuracy": (balanced, even)}
+    if probabilities is not None and (auc := _auc(truth, probabilities)):
+        found["auc"] = auc, 3 * even if auc.value < 1 else even
+    return Scores(
+        {name: share.value for name, (share, _) in found.items()},
+        {name: share_interval(share, clusters, most) for name, (share, most) in found.items()},
+    )
 
 
-def score_notes(
-    scores: Mapping[str, float], baseline: Mapping[str, float], count: int, unit: str
-) -> list[str]:
+def number_scores(
+    truth: NDArray[Any],
+    predictions: NDArray[Any],
+    names: Sequence[str],
+    clusters: NDArray[Any] | None = None,
+) -> Scores:
+    """Return R², the mean absolute error and the root mean squared error, averaged over targets."""
+
+    def scores(targets: Sequence[Sequence[Estimate]]) -> Scores:
+        left, mae, rmse = map(_average, zip(*targets, strict=True))
+        low, high = error_interval(left, clusters)
+        return Scores(
+            {"r2": 1 - left.value, "mae": mae.value, "rmse": rmse.value},
+            {
+                "r2": (1 - high, 1 - low),
+                "mae": error_interval(mae, clusters),
+                "rmse": error_interval(rmse, clusters),
+            },
+        )
+
+    errors = list(map(_errors, truth.T, (predictions - truth).T))
+    found = scores(errors)
+    found.by_target = {name: scores([own]) for name, own in zip(names, errors, strict=True)}
+    return found
+
+
+def baseline_scores(
+    known: NDArray[Any],
+    held: NDArray[Any],
+    names: Sequence[str] = (),
+    clusters: NDArray[Any] | None = None,
+) -> Scores:
+    """Score always answering with the commonest class, or the targets' means, of `known`."""
+    if known.ndim > 1:
+        return number_scores(held, known.mean(axis=0), names, clusters)
+    found = class_scores(held, np.bincount(known).argmax(axis=0, keepdims=True), None, clusters)
+    if held.min() < held.max():
+        found["auc"], found.intervals["auc"] = 0.5, (0.5, 0.5)
+    return found
+
+
+def score_notes(scores: Scores, baseline: Scores, count: int, unit: str) -> list[str]:
     """Return notes on scores that come from few rows or images, or that flatter the model."""
-    notes, name = [], next(iter(scores))
+    notes = []
     if count < _ROUGH_BELOW:
         notes.append(f"With only {count} held-out {unit}, the scores are rough.")
-    if scores[name] - scores.get("balanced_accuracy", np.inf) > 0.15:
+    if scores.get("accuracy", 0) - scores.get("balanced_accuracy", 1) > 0.15:
         notes.append(
             "The accuracy is mostly that of the common classes. With every class counting the "
             f"same, it is {scores['balanced_accuracy']:.3f}."
         )
-    elif scores[name] <= max(baseline[name], 0):
-        notes.append("The model does no better than one that always gives the same answer.")
+    if len(scores.by_target) < 2:
+        return notes + _against_baseline(scores, baseline, "The model")
+    for name, own in scores.by_target.items():
+        notes += _against_baseline(own, baseline.by_target[name], f"For {name!r}, the model")
     return notes
 
 
@@ -60,3 +125,59 @@ def absent_class_notes(classes: Sequence[Any], held: NDArray[Any]) -> list[str]:
     absent = [classes[index] for index in np.setdiff1d(np.arange(len(classes)), held)]
     note = f"The scores say nothing of classes that had none held out: {first_few(absent)}."
     return [note] if absent else []
+
+
+def _against_baseline(scores: Scores, baseline: Scores, subject: str) -> list[str]:
+    name, rival = next(iter(scores)), "one that always gives the same answer"
+    if scores.intervals[name][0] > (bar := max(baseline[name], 0)):
+        return []
+    if scores[name] <= bar:
+        note = f"{subject} does no better than the baseline, {rival}."
+    else:
+        note = (
+            f"{subject} is not clearly better than the baseline, {rival}: its lead may be chance."
+        )
+    if "auc" in scores and scores.intervals["auc"][0] > 0.5:
+        note += (
+            " That is by accuracy. Its probabilities do rank better than chance, with an AUC of "
+            f"{scores['auc']:.3f}."
+        )
+    return [note]
+
+
+def _errors(truth: NDArray[Any], errors: NDArray[Any]) -> list[Estimate]:
+    """Return 1 - R², the mean absolute error and the root mean squared error of one target.
+
+    As in scikit-learn, a constant target has an R² of 1 if it is met exactly, and otherwise 0.
+    """
+    offsets = truth - truth[0]
+    squares, spread = mean_of(errors**2), mean_of((offsets - offsets.mean()) ** 2)
+    left = Estimate(float(squares.value > 0), np.zeros(len(truth)))
+    if spread.value > 0:
+        ratio = squares.value / spread.value
+        left = Estimate(ratio, (squares.influence - ratio * spread.influence) / spread.value)
+    root = squares.value**0.5
+    return [left, mean_of(np.abs(errors)), Estimate(root, squares.influence / (2 * root or 1))]
+
+
+def _auc(truth: NDArray[Any], probabilities: NDArray[Any]) -> Estimate | None:
+    """Rank each class against the rest and average, with the influences of DeLong et al. (1988)."""
+    present, areas = np.unique(truth[truth >= 0]).astype(int), []
+    if len(present) < 2:
+        return None
+    for index in present[1:] if probabilities.shape[1] == 2 else present:
+        levels, places = np.unique(probabilities[:, index], return_inverse=True)
+        own = truth == index
+        shares = [np.bincount(places, side, len(levels)) / side.sum() for side in (own, ~own)]
+        own_below, rest_below = ((np.cumsum(share) - share / 2)[places] for share in shares)
+        area = min(float(rest_below[own].mean()), 1.0)
+        influence = np.where(
+            own, (rest_below - area) / own.mean(), (1 - own_below - area) / (1 - own.mean())
+        )
+        areas.append(Estimate(round(area, 12), influence))
+    return _average(areas)
+
+
+def _average(estimates: Sequence[Estimate]) -> Estimate:
+    values, influences = zip(*estimates, strict=True)
+    return Estimate(sum(values) / len(values), sum(influences) / len(values))

@@ -1,20 +1,25 @@
 """Training on a table, and scoring and predicting its rows."""
 
+import math
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import random
+from xpnet._base.arguments import number
 from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
-from xpnet.auto import leakage, targets
+from xpnet.auto import conformal, decisions, leakage, targets
+from xpnet.auto.decisions import ClassWeight, Threshold, ThresholdLike
 from xpnet.auto.ensemble import Ensemble, Settings
+from xpnet.auto.holdout import Split, clusters_in, hold_out
 from xpnet.auto.result import Result, Task
 from xpnet.auto.scores import (
+    Scores,
     absent_class_notes,
     baseline_scores,
     class_scores,
@@ -25,7 +30,6 @@ from xpnet.backends import Backend, to_numpy
 from xpnet.data.encoding.encoder import Columns, TableEncoder, names_in
 from xpnet.data.encoding.fields import OTHER, codes, finite
 from xpnet.data.encoding.roles import are_whole
-from xpnet.data.splitting import split_groups
 from xpnet.data.tables import Table, read_table
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import match
@@ -34,8 +38,16 @@ from xpnet.models import Model
 from xpnet.network.network import network_of
 
 _FEWEST_ROWS = 10
-_HELD_OUT = 0.2
-_MOST_HELD_OUT = 10_000
+_COVERAGE = 0.9
+_MOST_SCALING_INPUTS = 50
+
+
+class Answering(TypedDict, total=False):
+    """What `train` leaves in a model's attribute `auto`, in plain values that are saved with it."""
+
+    split: tuple[Any, ...]
+    threshold: tuple[Any, ...]
+    errors: list[conformal.Errors]
 
 
 def train_table(
@@ -45,6 +57,10 @@ def train_table(
     task: Task | None,
     ignore: Columns,
     keep: Columns,
+    split: str | int | None,
+    class_weight: ClassWeight,
+    threshold: ThresholdLike,
+    max_bytes: int | None,
     epochs: int | None,
     refit: bool,
     seed: int,
@@ -76,31 +92,39 @@ def train_table(
     else:
         y = targets.quantities(table, names)
         on_target = targets.precision_notes(y, names)
+    cutoff = decisions.threshold_of(threshold, classes)
     encoder = TableEncoder.fit(table, names, ignore=ignore, keep=keep)
     x = encoder.numbers(table)
     keep_names = names_in(table, keep)
     leakage.refuse_target_copies(encoder, x, y, keep_names)
     first, on_columns = leakage.first_duplicates(x, y), leakage.column_notes(encoder, x, y)
     del x
-    group_starts, on_groups = leakage.first_of_groups(table.drop(*names, *keep_names))
-    share = min(_HELD_OUT, _MOST_HELD_OUT / len(table))
-    kept, held = split_groups(group_starts[first], share, seed, y if classes else None)
+    holdout = hold_out(table, split, names, keep_names, y, first, seed)
+    kept, held = holdout.kept, holdout.held
+    weights = decisions.weights_of(class_weight, classes, y[kept])
+    settings = Settings(len(kept), backend, distributed, weights, max_bytes)
 
     def start(encoder: TableEncoder, rows: Any, message: str) -> Ensemble:
         part = table.take(rows)
         if verbose:
             print(f"Training on {len(part):,} rows, {message}.", file=sys.stderr, flush=True)
         random.seed(seed)  # A resumed run draws fewer seeds in the first stage.
-        return Ensemble(encoder, part, y[rows], classes, Settings(len(kept), backend, distributed))
+        return Ensemble(encoder, part, y[rows], classes, settings)
 
     used = TableEncoder.fit(table.take(kept), names, ignore=ignore, keep=keep)
     ensemble = start(used, kept, f"with {len(held):,} more held out")
     tested, history, chosen = ensemble.search(
-        first[kept], None, epochs, seed, _stage_folder(checkpoint, "scored"), verbose
+        holdout.first, holdout.later, epochs, seed, _stage_folder(checkpoint, "scored"), verbose
     )
-    scores = table_scores(tested, table.take(held), names)
-    baseline = baseline_scores(y[kept], y[held], task)
-    model, remarks = tested, leakage.duplicate_notes(first)
+    held_x = table.take(held)
+    if classes:
+        found = decisions.probabilities_of(tested, held_x)
+        scores = class_scores(y[held], decisions.decide(found, cutoff), found, holdout.clusters)
+    else:
+        found = _flat(tested.predict(held_x))
+        scores = number_scores(y[held], found, names, holdout.clusters)
+    baseline = baseline_scores(y[kept], y[held], names, holdout.clusters)
+    model, remarks = tested, holdout.notes
     if chosen.penalty is not None:
         remarks.append(
             "One linear layer validated clearly better than deeper networks, and is used."
@@ -112,11 +136,20 @@ def train_table(
             f"The scores are from {len(held):,} rows that were held out of training. The final "
             f"model was then trained on all {len(table):,} rows."
         )
-    remarks += on_groups + on_columns
+    for each in {tested, model}:
+        answering: Answering = {"split": tuple(holdout.split)}
+        if cutoff:
+            answering["threshold"] = tuple(cutoff)
+        if not classes:
+            answering["errors"] = _calibrated(each, held_x, y[held], found, y.min(axis=0))
+        each.auto = answering  # type: ignore[attr-defined]
+    remarks += on_columns
     if classes:
-        remarks += absent_class_notes(classes, y[held])
+        remarks += _class_notes(classes, y[kept], y[held], weights is not None, cutoff)
     else:
         remarks += targets.outlier_notes(table, y, names)
+        if conformal.highest_coverage(answering["errors"][0]) < _COVERAGE:
+            remarks.append("Too few rows were held out to give predictions an interval.")
     remarks += score_notes(scores, baseline, len(held), "rows")
     return Result(
         model=model,
@@ -125,13 +158,52 @@ def train_table(
         history=history,
         scores=scores,
         baseline=baseline,
-        held_x=table.take(held),
+        held_x=held_x,
         held_y=np.take(classes, y[held].astype(int)) if classes else y[held],
         training_rows=len(kept),
         source=table.source,
         targets=tuple(names),
         notes=(*whole.notes, *unlabelled, *reasons, *on_target, *used.notes, *remarks),
+        split=holdout.split.kind,
+        split_column=holdout.split.column,
+        kept_epoch=chosen.epochs if chosen.penalty is None else None,
+        threshold=cutoff,
     )
+
+
+def _calibrated(
+    model: Model, table: Table, y: NDArray[Any], predictions: NDArray[Any], least: NDArray[Any]
+) -> list[conformal.Errors]:
+    """Describe each target's held-out errors. Later rows will have other dates and months."""
+    encoder = model.preprocessing
+    assert isinstance(encoder, TableEncoder)
+    x, recurring = encoder.numbers(table), ("number", "category", "weekday", "hour")
+    inputs = [n for n, part in enumerate(encoder.parts) if part in recurring][:_MOST_SCALING_INPUTS]
+    return [
+        conformal.calibrate(truth, answers, x, inputs, 0.0 if low >= 0 else -math.inf)
+        for truth, answers, low in zip(y.T, predictions.T, least, strict=True)
+    ]
+
+
+def _class_notes(
+    classes: Sequence[Any],
+    kept: NDArray[Any],
+    held: NDArray[Any],
+    weighted: bool,
+    threshold: Threshold | None,
+) -> list[str]:
+    notes = absent_class_notes(classes, held)
+    if unseen := [classes[index] for index in np.setdiff1d(held, kept)]:
+        notes.append(
+            f"The model that was scored never saw classes that were all held out: "
+            f"{first_few(unseen)}."
+        )
+    if weighted:
+        notes.append(
+            "Class weights raise the probabilities of the heavier classes above how often they "
+            "occur. The scores count every row the same."
+        )
+    return [*notes, threshold.describe(classes)] if threshold else notes
 
 
 def _stage_folder(checkpoint: Path | None, stage: str) -> Path | None:
@@ -150,7 +222,7 @@ def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
     return table
 
 
-def evaluate_table(model: Model, table: Table, target: Columns) -> dict[str, float]:
+def evaluate_table(model: Model, table: Table, target: Columns, threshold: ThresholdLike) -> Scores:
     """Score the rows that have a target, and warn of any others."""
     known = _targets_of(model)
     if target is None and (absent := [name for name in known if not match(name, table.names)]):
@@ -163,17 +235,20 @@ def evaluate_table(model: Model, table: Table, target: Columns) -> dict[str, flo
     table, notes = targets.labelled_rows(table, names)
     for note in notes:
         warn(note)
-    return table_scores(model, table, names)
+    return _scores(model, table, names, threshold_for(model, threshold))
 
 
-def table_scores(model: Model, table: Table, names: Sequence[str]) -> dict[str, float]:
+def _scores(
+    model: Model, table: Table, names: Sequence[str], threshold: Threshold | None
+) -> Scores:
     """Score rows that all have their targets."""
     x = inputs_of(model, table, names)
+    clusters = clusters_in(table.drop(*names), Split(*_answering(model).get("split", ["random"])))
     if not (classes := _classes_of(model)):
         truth, predictions = targets.quantities(table, names), _flat(model.predict(x))
         if predictions.shape != truth.shape:
             raise ShapeError(f"The model gives {predictions.shape[1]} numbers, not {len(names)}.")
-        return number_scores(truth, predictions)
+        return number_scores(truth, predictions, names, clusters)
     values = table[names[0]]
     truth = codes(values, classes)
     if len(new := np.flatnonzero(truth == OTHER)):
@@ -184,26 +259,68 @@ def table_scores(model: Model, table: Table, names: Sequence[str]) -> dict[str, 
         if len(new) == len(table):
             raise DataError(f"{message} Nor is the target of any other row.")
         warn(f"{message} Such rows, {len(new):,} in all, count as wrong.")
-    return class_scores(truth, codes(to_numpy(model.predict_classes(x)), classes))
+    probabilities = decisions.probabilities_of(model, x)
+    return class_scores(truth, decisions.decide(probabilities, threshold), probabilities, clusters)
 
 
-def predict_table(model: Model, table: Table) -> dict[str, Any]:
+def predict_table(
+    model: Model, table: Table, threshold: ThresholdLike, coverage: float | None
+) -> dict[str, Any]:
     """Return columns with a row for each of the table's."""
-    x = inputs_of(model, table, ())
-    if _classes_of(model):
-        probabilities = _flat(model.predict_proba(x))
-        best = (
-            probabilities.max(axis=1)
-            if probabilities.shape[1] > 1
-            else 0.5 + abs(probabilities[:, 0] - 0.5)
+    x, cutoff = inputs_of(model, table, ()), threshold_for(model, threshold)
+    coverage = _coverage_for(model, coverage)
+    if classes := _classes_of(model):
+        probabilities = decisions.for_each_class(model.predict_proba(x))
+        columns = decisions.class_columns(probabilities, classes, cutoff)
+        if any(network_of(model).learned.several_labels.values()):
+            columns["prediction"] = model.predict_classes(x)
+        return columns
+    predictions = _flat(model.predict(x)).T
+    found = {"prediction": predictions}
+    if coverage and model.preprocessing:
+        numbers = model.preprocessing.numbers(table)
+        pairs = zip(_answering(model)["errors"], predictions, strict=True)
+        ends = [conformal.bounds(errors, answers, numbers, coverage) for errors, answers in pairs]
+        found["lower"], found["upper"] = zip(*ends, strict=True)
+    if len(predictions) == 1:
+        return {kind: values[0] for kind, values in found.items()}
+    names = _targets_of(model) or range(1, len(predictions) + 1)
+    return {"prediction": predictions[0]} | {
+        f"{kind}_{name}": values[place]
+        for kind, values in found.items()
+        for place, name in enumerate(names)
+    }
+
+
+def threshold_for(model: Model, given: ThresholdLike) -> Threshold | None:
+    """Return the threshold that is given, or else any that the model was trained with."""
+    if given is not None:
+        return decisions.threshold_of(given, _classes_of(model))
+    saved = _answering(model).get("threshold")
+    return Threshold(*saved) if saved else None
+
+
+def _answering(model: Model) -> Answering:
+    return getattr(model, "auto", Answering())
+
+
+def _coverage_for(model: Model, given: float | None) -> float | None:
+    """Return the coverage of the model's prediction intervals, or None if it is to give none."""
+    errors = _answering(model).get("errors")
+    highest = conformal.highest_coverage(errors[0]) if errors else 0
+    if given is None:
+        return _COVERAGE if highest >= _COVERAGE else None
+    if not errors:
+        raise ValueError(
+            "coverage is for a regression that `train` has given prediction intervals. Leave it "
+            "out, or train such a model."
         )
-        return {"prediction": model.predict_classes(x), "probability": best}
-    predictions = _flat(model.predict(x))
-    columns = {"prediction": predictions[:, 0]}
-    if predictions.shape[1] > 1:
-        names = _targets_of(model) or range(1, predictions.shape[1] + 1)
-        columns |= {f"prediction_{name}": y for name, y in zip(names, predictions.T, strict=True)}
-    return columns
+    if number(given, "coverage", 0.01, below=1) > highest:
+        raise ValueError(
+            f"The model's held-out rows vouch for a coverage of at most "
+            f"{math.floor(1000 * highest) / 1000:g}, not {given:g}. Ask for less."
+        )
+    return given
 
 
 def copied_columns(table: Table, columns: Columns, taken: Collection[str]) -> dict[str, Any]:

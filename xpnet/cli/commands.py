@@ -10,6 +10,7 @@ from typer import Argument, Option
 import xpnet
 from xpnet._base.arguments import suggestion
 from xpnet._base.text import first_few
+from xpnet.auto.tables import threshold_for
 from xpnet.cli import outputs, terminal
 from xpnet.cli.info import describe_machine, installed_version
 from xpnet.cli.table_options import with_table_options
@@ -49,6 +50,13 @@ Data = Annotated[
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that `xpnet train` has written.")]
 Backend = Annotated[str | None, Option(metavar="NAME", help="numpy, cupy, cupy:N or auto.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Threshold = Annotated[
+    str | None,
+    Option(
+        metavar="[CLASS=]P",
+        help="Answer CLASS from this probability on. By default CLASS is the second of two.",
+    ),
+]
 Overwrite = Annotated[
     bool | None, Option("--overwrite", help="Replace files that xpnet did not write.")
 ]
@@ -56,6 +64,36 @@ Overwrite = Annotated[
 
 def column_option(help: str, *names: str) -> Any:
     return Option(*names, metavar="COLUMN", help=f"{help} May be repeated.")
+
+
+def by_class(option: str, entries: list[str]) -> dict[str, float]:
+    """Read entries such as "yes=5". A class's own name may hold "=", as "<=50K" does."""
+    parts = [entry.rpartition("=") for entry in entries]
+    try:
+        return {name: float(value if equals else "") for name, equals, value in parts}
+    except ValueError:
+        raise ValueError(
+            f"{option} takes a class and a number, as in yes=0.3, not {first_few(entries)}."
+        ) from None
+
+
+def parse_threshold(text: str | None) -> Any:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return by_class("--threshold", [text or ""])
+
+
+def parse_class_weight(entries: list[str] | None) -> Any:
+    if entries == ["balanced"]:
+        return "balanced"
+    return by_class("--class-weight", entries) if entries else None
+
+
+def note_threshold(model: xpnet.Model, given: Any) -> None:
+    """Say which class a threshold applies to."""
+    if threshold := threshold_for(model, given):
+        terminal.print_note(threshold.describe(model.classes or range(threshold.place + 1)))
 
 
 def show_version(asked: bool) -> None:
@@ -89,6 +127,21 @@ def train(
     ] = None,
     ignore: Annotated[list[str] | None, column_option("Do not learn from a column.")] = None,
     keep: Annotated[list[str] | None, column_option("Use a column that would be left out.")] = None,
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="random|time|COLUMN",
+            help="How to hold rows out. By default, by time if they are in date order.",
+        ),
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        Option(metavar="balanced|CLASS=N", help="Let a class count for more. May be repeated."),
+    ] = None,
+    threshold: Threshold = None,
+    max_size: Annotated[
+        str | None, Option(metavar="SIZE", help="The most that the model may take as C, as 16KB.")
+    ] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="By default, worked out.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Fixes the split and the training.")] = 0,
     refit: Annotated[bool, Option(help="After scoring, train anew on all a table's rows.")] = True,
@@ -130,6 +183,10 @@ def train(
         task=task,
         ignore=ignore or None,
         keep=keep or None,
+        split=split,
+        class_weight=parse_class_weight(class_weight),
+        threshold=parse_threshold(threshold),
+        max_size=max_size,
         epochs=epochs,
         seed=seed,
         refit=refit,
@@ -158,7 +215,8 @@ def train(
             f"{result.task.capitalize()}, scored on {len(result.held_y):,} held-out rows. "
             f"The baseline always gives the {guess}."
         )
-        terminal.print_scores({"model": result.scores, "baseline": result.baseline})
+        terminal.print_scores(result.scores, result.baseline)
+        terminal.print_importance(result.importance)
 
 
 @app.command()
@@ -167,17 +225,20 @@ def evaluate(
     model: ModelFile,
     data: Data,
     target: Annotated[list[str] | None, column_option("By default, the one trained on.")] = None,
+    threshold: Threshold = None,
     backend: Backend = None,
     json: Json = False,
     **reading: Any,
 ) -> None:
     """Score a model on labelled data."""
     loaded = xpnet.load(model, backend=backend)
-    scores = xpnet.auto.evaluate(loaded, data, target or None, **reading)
+    cutoff = parse_threshold(threshold)
+    scores = xpnet.auto.evaluate(loaded, data, target or None, threshold=cutoff, **reading)
+    note_threshold(loaded, cutoff)
     if json:
-        terminal.print_json(scores)
+        terminal.print_json(scores.to_dict())
     else:
-        terminal.print_scores({"model": scores})
+        terminal.print_scores(scores)
 
 
 @app.command()
@@ -191,6 +252,11 @@ def predict(
     copy: Annotated[
         list[str] | None, column_option("Put a column of DATA, such as an ID, first.")
     ] = None,
+    threshold: Threshold = None,
+    coverage: Annotated[
+        float | None,
+        Option(metavar="P", help="The share of values that intervals hold. By default 0.9."),
+    ] = None,
     backend: Backend = None,
     **reading: Any,
 ) -> None:
@@ -200,7 +266,11 @@ def predict(
     if out and outputs.suffix(out) in (".xpnet", ".xls", ".xlsx", ".parquet", ".json", ".gz"):
         raise ValueError(f"Predictions are written as CSV, so name {out} {Path(out).stem}.csv.")
     loaded = xpnet.load(model, backend=backend)
-    answers = xpnet.auto.predict(loaded, data, copy=copy or None, **reading)
+    cutoff = parse_threshold(threshold)
+    answers = xpnet.auto.predict(
+        loaded, data, copy=copy or None, threshold=cutoff, coverage=coverage, **reading
+    )
+    note_threshold(loaded, cutoff)
     if out is None:
         write_csv(answers, sys.stdout)
         sys.stdout.flush()
@@ -256,6 +326,10 @@ def export(
     files = [path] if kind == ".onnx" else [path.with_suffix(".c"), path.with_suffix(".h")]
     outputs.check(files, [model, calibration], overwrite)
     loaded = xpnet.load(model, backend="numpy")
+    if threshold := threshold_for(loaded, None):
+        terminal.print_note(
+            f"{threshold.describe(loaded.classes)} Exported models leave that threshold to you."
+        )
     if kind == ".onnx":
         xpnet.interop.to_onnx(loaded, path, overwrite=overwrite)
         terminal.print_message(f"Saved the model as {out}")

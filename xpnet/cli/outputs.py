@@ -8,6 +8,7 @@ from xpnet.storage import check_writable
 from xpnet.storage.overwriting import check_overwrite
 
 TABLES = (".csv", ".tsv", ".txt", ".data", ".gz", ".xls", ".xlsx", ".ods", ".parquet")
+_MORE_ENDINGS = (".bz2", ".xz", ".zip", ".zst", ".dat", ".tab", ".xlsm", ".xlsb", ".pq")
 
 
 def check(
@@ -39,7 +40,10 @@ def suffix(path: str | Path) -> str:
 def model_path(data: str, out: str | None) -> str:
     """Return where `train` saves its model: by default here, under the data's name."""
     if out is None:
-        return (Path(data).resolve().name.partition(".")[0] or "model") + ".xpnet"
+        path = Path(data).expanduser().resolve()
+        while suffix(path) in (*TABLES, *_MORE_ENDINGS):
+            path = path.with_suffix("")
+        return f"{path.name or 'model'}.xpnet"
     if suffix(out) in (*TABLES, ".onnx", ".c", ".html", ".keras", ".h5"):
         raise ValueError(
             f"--out {out} would hold an xpnet model, so name it {Path(out).stem}.xpnet. From that, "

@@ -11,9 +11,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from xpnet._base.text import escape_controls
+from xpnet.auto import Scores
 
 _VALUE = r"""(?:'[^']*'|"[^"]*"|\w+)"""
-_BOTH_SPELLINGS = re.compile(rf"\b\w+={_VALUE} \((--[\w-]+(?: {_VALUE})?)\)")
+_BOTH_SPELLINGS = re.compile(rf"\b\w+=(?:{_VALUE}|\{{.*?\}}) \((--[\w-]+(?: {_VALUE})?)\)")
+_MOST_COLUMNS = 8
+_BAR = 30
 _noted: set[str] = set()
 
 
@@ -66,19 +69,46 @@ def print_json(values: Mapping[str, Any]) -> None:
     def strict(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: strict(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(strict, value))
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print_result(json.dumps(strict(values), indent=2))
 
 
-def print_scores(columns: Mapping[str, Mapping[str, float]]) -> None:
-    """Print a row for each score. With several columns, each has a heading."""
-    names = list(next(iter(columns.values())))
-    rows = [["", *columns]] * (len(columns) > 1)
-    for name in names:
-        values = (scores.get(name, math.nan) for scores in columns.values())
-        digits = ".4f" if name.endswith(("accuracy", "r2")) else ".5g"
-        rows.append([name, *(format(v, ",.0f" if 1e4 <= v < 1e9 else digits) for v in values)])
-    width = max(map(len, names))
+def print_scores(scores: Scores, baseline: Scores | None = None) -> None:
+    """Print a row for each score, with its interval. Several targets each get rows of their own."""
+    rows = [["", "model", "95% interval", "baseline"]] if baseline else []
+    targets = scores.by_target if len(scores.by_target) > 1 else {}
+    for target, own in [(None, scores), *targets.items()]:
+        rival = baseline.by_target[target] if baseline and target is not None else baseline
+        for name, value in own.items():
+            interval = " to ".join(_score(name, end) for end in own.intervals[name])
+            rows.append(
+                [
+                    name if target is None else escape_controls(f"{name} of {target}"),
+                    _score(name, value),
+                    *([interval, _score(name, rival[name])] if rival else [f"95%: {interval}"]),
+                ]
+            )
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
-        print_result(name.ljust(width) + "".join(cell.rjust(13) for cell in cells))
+        print_result("    ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+
+
+def print_importance(importance: Mapping[str, float]) -> None:
+    """Print the columns that matter most, each with a bar."""
+    shown = [(escape_controls(name), lost) for name, lost in importance.items() if lost >= 0.001]
+    if shown := shown[:_MOST_COLUMNS]:
+        print_result(
+            "\nThe columns that matter most, by the R2 that is lost when each is shuffled:"
+        )
+        width = max(len(name) for name, _ in shown)
+        for name, lost in shown:
+            bar = "#" * round(_BAR * lost / shown[0][1])
+            print_result(f"{name:<{width}}  {lost:6.3f}  {bar}".rstrip())
+
+
+def _score(name: str, value: float) -> str:
+    digits = "z.4f" if name.endswith(("accuracy", "r2", "auc")) and value > -1e4 else ".5g"
+    return format(value, ",.0f" if 1e4 <= value < 1e9 else digits)

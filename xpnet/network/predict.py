@@ -57,6 +57,13 @@ def predict(
         if streams.is_source(x):
             return _from_source(network, wanted, x, batch_size)
         x = inputs.preprocessed(network, x, "x")
+    return predict_preprocessed(network, wanted, x, batch_size, one_batch)
+
+
+def predict_preprocessed(
+    network: Network, wanted: Wanted, x: Any, batch_size: int | None, one_batch: bool = False
+) -> Any:
+    """Do the rest of `predict`, for an `x` that the host's part of the preprocessing gave."""
     key = None
     if type(x) is np.ndarray and batch_size is None:
         key = wanted, one_batch, x.shape, x.dtype, active_stream()

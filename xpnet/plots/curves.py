@@ -13,12 +13,15 @@ from xpnet.plots.drawing import LITERAL, Plot, legend, panel, panels, text
 _WIDE_RANGE = 50  # Past this ratio, a linear axis would flatten all but the first epochs.
 
 
-def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
+def history(
+    source: Any, scores: str | Sequence[str] | None = None, *, kept: int | None = None
+) -> Plot:
     """Draw each score by epoch, with its validation score beside it.
 
     Args:
         source: What `fit` returned, a trained model, or a dict of lists.
         scores: The name or names of the scores to draw. By default, all.
+        kept: An epoch to mark as the one whose weights were kept, counted from 1.
 
     Returns:
         A Matplotlib figure with a panel for each score.
@@ -38,8 +41,12 @@ def history(source: Any, scores: str | Sequence[str] | None = None) -> Plot:
             epochs = getattr(record, "epoch", ())
             epochs = np.add(epochs if len(epochs) == len(values) else range(len(values)), 1)
             lines += ax.plot(epochs, values, marker="o" if len(values) <= 30 else "", markersize=3)
+        labels = ["training", "validation"][: len(lines)]
+        if kept is not None:
+            lines.append(ax.axvline(kept, color="0.3", linestyle="--", linewidth=1))
+            labels.append(f"kept: epoch {kept}")
         if len(lines) > 1:
-            legend(ax, lines, ["training", "validation"])
+            legend(ax, lines, labels)
         values = np.concatenate(series)
         if (
             name.endswith(("loss", "error", "rate"))
