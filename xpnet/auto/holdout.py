@@ -18,6 +18,7 @@ from xpnet.graph.program import Rows
 _HELD_OUT = 0.2
 _MOST_HELD_OUT = 10_000
 _MANY_GROUPS = 20  # Fewer are kinds, such as those of a department_id, which new rows share.
+_FEW_GROUPS = 10
 _STRETCHES = 5  # Of time, whose scores are taken for independent.
 _SAMPLE = 1000
 _FIRST_YEAR = 1700
@@ -261,8 +262,10 @@ def _by_group(
             f"Only one value of {name!r} was held out. The intervals are for its rows, and say "
             "nothing of how much groups differ."
         )
+    elif count < _FEW_GROUPS:
+        notes.append(f"With only {count} values of {name!r} held out, the intervals are rough.")
     later = None
-    if 1 < others < _MANY_GROUPS // 2:  # Too few to fill the folds.
+    if 1 < others < _FEW_GROUPS:  # Too few to fill the folds.
         later = _some_groups(first[kept], _HELD_OUT, y[kept], seed)
     together = first[kept] if others > 1 else np.arange(len(kept))
     return Holdout(Split("group", name), kept, held, first[held], together, later, notes)

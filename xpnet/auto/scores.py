@@ -58,7 +58,10 @@ def class_scores(
         found["auc"] = auc, 3 * even if auc.value < 1 else even
     return Scores(
         {name: share.value for name, (share, _) in found.items()},
-        {name: share_interval(share, clusters, most) for name, (share, most) in found.items()},
+        {
+            name: share_interval(share, clusters, most, heavy_tails=name == "auc")
+            for name, (share, most) in found.items()
+        },
     )
 
 

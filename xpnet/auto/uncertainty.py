@@ -29,12 +29,15 @@ def mean_of(values: NDArray[Any]) -> Estimate:
     return Estimate(float(values.mean()), values - values.mean(dtype=np.float64))
 
 
-def share_interval(share: Estimate, clusters: NDArray[Any] | None, trials: float) -> Interval:
+def share_interval(
+    share: Estimate, clusters: NDArray[Any] | None, trials: float, heavy_tails: bool = False
+) -> Interval:
     """Return Wilson's interval for a score from 0 to 1, with the trials that its variance implies.
 
     `trials` is the most that the rows can be worth. It decides where all of them agree.
+    `heavy_tails` is for a score that a few rows can sway.
     """
-    p, margin = share.value, _margin(share.influence, clusters, heavy_tails=False)
+    p, margin = share.value, _margin(share.influence, clusters, heavy_tails)
     if margin > 1e-12 and 0 < p < 1:
         trials = min(trials, p * (1 - p) * (_Z / margin) ** 2)
     elif clusters is not None:
