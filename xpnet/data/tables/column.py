@@ -83,13 +83,18 @@ class RawColumn:
         """Words for what a cell should be like."""
         return "the other cells" if self.trained is None else "the training data"
 
+    @property
+    def as_text(self) -> str:
+        """The advice to read the column as categories, which is open only in training."""
+        advice = f", read the column as categories with {option('text', self.name)}"
+        return advice if self.trained is None else ""
+
     def stray(self, cell: str, kind: Kind | str) -> DataError:
         """Describe a cell that is not of its column's kind."""
-        text = f", read the column as categories with {option('text', self.name)}"
         return self.error(
             cell,
             f"is not a {kind} like {self.others}. Correct it, count it as missing with "
-            f"{option('missing', cell[:60])}{text * (self.trained is None)}{{skip}}.",
+            f"{option('missing', cell[:60])}{self.as_text}{{skip}}.",
         )
 
 

@@ -29,7 +29,7 @@ class Conventions(NamedTuple):
     years: tuple[int, ...] = ()
     """The first and the last year of the dates."""
     last_year: int | None = None
-    """The latest year that two digits may stand for."""
+    """The latest year that two digits may stand for. Dates that span a century may have none."""
     lenient: bool = False
     """Set for a layout that has one set of conventions for the whole table, as older models have.
 
@@ -47,7 +47,8 @@ class Conventions(NamedTuple):
             largest = float(max(-low, high))
             return self._replace(largest=largest if largest <= 1 else None)
         first, last = (int(each.astype("M8[Y]").astype(int)) + 1970 for each in (low, high))
-        return self._replace(years=(first, last), last_year=dates.last_year_near(first, last))
+        last_year = dates.last_year_near(first, last) if last - first < 100 else self.last_year
+        return self._replace(years=(first, last), last_year=last_year)
 
     def without_range(self) -> Self:
         return self._replace(largest=None, years=(), last_year=None)

@@ -158,10 +158,13 @@ def year_first(cells: Sequence[str]) -> str | None:
     return cells[0] if len(starts) < len(ends) else None
 
 
-def short_years(cells: Iterable[str]) -> set[int]:
-    """Return the years that are written with two digits."""
-    parts = filter(None, (split_day(text, True) for text in days_in(cells)))
-    return {int(year) for year, _, _ in parts if len(year) == 2}
+def short_years(cells: Iterable[str]) -> dict[int, str]:
+    """Map each year that is written with two digits to the first cell that has it."""
+    found: dict[int, str] = {}
+    for text, cell in days_in(cells).items():
+        if (parts := split_day(text, True)) and len(parts[0]) == 2:
+            found.setdefault(int(parts[0]), cell)
+    return found
 
 
 def last_year_for(years: Collection[int]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from xpnet.data.tables.zones import Zoned
 
 FEW = 10
 """Up to this many different values, a column may be a list of categories."""
+TRUTHS = {"false": 0, "true": 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "no": 0, "yes": 1}
 
 
 def kind_of(column: RawColumn) -> Kind:
@@ -53,6 +55,8 @@ def mixed(column: RawColumn) -> Kind:
     words = {cell: count for cell, count in present if not fits(cell)}
     if not words or len(words) == len(present):
         return kind
+    if all(is_date(cell) or serial_in(cell, 1920, 2100) for cell, _ in present):
+        return "date"
     share = sum(words.values()) / sum(count for _, count in present)
     if len(present) - len(words) <= FEW:  # Such as 0, 1, 2 and 3+.
         stray = sum(words.values()) <= 2 and share <= 1 / 3
@@ -77,7 +81,18 @@ def is_date(cell: str) -> bool:
     return isinstance(cell.value, datetime) if isinstance(cell, Typed) else dates.is_date(cell)
 
 
+def serial_in(cell: str, first: int, last: int) -> float | None:
+    """Return a cell's number, if that is a spreadsheet's date within these years."""
+    if unit_of(cell) != "":
+        return None
+    if isinstance(cell, Typed):
+        found: Any = (cell.value,)
+    else:
+        found = numbers.parse(cell, "," if "," in cell else ".")
+    return float(found[0]) if found and dates.is_serial(float(found[0]), first, last) else None
+
+
 def are_true_or_false(cells: Sequence[str]) -> bool:
     """Tell whether cells say true and false. Some may say 1 and 0, as when tables were joined."""
-    spelled = all(cell.lower() in ("true", "false", "1", "0") for cell in cells)
+    spelled = all(cell.lower() in ("true", "false", "1", "0", "1.0", "0.0") for cell in cells)
     return spelled and any(cell.isalpha() for cell in cells)

@@ -52,6 +52,8 @@ def from_memory(data: Any, masks: bool) -> RawTable:
         pairs = list(zip(data.column_names, data.columns, strict=True))
     else:
         data = off_the_gpu(data)
+        if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+            data = np.ma.array(data)
         matrix = data if isinstance(data, np.ndarray) else np.array(data, object)
         if matrix.ndim != 2:
             raise DataError(

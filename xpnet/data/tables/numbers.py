@@ -4,9 +4,15 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-CURRENCIES = "$€£¥₹₩₽"
-SIGNS = ("", "%", *CURRENCIES)
-"""The units that are no letters."""
+POINT_CURRENCIES = (*"$£¥₹₩", "US$", "A$", "C$", "HK$", "NZ$")
+"""Those whose amounts have commas for thousands."""
+OTHER_CURRENCIES = (*"€₽₺₴₪₫₱฿", "R$", "CHF", "EUR", "GBP", "USD", "kr", "Kč", "zł")
+CURRENCIES = (*POINT_CURRENCIES, *OTHER_CURRENCIES)
+CURRENCY = "|".join(  # Letters must stand apart, or EUR1 would be an amount.
+    rf"{name}(?![\w.,])" if name.isalpha() else re.escape(name) for name in CURRENCIES
+)
+SIGNS = frozenset({"", "%", *CURRENCIES})
+"""The units that make a number even of a single cell. Others, such as kg, may be part of a name."""
 BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "\\n"}
     | {"?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
@@ -15,19 +21,17 @@ BLANKS = frozenset(
 """What means "no value" among numbers or dates, in lower case."""
 
 PARTS = re.compile(
-    rf"(?P<sign>[-+]?) ?(?P<currency>[{CURRENCIES}]?) ?(?P<late_sign>-?)"
+    rf"(?P<sign>[-+]?) ?(?P<currency>{CURRENCY}|) ?(?P<late_sign>-?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?"
-    rf"(?P<last_sign>-?) ?(?P<unit>[%{CURRENCIES}]|°?[^\W\d_]+(?:/[^\W\d_]+)?[23]?|°)?"
+    rf"(?P<last_sign>-?) ?(?P<unit>%|{CURRENCY}|°?[^\W\d_]+(?:/[^\W\d_]+)?[23]?|°)?"
 )
 DIGITS = {  # By decimal mark. India groups digits as 12,34,567.
     ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(,[0-9][0-9])*([,' ][0-9]{3})+)(\.[0-9]*)?"),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]*)?"),
 }
 PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]+)?") for mark in ".,"}
-ACCOUNTING_NEGATIVE = re.compile(rf"([{CURRENCIES}]?) ?\( ?(.+?) ?\) ?([%{CURRENCIES}]?)")
-ACCOUNTING_ZERO = re.compile(
-    rf"([{CURRENCIES}]) ?[-\N{{EN DASH}}]|[-\N{{EN DASH}}] ([{CURRENCIES}])"
-)
+ACCOUNTING_NEGATIVE = re.compile(rf"({CURRENCY}|) ?\( ?(.+?) ?\) ?(%|{CURRENCY}|)")
+ACCOUNTING_ZERO = re.compile(rf"({CURRENCY}) ?[-\N{{EN DASH}}]|[-\N{{EN DASH}}] ({CURRENCY})")
 EITHER = "either"
 LONGEST = 400
 EXACT = 2**53
@@ -46,9 +50,9 @@ def parse(cell: str, decimal: str) -> tuple[float, str] | None:
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     if "  " in cell:  # The accounting format pads between the currency and the amount.
-        cell = re.sub(rf" +(?=[{CURRENCIES}])|(?<=[{CURRENCIES}]) +", " ", cell)
+        cell = re.sub(rf" *({CURRENCY}) *", r" \1 ", cell).strip()
     if ")" in cell and (found := ACCOUNTING_NEGATIVE.fullmatch(cell)):
-        cell = "-" + "".join(found.groups())
+        cell = "-" + " ".join(found.groups()).strip()
     if not (parts := PARTS.fullmatch(cell)):
         if found := ACCOUNTING_ZERO.fullmatch(cell):
             return 0.0, found[1] or found[2]
@@ -114,7 +118,7 @@ def decimal_marks(cells: Iterable[str]) -> dict[str, str]:
             mark in cell and not (mark in marks and PLAIN[mark].fullmatch(cell)) for mark in ".,"
         ):
             point, comma = parse(cell, "."), parse(cell, ",")
-            if point and "," in cell and point[1] in tuple("$£¥₹₩"):  # $1,234 is in thousands.
+            if point and "," in cell and point[1] in POINT_CURRENCIES:  # $1,234 is in thousands.
                 comma = None
             if point != comma:
                 marks.setdefault(EITHER if point and comma else "." if point else ",", cell)

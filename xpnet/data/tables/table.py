@@ -56,6 +56,16 @@ class Table:
     conventions: Mapping[str, Conventions] = dataclasses.field(default_factory=dict)
     zoned: Mapping[str, Zoned] = dataclasses.field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle a table. One from version 0.1.0 has a single `spelling` for all its columns."""
+        if (spelling := state.pop("spelling", None)) is not None:
+            state["conventions"] = {
+                name: conventions_of(spelling, name)._replace(zones=(), lenient=False)
+                for name in state["columns"]
+            }
+            state |= {"missing": tuple(spelling.get("missing", ())), "zoned": {}}
+        vars(self).update(state)
+
     @property
     def names(self) -> list[str]:
         """The columns' names, in order."""

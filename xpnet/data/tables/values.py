@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from xpnet.data.tables import dates, numbers, zones
 from xpnet.data.tables.cells import Cells, Typed, rows_of
+from xpnet.data.tables.choice import Choice, first_of
 from xpnet.data.tables.column import RawColumn
 from xpnet.data.tables.conventions import Conventions
-from xpnet.data.tables.kinds import are_true_or_false
+from xpnet.data.tables.kinds import TRUTHS, are_true_or_false, serial_in
 from xpnet.data.tables.numbers import EITHER
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Kind
@@ -24,10 +25,11 @@ from xpnet.data.tables.zones import Times, Zoned
 
 Read: TypeAlias = tuple[NDArray[Any] | Zoned, Conventions]
 
-TRUTHS = {"false": 0, "true": 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "no": 0, "yes": 1}
 BOOLEANS = ("False", "True")
 BIRTH = re.compile(r"(?i)birth|(?<![a-z])(born|dob)(?![a-z])|geb[ou]+r|naissance|nas?ci[mt]")
-DATE = re.compile(r"(?i:(?<![a-z])(?<!to.)(date|datum|fecha))(?![a-z])|(?<=[a-z])(?<!To)Date\b")
+DATE = re.compile(
+    r"(?i:(?<![a-z])(?<!to.)(date(time)?|datum|fecha))(?![a-z])|(?<=[a-z])(?<!To)Date\b"
+)
 NEAR = 20
 """How many years from the training dates a serial date may be."""
 
@@ -46,85 +48,14 @@ def read_columns(columns: Mapping[str, RawColumn], kinds: Mapping[str, Kind]) ->
     }
 
 
-class Choice:
-    """The decimal mark, or the order of day and month: one of two ways to read a table's cells.
-
-    `shown[name]` maps each way to the column's first cell that can only be read so, and `EITHER` to
-    the first that has two readings, as 1.200 and 01/02/2024 do.
-    """
-
-    def __init__(self, convention: str, columns: list[RawColumn]) -> None:
-        self.convention = convention
-        self.ways = (".", ",") if convention == "decimal" else (True, False)
-        self.shown = {column.name: self.shown_by(column) for column in columns}
-        self.in_table = {way for found in self.shown.values() for way in found} - {EITHER}
-        self.changed = {
-            way
-            for column in columns
-            for way in self.shown[column.name]
-            if way not in (EITHER, getattr(column.trained, convention, None))
-        }
-
-    def shown_by(self, column: RawColumn) -> Mapping[Any, str]:
-        if self.convention == "decimal":
-            return numbers.decimal_marks(column.written)
-        return dates.orders(column.written) if column.iso_dates is None else {}
-
-    def settle(self, column: RawColumn, usual: Any, hint: Any, unlikely: Any = None) -> Any:
-        """Return the way to read a column, or None if nothing tells and nothing depends on it.
-
-        Args:
-            column: The column.
-            usual: The way to read cells of this form if no cell tells, or None to refuse them.
-            hint: The way that the form suggests, if it is not the form of the training data.
-            unlikely: A way that only the column's own cells can prove.
-        """
-        if (stated := getattr(column.options, self.convention)) is not None:
-            return stated
-        shown, trained = self.shown[column.name], getattr(column.trained, self.convention, None)
-        own = next((way for way in shown if way != EITHER), None)
-        in_table = next(iter(self.in_table)) if len(self.in_table) == 1 else None
-        if EITHER not in shown:
-            return first_of(own, in_table, trained)
-        if column.lenient:
-            by_form = usual if self.convention == "decimal" and hint is not None else None
-            way = first_of(own, in_table, by_form, trained, usual)
-        elif trained is None:
-            way = first_of(own, in_table, usual)
-            way = None if own is None and way == unlikely else way
-        else:
-            signs = {own} if own is not None else self.changed if self.in_table else {hint}
-            new_form = own is None and hint is not None
-            doubted = signs - {trained, None} or (new_form and trained == unlikely)
-            way = None if doubted else trained
-        if way is None:
-            raise column.error(shown[EITHER], self.question(trained is not None))
-        return way
-
-    def question(self, differs: bool) -> str:
-        doubt = "a decimal mark or a thousands mark"
-        if self.convention == "dayfirst":
-            doubt = "its day or its month first"
-        why = (
-            "these rows are written unlike the training data" if differs else "no cell tells which"
-        )
-        first, second = (option(self.convention, way) for way in self.ways)
-        return f"may have {doubt}, and {why}. Pass {first} or {second}."
-
-
-def first_of(*ways: Any) -> Any:
-    return next((way for way in ways if way is not None), None)
-
-
 def read_numbers(column: RawColumn, marks: Choice) -> Read:
     """Read numbers, which must agree in their decimal mark and their unit."""
     data, source = column.data, column.table.conventions.get(column.position)
     decimal = decimal_mark(column, marks)
-    found = (numbers.parse(cell, decimal or ".") for cell in column.options.missing)
-    either = (
-        numbers.parse(cell, ".") or numbers.parse(cell, ",") for cell in column.options.missing
+    marked = (
+        numbers.parse(each, ".") or numbers.parse(each, ",") for each in column.options.missing
     )
-    missing = [each[0] for each in map(first_of, found, either) if each]
+    missing = [number for number, _ in filter(None, marked)]
     units: dict[str | None, Any]  # Which values have each unit. Typed ones have None.
     if isinstance(data, np.ndarray) and data.dtype.kind != "M":
         values, rows = data, slice(None)
@@ -137,31 +68,33 @@ def read_numbers(column: RawColumn, marks: Choice) -> Read:
         every = np.array([unit for _, unit in parsed], object)
         units = {unit: every == unit for unit in dict.fromkeys(every)}
     if missing:
-        marked = np.array(missing).astype(values.dtype if values.dtype.kind == "f" else float)
-        values = np.where(np.isin(values, marked), np.nan, values)
+        precision = values.dtype if values.dtype.kind == "f" else float  # -9.9 in float32 differs.
+        values = np.where(np.isin(values, np.array(missing, precision)), np.nan, values)
     unit = column.trained.unit if column.trained else next(filter(None, units), "")
     for own, among in units.items():
         if own != unit and (own or unit == "%"):
             check_unit(column, np.where(among, values, np.nan)[rows], own, unit)
-    separator = column.table.separator if decimal else None
+    separator = column.table.separator if decimal or column.table.separator in (";", "\t") else None
     conventions = Conventions(decimal=decimal, unit=unit, separator=separator)
     return values[rows].astype(np.float64, copy=False), conventions
 
 
-def decimal_mark(column: RawColumn, marks: Choice) -> str | None:
+def decimal_mark(column: RawColumn, marks: Choice) -> Any:
+    """Settle a column's decimal mark. Where commas separate cells, a point is the usual one."""
     cell, separator = marks.shown[column.name].get(EITHER, ""), column.table.separator
-    pointed = "." in cell and "€" not in cell
     if column.lenient:
-        usual, hint = pointed and separator != ";", "." if separator in (",", None) else None
-        return marks.settle(column, "." if usual else None, hint)  # type: ignore[no-any-return]
-    grouped = (
-        numbers.grouping_mark(column.present) if cell and isinstance(column.data, Cells) else None
-    )
-    hint = None
+        usual = "." if "." in cell and "€" not in cell and separator != ";" else None
+        return marks.settle(column, usual, usual if separator in (",", None) else None)
+    grouping, hint = None, None
+    if cell and isinstance(column.data, Cells):
+        grouping = numbers.grouping_mark(column.present)
     if column.trained and separator != column.trained.separator:
-        hint = {".": ",", ",": "."}.get(grouped or "") or {";": ",", ",": "."}.get(separator or "")
-    usual = pointed and separator in (",", " ", None)
-    return marks.settle(column, "." if usual else None, hint, grouped)  # type: ignore[no-any-return]
+        by_separator = {";": ",", ",": "."}.get(separator or "")
+        hint = {".": ",", ",": "."}[grouping] if grouping else by_separator
+        separator = separator or column.trained.separator
+    pointed = "." in cell and numbers.unit_of(cell) not in numbers.OTHER_CURRENCIES
+    usual = "." if pointed and separator in (",", " ", None) else None
+    return marks.settle(column, usual, hint, unlikely=grouping)
 
 
 def number_in(column: RawColumn, cell: str, decimal: str) -> tuple[float, str | None]:
@@ -183,9 +116,8 @@ def check_unit(column: RawColumn, values: NDArray[Any], own: str | None, unit: s
     """Refuse values whose `own` unit is not the column's, unless they can mean only one thing."""
     largest, sizes = (column.trained or Conventions()).largest, np.abs(values)
     wrong, fix = sizes >= 0, f"Convert it, and write it {f'with {unit!r}' if unit else 'bare'}"
-    if (
-        unit == "%" and not own
-    ):  # 0.5 may be 50% or 0.5%. Programs hold fractions, and text does not.
+    if unit == "%" and not own:
+        # 0.5 may be 50% or 0.5%. Programs hold percentages as fractions, and text may do either.
         if column.lenient:
             wrong = (sizes > 1) & isinstance(column.data, Cells)
         else:
@@ -195,11 +127,11 @@ def check_unit(column: RawColumn, values: NDArray[Any], own: str | None, unit: s
         fractions = largest is not None and np.fmax.reduce(sizes) * 100 > 10 * largest
         wrong = (sizes > 0) & (not fractions and not column.lenient)
         fix = "Write it as there: 12.5% as either 12.5 or 0.125"
-    elif not unit and own in tuple(numbers.CURRENCIES):
+    elif not unit and own in numbers.CURRENCIES:
         return
     if wrong.any():
         has, had = (repr(each) if each else "no unit" for each in (own, unit))
-        message = f"has {has}, where {column.others} had {had}. {fix}{{skip}}."
+        message = f"has {has}, where {column.others} had {had}. {fix}{column.as_text}{{skip}}."
         raise column.error_at(int(wrong.argmax()), message)
 
 
@@ -212,7 +144,7 @@ def read_dates(column: RawColumn, orders: Choice) -> Read:
         return times.astype("M8[ms]", copy=False), conventions
     if column.trained is None:
         names = zones.zones_fitting(times)
-        if len(names) > 1 and names[0][0] in "+-":
+        if zones.are_several_places(names):
             column.notes.append(
                 f"The times in {column.name!r} have the offsets of several places. Each keeps its "
                 "own clock."
@@ -246,46 +178,67 @@ def parse_dates(column: RawColumn, orders: Choice) -> tuple[Times, Conventions]:
         first = "day" if dayfirst else "month"
         raise column.error(cell, f"cannot have its {first} first like the rest. Mend it{{skip}}.")
     latest = latest_date(column)
-    moments = [date_in(column, cell, bool(dayfirst), latest) for cell in column.cells.values]
-    times = rows_of(zones.from_datetimes(moments), column.cells.codes)
-    return times, Conventions(dayfirst=dayfirst, separator=separator)
+    moments = moments_in(column, bool(dayfirst), latest or dates.LATEST)
+    last_year = latest.year if latest else None
+    return (
+        rows_of(zones.from_datetimes(moments), column.cells.codes),
+        Conventions(dayfirst=dayfirst, separator=separator, last_year=last_year),
+    )
 
 
-def latest_date(column: RawColumn) -> date:
-    """Return the last day that a date with a two-digit year may stand for."""
+def latest_date(column: RawColumn) -> date | None:
+    """Return the last day that a date with a two-digit year may stand for, if there are any."""
     if column.lenient:
         return dates.LATEST
-    today, last_year = dates.today(), column.trained and column.trained.last_year
+    if not (years := dates.short_years(column.written)):
+        return None
+    today, trained = dates.today(), column.trained or Conventions()
+    if trained.years and not trained.last_year:
+        raise column.error(
+            next(iter(years.values())),
+            "may be in either of two centuries, as the training data span {} to {}. Write the "
+            "year with four digits{{skip}}.".format(*trained.years),
+        )
     if BIRTH.search(column.name):
-        return min(today, date(last_year or today.year, 12, 31))
-    if not last_year:
-        years = dates.short_years(column.written)
-        last_year = dates.last_year_for(years)
-        if doubtful := [year for year in years if 0 < 2000 + year - today.year <= dates.AHEAD]:
-            year = last_year - (last_year - max(doubtful)) % 100
-            column.notes.append(
-                f"In {column.name!r}, the year {max(doubtful)} is read as {year}. If that is "
-                "wrong, write the years with four digits."
-            )
+        return min(today, date(trained.last_year or today.year, 12, 31))
+    if trained.last_year:
+        return date(trained.last_year, 12, 31)
+    last_year = dates.last_year_for(years)
+    if doubtful := [year for year in years if 0 < 2000 + year - today.year <= dates.AHEAD]:
+        year = last_year - (last_year - max(doubtful)) % 100
+        column.notes.append(
+            f"In {column.name!r}, the year {max(doubtful)} is read as {year}. If that is "
+            "wrong, write the years with four digits."
+        )
     return date(last_year, 12, 31)
 
 
-def date_in(column: RawColumn, cell: str, dayfirst: bool, latest: date) -> datetime | None:
-    if not column.options.is_value(cell):
-        return None
-    value = cell.value if isinstance(cell, Typed) else dates.parse(cell, dayfirst, latest)
-    if isinstance(value, datetime):
-        return value
-    if (
-        column.trained and column.trained.years
-    ):  # A spreadsheet shows a date's number if unformatted.
-        first, last = column.trained.years
-        found = (
-            (value, "") if value is not None else numbers.parse(cell, "," if "," in cell else ".")
-        )
-        if found and not found[1] and dates.is_serial(float(found[0]), first - NEAR, last + NEAR):
-            return dates.from_serial(float(found[0])).item()  # type: ignore[no-any-return]
-    raise column.stray(cell, "date")
+def moments_in(column: RawColumn, dayfirst: bool, latest: date) -> list[datetime | None]:
+    """Read each different cell. A spreadsheet shows a date that has no format as its number."""
+    cells = column.cells.values
+    moments: list[datetime | None] = [None] * len(cells)
+    others = []
+    for n, cell in enumerate(cells):
+        if column.options.is_value(cell):
+            value = cell.value if isinstance(cell, Typed) else dates.parse(cell, dayfirst, latest)
+            if isinstance(value, datetime):
+                moments[n] = value
+            else:
+                others.append(n)
+    if not others:
+        return moments
+    years = column.trained.years if column.trained else {each.year for each in moments if each}
+    first, last = min(years, default=9999) - NEAR, max(years, default=0) + NEAR
+    serials = [serial_in(cells[n], first, last) for n in others]
+    if None in serials:
+        raise column.stray(cells[others[serials.index(None)]], "date")
+    for n, moment in zip(others, dates.from_serial(serials).tolist(), strict=True):
+        moments[n] = moment
+    column.notes.append(
+        f"The numbers in {column.name!r} are read as Excel's serial dates, so {cells[others[0]]} "
+        f"is {moments[others[0]]:%Y-%m-%d}."
+    )
+    return moments
 
 
 def serial_dates(column: RawColumn, values: NDArray[np.float64]) -> NDArray[Any] | None:

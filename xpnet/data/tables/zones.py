@@ -126,12 +126,20 @@ def _offset_name(seconds: int) -> str:
     return str(timezone(timedelta(seconds=seconds))).removeprefix("UTC") or "UTC"
 
 
+def are_several_places(names: Sequence[str]) -> bool:
+    """Tell whether `zones_fitting` has found offsets that no one zone has."""
+    return len(names) > 1 and any(name.startswith(("+", "-")) for name in names)
+
+
 def on_clock_of(names: Sequence[str], times: Zoned) -> tuple[Zoned, NDArray[np.bool_]]:
     """Return times as the clock of the named zones shows them, and the rows where that is unclear.
 
     A time stays as it is if it has no offset, or the one that any of the zones has then. Others
     are converted if all the zones agree. An offset of zero is taken for UTC, not for a place.
+    Among the offsets of several places, every place keeps its clock.
     """
+    if are_several_places(names):
+        return times, (times.offsets == np.timedelta64(0, "s")) & ("UTC" not in names)
     rows = np.flatnonzero(~np.isnat(times.offsets))
     instants, offsets = times.clocks - times.offsets, times.offsets.copy()
     unclear = np.zeros(len(offsets), bool)
