@@ -60,6 +60,54 @@ def inputs_from_header(header, rows):
     return np.array([[cell_as_number(row[n], m, c, marks) for n, m, c in columns] for row in rows])
 
 
+REVIEWS = {  # The words are found by hand, from the rules that an export states.
+    "Not very good, but cheap": "not -very -good but cheap",
+    "I DIDN\u2019T like the new handle at all": "i did not -like -the -new handle at all",
+    "\uff27ood good, disappointing \U0001f44d": "good disapp \U0001f44d",
+    "no 好吃 w7 w29": "no 好 吃 好吃 w7 w29",
+    "unheard": "",
+}
+
+
+@pytest.fixture(scope="module")
+def reviews():
+    """Return a model of free text, and what it predicts for `REVIEWS` and an empty cell."""
+    texts = [f"{text}. w{n}" for text in list(REVIEWS)[:4] for n in range(30)]
+    model = xpnet.Sequential([layers.Dense(3)])
+    model.preprocessing = xpnet.data.TableEncoder.fit({"review": [*texts, None]})
+    return model, model.predict({"review": [*REVIEWS, None]})
+
+
+def sums_of_words(columns):
+    rows = [
+        [sum(c.get(w, 0) for w in found.split()) for c in columns] for found in REVIEWS.values()
+    ]
+    return np.array([*rows, [math.nan] * len(columns)], np.float32)
+
+
+def test_the_header_alone_leads_from_a_text_to_pythons_prediction(tmp_path, reviews):
+    model, wanted = reviews
+    export = to_c(model, tmp_path)
+    header = export.header.read_text(encoding="utf-8")
+    parts = header.split(" * output")[0].split('"review": the sum of the numbers')[1:]
+    listed = (re.findall(rf"(\d+) = ({STRING})", part) for part in parts)
+    x = sums_of_words([{text_of(word): int(n) for n, word in each} for each in listed])
+    assert x.shape == (6, 3)
+    np.testing.assert_allclose(c_programs.run(export, model, x), wanted, atol=1e-5)
+    assert "NFKC" in header
+    with pytest.raises(ValueError, match="words of 'review' take 24 bits"):
+        to_c(model, tmp_path / "bytes", input_dtype="uint8")
+
+
+def test_onnx_metadata_leads_from_a_text_to_pythons_prediction(tmp_path, reviews):
+    model, wanted = reviews
+    to_onnx(model, tmp_path / "m.onnx")
+    session = require("onnxruntime").InferenceSession(tmp_path / "m.onnx")
+    (port,) = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
+    x = sums_of_words([{w: 2**n for n, w in enumerate(c["categories"])} for c in port["columns"]])
+    np.testing.assert_allclose(session.run(None, {port["name"]: x})[0], wanted, atol=1e-5)
+
+
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     """Return a model of a CSV file with every kind of column, new rows, and their file."""

@@ -35,14 +35,20 @@ _PARTS = {
     "time": "hours since midnight, so 18:30 is 18.5",
     "words": "the sum of the numbers of those of these words that the text has",
 }
+_UNSPACED = ", ".join(f"U+{first:04X} to U+{last:04X}" for first, last in words.UNSPACED)
 _WORDS = (
     "To find a text's words, normalise it to NFKC, fold its case, and replace \"n't\", with "
-    'either apostrophe, by " not". A word is a run of letters and digits, cut to its first '
-    f"{words.STEM}. An emoji is a word too, and in Chinese, Japanese, Korean, Thai and other "
-    "scripts without spaces, so is each character and each pair of neighbours.",
-    f'Put "-" before each of the {words.NEGATED} words that follow a negation, up to any sign '
-    f"but a space. The negations are: {', '.join(words.NEGATIONS)}.",
-    "Count a word once, however often it occurs, and skip words that are not listed.",
+    'the apostrophe U+0027 or U+2019, by " not". A word is a run of letters and digits, with any '
+    f"combining marks from U+0300 to U+1DFF. Cut it to its first {words.STEM} code points.",
+    f'Put "-" before each of the {words.NEGATED} words that follow a negation, but stop at any '
+    'character that is neither in such a word nor white space. So "Not very good, but cheap" has '
+    'the words "not", "-very", "-good", "but" and "cheap". The negations, before they are cut, '
+    f"are: {', '.join(words.NEGATIONS)}.",
+    "A symbol of Unicode's category So, such as an emoji, is a word of its own. Scripts without "
+    "spaces are no part of the runs above: there, each character is a word, and so is each pair of "
+    f"neighbours. They are {_UNSPACED}.",
+    "Count a word once, however often it occurs, and skip words that are not listed. For an empty "
+    "cell, all the numbers of its column are NaN.",
 )
 _KINDS: dict[Kind, str] = {
     "probabilities": "Probabilities, from 0 to 1.",
@@ -129,6 +135,7 @@ def describe(model: Model, frozen: FrozenModel, dtypes: Sequence[DType]) -> Desc
     """Gather what a model knows of its data. Refuse input `dtypes` that cannot hold that data."""
     network, graph = network_of(model), frozen.graph
     _check_pixels_fit(network, dtypes[0])
+    _check_words_fit(network, dtypes[0])
     ids = _notes_on_ids(model, graph)
     inputs = [_input(network, graph, n, name, ids[n]) for n, name in enumerate(frozen.input_names)]
     heads = network.signature(graph.inputs).heads
@@ -170,6 +177,15 @@ def _check_pixels_fit(network: Network, dtype: DType) -> None:
         raise ValueError(
             "The model was trained on pixels from 0 to 255, which an input of int8 cannot hold. "
             "Export it with uint8."
+        )
+
+
+def _check_words_fit(network: Network, dtype: DType) -> None:
+    encoder = network.preprocessing
+    if isinstance(encoder, TableEncoder) and encoder.vocabulary and dtype.itemsize < 4:
+        raise ValueError(
+            f"The words of {next(iter(encoder.vocabulary))!r} take {words.PER_NUMBER} bits of a "
+            f"number, which an input of {dtype} cannot hold. Export the model with float32."
         )
 
 

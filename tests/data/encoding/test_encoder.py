@@ -192,3 +192,81 @@ def test_blocks_and_trends_name_the_columns_of_the_output():
     blocks = {"linear": slice(0, 2), "one_hot": slice(2, 5), "missing": slice(5, 6)}
     assert list(encoder.blocks.items()) == list(blocks.items())
     assert (encoder.width, encoder.trends) == (6, [1])
+
+
+@pytest.mark.parametrize(
+    ("values", "categories", "new"),
+    [
+        (["AABB", "AaBb", "aabb"], ["AABB", "AaBb", "aabb"], {"aabb": 2, "AAbb": -1}),
+        (["AaBb", "CcDd"], ["AaBb", "CcDd"], {"AaBb": 0, "aabb": -1}),
+        (["mW", "MW", "other"], ["MW", "mW", "other"], {"mW": 1, "mw": -1, "OTHER": 2}),
+        (["Yes", "Yes", "yes", "No", "No", "no"], ["No", "Yes"], {"YES": 1, "NO": 0}),
+        (["M", "M", "m", "F", "F", "f"], ["F", "M"], {"m": 1, "f": 0}),
+        (["Ely", "Ely", "ELY", "McKay"], ["Ely", "McKay"], {"ely": 0, "MCKAY": 1}),
+    ],
+)
+def test_each_column_settles_whether_case_counts(values, categories, new):
+    encoder = TableEncoder.fit({"x": values * 10})
+    assert encoder.categories == {"x": categories}
+    assert encoder.numbers({"x": list(new)})[:, 0].tolist() == list(new.values())
+    assert bool(encoder.notes) == (len(categories) < len(set(values)))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_held"),
+    [
+        ("sold", np.datetime64("2020-01-01") + np.arange(0, 360, 30), True),
+        ("YearBuilt", [1990, 1950, 2001] * 4, True),
+        ("week", [1, 2, 3, 4] * 3, True),
+        ("at", 1.7e9 + 3600 * np.arange(12), True),
+        ("price", [1990, 1950, 2001] * 4, False),
+        ("hours_per_week", [40, 20, 35] * 4, False),
+        ("month", [12, 1, 6] * 4, False),
+    ],
+)
+def test_only_what_counts_time_is_held_within_training(name, values, is_held, backend):
+    first, last = min(values), max(values)
+    encoder = TableEncoder.fit({name: values})
+    found = passing_on(encoder, backend.jit).predict(
+        {name: np.array([first - 9000, first, last, last + 9000])}
+    )[:, 0]
+    assert encoder.trends == ([0] if is_held else [])
+    assert np.sign(np.diff(found)).tolist() == ([0, 1, 0] if is_held else [1, 1, 1])
+
+
+def test_max_width_drops_the_rarest_words_and_categories():
+    towns = ["Ayr"] * 30 + ["Ely"] * 8 + ["Rye"] * 2
+    texts = [f"order {n} was {'late' if n % 2 else 'fine'} {'sadly' * (n < 3)}" for n in range(40)]
+    rows = {"size": np.arange(40) % 7, "town": towns, "remark": texts}
+    assert TableEncoder.fit(rows).width == TableEncoder.fit(rows, max_width=7).width == 7
+    encoder = TableEncoder.fit(rows, max_width=5)
+    assert (encoder.categories, encoder.vocabulary) == (
+        {"town": ["Ayr", "Ely"]},
+        {"remark": ["fine", "late"]},
+    )
+    assert encoder.transform(encoder.numbers(rows)).shape == (40, 5)
+    assert "That leaves out 'remark'." in " ".join(TableEncoder.fit(rows, max_width=2).notes)
+    with pytest.raises(DataError, match=r"max_width=1 is too small.*'size', 'b' alone need 2"):
+        TableEncoder.fit(rows | {"b": np.arange(40) % 3}, max_width=1)
+
+
+def test_max_width_counts_the_marks_of_missing_values():
+    rows = {"size": [1, 2, 3] * 9, "town": ["Ayr", "Ely", None] * 9}
+    assert [TableEncoder.fit(rows, max_width=n).width for n in range(1, 6)] == [1, 1, 3, 4, 4]
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_the_first_releases_encoder_keeps_its_conventions(pickled):
+    layout = {"names": ["year", "gene"], "kinds": ["number", "text"], "target": None}
+    layout |= {"header": True, "missing": []}
+    fields = [["year", "number", []], ["gene", "category", ["AaBb", "Aa", "aa"]]]
+    statistics = {"linear": np.array([[0.0], [2000], [2000], [10]])}
+    encoder = TableEncoder(layout, fields, statistics)
+    if pickled:
+        encoder = TableEncoder.__new__(TableEncoder)
+        state = {"layout": layout, "_fields": fields, "_statistics": statistics}
+        encoder.__setstate__(state | {"targets": (), "notes": ()})
+    new = xpnet.data.read_table({"year": [2050, None], "gene": ["aabb", "aa"]}, like=layout)
+    assert encoder.numbers(new)[:, 1].tolist() == [0, 2]
+    assert encoder.transform(encoder.numbers(new)).tolist() == [[5], [0]]
+    assert encoder.surprises(new) == []

@@ -178,6 +178,12 @@ class TableEncoder(Preprocessing):
         """Tell whether `raw` is a Table that is already as the training rows were."""
         return isinstance(raw, Table) and len(raw) > 0 and raw.follows(self.layout)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fields" in state:  # As the first release pickled it.
+            fields, names = list(map(list, state["_fields"])), ("_statistics", "targets", "notes")
+            state = vars(TableEncoder(state["layout"], fields, *(state[name] for name in names)))
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         return (
             f"<TableEncoder of {first_few(dict.fromkeys(self.columns))} into {self.width:,} inputs>"

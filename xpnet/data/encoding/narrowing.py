@@ -36,7 +36,9 @@ def narrowed(
             kept[name].append(level)
             room -= cost
     dropped = len(found) - sum(map(len, kept.values()))
-    note = f"To fit in {most:,} inputs, the {dropped:,} rarest words and categories are not used."
+    note = (
+        f"For a width of {most:,}, the rarest words and categories are dropped, {dropped:,} in all."
+    )
     if lost := dict.fromkeys(name for _, name, _ in found if name not in kept):
         note += f" That leaves out {first_few(lost)}."
     chosen = []

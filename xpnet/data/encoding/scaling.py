@@ -30,6 +30,7 @@ block has two more rows: the least and the greatest value that count.
 _REACH = 5.0  # No training value is scaled to more than this.
 _LIMIT = 8.0  # Beyond this a new value counts only by its logarithm.
 _HEAVY_TAIL = 12.0  # The greatest distance from the median, in typical distances.
+_HEAVY_LIMIT = 4 * _REACH  # New values in such a tail often pass all of training's.
 _HUGE = 1e30
 _FREE = (-float(np.finfo(np.float32).max), float(np.finfo(np.float32).max))
 
@@ -97,11 +98,13 @@ def slices(statistics: Statistics) -> dict[str, slice]:
 def far_out(statistics: Statistics, x: Numbers) -> dict[int, NDArray[np.intp]]:
     """Return, by the place of each field that has any, the rows beyond the linear range.
 
-    A trend is far out once it has gone on for as long again as training had it.
+    A heavy tail may go further. A trend is far out once it has gone on for as long again as
+    training had it.
     """
-    found = {}
+    found, heavy = {}, set(statistics["log"][0]) if "log" in statistics else set()
     for place, _, centre, scale, *ends in statistics["linear"].T if "linear" in statistics else ():
-        low, high = centre - _LIMIT * scale, centre + _LIMIT * scale
+        reach = scale * (_HEAVY_LIMIT if place in heavy else _LIMIT)
+        low, high = centre - reach, centre + reach
         if ends and tuple(ends) != _FREE:
             low, high = 2 * ends[0] - ends[1], 2 * ends[1] - ends[0]
         column = x[:, int(place)]

@@ -7,7 +7,7 @@ in most batches. Each check therefore asks for a large change, such as a fault w
 import collections
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -166,7 +166,7 @@ class _NewColumn:
             if np.count_nonzero(tiny) <= len(self.values) / 2:
                 return None
             rows = np.flatnonzero(tiny)
-        effect = "are those for its nearest time" if self.field.is_trend else "are guesses"
+        effect = "are as for training's nearest time" if self.field.is_trend else "are guesses"
         return (
             f"{self._holds(rows[0])}, far outside what training had. Answers for such rows, "
             f"{len(rows):,} in all, {effect}."
@@ -185,9 +185,12 @@ class _NewColumn:
         )
 
     def _holds(self, row: int) -> str:
-        value: Any = self.table[self.field.column][row]
-        shown = repr(value) if isinstance(value, str) else value
-        return f"{self.table.where(row, self.field.column)} holds {shown}"
+        value = self.table[self.field.column][row]
+        if isinstance(value, np.datetime64):
+            value = np.datetime_as_string(value, "auto")
+        elif isinstance(value, str):
+            value = repr(str(value))
+        return f"{self.table.where(row, self.field.column)} holds {value}"
 
 
 def _by_column(fields: Sequence[Field]) -> Iterator[tuple[Field, slice]]:

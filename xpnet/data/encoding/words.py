@@ -27,12 +27,14 @@ NEGATIONS = (
 NEGATED = 3
 """How many words after a negation are told from the plain ones, as "-good" is from "good"."""
 
-_NEGATIONS = frozenset(NEGATIONS)
-# Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul, in which spaces do not separate words.
-_UNSPACED = (
-    "\u0e01-\u0eff\u0f40-\u0fbc\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc\u3400-\u9fff"
-    "\uac00-\ud7a3\U00020000-\U0003ffff"
+UNSPACED = (
+    *((0xE01, 0xEFF), (0xF40, 0xFBC), (0x1000, 0x109F), (0x1780, 0x17D3), (0x3005, 0x3005)),
+    *((0x3041, 0x30FA), (0x30FC, 0x30FC), (0x3400, 0x9FFF), (0xAC00, 0xD7A3), (0x20000, 0x3FFFF)),
 )
+"""Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul, where spaces do not separate words."""
+
+_NEGATIONS = frozenset(NEGATIONS)
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _SERIAL = re.compile(r"\d{5}")
 _COMMON = 10  # In this many texts.
