@@ -74,7 +74,7 @@ def find(
 ) -> list[str]:
     """Return messages on a `table` of new rows, given its numbers `x` and training's `profiles`."""
     columns, notes = list(_by_column(fields)), []
-    if (empty := np.isnan(x).all(axis=1)).any():
+    if (empty := np.asarray(np.isnan(x).all(axis=1))).any():
         notes.append(
             f"{table.where(int(empty.argmax()))} has none of the model's inputs, which are "
             f"{first_few([field.column for field, _ in columns])}. Such rows, {empty.sum():,} in "
@@ -112,7 +112,7 @@ class _NewColumn:
         self.values = self.column[~self.is_blank]
 
     def blanks(self, reported: NDArray[np.bool_]) -> str | None:
-        rows, total = np.flatnonzero(self.is_blank & ~reported), np.count_nonzero(~reported)
+        rows, total = np.flatnonzero(self.is_blank & ~reported), int((~reported).sum())
         if not _has_risen(len(rows), total, self.usual.blank, self.usual.rows):
             return None
         return (
@@ -145,7 +145,7 @@ class _NewColumn:
         if len(values) < _FEWEST_SHIFTED:
             return None
         outside = (values < usual.low) | (values > usual.high) | (np.abs(values) < usual.small)
-        count = np.count_nonzero(outside)
+        count = int(outside.sum())
         if count <= len(values) / 2 or not _is_significant(
             count, len(values), 3 * _TAIL, usual.rows
         ):

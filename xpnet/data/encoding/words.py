@@ -90,7 +90,8 @@ def telling(
     for text, row in rows.items():
         for word in words_in(text) & counts.keys():
             having[word].append(row)
-    kept, every = {}, list(rows.values())
+    kept: dict[str, int] = {}
+    every = list(rows.values())
     for half in (common, {word: n for word, n in counts.items() if word not in common}):
         groups = [having[word] for word in half]
         if half and any(_go_with(groups, every, outcome) for outcome in outcomes):
