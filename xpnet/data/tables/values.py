@@ -173,7 +173,8 @@ def parse_dates(column: RawColumn, orders: Choice) -> tuple[Times, Conventions]:
         )
     separator = next((dates.separator_in(cell) for cell in shown.values()), None)
     usual = True if dates.separator_in(shown.get(EITHER, "")) == "." else None  # As in 01.03.2024.
-    dayfirst = orders.settle(column, usual, usual if separator != trained.separator else None)
+    is_new_form = separator != trained.separator and not column.lenient
+    dayfirst = orders.settle(column, usual, usual if is_new_form else None)
     if (cell := shown.get(not dayfirst)) is not None:
         first = "day" if dayfirst else "month"
         raise column.error(cell, f"cannot have its {first} first like the rest. Mend it{{skip}}.")
