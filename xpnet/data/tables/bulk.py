@@ -40,11 +40,14 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     start = max((newline.end() for newline in above), default=0)
     if data.count(b"\n", 0, start) != grid.start - 1:
         return None
-    # Polars would unpack text that starts as compressed data does, such as "x^2".
-    body = b"".join([b"\n", memoryview(data)[start:]])
-    quoted = b'"' in body and any(f'{mark}"'.encode() in body for mark in f"\n {separator}")
-    if quoted and has_stray_quotes(body, separator):
+    quoted = data.find(b'"', start) >= 0 and any(
+        data.find(f'{mark}"'.encode(), max(start - 1, 0)) >= 0 for mark in f"\n {separator}"
+    )
+    quoted |= data.startswith(b'"', start)
+    if quoted and has_stray_quotes(memoryview(data)[start:], separator):
         return None
+    # Polars would unpack text that starts as zlib's data does, such as "x^2".
+    padding = b"\n" * data.startswith((b"x\x01", b"x^", b"x\xda"))
     samples = [
         [cell for cell in dict.fromkeys(map(cell_text, cells)) if grid.options.is_value(cell)]
         for cells in zip(*(row.cells for row in grid.sample), strict=False)
@@ -64,27 +67,28 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
         schema = {str(n): types.get(n, polars.String) for n in range(grid.width)}
         with contextlib.suppress(polars.exceptions.PolarsError):
             frame = polars.read_csv(
-                body,
+                padding + data if padding else data,
                 has_header=False,
                 separator=separator,
                 quote_char='"' if quoted else None,
                 schema=schema,
-                skip_lines=1,
+                skip_lines=len(padding) + grid.start - 1,
             )
             floating = (each for each in frame.get_columns() if each.dtype == polars.Float64)
             if not any(max(each.max() or 0, -(each.min() or 0)) >= EXACT for each in floating):
                 break
     else:
         return None
-    frame = frame.rechunk().cast({polars.Int32: polars.Float64})
+    height = frame.height
     columns: list[Column] = []
     inside = 0  # How many separators are within quotes.
     witnesses = {n: [cell] for n, cell in shown.items() if n in types}
-    for index, column in enumerate(frame.get_columns()):
+    for index, name in enumerate(frame.columns):
+        column = frame.drop_in_place(name)  # So that the table is never held twice.
         if column.dtype != polars.String:
-            columns.append(column.to_numpy())
+            columns.append(column.to_numpy().astype(np.float64, copy=False))
             continue
-        inside += column.str.count_matches(separator, literal=True).sum()
+        inside += column.str.count_matches(separator, literal=True).sum() if quoted else 0
         if allowed[index] and (cast := as_numbers(column, allowed[index], grid.options)):
             numbers, witnesses[index] = cast
             columns.append(numbers)
@@ -92,20 +96,20 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
             columns.append(cells)
         else:
             return None
-    lines = grid.start + np.arange(frame.height)
+    lines = grid.start + np.arange(height)
     raw = RawTable(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
     raw.samples = witnesses
     empty = empty_rows(raw, data, separator)
     # Polars fills short rows with nulls, so only a count shows that there are none.
     parts = np.array_split(np.frombuffer(data, np.uint8)[start:], 1 + len(data) // 2**18)
     outside = sum(np.count_nonzero(part == ord(separator)) for part in parts) - inside
-    expected = (frame.height - len(empty)) * (grid.width - 1) + sum(empty.values())
+    expected = (height - len(empty)) * (grid.width - 1) + sum(empty.values())
     if outside != expected or len(columns) != grid.width:
         return None
     last = np.delete(lines, list(empty))[-1]
     empty = {row: n for row, n in empty.items() if not grid.keeps_empty(lines[row], n + 1, last)}
     if empty:
-        kept = np.delete(np.arange(frame.height), list(empty))
+        kept = np.delete(np.arange(height), list(empty))
         raw.lines = lines[kept]
         raw.columns = [
             each._replace(codes=each.codes[kept]) if isinstance(each, Cells) else each[kept]
@@ -120,11 +124,11 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     return raw
 
 
-def has_stray_quotes(body: bytes, separator: str) -> bool:
+def has_stray_quotes(body: memoryview, separator: str) -> bool:
     """Tell whether some quote neither opens a cell, closes one, nor is doubled within one."""
     text = np.frombuffer(body, np.uint8)
     quotes = np.flatnonzero(text == ord('"'))
-    beside = np.concatenate([text[quotes[::2] - 1], text.take(quotes[1::2] + 1, mode="clip")])
+    beside = text.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
     return len(quotes) % 2 == 1 or not np.isin(beside, list(f'{separator}"\r\n'.encode())).all()
 
 
@@ -172,17 +176,18 @@ def as_numbers(column: Any, marks: str, options: ReadOptions) -> tuple[Column, l
     """
     column = column.str.strip_chars()
     column = column.set(column.is_in(list(options.missing)), None) if options.missing else column
-    holds = {mark: column.str.contains(mark, literal=True) for mark in ".,"}
-    mark = "".join(mark for mark in holds if holds[mark].any())
-    if len(mark) > 1 or mark not in marks:
+    mark = "," if "," in marks and column.str.contains(",", literal=True).any() else "."
+    pointed = column.str.contains(".", literal=True)
+    if (mark == "," or mark not in marks) and pointed.any():
         return None
-    pointed = column.str.replace(",", ".", literal=True) if mark == "," else column
-    numbers = pointed.cast(float, strict=False).fill_nan(None)
+    numbers = column.str.replace(",", ".", literal=True) if mark == "," else column
+    numbers = numbers.cast(float, strict=False).fill_nan(None)
     others = column.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
     values = numbers.to_numpy()
     if not others.is_in(list(BLANKS)).all() or is_huge(values):
         return None
-    if not mark or (marked := column.filter(holds[mark] & numbers.is_not_null())).is_empty():
+    holds = pointed if mark == "." else column.str.contains(",", literal=True)
+    if (marked := column.filter(holds & numbers.is_not_null())).is_empty():
         return values, []
     if clear := decimal_marks(marked.head(SAMPLE)).get(mark):
         return values, [clear]
