@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -44,8 +45,30 @@ def test_a_classifier_of_a_table(tmp_path):
 def test_a_regression_with_two_targets(tmp_path):
     result = auto.train(TABLE, ["&amp;", "$x$"], epochs=2, refit=False, verbose=0)
     page = Page(result, tmp_path / "report.html")
-    assert {"&amp;", "Target", f"{result.scores['r2']:.3f}"} <= set(page.texts)
+    assert {"&amp;", "Target", "R² of $x$", f"{result.scores['r2']:.3f}"} <= set(page.texts)
     assert len(page.sources) == 2
+
+
+def test_columns_that_are_not_used_stay_private(tmp_path):
+    lines = [
+        f"ID{n},{'SECRET' if n == 7 else 31_337 + n},{a},{b}"
+        for n, (a, b) in enumerate(IRIS.data[:, :2])
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["account,salary,x,y", *lines]))
+    result = auto.train(tmp_path / "t.csv", "y", ignore="salary", epochs=2, refit=False, verbose=0)
+    assert "SECRET" in " ".join(result.notes)
+    text = " ".join(Page(result, tmp_path / "report.html").texts)
+    assert not re.search(r"SECRET|salary|ID\d|31[34]\d\d", text)
+    assert f"x {result.importance['x']:z.3f}" in text and "epoch 2 were kept" in text
+
+
+def test_the_confusion_follows_the_threshold(tmp_path):
+    table = TABLE.assign(kind=np.where(IRIS.target, "b", "a"))
+    result = auto.train(table, "kind", threshold=0.0, epochs=5, refit=False, verbose=0)
+    texts = Page(result, tmp_path / "report.html").texts
+    start = texts.index("True \\ predicted")
+    assert texts[start + 3 : start + 9] == ["a", "0", "10", "b", "0", "20"]
+    assert "Confidence" in texts
 
 
 def test_a_classifier_of_images(tmp_path):

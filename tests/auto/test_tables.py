@@ -209,6 +209,7 @@ X = np.linspace(0, 1, 30)
         ([0, 1] * 4 + [None] * 22, {}, "8 rows with a target"),
         (X, {"ignore": "x"}, "no column to learn from"),
         (X, {"task": "ranking"}, "Unknown task"),
+        (X, {"max_size": "small"}, "like 16KB"),
         (X, {"epochs": 0}, "epochs must be"),
         (X, {"pretrained": "resnet18"}, "does not apply to a table"),
     ],
@@ -216,6 +217,14 @@ X = np.linspace(0, 1, 30)
 def test_what_cannot_be_learned_is_explained(y, options, message):
     with pytest.raises(ValueError, match=message):
         auto.train({"x": X, "y": y}, **({"target": "y"} | options))
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [("16KB", 16_000), ("16 KiB", 16_384), ("1.5mb", 1_500_000), (9000, 9000)]
+)
+def test_a_size_limit_is_read_as_bytes(size, count, monkeypatch):
+    monkeypatch.setattr(auto.tables, "train_table", lambda *_, max_bytes, **__: max_bytes)
+    assert auto.train({"x": X, "y": X}, "y", max_size=size) == count
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(result, flowers, tmp_path, monkeypatch):

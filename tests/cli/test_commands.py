@@ -19,6 +19,7 @@ import pytest
 import xpnet
 from numerics import require
 from xpnet.cli import main
+from xpnet.cli.outputs import model_path
 
 CLASSES = ["=1+1", "<script>", "\x1b[31mred", "-1"]
 IN_CSV = ["'=1+1", "<script>", "\\x1b[31mred", "-1"]
@@ -100,6 +101,42 @@ def test_a_regression_predicts_negative_numbers_and_writes_a_report():
     assert -103 < float(rows_of(run("predict d points.csv").out)[0]["prediction"]) < -100
 
 
+def test_scores_come_with_intervals_and_the_columns_that_matter(trained):
+    result = json.loads(trained[1].out)
+    assert set(result["importance"]) == {"x", "y"} and result["split"] == "random"
+    assert result["intervals"]["accuracy"][0] < result["accuracy"] <= result["intervals"]["auc"][1]
+    line = "train points.csv --target x --target y --ignore depth --epochs 5 --split time --quiet"
+    _, out, err = run(f"{line} --no-refit --max-size 1MB --out two")
+    assert re.search(r"r2 of y +[\d.]+ +[\d.]+ to [\d.]+", out) and re.search(r"kind .*#", out)
+    assert "last 80 rows" in err and "pass --split random." in err
+    wide, narrow = (rows_of(run(f"predict two points.csv --coverage {c}").out) for c in (0.9, 0.5))
+    assert float(wide[0]["lower_y"]) < float(narrow[0]["lower_y"]) < float(wide[0]["prediction_y"])
+
+
+def test_a_threshold_and_weights_name_their_class():
+    line = "train points.csv --target kind --epochs 1 --no-refit --out m --quiet"
+    assert run(f"{line} --class-weight =1+1=3 --threshold=-1=0").status == 0
+    _, out, err = run("predict m points.csv")
+    assert {row["prediction"] for row in rows_of(out)} == {"-1"} and "The answer is '-1'" in err
+    assert (
+        json.loads(run("evaluate m points.csv --threshold =1+1=0 --json").out)["accuracy"] == 0.25
+    )
+
+
+def test_a_blank_input_is_named_by_predict_and_evaluate():
+    Path("new.csv").write_text("x,y,kind\n" + "1.5,,-1\n-1.5,,-1\n" * 15)
+    for command in ("predict", "evaluate"):
+        assert re.search("Note: .*'y'", run(f"{command} points.xpnet new.csv").err)
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [("sales.2023.csv", "sales.2023"), ("a/b.v2.CSV.gz", "b.v2"), ("photos.old/", "photos.old")],
+)
+def test_a_model_is_named_for_its_data_without_the_format(data, name):
+    assert model_path(data, None) == f"{name}.xpnet"
+
+
 def test_reading_options_reach_the_reader_and_notes_come_once():
     Path("new.csv").write_text("x,y\n1,none at all\n1\n,\n-200,1\n")
     status, _, err = run("predict points.xpnet new.csv")
@@ -170,6 +207,11 @@ def test_info_names_every_backend():
         ("train points.csv --target kind --report points.csv", "is an input"),
         ("train points.csv --target kind --report r.pdf", "must end in .html"),
         ("train points.csv --target kind --report points.xpnet", "two outputs"),
+        ("train points.csv --target kind --threshold 0.3", "as in --threshold '"),
+        ("train points.csv --target kind --class-weight 3", "a class and a number"),
+        ("train points.csv --target kind --ignore depth --split farm", "'time' or a column"),
+        ("train points.csv --target kind --max-size 16GB", "like 16KB"),
+        ("predict points.xpnet points.csv --coverage 0.9", "is for a regression"),
         ("predict points.xpnet points.csv --out ./points.csv", "is an input"),
         ("predict points.xpnet points.csv --out points.xpnet", "is an input"),
         ("predict points.xpnet points.csv --out p.xlsx", "written as CSV"),

@@ -61,12 +61,15 @@ def hold_out(
     share, notes = min(_HELD_OUT, _MOST_HELD_OUT / len(table)), []
     others = table.drop(*targets)
     dated = _column_in_time_order(others)
-    if asked is None:
-        split = Split("time", dated) if dated else _by_identifier(others.drop(*_in(others, keep)))
-    else:
+    grouped = _identifier(others.drop(*(name for name in keep if name in others)))
+    if asked is not None:
         split = _as_asked(table, others, asked, dated)
+    elif dated and not (grouped and _have_own_dates(others, grouped, dated)):
+        split = Split("time", dated)
+    else:
+        split = Split("group" if grouped else "random", grouped)
     if split.kind == "time":
-        found = _by_time(table, split, share, duplicates)
+        found = _by_time(others, split, share, duplicates, grouped)
         if np.ptp(y[found.kept], axis=0).all():
             return found
         problem = f"The earlier rows of {table.source} all have the same target"
@@ -74,9 +77,11 @@ def hold_out(
             raise DataError(
                 f"{problem}, so nothing can be learned from them. Choose another split."
             )
-        split, notes = Split("random"), [f"{problem}, so they could not be split by time."]
+        split = Split("group" if grouped else "random", grouped)
+        notes.append(f"{problem}, so they could not be split by time.")
     if split.column is not None:
-        return _by_group(table, split.column, share, y, duplicates, seed, asked is not None)
+        found = _by_group(table, split.column, share, y, duplicates, seed, asked is not None)
+        return found._replace(notes=notes + found.notes)
     if dated:
         notes.append(
             f"The rows are in order of {dated!r}, but were held out at random. The scores are too "
@@ -105,10 +110,6 @@ def first_of_groups(table: Table, name: str) -> Rows:
         values = codes(values, spellings(values[~table.is_missing(name)]))
     _, first, group = np.unique(values, return_index=True, return_inverse=True, equal_nan=False)
     return first[group]
-
-
-def _in(table: Table, names: Sequence[str]) -> list[str]:
-    return [name for name in names if name in table]
 
 
 def _as_asked(table: Table, others: Table, asked: str | int, dated: str | None) -> Split:
@@ -168,7 +169,16 @@ def _never_restarts(table: Table, name: str) -> bool:
 
 
 def _known(table: Table, name: str) -> NDArray[np.float64]:
-    return table[name][~table.is_missing(name)].astype(np.float64)
+    """Return the times that a column has. A year counts with any "month" and "day" beside it."""
+    known = ~table.is_missing(name)
+    times = table[name][known].astype(np.float64)
+    if words_of(name)[-1] == "year" and table.kinds[name] == "number":
+        for unit, per_year in (("month", 13), ("day", 13 * 32)):
+            part = match("".join([*words_of(name)[:-1], unit]), table.names)
+            if part is None or table.kinds[part] != "number":
+                break
+            times += np.clip(np.nan_to_num(table[part][known]) / per_year, 0, 1)
+    return times
 
 
 def _times(table: Table, name: str | None) -> NDArray[np.float64]:
@@ -198,7 +208,9 @@ def _stretches(times: NDArray[np.float64]) -> NDArray[Any]:
     return np.argsort(_in_order(times)) * _STRETCHES // len(times)
 
 
-def _by_time(table: Table, split: Split, share: float, duplicates: Rows) -> Holdout:
+def _by_time(
+    table: Table, split: Split, share: float, duplicates: Rows, grouped: str | None
+) -> Holdout:
     times = _times(table, split.column)
     latest = _latest(times, share)
     kept, held = np.flatnonzero(~latest), np.flatnonzero(latest)
@@ -208,6 +220,11 @@ def _by_time(table: Table, split: Split, share: float, duplicates: Rows) -> Hold
         "out, and those before them validated on, so the scores are for later rows. If new rows "
         f"will come from the same period as these, pass {option('split', 'random')}."
     )
+    if grouped and np.isin((first := first_of_groups(table, grouped))[held], first[kept]).any():
+        note += (
+            f" Some values of {grouped!r} are on both sides. For scores on new ones, pass "
+            f"{option('split', grouped)}."
+        )
     later = _latest(times[kept], min(_HELD_OUT, _MOST_HELD_OUT / len(kept)))
     return Holdout(split, kept, held, _stretches(times[held]), duplicates[kept], later, [note])
 
@@ -215,8 +232,8 @@ def _by_time(table: Table, split: Split, share: float, duplicates: Rows) -> Hold
 # Groups
 
 
-def _by_identifier(table: Table) -> Split:
-    """Split by the column like "patient_id" that has the most groups, or else at random."""
+def _identifier(table: Table) -> str | None:
+    """Find the column like "patient_id" that has the most groups."""
     counts = {}
     for name, kind in table.kinds.items():
         if words_of(name)[-1] != "id":
@@ -226,7 +243,14 @@ def _by_identifier(table: Table) -> Split:
             count = len(spellings(present))
             if _MANY_GROUPS <= count < 0.9 * len(present):
                 counts[name] = count
-    return Split("group", max(counts, key=counts.__getitem__)) if counts else Split("random")
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _have_own_dates(table: Table, grouped: str, dated: str) -> bool:
+    """Tell patients with their own visits, listed in turn, from stores that share a calendar."""
+    times, first = _times(table, dated), first_of_groups(table, grouped)
+    as_a_whole = abs(np.corrcoef(_in_order(times), np.arange(len(table)))[0, 1]) > 0.9
+    return not as_a_whole and len(np.unique(times)) * len(np.unique(first)) > 4 * len(table)
 
 
 def _by_group(

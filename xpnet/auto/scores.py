@@ -1,6 +1,6 @@
 """The scores that automatic training reports, and notes on how far they can be trusted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -164,23 +164,28 @@ def _errors(truth: NDArray[Any], errors: NDArray[Any]) -> list[Estimate]:
 
 
 def _auc(truth: NDArray[Any], probabilities: NDArray[Any]) -> Estimate | None:
-    """Rank each class against the rest and average, with the influences of DeLong et al. (1988)."""
-    present, areas = np.unique(truth[truth >= 0]).astype(int), []
+    """Rank each class against the rest, and average."""
+    present = np.unique(truth[truth >= 0]).astype(int)
     if len(present) < 2:
         return None
-    for index in present[1:] if probabilities.shape[1] == 2 else present:
-        levels, places = np.unique(probabilities[:, index], return_inverse=True)
-        own = truth == index
-        shares = [np.bincount(places, side, len(levels)) / side.sum() for side in (own, ~own)]
-        own_below, rest_below = ((np.cumsum(share) - share / 2)[places] for share in shares)
-        area = min(float(rest_below[own].mean()), 1.0)
-        influence = np.where(
-            own, (rest_below - area) / own.mean(), (1 - own_below - area) / (1 - own.mean())
-        )
-        areas.append(Estimate(round(area, 12), influence))
-    return _average(areas)
+    ranked = present[1:] if probabilities.shape[1] == 2 else present
+    return _average(_area(truth == index, probabilities[:, index]) for index in ranked)
 
 
-def _average(estimates: Sequence[Estimate]) -> Estimate:
-    values, influences = zip(*estimates, strict=True)
-    return Estimate(sum(values) / len(values), sum(influences) / len(values))
+def _area(own: NDArray[np.bool_], probabilities: NDArray[Any]) -> Estimate:
+    """Return the area under one ROC curve, with the influences of DeLong et al. (1988)."""
+    levels, places = np.unique(probabilities, return_inverse=True)
+    counts = [np.bincount(places, side, len(levels)) for side in (own, ~own)]
+    own_below, rest_below = (((np.cumsum(n) - n / 2) / n.sum())[places] for n in counts)
+    area, share = float(rest_below[own].mean()), own.mean()
+    return Estimate(
+        area, np.where(own, (rest_below - area) / share, (1 - own_below - area) / (1 - share))
+    )
+
+
+def _average(estimates: Iterable[Estimate]) -> Estimate:
+    values, influence = [], np.zeros(1)
+    for each in estimates:
+        values.append(each.value)
+        influence = influence + each.influence
+    return Estimate(sum(values) / len(values), influence / len(values))

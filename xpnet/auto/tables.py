@@ -35,7 +35,9 @@ from xpnet.data.tables.options import option
 from xpnet.data.tables.table import match
 from xpnet.errors import DataError, ShapeError
 from xpnet.models import Model
+from xpnet.network.inputs import preprocessed
 from xpnet.network.network import network_of
+from xpnet.network.predict import predict_preprocessed
 
 _FEWEST_ROWS = 10
 _COVERAGE = 0.9
@@ -93,6 +95,7 @@ def train_table(
         y = targets.quantities(table, names)
         on_target = targets.precision_notes(y, names)
     cutoff = decisions.threshold_of(threshold, classes)
+    weights = decisions.weights_of(class_weight, classes, y)
     encoder = TableEncoder.fit(table, names, ignore=ignore, keep=keep)
     x = encoder.numbers(table)
     keep_names = names_in(table, keep)
@@ -101,7 +104,6 @@ def train_table(
     del x
     holdout = hold_out(table, split, names, keep_names, y, first, seed)
     kept, held = holdout.kept, holdout.held
-    weights = decisions.weights_of(class_weight, classes, y[kept])
     settings = Settings(len(kept), backend, distributed, weights, max_bytes)
 
     def start(encoder: TableEncoder, rows: Any, message: str) -> Ensemble:
@@ -275,10 +277,10 @@ def predict_table(
         if any(network_of(model).learned.several_labels.values()):
             columns["prediction"] = model.predict_classes(x)
         return columns
-    predictions = _flat(model.predict(x)).T
+    numbers = preprocessed(network_of(model), x, "x")
+    predictions = _flat(predict_preprocessed(network_of(model), "outputs", numbers, None)).T
     found = {"prediction": predictions}
-    if coverage and model.preprocessing:
-        numbers = model.preprocessing.numbers(table)
+    if coverage:
         pairs = zip(_answering(model)["errors"], predictions, strict=True)
         ends = [conformal.bounds(errors, answers, numbers, coverage) for errors, answers in pairs]
         found["lower"], found["upper"] = zip(*ends, strict=True)

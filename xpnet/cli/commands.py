@@ -294,6 +294,7 @@ def summary(model: ModelFile) -> None:
     for name, values in facts.items():
         if values:
             terminal.print_result(f"{name}: {first_few(values, 50)}")
+    note_threshold(loaded, None)
 
 
 @app.command()
