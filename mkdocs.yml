@@ -64,6 +64,8 @@ nav:
       - checkpoints.md
       - plots.md
       - auto.md
+      - scores.md
+      - predictions.md
       - table-models.md
   - Saving and deploying:
       - saving.md

@@ -41,6 +41,7 @@ def test_rows_in_date_order_are_scored_and_validated_on_later_dates(days):
     [
         (None, {"year": 1990 + ROWS // 20}, "year"),
         (None, {"year": 2020 + ROWS // 300, "month": 1 + ROWS // 30 % 10}, "year"),
+        (None, {"when": [f"{2020 + n // 300}-W{1 + n // 10 % 30}" for n in ROWS]}, "when"),
         (None, {"due": START + SHUFFLED, "sold": START + ROWS}, "sold"),
         (None, {"sold": np.where(ROWS % 9 == 4, np.datetime64("NaT"), START + ROWS)}, "sold"),
         ("time", {"month": 1 + ROWS % 12}, None),

@@ -53,6 +53,11 @@ def test_history_pairs_each_score_with_its_validation(cnn):
         plots.history(xpnet.Sequential())
 
 
+def test_history_marks_the_epoch_that_was_kept():
+    figure = plots.history({"loss": [3, 1, 2]}, kept=2)
+    assert list(figure.axes[0].lines[-1].get_xdata()) == [2, 2] and "kept: epoch 2" in texts(figure)
+
+
 def test_confusion_has_true_classes_down_the_side():
     matrix = xpnet.metrics.confusion_matrix([0, 0, 0, 1], [0, 1, 1, 1], NAMES)
     figure = plots.confusion_matrix(matrix)

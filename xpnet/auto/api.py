@@ -57,7 +57,7 @@ def train(
         target: The column to predict, which a table needs. A regression may have several.
         task: "classification" or "regression". By default it follows from the target.
         ignore: Columns that are not inputs.
-        keep: Columns to use although they look like identifiers, groups, free text or a copy of the
+        keep: Columns to use although they look like identifiers, groups, names or a copy of the
             target.
         split: How a table's rows are held out and validated: "random", "time", or a column of
             groups or of dates. By default, by time if the rows are in date order.

@@ -1,5 +1,6 @@
 """Choosing the rows of a table to score on and to validate on: at random, by time or by group."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +23,7 @@ _FEW_GROUPS = 10
 _STRETCHES = 5  # Of time, whose scores are taken for independent.
 _SAMPLE = 1000
 _FIRST_YEAR = 1700
+_PERIOD = re.compile(r"([12][0-9]{3})[-/ ]?[HQMW]([0-9]{1,2})", re.IGNORECASE)
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
@@ -98,7 +100,11 @@ def clusters_in(table: Table, split: Split) -> NDArray[Any] | None:
     if split.kind == "group" and column:
         return first_of_groups(table, column)
     dated = _column_in_time_order(table)
-    if split.kind == "time" and column and table.kinds[column] != "text":
+    if (
+        split.kind == "time"
+        and column
+        and (table.kinds[column] == "number" or _holds_dates(table, column))
+    ):
         dated = column
     return _stretches(_times(table, dated)) if dated or split.kind == "time" else None
 
@@ -125,16 +131,23 @@ def _as_asked(table: Table, others: Table, asked: str | int, dated: str | None) 
         raise DataError(f"split names the target {name!r}. Name a column of groups or of dates.")
     if table.is_missing(name).all():
         raise DataError(f"split names {name!r}, which is empty in every row of {table.source}.")
-    return Split("time" if table.kinds[name] == "date" else "group", name)
+    return Split("time" if _holds_dates(table, name) else "group", name)
 
 
 # Time
 
 
+def _holds_dates(table: Table, name: str) -> bool:
+    """Recognise dates, and text such as "2024Q1" or "2024-W05"."""
+    if table.kinds[name] != "text":
+        return table.kinds[name] == "date"
+    return all(text is None or _PERIOD.fullmatch(text) for text in table[name])
+
+
 def _time_columns(table: Table) -> list[str]:
     """List the columns of dates, then those of numbers that count time, such as years."""
     sample = table.take(slice(None, None, max(1, len(table) // _SAMPLE)))
-    dates = [name for name, kind in table.kinds.items() if kind == "date"]
+    dates = [name for name in table.names if _holds_dates(table, name)]
     counts = [n for n, kind in table.kinds.items() if kind == "number" and counts_time(sample, n)]
     return [
         name
@@ -165,12 +178,14 @@ def _column_in_time_order(table: Table) -> str | None:
 
 
 def _never_restarts(table: Table, name: str) -> bool:
-    return table.kinds[name] == "date" or _known(table, name).min() >= _FIRST_YEAR
+    return table.kinds[name] != "number" or _known(table, name).min() >= _FIRST_YEAR
 
 
 def _known(table: Table, name: str) -> NDArray[np.float64]:
     """Return the times that a column has. A year counts with any "month" and "day" beside it."""
     known = ~table.is_missing(name)
+    if table.kinds[name] == "text":
+        return np.array([float(_PERIOD.sub(_as_number, text)) for text in table[name][known]])
     times = table[name][known].astype(np.float64)
     if words_of(name)[-1] == "year" and table.kinds[name] == "number":
         for unit, per_year in (("month", 13), ("day", 13 * 32)):
@@ -179,6 +194,10 @@ def _known(table: Table, name: str) -> NDArray[np.float64]:
                 break
             times += np.clip(np.nan_to_num(table[part][known]) / per_year, 0, 1)
     return times
+
+
+def _as_number(period: re.Match[str]) -> str:
+    return f"{period[1]}{period[2]:0>2}"
 
 
 def _times(table: Table, name: str | None) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from xpnet.network.predict import predict_preprocessed
 
 _WORK = 3e8  # Predicted rows times the model's weights, which any table may spend.
 _ROWS = (500, 2000)  # For each column: what is wanted at least, and what is enough.
-_FEWEST_ROWS = 8
+_FEWEST_ROWS = 4
 _FINALISTS = 20
 
 
@@ -76,8 +76,11 @@ class _Shuffler:
         cases, effects = len(columns) * count, []
         for start in range(0, cases, size):
             column, pair = np.divmod(np.arange(start, start + size) % cases, count)
-            rows, swapped = own[pair], self._owners == columns[column, None]
-            after = self._predict(np.where(swapped, self._x[donors[pair]], self._x[rows]))
+            rows, batch = own[pair], self._x[own[pair]]
+            cells = np.flatnonzero(self._owners == columns[column, None])
+            down, across = np.divmod(cells, len(self._owners))
+            batch[down, across] = self._x[donors[pair[down]], across]
+            after = self._predict(batch)
             before, truth = self._before[rows], self._y[rows]
             rise, change = (after - truth) ** 2 - (before - truth) ** 2, (after - before) ** 2
             effects.append([rise @ self._weights, change @ self._weights])
