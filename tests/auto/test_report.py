@@ -50,14 +50,16 @@ def test_a_regression_with_two_targets(tmp_path):
 
 
 def test_columns_that_are_not_used_stay_private(tmp_path):
-    lines = [f"ID{n},{40_000 + n},{a},{b}" for n, (a, b) in enumerate(IRIS.data[:, :2])]
-    (tmp_path / "t.csv").write_text("\n".join(["account,birth_date,x,y", *lines]))
+    lines = [f"IDé{n},{40_000 + n},{a},{b}" for n, (a, b) in enumerate(IRIS.data[:, :2])]
+    (tmp_path / "t.csv").write_text(
+        "\n".join(["account,birth_date,x,y", *lines]), encoding="cp1252"
+    )
     result = auto.train(
         tmp_path / "t.csv", "y", ignore="birth_date", epochs=2, refit=False, verbose=0
     )
     assert "40000" in " ".join(result.notes)
     text = " ".join(Page(result, tmp_path / "report.html").texts)
-    assert not re.search(r"birth_date|ID\d|40[01]\d\d|2009-", text)
+    assert not re.search(r"birth_date|IDé|40[01]\d\d|2009-", text)
     assert f"x {result.importance['x']:z.3f}" in text and "epoch 2 were kept" in text
 
 

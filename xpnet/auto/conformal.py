@@ -39,7 +39,7 @@ def calibrate(
     floor: float,
 ) -> Errors:
     """Describe one target's errors. Their scale may depend on these `inputs`, columns of `x`."""
-    ratios, curves = np.abs(truth - predictions), []
+    ratios, curves = np.abs(truth - predictions), list[Any]()
     count = min(_MOST_BINS, len(truth) // _BIN_ROWS)
     candidates = {_PREDICTION: predictions} | {place: x[:, place] for place in inputs}
     bins = {place: _bins(values, count) for place, values in candidates.items() if count > 1}

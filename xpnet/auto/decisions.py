@@ -65,7 +65,7 @@ def weights_of(
         weights /= np.maximum(np.bincount(y, minlength=len(classes)), 1)
     else:
         raise ValueError(f"class_weight must be 'balanced' or a dict by class, not {given!r}.")
-    return weights / weights[y].mean(dtype=np.float64)
+    return weights / float(weights[y].mean())
 
 
 def probabilities_of(model: Model, x: Any) -> NDArray[Any]:

@@ -186,7 +186,7 @@ def _known(table: Table, name: str) -> NDArray[np.float64]:
     known = ~table.is_missing(name)
     if table.kinds[name] == "text":
         return np.array([float(_PERIOD.sub(_as_number, text)) for text in table[name][known]])
-    times = table[name][known].astype(np.float64)
+    times: NDArray[np.float64] = table[name][known].astype(np.float64)
     if words_of(name)[-1] == "year" and table.kinds[name] == "number":
         for unit, per_year in (("month", 13), ("day", 13 * 32)):
             part = match("".join([*words_of(name)[:-1], unit]), table.names)

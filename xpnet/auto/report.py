@@ -141,12 +141,16 @@ def _inputs(result: Result) -> list[str]:
 
 
 def _notes(result: Result) -> list[str]:
-    """Leave out the reader's notes on columns that are not used, as they may quote cells."""
+    """Leave out the reader's notes that may quote a cell of a column that is not used."""
     if not isinstance(table := result.held_x, Table):
         return list(result.notes)
-    unused = set(table.names) - {*_inputs(result), *result.targets}
-    private = {note for note in table.notes if any(repr(name) in note for name in unused)}
-    return [note for note in result.notes if note not in private]
+    used = {*_inputs(result), *result.targets}
+
+    def may_quote(note: str) -> bool:
+        named = {name for name in table.names if repr(name) in note}
+        return not set(named or table.names) <= used and ("'" in note or '"' in note)
+
+    return [note for note in result.notes if not (note in table.notes and may_quote(note))]
 
 
 def _importance(result: Result) -> Iterator[str]:

@@ -144,7 +144,7 @@ def train_table(
             answering["threshold"] = tuple(cutoff)
         if not classes:
             answering["errors"] = _calibrated(each, held_x, y[held], found, y.min(axis=0))
-        each.auto = answering  # type: ignore[attr-defined]
+        each.auto = answering
     remarks += on_columns
     if classes:
         remarks += _class_notes(classes, y[kept], y[held], weights is not None, cutoff)

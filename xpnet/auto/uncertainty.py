@@ -60,13 +60,13 @@ def error_interval(error: Estimate, clusters: NDArray[Any] | None) -> Interval:
 def _margin(influence: NDArray[Any], clusters: NDArray[Any] | None, heavy_tails: bool) -> float:
     """Return half the width of Student's interval. Clusters can widen it, and never narrow it."""
     count = len(influence)
-    ways = [(influence, np.ones(count))]
+    ways: list[tuple[Any, Any]] = [(influence, np.ones(count))]
     if clusters is not None:
         _, places, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
         ways.append((np.bincount(places, influence), sizes))
     margins = [0.0]
-    for sums, sizes in ways:
-        squares = (sums / count) ** 2 / np.maximum(1 - sizes / count, 1 / count)
+    for sums, rows in ways:
+        squares = (sums / count) ** 2 / np.maximum(1 - rows / count, 1 / count)
         if len(sums) > 1 and (variance := squares.sum()) > 0:
             freedom = len(sums) - 1.0
             if heavy_tails:  # Satterthwaite: if a few rows make up the variance, it is uncertain.
