@@ -49,6 +49,7 @@ def test_a_regression_with_two_targets(tmp_path):
     assert len(page.sources) == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*not UTF-8")
 def test_columns_that_are_not_used_stay_private(tmp_path):
     lines = [f"IDé{n},{40_000 + n},{a},{b}" for n, (a, b) in enumerate(IRIS.data[:, :2])]
     (tmp_path / "t.csv").write_text(

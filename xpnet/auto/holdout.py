@@ -205,7 +205,7 @@ def _times(table: Table, name: str | None) -> NDArray[np.float64]:
     rows = np.arange(len(table), dtype=np.float64)
     if name is None or not (known := ~table.is_missing(name)).any():
         return rows
-    return _known(table, name)[np.maximum(np.cumsum(known) - 1, 0)]
+    return np.asarray(_known(table, name)[np.maximum(np.cumsum(known) - 1, 0)])
 
 
 def _in_order(times: NDArray[np.float64]) -> Rows:
