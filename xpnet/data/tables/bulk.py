@@ -11,7 +11,7 @@ import numpy as np
 from xpnet._base.extras import need
 from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text, is_huge
 from xpnet.data.tables.conventions import conventions_of
-from xpnet.data.tables.grid import SAMPLE, RowGrid, says_total
+from xpnet.data.tables.grid import SAMPLE, RowGrid
 from xpnet.data.tables.numbers import (
     BLANKS,
     EXACT,
@@ -41,7 +41,7 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     if data.count(b"\n", 0, start) != grid.start - 1:
         return None
     quoted = data.find(b'"', start) >= 0 and any(
-        data.find(f'{mark}"'.encode(), max(start - 1, 0)) >= 0 for mark in f"\n {separator}"
+        data.find(f'{mark}"'.encode(), max(start - 1, 0)) >= 0 for mark in f"{separator}\n "
     )
     quoted |= data.startswith(b'"', start)
     if quoted and has_stray_quotes(memoryview(data)[start:], separator):
@@ -115,9 +115,6 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
             each._replace(codes=each.codes[kept]) if isinstance(each, Cells) else each[kept]
             for each in columns
         ]
-    ends = (each.values[each.codes[-1]] for each in raw.columns if isinstance(each, Cells))
-    if any(map(says_total, ends)):
-        return None
     inner = (lines[row] for row, count in empty.items() if count or lines[row] < raw.lines[-1])
     if told := [line for line in inner if line not in skip]:
         grid.left_out(told, "where every cell is empty")

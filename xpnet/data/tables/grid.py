@@ -1,7 +1,6 @@
 """Finding the table among a file's rows: titles above it, its header, notes below it."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -113,7 +112,7 @@ class RowGrid:
             return True
         if like and not like["header"] and len(rows) == 1:
             return False
-        below = [row.cells for row in rows[1:] if len(row.cells) >= len(first)]
+        below = without_repeats(first, [r.cells for r in rows[1:] if len(r.cells) >= len(first)])
         names, values, recurring, strange = [], [], [], []
         for cell, *column in zip(first, *below, strict=False):
             if is_blank(cell) or cell in self.options.missing:
@@ -208,7 +207,6 @@ class RowGrid:
         if self.width == 1:  # Here an empty line is a missing value.
             rows = [Row(row.line, row.cells or [""]) for row in rows]
         full = rows if self.width == 1 else list(itertools.filterfalse(is_empty, rows))
-        totals = [full.pop().line] if len(full) > 2 and is_total(full) else []
         if self.width > 1:
             end = full[-1].line if full else 0
             empty = {
@@ -218,9 +216,7 @@ class RowGrid:
             }
             if empty:
                 self.left_out(sorted(empty), "where every cell is empty")
-            rows = [row for row in rows if row.line not in empty and row.line not in totals]
-        if totals:
-            self.left_out(totals, "a row of totals")
+            rows = [row for row in rows if row.line not in empty]
         if not rows:
             raise DataError(f"{self.source} has a header, but no rows below it.")
         columns = [column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
@@ -228,6 +224,27 @@ class RowGrid:
         return RawTable(
             self.source, self.unit, self.names, columns, lines, self.notes, skippable=True
         )
+
+
+def without_repeats(first: list[str], below: list[Sequence[Any]]) -> list[Sequence[Any]]:
+    """Leave out the copies of a first row that may be a header, as in files that were joined.
+
+    They stay if the other rows, too, are either copies of each other or have nothing in common.
+    """
+    others = [
+        cells
+        for cells in below
+        if any(cell_text(a) != b for a, b in zip(cells, first, strict=False))
+    ]
+    if len(others) == len(below) or any(map(is_value, first)):
+        return below
+    distinct = set(map(tuple, others))
+    shared = any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=False))
+    return (
+        others
+        if shared or any(is_value(cell_text(c)) for row in others[:1] for c in row)
+        else below
+    )
 
 
 def counts_up(row: Row) -> bool:
@@ -251,13 +268,3 @@ def is_units(first: Row, *others: Row) -> bool:
         (marks if any(map(is_number, below)) else words).append(cell)
     named = sum(not is_blank(mark) or mark == "-" for mark in marks)
     return named > 1 and all(map(is_blank, words))
-
-
-def says_total(cell: Any) -> bool:
-    return bool(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell_text(cell)))
-
-
-def is_total(rows: list[Row]) -> bool:
-    """Tell whether the last row, and no other, is labelled as a total."""
-    at = next(index for index, cell in enumerate(rows[-1].cells) if cell_text(cell))
-    return says_total(rows[-1].cells[at]) and sum(says_total(row.cells[at]) for row in rows) == 1

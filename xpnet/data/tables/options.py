@@ -60,6 +60,6 @@ def several(value: Any) -> list[Any]:
 def option(name: str, value: Any) -> str:
     """Spell an option for both Python and the command line."""
     if isinstance(value, bool):
-        return f"{name}={value} (--{'' if value else 'no-'}{name})"
+        return f"{name}={value} (--{'' if value else 'no-'}{name.replace('_', '-')})"
     plain = isinstance(value, int) or value.isidentifier()
     return f"{name}={value!r} (--{name} {value if plain else repr(value)})"

@@ -3,22 +3,18 @@
 import gzip
 import io
 import os
-import zipfile
 import zlib
 from pathlib import Path
 from typing import Any
 
 from xpnet._base.arguments import suggestion
-from xpnet._base.extras import need
-from xpnet._base.text import first_few
-from xpnet.data.tables import delimited
+from xpnet.data.tables import delimited, workbooks
 from xpnet.data.tables.cells import RawTable
 from xpnet.data.tables.conventions import is_lenient
 from xpnet.data.tables.forking import with_polars
-from xpnet.data.tables.grid import Row, RowGrid, is_empty
 from xpnet.data.tables.memory import from_memory, from_parquet
-from xpnet.data.tables.options import ReadOptions, option
-from xpnet.data.tables.table import match
+from xpnet.data.tables.options import ReadOptions
+from xpnet.data.tables.records import keep_records
 from xpnet.errors import DataError
 from xpnet.storage import limits
 
@@ -41,14 +37,14 @@ def open_table(data: Any, options: ReadOptions) -> RawTable:
     content = read_content(path, source)
     if content.startswith(WORKBOOKS):
         refuse(options, TEXT_OPTIONS, f"the workbook {source}")
-        return from_workbook(content, source, options)
+        return keep_records(workbooks.read(content, source, options), options)
     if content.startswith(b"PAR1\x15"):
         refuse(options, FILE_OPTIONS, f"the Parquet file {source}")
         return with_polars(from_parquet, content, source)
     refuse(options, ("sheet",), f"the text file {source}")
     if content[:64].lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<!", b"<html")):
         raise DataError(f"{source} holds JSON, XML or HTML. Save it as CSV, Excel or Parquet.")
-    return delimited.read(content, source, options)
+    return keep_records(delimited.read(content, source, options), options)
 
 
 def read_content(path: Path, source: str) -> bytes:
@@ -71,49 +67,3 @@ def refuse(options: ReadOptions, names: tuple[str, ...], what: str) -> None:
     for name in names:
         if getattr(options, name) not in (None, set()):
             raise ValueError(f"The option {name!r} does not apply to {what}.")
-
-
-def from_workbook(content: bytes, source: str, options: ReadOptions) -> RawTable:
-    """Read the chosen sheet, or else the one with the most cells."""
-    calamine = need("python_calamine", "data")
-    limits.check_unpacked(unpacked_size(content), len(content), source)
-    try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        names = book.sheet_names
-        if options.sheet is not None:
-            by_number = {str(number): name for number, name in enumerate(names, 1)}
-            chosen = match(str(options.sheet), names) or by_number.get(str(options.sheet))
-            if chosen is None:
-                raise DataError(
-                    f"{source} has no sheet {options.sheet!r}, only {first_few(names)}."
-                )
-            names = [chosen]
-        sheets = [book.get_sheet_by_name(name) for name in names]
-    except calamine.CalamineError as error:
-        raise DataError(
-            f"{source} is not a workbook that can be read ({error}). If it is a zip archive, "
-            "unpack it."
-        ) from None
-    sheets = sorted((each for each in sheets if each.height), key=lambda s: -s.height * s.width)
-    if not sheets:
-        raise DataError(f"{source} is empty.")
-    sheet, *others = sheets
-    cells = ([None if cell == "" else cell for cell in row] for row in sheet.to_python())
-    rows = [Row(line, row) for line, row in enumerate(cells, sheet.start[0] + 1)]
-    while rows and is_empty(rows[-1]):
-        rows.pop()
-    named = f"{source}, sheet {sheet.name!r}" if others or options.sheet else source
-    raw = RowGrid(rows, named, "row", options).read()
-    if others:
-        raw.notes.append(
-            f"{source}: read the largest sheet, {sheet.name!r}. For another, pass "
-            f"{option('sheet', others[0].name)}."
-        )
-    return raw
-
-
-def unpacked_size(workbook: bytes) -> int:
-    try:
-        return sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(workbook)).infolist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):  # An .xls file, or a damaged one.
-        return len(workbook)
