@@ -100,7 +100,8 @@ def cell_of(value: Any) -> str:
 def cells_of(values: Iterable[Any]) -> Cells:
     """Keep each different value once. The number 1.234 is not the text "1.234"."""
     places: dict[Any, int] = {}
-    cells, codes = [], []
+    cells: list[str] = []
+    codes = []
     for value in values:
         key = value if type(value) is str else (type(value), cell_text(value))
         if (place := places.get(key)) is None:
@@ -156,7 +157,7 @@ def take(column: Cells | NDArray[Any], rows: NDArray[np.intp]) -> Cells | NDArra
 
 def rows_of(values: Values, rows: Any) -> Values:
     """Index a column of numbers or dates."""
-    return values.take(rows) if isinstance(values, Zoned) else values[rows]  # type: ignore[return-value]
+    return values.take(rows) if isinstance(values, Zoned) else values[rows]
 
 
 def lines_named(unit: str, lines: Sequence[int]) -> str:

@@ -66,7 +66,8 @@ def conventions_of(layout: Mapping[str, Any], name: str) -> Conventions:
     """Return the conventions that a `Table.layout` has for a column."""
     if "conventions" in layout:
         plain = layout["conventions"].get(name, {})
-        return Conventions(**{k: tuple(v) if isinstance(v, list) else v for k, v in plain.items()})
+        fields: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in plain.items()}
+        return Conventions(**fields)
     return Conventions(
         decimal=layout.get("decimal"),
         unit=layout.get("units", {}).get(name, ""),

@@ -59,7 +59,7 @@ def all_iso(cells: list[str]) -> Times | None:
         return clocks if any(cells) else None
     offsets = {s: datetime.fromisoformat(f"2000-01-01T00:00{s}").utcoffset() for s in {*suffixes}}
     places = {suffix: place for place, suffix in enumerate(offsets)}
-    return Zoned(clocks, np.array([*offsets.values()], "m8[s]")[[*map(places.get, suffixes)]])
+    return Zoned(clocks, np.array([*offsets.values()], "m8[s]")[[places[s] for s in suffixes]])
 
 
 def parse(cell: str, dayfirst: bool, latest: date = LATEST) -> datetime | None:

@@ -92,7 +92,7 @@ def read_table(
     for name, (found, settled) in read_columns(columns, kinds).items():
         column = columns[name]
         guessed = name not in stated and kinds[name] == "number" and not (source or settled.unit)
-        if guessed and (moments := serial_dates(column, found)) is not None:
+        if guessed and (moments := serial_dates(column, np.asarray(found))) is not None:
             found, settled = moments, Conventions()
         if source and source.kinds.get(name) == kinds[name]:
             settled = source.conventions.get(name, settled)
@@ -144,7 +144,8 @@ def stated_kinds(
     if trained:
         return {n: trained.get(n) or kind_as_it_is(column.data) for n, column in columns.items()}
     texts = set(raw.text)
-    return {name: "text" for name, each in columns.items() if each.position in texts} | stated
+    declared: dict[str, Kind] = {n: "text" for n, each in columns.items() if each.position in texts}
+    return declared | stated
 
 
 def is_padded(column: RawColumn, source: Table | None) -> bool:
