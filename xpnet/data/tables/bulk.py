@@ -7,9 +7,10 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xpnet._base.extras import need
-from xpnet.data.tables.cells import Cells, Column, RawTable, cell_text, is_huge
+from xpnet.data.tables.cells import Cells, RawTable, cell_text, is_huge
 from xpnet.data.tables.conventions import conventions_of
 from xpnet.data.tables.grid import SAMPLE, RowGrid
 from xpnet.data.tables.numbers import (
@@ -80,7 +81,7 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     else:
         return None
     height = frame.height
-    columns: list[Column] = []
+    columns: list[Cells | NDArray[Any]] = []
     inside = 0  # How many separators are within quotes.
     witnesses = {n: [cell] for n, cell in shown.items() if n in types}
     for index, name in enumerate(frame.columns):
@@ -97,7 +98,7 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
         else:
             return None
     lines = grid.start + np.arange(height)
-    raw = RawTable(grid.source, "line", grid.names, columns, lines, grid.notes, skippable=True)
+    raw = RawTable(grid.source, "line", grid.names, [*columns], lines, grid.notes, skippable=True)
     raw.samples = witnesses
     empty = empty_rows(raw, data, separator)
     # Polars fills short rows with nulls, so only a count shows that there are none.
@@ -165,7 +166,9 @@ def is_plain(grid: RowGrid, column: int) -> bool:
     return all(not cell or PLAIN["."].fullmatch(cell) for cell in cells)
 
 
-def as_numbers(column: Any, marks: str, options: ReadOptions) -> tuple[Column, list[str]] | None:
+def as_numbers(
+    column: Any, marks: str, options: ReadOptions
+) -> tuple[NDArray[Any], list[str]] | None:
     """Cast a column that has only plain numbers and blanks, and pick a cell that shows its mark.
 
     That cell stands for all when the mark is settled. It is one that has a single reading, or else
@@ -216,7 +219,7 @@ def empty_rows(raw: RawTable, data: bytes, separator: str) -> dict[int, int]:
         if isinstance(column, Cells):
             rows = rows[(np.array(column.values, object) == "")[column.codes[rows]]]
         else:
-            rows = rows[np.isnan(column[rows])]
+            rows = rows[np.isnan(np.asarray(column)[rows])]
         if not rows.size:
             return {}
     lines, mark = data.split(b"\n")[raw.lines[0] - 1 :], separator.encode()
