@@ -19,6 +19,7 @@ from xpnet.data.images import ImageFolder, ImagePreprocessing
 from xpnet.data.images.folder import shrunk
 from xpnet.data.images.listing import class_name, has_classes, is_image, parts_of, top_of
 from xpnet.data.images.rows import ImageRows
+from xpnet.data.images.tones import FULL
 from xpnet.data.labels import listed
 from xpnet.data.lazy import Labelled
 from xpnet.data.tables.options import option
@@ -65,10 +66,11 @@ def train_images(
             "name, such as photos/cat and photos/dog."
         )
     *size, channels = training.x.shape[1:]
+    tones = training.x.tones._asdict() if isinstance(training.x, ImageRows) else {}
     if network:
-        preprocessing = ImagePreprocessing(wanted or (128 if max(size) <= 128 else 224))
+        preprocessing = ImagePreprocessing(wanted or (128 if max(size) <= 128 else 224), **tones)
     else:
-        preprocessing = ImagePreprocessing(wanted or shrunk(size, _LONGEST), channels)
+        preprocessing = ImagePreprocessing(wanted or shrunk(size, _LONGEST), channels, **tones)
     count, shape = len(training.y), "x".join(map(str, preprocessing.shape))
     if verbose:
         message = f"Training on {count:,} images at {shape}, with {len(held.y):,} more held out."
@@ -97,6 +99,11 @@ def train_images(
 
     changes = "shifted and mirrored at random" if mirror else "shifted at random, but not mirrored"
     notes = [f"Images are read at {shape}. In training they are {changes}."]
+    if preprocessing.levels:
+        black, white = preprocessing.levels
+        notes.append(
+            f"In images of more than 8 bits, {black} is read as black and {white} as white."
+        )
     if not network and count < _FEW:
         better = option("pretrained", "resnet18")
         notes.append(f"With only {count:,} images to learn from, try {better}.")
@@ -128,7 +135,7 @@ def evaluate_images(model: Model, data: Any) -> Scores:
         names = dataset.classes if isinstance(known[0], str) else range(len(dataset.classes))
         data = Labelled(dataset.x_test, dataset.y_test, list(names))
     elif not isinstance(data, ImageFolder):
-        data = ImageFolder(_to_score(data), classes=known)
+        data = ImageFolder(_to_score(data), classes=known, levels=preprocessing.levels or FULL)
     texts = np.vectorize(class_name, [object])
     truth = texts(data.classes)[data.y]
     if unknown := sorted(set(truth) - set(texts(known))):

@@ -291,13 +291,21 @@ def _image(name: str, preprocessing: ImagePreprocessing) -> InputMeaning:
             f"Find the largest centred part of those proportions, keep the middle "
             f"{100 * preprocessing.crop:g}% of each side, and resize that"
         )
+    behind, unless = preprocessing.background, ""
+    if behind == "contrast":
+        behind, unless = "white", ", or black if all that the picture shows is nearly white"
     notes = [
         f"An image {height} pixels high and {width} wide, row by row from the top left. Each pixel "
         f"is {pixel}.",
         "Pixels run from 0 to 255. Do not scale them: the model does that.",
-        f"{fitting}, with a bicubic filter. Turn it upright first, and put white behind what is "
-        "transparent.",
+        f"{fitting}, with a bicubic filter. Turn it upright first, and put {behind} behind what "
+        f"is transparent{unless}.",
     ]
+    if preprocessing.levels:
+        black, white = preprocessing.levels
+        notes.append(
+            f"In a file of more than 8 bits, map {black} to 0 and {white} to 255, and clip."
+        )
     return InputMeaning(name, "image", notes)
 
 

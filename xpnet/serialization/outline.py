@@ -68,7 +68,8 @@ def _settings(owner: Recorded) -> dict[str, Any]:
     given = dict(zip(names, record.args, strict=False)) | record.kwargs
     defaults = {name: p.default for name, p in names.items() if p.default is not p.empty}
     found = defaults | given | saved_attributes(owner)
-    return {name: value for name, value in found.items() if name not in ("name", "backend")}
+    left_out = {"name", "backend", *owner.__xpnet_in_data__}
+    return {name: value for name, value in found.items() if name not in left_out}
 
 
 def _sketch(value: Any, numbers: dict[Layer, int], depth: int = _DEPTH) -> str:

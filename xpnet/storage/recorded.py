@@ -72,6 +72,8 @@ class Recorded(metaclass=_Recording):
 
     __xpnet_unsaved__: ClassVar[frozenset[str]] = frozenset()
     """Public attributes that are no settings."""
+    __xpnet_in_data__: ClassVar[frozenset[str]] = frozenset()
+    """Settings that a checkpoint need not compare, as they show in its checksum of the data."""
 
     def __xpnet_holdings__(self) -> tuple[list[Variable], list[Any]]:
         """Return the Variables and the layers that this object holds directly."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpnet._base.cores import thread_count
 from xpnet._base.extras import need
+from xpnet.data.images.tones import Tones, deep_colours, eight_bit, is_deep, opaque
 from xpnet.errors import DataError
 from xpnet.storage import limits
 
@@ -21,35 +22,51 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 _GREY = ("1", "L", "LA", "I", "F")
 _ORIENTATION = 0x0112
 _RUN = 8  # Pictures that a thread takes at a time.
+_SAMPLED = 20_000
 _NAMED = 5  # Unreadable files in one message.
 
 
-def decode(source: Any, shape: Shape, crop: float | None) -> Pixels:
+def decode(source: Any, shape: Shape, crop: float | None, tones: Tones) -> Pixels:
     """Return the pixels of a file, a Pillow image or a uint8 array, upright and resized."""
     pillow, (height, width, channels) = need("PIL.Image", "data"), shape
     with _opened(source) as image:
         if image is not source:
             # A JPEG decodes much faster at a half, a quarter or an eighth of its size.
             image.draft(None, (round(2 * max(height, width) / (crop or 1)),) * 2)
-        image = _eight_bit(need("PIL.ImageOps", "data").exif_transpose(image))
-        if image.has_transparency_data:
-            white = pillow.new("RGBA", image.size, "white")
-            image = pillow.alpha_composite(white, image.convert("RGBA"))
+        colours = _colours(image, source) if tones.levels else None
+        image = opaque(eight_bit(image, tones.levels, colours), tones.background)
         if image.mode != (mode := "RGB" if channels == 3 else "L"):
             image = image.convert("RGB").convert(mode)
         box = None if crop is None else _middle(image.size, (width, height), crop)
         return np.asarray(image.resize((width, height), pillow.BICUBIC, box)).reshape(shape)
 
 
-def measure(path: str) -> Shape:
-    """Return a file's upright height, width and 1 or 3 channels, reading only its header."""
+def measure(path: str) -> tuple[Shape, bool]:
+    """Return from a file's header its upright shape, and whether it has more than 8 bits."""
     with _opened(path) as image:
         width, height = image.size
         # PNG's own getexif would decode the pixels, and TIFF's size is upright already.
         turn = need("PIL.Image", "data").Image.getexif(image).get(_ORIENTATION)
         if turn in (5, 6, 7, 8) and image.format != "TIFF":
             width, height = height, width
-        return height, width, 1 if image.mode.partition(";")[0] in _GREY else 3
+        return (height, width, 1 if image.mode.partition(";")[0] in _GREY else 3), is_deep(image)
+
+
+def some_values(path: str) -> np.ndarray[Any, Any]:
+    """Return a random sample of a deep image's values."""
+    with _opened(path) as image:
+        colours = _colours(image, path)
+        values = np.ravel(image if colours is None else colours)
+    return np.random.default_rng(0).choice(values, _SAMPLED) if len(values) > _SAMPLED else values
+
+
+def _colours(image: Any, source: Any) -> np.ndarray[Any, Any] | None:
+    """Return the values of 16-bit colour, if a picture has them and is from a file."""
+    path = source if isinstance(source, str | os.PathLike) else getattr(source, "filename", None)
+    if not path or not image.mode.startswith("RGB"):
+        return None
+    with _opened(path) as again:
+        return deep_colours(image, again)
 
 
 def needs_threads(sources: Sequence[Any], shape: Shape) -> bool:
@@ -102,19 +119,6 @@ def _opened(source: Any) -> Iterator[Any]:
             reason = "it is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PNM or AVIF file"
         name = os.fspath(source) if is_file else source
         raise DataError(f"Cannot read the image {name!r}: {reason.rstrip('.')}.") from error
-
-
-def _eight_bit(image: Any) -> Any:
-    """Scale deep grey images, which Pillow's own conversion would clip to white."""
-    white = {"I": 65535, "F": 1}.get(image.mode.partition(";")[0])
-    if white is None:
-        return image
-    values = np.asarray(image, np.float32)
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(
-            f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}"
-        )
-    return need("PIL.Image", "data").fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 
 
 def _middle(size: tuple[int, int], wanted: tuple[int, int], share: float) -> tuple[float, ...]:

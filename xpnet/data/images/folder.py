@@ -12,10 +12,11 @@ import numpy as np
 from xpnet._base import job
 from xpnet._base.arguments import integer
 from xpnet._base.tracebacks import warn
-from xpnet.data.images.decoding import Shape, for_each, measure
+from xpnet.data.images.decoding import Shape, for_each, measure, some_values
 from xpnet.data.images.listing import Listing, PathLike, class_name, has_classes, parts_of, top_of
 from xpnet.data.images.preprocessing import ImagePreprocessing
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
+from xpnet.data.images.tones import FULL, Levels, Tones, levels_of
 from xpnet.data.labels import as_classes, listed
 from xpnet.data.lazy import Labelled
 from xpnet.data.splitting import split_groups
@@ -25,6 +26,7 @@ from xpnet.storage import limits
 
 _LONGEST = 224
 _MEASURED = 1000  # Images whose median size stands for that of all.
+_DECODED = 200  # Deep images whose levels stand for those of all.
 
 
 class ImageFolder(Labelled):
@@ -43,6 +45,8 @@ class ImageFolder(Labelled):
             sorted.
         cache_bytes: If all decoded images fit in this, each is decoded once. Otherwise none is
             kept.
+        levels: As for `ImagePreprocessing`. By default, those that the images use.
+        background: As for `ImagePreprocessing`.
     """
 
     x: ImageRows
@@ -57,6 +61,8 @@ class ImageFolder(Labelled):
         crop: float | None = None,
         classes: Sequence[Any] | None = None,
         cache_bytes: int = CACHE_BYTES,
+        levels: Levels | None = None,
+        background: str = "contrast",
     ) -> None:
         integer(cache_bytes, "cache_bytes", 0)
         known = [] if classes is None else as_classes(classes)
@@ -77,13 +83,19 @@ class ImageFolder(Labelled):
             )
         paths = [path for each in found.values() for path in each]
         y = np.repeat([index[name] for name in found], [len(each) for each in found.values()])
-        height, width, colours = _usual_shape(paths)
+        (height, width, colours), deep = _survey(paths)
+        if levels is None and deep:
+            levels = _levels_in(deep)
         self.preprocessing = ImagePreprocessing(
             shrunk((height, width), _LONGEST) if size is None else size,
             colours if channels is None else channels,
             crop,
+            levels=None if levels == FULL else levels,
+            background=background,
         )
-        super().__init__(ImageRows(paths, self.preprocessing.shape, crop, cache_bytes), y, known)
+        tones = Tones(self.preprocessing.levels, background)
+        x = ImageRows(paths, self.preprocessing.shape, crop, tones, cache_bytes)
+        super().__init__(x, y, known)
         self.ignored = listing.ignored
         listing.report()
 
@@ -110,6 +122,7 @@ class ImageFolder(Labelled):
                     "size": size,
                     "channels": channels,
                     "classes": training.classes,
+                    "levels": training.preprocessing.levels or FULL,
                 }
                 held = cls(path, **options | alike)
             else:
@@ -144,7 +157,9 @@ class ImageFolder(Labelled):
             rows: Row numbers counted from 0, a mask or a slice.
         """
         part, x, chosen = copy.copy(self), self.x, np.arange(len(self))[rows]
-        part.x = ImageRows([x.sources[n] for n in chosen], x.row_shape, x.crop, x.cache_bytes)
+        part.x = ImageRows(
+            [x.sources[n] for n in chosen], x.row_shape, x.crop, x.tones, x.cache_bytes
+        )
         part.y = self.y[chosen]
         return part
 
@@ -180,17 +195,24 @@ def _digest(path: str) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _usual_shape(paths: Sequence[str]) -> Shape:
-    """Read the headers, which also finds the files that are no images before any training.
+def _levels_in(paths: Sequence[str]) -> Levels:
+    samples = {}
+    for_each(lambda path: samples.update({path: some_values(path)}), paths, parallel=True)
+    return levels_of(list(samples.values()))
 
-    Ranks divide that check. They all read one sample, and every header only if the sample is grey.
+
+def _survey(paths: Sequence[str]) -> tuple[Shape, list[str]]:
+    """Return the images' usual shape, and a sample of those that have more than 8 bits.
+
+    Reading the headers also finds the files that are no images before any training. Ranks divide
+    that check. They all read one sample, and every header only if the sample is grey.
     """
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, tuple[Shape, bool]] = {}
 
     def read(some: Sequence[str]) -> list[Shape]:
         new = [path for path in dict.fromkeys(some) if path not in shapes]
         for_each(lambda path: shapes.update({path: measure(path)}), new)
-        return [shapes[path] for path in some]
+        return [shapes[path][0] for path in some]
 
     rank, size, _ = job.place()
     rows = np.random.default_rng(0).permutation(len(paths))[:_MEASURED]
@@ -198,4 +220,5 @@ def _usual_shape(paths: Sequence[str]) -> Shape:
     read([*paths[rank::size], *sample])
     height, width, _ = np.median(read(sample), axis=0)
     coloured = any(channels == 3 for some in (sample, paths) for *_, channels in read(some))
-    return int(height), int(width), 3 if coloured else 1
+    deep = [path for path in sample if shapes[path][1]]
+    return (int(height), int(width), 3 if coloured else 1), deep[:_DECODED]

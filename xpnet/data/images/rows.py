@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.data.images.decoding import Pixels, Shape, decode, for_each, needs_threads
+from xpnet.data.images.tones import Tones
 from xpnet.data.lazy import LazyRows
 from xpnet.graph.program import Rows
 
@@ -15,9 +16,12 @@ class ImageRows(LazyRows):
     """One row for each of `sources`. If all fit in `cache_bytes`, each is decoded only once."""
 
     dtype = np.dtype(np.uint8)
+    tones = Tones()  # For a pickle that has none.
 
-    def __init__(self, sources: Any, shape: Shape, crop: float | None, cache_bytes: int) -> None:
-        self.sources, self.row_shape, self.crop = sources, shape, crop
+    def __init__(
+        self, sources: Any, shape: Shape, crop: float | None, tones: Tones, cache_bytes: int
+    ) -> None:
+        self.sources, self.row_shape, self.crop, self.tones = sources, shape, crop, tones
         self.shape, self.cache_bytes = (len(sources), *shape), cache_bytes
         self.fits = len(sources) * int(np.prod(shape)) <= cache_bytes
         self.__cache = np.empty(self.shape if self.fits else 0, np.uint8)
@@ -51,6 +55,6 @@ class ImageRows(LazyRows):
 
     def __decode(self, rows: Rows, pixels: Pixels, places: Rows) -> None:
         def work(n: int) -> None:
-            pixels[places[n]] = decode(self.sources[rows[n]], self.row_shape, self.crop)
+            pixels[places[n]] = decode(self.sources[rows[n]], self.row_shape, self.crop, self.tones)
 
         for_each(work, range(len(rows)), parallel=self.__parallel)

@@ -18,7 +18,7 @@ def keep_records(raw: RawTable, options: ReadOptions) -> RawTable:
     totals = totals_in(raw, options)
     if totals.any():
         below = np.arange(len(totals)) > np.flatnonzero(totals)[-1]
-        if below.sum() <= 10 and all(is_remark(raw, row) for row in np.flatnonzero(below)):
+        if below.sum() <= 10 and all(is_remark(raw, row) for row in np.flatnonzero(below).tolist()):
             leave_out(raw, below, "below the table.", options)
         what, them = ("a row", "it") if totals.sum() == 1 else ("rows", "them")
         why = f"{what} of totals. To keep {them}, pass {option('keep_totals', True)}."
@@ -50,7 +50,7 @@ def leave_out(raw: RawTable, unwanted: Mask, why: str, options: ReadOptions) -> 
 
 def cell_at(column: Column, row: int) -> str:
     if isinstance(column, Cells):
-        return column.values[column.codes[row]]
+        return column.values[int(column.codes[row])]
     return cell_text(np.asarray(column)[row])
 
 

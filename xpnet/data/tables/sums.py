@@ -84,7 +84,7 @@ class Amounts:
     def one_sign(self, starts: Rows, rows: Rows) -> Mask:
         """Tell whether the rows from each start are all positive or all negative, if not zero."""
         above, below = (count_within(way * self.values > 0, starts, rows) for way in (1, -1))
-        return np.minimum(above, below) == 0  # type: ignore[no-any-return]
+        return np.asarray(np.minimum(above, below) == 0)
 
     def bits(self, starts: Rows, rows: Rows) -> Floats:
         """Return how unlikely it is that rows are as near to their sums as they are."""
@@ -109,7 +109,7 @@ class Amounts:
 
 def count_within(mask: Mask, starts: Rows, ends: Rows) -> Rows:
     counts = np.concatenate([[0], np.cumsum(mask)])
-    return counts[ends] - counts[starts]
+    return np.asarray(counts[ends] - counts[starts])
 
 
 def step_of(values: Floats) -> float:
@@ -178,7 +178,7 @@ def weigh(columns: list[Amounts], signs: Signs, starts: Rows, rows: Rows) -> Flo
     # The last row is where a total is expected. Any other is one of many that were tried.
     tried = len(columns) * np.where(is_end, 1, rows - starts)
     weights = np.where((bits > 0) & (expected | (hits >= misses)), bits + looks - np.log2(tried), 0)
-    return np.maximum(weights, LONE * (misses <= hits * (odd | worded)))
+    return np.asarray(np.maximum(weights, LONE * (misses <= hits * (odd | worded))))
 
 
 def weighed_blocks(columns: list[Floats], signs: Signs, tried: Mask) -> Blocks:

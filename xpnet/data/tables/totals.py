@@ -82,7 +82,7 @@ def odd_cells(column: Column, amounts: Floats | None) -> Mask:
         odd = (empty | (lone & (2 * lone.sum() <= len(column.codes))))[column.codes]
     else:
         return np.zeros(len(np.asarray(column)), bool)
-    return odd & (odd.mean() <= 0.5)
+    return odd if odd.mean() <= 0.5 else np.zeros_like(odd)
 
 
 def has_word(column: Cells) -> Mask:
@@ -93,7 +93,7 @@ def has_word(column: Cells) -> Mask:
     # Chinese and Japanese have no spaces between words.
     pattern = re.compile("|".join(w if w[-1] in "计計" else rf"\b{w}\b" for w in words))
     worded: Mask = np.array([bool(pattern.search(c.lower())) for c in column.values])[column.codes]
-    return worded & (worded.mean() <= 0.6)
+    return worded if worded.mean() <= 0.6 else np.zeros_like(worded)
 
 
 def labelled_alike(columns: list[Column], totals: Mask) -> Mask:
