@@ -80,6 +80,8 @@ STYLES = [
     lambda rng: f"{rng.randrange(13):02}",
     lambda rng: f"{rng.randrange(20000):05}",
     lambda rng: f"{rng.uniform(-9, 9):.2f}",
+    lambda rng: rng.choice([f"{rng.uniform(-9, 9):.2f}", "NA", ""]),
+    lambda rng: rng.choice([str(rng.randrange(1000)), "?"]),
     lambda rng: f"{rng.uniform(-9, 9):.2f}".replace(".", ","),
     lambda rng: f"{rng.uniform(1, 999):.3f}",
     lambda rng: f"{rng.uniform(1, 999):.3f}".replace(".", ","),

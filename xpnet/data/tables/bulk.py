@@ -18,6 +18,7 @@ from xpnet.data.tables.numbers import (
     EXACT,
     PLAIN,
     decimal_marks,
+    is_blank,
     is_number,
     one_width,
 )
@@ -56,7 +57,9 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
     if len(samples) != grid.width:
         return None
     allowed = marks_allowed(grid, samples)
-    plain = [n for n in range(grid.width) if allowed[n] and is_plain(grid, n)]
+    blanks = {n: plain_blank(grid, n) for n in range(grid.width) if allowed[n]}
+    plain = [n for n, blank in blanks.items() if blank is not None]
+    usual = next(filter(None, blanks.values()), None)  # For columns whose first gap comes later.
     shown = {
         n: cell for n in plain if "." in allowed[n] and (cell := decimal_marks(samples[n]).get("."))
     }
@@ -73,6 +76,9 @@ def read(data: bytes, separator: str, grid: RowGrid) -> RawTable | None:
                 separator=separator,
                 quote_char='"' if quoted else None,
                 schema=schema,
+                null_values={str(n): blanks[n] or usual for n in types}
+                if usual and types
+                else None,
                 skip_lines=len(padding) + grid.start - 1,
             )
             floating = (each for each in frame.get_columns() if each.dtype == polars.Float64)
@@ -160,10 +166,11 @@ def marks_allowed(grid: RowGrid, samples: list[list[str]]) -> list[str]:
     return list(itertools.starmap(allowed, enumerate(samples)))
 
 
-def is_plain(grid: RowGrid, column: int) -> bool:
-    """Tell whether a column starts with cells that Polars's own parser takes for numbers."""
+def plain_blank(grid: RowGrid, column: int) -> str | None:
+    """Return how a column marks its gaps, if it starts with cells that Polars's parser can read."""
     cells = {row.cells[column] for row in grid.sample}
-    return all(not cell or PLAIN["."].fullmatch(cell) for cell in cells)
+    blank, *others = [cell for cell in cells if cell and not PLAIN["."].fullmatch(cell)] or [""]
+    return blank if is_blank(blank) and not others else None
 
 
 def as_numbers(
