@@ -46,6 +46,7 @@ nav:
       - backpropagation.md
   - Data:
       - tables.md
+      - table-rows.md
       - encoding.md
       - images.md
       - datasets.md

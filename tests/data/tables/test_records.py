@@ -142,7 +142,7 @@ def test_new_rows_stay_in_line_with_their_file(read):
         table = read(text_of([HEADER, *rows]), like=like)
     first, second = ([row[-1] for row in group] for group in groups)
     assert_array_equal(table["sales"], [*first, np.nan, np.nan, *second])
-    for words in ("answers for line 6, where", "answers for line 5, rows", "out lines 11, 12"):
+    for words in ("emptied line 6, where", "emptied line 5, rows", "out lines 11, 12"):
         assert any(words in str(each.message) for each in told)
 
 

@@ -38,8 +38,8 @@ def leave_out(raw: RawTable, unwanted: Mask, why: str, options: ReadOptions) -> 
     dropped = np.delete(raw.lines, rows).tolist()
     if emptied := raw.lines[rows[unwanted[rows]]].tolist():
         raw.notes.append(
-            f"{raw.source}: ignore the answers for {lines_named(raw.unit, emptied)}, {why} Such "
-            "rows are read as empty, so that the other answers stay in line with the file."
+            f"{raw.source}: emptied {lines_named(raw.unit, emptied)}, {why} Ignore any answers for "
+            "such rows, which only keep the others in line with the file."
         )
     if dropped:
         raw.notes.append(f"{raw.source}: left out {lines_named(raw.unit, dropped)}, {why}")
