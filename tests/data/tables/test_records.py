@@ -117,6 +117,7 @@ REAL = {
     "doubled doses": np.repeat([0.94, 1.88, 3.75, 7.5, 15, 30], 3),
     "small counts": np.random.default_rng(0).poisson(2, 3000),
     "pairs around one true sum": [*np.repeat(range(70001, 90000, 997), 2), 123457, 234571, 358028],
+    "changes that cancel out": [512343, -271829, 240514, 900001, -314159, 585842, 7],
     "mostly zeros": [0, 0, 51234, 0, 51234],
     "one true sum among many rows": [*range(70001, 90000, 997), 123457, 234571, 358028, 5],
 }
@@ -127,6 +128,12 @@ REAL = {
 def test_rows_that_are_sums_by_chance_stay(read, name):
     rows = [(f"n{n}", value) for n, value in enumerate(REAL[name])]
     assert len(read(text_of([("name", "value"), *rows]))) == len(rows)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_that_adds_up_in_only_one_of_its_columns_stays(read):
+    text = "name,a,b,c\nx,12345701,5,1\ny,23457103,9,4\nz,35802804,7,2\nw,11,6,3\n"
+    assert len(read(text)) == 4
 
 
 @pytest.mark.filterwarnings("error")

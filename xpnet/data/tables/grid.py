@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnet.data.tables.cells import RawTable, cell_text, column_of, lines_named
+from xpnet.data.tables.cells import Column, RawTable, cell_text, column_of, lines_named
 from xpnet.data.tables.dates import is_date
 from xpnet.data.tables.numbers import is_blank, is_number
 from xpnet.data.tables.options import ReadOptions, option
@@ -219,7 +219,9 @@ class RowGrid:
             rows = [row for row in rows if row.line not in empty]
         if not rows:
             raise DataError(f"{self.source} has a header, but no rows below it.")
-        columns = [column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
+        columns: list[Column] = [
+            column_of(cells) for cells in zip(*(row.cells for row in rows), strict=True)
+        ]
         lines = np.array([row.line for row in rows], np.int64)
         return RawTable(
             self.source, self.unit, self.names, columns, lines, self.notes, skippable=True
