@@ -86,7 +86,7 @@ class ImagePreprocessing(Preprocessing, Checked, extensible=True):
             amend_record(self, kwargs=record_of(self).kwargs | {"background": background})
         self.background = "white" if background is None else background
 
-    def _rows(self, sources: Any, cache_bytes: int = CACHE_BYTES) -> ImageRows:
+    def __rows(self, sources: Any, cache_bytes: int = CACHE_BYTES) -> ImageRows:
         return ImageRows(
             sources, self.shape, self.crop, Tones(self.levels, self.background), cache_bytes
         )
@@ -101,16 +101,16 @@ class ImagePreprocessing(Preprocessing, Checked, extensible=True):
                 )
             mine = (self.shape, self.crop, self.levels, self.background)
             same = (raw.row_shape, raw.crop, *raw.tones) == mine
-            return raw if same else self._rows(raw.sources, raw.cache_bytes)
+            return raw if same else self.__rows(raw.sources, raw.cache_bytes)
         if (pictures := pictures_in(raw, what)) is not None:
-            return self._rows(pictures)
+            return self.__rows(pictures)
         lazy = isinstance(raw, LazyRows)
         x = raw if lazy else arrays.as_numbers(arrays.as_array(raw, what), what)
         row = tuple(x.shape[1:])
         if row != self.shape and (*row, 1) != self.shape:
             x = off_the_gpu(x)  # Pillow resizes on the host.
             if isinstance(x, np.ndarray) and x.dtype == np.uint8 and row[2:] in ((1,), (3,), (4,)):
-                return self._rows(x)
+                return self.__rows(x)
             raise ShapeError(
                 f"{what} has shape {tuple(x.shape)}, but the model takes images of shape "
                 f"{self.shape}, one for each row. Paths, and lists of uint8 images of any size, "
