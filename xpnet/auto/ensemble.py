@@ -10,24 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import layers, optimizers
-from xpnet.auto import linear
-from xpnet.auto.table_models import TablePlan, classifier, regressor
+from xpnet.auto import budget, linear
+from xpnet.auto.blending import Blend, best_blend, best_line
+from xpnet.auto.table_models import Size, TablePlan, bin_edges, binned_columns
 from xpnet.auto.targets import are_amounts
-from xpnet.backends import Backend, use_backend
+from xpnet.backends import Backend, to_numpy, use_backend
 from xpnet.callbacks import Callback, History, Logs
 from xpnet.data import arrays
 from xpnet.data.encoding import TableEncoder
 from xpnet.data.tables import Table
 from xpnet.graph.program import Rows
-from xpnet.models import Model, Sequential
+from xpnet.models import Model
 from xpnet.training.progress import describe
 
 _EPOCHS_A_LINE = 20
 _NO_GAIN = 1e-4
 _FOLDS = 5
 _FOLD_ROWS = 1500
-# A linear model must get below this share of the members' loss, as their average beats each one.
-_LINEAR_MARGIN = 0.85
+_ROWS_FOR_BINS = 50_000
 
 
 class Stopping(Callback):
@@ -63,13 +63,12 @@ class Report(Callback):
 
 
 class Hyperparameters(NamedTuple):
-    """The hyperparameters that validation chose."""
+    """What validation chose."""
 
     epochs: int
-    penalty: float | None = None
-    """The L2 penalty of a linear classifier, if that beat the networks."""
-    network_share: Any = 1.0
-    """For each target of a regression, the networks' share beside that of a linear fit."""
+    blend: Blend
+    penalty: float
+    """The linear model's L2 penalty."""
 
 
 class Settings(NamedTuple):
@@ -95,25 +94,34 @@ class Ensemble:
         classes: Sequence[Any] | None,
         settings: Settings,
     ) -> None:
-        self._distributed, backend = settings.distributed, settings.backend
-        self._class_weight = settings.class_weight
-        plan = TablePlan.of(settings.rows, encoder.width, len(classes or y.T), not classes)
-        self._plan, self._encoder, self._table, self._y = plan, encoder, table, y
-        self._classes, self._loss = classes, "crossentropy" if classes else "mse"
-        with use_backend(backend):
-            inputs = layers.Input((encoder.width,), name="encoded")
-            make, units = (classifier, len(classes)) if classes else (regressor, y.shape[1])
-            used = _ever_nonzero(encoder, table)
-            members = [make(plan, inputs, used, units, name) for name in _names(plan)]
-            output = layers.Average(name="average")(members)
-            if not classes:
-                centre, scale = y.mean(axis=0), np.where(np.ptp(y, axis=0), y.std(axis=0), 1.0)
-                self._y = ((y - centre) / scale).astype(np.float32)
-                output = layers.Rescaling(scale.tolist(), centre.tolist(), name="target")(output)
-                output = layers.ReLU(name="floor")(output) if are_amounts(y) else output
-            self._members = Model(inputs, members, name="members", backend=backend)
-            self._model = Model(inputs, output, name="table", classes=classes, backend=backend)
-        self._members.preprocessing = self._model.preprocessing = encoder
+        self._encoder, self._table, self._settings = encoder, table, settings
+        self._classes, self._outputs = classes, len(classes or y.T)
+        self._y, self._weights = y, np.ones(len(y), np.float32)
+        if not classes:
+            self._centre, self._amounts = y.mean(axis=0), are_amounts(y)
+            self._scale = np.where(np.ptp(y, axis=0), y.std(axis=0), 1.0)
+            self._y = ((y - self._centre) / self._scale).astype(np.float32)
+        elif settings.class_weight is not None:
+            self._weights *= settings.class_weight[y] / settings.class_weight[y].mean()
+        numbers, used = _survey(encoder, table)
+        columns = binned_columns(numbers)
+        shape = encoder.width, len(columns), self._outputs
+        size = Size.of(settings.rows, *shape)
+        if settings.max_bytes:
+            size = budget.fitting_size(size, encoder, len(columns), classes, settings.max_bytes)
+        self._plan = plan = TablePlan.of(
+            settings.rows, encoder.width, self._outputs, size.weights(*shape), not classes
+        )
+        edges = bin_edges(numbers, columns, size.bins)
+        with use_backend(settings.backend):
+            self._inputs = layers.Input((encoder.width,), name="encoded")
+            self._layer = layer = layers.MLPEnsemble(
+                self._outputs, size.members, size.hidden, edges, plan.dropout, name="members"
+            )
+            self._members = Model(self._inputs, layer(self._inputs), backend=settings.backend)
+        # Training never moves the weights of an input that is always 0, so they must be 0 too.
+        layer.kernels[0].assign(layer.kernels[0].numpy() * used[:, None])
+        self._members.preprocessing = encoder
 
     def search(
         self,
@@ -132,95 +140,56 @@ class Ensemble:
         _, originals, copies = np.unique(first, return_index=True, return_inverse=True)
         folds = self._folds(self._y[originals], seed)[:, copies]
         folds = folds if later is None else np.broadcast_to(later, folds.shape)
-        rows = np.flatnonzero(folds.any(axis=0))
-        validation = self._table.take(rows), *self._targets(rows, folds[:, rows])
-        stopping, ridges = Stopping(self._plan.patience), self._ridges(~folds)
-        self._blend(ridges, 0.0)
-        found = self._fit(
+        rows, stopping = np.flatnonzero(folds.any(axis=0)), Stopping(self._plan.patience)
+        unseen, validation = folds[:, rows], self._table.take(rows)
+        history = self._fit(
             ~folds,
             epochs or self._plan.epochs,
             [] if epochs else [stopping],
             verbose,
             checkpoint,
-            validation,
+            (validation, *self._targets(rows, unseen)),
         )
-        found.history = {name: found.history[name] for name in ("loss", "val_loss")}
-        chosen, model = Hyperparameters(epochs or stopping.kept_epochs), self._model
-        if ridges:
-            chosen = chosen._replace(network_share=self._best_network_share(ridges, folds))
-            self._blend(ridges, chosen.network_share)
-        elif self._classes and self._plan.linear and not epochs:
-            x, count = self._encoded(), len(self._classes)
-            loss, penalty = linear.best_logistic(x, self._y, count, folds)
-            if loss < _LINEAR_MARGIN * stopping.least:
-                chosen, model = chosen._replace(penalty=penalty), self._logistic(penalty)
-        return self._finished(model, found), found, chosen
+        history.history = {name: history.history[name] for name in ("loss", "val_loss")}
+        of_networks = to_numpy(self._members.predict(validation)).T * (unseen / unseen.sum(axis=0))
+        penalty, line, of_line = 0.0, None, None
+        if self._plan.linear:
+            x = self._encoded()
+            penalty, line, of_line = best_line(x, self._y, self._outputs, self._weights, folds)
+            of_line = of_line[:, rows]
+        blend = best_blend(of_networks.sum(axis=1), of_line, self._y[rows], self._weights[rows])
+        model = self._blended(blend, line)
+        model.history = history
+        return model, history, Hyperparameters(epochs or stopping.kept_epochs, blend, penalty)
 
     def train(self, chosen: Hyperparameters, checkpoint: Path | None, verbose: int) -> Model:
         """Train on every row, as a search has chosen."""
-        if chosen.penalty is not None:
-            return self._finished(self._logistic(chosen.penalty), None)
-        every = np.ones((self._plan.members, len(self._y)), bool)
-        ridges = self._ridges(every[:1]) * len(every)
-        self._blend(ridges, 0.0)
-        self._fit(every, chosen.epochs, [], verbose, checkpoint)
-        self._blend(ridges, chosen.network_share)
-        return self._finished(self._model, None)
+        line = None
+        if chosen.blend.networks.any():
+            every = np.ones((self._layer.members, len(self._y)), bool)
+            self._fit(every, chosen.epochs, [], verbose, checkpoint)
+        if chosen.blend.line.any():
+            x, penalties = self._encoded(), [p for p in linear.PENALTIES if p >= chosen.penalty]
+            *_, line = linear.path(x, self._y, self._outputs, self._weights[None], penalties)
+        return self._blended(chosen.blend, line)
 
     def _folds(self, y: NDArray[Any], seed: int) -> NDArray[np.bool_]:
-        """Mark each member's validation rows. No row is two members', and classes keep shares."""
-        order = np.random.default_rng(seed).permutation(len(y))
+        """Mark each member's validation rows. Classes keep their shares."""
+        order, members = np.random.default_rng(seed).permutation(len(y)), self._layer.members
         if self._classes:
             order = order[np.argsort(y[order], kind="stable")]
-        folds = np.empty(len(order), int)
-        folds[order] = np.arange(len(order)) % max(_FOLDS, len(order) // _FOLD_ROWS)
-        return np.asarray(folds == np.arange(self._plan.members)[:, None])
+        folds, count = np.empty(len(y), int), max(_FOLDS, members, len(y) // _FOLD_ROWS)
+        folds[order] = np.arange(len(y)) % count
+        return np.asarray(folds == np.arange(members)[:, None] % len(y))
 
     def _targets(self, rows: NDArray[Any], included: NDArray[np.bool_]) -> tuple[Any, Any]:
         """Return each member's targets, and weights that make its loss a mean over its rows."""
-        weights = (included / included.mean(axis=1, keepdims=True)).astype(np.float32)
-        if self._class_weight is not None:
-            weights *= self._class_weight[self._y[rows]]
-        return [self._y[rows]] * len(included), list(weights)
+        weights = included / included.mean(axis=1, keepdims=True) * self._weights[rows]
+        y = np.repeat(self._y[rows][:, None], len(included), axis=1)
+        return y, weights.T.astype(np.float32, order="C")
 
     def _encoded(self) -> NDArray[Any]:
         return np.asarray(self._encoder.transform(self._encoder.numbers(self._table)))
-
-    def _logistic(self, penalty: float) -> Model:
-        """Return a linear classifier in the ensemble's place."""
-        count, backend = len(self._classes or ()), self._model.backend
-        stack: list[Any] = [
-            layers.Input((self._encoder.width,), name="encoded"),
-            layers.Dense(count, name="line"),
-        ]
-        model = Sequential(stack, name="table", classes=self._classes, backend=backend)
-        model.preprocessing = self._encoder
-        model.set_weights(*linear.logistic(self._encoded(), self._y, count, [penalty]))
-        return model
-
-    def _ridges(self, included: NDArray[np.bool_]) -> list[Any]:
-        """Return the best linear fit to each member's rows, if the plan has room for that."""
-        if self._classes or not self._plan.linear:
-            return []
-        x = self._encoded()
-        return [linear.ridge(x[rows], self._y[rows]) for rows in included]
-
-    def _best_network_share(self, ridges: list[Any], folds: NDArray[np.bool_]) -> Any:
-        """Return for each target the share of the way from ridge to network that validates best."""
-        x, networks = self._encoded(), np.array(self._members.predict(self._table))
-        lines = np.array([x @ kernel + bias for kernel, bias in ridges])
-        change, wanted = (networks - lines)[folds], (self._y - lines)[folds]
-        return np.clip((change * wanted).sum(axis=0) / ((change**2).sum(axis=0) + 1e-30), 0, 1)
-
-    def _blend(self, ridges: list[Any], network_share: Any) -> None:
-        """Make each member `network_share` times itself, plus the rest times its linear fit."""
-        for name, ridge in zip(_names(self._plan), ridges, strict=False):
-            curve, line = (self._members.get_layer(f"{name}_{part}") for part in ("curve", "line"))
-            curve.set_weights([network_share * curve.get_weights()[0]])
-            pairs = zip(line.get_weights(), ridge, strict=True)
-            line.set_weights(
-                [network_share * own + (1 - network_share) * fitted for own, fitted in pairs]
-            )
 
     def _fit(
         self,
@@ -238,7 +207,7 @@ class Ensemble:
             use_ema=True,
             ema_momentum=1 - 1 / plan.averaged_steps,
         )
-        self._members.compile(optimizer, self._loss, loss_weights=1 / plan.members)
+        self._members.compile(optimizer, "crossentropy" if self._classes else "mse")
         # Rows without weight fill the last batch, so that one compiled step serves all.
         rows = np.resize(np.arange(count), count + -count % plan.batch_size)
         y, weights = self._targets(rows, included[:, rows] & (np.arange(len(rows)) < count))
@@ -252,19 +221,39 @@ class Ensemble:
             callbacks=[*callbacks, Report()] if verbose else callbacks,
             verbose=0,
             checkpoint=checkpoint,
-            distributed=self._distributed,
+            distributed=self._settings.distributed,
         )
 
-    def _finished(self, model: Model, history: History | None) -> Model:
-        model.compile("adam", self._loss, ["accuracy" if self._classes else "r2_score"])
-        model.history = history
+    def _blended(self, blend: Blend, line: linear.Line | None) -> Model:
+        """Return the finished model, without a part that the blend gives no weight."""
+        parts, backend, classes = [], self._settings.backend, self._classes
+        with use_backend(backend):
+            if blend.networks.any():
+                for weight in self._layer.kernels[-1], self._layer.biases[-1]:
+                    weight.assign(weight.numpy() * blend.networks.astype(np.float32))
+                mean = layers.GlobalAveragePooling1D(name="mean")
+                parts.append(mean(self._layer(self._inputs)))
+            if line and blend.line.any():
+                dense = layers.Dense(self._outputs, name="line")
+                parts.append(dense(self._inputs))
+                dense.set_weights([each.mean(axis=1).T * blend.line for each in line])
+            y = layers.Add(name="average")(parts)
+            if not classes:
+                y = layers.Rescaling(self._scale.tolist(), self._centre.tolist(), name="target")(y)
+                y = layers.ReLU(name="floor")(y) if self._amounts else y
+            model = Model(self._inputs, y, name="table", classes=classes, backend=backend)
+        model.preprocessing = self._encoder
+        loss, metric = ("crossentropy", "accuracy") if classes else ("mse", "r2_score")
+        model.compile("adam", loss, [metric])
         return model
 
 
-def _names(plan: TablePlan) -> list[str]:
-    return [f"member{number + 1}" for number in range(plan.members)]
-
-
-def _ever_nonzero(encoder: TableEncoder, table: Table) -> NDArray[np.bool_]:
-    blocks = arrays.blocks(encoder.numbers(table))
-    return np.asarray(np.any([encoder.transform(block).any(axis=0) for _, block in blocks], axis=0))
+def _survey(encoder: TableEncoder, table: Table) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return the scaled numbers of evenly spaced rows, and mark the inputs that are ever not 0."""
+    step, used = -(-len(table) // _ROWS_FOR_BINS), np.zeros(encoder.width, bool)
+    numbers, columns = [], encoder.blocks.get("linear", slice(0))
+    for _, block in arrays.blocks(encoder.numbers(table)):
+        x = np.asarray(encoder.transform(block))
+        used |= x.any(axis=0)
+        numbers.append(x[::step, columns].copy())
+    return np.concatenate(numbers), used

@@ -1,33 +1,49 @@
-"""The networks that learn a table: their hyperparameters and their layers."""
+"""The networks that learn a table: their size, and how they are trained."""
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xpnet import layers
+from xpnet.layers.ensemble import EMBEDDING
 
-_WORK = 2e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
+_WORK = 3e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
 _UPDATE = 200  # What updating one weight costs, in the same unit.
-_HIDDEN = (128, 64)
+_MOST_WEIGHTS = 300_000
+_MOST_BINNED = 100
+_LINEAR_WORK = 3e7
 
 
-@dataclass(frozen=True)
-class TablePlan:
-    """`members` small networks are trained side by side, and their outputs averaged.
-
-    The plan follows from the table's shape alone, never from a clock, so a seed repeats.
-    """
+class Size(NamedTuple):
+    """How large an `MLPEnsemble` is."""
 
     members: int
     hidden: tuple[int, ...]
-    input_dropout: float
+    bins: int
+
+    @classmethod
+    def of(cls, rows: int, inputs: int, binned: int, outputs: int) -> Self:
+        """Choose for rows of `inputs` columns, of which `binned` get bins."""
+        one = cls(1, (96, min(96, max(32, 16 * -(-outputs // 8)))), 40)
+        room = _MOST_WEIGHTS // one.weights(inputs, binned, outputs)
+        return one._replace(members=max(2, min(room, 8 if rows < 4000 else 4)))
+
+    def weights(self, inputs: int, binned: int, outputs: int) -> int:
+        """Count the weights of all members, if every binned column has all its bins."""
+        widths = itertools.pairwise((inputs, *self.hidden, outputs))
+        embedding = binned * EMBEDDING * (self.bins + self.hidden[0]) if self.bins else 0
+        return self.members * (inputs + embedding + sum((a + 1) * b for a, b in widths))
+
+
+class TablePlan(NamedTuple):
+    """How to train. It follows from the table's shape alone, not a clock, so a seed repeats."""
+
     dropout: float
     linear: bool
-    """Whether the table is small enough to fit linear models exactly."""
+    """Whether a linear model is quick to fit, and has a chance beside the networks."""
     batch_size: int
     learning_rate: float
     weight_decay: float
@@ -37,51 +53,45 @@ class TablePlan:
     patience: int
 
     @classmethod
-    def of(cls, rows: int, inputs: int, outputs: int, regression: bool) -> Self:
+    def of(cls, rows: int, inputs: int, outputs: int, weights: int, regression: bool) -> Self:
         """Plan for training rows that are encoded into `inputs` columns."""
         batch_size = min(512, max(32, 2 ** round(math.log2(rows) / 2)))
-        members, steps = 5 if rows < 4000 else 2, -(-rows // batch_size)
-        weights = sum(a * b for a, b in itertools.pairwise((inputs, *_HIDDEN, outputs)))
-        epoch_work = members * weights * (6 * rows + _UPDATE * steps)
-        descent = 0 if regression else 1200 * outputs * (min(rows, inputs) + 200)
-        linear_work = members * rows * (10 * inputs * min(rows, inputs) + descent)
+        steps = -(-rows // batch_size)
+        linear_work = rows * (inputs + 100) * (1 + outputs / 8)
         return cls(
-            members=members,
-            hidden=_HIDDEN,
-            # With few rows for each input, a classifier would lean on chance differences.
-            input_dropout=0.0 if regression else round(min(0.1, inputs / rows / 3), 2),
-            dropout=0.2 if regression else 0.0,
-            linear=linear_work < _WORK / 5,
+            dropout=0.1 if regression else 0.0,
+            linear=linear_work < _LINEAR_WORK and rows < 5000 + 100 * inputs,
             batch_size=batch_size,
-            learning_rate=0.002 * math.sqrt(batch_size / 32),
-            weight_decay=0.05,
-            averaged_steps=min(500, 4 * steps),
-            epochs=min(200, max(5, int(_WORK / epoch_work))),
+            learning_rate=0.003 * math.sqrt(batch_size / 32),
+            weight_decay=0.02,
+            averaged_steps=min(1000, 10 * steps),
+            epochs=min(200, max(5, int(_WORK / (weights * (6 * rows + _UPDATE * steps))))),
             patience=max(10, min(40, 400 // steps)),
         )
 
 
-def classifier(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], units: int, name: str) -> Any:
-    """Return an MLP's logits. `used` marks the inputs that are ever other than 0."""
-    return layers.Dense(units, name=name)(_hidden(plan, inputs, used, name))
+def binned_columns(x: NDArray[Any]) -> list[int]:
+    """Return the columns of numbers that get bins: those with over two values.
+
+    Many such columns are mostly pixels or spectra, in which a sharp step in one means little.
+    """
+    found = [place for place, column in enumerate(x.T) if len(np.unique(column)) > 2]
+    return found if len(found) <= _MOST_BINNED else []
 
 
-def regressor(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], units: int, name: str) -> Any:
-    """Add an MLP to a linear model, which carries trends on past the training rows."""
-    curve = layers.Dense(units, use_bias=False, kernel_initializer="zeros", name=f"{name}_curve")
-    line = layers.Dense(units, kernel_initializer="zeros", name=f"{name}_line")
-    return layers.Add(name=name)([curve(_hidden(plan, inputs, used, name)), line(inputs)])
-
-
-def _hidden(plan: TablePlan, inputs: Any, used: NDArray[np.bool_], name: str) -> Any:
-    x = _dropped(inputs, plan.input_dropout, f"{name}_dropout0")
-    for depth, width in enumerate(plan.hidden, 1):
-        dense = layers.Dense(width, "relu", name=f"{name}_hidden{depth}")
-        x = _dropped(dense(x), plan.dropout, f"{name}_dropout{depth}")
-        if depth == 1:  # Training never moves the weights of a constant input, so they must be 0.
-            dense.kernel.assign(dense.kernel.numpy() * used[:, None])
-    return x
-
-
-def _dropped(x: Any, rate: float, name: str) -> Any:
-    return layers.Dropout(rate, name=name)(x) if rate else x
+def bin_edges(x: NDArray[Any], columns: Sequence[int], bins: int) -> list[list[float]]:
+    """Return `MLPEnsemble`'s edges, with about equally many rows between neighbours."""
+    edges: list[list[float]] = [[] for _ in range(max(columns, default=-1) + 1 if bins else 0)]
+    for place in columns if bins else ():
+        # Rounding keeps a bin from being too narrow to divide by.
+        values, counts = np.unique(x[:, place].round(5), return_counts=True)
+        if len(values) > bins + 1:
+            # A common value, such as 0 in a column of amounts, must not use up the others' edges.
+            largest = np.sort(counts)[::-1][:bins]
+            rest = counts.sum() - np.cumsum(largest) + largest
+            shares = np.minimum(counts, (rest / (bins - np.arange(bins))).min())
+            ranks = np.cumsum(shares) - shares / 2
+            wanted = np.interp(np.linspace(0, shares.sum(), bins + 1), ranks, range(len(values)))
+            values = np.unique(values[wanted.round().astype(int)])
+        edges[place] = values.tolist() if len(values) > 1 else []
+    return edges

@@ -1,5 +1,6 @@
 """Training on a table, and scoring and predicting its rows."""
 
+import functools
 import math
 import sys
 from collections.abc import Collection, Sequence
@@ -13,7 +14,7 @@ from xpnet import random
 from xpnet._base.arguments import number
 from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
-from xpnet.auto import conformal, decisions, leakage, targets
+from xpnet.auto import budget, conformal, decisions, leakage, targets
 from xpnet.auto.decisions import ClassWeight, Threshold, ThresholdLike
 from xpnet.auto.ensemble import Ensemble, Settings
 from xpnet.auto.holdout import Split, clusters_in, hold_out
@@ -96,7 +97,12 @@ def train_table(
         on_target = targets.precision_notes(y, names)
     cutoff = decisions.threshold_of(threshold, classes)
     weights = decisions.weights_of(class_weight, classes, y)
-    encoder = TableEncoder.fit(table, names, ignore=ignore, keep=keep)
+
+    def encoder_of(rows: Table) -> TableEncoder:
+        fit = functools.partial(TableEncoder.fit, rows, names, ignore=ignore, keep=keep)
+        return budget.fitting_encoder(fit, classes, max_bytes)
+
+    encoder = encoder_of(table)
     x = encoder.numbers(table)
     keep_names = names_in(table, keep)
     leakage.refuse_target_copies(encoder, x, y, keep_names)
@@ -113,7 +119,7 @@ def train_table(
         random.seed(seed)  # A resumed run draws fewer seeds in the first stage.
         return Ensemble(encoder, part, y[rows], classes, settings)
 
-    used = TableEncoder.fit(table.take(kept), names, ignore=ignore, keep=keep)
+    used = encoder_of(table.take(kept))
     ensemble = start(used, kept, f"with {len(held):,} more held out")
     tested, history, chosen = ensemble.search(
         holdout.first, holdout.later, epochs, seed, _stage_folder(checkpoint, "scored"), verbose
@@ -127,10 +133,8 @@ def train_table(
         scores = number_scores(y[held], found, names, holdout.clusters)
     baseline = baseline_scores(y[kept], y[held], names, holdout.clusters)
     model, remarks = tested, holdout.notes
-    if chosen.penalty is not None:
-        remarks.append(
-            "One linear layer validated clearly better than deeper networks, and is used."
-        )
+    if not (is_deep := chosen.blend.networks.any()):
+        remarks.append("One linear layer validated better than deeper networks, and is used.")
     if refit:
         used, ensemble = encoder, start(encoder, slice(None), "the held-out ones too")
         model = ensemble.train(chosen, _stage_folder(checkpoint, "final"), verbose)
@@ -168,7 +172,7 @@ def train_table(
         notes=(*whole.notes, *unlabelled, *reasons, *on_target, *used.notes, *remarks),
         split=holdout.split.kind,
         split_column=holdout.split.column,
-        kept_epoch=chosen.epochs if chosen.penalty is None else None,
+        kept_epoch=chosen.epochs if is_deep else None,
         threshold=cutoff,
     )
 

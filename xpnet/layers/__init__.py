@@ -26,6 +26,7 @@ from xpnet.layers.convolution import (
 )
 from xpnet.layers.core import Dense, Identity, Lambda
 from xpnet.layers.embedding import Embedding
+from xpnet.layers.ensemble import MLPEnsemble
 from xpnet.layers.inputs import Input, InputLayer
 from xpnet.layers.merging import (
     Add,
@@ -141,6 +142,7 @@ __all__ = [
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
+    "MLPEnsemble",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",

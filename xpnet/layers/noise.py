@@ -42,6 +42,14 @@ def _as_noise_shape(shape: Any, what: str) -> tuple[int | None, ...]:
     return tuple(shape)
 
 
+def dropped(x: Array, rate: float, mask_shape: Shape | None = None) -> Array:
+    """Zero each element with probability `rate`, and scale up the rest."""
+    if rate == 0:
+        return x
+    xp, kept = array_namespace(x), random.bernoulli(mask_shape or x.shape, 1 - rate, like=x)
+    return xp.where(kept, x * (1 / (1 - rate)), xp.zeros_like(x))
+
+
 class Dropout(Stochastic):
     """In training, zero each element with probability `rate`, and scale up the rest.
 
@@ -74,12 +82,11 @@ class Dropout(Stochastic):
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        xp, shape = array_namespace(x), self.__mask_shape(tuple(x.shape))
-        if not training or self.rate == 0:
+        shape = self.__mask_shape(tuple(x.shape))
+        if not training:
             return x
         with self.__xpnet_drawing__():
-            kept = random.bernoulli(shape, 1 - self.rate, like=x)
-        return xp.where(kept, x * (1 / (1 - self.rate)), xp.zeros_like(x))
+            return dropped(x, self.rate, shape)
 
     def __mask_shape(self, shape: Shape) -> Shape:
         if self.noise_shape is None:

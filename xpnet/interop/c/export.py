@@ -16,7 +16,7 @@ from xpnet.interop.c.mixed_precision import Quantization, quantize_safely
 from xpnet.interop.c.passes import prepared
 from xpnet.interop.c.source import CProgram, check_name
 from xpnet.interop.description import describe
-from xpnet.interop.frozen import fixed_specs, freeze
+from xpnet.interop.frozen import FrozenModel, fixed_specs, freeze
 from xpnet.interop.precision import as_float64, need_float64
 from xpnet.models import Model
 from xpnet.storage import atomic_path, check_writable
@@ -122,13 +122,9 @@ def to_c(
         )
     source, header = (Path(folder, name + suffix).expanduser() for suffix in (".c", ".h"))
     _check_paths(source, header, overwrite)
-    specs = fixed_specs(model)
-    if input_dtype is None:
-        input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
-    dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
-    frozen = freeze(model, specs if np.can_cast(dtype, np.float32) else as_float64(specs))
+    frozen, dtype = _frozen(model, input_dtype)
     graph, found = prepared(frozen.graph, dtype), None
-    description = describe(model, frozen, [dtype] * len(specs))
+    description = describe(model, frozen, [dtype] * len(model.inputs))
     if quantize is not None:
         found = quantize_safely(graph, Calibration(model, calibration, graph), description.outputs)
         graph = found.graph
@@ -144,6 +140,20 @@ def to_c(
                 file.writelines(f"{line}\n".encode() for line in lines)
     export = CExport(source, header, c_type(dtype), program.ram_bytes, program.flash_bytes)
     return _with_figures(export, found) if found else export
+
+
+def flash_bytes(model: Model) -> int:
+    """Return the size of the constant data that `to_c` would write by default."""
+    frozen, dtype = _frozen(model, None)
+    return CProgram("net", prepared(frozen.graph, dtype), frozen).flash_bytes
+
+
+def _frozen(model: Model, input_dtype: str | None) -> tuple[FrozenModel, np.dtype[Any]]:
+    specs = fixed_specs(model)
+    if input_dtype is None:
+        input_dtype = "float64" if any(need_float64(model, specs)) else "float32"
+    dtype = choose(input_dtype, _INPUT_DTYPES, "input_dtype")
+    return freeze(model, specs if np.can_cast(dtype, np.float32) else as_float64(specs)), dtype
 
 
 def _check_paths(source: Path, header: Path, overwrite: bool | None) -> None:
