@@ -11,6 +11,8 @@ from xpnet.auto.linear import Floats, Line
 _SHARES = np.linspace(1, 0, 11)
 _SCALES = 2 ** np.linspace(-1, 0.5, 7)
 _FOLDS = 4
+# Validation sees single members, and their average is better. So it gets this much of the rest.
+_BONUS = 0.35
 
 
 class Blend(NamedTuple):
@@ -54,11 +56,14 @@ def best_blend(networks: Floats, line: Floats | None, y: NDArray[Any], weights: 
         z = factors[:, None].astype(a.dtype) * a[:, None] + b[:, None]
         return float(factors[(linear.losses(z, y) @ weights).argmin()])
 
+    share: Any
+    scale: Any
     if y.ndim == 1:
         share = best(shares, networks - line, line, y)
         mixed = share * networks + (1 - share) * line
         scale = np.full(len(mixed), best(_SCALES, mixed, np.zeros_like(mixed), y))
-        return Blend(share * scale, (1 - share) * scale)
-    each = zip(networks[:, None], line[:, None], y.T[..., None], strict=True)
-    found = np.array([best(shares, a - b, b, target) for a, b, target in each])
-    return Blend(found, 1 - found)
+    else:
+        each = zip(networks[:, None], line[:, None], y.T[..., None], strict=True)
+        share, scale = np.array([best(shares, a - b, b, target) for a, b, target in each]), 1.0
+    rest = (1 - share) * np.where(share, 1 - _BONUS, 1)
+    return Blend((1 - rest) * scale, rest * scale)

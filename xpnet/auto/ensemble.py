@@ -25,13 +25,14 @@ from xpnet.training.progress import describe
 
 _EPOCHS_A_LINE = 20
 _NO_GAIN = 1e-4
+_OVERSHOOT = 1.5
 _FOLDS = 5
 _FOLD_ROWS = 1500
 _ROWS_FOR_BINS = 50_000
 
 
 class Stopping(Callback):
-    """End with the weights from twice as many epochs as gave the least validation loss.
+    """End with the weights from half as many epochs again as gave the least validation loss.
 
     That loss is of single members, which overfit sooner than their average does. Training goes on
     for at least `patience` epochs after the least, in case it has only paused.
@@ -45,9 +46,10 @@ class Stopping(Callback):
         done = epoch + 1
         if logs["val_loss"] < self.least - _NO_GAIN:
             self.least, self.best_epochs = logs["val_loss"], done
-        if done == min(2 * self.best_epochs, self.params["epochs"]):
+        wanted = min(math.ceil(_OVERSHOOT * self.best_epochs), self.params["epochs"])
+        if done == wanted:
             self.weights, self.kept_epochs = self.model.get_weights(), done
-        self.model.stop_training = done >= self.best_epochs + max(self.best_epochs, self.patience)
+        self.model.stop_training = done >= max(wanted, self.best_epochs + self.patience)
 
     def on_train_end(self, logs: Logs) -> None:
         self.model.set_weights(self.weights)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from xpnet.layers.ensemble import EMBEDDING
 
-_WORK = 3e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
+_WORK = 2e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
 _UPDATE = 200  # What updating one weight costs, in the same unit.
-_MOST_WEIGHTS = 300_000
+_MOST_WEIGHTS = 120_000
 _MOST_BINNED = 100
 _LINEAR_WORK = 3e7
 
