@@ -59,9 +59,8 @@ def main() -> int:
         cells += [f"{leads[-1]:+.3f}", ", ".join(f"{s:.1f}" for s in seconds[1:])]
         print(f"| {' | '.join(cells)} |", flush=True)
     wins = sum(lead > 1e-9 for lead in leads)
-    print(
-        f"\nAhead on {wins} of {len(leads)}. Mean lead {np.mean(leads):+.3f}, least {min(leads):+.3f}."
-    )
+    print(f"\nAhead on {wins} of {len(leads)}.")
+    print(f"Mean lead {np.mean(leads):+.3f}, least {min(leads):+.3f}.")
     return int(wins < 2 / 3 * len(leads) or min(leads) < -_TOLERANCE)
 
 

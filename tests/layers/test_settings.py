@@ -32,6 +32,10 @@ VALUES = {
     **dict.fromkeys(["ceil_mode", "keepdims", "invert"], True),
     **dict.fromkeys(["axis", "shared_axes"], 1),
     "filters": 6,
+    "members": 3,
+    "hidden": [5],
+    "edges": [np.arange(3), [], (-1, 1)],
+    "dropout": 0.25,
     "activation": "tanh",
     "initializer": "he_normal",
     "regularizer": "l1",
@@ -73,7 +77,7 @@ NO_SETTINGS = [
     (layers.Embedding, "input_length"),
 ]
 FIXED = {"units", "filters", "kernel_size", "depth_multiplier", "use_bias", "center", "seed"}
-FIXED |= {"input_dim", "output_dim", "shared_axes"}
+FIXED |= {"input_dim", "output_dim", "shared_axes", "members", "hidden", "edges"}
 
 
 def is_fixed(kind, name):
@@ -120,7 +124,8 @@ def result(thing):
     if not isinstance(thing, layers.Layer):
         is_penalty = isinstance(thing, regularizers.L1L2)
         return [thing(np.linspace(-1, 2, 6) if is_penalty else (2, 3))]
-    shape = (2, *[6] * getattr(thing, "rank", 2), 4)
+    rank = 0 if isinstance(thing, layers.MLPEnsemble) else getattr(thing, "rank", 2)
+    shape = (2, *[6] * rank, 4)
     x = np.random.default_rng(0).integers(3, size=shape).astype("float32")
     x = x if isinstance(thing, layers.Embedding) else x - 1
     if isinstance(thing, layers.Normalization):

@@ -27,7 +27,7 @@ def best_line(
 ) -> tuple[float, Line, Floats]:
     """Return the penalty that validates best, its models, and their outputs for validation rows.
 
-    Those have the shape `(outputs, rows)`, and are 0 for other rows. To save time, folds are joined.
+    Those have the shape `(outputs, rows)`, and are 0 for other rows. Folds are joined, for speed.
     """
     folds = np.unique(folds, axis=0) if (folds == folds[0]).all() else folds
     folds = np.array([some.any(axis=0) for some in np.array_split(folds, min(_FOLDS, len(folds)))])

@@ -63,7 +63,7 @@ def fitting_size(
 
 
 def _bytes(encoder: TableEncoder, classes: Sequence[Any] | None) -> Callable[[Size, int], int]:
-    """Return a function that bounds the export's size, given the networks' and how many have bins."""
+    """Return a function from a `Size` and the binned columns' count to the export's bytes."""
     from xpnet.interop.c.export import flash_bytes  # Most runs need no exporter.
 
     outputs = len(classes or encoder.targets)

@@ -29,7 +29,7 @@ def losses(z: Floats, y: NDArray[Any]) -> Floats:
 
     `y` has an integer for each row if it holds classes, and otherwise a column for each output.
     """
-    return _loss_of(y, len(z))(z)[0]
+    return np.asarray(_loss_of(y, len(z))(z)[0])
 
 
 def path(

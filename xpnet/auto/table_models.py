@@ -12,7 +12,7 @@ from xpnet.layers.ensemble import EMBEDDING
 
 _WORK = 2e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
 _UPDATE = 200  # What updating one weight costs, in the same unit.
-_MOST_WEIGHTS = 120_000
+_MOST_WEIGHTS = 160_000
 _MOST_BINNED = 100
 _LINEAR_WORK = 3e7
 

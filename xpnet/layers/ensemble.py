@@ -37,6 +37,8 @@ def _as_widths(widths: Any, what: str) -> tuple[int, ...]:
 
 
 def _as_edges(edges: Any, what: str) -> list[list[float]]:
+    if not isinstance(edges, tuple | list | np.ndarray):
+        raise ValueError(f"{what} has a list of numbers for each feature, not {edges!r}.")
     with np.errstate(over="ignore"):
         columns = [np.asarray(each, np.float32) for each in edges]
     for place, each in enumerate(columns):

@@ -1,0 +1,106 @@
+"""What the models of tables learn, and that they fit their budget and export."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+
+import c_programs
+import xpnet
+from numerics import require
+from real_data import outside_file
+from xpnet import auto
+from xpnet.auto.table_models import bin_edges
+from xpnet.errors import DataError
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    """Six inputs, and a price that jumps at thresholds of two of them."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(size=(3000, 5)), columns=list("abcde"))
+    frame["town"] = rng.choice(["Ayr", "Ely", "Wick"], 3000)
+    price = (
+        np.floor(frame["a"] * 7) % 2 + (frame["b"] > 0.3) * (frame["town"] == "Ely") + frame["c"]
+    )
+    return frame.assign(price=price + rng.normal(0, 0.2, 3000))
+
+
+@pytest.fixture(scope="module")
+def learned(stepped):
+    return auto.train(stepped[:2000], "price", verbose=0).model
+
+
+def test_steps_are_learned_about_as_well_as_by_boosted_trees(stepped, learned):
+    x, y = stepped.drop(columns="price").astype({"town": "category"}), stepped["price"]
+    trees = HistGradientBoostingRegressor(random_state=0).fit(x[:2000], y[:2000])
+    expected = trees.score(x[2000:], y[2000:])
+    assert r2_score(y[2000:], learned.predict(stepped[2000:])) > expected - 0.02
+
+
+def test_the_exports_predict_what_the_model_does(stepped, learned, tmp_path):
+    x = learned.preprocessing.numbers(stepped[:200]).astype("float32")
+    expected = learned.predict(stepped[:200])
+    export = xpnet.interop.to_c(learned, tmp_path)
+    np.testing.assert_allclose(c_programs.run(export, learned, x), expected, atol=1e-3)
+    export = xpnet.interop.to_c(learned, tmp_path, quantize="int8", calibration=stepped[:2000])
+    assert not export.float_layers
+    assert c_programs.column_errors(c_programs.run(export, learned, x), expected) < 0.05
+    xpnet.interop.to_onnx(learned, tmp_path / "model.onnx")
+    session = require("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+    np.testing.assert_allclose(session.run(None, {"encoded": x})[0], expected, atol=1e-3)
+
+
+def test_a_common_value_leaves_the_other_values_their_bins():
+    x = np.r_[np.zeros(9000), np.arange(1, 1001)][:, None]
+    (edges,) = bin_edges(x, [0], 11)
+    np.testing.assert_allclose(edges, [0, 0, *range(100, 1001, 100)][-len(edges) :], atol=1)
+    assert len(edges) >= 11
+
+
+@pytest.mark.parametrize("size", [6_000, 16_000, 60_000])
+def test_code_and_constants_fit_the_budget(stepped, tmp_path, size):
+    result = auto.train(stepped, "price", max_size=size, epochs=30, verbose=0)
+    sections, _ = c_programs.cortex_m4_sections(xpnet.interop.to_c(result.model, tmp_path))
+    assert size / 3 < sections[".text"] + sections[".rodata"] + sections[".data"] <= size
+    if size >= 16_000:
+        assert result.scores["r2"] > 0.8  # The noise leaves 0.93, and a linear model gets 0.4.
+
+
+def test_rare_categories_are_dropped_to_fit_the_budget(tmp_path):
+    rng = np.random.default_rng(0)
+    shops = rng.zipf(1.3, 4000) % 90
+    data = {"shop": [f"s{n}" for n in shops], "y": np.where(shops % 2, "odd", "even")}
+    result = auto.train(data, "y", max_size="5KB", epochs=20, verbose=0)
+    sections, _ = c_programs.cortex_m4_sections(xpnet.interop.to_c(result.model, tmp_path))
+    assert sections[".text"] + sections[".rodata"] <= 5000
+    assert "rarest words and categories" in " ".join(result.notes)
+    assert result.scores["accuracy"] > 0.8
+
+
+def test_a_budget_that_nothing_fits_names_one_that_works(stepped):
+    with pytest.raises(DataError, match=r"more than 1,000\. Pass max_size='(\d+KB)'") as refusal:
+        auto.train(stepped, "price", max_size=1000, verbose=0)
+    size = str(refusal.value).split("'")[1]
+    assert auto.train(stepped, "price", max_size=size, epochs=1, verbose=0).model.count_params()
+
+
+def test_class_weights_multiply_the_odds():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=2000), "y": rng.random(2000) < 0.2}
+    model = auto.train(data, "y", class_weight={False: 1, True: 4}, verbose=0).model
+    assert model.predict_proba(data)[:, 1].mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_free_text_comes_within_a_point_of_tf_idf_with_logistic_regression():
+    names = ["amazon_cells", "imdb", "yelp"]
+    files = [outside_file("text", f"{name}_labelled.txt") for name in names]
+    frame = pd.concat(pd.read_csv(f, sep="\t", quoting=3, names=["text", "y"]) for f in files)
+    train, test = frame[np.arange(3000) % 3 > 0], frame[::3]
+    oracle = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train["text"], train["y"])
+    found = auto.evaluate(auto.train(train, "y", verbose=0).model, test)["accuracy"]
+    assert found > oracle.score(test["text"], test["y"]) - 0.01
