@@ -284,6 +284,13 @@ def test_a_column_of_serial_dates_is_known_by_its_name(table):
         found = table([39448, 39449], name=name)
         assert found[name][0] == np.datetime64("2008-01-01") and "--numeric" in found.notes[0]
         assert table([39448], name=name, numeric=name)[name] == 39448
-    for name in ("salary", "sales to date", "updates", "YearToDate"):
+    for name in (
+        "salary",
+        "sales to date",
+        "updates",
+        "YearToDate",
+        "pay at hire date",
+        "km_on_date",
+    ):
         assert table([39448, 39449], name=name).kinds[name] == "number"
     assert table([1, 31], name="date").kinds["date"] == "number"

@@ -71,3 +71,29 @@ def test_reviews_whose_quotes_are_plain_text():
         table = read_table(path)
     assert len(table) == 1000
     assert table[1].tolist() == [line.split("\t")[0].strip() for line in lines]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "notes",
+    [
+        ["Flat 4\n9, Mill Road"],
+        ["To do\n1, buy milk\n2, buy eggs"],
+        ["Paid\n1,200 in cash"],
+        ["Sizes\n1,small\n2,large", "Doe, Jo"],
+        ["Sizes\n1,small\n2,large", "two\nlines"],
+    ],
+    ids=repr,
+)
+def test_a_cell_whose_lines_would_fit_the_table_stays_whole(read, notes):
+    notes, file = [*(f"note {n}" for n in range(9)), *notes], io.StringIO()
+    csv.writer(file).writerows([("n", "note"), *enumerate(notes)])
+    assert read(file.getvalue())["note"].tolist() == notes
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("separator", [",", ", ", "\t"])
+def test_stray_quotes_in_neighbouring_rows_of_two_columns_swallow_none(read, separator):
+    notes = ["ok", "fine", '"Best pipe', *["good"] * (separator != "\t"), 'pipe 12"', "poor"]
+    text = "".join(f"{n}{separator}{note}\n" for n, note in [("n", "note"), *enumerate(notes)])
+    assert read(text)["note"].tolist() == notes

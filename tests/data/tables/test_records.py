@@ -136,6 +136,24 @@ def test_a_row_that_adds_up_in_only_one_of_its_columns_stays(read):
     assert len(read(text)) == 4
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("day", "label", "stays"),
+    [
+        ("2024-{:02}-28", "payment", True),
+        ("2024-{:02}-28", "Summe", False),
+        ("2024-{:02}-03", LABEL, False),
+        ("2024-{:02}", LABEL, False),
+    ],
+)
+def test_a_sum_with_a_day_of_its_own_is_a_payment(read, day, label, stays):
+    rows = [("day", "what", "amount")]
+    for month, group in enumerate(groups_of([3] * 8), 1):
+        rows += [(f"2024-{month:02}-0{n}", "bill", row[-1]) for n, row in enumerate(group, 1)]
+        rows.append((day.format(month), label, total(group)[-1]))
+    assert len(read(text_of(rows))) == (32 if stays else 24)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_firm_called_total_stays(read):
     assert len(read("firm,sales\nBP,120\nShell,250\nTotal,180\nEni,90\n")) == 4
@@ -187,6 +205,11 @@ def test_joined_files_read_as_one(read, name, copies):
     assert table.kinds == expected.kinds
     for column in table.names:
         assert_array_equal(table[column], expected[column])
+
+
+def test_rows_whose_values_are_the_names_stay(read):
+    rows = "away,home\nhome,away\nhome,home\n" * 9
+    assert len(read("home,away\n" + rows, header=True)) == 27
 
 
 def test_a_header_in_another_order_is_refused(read):

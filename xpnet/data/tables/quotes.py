@@ -126,6 +126,17 @@ class Splitter:
         """Whether the file has quotes within cells, and doubles none."""
         return any('"' in cell for row in self.sample for cell in row) and b'""' not in self.data
 
+    @functools.cached_property
+    def quotes_cells(self) -> bool:
+        """Whether some cell is in quotes that cannot be stray, as it has no second row in it."""
+        return any((self.separator in c) != ("\n" in c) for row in self.sample for c in row)
+
+    def is_prose(self, cell: str, lines: list[str]) -> bool:
+        """Tell whether a space follows most separators in a cell, and none of those around it."""
+        spaced = cell.count(self.separator + " ")
+        around = "".join(lines).count(self.separator + " ") - spaced
+        return not around and 2 * spaced > cell.count(self.separator)
+
     def are_rows(self, lines: list[str], cells: list[str] | csv.Error) -> bool:
         """Tell whether the quotes in some lines are plain text, so that each line is a row."""
         if len(lines) == 1 and isinstance(cells, list) and self.separator not in cells:
@@ -145,6 +156,7 @@ class Splitter:
             return False
         if len(cells) != width:
             return True
+        # The lines are also one valid row, so only strong signs can overrule the rules of CSV.
         column = next(index for index, cell in enumerate(cells) if "\n" in cell)
         inside = [*whole[0][column + 1 :], *itertools.chain(*whole[1:-1], whole[-1][:column])]
         fits = [
@@ -155,6 +167,9 @@ class Splitter:
         if fits and sum(fits) <= len(fits) / 2:
             return False
         dittos = whole[0][column].strip() == whole[-1][column].strip() == '"'
-        return self.escapes_nothing or (
-            width > 1 and (bool(fits) or dittos or len(whole) >= MANY_LINES)
-        )
+        if self.escapes_nothing or width == 1 or dittos:
+            return self.escapes_nothing or width > 1
+        if self.quotes_cells or self.is_prose(cells[column], lines):
+            return False
+        # One comma before a number is common in prose, as in 1,200. One tab is not.
+        return len(fits) > (self.separator != "\t") or len(whole) >= MANY_LINES

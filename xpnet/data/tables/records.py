@@ -76,22 +76,30 @@ def repeated_headers(raw: RawTable) -> Mask:
         return found
     if len(names) == 1 and 2 * sum(map(is_value, probes := texts[0].values[:20])) < len(probes):
         return found  # A list of words may well have the word that heads it.
-    for row in rows_with(min(texts, key=lambda column: len(column.values)), set(names) - {""}):
+    known = set(names) - {""}
+    rows = np.arange(len(found))
+    for column in sorted(texts, key=lambda each: len(each.values)):
+        rows = rows_with(column, known, rows)
+    if not len(rows):
+        return found
+    for row, is_lone in zip(rows.tolist(), are_lone(texts, rows, 1), strict=True):
         cells = [spelling(cell_at(column, row)) for column in raw.columns]
         found[row] = cells == names
-        if cells != names and sorted(cells) == sorted(names) and are_lone(texts, row):
+        if is_lone and cells != names and sorted(cells) == sorted(names):
             raise DataError(
                 f"{place(raw.source, raw.unit, raw.lines[row])} repeats the header in another "
                 "order. Put the columns below it in the order of those above."
             )
-    return found if not found.any() or are_lone(texts, *np.flatnonzero(found)) else found & False
+    return found & are_lone(texts, np.flatnonzero(found), found.sum()).any()
 
 
-def rows_with(column: Cells, names: set[str]) -> Rows:
-    holds = [cell.lstrip('\ufeff"').rstrip('"').lower() in names for cell in column.values]
-    return np.flatnonzero(np.array(holds)[column.codes])
+def rows_with(column: Cells, names: set[str], rows: Rows) -> Rows:
+    """Keep the rows whose cell is one of the names."""
+    codes = np.unique(column.codes[rows]).tolist()
+    held = [code for code in codes if spelling(column.values[code]) in names]
+    return rows[np.isin(column.codes[rows], held)]
 
 
-def are_lone(columns: list[Cells], *rows: int) -> bool:
-    """Tell whether some cell of these rows is in no other row, as it would be if it were data."""
-    return any(np.isin(each.codes, each.codes[list(rows)]).sum() == len(rows) for each in columns)
+def are_lone(columns: list[Cells], rows: Rows, most: int) -> Mask:
+    """Tell which rows have a cell that `most` rows at most have. Data would share all its cells."""
+    return np.any([np.bincount(each.codes)[each.codes[rows]] <= most for each in columns], axis=0)

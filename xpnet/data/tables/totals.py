@@ -7,8 +7,9 @@ import numpy as np
 from xpnet.data.tables import numbers
 from xpnet.data.tables.cells import Cells, Column, RawTable, Typed
 from xpnet.data.tables.conventions import is_lenient
+from xpnet.data.tables.dates import is_date
 from xpnet.data.tables.options import ReadOptions
-from xpnet.data.tables.sums import Floats, Mask, Signs, find_totals
+from xpnet.data.tables.sums import Floats, Mask, Rows, Signs, find_totals
 
 MOST_COLUMNS = 24
 """How many columns of a wide table are added up."""
@@ -40,7 +41,10 @@ def totals_in(raw: RawTable, options: ReadOptions) -> Mask:
         labels = raw.columns[:LABEL_COLUMNS]
         odd = [odd_cells(column, amounts[n]) for n, column in enumerate(labels)]
         worded = [has_word(column) for column in labels if isinstance(column, Cells)]
-        totals = find_totals(columns, Signs(np.any(odd, axis=0), np.any([totals, *worded], axis=0)))
+        signs = Signs(np.any(odd, axis=0), np.any([totals, *worded], axis=0))
+        totals = find_totals(columns, signs)
+        if are_events(raw.columns, np.flatnonzero(totals & ~signs.worded)):
+            totals &= signs.worded
         if totals.any():
             totals |= labelled_alike(labels, totals)
     totals[-1] |= width > 1 and ends_with_total(raw)
@@ -94,6 +98,27 @@ def has_word(column: Cells) -> Mask:
     pattern = re.compile("|".join(w if w[-1] in "计計" else rf"\b{w}\b" for w in words))
     worded: Mask = np.array([bool(pattern.search(c.lower())) for c in column.values])[column.codes]
     return worded if worded.mean() <= 0.6 else np.zeros_like(worded)
+
+
+def are_events(columns: list[Column], rows: Rows) -> bool:
+    """Tell whether many rows have a day of their own, as a payment has that settles some bills.
+
+    A total has no day, or that of a row beside it.
+    """
+    for column in columns:
+        if isinstance(column, Cells) and len(rows):
+            probes = rows[:: 1 + len(rows) // 50]
+            beside = np.pad(column.codes.astype(np.intp), 1, constant_values=-1)
+            codes = column.codes[probes]
+            own = codes[(codes != beside[probes]) & (codes != beside[probes + 2])]
+            if 3 * sum(is_day(column.values[code]) for code in own.tolist()) >= len(probes):
+                return True
+    return False
+
+
+def is_day(cell: str) -> bool:
+    """Tell a date from other text, and from a month such as 2024-03, which may label a total."""
+    return is_date(cell) and len(re.findall(r"\d+|[^\W\d]+", cell)) > 2
 
 
 def labelled_alike(columns: list[Column], totals: Mask) -> Mask:

@@ -30,6 +30,8 @@ BIRTH = re.compile(r"(?i)birth|(?<![a-z])(born|dob)(?![a-z])|geb[ou]+r|naissance
 DATE = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(date(time)?|datum|fecha))(?![a-z])|(?<=[a-z])(?<!To)Date\b"
 )
+AS_OF = re.compile(r"(?i)[a-z][\W_]+(at|on|by|per|since|until|before|after)[\W_].*date")
+"""The name of an amount, such as "salary at hire date"."""
 NEAR = 20
 """How many years from the training dates a serial date may be."""
 
@@ -244,7 +246,7 @@ def moments_in(column: RawColumn, dayfirst: bool, latest: date) -> list[datetime
 
 def serial_dates(column: RawColumn, values: NDArray[np.float64]) -> NDArray[Any] | None:
     """Return training numbers as dates, if their name and size say that they are Excel's."""
-    if not DATE.search(column.name):
+    if not DATE.search(column.name) or AS_OF.search(column.name):
         return None
     ends = (np.fmin.reduce(values), np.fmax.reduce(values))
     if not all(dates.is_serial(end, 1990, 2050) for end in ends):
