@@ -13,6 +13,7 @@ from xpnet.layers.ensemble import EMBEDDING
 _WORK = 2e11  # Floating-point operations in one run over the epochs: a few seconds on one core.
 _UPDATE = 200  # What updating one weight costs, in the same unit.
 _MOST_WEIGHTS = 160_000
+_FEWEST_EPOCHS = 5
 _MOST_BINNED = 100
 _LINEAR_WORK = 3e7
 
@@ -28,7 +29,8 @@ class Size(NamedTuple):
     def of(cls, rows: int, inputs: int, binned: int, outputs: int) -> Self:
         """Choose for rows of `inputs` columns, of which `binned` get bins."""
         one = cls(1, (96, min(96, max(32, 16 * -(-outputs // 8)))), 40)
-        room = _MOST_WEIGHTS // one.weights(inputs, binned, outputs)
+        weights = min(_MOST_WEIGHTS, int(_WORK / (_FEWEST_EPOCHS * 6 * rows)))
+        room = weights // one.weights(inputs, binned, outputs)
         return one._replace(members=max(2, min(room, 8 if rows < 4000 else 4)))
 
     def weights(self, inputs: int, binned: int, outputs: int) -> int:
@@ -57,15 +59,18 @@ class TablePlan(NamedTuple):
         """Plan for training rows that are encoded into `inputs` columns."""
         batch_size = min(512, max(32, 2 ** round(math.log2(rows) / 2)))
         steps = -(-rows // batch_size)
-        linear_work = rows * (inputs + 100) * (1 + outputs / 8)
+        epochs = int(_WORK / (weights * (6 * rows + _UPDATE * steps)))
+        quick = rows * (inputs + 100) * (1 + outputs / 8) < _LINEAR_WORK
+        # Logits take more and slower steps, and with many rows for each input the networks win.
+        promising = regression or (rows * outputs < 100_000 and rows < 5000 + 100 * inputs)
         return cls(
             dropout=0.1 if regression else 0.0,
-            linear=linear_work < _LINEAR_WORK and rows < 5000 + 100 * inputs,
+            linear=quick and promising,
             batch_size=batch_size,
             learning_rate=0.003 * math.sqrt(batch_size / 32),
             weight_decay=0.02,
             averaged_steps=min(1000, 10 * steps),
-            epochs=min(200, max(5, int(_WORK / (weights * (6 * rows + _UPDATE * steps))))),
+            epochs=min(200, max(_FEWEST_EPOCHS, epochs)),
             patience=max(10, min(40, 400 // steps)),
         )
 
