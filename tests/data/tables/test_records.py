@@ -208,8 +208,8 @@ def test_joined_files_read_as_one(read, name, copies):
 
 
 def test_rows_whose_values_are_the_names_stay(read):
-    rows = "away,home\nhome,away\nhome,home\n" * 9
-    assert len(read("home,away\n" + rows, header=True)) == 27
+    rows = "away,home\nhome,away\nhome,home\naway,away\n" * 9
+    assert len(read("home,away\n" + rows, header=True)) == 36
 
 
 def test_a_header_in_another_order_is_refused(read):
