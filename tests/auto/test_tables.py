@@ -137,6 +137,20 @@ def test_several_targets_are_matched_by_name(priced, houses):
     assert priced.model.evaluate(houses, houses[["risk", "price"]])["r2_score"] > 0.95
 
 
+@pytest.mark.parametrize("kind", ["regression", "classification"])
+def test_a_row_that_is_no_record_gets_no_answer(kind, priced, houses, result, flowers, tmp_path):
+    model, frame = (priced.model, houses) if kind == "regression" else (result.model, flowers)
+    first, second = frame[::2].to_csv(index=False), frame[1::2].to_csv(index=False)
+    (tmp_path / "joined.csv").write_text(first + second)
+    with pytest.warns(UserWarning, match="emptied line"):
+        answers = pd.DataFrame(auto.predict(model, tmp_path / "joined.csv"))
+    assert answers.iloc[len(frame) // 2].isna().all()
+    expected = pd.DataFrame(auto.predict(model, pd.concat([frame[::2], frame[1::2]])))
+    pd.testing.assert_frame_equal(
+        answers.dropna().reset_index(drop=True), expected, check_dtype=False
+    )
+
+
 def test_a_new_category_is_predicted_with_a_warning(priced):
     rows = {"area": [100] * 3, "floors": [4] * 3, "town": ["Ayr", "Wick", "Ely"]}
     with pytest.warns(UserWarning, match="row 2, column 'town' holds 'Wick'"):

@@ -184,7 +184,9 @@ def predict(
         _refuse("images", copy=copy, threshold=threshold, coverage=coverage, **reading)
         return images.predict_images(model, data)
     table = tables.read_for(model, data, reading)
-    predicted = tables.predict_table(model, table, threshold, coverage)
+    predicted = tables.without_answers(
+        tables.predict_table(model, table, threshold, coverage), table
+    )
     return tables.copied_columns(table, copy, predicted) | predicted
 
 

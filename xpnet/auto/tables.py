@@ -223,7 +223,7 @@ def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
     if not isinstance(encoder := model.preprocessing, TableEncoder):
         return read_table(data, **reading)
     table = read_table(data, like=encoder.layout, **reading)
-    for note in encoder.surprises(table):
+    for note in encoder.surprises(table.take(~np.isin(table.lines, table.emptied))):
         warn(note)
     return table
 
@@ -296,6 +296,19 @@ def predict_table(
         for kind, values in found.items()
         for place, name in enumerate(names)
     }
+
+
+def without_answers(columns: dict[str, Any], table: Table) -> dict[str, Any]:
+    """Blank the predictions for emptied rows: NaN among floats, and otherwise None."""
+    if not (emptied := np.isin(table.lines, table.emptied)).any():
+        return columns
+    blanked = {
+        n: each.astype(each.dtype if each.dtype.kind == "f" else object)
+        for n, each in columns.items()
+    }
+    for values in blanked.values():
+        values[emptied] = None
+    return blanked
 
 
 def threshold_for(model: Model, given: ThresholdLike) -> Threshold | None:

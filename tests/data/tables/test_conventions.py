@@ -152,6 +152,20 @@ def test_the_accounting_format(table, cells):
     assert table(cells)["a"].tolist() == [1200.5, -3, 0]
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+def test_the_accounting_formats_dash_is_zero_without_a_currency_too(read, separator):
+    text = 'a,b,c\r\n -   , 17.50 ," -   "\r\n (3.00),-, -   \r\n 5.00 , -   , 2.00 \r\n'
+    table = read(text.replace(",", separator))
+    assert_array_equal([table[name] for name in "abc"], [[0, -3, 5], [17.5, np.nan, 0], [0, 0, 2]])
+    like = table.layout()
+    del like["conventions"]
+    assert np.isnan(read(text.replace(",", separator), like=like)["a"][0])
+
+
+def test_a_dash_that_is_padded_to_its_columns_width_is_missing(read):
+    assert_array_equal(read("n, mass, y\n1, 12.5, 7\n2, -   , 9\n")["mass"], [12.5, np.nan])
+
+
 def test_a_code_that_starts_like_a_currency_is_text(table):
     cells = [f"EUR{n}" for n in range(20)]
     assert table(cells)["a"].tolist() == cells

@@ -99,7 +99,10 @@ def test_a_stale_subtotal_goes_with_those_of_its_label(read):
 
 
 def test_totals_can_be_kept(read):
-    assert len(read(text_of([HEADER, *below(groups_of([4, 5]))]), keep_totals=True)) == 11
+    text = text_of([HEADER, *below(groups_of([4, 5]))])
+    table = read(text, keep_totals=True)
+    assert len(table) == 11
+    assert_array_equal(read(text, like=table.layout())["sales"], table["sales"])
 
 
 def fibonacci(count):

@@ -1,5 +1,8 @@
 """A workbook is read as its user sees it: the visible sheet, with merged cells filled in."""
 
+from datetime import datetime
+
+import numpy as np
 import pytest
 
 from numerics import require
@@ -115,3 +118,57 @@ def test_a_hidden_sheet_is_read_only_by_name(tmp_path, state):
         book.active.append(row)
     book.save(path)
     assert (len(read_table(path)), len(read_table(path, sheet="Old"))) == (1, 4)
+
+
+def write_rates(path, rates, form="0.0%"):
+    """Save rates in column AB of the second sheet, below an empty row."""
+    if path.suffix == ".ods":
+        document, table = map(require, ["odf.opendocument", "odf.table"])
+        book, sheet = document.OpenDocumentSpreadsheet(), table.Table(name="s")
+        kind = "percentage" if form.endswith("%") else "float"
+        cells = [table.TableCell(), table.TableCell(valuetype="string", stringvalue="rate")]
+        cells += [table.TableCell(valuetype=kind, value=rate) for rate in rates]
+        for n, cell in enumerate(cells):
+            sheet.addElement(line := table.TableRow(numberrowsrepeated=1 if n else 2))
+            line.addElement(table.TableCell(numbercolumnsrepeated=27))
+            line.addElement(cell)
+        book.spreadsheet.addElement(sheet)
+        book.save(str(path))
+        return path
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("rates")
+    for row, rate in enumerate(["rate", *rates], 2):
+        sheet.cell(row, 28, rate).number_format = form
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(("name", "form"), [("w.xlsx", "0%"), ("w.xlsx", "0.0%"), ("w.ods", "0%")])
+def test_a_cell_shown_as_a_percentage_has_that_unit(tmp_path, name, form):
+    path = write_rates(tmp_path / name, [0.125, 1.5], form)
+    assert read_table(path)["rate"].tolist() == [0.125, 1.5]
+    with pytest.raises(DataError, match=r"column 'rate'.* has '%', where the training data had no"):
+        read_table(path, like=read_table({"rate": [12.5, 30]}).layout())
+    like = read_table(path).layout()
+    for same in ("150%", "1.5", 1.5):
+        assert read_table({"rate": [same]}, like=like)["rate"] == 1.5
+    for other in ({"rate": ["12.5"]}, {"rate": [12.5]}, write_rates(path, [12.5], '0.0"%"')):
+        with pytest.raises(DataError, match="Write it as a percentage"):
+            read_table(other, like=like)
+
+
+def test_a_layout_without_conventions_takes_a_percentage_as_it_is_held(tmp_path):
+    like = read_table({"rate": [12.5, 30]}).layout()
+    del like["conventions"]
+    assert read_table(write_rates(tmp_path / "w.xlsx", [0.125]), like=like)["rate"] == 0.125
+
+
+def test_serial_dates_count_from_1904_where_the_workbook_does(tmp_path):
+    book = openpyxl.Workbook()
+    book.epoch = datetime(1904, 1, 1)
+    serial = (datetime(2011, 7, 5) - book.epoch).days
+    for row in [("date", "paid"), (serial, datetime(2011, 7, 5)), (serial, serial)]:
+        book.active.append(row)
+    book.save(tmp_path / "w.xlsx")
+    table = read_table(tmp_path / "w.xlsx")
+    assert [*table["date"], *table["paid"]] == [np.datetime64("2011-07-05")] * 4

@@ -18,6 +18,10 @@ from xpnet.data.tables.numbers import EXACT
 from xpnet.data.tables.zones import Zoned
 
 
+class Percentage(float):
+    """A number that its sheet shows as a percentage, as 0.125 is shown as 12.5%."""
+
+
 class Typed(str):
     """A cell that the source had typed. Its text serves in messages and as a category only."""
 
@@ -57,6 +61,10 @@ class RawTable:
     """Whether the option `skip` applies."""
     text: Sequence[int] = ()
     """The positions of columns that the source declares to be categories."""
+    epoch: int = 0
+    """What to add to the source's serial dates to have them in Excel's 1900 system."""
+    emptied: list[int] = dataclasses.field(default_factory=list)
+    """The lines that are no records, and only keep new rows in line with their file."""
 
 
 def cell_text(value: Any) -> str:
@@ -88,7 +96,7 @@ def cell_of(value: Any) -> str:
         cell.value = value if isinstance(value, datetime) else datetime.combine(value, time())
     elif isinstance(value, timedelta | np.timedelta64):  # A duration is its seconds.
         cell.value = float(np.timedelta64(value) / np.timedelta64(1, "s"))
-    elif isinstance(value, Decimal) and value.is_finite():
+    elif isinstance(value, Percentage) or (isinstance(value, Decimal) and value.is_finite()):
         cell.value = value
     elif isinstance(value, Real) and not (isinstance(value, Integral) and len(text) > 300):
         cell.value = float(value)

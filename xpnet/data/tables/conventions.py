@@ -15,6 +15,8 @@ class Conventions(NamedTuple):
     decimal: str | None = None
     unit: str = ""
     """What stands beside the numbers, such as "%", "$" or "kg"."""
+    fractions: bool = False
+    """Whether percentages were held as fractions, as in a sheet, whose export may have 0.125."""
     dayfirst: bool | None = None
     separator: str | None = None
     """What stood between the cells of a file of numbers, or between a date's day and month."""
@@ -25,7 +27,7 @@ class Conventions(NamedTuple):
     booleans: tuple[str, ...] = ()
     """For text that says false or true, how it does so."""
     largest: float | None = None
-    """The greatest magnitude of numbers that are all from -1 to 1, as fractions are."""
+    """The greatest magnitude of percentages, or of numbers that are all from -1 to 1."""
     years: tuple[int, ...] = ()
     """The first and the last year of the dates."""
     last_year: int | None = None
@@ -45,7 +47,8 @@ class Conventions(NamedTuple):
             return self
         if values.dtype.kind == "f":
             largest = float(max(-low, high))
-            return self._replace(largest=largest if largest <= 1 else None)
+            is_percent = self.unit == "%" and np.isfinite(largest)
+            return self._replace(largest=largest if largest <= 1 or is_percent else None)
         first, last = (int(each.astype("M8[Y]").astype(int)) + 1970 for each in (low, high))
         last_year = dates.last_year_near(first, last) if last - first < 100 else self.last_year
         return self._replace(years=(first, last), last_year=last_year)

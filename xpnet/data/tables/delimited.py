@@ -8,6 +8,7 @@ import re
 from xpnet._base.extras import need
 from xpnet.data.tables import bulk
 from xpnet.data.tables.cells import RawTable, lines_named
+from xpnet.data.tables.conventions import is_lenient
 from xpnet.data.tables.forking import with_polars
 from xpnet.data.tables.grid import SAMPLE, Row, RowGrid, is_empty, usual_width
 from xpnet.data.tables.numbers import is_number
@@ -24,6 +25,8 @@ PROSE = re.compile(rf'[^{SEPARATORS}"\n]{{24,}}')
 """Says nothing of the separator, and a long URL can keep CleverCSV's patterns busy for minutes."""
 BULK_BYTES = 1 << 19
 """From this size, Polars's speed repays importing it."""
+ACCOUNTING_ZERO = b" -   "
+"""How Excel saves 0 in the accounting format. Only the spaces tell it from "no value"."""
 
 
 def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
@@ -32,6 +35,8 @@ def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
     if b"\0" in data:
         raise not_text(source, "it holds zero bytes")
     separator = options.separator or find_separator(data, source)
+    if ACCOUNTING_ZERO in data and separator in ",;\t" and not is_lenient(options.like):
+        data = with_zeros(data, separator.encode())
     if len(data) >= BULK_BYTES and separator != " " and separator.isascii():
         raw = with_polars(read_large, data, separator, source, options)
     else:
@@ -39,6 +44,18 @@ def read(data: bytes, source: str, options: ReadOptions) -> RawTable:
     raw.separator = separator
     raw.notes[:0] = notes
     return raw
+
+
+def with_zeros(data: bytes, separator: bytes) -> bytes:
+    """Write accounting zeros as 0, unless the spaces only pad the file's columns to one width."""
+    lines = data.split(b"\n", SAMPLE)[:-1]
+    if len(ends := {line.rfind(separator + b" ") for line in lines}) == 1 and ends != {-1}:
+        return data
+    return re.sub(
+        rb'(?<![^%b\r\n])("?)%b\1(?![^%b\r\n])' % (separator, ACCOUNTING_ZERO, separator),
+        b"0",
+        data,
+    )
 
 
 def read_large(data: bytes, separator: str, source: str, options: ReadOptions) -> RawTable:

@@ -81,15 +81,16 @@ def is_date(cell: str) -> bool:
     return isinstance(cell.value, datetime) if isinstance(cell, Typed) else dates.is_date(cell)
 
 
-def serial_in(cell: str, first: int, last: int) -> float | None:
-    """Return a cell's number, if that is a spreadsheet's date within these years."""
+def serial_in(cell: str, first: int, last: int, epoch: int = 0) -> float | None:
+    """Return a cell's number plus `epoch`, if that is a spreadsheet's date within these years."""
     if unit_of(cell) != "":
         return None
     if isinstance(cell, Typed):
         found: Any = (cell.value,)
     else:
         found = numbers.parse(cell, "," if "," in cell else ".")
-    return float(found[0]) if found and dates.is_serial(float(found[0]), first, last) else None
+    days = float(found[0]) + epoch if found else 0
+    return days if dates.is_serial(days, first, last) else None
 
 
 def are_true_or_false(cells: Sequence[str]) -> bool:

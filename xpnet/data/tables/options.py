@@ -36,6 +36,7 @@ class ReadOptions:
         for name in ("header", "dayfirst", "keep_totals"):
             if getattr(self, name) is not None:
                 setattr(self, name, flag(getattr(self, name), name))
+        self.keep_totals = self.keep_totals or self.like.get("keep_totals", False)
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.separator is not None:

@@ -122,6 +122,8 @@ def read_table(
         padded=frozenset(padded),
         conventions=conventions,
         zoned=zoned,
+        keep_totals=options.keep_totals or bool(source and source.keep_totals),
+        emptied=source.emptied if source else tuple(raw.emptied),
     )
 
 

@@ -37,9 +37,10 @@ def leave_out(raw: RawTable, unwanted: Mask, why: str, options: ReadOptions) -> 
         rows = np.arange(rows[-1] + 1)
     dropped = np.delete(raw.lines, rows).tolist()
     if emptied := raw.lines[rows[unwanted[rows]]].tolist():
+        raw.emptied += emptied
         raw.notes.append(
-            f"{raw.source}: emptied {lines_named(raw.unit, emptied)}, {why} Ignore any answers for "
-            "such rows, which only keep the others in line with the file."
+            f"{raw.source}: emptied {lines_named(raw.unit, emptied)}, {why} Such rows only keep "
+            "the others in line with the file."
         )
     if dropped:
         raw.notes.append(f"{raw.source}: left out {lines_named(raw.unit, dropped)}, {why}")
@@ -102,4 +103,5 @@ def rows_with(column: Cells, names: set[str], rows: Rows) -> Rows:
 
 def are_lone(columns: list[Cells], rows: Rows, most: int) -> Mask:
     """Tell which rows have a cell that `most` rows at most have. Data would share all its cells."""
-    return np.any([np.bincount(each.codes)[each.codes[rows]] <= most for each in columns], axis=0)
+    counts = [np.bincount(column.codes)[column.codes[rows]] for column in columns]
+    return np.asarray(np.min(counts, axis=0) <= most)

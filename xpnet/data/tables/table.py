@@ -43,6 +43,8 @@ class Table:
         padded: The columns of numbers that the source writes with two digits, as 01.
         conventions: How each column was read: its decimal mark, unit, time zone and so on.
         zoned: For each column of times with a zone, their offsets from UTC.
+        keep_totals: Whether rows that are sums were kept. They are then kept in new rows too.
+        emptied: The `lines` of totals and repeated headers among new rows, which have no values.
     """
 
     columns: Mapping[str, NDArray[Any]]
@@ -55,6 +57,8 @@ class Table:
     padded: frozenset[str] = frozenset()
     conventions: Mapping[str, Conventions] = dataclasses.field(default_factory=dict)
     zoned: Mapping[str, Zoned] = dataclasses.field(default_factory=dict)
+    keep_totals: bool = False
+    emptied: tuple[int, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unpickle a table. One from version 0.1.0 has a single `spelling` for all its columns."""
@@ -187,6 +191,7 @@ class Table:
             "target": target,
             "header": self.header,
             "missing": list(self.missing),
+            "keep_totals": self.keep_totals,
             "conventions": {name: each for name, each in conventions.items() if each},
         }
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet.data.tables import dates, numbers, zones
-from xpnet.data.tables.cells import Cells, Typed, rows_of
+from xpnet.data.tables.cells import Cells, Percentage, Typed, rows_of
 from xpnet.data.tables.choice import Choice, first_of
 from xpnet.data.tables.column import RawColumn
 from xpnet.data.tables.conventions import Conventions
@@ -77,7 +77,8 @@ def read_numbers(column: RawColumn, marks: Choice) -> Read:
         if own != unit and (own or unit == "%"):
             check_unit(column, np.where(among, values, np.nan)[rows], own, unit)
     separator = column.table.separator if decimal or column.table.separator in (";", "\t") else None
-    conventions = Conventions(decimal=decimal, unit=unit, separator=separator)
+    fractions = unit == "%" and not column.written
+    conventions = Conventions(decimal, unit, fractions, separator=separator)
     return values[rows].astype(np.float64, copy=False), conventions
 
 
@@ -100,14 +101,14 @@ def decimal_mark(column: RawColumn, marks: Choice) -> Any:
 
 
 def number_in(column: RawColumn, cell: str, decimal: str) -> tuple[float, str | None]:
-    """Return a cell's number and its unit, which is None if the source had typed the number."""
+    """Return a cell's number and its unit, which is None for a bare number that came typed."""
     if not column.options.is_value(cell):
         return np.nan, None
     if not isinstance(cell, Typed):
         if found := numbers.parse(cell, decimal):
             return found
     elif not isinstance(cell.value, bool | datetime):
-        return float(cell.value), None
+        return float(cell.value), "%" if isinstance(cell.value, Percentage) else None
     trained = column.trained
     if trained and (trained.lenient or trained.largest == 1) and cell.lower() in TRUTHS:
         return TRUTHS[cell.lower()], None
@@ -116,14 +117,18 @@ def number_in(column: RawColumn, cell: str, decimal: str) -> tuple[float, str | 
 
 def check_unit(column: RawColumn, values: NDArray[Any], own: str | None, unit: str) -> None:
     """Refuse values whose `own` unit is not the column's, unless they can mean only one thing."""
-    largest, sizes = (column.trained or Conventions()).largest, np.abs(values)
+    trained = column.trained or Conventions()
+    largest, sizes = trained.largest, np.abs(values)
     wrong, fix = sizes >= 0, f"Convert it, and write it {f'with {unit!r}' if unit else 'bare'}"
     if unit == "%" and not own:
         # 0.5 may be 50% or 0.5%. Programs hold percentages as fractions, and text may do either.
         if column.lenient:
             wrong = (sizes > 1) & isinstance(column.data, Cells)
+        elif own == "" and not trained.fractions:
+            wrong = sizes > 0
         else:
-            wrong = sizes > (0 if own == "" else min(1, 2 * (largest or 1)))
+            usual = largest or 1
+            wrong = sizes > (2 * usual if usual > 1 else min(1, 2 * usual))
         fix = "Write it as a percentage, as in 12.5%"
     elif own == "%" and not unit:  # 12.5% is 0.125 if the training data were fractions.
         fractions = largest is not None and np.fmax.reduce(sizes) * 100 > 10 * largest
@@ -232,7 +237,7 @@ def moments_in(column: RawColumn, dayfirst: bool, latest: date) -> list[datetime
         return moments
     years = column.trained.years if column.trained else {each.year for each in moments if each}
     first, last = min(years, default=9999) - NEAR, max(years, default=0) + NEAR
-    serials = [serial_in(cells[n], first, last) for n in others]
+    serials = [serial_in(cells[n], first, last, column.table.epoch) for n in others]
     if None in serials:
         raise column.stray(cells[others[serials.index(None)]], "date")
     for n, moment in zip(others, dates.from_serial(serials).tolist(), strict=True):
@@ -248,15 +253,16 @@ def serial_dates(column: RawColumn, values: NDArray[np.float64]) -> NDArray[Any]
     """Return training numbers as dates, if their name and size say that they are Excel's."""
     if not DATE.search(column.name) or AS_OF.search(column.name):
         return None
-    ends = (np.fmin.reduce(values), np.fmax.reduce(values))
+    days = values + column.table.epoch
+    ends = (np.fmin.reduce(days), np.fmax.reduce(days))
     if not all(dates.is_serial(end, 1990, 2050) for end in ends):
         return None
     column.notes.append(
-        f"{column.name!r} is read as Excel's serial dates, so {ends[0]:g} is "
+        f"{column.name!r} is read as Excel's serial dates, so {np.fmin.reduce(values):g} is "
         f"{dates.from_serial(ends[0]).astype('M8[D]')}. For amounts, pass "
         f"{option('numeric', column.name)}."
     )
-    return dates.from_serial(values)
+    return dates.from_serial(days)
 
 
 def read_text(column: RawColumn) -> Read:

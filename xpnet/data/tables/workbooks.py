@@ -3,11 +3,13 @@
 import io
 import itertools
 import zipfile
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xpnet._base.extras import need
 from xpnet._base.text import first_few
-from xpnet.data.tables.cells import RawTable, cell_text
+from xpnet.data.tables import markup
+from xpnet.data.tables.cells import Percentage, RawTable, cell_text
 from xpnet.data.tables.conventions import is_lenient
 from xpnet.data.tables.grid import Row, RowGrid, counts_up, filled, is_empty, is_value
 from xpnet.data.tables.options import ReadOptions, option
@@ -15,11 +17,9 @@ from xpnet.data.tables.table import match
 from xpnet.errors import DataError
 from xpnet.storage import limits
 
-ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
-
-class Merge(NamedTuple):
-    """The rows and columns of a merged cell, counted from 0 at the sheet's first used ones."""
+class Area(NamedTuple):
+    """The rows and columns of some cells, counted from 0 at the sheet's first used ones."""
 
     rows: range
     columns: range
@@ -49,9 +49,13 @@ def read(content: bytes, source: str, options: ReadOptions) -> RawTable:
         fix = hidden and f" To read a hidden sheet, pass {option('sheet', hidden[0])}."
         raise DataError(f"{source} is empty.{fix or ''}")
     sheet, *others = sheets
-    corners = ods_corners(content, sheet.name, source) if is_ods else sheet.merged_cell_ranges
+    shown = markup.Markup([], [])
+    if not is_lenient(options.like):
+        shown = markup.read(content, [member.filename for member in members], sheet.name, source)
+        shown = shown if is_ods else shown._replace(merged=sheet.merged_cell_ranges)
     named = f"{source}, sheet {sheet.name!r}" if others or options.sheet else source
-    raw = read_sheet(sheet, [] if is_lenient(options.like) else corners, named, options)
+    raw = read_sheet(sheet, shown, named, options)
+    raw.epoch = shown.epoch
     if others:
         raw.notes.append(
             f"{source}: read the largest {'visible ' * bool(hidden)}sheet, {sheet.name!r}. For "
@@ -74,46 +78,29 @@ def chosen(names: list[str], sheet: str | int, source: str) -> str:
     return name
 
 
-def ods_corners(content: bytes, name: str, source: str) -> list[Any]:
-    """Return the corners of the merged cells in an OpenDocument sheet, which calamine cannot."""
-    from xml.etree import ElementTree
-
-    def count(element: Any, what: str) -> int:
-        return int(element.get(f"{ODS}number-{what}", 1))
-
-    corners, row, column, inside = [], 0, 0, False
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)).open("content.xml") as file:
-            for event, element in ElementTree.iterparse(file, ("start", "end")):
-                if element.tag == f"{ODS}table":
-                    inside = event == "start" and element.get(f"{ODS}name") == name
-                elif event == "end" and element.tag == f"{ODS}table-row":
-                    row, column = row + inside * count(element, "rows-repeated"), 0
-                    element.clear()
-                elif event == "end" and inside and element.tag.endswith("table-cell"):
-                    high, wide = count(element, "rows-spanned"), count(element, "columns-spanned")
-                    if high * wide > 1:
-                        corners.append(((row, column), (row + high - 1, column + wide - 1)))
-                    column += count(element, "columns-repeated")
-    except (ElementTree.ParseError, ValueError, zipfile.BadZipFile) as error:
-        raise DataError(f"{source} is a damaged workbook: {error}.") from None
-    return corners
-
-
-def read_sheet(sheet: Any, corners: list[Any], source: str, options: ReadOptions) -> RawTable:
-    """Read a sheet, given the first and the last cell of each of its merged cells."""
+def read_sheet(sheet: Any, shown: markup.Markup, source: str, options: ReadOptions) -> RawTable:
+    """Read a sheet as its user sees it."""
     (top, left), width = sheet.start, sheet.width
     cells = [[None if cell == "" else cell for cell in row] for row in sheet.to_python()]
     rows = [Row(line, row) for line, row in enumerate(cells, top + 1)]
     while rows and is_empty(rows[-1]):
         rows.pop()
+
+    def areas(corners: list[markup.Corners]) -> Iterator[Area]:
+        for (a, b), (c, d) in corners:
+            if 0 <= a - top < len(rows) and 0 <= b - left < width and a <= c and b <= d:
+                down = range(a - top, min(c - top + 1, len(rows)))
+                yield Area(down, range(b - left, min(d - left + 1, width)))
+
+    for row, column in (
+        cell for area in areas(shown.percentages) for cell in itertools.product(*area)
+    ):
+        if isinstance(value := cells[row][column], int | float) and not isinstance(value, bool):
+            cells[row][column] = Percentage(value)
     merges = [
-        Merge(
-            range(a - top, min(c - top + 1, len(rows))), range(b - left, min(d - left + 1, width))
-        )
-        for (a, b), (c, d) in corners
-        if 0 <= a - top < len(rows) and 0 <= b - left < width and a <= c and b <= d
-        if a + 1 not in options.skip or b == d
+        merge
+        for merge in areas(shown.merged)
+        if merge.rows[0] + top + 1 not in options.skip or len(merge.columns) == 1
     ]
     joined = join_headers(cells, merges) if options.header is not False else []
     grid = RowGrid((r for n, r in enumerate(rows) if n not in joined), source, "row", options)
@@ -127,7 +114,7 @@ def read_sheet(sheet: Any, corners: list[Any], source: str, options: ReadOptions
     return grid.read()
 
 
-def join_headers(cells: list[list[Any]], merges: list[Merge]) -> list[int]:
+def join_headers(cells: list[list[Any]], merges: list[Area]) -> list[int]:
     """Put each heading that spans columns before the names below it. Return the rows used up."""
     joined = []
     for row, (upper, lower) in enumerate(itertools.pairwise(cells[:11])):
