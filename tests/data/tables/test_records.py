@@ -210,6 +210,12 @@ def test_joined_files_read_as_one(read, name, copies):
         assert_array_equal(table[column], expected[column])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_first_row_of_codes_is_no_row_of_units(read):
+    rows = [("ticket", "seat"), ("PC17", "C85"), ("3734", "B4"), ("A5", "12"), ("PP9", "E46")]
+    assert len(read(text_of(rows), header=True, text=[1, 2])) == 4
+
+
 def test_rows_whose_values_are_the_names_stay(read):
     rows = "away,home\nhome,away\nhome,home\naway,away\n" * 9
     assert len(read("home,away\n" + rows, header=True)) == 36

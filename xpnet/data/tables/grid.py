@@ -267,6 +267,7 @@ def is_units(first: Row, *others: Row) -> bool:
     marks: list[str] = []
     words: list[str] = []
     for cell, *below in (map(cell_text, column) for column in columns):
-        (marks if any(map(is_number, below)) else words).append(cell)
+        values = [each for each in below if not is_blank(each)]
+        (marks if values and all(map(is_number, values)) else words).append(cell)
     named = sum(not is_blank(mark) or mark == "-" for mark in marks)
     return named > 1 and all(map(is_blank, words))
