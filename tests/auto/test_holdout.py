@@ -12,6 +12,8 @@ ROWS = np.arange(600)
 X, Y = np.random.default_rng(0).normal(size=(2, 600))
 SHUFFLED = np.random.default_rng(1).permutation(600)
 START = np.datetime64("2020-01-01")
+MONTHS = pd.period_range("1971-01", periods=600, freq="M")
+WAYS = ["%b-%y", "%m/%Y", "Q%q %Y", "%Y %B", "FY%Y"]
 QUICK = {"epochs": 1, "refit": False, "verbose": 0}
 
 
@@ -45,6 +47,17 @@ def test_rows_in_date_order_are_scored_and_validated_on_later_dates(days):
         (None, {"due": START + SHUFFLED, "sold": START + ROWS}, "sold"),
         (None, {"sold": np.where(ROWS % 9 == 4, np.datetime64("NaT"), START + ROWS)}, "sold"),
         ("time", {"month": 1 + ROWS % 12}, None),
+        *((None, {"when": MONTHS.strftime(way)}, "when") for way in WAYS),
+        (None, {"when": [f"{1990 + n // 20}/{(91 + n // 20) % 100:02}" for n in ROWS]}, "when"),
+        (
+            None,
+            {"year": 2020 + ROWS // 300, "month": MONTHS[ROWS // 30 % 10].strftime("%B")},
+            "year",
+        ),
+        (None, {"year": 2020 + ROWS // 300, "week": 1 + ROWS // 10 % 30}, "year"),
+        (None, {"at": [f"{8 + n // 60}:{n % 60:02}" for n in ROWS]}, "at"),
+        (None, {"Time (s)": ROWS / 4}, "Time (s)"),
+        ("year", {"year": 1990 + ROWS // 20}, "year"),
     ],
 )
 def test_the_last_rows_are_the_latest_however_time_is_written(asked, columns, column):
@@ -65,6 +78,11 @@ def test_shuffled_dates_are_sorted_on_request(asked):
         {"month": 1 + ROWS % 12},
         {"weight": ROWS / 7},
         {"date_of_birth": START + ROWS},
+        {"YearsExperience": ROWS / 20},
+        {"cook_time": ROWS // 10},
+        {"tenure_months": ROWS // 10},
+        {"at": [f"{n % 24}:00" for n in ROWS]},
+        {"day": [f"{month}-{day:02}" for month in ("Dec", "Jan") for day in ROWS[10:310] // 10]},
     ],
 )
 def test_other_rows_are_held_out_at_random(columns):
@@ -75,6 +93,38 @@ def test_other_rows_are_held_out_at_random(columns):
 def test_a_random_split_of_ordered_rows_is_called_hopeful():
     found = split("random", sold=START + ROWS)
     assert found.held.min() < 50 and "too hopeful" in found.notes[0]
+
+
+def test_a_random_split_of_shuffled_dates_says_how_to_split_by_them():
+    assert "split='sold'" in split(sold=START + SHUFFLED).notes[0]
+    assert not split("random", sold=START + SHUFFLED).notes
+
+
+def test_three_years_of_each_country_are_in_time_order():
+    assert set(split(year=2020 + ROWS % 3).held % 3) == {2}
+
+
+@pytest.mark.parametrize(
+    ("index", "name"),
+    [
+        (pd.DatetimeIndex(START - ROWS), "index"),
+        (pd.DatetimeIndex(START - ROWS, name="sold").tz_localize("Europe/Paris"), "sold"),
+        (pd.MultiIndex.from_arrays([ROWS % 2, MONTHS[::-1]], names=["shop", "month"]), "month"),
+    ],
+)
+def test_dates_in_a_frames_index_split_it_and_are_no_input(index, name):
+    frame = pd.DataFrame({"x": X, "y": np.where(ROWS < 100, np.nan, Y)}, index)
+    result = auto.train(frame, "y", **QUICK)
+    assert (result.split, result.split_column) == ("time", name)
+    assert (result.held_x.lines - 1).tolist() == ROWS[100:200].tolist()
+    assert result.model.predict({"x": 0}).shape == (1, 1)
+
+
+def test_growth_is_called_a_trend_and_no_leak():
+    rows = {"day": START + ROWS, "x": X, "y": ROWS**2 / 100}
+    notes = " ".join(auto.train(rows, "y", **QUICK).notes)
+    assert "does not carry a trend on" in notes and "too good" not in notes
+    assert len(split(day=START + ROWS).notes) == 1
 
 
 def test_a_class_that_only_the_latest_rows_have_rules_out_time():

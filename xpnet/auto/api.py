@@ -117,9 +117,8 @@ def train(
     max_bytes = None if max_size is None else _bytes_in(max_size)
     with fitting(ranks, distributed), random.seeded(seed):
         table = data if isinstance(data, Table) and not reading else read_table(data, **reading)
-        return tables.train_table(
-            table, target, task=task, max_bytes=max_bytes, refit=refit, **for_tables, **common
-        )
+        for_tables |= {"index": getattr(data, "index", None), "task": task, "max_bytes": max_bytes}
+        return tables.train_table(table, target, refit=refit, **for_tables, **common)
 
 
 @entry_point

@@ -1,6 +1,5 @@
 """Choosing the rows of a table to score on and to validate on: at random, by time or by group."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet._base.text import first_few
+from xpnet.auto import timing
 from xpnet.data.encoding.fields import codes
-from xpnet.data.encoding.roles import are_whole, counts_time, spellings, words_of
+from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.splitting import split_groups
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Table, match
@@ -21,10 +21,7 @@ _MOST_HELD_OUT = 10_000
 _MANY_GROUPS = 20  # Fewer are kinds, such as those of a department_id, which new rows share.
 _FEW_GROUPS = 10
 _STRETCHES = 5  # Of time, whose scores are taken for independent.
-_SAMPLE = 1000
-_FIRST_YEAR = 1700
-_PERIOD = re.compile(r"([12][0-9]{3})[-/ ]?[HQMW]([0-9]{1,2})", re.IGNORECASE)
-_BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
+_STEADY = 0.8  # A target's correlation with time.
 
 
 class Split(NamedTuple):
@@ -62,7 +59,7 @@ def hold_out(
     """
     share, notes = min(_HELD_OUT, _MOST_HELD_OUT / len(table)), []
     others = table.drop(*targets)
-    dated = _column_in_time_order(others)
+    dated = timing.column_in_order(others)
     grouped = _identifier(others.drop(*(name for name in keep if name in others)))
     if asked is not None:
         split = _as_asked(table, others, asked, dated)
@@ -71,7 +68,7 @@ def hold_out(
     else:
         split = Split("group" if grouped else "random", grouped)
     if split.kind == "time":
-        found = _by_time(others, split, share, duplicates, grouped)
+        found = _by_time(others, split, share, y, duplicates, grouped)
         if np.ptp(y[found.kept], axis=0).all():
             return found
         problem = f"The earlier rows of {table.source} all have the same target"
@@ -89,6 +86,11 @@ def hold_out(
             f"The rows are in order of {dated!r}, but were held out at random. The scores are too "
             "hopeful for later rows."
         )
+    elif asked is None and (shuffled := _dates_of_rows(others)):
+        notes.append(
+            f"The rows are not in order of {shuffled!r}, and were held out at random. If new rows "
+            f"will be later than these, pass {option('split', shuffled)}."
+        )
     kept, held = split_groups(duplicates, share, seed, y if y.ndim == 1 else None)
     notes += _duplicate_notes(duplicates)
     return Holdout(split, kept, held, duplicates[held], duplicates[kept], None, notes)
@@ -99,14 +101,10 @@ def clusters_in(table: Table, split: Split) -> NDArray[Any] | None:
     column = split.column and match(split.column, table.names)
     if split.kind == "group" and column:
         return first_of_groups(table, column)
-    dated = _column_in_time_order(table)
-    if (
-        split.kind == "time"
-        and column
-        and (table.kinds[column] == "number" or _holds_dates(table, column))
-    ):
+    dated = timing.column_in_order(table)
+    if split.kind == "time" and column and timing.is_readable(table, column):
         dated = column
-    return _stretches(_times(table, dated)) if dated or split.kind == "time" else None
+    return _stretches(timing.of_rows(table, dated)) if dated or split.kind == "time" else None
 
 
 def first_of_groups(table: Table, name: str) -> Rows:
@@ -131,81 +129,22 @@ def _as_asked(table: Table, others: Table, asked: str | int, dated: str | None) 
         raise DataError(f"split names the target {name!r}. Name a column of groups or of dates.")
     if table.is_missing(name).all():
         raise DataError(f"split names {name!r}, which is empty in every row of {table.source}.")
-    return Split("time" if _holds_dates(table, name) else "group", name)
+    return Split("time" if timing.holds_dates(table, name) else "group", name)
 
 
 # Time
 
 
-def _holds_dates(table: Table, name: str) -> bool:
-    """Recognise dates, and text such as "2024Q1" or "2024-W05"."""
-    if table.kinds[name] != "text":
-        return table.kinds[name] == "date"
-    return all(text is None or _PERIOD.fullmatch(text) for text in table[name])
-
-
-def _time_columns(table: Table) -> list[str]:
-    """List the columns of dates, then those of numbers that count time, such as years."""
-    sample = table.take(slice(None, None, max(1, len(table) // _SAMPLE)))
-    dates = [name for name in table.names if _holds_dates(table, name)]
-    counts = [n for n, kind in table.kinds.items() if kind == "number" and counts_time(sample, n)]
-    return [
-        name
-        for name in dates + counts
-        if _BIRTH_WORDS.isdisjoint(words_of(name))
-        and table.is_missing(name).mean() < 0.5
-        and len(np.unique(_known(table, name))) > 2
-    ]
-
-
 def _time_column(table: Table) -> str | None:
     """Find the time of rows that are in no order. A month or a weekday alone does not tell it."""
-    found = [name for name in _time_columns(table) if _never_restarts(table, name)]
     named = match("time", table.names)
-    return next(iter(found), named if named and table.kinds[named] != "text" else None)
+    named = named if named and timing.is_readable(table, named) else None
+    return next(iter(timing.dated_columns(table)), named)
 
 
-def _column_in_time_order(table: Table) -> str | None:
-    """Find a column by which the rows are sorted, as a whole or within each store, say."""
-    for name in _time_columns(table):
-        steps = np.sign(np.diff(_known(table, name)))
-        count, lead = np.count_nonzero(steps), abs(steps.sum())
-        # Shuffled values have a lead of 0, with a variance of (count + 2) / 3.
-        mostly = lead >= count / 2 and lead > 4 * np.sqrt((count + 2) / 3)
-        if lead == count or (mostly and _never_restarts(table, name)):
-            return name
-    return None
-
-
-def _never_restarts(table: Table, name: str) -> bool:
-    return table.kinds[name] != "number" or _known(table, name).min() >= _FIRST_YEAR
-
-
-def _known(table: Table, name: str) -> NDArray[np.float64]:
-    """Return the times that a column has. A year counts with any "month" and "day" beside it."""
-    known = ~table.is_missing(name)
-    if table.kinds[name] == "text":
-        return np.array([float(_PERIOD.sub(_as_number, text)) for text in table[name][known]])
-    times: NDArray[np.float64] = table[name][known].astype(np.float64)
-    if words_of(name)[-1] == "year" and table.kinds[name] == "number":
-        for unit, per_year in (("month", 13), ("day", 13 * 32)):
-            part = match("".join([*words_of(name)[:-1], unit]), table.names)
-            if part is None or table.kinds[part] != "number":
-                break
-            times += np.clip(np.nan_to_num(table[part][known]) / per_year, 0, 1)
-    return times
-
-
-def _as_number(period: re.Match[str]) -> str:
-    return f"{period[1]}{period[2]:0>2}"
-
-
-def _times(table: Table, name: str | None) -> NDArray[np.float64]:
-    """Return each row's time. One without takes that of the row before it."""
-    rows = np.arange(len(table), dtype=np.float64)
-    if name is None or not (known := ~table.is_missing(name)).any():
-        return rows
-    return np.asarray(_known(table, name)[np.maximum(np.cumsum(known) - 1, 0)])
+def _dates_of_rows(table: Table) -> str | None:
+    """Find dates or periods. A bare year is as often that of a house or a car."""
+    return next((n for n in timing.dated_columns(table) if table.kinds[n] != "number"), None)
 
 
 def _in_order(times: NDArray[np.float64]) -> Rows:
@@ -228,9 +167,9 @@ def _stretches(times: NDArray[np.float64]) -> NDArray[Any]:
 
 
 def _by_time(
-    table: Table, split: Split, share: float, duplicates: Rows, grouped: str | None
+    table: Table, split: Split, share: float, y: NDArray[Any], duplicates: Rows, grouped: str | None
 ) -> Holdout:
-    times = _times(table, split.column)
+    times = timing.of_rows(table, split.column)
     latest = _latest(times, share)
     kept, held = np.flatnonzero(~latest), np.flatnonzero(latest)
     which = f"latest {len(held):,} rows by {split.column!r}"
@@ -245,7 +184,18 @@ def _by_time(
             f"{option('split', grouped)}."
         )
     later = _latest(times[kept], min(_HELD_OUT, _MOST_HELD_OUT / len(kept)))
-    return Holdout(split, kept, held, _stretches(times[held]), duplicates[kept], later, [note])
+    notes = [note, *_trend_notes(times, y)]
+    return Holdout(split, kept, held, _stretches(times[held]), duplicates[kept], later, notes)
+
+
+def _trend_notes(times: NDArray[np.float64], y: NDArray[Any]) -> list[str]:
+    note = (
+        "The target rises or falls steadily with time, and the model does not carry a trend on "
+        "past its last date. To forecast growth, predict the change from the period before."
+    )
+    with np.errstate(all="ignore"):  # A constant has no correlation.
+        steady = y.ndim > 1 and (np.abs(np.corrcoef(times, y.T)[0, 1:]) > _STEADY).any()
+    return [note] if steady else []
 
 
 # Groups
@@ -267,7 +217,7 @@ def _identifier(table: Table) -> str | None:
 
 def _have_own_dates(table: Table, grouped: str, dated: str) -> bool:
     """Tell patients with their own visits, listed in turn, from stores that share a calendar."""
-    times, first = _times(table, dated), first_of_groups(table, grouped)
+    times, first = timing.of_rows(table, dated), first_of_groups(table, grouped)
     as_a_whole = abs(np.corrcoef(_in_order(times), np.arange(len(table)))[0, 1]) > 0.9
     return not as_a_whole and len(np.unique(times)) * len(np.unique(first)) > 4 * len(table)
 

@@ -42,14 +42,19 @@ def refuse_target_copies(
             )
 
 
-def column_notes(encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any]) -> list[str]:
-    """Return a note on inputs that almost determine the target. `y` is as for an `Ensemble`."""
+def column_notes(
+    encoder: TableEncoder, x: NDArray[Any], y: NDArray[Any], time: str | None = None
+) -> list[str]:
+    """Return a note on inputs that almost determine the target. `y` is as for an `Ensemble`.
+
+    The column `time` is known beforehand, so it gives nothing away.
+    """
     rows = _sample(y)  # Ties fall in this order.
     outcomes = [y[rows]] if y.ndim == 1 else [_ranks(values) for values in y[rows].T]
     leaking = [
         name
         for name, column in zip(encoder.columns, x[rows].T, strict=True)
-        if any(_determines(column, outcome) for outcome in outcomes)
+        if name != time and any(_determines(column, outcome) for outcome in outcomes)
     ]
     if not leaking:
         return []

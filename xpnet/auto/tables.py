@@ -14,7 +14,7 @@ from xpnet import random
 from xpnet._base.arguments import number
 from xpnet._base.text import first_few
 from xpnet._base.tracebacks import warn
-from xpnet.auto import budget, conformal, decisions, leakage, targets
+from xpnet.auto import budget, conformal, decisions, leakage, targets, timing
 from xpnet.auto.decisions import ClassWeight, Threshold, ThresholdLike
 from xpnet.auto.ensemble import Ensemble, Settings
 from xpnet.auto.holdout import Split, clusters_in, hold_out
@@ -57,6 +57,7 @@ def train_table(
     whole: Table,
     target: Columns,
     *,
+    index: Any,
     task: Task | None,
     ignore: Columns,
     keep: Columns,
@@ -72,7 +73,7 @@ def train_table(
     distributed: bool,
     verbose: int,
 ) -> Result:
-    """Do what `xpnet.auto.train` does for a table."""
+    """Do what `xpnet.auto.train` does for a table. `index` is that of a pandas frame."""
     if not (names := names_in(whole, target)):
         raise DataError(
             f"{whole.source} needs a target, the column to predict, as in "
@@ -106,9 +107,11 @@ def train_table(
     x = encoder.numbers(table)
     keep_names = names_in(table, keep)
     leakage.refuse_target_copies(encoder, x, y, keep_names)
-    first, on_columns = leakage.first_duplicates(x, y), leakage.column_notes(encoder, x, y)
+    first = leakage.first_duplicates(x, y)
+    holdout = hold_out(timing.with_index(table, index), split, names, keep_names, y, first, seed)
+    known = holdout.split.column if holdout.split.kind == "time" else None
+    on_columns = leakage.column_notes(encoder, x, y, known)
     del x
-    holdout = hold_out(table, split, names, keep_names, y, first, seed)
     kept, held = holdout.kept, holdout.held
     settings = Settings(len(kept), backend, distributed, weights, max_bytes)
 

@@ -222,6 +222,8 @@ def test_each_column_settles_whether_case_counts(values, categories, new):
         ("price", [1990, 1950, 2001] * 4, False),
         ("hours_per_week", [40, 20, 35] * 4, False),
         ("month", [12, 1, 6] * 4, False),
+        ("YearsExperience", np.arange(12) / 2, False),
+        ("elapsed_time", np.arange(12) / 2, True),
     ],
 )
 def test_only_what_counts_time_is_held_within_training(name, values, is_held, backend):

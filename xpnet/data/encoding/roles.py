@@ -25,6 +25,19 @@ _PERSONAL_WORDS = {
 _YEAR_WORDS = {"year", "yr", "jahr", "année", "annee", "año", "ano", "anno", "jaar", "rok", "år"}
 _PERIOD_WORDS = _YEAR_WORDS | {"quarter", "month", "week", "day", "date", "period", "timestamp"}
 _CLOCK_WORDS = {"time", "t", "ts", "epoch", "datetime", "years", "months", "weeks", "days", "trend"}
+_UNIT_WORDS = {
+    "elapsed",
+    "since",
+    "start",
+    "step",
+    "stamp",
+    "in",
+    "s",
+    "sec",
+    "seconds",
+    "ms",
+    "min",
+}
 _RATE_WORDS = {"per", "a", "each", "this", "last", "past", "prev", "previous", "next"}
 _CYCLE_ENDS = {"quarter": (4,), "month": (12,), "week": (52, 53), "day": (1, 7, 30, 31, 365, 366)}
 # Years, and the same as 202403 and 20240331; then seconds and milliseconds since 1970.
@@ -220,7 +233,10 @@ def counts_time(table: Table, name: str) -> bool:
     in_order = len(values) >= 10 and bool((steps >= 0).all() or (steps <= 0).all())
     if named[-1] in _PERIOD_WORDS and whole:
         return stamps or in_order or high not in _CYCLE_ENDS.get(named[-1], ())
-    return (stamps or in_order) if is_named else (in_order and whole)
+    if stamps:
+        return is_named or (in_order and whole)
+    # A table may be sorted by a duration, such as "years_experience" or "cook_time".
+    return in_order and set(named) <= _PERIOD_WORDS | _CLOCK_WORDS | _UNIT_WORDS
 
 
 def _are_times(texts: Collection[str]) -> bool:

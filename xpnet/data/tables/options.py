@@ -63,4 +63,4 @@ def option(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{name.replace('_', '-')})"
     plain = isinstance(value, int) or value.isidentifier()
-    return f"{name}={value!r} (--{name} {value if plain else repr(value)})"
+    return f"{name}={value!r} (--{name.replace('_', '-')} {value if plain else repr(value)})"
