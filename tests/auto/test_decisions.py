@@ -39,6 +39,23 @@ def test_a_threshold_is_scored_saved_and_can_be_changed(tmp_path):
         assert auto.evaluate(model, RARE, threshold=given)["accuracy"] == right
 
 
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_the_models_own_methods_and_its_export_go_by_the_threshold(place, tmp_path):
+    rows = {"x": X, "y": np.array([*"abc"])[np.digitize(X + NOISE, [-1, 1])]}
+    auto.train(rows, "y", threshold={"abc"[place]: 0.2}, **QUICK).model.save(tmp_path / "m.xpnet")
+    model = xpnet.load(tmp_path / "m.xpnet")
+    p, others = model.predict_proba(rows), np.delete(np.arange(3), place)
+    chosen = np.where(p[:, place] >= 0.2, place, others[p[:, others].argmax(axis=1)])
+    assert (chosen != p.argmax(axis=1)).sum() > 50
+    assert model.predict_classes(rows).tolist() == ["abc"[n] for n in chosen]
+    for mistake in model.worst_mistakes(rows, rows["y"], count=1000):
+        assert mistake.confidence == p[mistake.row, chosen[mistake.row]]
+    xpnet.interop.to_c(model, tmp_path, name="m")
+    assert (
+        f"The class is {place} if its probability is at least 0.2" in (tmp_path / "m.h").read_text()
+    )
+
+
 def test_below_its_threshold_a_class_gives_way_to_the_likeliest_other():
     p = np.array([[0.7, 0.1, 0.2], [0.8, 0.15, 0.05]])
     assert decide(p, threshold_of({"a": 0.8}, "abc")).tolist() == [2, 0]

@@ -252,4 +252,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(result, flowers, tmp_path,
             auto.train(flowers, "species", checkpoint=tmp_path, verbose=0)
     resumed = auto.train(flowers, "species", checkpoint=tmp_path, verbose=0)
     assert resumed.history.history == result.history.history
+    with pytest.raises(xpnet.errors.ModelFileError, match="another run") as other:
+        auto.train(flowers, "species", checkpoint=tmp_path, seed=1, verbose=0)
+    assert len(str(other.value)) < 1500
     np.testing.assert_array_equal(resumed.model.predict(flowers), result.model.predict(flowers))

@@ -115,7 +115,8 @@ def test_scores_come_with_intervals_and_the_columns_that_matter(trained):
 
 def test_a_threshold_and_weights_name_their_class():
     line = "train points.csv --target kind --epochs 1 --no-refit --out m --quiet"
-    assert run(f"{line} --class-weight =1+1=3 --threshold=-1=0").status == 0
+    status, out, _ = run(f"{line} --class-weight =1+1=3 --threshold=-1=0")
+    assert status == 0 and "how much worse the probabilities get" in out and "R2" not in out
     _, out, err = run("predict m points.csv")
     assert {row["prediction"] for row in rows_of(out)} == {"-1"} and "The answer is '-1'" in err
     assert (

@@ -10,22 +10,20 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.extras import need
-from xpnet.auto.decisions import class_columns, decide, probabilities_of
 from xpnet.auto.result import Result
 from xpnet.data.tables import Table
-from xpnet.diagnostics.reports import Mistake
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
 from xpnet.storage import atomic_write, check_writable
 from xpnet.storage.overwriting import check_overwrite
 
 _MOST_CROSSED = 20  # Classes in the confusion matrix.
 _MOST_CLASSES = 100
-_MOST_MISTAKES = 12
 _MOST_COLUMNS = 30
 _SPLITS = {
     "time": ", the latest in the table",
     "group": ", from groups that training did not have",
 }
+_ANSWERS = {"classification": "probabilities", "regression": "predictions"}
 _SCORES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -155,13 +153,14 @@ def _notes(result: Result) -> list[str]:
 
 def _importance(result: Result) -> Iterator[str]:
     names, lost = _inputs(result), result.importance
-    of = " of the probabilities" if result.task == "classification" else ""
     shown = f" These are the first {_MOST_COLUMNS} of {len(names):,}."
     yield _tag("h2", "Which columns matter")
     yield _tag(
         "p",
-        f"The R²{of} that is lost when a column is shuffled among the held-out rows. It tells what "
-        f"the model relies on, and not what causes what.{shown * (len(names) > _MOST_COLUMNS)}",
+        f"How much worse the {_ANSWERS[result.task]} get when a column is shuffled among the "
+        "held-out rows, in R². It tells what the model relies on, and not what causes what."
+        + shown
+        * (len(names) > _MOST_COLUMNS),
     )
     most, lines = max(lost[names[0]], 0.001), []
     for name in names[:_MOST_COLUMNS]:
@@ -171,9 +170,7 @@ def _importance(result: Result) -> Iterator[str]:
 
 
 def _classes(result: Result) -> Iterator[str]:
-    classes = result.tested.classes
-    answers = decide(probabilities_of(result.tested, result.held_x), result.threshold)
-    compared = result.held_y, np.asarray(classes)[answers], classes
+    compared = result.held_y, result.tested.predict_classes(result.held_x), result.tested.classes
     rows = list(classification_report(*compared).items())
     yield _tag("h2", "Classes")
     if len(rows) > _MOST_CLASSES:
@@ -199,7 +196,7 @@ def _confusion(matrix: ConfusionMatrix) -> str:
 def _mistakes(result: Result) -> Iterator[str]:
     from xpnet.plots.evaluation import draw_mistakes
 
-    x, mistakes = result.held_x, _worst_mistakes(result)
+    x, mistakes = result.held_x, result.tested.worst_mistakes(result.held_x, result.held_y)
     yield _tag("h2", "Worst mistakes")
     if not mistakes:
         yield _tag("p", "Every held-out row is right.")
@@ -227,18 +224,6 @@ def _mistakes(result: Result) -> Iterator[str]:
                 for m in mistakes
             ]
             yield _table(["File", "Row", "True", "Predicted"], rows)
-
-
-def _worst_mistakes(result: Result) -> list[Mistake]:
-    """Return the model's own list, or under a threshold the wrong answers that it was surest of."""
-    if result.threshold is None:
-        return result.tested.worst_mistakes(result.held_x, result.held_y)
-    probabilities = probabilities_of(result.tested, result.held_x)
-    columns = class_columns(probabilities, result.tested.classes, result.threshold)
-    truth, answers, sure = result.held_y, columns["prediction"], columns["probability"]
-    wrong = np.flatnonzero(answers != truth)
-    rows = wrong[np.argsort(-sure[wrong], kind="stable")[:_MOST_MISTAKES]].tolist()
-    return [Mistake(n, truth[n], answers[n], sure[n], 0, probabilities[:0]) for n in rows]
 
 
 def _score(name: str, value: float) -> str:

@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from xpnet.auto.decisions import Threshold
 from xpnet.auto.importance import column_importance
 from xpnet.auto.scores import Scores
 from xpnet.auto.uncertainty import Interval
@@ -42,7 +41,6 @@ class Result:
         split_column: The column of the times or the groups.
         kept_epoch: The epoch of `history` whose weights were kept, counted from 1. `None` if no
             epoch was chosen, as for images or a linear model.
-        threshold: The index of the class that has a threshold, and that threshold.
     """
 
     model: Model
@@ -60,7 +58,6 @@ class Result:
     split: str | None = None
     split_column: str | None = None
     kept_epoch: int | None = None
-    threshold: Threshold | None = None
 
     @property
     def intervals(self) -> dict[str, Interval]:

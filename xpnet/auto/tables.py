@@ -49,7 +49,6 @@ class Answering(TypedDict, total=False):
     """What `train` leaves in a model's attribute `auto`, in plain values that are saved with it."""
 
     split: tuple[Any, ...]
-    threshold: tuple[Any, ...]
     errors: list[conformal.Errors]
 
 
@@ -147,8 +146,7 @@ def train_table(
         )
     for each in {tested, model}:
         answering: Answering = {"split": tuple(holdout.split)}
-        if cutoff:
-            answering["threshold"] = tuple(cutoff)
+        network_of(each).learned.threshold = cutoff
         if not classes:
             answering["errors"] = _calibrated(each, held_x, y[held], found, y.min(axis=0))
         each.auto = answering
@@ -176,7 +174,6 @@ def train_table(
         split=holdout.split.kind,
         split_column=holdout.split.column,
         kept_epoch=chosen.epochs if is_deep else None,
-        threshold=cutoff,
     )
 
 
@@ -318,7 +315,7 @@ def threshold_for(model: Model, given: ThresholdLike) -> Threshold | None:
     """Return the threshold that is given, or else any that the model was trained with."""
     if given is not None:
         return decisions.threshold_of(given, _classes_of(model))
-    saved = _answering(model).get("threshold")
+    saved = network_of(model).learned.threshold
     return Threshold(*saved) if saved else None
 
 

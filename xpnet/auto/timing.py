@@ -133,7 +133,7 @@ def _unit(table: Table, heading: str) -> NDArray[Any]:
     if name is None or table.kinds[name] == "date":
         return np.zeros(len(table))
     if table.kinds[name] == "number":
-        return np.nan_to_num(table[name])
+        return np.asarray(np.nan_to_num(table[name]))
     return np.array([_number(str(text).strip().lower().removeprefix("q")) for text in table[name]])
 
 

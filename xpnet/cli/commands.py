@@ -216,7 +216,7 @@ def train(
             f"The baseline always gives the {guess}."
         )
         terminal.print_scores(result.scores, result.baseline)
-        terminal.print_importance(result.importance)
+        terminal.print_importance(result.importance, result.task == "classification")
 
 
 @app.command()
@@ -329,7 +329,7 @@ def export(
     loaded = xpnet.load(model, backend="numpy")
     if threshold := threshold_for(loaded, None):
         terminal.print_note(
-            f"{threshold.describe(loaded.classes)} Exported models leave that threshold to you."
+            f"{threshold.describe(loaded.classes)} Apply that to the export's output."
         )
     if kind == ".onnx":
         xpnet.interop.to_onnx(loaded, path, overwrite=overwrite)

@@ -96,13 +96,12 @@ def print_scores(scores: Scores, baseline: Scores | None = None) -> None:
         print_result("    ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
 
 
-def print_importance(importance: Mapping[str, float]) -> None:
+def print_importance(importance: Mapping[str, float], classifies: bool) -> None:
     """Print the columns that matter most, each with a bar."""
     shown = [(escape_controls(name), lost) for name, lost in importance.items() if lost >= 0.001]
     if shown := shown[:_MOST_COLUMNS]:
-        print_result(
-            "\nThe columns that matter most, by the R2 that is lost when each is shuffled:"
-        )
+        loss = "how much worse the probabilities get" if classifies else "the R2 that is lost"
+        print_result(f"\nThe columns that matter most, by {loss} when each is shuffled:")
         width = max(len(name) for name, _ in shown)
         for name, lost in shown:
             bar = "#" * round(_BAR * lost / shown[0][1])

@@ -126,6 +126,9 @@ def worst_mistakes(
         found = leaves(predict(network, "confidences", x, None))[index]
         found = to_numpy(found).reshape(len(truth), -1)
         sizes = found.max(axis=1) if found.shape[1] > 1 else 0.5 + np.abs(found[:, 0] - 0.5)
+        if network.learned.threshold:  # The answer need not be the likeliest class.
+            chosen = to_numpy(leaves(predict(network, "one class", x, None))[index])
+            sizes = found[np.arange(len(found)), chosen]
     wrong = np.flatnonzero(truth != answers)
     rows = wrong[np.argsort(-sizes[wrong], kind="stable")[:count]]
     if not len(rows):

@@ -356,6 +356,12 @@ def _output(network: Network, head: OutputHead, targets: Sequence[str]) -> Outpu
         notes.append(f"Above {limit} means class 1; otherwise class 0.")
     elif several:
         notes.append(f"Along the last axis, each class applies if its number is above {limit}.")
+    elif network.learned.threshold:
+        place, probability = network.learned.threshold
+        notes.append(
+            f"The class is {place} if its probability is at least {probability:g}. Otherwise it "
+            "is the position of the largest of the other numbers."
+        )
     else:
         notes.append("The class is the position of the largest number along the last axis.")
     choice: Any = "each" if several or head.units == 1 else "largest"

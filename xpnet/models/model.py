@@ -583,6 +583,8 @@ class Model(Layer):
     ) -> Any:
         """Return each row's likeliest class: its entry in `classes`, or else its index.
 
+        A model that `xpnet.auto.train` gave a threshold answers by that threshold.
+
         Beside outputs with classes, that of a regression comes back as from `predict`.
 
         Args:

@@ -26,6 +26,8 @@ class Learned(Watched):
         """The columns of the data frame that each input was first trained on."""
         self.several_labels: dict[str, bool] = {}
         """By output, whether a training row has had several labels."""
+        self.threshold: tuple[int, float] | None = None
+        """A class's index, and the probability from which that class is the answer."""
         self.pixel_scale: PixelScale = None
         """That of the last fit's x. It only leads to warnings, and is not saved."""
         self.epochs_shuffled = 0
@@ -45,6 +47,7 @@ class Learned(Watched):
             "classes": self.classes,
             "headers": list(self.headers),
             "several_labels": dict(self.several_labels),
+            "threshold": self.threshold and list(self.threshold),
             "random": self.stream.state.numpy().tolist(),
             "seed": self.seed,
             "epochs_shuffled": self.epochs_shuffled,
@@ -52,10 +55,12 @@ class Learned(Watched):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.stream.state.assign(state["random"])
+        threshold = state.get("threshold")  # Files of version 0.1.0 have none.
         values = {
             "classes": checked_classes(state["classes"]),
             "headers": list(state["headers"]),
             "several_labels": dict(state["several_labels"]),
+            "threshold": (int(threshold[0]), float(threshold[1])) if threshold else None,
             "seed": int(state["seed"]),
             "epochs_shuffled": int(state["epochs_shuffled"]),
         }

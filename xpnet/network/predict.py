@@ -150,7 +150,10 @@ def _read(network: Network, wanted: Wanted, head: OutputHead, y: Array) -> Array
     several = wanted == "several labels"
     if wanted == "classes":
         several = network.learned.several_labels.get(head.name, head.loss_link == "sigmoid")
-    return head.flags(y) if several and head.units > 1 else head.likeliest(y)
+    if several and head.units > 1:
+        return head.flags(y)
+    threshold = network.learned.threshold
+    return head.by_threshold(y, *threshold) if threshold else head.likeliest(y)
 
 
 def _open_fast_path(network: Network, key: Any, compiled: CompiledFunction, rows: int) -> None:

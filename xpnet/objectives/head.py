@@ -146,6 +146,13 @@ class OutputHead:
         second = self._above_half(y)
         return second[..., 0] if y.ndim > 1 else second
 
+    def by_threshold(self, y: Array, place: int, probability: float) -> Array:
+        """Return the class `place` where it has this probability, and else the likeliest other."""
+        xp, p = array_namespace(y), self.probabilities(y, "predict_classes")
+        own = p[..., place : place + 1]
+        own = xp.where(own >= probability, own + 2, own - 2)  # Beyond any other's. NaN stays.
+        return self.likeliest(xp.concat([p[..., :place], own, p[..., place + 1 :]], axis=-1))
+
     def flags(self, y: Array) -> Array:
         """Return 0 or 1 for each unit, or `NO_CLASS`."""
         return array_namespace(y).astype(self._above_half(y), FLAG)

@@ -54,7 +54,9 @@ def test_a_text_is_split_into_words(text, words):
     assert words_in(text) == set(words.split())
 
 
-@pytest.mark.parametrize("heading", ["Name", "customer_name", "Billing address 2"])
+@pytest.mark.parametrize(
+    "heading", ["Name", "customer_name", "applicant_name", "Billing address 2"]
+)
 @pytest.mark.parametrize("case", [str, str.lower])
 def test_peoples_names_are_left_out_even_if_they_go_with_the_target(heading, case):
     rows = {heading: list(map(case, NAMES)), "x": np.arange(192) % 5, "y": np.arange(192) < 96}
@@ -70,6 +72,16 @@ def test_other_names_are_used_only_if_they_go_with_the_target():
     assert "ann" in TableEncoder.fit(rows, "y").vocabulary["product_name"]
     shuffled = rows | {"y": np.random.default_rng(0).permutation(y)}
     assert TableEncoder.fit(shuffled, "y").features == ["x"]
+
+
+def test_surnames_stay_out_under_any_heading():
+    first, family = np.arange(240) % 4, np.arange(240) // 4
+    names = [
+        f"{'ABCD'[a]}nna S{'abcdef'[b // 10]}{'klmnopqrst'[b % 10]}"
+        for a, b in zip(first, family, strict=True)
+    ]
+    rows = {"Arzt": names, "x": first, "y": first + 3 * (family % 2)}
+    assert TableEncoder.fit(rows, "y").vocabulary == {"Arzt": ["anna", "bnna", "cnna", "dnna"]}
 
 
 def test_identifiers_and_long_categories_are_no_free_text():

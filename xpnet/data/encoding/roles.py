@@ -21,6 +21,9 @@ _NAME_WORDS = {"name", "names", "nom", "nombre", "nome", "naam", "full", "first"
 _PERSONAL_WORDS = {
     *("fullname", "surname", "address", "street", "person", "customer", "client", "patient"),
     *("passenger", "employee", "student", "user", "member", "owner", "contact", "author", "player"),
+    *("applicant", "candidate", "borrower", "buyer", "seller", "guest", "driver", "manager"),
+    *("doctor", "physician", "nurse", "teacher", "agent", "rep", "host", "reviewer", "donor"),
+    *("tenant", "holder", "recipient", "sender", "participant", "kunde", "cliente", "klant"),
 }
 _YEAR_WORDS = {"year", "yr", "jahr", "année", "annee", "año", "ano", "anno", "jaar", "rok", "år"}
 _PERIOD_WORDS = _YEAR_WORDS | {"quarter", "month", "week", "day", "date", "period", "timestamp"}

@@ -77,26 +77,22 @@ def vocabulary(texts: Collection[str]) -> dict[str, int]:
 def telling(
     counts: dict[str, int], cells: Sequence[str | None], outcomes: Sequence[NDArray[np.intp]]
 ) -> dict[str, int]:
-    """Keep of the words of names the common ones, the rare ones, both or neither.
+    """Keep of the words of names the common ones, or none. A rare one may be a person's surname.
 
-    Each half must go with one of the `outcomes`, which sort the rows into a few classes. Words are
-    not picked singly, as that would fit the rows that a model is later validated on. None are kept
+    They must go with one of the `outcomes`, which sort the rows into a few classes. Words are not
+    picked singly, as that would fit the rows that a model is later validated on. None are kept
     unless most texts have one, which is seldom so for the names of people and places.
     """
-    counts = {word: n for word, n in counts.items() if n > 2}
     common = {word: n for word, n in counts.items() if n >= _COMMON}
     rows = {text: row for row, text in enumerate(cells) if text is not None}  # Each text once.
     having = collections.defaultdict[str, list[int]](list)
     for text, row in rows.items():
-        for word in words_in(text) & counts.keys():
+        for word in words_in(text) & common.keys():
             having[word].append(row)
-    kept: dict[str, int] = {}
-    every = list(rows.values())
-    for half in (common, {word: n for word, n in counts.items() if word not in common}):
-        groups = [having[word] for word in half]
-        if half and any(_go_with(groups, every, outcome) for outcome in outcomes):
-            kept |= half
-    return kept if len({row for word in kept for row in having[word]}) > len(rows) / 2 else {}
+    groups, every = list(having.values()), list(rows.values())
+    if len({row for group in groups for row in group}) <= len(rows) / 2:
+        return {}
+    return common if any(_go_with(groups, every, outcome) for outcome in outcomes) else {}
 
 
 def packed(cells: Sequence[str | None], words: Sequence[str]) -> NDArray[np.float32]:
