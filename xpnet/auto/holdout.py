@@ -175,8 +175,8 @@ def _by_time(
     which = f"latest {len(held):,} rows by {split.column!r}"
     note = (
         f"Split by time: the {which if split.column else f'last {len(held):,} rows'} were held "
-        "out, and those before them validated on, so the scores are for later rows. If new rows "
-        f"will come from the same period as these, pass {option('split', 'random')}."
+        "out, and the latest of the rest decided when to stop. So the scores are for later rows. "
+        f"If new rows will come from the same period as these, pass {option('split', 'random')}."
     )
     if grouped and np.isin((first := first_of_groups(table, grouped))[held], first[kept]).any():
         note += (

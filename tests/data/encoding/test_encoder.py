@@ -185,13 +185,13 @@ def test_a_preprocessing_that_does_not_fit_is_refused():
     assert model.preprocessing is None
 
 
-def test_blocks_and_trends_name_the_columns_of_the_output():
+def test_blocks_name_the_columns_of_the_output():
     days = np.datetime64("2020-01-01") + np.arange(6)
     rows = {"size": [1, 2, 3, 4, 5, None], "day": days, "town": ["Ayr", "Ely", "Rye"] * 2}
     encoder = TableEncoder.fit(rows)
     blocks = {"linear": slice(0, 2), "one_hot": slice(2, 5), "missing": slice(5, 6)}
     assert list(encoder.blocks.items()) == list(blocks.items())
-    assert (encoder.width, encoder.trends) == (6, [1])
+    assert encoder.width == 6
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,6 @@ def test_only_what_counts_time_is_held_within_training(name, values, is_held, ba
     found = passing_on(encoder, backend.jit).predict(
         {name: np.array([first - 9000, first, last, last + 9000])}
     )[:, 0]
-    assert encoder.trends == ([0] if is_held else [])
     assert np.sign(np.diff(found)).tolist() == ([0, 1, 0] if is_held else [1, 1, 1])
 
 

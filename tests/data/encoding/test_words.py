@@ -75,13 +75,12 @@ def test_other_names_are_used_only_if_they_go_with_the_target():
 
 
 def test_surnames_stay_out_under_any_heading():
-    first, family = np.arange(240) % 4, np.arange(240) // 4
-    names = [
-        f"{'ABCD'[a]}nna S{'abcdef'[b // 10]}{'klmnopqrst'[b % 10]}"
-        for a, b in zip(first, family, strict=True)
-    ]
-    rows = {"Arzt": names, "x": first, "y": first + 3 * (family % 2)}
-    assert TableEncoder.fit(rows, "y").vocabulary == {"Arzt": ["anna", "bnna", "cnna", "dnna"]}
+    family, first = np.divmod(np.arange(240), 8)
+    given = ["ann", "bob", "cy", "di", "eve", "flo", "gus", "hal"]
+    surnames = [f"Mc{a}{b}" for a in "abcde" for b in "klmnop"]
+    names = [f"{given[a].title()} {surnames[b]}" for a, b in zip(first, family, strict=True)]
+    rows = {"Arzt": names, "x": first, "y": first // 4 + 2 * (family % 2)}
+    assert TableEncoder.fit(rows, "y").vocabulary == {"Arzt": given}
 
 
 def test_identifiers_and_long_categories_are_no_free_text():

@@ -128,13 +128,6 @@ class TableEncoder(Preprocessing):
         """
         return scaling.slices(self.__statistics)
 
-    @property
-    def trends(self) -> list[int]:
-        """The columns of `transform`'s output that count time. All are in the "linear" block."""
-        places = self.__statistics["linear"][0] if "linear" in self.__statistics else ()
-        fields = (self.__fields[int(place)] for place in places)
-        return [n for n, field in enumerate(fields) if field.is_trend or field.part == "days"]
-
     def numbers(self, raw: Any, what: str = "x") -> Numbers:
         """Turn rows into numbers, on the host. Exported models take these.
 
