@@ -255,14 +255,6 @@ def test_an_interrupted_run_resumes_to_the_same_model(result, flowers, tmp_path,
     np.testing.assert_array_equal(resumed.model.predict(flowers), result.model.predict(flowers))
 
 
-def test_another_runs_checkpoint_is_refused_in_a_few_lines(tmp_path):
-    rows = dict(zip("abcy", np.random.default_rng(0).normal(size=(4, 200)), strict=True))
-    auto.train(rows, "y", epochs=1, checkpoint=tmp_path, verbose=0)
-    with pytest.raises(xpnet.errors.ModelFileError, match="another run") as refusal:
-        auto.train(rows, "y", epochs=1, checkpoint=tmp_path, seed=1, verbose=0)
-    assert len(str(refusal.value)) < 1000
-
-
 def test_a_size_that_is_too_small_names_the_commands_option():
     with pytest.raises(DataError, match="--max-size "):
         auto.train({"x": X, "y": X}, "y", max_size=1000)

@@ -12,7 +12,6 @@ from xpnet.data import arrays
 from xpnet.errors import SaveError
 from xpnet.storage.plain import packed
 
-_LONGEST = 500  # Characters in the two values of one fact.
 _SHOWN = 4
 
 
@@ -52,14 +51,11 @@ def contrast(
     names: Sequence[str], first: Mapping[str, str], second: Mapping[str, str], wording: str
 ) -> str:
     """Tell of the first few facts that differ. `wording` has a place for each side's value."""
-    lines = []
-    for name in names[:_SHOWN]:
-        values = first.get(name, "absent"), second.get(name, "absent")
-        if name.startswith("the values of") and name in first and name in second:
-            lines.append(f"{name} differ")
-        elif sum(map(len, map(str, values))) > _LONGEST:
-            lines.append(f"{name} is not the same")
-        else:
-            lines.append(f"{name} {wording.format(*values)}")
+    lines = [
+        f"{name} differ"
+        if name.startswith("the values of") and name in first and name in second
+        else f"{name} {wording.format(first.get(name, 'absent'), second.get(name, 'absent'))}"
+        for name in names[:_SHOWN]
+    ]
     more = f"; and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
     return escape_controls("; ".join(lines)) + more
