@@ -38,6 +38,7 @@ LAYERS = {
     "Lambda": ([activations.elu], {}),
     "LayerNorm": ([], {"axis": [1, 2]}),
     "LeakyReLU": ([0.1], {}),
+    "MLPEnsemble": ([3, 2, [5, 4], [[], np.arange(4) / 3]], {"dropout": 0.5}),
     "Normalization": ([], {"mean": np.array([1.0, 2.0]), "variance": [4.0, 9.0]}),
     "PReLU": ([initializers.Constant(0.2)], {"shared_axes": [1]}),
     "Permute": ([(2, 1, 3)], {}),
@@ -61,7 +62,8 @@ LAYERS = {
 def test_layers(kind, tmp_path):
     starts = (entry for start, entry in LAYERS.items() if kind.__name__.startswith(start))
     args, options = next(starts, ([], {}))
-    x = np.random.default_rng(0).integers(4, size=(2, *[4] * getattr(kind, "rank", 2), 2))
+    rank = 0 if kind is layers.MLPEnsemble else getattr(kind, "rank", 2)
+    x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, 2))
     inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
     merges = isinstance(layer, layers.merging.Merge)
     model = xpnet.Model(inputs, layer([inputs, layers.ELU()(inputs)] if merges else inputs))
