@@ -124,7 +124,7 @@ def train_table(
     used = encoder_of(table.take(kept))
     ensemble = start(used, kept, f"with {len(held):,} more held out")
     tested, history, chosen = ensemble.search(
-        holdout.first, holdout.later, epochs, seed, _stage_folder(checkpoint, "scored"), verbose
+        holdout.first, holdout.later, epochs, seed, _stage_folder(checkpoint, "search"), verbose
     )
     held_x = table.take(held)
     if classes:
@@ -139,7 +139,7 @@ def train_table(
         remarks.append("One linear layer validated better than deeper networks, and is used.")
     if refit:
         used, ensemble = encoder, start(encoder, slice(None), "the held-out ones too")
-        model = ensemble.train(chosen, _stage_folder(checkpoint, "final"), verbose)
+        model = ensemble.train(chosen, _stage_folder(checkpoint, "refit"), verbose)
         remarks.append(
             f"The scores are from {len(held):,} rows that were held out of training. The final "
             f"model was then trained on all {len(table):,} rows."
