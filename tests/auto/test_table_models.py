@@ -104,3 +104,12 @@ def test_free_text_comes_within_a_point_of_tf_idf_with_logistic_regression():
     oracle = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train["text"], train["y"])
     found = auto.evaluate(auto.train(train, "y", verbose=0).model, test)["accuracy"]
     assert found > oracle.score(test["text"], test["y"]) - 0.01
+
+
+@pytest.mark.parametrize("kinds", [2, 3, 4, 5])
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_fewer_different_rows_than_members_are_learned(kinds, task):
+    x = np.arange(20 * kinds) % kinds * 1.5
+    model = auto.train({"x": x, "z": x**2 + 0.1, "y": (x > 0) * 1}, "y", task=task, verbose=0).model
+    found = auto.predict(model, {"x": x, "z": x**2 + 0.1})["prediction"]
+    np.testing.assert_allclose(found, x > 0, atol=0.3)

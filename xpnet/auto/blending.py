@@ -29,7 +29,7 @@ def best_line(
 
     Those have the shape `(outputs, rows)`, and are 0 for other rows. Folds are joined, for speed.
     """
-    folds = np.unique(folds, axis=0) if (folds == folds[0]).all() else folds
+    folds = folds[np.unique(folds.argmax(axis=1), return_index=True)[1]]  # Members may share one.
     folds = np.array([some.any(axis=0) for some in np.array_split(folds, min(_FOLDS, len(folds)))])
     best: tuple[Any, ...] = (np.inf,)
     lines = linear.path(x, y, outputs, weights * ~folds, linear.PENALTIES)
