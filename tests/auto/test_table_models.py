@@ -110,6 +110,6 @@ def test_free_text_comes_within_a_point_of_tf_idf_with_logistic_regression():
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_fewer_different_rows_than_members_are_learned(kinds, task):
     x = np.arange(20 * kinds) % kinds * 1.5
-    model = auto.train({"x": x, "z": x**2 + 0.1, "y": (x > 0) * 1}, "y", task=task, verbose=0).model
-    found = auto.predict(model, {"x": x, "z": x**2 + 0.1})["prediction"]
+    model = auto.train({"x": x, "y": (x > 0) * 1}, "y", task=task, keep="x", verbose=0).model
+    found = auto.predict(model, {"x": x})["prediction"]
     np.testing.assert_allclose(found, x > 0, atol=0.3)
