@@ -172,7 +172,7 @@ def test_the_limit_can_be_raised(monkeypatch):
 
     write_images("bmp", 5 << 30)
     monkeypatch.setenv("XPNET_MAX_FILE_GIB", "5")
-    assert measure("photos/b/1.bmp") == (4, 4, 3)
+    assert measure("photos/b/1.bmp")[0] == (4, 4, 3)
     monkeypatch.setenv("XPNET_MAX_FILE_GIB", "5G")
     with pytest.raises(ValueError, match="XPNET_MAX_FILE_GIB must be a whole number"):
         measure("photos/b/1.bmp")
