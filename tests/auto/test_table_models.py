@@ -14,6 +14,8 @@ import xpnet
 from numerics import require
 from real_data import outside_file
 from xpnet import auto
+from xpnet.auto import ensemble
+from xpnet.auto.blending import Blend
 from xpnet.auto.table_models import bin_edges
 from xpnet.errors import DataError
 
@@ -71,6 +73,15 @@ def test_code_and_constants_fit_the_budget(stepped, tmp_path, size):
         assert result.scores["r2"] > 0.8  # The noise leaves 0.93, and a linear model gets 0.4.
 
 
+@pytest.mark.parametrize("size", [24_000, 30_000, 36_000])
+def test_the_bins_of_many_columns_count_against_the_budget(monkeypatch, tmp_path, size):
+    blended_as(monkeypatch, 0.5, 1)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 41))).add_prefix("x")
+    model = auto.train(frame, "x0", max_size=size, epochs=1, refit=False, verbose=0).model
+    sections, _ = c_programs.cortex_m4_sections(xpnet.interop.to_c(model, tmp_path))
+    assert sections[".text"] + sections[".rodata"] <= size
+
+
 def test_rare_categories_are_dropped_to_fit_the_budget(tmp_path):
     rng = np.random.default_rng(0)
     shops = rng.zipf(1.3, 4000) % 90
@@ -89,11 +100,30 @@ def test_a_budget_that_nothing_fits_names_one_that_works(stepped):
     assert auto.train(stepped, "price", max_size=size, epochs=1, verbose=0).model.count_params()
 
 
-def test_class_weights_multiply_the_odds():
+def blended_as(monkeypatch, networks, outputs):
+    blend = Blend(np.full(outputs, networks), np.full(outputs, 1 - networks))
+    monkeypatch.setattr(ensemble, "best_blend", lambda *_: blend)
+
+
+@pytest.mark.parametrize("networks", [0.0, 1.0])
+def test_class_weights_multiply_the_odds_in_each_part(monkeypatch, networks):
+    blended_as(monkeypatch, networks, 2)
     rng = np.random.default_rng(0)
-    data = {"x": rng.normal(size=2000), "y": rng.random(2000) < 0.2}
-    model = auto.train(data, "y", class_weight={False: 1, True: 4}, verbose=0).model
-    assert model.predict_proba(data)[:, 1].mean() == pytest.approx(0.5, abs=0.04)
+    data = {"x": rng.normal(size=2000), "y": rng.random(2000) < 0.1}
+    result = auto.train(data, "y", class_weight={False: 1, True: 4}, epochs=20, verbose=0)
+    odds = 4 * data["y"].sum() / (~data["y"]).sum()
+    for model in (result.tested, result.model):
+        assert model.predict_proba(data)[:, 1].mean() == pytest.approx(odds / (1 + odds), abs=0.04)
+
+
+def test_each_part_counts_by_its_share(monkeypatch):
+    blended_as(monkeypatch, 0.25, 1)
+    x = np.linspace(-1, 1, 1000)
+    result = auto.train({"x": x, "y": x + x**2}, "y", verbose=0)
+    best_line = x + 1 / 3
+    for model in (result.tested, result.model):
+        found = model.predict({"x": x})[:, 0]
+        np.testing.assert_allclose(found, 0.25 * (x + x**2) + 0.75 * best_line, atol=0.05)
 
 
 def test_free_text_comes_within_a_point_of_tf_idf_with_logistic_regression():
