@@ -11,6 +11,7 @@ import numpy as np
 
 from xpnet._base.extras import need
 from xpnet.auto.result import Result
+from xpnet.auto.scores import score_rows
 from xpnet.data.tables import Table
 from xpnet.metrics import ConfusionMatrix, classification_report, confusion_matrix
 from xpnet.storage import atomic_write, check_writable
@@ -116,19 +117,15 @@ def _page(result: Result) -> Iterator[str]:
 
 
 def _scores(result: Result) -> str:
-    scores, rows = result.scores, []
-    targets = scores.by_target if len(scores.by_target) > 1 else {}
-    for target, own in [(None, scores), *targets.items()]:
-        baseline = result.baseline if target is None else result.baseline.by_target[target]
-        rows += [
-            [
-                _SCORES[name] if target is None else f"{_SCORES[name]} of {target}",
-                _score(name, value),
-                " to ".join(_score(name, end) for end in own.intervals[name]),
-                _score(name, baseline[name]),
-            ]
-            for name, value in own.items()
+    rows = [
+        [
+            _SCORES[name] if target is None else f"{_SCORES[name]} of {target}",
+            _score(name, value),
+            " to ".join(_score(name, end) for end in ends),
+            "" if rival is None else _score(name, rival),
         ]
+        for name, target, value, ends, rival in score_rows(result.scores, result.baseline)
+    ]
     return _table(["On the held-out rows", "Model", "95% interval", "Baseline"], rows)
 
 

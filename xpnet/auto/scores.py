@@ -1,6 +1,6 @@
 """The scores that automatic training reports, and notes on how far they can be trusted."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,20 @@ def baseline_scores(
     if held.min() < held.max():
         found["auc"], found.intervals["auc"] = 0.5, (0.5, 0.5)
     return found
+
+
+def score_rows(
+    scores: Scores, baseline: Scores | None
+) -> Iterator[tuple[str, str | None, float, Interval, float | None]]:
+    """Yield each score's name, target, value, interval and baseline, for a table of them.
+
+    The overall scores come first, with no target. Several targets each get rows of their own.
+    """
+    targets = scores.by_target if len(scores.by_target) > 1 else {}
+    for target, own in [(None, scores), *targets.items()]:
+        rival = baseline.by_target[target] if baseline and target is not None else baseline
+        for name, value in own.items():
+            yield name, target, value, own.intervals[name], rival[name] if rival else None
 
 
 def score_notes(scores: Scores, baseline: Scores, count: int, unit: str) -> list[str]:

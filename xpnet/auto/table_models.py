@@ -86,8 +86,10 @@ def binned_columns(x: NDArray[Any]) -> list[int]:
 
 def bin_edges(x: NDArray[Any], columns: Sequence[int], bins: int) -> list[list[float]]:
     """Return `MLPEnsemble`'s edges, with about equally many rows between neighbours."""
-    edges: list[list[float]] = [[] for _ in range(max(columns, default=-1) + 1 if bins else 0)]
-    for place in columns if bins else ():
+    if not bins or not columns:
+        return []
+    edges: list[list[float]] = [[] for _ in range(max(columns) + 1)]
+    for place in columns:
         # Rounding keeps a bin from being too narrow to divide by.
         values, counts = np.unique(x[:, place].round(5), return_counts=True)
         if len(values) > bins + 1:

@@ -223,7 +223,8 @@ def read_for(model: Model, data: Any, reading: dict[str, Any]) -> Table:
     if not isinstance(encoder := model.preprocessing, TableEncoder):
         return read_table(data, **reading)
     table = read_table(data, like=encoder.layout, **reading)
-    for note in encoder.surprises(table.take(~np.isin(table.lines, table.emptied))):
+    records = table.take(~np.isin(table.lines, table.emptied)) if table.emptied else table
+    for note in encoder.surprises(records):
         warn(note)
     return table
 

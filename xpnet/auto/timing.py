@@ -1,8 +1,9 @@
 """Finding the column that tells when each row of a table happened, and reading it as numbers."""
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -155,15 +156,16 @@ def _periods(cells: NDArray[Any]) -> dict[str, float]:
     """Return a number for each text, which rises with time, or nothing unless all are periods."""
     texts = _distinct(cells)
     for pattern in _PERIODS if texts else ():
-        if all(pattern.fullmatch(text.strip().lower()) for text in texts):
-            found: Sequence[Any] = [pattern.fullmatch(text.strip().lower()) for text in texts]
+        matches = (pattern.fullmatch(text.strip().lower()) for text in texts)
+        found: list[Any] = list(itertools.takewhile(bool, matches))
+        if len(found) == len(texts):
             years = np.array([int(each["year"]) for each in found])
             parts = np.array([_number(each["part"]) for each in found])
             if years.max() < 100:
                 if np.count_nonzero(np.diff(years)) > np.count_nonzero(np.diff(parts)):
                     return {}  # Mar-01 and Mar-02 are days.
                 last = dates.last_year_for(years.tolist())
-                years = last - (last - years) % 100
+                years = np.array([dates.full_year(year, last) for year in years])
             return dict(zip(texts, (years + parts / 100).tolist(), strict=True))
     return {}
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xpnet._base.text import escape_controls
-from xpnet.auto import Scores
+from xpnet.auto.scores import Scores, score_rows
 
 _VALUE = r"""(?:'[^']*'|"[^"]*"|\w+)"""
 _BOTH_SPELLINGS = re.compile(rf"\b\w+=(?:{_VALUE}|\{{.*?\}}) \((--[\w-]+(?: {_VALUE})?)\)")
@@ -79,18 +79,11 @@ def print_json(values: Mapping[str, Any]) -> None:
 def print_scores(scores: Scores, baseline: Scores | None = None) -> None:
     """Print a row for each score, with its interval. Several targets each get rows of their own."""
     rows = [["", "model", "95% interval", "baseline"]] if baseline else []
-    targets = scores.by_target if len(scores.by_target) > 1 else {}
-    for target, own in [(None, scores), *targets.items()]:
-        rival = baseline.by_target[target] if baseline and target is not None else baseline
-        for name, value in own.items():
-            interval = " to ".join(_score(name, end) for end in own.intervals[name])
-            rows.append(
-                [
-                    name if target is None else escape_controls(f"{name} of {target}"),
-                    _score(name, value),
-                    *([interval, _score(name, rival[name])] if rival else [f"95%: {interval}"]),
-                ]
-            )
+    for name, target, value, ends, rival in score_rows(scores, baseline):
+        label = name if target is None else escape_controls(f"{name} of {target}")
+        interval = " to ".join(_score(name, end) for end in ends)
+        rest = [f"95%: {interval}"] if rival is None else [interval, _score(name, rival)]
+        rows.append([label, _score(name, value), *rest])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
         print_result("    ".join([name.ljust(first), *map(str.rjust, cells, widths)]))

@@ -46,8 +46,10 @@ def narrowed(
         if not field.levels:
             chosen.append(field)
         elif levels := kept.pop(field.column, None):
-            is_text = field.part == "words"
-            chosen += word_fields(field.column, levels) if is_text else [_with(field, levels)]
+            if field.part == "words":
+                chosen += word_fields(field.column, levels)
+            else:
+                chosen.append(field._replace(levels=sorted(levels)))
     return chosen, note
 
 
@@ -55,7 +57,3 @@ def _counts(field: Field, column: Numbers) -> list[int]:
     if field.part == "words":
         return word_counts(field, column)
     return list(np.bincount(column[column >= 0].astype(np.intp), minlength=len(field.levels)))
-
-
-def _with(field: Field, levels: Sequence[Any]) -> Field:
-    return field._replace(levels=sorted(levels))

@@ -88,12 +88,17 @@ def parse_day(text: str, dayfirst: bool, latest: date = LATEST) -> date | None:
         return None
     year, month, day = map(int, parts)
     if len(parts[0]) == 2:
-        year = latest.year - (latest.year - year) % 100
+        year = full_year(year, latest.year)
         year -= 100 * ((year, month, day) > (latest.year, latest.month, latest.day))
     try:
         return date(year, month, day)
     except ValueError:
         return None
+
+
+def full_year(year: int, last: int) -> int:
+    """Return the latest year up to `last` that ends in the two digits of `year`."""
+    return last - (last - year) % 100
 
 
 def split_day(text: str, dayfirst: bool) -> tuple[str, str, str] | None:
@@ -173,7 +178,7 @@ def last_year_for(years: Collection[int]) -> int:
     They are in the past, unless they form a run that starts by ten years from now, as due dates do.
     """
     now = today().year
-    past, ahead = ([last - (last - year) % 100 for year in years] for last in (now, now + AHEAD))
+    past, ahead = ([full_year(year, last) for year in years] for last in (now, now + AHEAD))
     is_run = years and np.ptp(ahead) <= min(np.ptp(past), 60) and min(ahead) <= now + 10
     return now + AHEAD if is_run else now
 

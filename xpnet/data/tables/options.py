@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from xpnet._base.arguments import flag, integer
-from xpnet.data.tables.numbers import is_blank
+from xpnet.data.tables.numbers import is_blank, parse
 from xpnet.data.tables.table import Layout
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -49,6 +49,11 @@ class ReadOptions:
     def is_value(self, cell: str) -> bool:
         """Tell whether a cell among numbers or dates holds a value."""
         return cell not in self.missing and not is_blank(cell)
+
+    def missing_numbers(self) -> list[float]:
+        """Return the marks in `missing` that are numbers, under either decimal mark."""
+        parsed = (parse(mark, ".") or parse(mark, ",") for mark in self.missing)
+        return [number for number, _ in filter(None, parsed)]
 
 
 def several(value: Any) -> list[Any]:

@@ -62,8 +62,7 @@ def amounts_in(column: Column, options: ReadOptions) -> Floats | None:
         values = np.array([found[0] if found else np.nan for found in parsed])[column.codes]
     else:
         values = np.asarray(column)
-    missing = (numbers.parse(cell, ".") or numbers.parse(cell, ",") for cell in options.missing)
-    if marks := [found[0] for found in missing if found]:
+    if marks := options.missing_numbers():
         values = np.where(np.isin(values, marks), np.nan, values)
     return None if np.isnan(values).all() else values
 

@@ -54,10 +54,6 @@ def read_numbers(column: RawColumn, marks: Choice) -> Read:
     """Read numbers, which must agree in their decimal mark and their unit."""
     data, source = column.data, column.table.conventions.get(column.position)
     decimal = decimal_mark(column, marks)
-    marked = (
-        numbers.parse(each, ".") or numbers.parse(each, ",") for each in column.options.missing
-    )
-    missing = [number for number, _ in filter(None, marked)]
     units: dict[str | None, Any]  # Which values have each unit. Typed ones have None.
     if isinstance(data, np.ndarray) and data.dtype.kind != "M":
         values, rows = data, slice(None)
@@ -69,7 +65,7 @@ def read_numbers(column: RawColumn, marks: Choice) -> Read:
         values, rows = np.array([value for value, _ in parsed]), column.cells.codes  # type: ignore[assignment]
         every = np.array([unit for _, unit in parsed], object)
         units = {unit: every == unit for unit in dict.fromkeys(every)}
-    if missing:
+    if missing := column.options.missing_numbers():
         precision = values.dtype if values.dtype.kind == "f" else float  # -9.9 in float32 differs.
         values = np.where(np.isin(values, np.array(missing, precision)), np.nan, values)
     unit = column.trained.unit if column.trained else next(filter(None, units), "")
@@ -213,7 +209,7 @@ def latest_date(column: RawColumn) -> date | None:
         return date(trained.last_year, 12, 31)
     last_year = dates.last_year_for(years)
     if doubtful := [year for year in years if 0 < 2000 + year - today.year <= dates.AHEAD]:
-        year = last_year - (last_year - max(doubtful)) % 100
+        year = dates.full_year(max(doubtful), last_year)
         column.notes.append(
             f"In {column.name!r}, the year {max(doubtful)} is read as {year}. If that is "
             "wrong, write the years with four digits."
