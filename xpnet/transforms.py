@@ -251,7 +251,10 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
             raise TraceError(
                 f"With has_aux=True the function must return (loss, anything else), not {value!r}."
             )
-        gradients = iter(backpropagate(_scalar(value[0] if has_aux else value), leaves(sources)))
+        scalar = _scalar(value[0] if has_aux else value)
+        gradients = iter(backpropagate(scalar, leaves(sources)))
+        if state := recording.current():
+            state.differentiated.append(scalar.node)
         return value, map_leaves(lambda _: next(gradients), sources)
 
     @functools.wraps(function)

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from xpnet._base.arguments import suggestion
 
-_PENALTY = "Use kernel_regularizer=, or add the term in a loss of your own."
 _CONSTRAINT = "xpnet has no constraints. Use kernel_regularizer= or an optimizer's weight_decay=."
 _BATCH = "Leave the batch out: write xpnet.Input(shape), and pass batch_size to fit."
 _FOLDER = (
@@ -18,7 +17,6 @@ _FOLDER = (
 )
 
 _ARGUMENTS = {
-    "activity_regularizer": _PENALTY,
     "batch_input_shape": _BATCH,
     "batch_shape": _BATCH,
     "bias_constraint": _CONSTRAINT,
@@ -65,7 +63,6 @@ _NAMES = {
     "predict_generator": "predict takes a source of batches.",
     "evaluate_generator": "evaluate takes a source of batches.",
     "export": "Use xpnet.interop.to_onnx(model, path).",
-    "add_loss": "Use add_weight(..., regularizer=), or add the term in a loss of your own.",
     "TensorBoard": "Use CSVLogger, or xpnet.plots.",
     "cifar10 cifar100": f"xpnet.datasets.names() lists those that it has. {_FOLDER}",
 }

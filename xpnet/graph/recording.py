@@ -202,6 +202,8 @@ class Recording:
     tape: Tape | None = None  # If some numbers are symbolic.
     padding: Padding | None = None  # If the number of rows is one of them.
     shapes: dict[Node, Shape] = field(default_factory=dict)  # Without the padding.
+    added_losses: dict[Any, list[Node]] = field(default_factory=dict)  # By layer.
+    differentiated: list[Node] = field(default_factory=list)  # What `grad` was taken of.
     taps: list[Tap] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     evaluate: Callable[[Node], Any] | None = None  # If it is for one call, whose inputs are known.

@@ -13,15 +13,17 @@ import numpy as np
 
 from xpnet import initializers, regularizers
 from xpnet._base.arguments import flag, label
+from xpnet._base.attributes import assignable_property
 from xpnet._base.interrupts import uninterrupted
-from xpnet._base.porting import Absent, unknown_argument
+from xpnet._base.porting import unknown_argument
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
-from xpnet.layers import precision
+from xpnet.layers import added_losses, precision
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
@@ -36,13 +38,13 @@ class LayerOptions(TypedDict, total=False):
 
     name: str | None
     trainable: bool
+    activity_regularizer: regularizers.RegularizerLike
     input_shape: Sequence[int | None] | None
     input_dim: int | None
 
 
 # Arguments of Keras's layers, with the values that describe what xpnet does anyway.
 _ANYWAY: dict[str, tuple[Any, ...]] = {
-    "activity_regularizer": (None,),
     "bias_constraint": (None,),
     "data_format": (None, "channels_last"),
     "dtype": (None, "float32", np.float32, np.dtype(np.float32)),
@@ -61,6 +63,8 @@ class Layer(Checked, extensible=True):
     Args:
         name: What summaries and errors call it. By default it is made from the class's name.
         trainable: Whether training changes its weights.
+        activity_regularizer: A penalty on the layer's output: a name, a regularizer or a function.
+            It is divided by the number of rows, and added to the loss.
         input_shape: One row's shape, in place of an `Input` in a Sequential.
         input_dim: The same for flat rows.
         **unknown: Arguments of Keras's layers, which are accepted where they change nothing.
@@ -76,11 +80,14 @@ class Layer(Checked, extensible=True):
         (2, 3)
     """
 
-    checks: ClassVar[Checks] = {"name": label}
+    checks: ClassVar[Checks] = {
+        "name": label,
+        "activity_regularizer": lambda value, _: regularizers.get(value),
+    }
     name: str
     built = False
     declared_shape: OpenShape | None = None
-    add_loss = Absent()
+    activity_regularizer: Any = None
     _xpnet: Internals
     __xpnet_internals__: ClassVar[type[Internals]] = Internals
     __xpnet_unsaved__ = frozenset({"name", "built"})
@@ -108,6 +115,7 @@ class Layer(Checked, extensible=True):
         *,
         name: str | None = None,
         trainable: bool = True,
+        activity_regularizer: regularizers.RegularizerLike = None,
         input_shape: Sequence[int | None] | None = None,
         input_dim: int | None = None,
         **unknown: Any,
@@ -118,6 +126,8 @@ class Layer(Checked, extensible=True):
             self.name = label(name)
         if not flag(trainable, "trainable"):
             self.trainable = False
+        if activity_regularizer is not None:
+            self.activity_regularizer = activity_regularizer
         if input_shape is not None or input_dim is not None:
             self.declared_shape = (input_dim,) if input_shape is None else input_shape  # type: ignore[assignment]
 
@@ -302,16 +312,6 @@ class Layer(Checked, extensible=True):
         trainable = set(self.trainable_weights)
         return [weight for weight in self.weights if weight not in trainable]
 
-    def penalty(self) -> Array | None:
-        """Sum the regularizers of the trainable weights inside, once each, if there are any."""
-        trainable, terms = set(self.trainable_weights), []
-        for layer in all_layers(self):
-            for weight, entry in internals(layer).regularizers.items():
-                given = getattr(layer, entry) if isinstance(entry, str) else entry
-                if weight in trainable and (regularizer := regularizers.get(given)):
-                    terms.append(penalty_of(weight, regularizer))
-        return functools.reduce(operator.add, terms) if terms else None
-
     def get_weights(self) -> list[np.ndarray[Any, Any]]:
         """Return a NumPy copy of each of `weights`."""
         return [weight.numpy() for weight in self.weights]
@@ -339,6 +339,43 @@ class Layer(Checked, extensible=True):
                 "with xpnet.Input(shape), or call it on data first."
             )
         return sum(math.prod(weight.shape) for weight in self.weights)
+
+    # Terms of the loss
+
+    @entry_point
+    def add_loss(self, loss: Any) -> None:
+        """Add a term to the loss that `fit` minimizes. Use it in `call`.
+
+        Args:
+            loss: An array, or a list of them. All of its values are summed, so take the mean over
+                the rows first.
+
+        Examples:
+            >>> class Sparse(xpnet.Layer):
+            ...     def call(self, x):
+            ...         self.add_loss(0.5 * xpnet.ops.mean(abs(x)))
+            ...         return x
+            >>> layer = Sparse()
+            >>> _ = layer(np.ones((2, 3)))
+            >>> [float(term) for term in layer.losses]
+            [0.5]
+        """
+        if not (self.built and is_enclosed()):
+            raise TypeError(
+                f"add_loss works only in `call`, as the next call of {self!r} would forget the "
+                "term. Put the computation in a layer's `call`, and use self.add_loss there."
+            )
+        added_losses.add(self, loss)
+
+    @assignable_property
+    def losses(self) -> list[Array]:
+        """What the layers inside added in the last call, then each trainable weight's penalty."""
+        return _loss_terms(self)
+
+    def penalty(self) -> Array | None:
+        """Sum all of `losses`, if there are any. A training loop adds this to its loss."""
+        terms = list(map(_total, _loss_terms(self)))
+        return functools.reduce(operator.add, terms) if terms else None
 
     # Hooks, which xpnet's own layers override
 
@@ -373,6 +410,24 @@ def as_arrays(inputs: Any) -> Any:
     if isinstance(inputs, list | tuple) and any(getattr(x, "ndim", 0) for x in leaves(inputs)):
         return [as_arrays(value) for value in inputs]
     return inputs if is_array(inputs) else np.asarray(off_the_gpu(inputs))
+
+
+def _loss_terms(outer: Layer) -> list[Array]:
+    layers, trainable = all_layers(outer), set(outer.trainable_weights)
+    terms = [term for layer in layers for term in added_losses.terms_of(layer)]
+    for layer in layers:
+        for weight, entry in internals(layer).regularizers.items():
+            given = getattr(layer, entry) if isinstance(entry, str) else entry
+            if weight in trainable and (regularizer := regularizers.get(given)):
+                terms.append(penalty_of(weight, regularizer))
+    return terms
+
+
+def _total(term: Array) -> Array:
+    if not is_array(term):
+        return term
+    term = as_float(term)
+    return array_namespace(term).sum(term) if term.ndim else term
 
 
 def _moved(tree: Any, backend: Backend) -> Any:

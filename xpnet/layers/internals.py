@@ -21,7 +21,7 @@ from xpnet.errors import TraceError, XpnetError
 from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
-from xpnet.layers import precision
+from xpnet.layers import added_losses, precision
 from xpnet.layers.symbols import CallSite, shapes_of
 from xpnet.regularizers import Regularizer
 from xpnet.storage.composites import is_ours
@@ -197,7 +197,12 @@ class Internals(recording.Watched):
                 recording.note_users_code()
             elif not is_ours(vars(layer).get("activation", layer)):
                 recording.note_possible_mixing()
+            if outermost and (earlier := added_losses.by_layer()):
+                for each in all_layers(layer):
+                    earlier.pop(each, None)
             result = layer.call(inputs, *args, **kwargs)
+            if (regularizer := layer.activity_regularizer) is not None:
+                added_losses.add_activity(layer, regularizer, result)
             if outermost:
                 self._check_holds(frame.called)
             else:
