@@ -145,3 +145,120 @@ def test_predict_draws_from_the_active_stream():
             found = model.predict(x)
         with xpnet.random.Stream(seed).active():
             np.testing.assert_array_equal(found, xpnet.random.uniform(x.shape, like=x))
+
+
+N = 20_000
+CONTINUOUS = {
+    "truncated_normal": ((1.0, 3.0), "truncnorm", (-2, 2, 1, 3)),
+    "gamma": ((0.3,), "gamma", (0.3,)),
+    "gamma ": ((1.0,), "gamma", (1,)),
+    "gamma  ": ((500.0,), "gamma", (500,)),
+    "beta": ((0.5, 4.0), "beta", (0.5, 4)),
+}
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_continuous_draws_follow_their_distributions(name):
+    stats, (arguments, family, parameters) = require("scipy.stats"), CONTINUOUS[name]
+    drawn = getattr(random, name.strip())((N,), *arguments, seed=0)
+    assert drawn.dtype == np.float32
+    assert stats.kstest(drawn, getattr(stats, family)(*parameters).cdf).pvalue > UNLIKELY
+
+
+def test_discrete_draws_follow_their_distributions():
+    stats, chances = require("scipy.stats"), np.array([0.1, 0, 0.5, 0.15, 0.25, 0])
+    logits = np.where(chances > 0, np.log(chances + 1e-9) + 50, -np.inf)
+    firsts = [random.shuffle(np.arange(3), seed=n)[0] for n in range(300)]
+    for drawn, expected in [
+        (random.randint((N,), -3, 4, seed=0) + 3, np.full(7, 1 / 7)),
+        (random.categorical([logits[::-1], logits], N, seed=0)[1], chances),
+        (random.binomial((N,), 6, 0.4, "int32", seed=0), stats.binom(6, 0.4).pmf(range(7))),
+        (random.binomial((N, 2), [2, 9], 0.5, "int32", seed=0)[:, 0], np.array([1, 2, 1]) / 4),
+        (np.array(firsts), np.full(3, 1 / 3)),
+    ]:
+        counts, possible = np.bincount(drawn, minlength=len(expected)), expected > 0
+        assert not counts[~possible].any()
+        assert stats.chisquare(counts[possible], expected[possible] * len(drawn)).pvalue > UNLIKELY
+
+
+def test_dropout_shares_draws_along_the_axes_of_length_one():
+    found = random.dropout(np.ones((400, 3), "float32"), 0.75, (None, 1), seed=0)
+    assert {*map(tuple, found.tolist())} == {(0, 0, 0), (4, 4, 4)}
+    assert found.mean() == pytest.approx(1, abs=0.3)
+    assert not random.dropout([1.0], 1.0).any()
+
+
+def every_kind(x, seed):
+    return [
+        random.normal(x.shape, x, seed=seed),
+        random.truncated_normal((3,), x[0, 0], seed=seed),
+        random.randint((4,), 0, 2**31, seed=seed),
+        random.categorical(x, 4, seed=seed),
+        random.dropout(x, 0.5, seed=seed),
+        random.shuffle(x, 1, seed=seed),
+    ]
+
+
+def test_an_integer_seed_repeats_and_a_generator_goes_on(backend):
+    x, ours, twin = np.float32([range(9)]) / 9, random.SeedGenerator(5), random.SeedGenerator(5)
+    fixed = backend.prepare(lambda x: every_kind(x, 5))
+    moving = backend.prepare(lambda x: every_kind(x, ours))
+    steps = [every_kind(x, twin) for _ in range(2)]
+    assert not any(map(np.array_equal, *steps))
+    for step in steps:
+        for run, expected in (fixed, every_kind(x, 5)), (moving, step):
+            for actual, wanted in zip(run(backend.float32(x)), expected, strict=True):
+                np.testing.assert_allclose(backend.to_numpy(actual), wanted, atol=1e-5)
+
+
+def test_seeds_from_next_give_unrelated_draws():
+    seeds = random.SeedGenerator(0)
+    first, second = seeds.next(), seeds.next()
+    a, b = (random.normal((N,), seed=seed) for seed in (first, second))
+    assert np.array_equal(a, random.normal((N,), seed=first))
+    assert abs(np.corrcoef(a**2, b**2)[0, 1]) < 0.03
+
+
+class Jitter(xpnet.Layer):
+    def __init__(self, seeds=None):
+        super().__init__()
+        self.seeds = seeds or random.SeedGenerator(3)
+
+    def call(self, x, training=False):
+        return x + random.normal(x.shape, seed=self.seeds) if training else x
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_layers_generator_is_saved_and_resumed_exactly(backend, tmp_path, passed):
+    def make():
+        xpnet.seed(0)
+        jitter = Jitter(random.SeedGenerator() if passed else None)
+        model = xpnet.Sequential([xpnet.Input((2,)), jitter, xpnet.layers.Dense(1)])
+        model.to(backend.backend)
+        assert jitter.seeds.state.backend == backend.backend
+        model.compile("sgd", "mse", jit=backend.jit)
+        return model
+
+    x = np.random.default_rng(0).normal(size=(8, 2))
+    data = {"x": x, "y": x[:, 0], "batch_size": 4, "verbose": 0}
+    whole, first, resumed = make(), make(), make()
+    assert len(whole.weights) == 2
+    whole.fit(**data, epochs=2)
+    first.fit(**data, epochs=1, checkpoint=tmp_path / "run")
+    first.save(tmp_path / "model.xpnet")
+    resumed.fit(**data, epochs=2, checkpoint=tmp_path / "run")
+    loaded = xpnet.load(tmp_path / "model.xpnet", custom_objects=[Jitter], backend=backend.backend)
+    loaded.fit(**data, epochs=1)
+    for model in resumed, loaded:
+        assert np.array_equal(model.get_weights()[0], whole.get_weights()[0])
+
+
+def test_misused_seeds_are_refused():
+    with pytest.raises(TypeError, match="start again at every step"):
+        xpnet.jit(lambda: random.normal(2, seed=random.SeedGenerator(1)))()
+    with pytest.raises(ValueError, match="seed is an integer"):
+        random.normal(2, seed=0.5)
+    with pytest.raises(ValueError, match="use randint"):
+        random.uniform(2, dtype="int32")
+    with pytest.raises(ValueError, match="maxval must be from 4"):
+        random.randint(2, 3, 3)

@@ -133,3 +133,28 @@ def test_operators_act_on_the_value(backend):
     assert backend.to_numpy(backend.prepare(function)(x)).tolist() == [[32 + 8 - 0.25 - 4]]
     with pytest.raises(TypeError, match=r"\.assign"):
         bias += 1
+
+
+def test_it_is_added_to_compared_and_reduced_as_in_keras(backend):
+    total, count = variables(backend, [1, 5], 0)
+
+    def step(x):
+        total.assign_sub(x)
+        count.assign_add(1)
+        return total.assign_add([2, 2]), total > count, total == 5, abs(-total) % 2, total // 2
+
+    found = backend.prepare(step)(backend.float32([2, 2]))
+    expected = [[1, 5], [False, True], [False, True], [1, 1], [0, 2]]
+    assert [backend.to_numpy(x).tolist() for x in found] == expected
+    assert (float(count), int(count), total.ndim) == (1.0, 1, 1)
+    assert [total, count].index(count) == 1
+
+
+def test_an_initializer_fills_a_shape():
+    assert Variable("ones", (2,)).numpy().tolist() == [1, 1]
+    made = Variable(initializer=xpnet.initializers.Constant(3), shape=(1,), dtype="int32")
+    assert (made.numpy().tolist(), made.dtype) == ([3], "int32")
+    with pytest.raises(TypeError, match="needs shape="):
+        Variable("ones")
+    with pytest.raises(ShapeError, match=r"shape=\(3,\)"):
+        Variable([1, 2], (3,))

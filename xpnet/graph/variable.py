@@ -1,7 +1,8 @@
 """Variables: the state that outlives a step."""
 
+import importlib
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -16,30 +17,67 @@ from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.tracer import Tracer, array_namespace, emit, node_of
 
 
+def value_of(x: Any) -> Any:
+    """Return a Variable's value, and anything else as it is."""
+    return x.value if isinstance(x, Variable) else x
+
+
+def _method(function: Callable[..., Array], reflected: bool = False) -> Callable[..., Array]:
+    def method(self: "Variable", *others: Any) -> Array:
+        if any(hasattr(type(other), "__xpnet_wire__") for other in others):
+            return NotImplemented  # A symbol must get the Variable, not today's value.
+        with self.backend.scope():
+            operands = [self.value, *map(self._beside, others)]
+            return function(*(reversed(operands) if reflected else operands))
+
+    return method
+
+
 def _operator(function: Callable[[Any, Any], Array]) -> tuple[Callable[..., Array], ...]:
-    def forward(self: "Variable", other: Any) -> Array:
-        with self.backend.scope():
-            return function(self.value, other.value if isinstance(other, Variable) else other)
+    return _method(function), _method(function, reflected=True)
 
-    def reflected(self: "Variable", other: Any) -> Array:
-        with self.backend.scope():
-            return function(other, self.value)
 
-    return forward, reflected
+def _equality(function: Callable[[Any, Any], Array]) -> Callable[..., Any]:
+    """Compare with numbers and arrays by value. Lists of Variables are searched by identity."""
+    by_value = _method(function)
+    return lambda self, other: (
+        by_value(self, other)
+        if isinstance(other, int | float) or is_array(other)
+        else NotImplemented
+    )
+
+
+def _first_value(initial: Any, shape: Sequence[int] | None) -> Any:
+    if isinstance(initial, str):  # The initializers are built on this module.
+        initial = importlib.import_module("xpnet.initializers").get(initial)
+    if not callable(initial):
+        return value_of(initial)
+    if shape is None:
+        raise TypeError(f"A Variable made by the initializer {initial!r} needs shape=, too.")
+    return to_numpy(initial(tuple(shape))).astype(np.float32)
 
 
 class Variable(recording.Watched):
     """An array that can be assigned to: a weight, a running statistic or a counter.
 
-    It is known by identity and keeps its shape and dtype for life. Arithmetic operators and
-    indexing act on its `value`.
+    It is known by identity and keeps its shape and dtype for life. Operators, indexing and the
+    functions of `xpnet.ops` act on its `value`, but `==` between two Variables tells whether they
+    are one.
 
     Args:
-        initial: The first value: an array of any library, a list or a number.
+        initial: The first value: an array of any library, a list or a number. With `shape`, it may
+            be an initializer or the name of one.
+        shape: The shape for an initializer to fill.
         dtype: By default that of `initial`. Lists and Python numbers become float32.
         trainable: Whether `fit` changes it by its gradient, if a layer holds it.
         name: What errors and saved files call it.
         backend: Where it lives. By default that is where `initial` is.
+        initializer: Keras's name for `initial`.
+
+    Examples:
+        >>> total = xpnet.Variable([1.0, 2.0])
+        >>> total.assign_add(2 * total).tolist()
+        [3.0, 6.0]
     """
 
     __array_priority__ = 1000  # NumPy's operators defer to ours.
@@ -49,17 +87,35 @@ class Variable(recording.Watched):
     __truediv__, __rtruediv__ = _operator(operator.truediv)
     __pow__, __rpow__ = _operator(operator.pow)
     __matmul__, __rmatmul__ = _operator(operator.matmul)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv)
+    __mod__, __rmod__ = _operator(operator.mod)
+    __and__, __rand__ = _operator(operator.and_)
+    __or__, __ror__ = _operator(operator.or_)
+    __xor__, __rxor__ = _operator(operator.xor)
+    __lt__, __le__ = _method(operator.lt), _method(operator.le)
+    __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
+    __eq__, __ne__ = _equality(operator.eq), _equality(operator.ne)
+    __hash__ = object.__hash__
+    __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
+    __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
+    __float__, __int__ = _method(float), _method(int)
+    __getitem__ = _method(operator.getitem)
 
     def __init__(
         self,
-        initial: Any,
-        *,
+        initial: Any = None,
+        shape: Sequence[int] | None = None,
         dtype: Any = None,
         trainable: bool = True,
-        name: str = "variable",
+        *,
+        name: str | None = None,
         backend: BackendLike = None,
+        initializer: Any = None,
     ) -> None:
-        self.name = name
+        if (initial is None) == (initializer is None):
+            raise TypeError("A Variable needs one first value, as in Variable([1.0, 2.0]).")
+        initial = _first_value(initializer if initial is None else initial, shape)
+        self.name = name or "variable"
         self.trainable = trainable
         if dtype is None:
             dtype = dtype_of(initial) if is_array(initial) else "float32"
@@ -68,6 +124,8 @@ class Variable(recording.Watched):
         # Engines write here in place, so only they may hold on to it.
         self.storage = self.backend.allocate(initial, self.dtype)
         self.shape: Shape = tuple(self.storage.shape)
+        if shape is not None and tuple(shape) != self.shape:
+            raise ShapeError(f"The first value of {self!r} does not have shape={tuple(shape)}.")
         self.moves = 0  # Engines may keep the storage's address for as long as this stays.
         self.version = [0]  # See `Versions`.
 
@@ -85,19 +143,22 @@ class Variable(recording.Watched):
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
 
-    def __neg__(self) -> Array:
-        with self.backend.scope():
-            return -self.value
-
-    def __getitem__(self, key: Any) -> Array:
-        with self.backend.scope():
-            return self.value[key]
-
     def _in_place(self, other: Any) -> NoReturn:
         # Python would otherwise bind the name to a plain array, and the Variable would not change.
-        raise TypeError(f"Change {self!r} with .assign(new_value), not with += or the like.")
+        raise TypeError(f"Change {self!r} with .assign or .assign_add, not with += or the like.")
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = _in_place
+    __ifloordiv__ = __imod__ = __iand__ = __ior__ = __ixor__ = _in_place
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def path(self) -> str:
+        """Its `name`, which for a weight begins with the layer's."""
+        return self.name
 
     @property
     def value(self) -> Array:
@@ -116,12 +177,30 @@ class Variable(recording.Watched):
         Args:
             value: An array of the same shape. It is cast to this Variable's dtype.
         """
-        state = recording.current()
+        state, value = recording.current(), value_of(value)
         if state is None:
             self.store(self._fitting(self.backend.allocate(value, self.dtype)))
         else:
             self.value  # noqa: B018 - As above.
             state.values[self] = node_of(self._fitting(asarray(value, dtype=self.dtype)))
+
+    def assign_add(self, value: Any) -> Array:
+        """Add to the value, and return the sum.
+
+        Args:
+            value: A number, or an array that broadcasts to this Variable's shape.
+        """
+        self.assign(self + value)
+        return self.value
+
+    def assign_sub(self, value: Any) -> Array:
+        """Subtract from the value, and return what is left.
+
+        Args:
+            value: A number, or an array that broadcasts to this Variable's shape.
+        """
+        self.assign(self - value)
+        return self.value
 
     def store(self, array: Array) -> None:
         """Replace the value without any check, as the interpreter does.
@@ -152,6 +231,16 @@ class Variable(recording.Watched):
             self.storage = target.allocate(self.storage, self.dtype)
             self.backend = target
             self.moves += 1
+
+    def _beside(self, other: Any) -> Any:
+        """Return an operand in a form that this Variable's library takes."""
+        other = value_of(other)
+        if recording.current() is not None:
+            return other
+        if isinstance(other, list):
+            other = np.asarray(other)
+            other = other.astype(np.float32) if other.dtype.kind == "f" else other
+        return self.backend.asarray(other) if isinstance(other, np.ndarray) else other
 
     def _fitting(self, array: Array) -> Array:
         if tuple(array.shape) != self.shape:

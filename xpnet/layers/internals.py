@@ -23,6 +23,8 @@ from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, precision
 from xpnet.layers.symbols import CallSite, shapes_of
+from xpnet.ops.dispatch import home
+from xpnet.random import SeedGenerator
 from xpnet.regularizers import Regularizer
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import Recorded, still_constructing
@@ -138,9 +140,14 @@ class Internals(recording.Watched):
         )
         return [leaf for leaf in found if isinstance(leaf, Variable) and leaf not in state]
 
+    def own_state(self) -> list[Variable]:
+        """Return its Variables that are no weights, with those of its SeedGenerators."""
+        found = leaves([*vars(self.layer).values()])
+        return [*self.state_variables, *(x.state for x in found if isinstance(x, SeedGenerator))]
+
     def move_own(self, backend: Backend) -> None:
         """Move its Variables, but not those of its sublayers."""
-        for variable in (*self.own_weights(), *self.state_variables):
+        for variable in (*self.own_weights(), *self.own_state()):
             variable.move(backend)
 
     @contextlib.contextmanager
@@ -222,7 +229,7 @@ class Internals(recording.Watched):
             outer.backend,
             outer.called,
         )
-        token = _frame.set(frame)
+        token, before = _frame.set(frame), home.set(frame.backend)
         try:
             with recording.origin(path):
                 yield frame
@@ -231,6 +238,7 @@ class Internals(recording.Watched):
             raise
         finally:
             _frame.reset(token)
+            home.reset(before)
 
     def _check_holds(self, called: Iterable[Layer]) -> None:
         """Refuse to have computed with a layer that training and `get_weights` would miss."""

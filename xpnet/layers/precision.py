@@ -16,6 +16,7 @@ from xpnet.backends import Array, dtype_of, is_array
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import map_leaves
+from xpnet.graph.variable import value_of
 
 # By id: the array, which keeps that id taken, and how to get it with all its digits.
 _rounded: contextvars.ContextVar[dict[int, tuple[Array, Callable[[], Array]]]]
@@ -44,9 +45,10 @@ def cast(x: Array, dtype: Any) -> Array:
 
 
 def single_precision(tree: Any) -> Any:
-    """Cast every array of floats in nested lists, tuples and dicts to float32."""
+    """Cast every array of floats in nested lists, tuples and dicts to float32. Read Variables."""
 
     def narrowed(x: Any) -> Any:
+        x = value_of(x)
         return cast(x, np.float32) if is_array(x) and dtype_of(x).kind == "f" else x
 
     return map_leaves(narrowed, tree)

@@ -100,7 +100,7 @@ class Augmentation:
     @property
     def variables(self) -> list[Variable]:
         """How far the draws of layers with a seed have come."""
-        return [variable for layer in self._layers for variable in internals(layer).state_variables]
+        return [variable for layer in self._layers for variable in internals(layer).own_state()]
 
     def describe(self) -> str:
         """Name the layers and what they move, for a checkpoint or another rank to compare."""

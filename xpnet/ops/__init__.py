@@ -10,6 +10,8 @@ from xpnet.ops import standard
 from xpnet.ops.batch import batch_mean, batch_size
 from xpnet.ops.functions import (
     erf,
+    erfc,
+    erfinv,
     log_softmax,
     logsumexp,
     one_hot,
@@ -30,6 +32,8 @@ __all__ = [
     "conv",
     "conv_transpose",
     "erf",
+    "erfc",
+    "erfinv",
     "log_softmax",
     "logsumexp",
     "max_pool",

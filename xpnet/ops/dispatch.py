@@ -1,11 +1,12 @@
 """Applying a primitive to real and traced arrays alike."""
 
+import contextvars
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, backend_of, dtype_of, is_array
+from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, is_array
 from xpnet.graph import recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.decomposition import decomposition_of
@@ -14,6 +15,10 @@ from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.reference import REFERENCE
 from xpnet.graph.tracer import array_namespace, emit
+from xpnet.graph.variable import value_of
+
+home: contextvars.ContextVar[Backend] = contextvars.ContextVar("home", default=NUMPY)
+"""Where new arrays are made outside a trace: with the layer that is running, or else by NumPy."""
 
 
 def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = None) -> Array:
@@ -32,10 +37,10 @@ def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = N
 
 
 def as_array(x: Any) -> Array:
-    """Accept lists and numbers, whose floats are float32 here as they are in a trace."""
+    """Accept Variables, lists and numbers, whose floats are float32 here as they are in a trace."""
     if recording.current() is not None:
         return asarray(x)
-    if is_array(x):
+    if is_array(x := value_of(x)):
         return x
     host = np.asarray(x)
     return host.astype(np.float32) if host.dtype.kind == "f" else host

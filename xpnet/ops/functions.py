@@ -45,6 +45,43 @@ def erf(x: Array) -> Array:
     return elementwise(Primitive.ERF, floating(x))
 
 
+@on_gpu_of_arguments
+def erfc(x: Array) -> Array:
+    """Return `1 - erf(x)`, exact also where that is tiny.
+
+    Args:
+        x: An array.
+    """
+    xp = array_namespace(x := floating(x))
+    far = tail = xp.clip(x, 1.5, 30.0)
+    for term in range(24 if dtype_of(x) == np.float32 else 120, 0, -1):  # Laplace's fraction.
+        tail = far + term / 2 / tail
+    return xp.where(x > 1.5, xp.exp(-far * far) / (math.sqrt(math.pi) * tail), 1 - erf(x))
+
+
+@on_gpu_of_arguments
+def erfinv(x: Array) -> Array:
+    """Return the value whose `erf` is `x`.
+
+    Args:
+        x: An array of values from -1 to 1.
+    """
+    xp = array_namespace(x := floating(x))
+    inside = xp.abs(x) < 1
+    size = xp.where(inside, xp.where(x < 0, -x, x), xp.zeros_like(x))
+    # Winitzki's approximation (2008) is good to three digits. Newton's method does the rest.
+    log = xp.log1p(-size) + xp.log1p(size)
+    middle = 2 / (math.pi * 0.147) + log / 2
+    y = xp.sqrt(xp.clip(xp.sqrt(middle * middle - log / 0.147) - middle, min=0.0))
+    for _ in range(2 if dtype_of(x) == np.float32 else 5):
+        y = stop_gradient(y)  # The last step alone has the right gradient.
+        excess = xp.where(size < 0.9, erf(y) - size, (1 - size) - erfc(y))
+        y = y - excess * (math.sqrt(math.pi) / 2) * xp.exp(y * y)
+    edge = xp.where(xp.abs(x) == 1, xp.full_like(x, math.inf), xp.full_like(x, math.nan))
+    y = xp.where(inside, y, edge)
+    return xp.where(x < 0, -y, y)
+
+
 def _decay(x: Array) -> Array:
     """Return `exp(-|x|)`, with the left side's gradient at 0."""
     xp = array_namespace(x)
@@ -58,7 +95,7 @@ def sigmoid(x: Array) -> Array:
     Args:
         x: An array.
     """
-    x, xp = floating(x), array_namespace(x)
+    xp = array_namespace(x := floating(x))
     decay = _decay(x)
     return xp.where(x > 0, xp.ones_like(x), decay) / (1 + decay)
 
@@ -98,7 +135,7 @@ def softmax(x: Array, axis: int = -1) -> Array:
         x: An array of logits.
         axis: The axis of the classes.
     """
-    x, xp = floating(x), array_namespace(x)
+    xp = array_namespace(x := floating(x))
     weights = xp.exp(x - _peak(x, axis))
     return weights / _nonzero(xp.sum(weights, axis=axis, keepdims=True))
 
@@ -111,7 +148,7 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
         x: An array of logits.
         axis: The axis of the classes.
     """
-    x, xp = floating(x), array_namespace(x)
+    xp = array_namespace(x := floating(x))
     shifted = x - _peak(x, axis)
     return shifted - xp.log(_nonzero(xp.sum(xp.exp(shifted), axis=axis, keepdims=True)))
 
@@ -127,7 +164,7 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
         axis: The axis to sum over.
         keepdims: Whether that axis stays, with length 1.
     """
-    x, xp = floating(x), array_namespace(x)
+    xp = array_namespace(x := floating(x))
     peak = _peak(x, axis)
     peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
     total = xp.sum(xp.exp(x - peak), axis=axis, keepdims=True)

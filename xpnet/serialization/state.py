@@ -30,9 +30,7 @@ def layers_of(model: Layer) -> list[Layer]:
 
 def variables_of(model: Layer) -> list[Variable]:
     """List the weights, and then the other Variables that layers keep."""
-    others = (
-        variable for layer in layers_of(model) for variable in internals(layer).state_variables
-    )
+    others = (variable for layer in layers_of(model) for variable in internals(layer).own_state())
     return list(dict.fromkeys([*model.weights, *others]))
 
 

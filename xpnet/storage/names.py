@@ -23,6 +23,7 @@ CLASS_PARTS = (
     "initializers",
     "regularizers",
     "data",
+    "random",
 )
 UNLISTED = {
     "interop.GetItem": "xpnet.interop.keras.extra_layers",
