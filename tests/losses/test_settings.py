@@ -17,6 +17,7 @@ KINDS = [
     for module in (losses, metrics)
     for kind in (getattr(module, name) for name in module.__all__)
     if isinstance(kind, type) and issubclass(kind, losses.Loss | metrics.Metric)
+    if not issubclass(kind, metrics.Mean | metrics.MeanMetricWrapper)
 ]
 # For each argument of any constructor: a valid value that is not the default, and an invalid one.
 VALUES = {
@@ -41,7 +42,7 @@ SETTINGS = [
     pytest.param(kind, name, id=f"{kind.__name__}.{name}")
     for kind in KINDS
     for name in inspect.signature(kind).parameters
-    if name != "name"
+    if name not in ("name", "dtype")
 ]
 RNG = np.random.default_rng(0)
 Y = np.eye(6, dtype="float32")[RNG.integers(0, 6, 40) // 2 * 2 + (RNG.random(40) < 0.2)]

@@ -34,6 +34,7 @@ def present():
 def compatible(old, new):
     """Tell whether every call that `old` took means the same to `new`."""
     before, after = ([p for p in each if not p.startswith("*")] for each in (old, new))
+    old, new = ([p.removeprefix("*, ") for p in each] for each in (old, new))
     optional = all("=" in p or p.startswith("**") for p in set(new) - set(old))
     return set(old) <= set(new) and after[: len(before)] == before and optional
 
@@ -63,6 +64,8 @@ def test_every_class_that_a_model_can_hold_has_a_name():
     ("new", "allowed"),
     [
         (lambda a, b=1, d=0, *, e=0, c=2: 0, True),
+        (lambda a, b=1, c=2: 0, True),
+        (lambda a, *, b=1, c=2: 0, False),
         (lambda a, b=3, *, c=2: 0, False),
         (lambda a, d=0, b=1, *, c=2: 0, False),
         (lambda a, b=1, *, d=2: 0, False),

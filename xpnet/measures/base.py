@@ -1,19 +1,23 @@
 """What losses and metrics share: comparing targets with an output that they fit."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+
+import numpy as np
 
 from xpnet._base.arguments import choose, label, snake_case
 from xpnet._base.tracebacks import entry_point
-from xpnet.backends import Array, backend_of, dtype_of, is_array
-from xpnet.errors import DataError, ShapeError, TraceError
+from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
+from xpnet.errors import DataError, ShapeError
 from xpnet.graph import masking, recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures.endings import Link, ending_of, link_of
+from xpnet.graph.variable import Variable
+from xpnet.measures import deferred
+from xpnet.measures.endings import Link, ending_of, link_of, split_link
+from xpnet.measures.running import Pooled, Summed, zero
 from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage.checked import Check, Checked, checks_of
 from xpnet.storage.composites import is_ours
@@ -34,6 +38,7 @@ SEVERAL_LABELS = (
 
 # The methods of losses and metrics whose arrays end up in a trace.
 _COMPUTING = ("call", "rows", "observe", "observations", "conditions", "each_unit", "each_class")
+_BY_ROW = ("call", "observe", "tally")
 
 
 def holds_indices(targets: Shape, output: Shape) -> bool:
@@ -73,6 +78,7 @@ class Measure(Checked, extensible=True):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     takes_indices: ClassVar[bool] = True
@@ -82,9 +88,13 @@ class Measure(Checked, extensible=True):
     """Whether the best value is the lowest or the highest, for callbacks that watch it."""
 
     __name: str | None = None
-    __tally: Tally | None = None
+    __xpnet_takes_values__: ClassVar[bool] = False  # In place of targets and outputs.
+    dtype = "float32"
+    """What it computes in."""
 
-    def __init__(self, *, name: str | None = None) -> None:
+    def __init__(self, *, name: str | None = None, dtype: Any = None) -> None:
+        if dtype is not None and np.dtype(dtype) != np.float32:
+            raise ValueError(f"Losses and metrics are float32, not {dtype!r}. Leave dtype out.")
         self.__name = None if name is None else label(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -94,13 +104,17 @@ class Measure(Checked, extensible=True):
             return
         old = getattr(self, name, None)
         super().__setattr__(name, value)
-        if self.__tally is not None and not same(getattr(self, name), old):
-            self.__tally = None  # It was made, and its rows were scored, under the old setting.
+        if "_xpnet_running" in vars(self) and not same(getattr(self, name), old):
+            vars(self)["_xpnet_running"].reset()  # Its rows were scored under the old setting.
 
     @property
     def name(self) -> str:
         """The key in logs and scores."""
         return self.__name or snake_case(type(self).__name__)
+
+    @name.setter
+    def name(self, value: str) -> None:
+        self.__name = label(value)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         """Return one value for each row. Further axes are averaged.
@@ -190,7 +204,7 @@ class Measure(Checked, extensible=True):
 
     @entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Take in a batch of real arrays, for `result`. `fit` keeps a state of its own.
+        """Take in a batch of real or traced arrays, for `result`.
 
         Args:
             y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
@@ -199,17 +213,71 @@ class Measure(Checked, extensible=True):
             sample_weight: A weight of at least 0 for each row, or for each vector along the
                 output's last axis.
         """
-        if self.__tally is None:
-            self.__tally = self.tally()
-        add_batch(self, self.__tally, y_true, y_pred, sample_weight)
+        take_in(self, *observed(self, y_true, y_pred, sample_weight))
 
-    def result(self) -> float:
-        """Return the score of all rows since `reset_state`, or NaN if there are none."""
-        return math.nan if self.__tally is None else self.__tally.result()
+    def result(self) -> Any:
+        """Return the score of all rows since `reset_state`, or NaN if there are none.
+
+        It is a Python number, but inside a trace it is traced.
+        """
+        if not (running := running_of(self)):
+            raise NotImplementedError(f"{type(self).__name__} needs a method `result()`.")
+        if vars(self).get("_xpnet_updated") is False:
+            raise ValueError(
+                f"{self.name!r} has only been called, which scores one batch and keeps nothing. "
+                "For a score of many batches, pass each to metric.update_state(y_true, y_pred) "
+                "before metric.result(). For one batch, use what metric(y_true, y_pred) returns."
+            )
+        if recording.current() and isinstance(running, Pooled):
+            deferred.collector(self)
+            return deferred.DeferredResult(self)
+        return running.result(self.tally())
 
     def reset_state(self) -> None:
-        """Forget the rows that `update_state` took in."""
-        self.__tally = None
+        """Forget what `update_state` took in, here and in the metrics that this one holds."""
+        if running := running_of(self):
+            if recording.current() and isinstance(running, Pooled):
+                raise deferred.needs_real_arrays(self)
+            running.reset()
+        zero(self.__xpnet_variables__())
+        for part in self.__xpnet_parts__():
+            part.reset_state()
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The Variables that `update_state` changes, with those of the metrics that it holds."""
+        own = running.variables if (running := running_of(self)) else ()
+        inner = (variable for part in self.__xpnet_parts__() for variable in part.variables)
+        return list(dict.fromkeys([*own, *self.__xpnet_variables__(), *inner]))
+
+    def __xpnet_variables__(self) -> list[Variable]:
+        """Return the Variables of a user's subclass that are state."""
+        return []
+
+    def __xpnet_parts__(self) -> Sequence["Measure"]:
+        """Return the metrics that it holds."""
+        return []
+
+    def get_state(self) -> dict[str, Any]:
+        """Return a copy of what `update_state` took in, as plain data and NumPy arrays."""
+        return {
+            "running": running.get_state() if (running := running_of(self)) else None,
+            "variables": [variable.numpy() for variable in self.__xpnet_variables__()],
+            "parts": [part.get_state() for part in self.__xpnet_parts__()],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Go back to an earlier state.
+
+        Args:
+            state: What `get_state` returned, for this object or one made in the same way.
+        """
+        if running := running_of(self):
+            running.set_state(self.tally(), state["running"])
+        for variable, value in zip(self.__xpnet_variables__(), state["variables"], strict=True):
+            variable.assign(value)
+        for part, inner in zip(self.__xpnet_parts__(), state["parts"], strict=True):
+            part.set_state(inner)
 
     def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
         """Yield what must hold of arrays that `fit` has not checked.
@@ -259,17 +327,54 @@ def mean_over_rows(
         return mean / xp.mean(weights) if normalize and weights is not None else mean
 
 
-def add_batch(measure: Measure, tally: Tally, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
-    """Validate a batch of real arrays, and add what `measure` observes of it to `tally`."""
-    if recording.current():
-        raise TraceError(
-            f"{measure.name!r} needs real arrays here. Return the predictions from the traced "
-            "function and score them outside it, or pass the metric to compile."
-        )
+def observed(
+    measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any
+) -> tuple[list[Array], Array | None]:
+    """Validate a batch, and return what `measure` observes of it, and the weights."""
     with _as_arrays(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
-        _validate(measure, y_true, y_pred, weights)
-        ndim = 1 if weights is None else weights.ndim
-        tally.add(measure.observe(y_true, y_pred, None, ndim), weights)
+        factor = validate(measure, measure.conditions(y_true, y_pred), weights)
+        link = split_link(y_pred)[0]
+        arrays = measure.observe(y_true, y_pred, link, 1 if weights is None else weights.ndim)
+        if not isinstance(factor, float):
+            xp = array_namespace(y_pred)
+            weights = factor * (xp.ones(y_pred.shape[:1]) if weights is None else weights)
+        return arrays, weights
+
+
+def take_in(measure: Measure, arrays: list[Array], weights: Array | None) -> None:
+    """Add what `measure.observe` gave to the measure's state. The arrays are real or traced."""
+    running, vars(measure)["_xpnet_updated"] = running_of(measure), True
+    assert running is not None
+    if recording.current() and isinstance(running, Pooled):
+        deferred.collector(measure).append(deferred.Update(measure, list(arrays), weights))
+    else:
+        running.add(measure.tally(), arrays, weights)
+
+
+def running_of(measure: Measure) -> Summed | Pooled | None:
+    """Return where `take_in` adds up. A subclass that computes nothing by row has no such place."""
+    # It is made on first use, out of sight of the traces that watch the measure's attributes.
+    attributes, kind = vars(measure), type(measure)
+    if "_xpnet_running" not in attributes:
+        if all(getattr(kind, name) is getattr(Measure, name) for name in _BY_ROW):
+            return None
+        running = Summed() if isinstance(measure.tally(), Mean) else Pooled()
+        attributes["_xpnet_running"] = running
+        if tally := attributes.pop("_Measure__tally", None):  # As release 0.1.0 pickled it.
+            running.adopt(tally)
+    found: Summed | Pooled = attributes["_xpnet_running"]
+    return found
+
+
+def keeps_own_state(measure: Measure) -> bool:
+    """Tell whether a metric is defined by `update_state` and `result`, and not row by row."""
+    kind = type(measure)
+    return kind.__xpnet_takes_values__ or not (is_ours(kind.update_state) and is_ours(kind.result))
+
+
+def overrides_state(measure: Measure) -> bool:
+    """Tell whether a step must call the measure's public methods, and cannot go row by row."""
+    return keeps_own_state(measure) or not is_ours(type(measure).__call__)
 
 
 def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:
@@ -303,27 +408,28 @@ def _values(measure: Measure, y_true: Array, y_pred: Array, shape: Shape) -> Arr
 
 def _validated_rows(measure: Measure, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
     note_users_code(measure)  # A user's `rows` need not go through `_values`.
-    factor = _validate(measure, y_true, y_pred, weights)
+    factor = validate(measure, measure.conditions(y_true, y_pred), weights)
     return measure.rows(y_true, y_pred, weights) * factor
 
 
-def _validate(measure: Measure, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
+def validate(measure: Measure, conditions: Iterable[Condition], weights: Array | None) -> Array:
     """Refuse invalid data, and return a factor for the result.
 
     A trace has no values to look at, so it cannot raise. There the factor is computed to be NaN
     for invalid data. Otherwise it is 1. Data with a weight of 0 may be anything.
     """
-    xp, factor = array_namespace(y_pred), 1.0
-    conditions = list(measure.conditions(y_true, y_pred))
+    factor, conditions = 1.0, list(conditions)
     if weights is not None:
+        xp = array_namespace(weights)
         conditions = [(_or_unused(valid, weights), needs) for valid, needs in conditions]
         conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
     for valid, needs in conditions:
         if recording.current():
+            xp = array_namespace()
             # NaN on one rank reaches the others with the loss.
             with recording.origin(ACROSS_ROWS) if current_shard() else contextlib.nullcontext():
                 factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
-        elif not xp.all(valid):
+        elif not to_numpy(valid).all():
             raise DataError(f"{measure.name!r} needs {needs}.")
     return factor
 
@@ -348,13 +454,26 @@ def weight_shape(given: Shape, output: Shape, what: str = "sample_weight") -> Sh
 
 
 @contextlib.contextmanager
+def on_one_backend(like: Any) -> Iterator[Callable[[Any], Array]]:
+    """Enter the scope of an array's backend, with a function that puts a user's data there."""
+    traced, like = recording.current(), value_of(like)
+    backend = backend_of(None if traced else like)
+    place = array_namespace().asarray if traced else backend.asarray
+    with backend.scope():
+        yield lambda data: place(value_of(data))
+
+
+def value_of(data: Any) -> Any:
+    """Return a Variable's value, and anything else as it is."""
+    return data.value if isinstance(data, Variable) else data
+
+
+@contextlib.contextmanager
 def _as_arrays(
     y_true: Any, y_pred: Any, weights: Any
 ) -> Iterator[tuple[Array, Array, Array | None]]:
     """Convert what a user passed to arrays on the backend of `y_pred`, and enter its scope."""
-    backend = backend_of(None if recording.current() else y_pred)
-    place = array_namespace().asarray if recording.current() else backend.asarray
-    with backend.scope():
+    with on_one_backend(y_pred) as place:
         y_true, y_pred = place(y_true), place(y_pred)
         xp = array_namespace(y_pred)
         if weights is not None:
@@ -363,14 +482,15 @@ def _as_arrays(
         yield y_true, xp.astype(y_pred, xp.float32), weights
 
 
-def _name_of(function: MeasureFunction) -> str:
+def function_name(function: MeasureFunction) -> str:
+    """Return the name that a function is logged under."""
     return getattr(function, "__name__", snake_case(type(function).__name__)).strip("<>")
 
 
 def _function(value: Any, what: str) -> Any:
     if not callable(value):
         raise ValueError(f"{what} must be a function of (y_true, y_pred), not {value!r}.")
-    label(_name_of(value))
+    label(function_name(value))
     return value
 
 
@@ -391,9 +511,9 @@ class FromFunction(Measure):
         if name == "function":
             self.direction = getattr(value, "direction", type(self).direction)
 
-    @property
+    @property  # type: ignore[misc]
     def name(self) -> str:
-        return _name_of(self.function)
+        return function_name(self.function)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         recording.note_users_code()

@@ -1,7 +1,6 @@
 """Finishing scores on the host, from what a step observed of each row."""
 
 import abc
-import math
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -54,4 +53,22 @@ class Mean(Tally):
         self.weight += len(values) if weights is None else float(weights.sum())
 
     def result(self) -> float:
-        return self.total / self.weight if self.weight else math.nan
+        return float(self.finish(np, np.float64(self.total), np.float64(self.weight)))
+
+    def finish(self, xp: Any, total: Array, weight: Array) -> Array:
+        """Return the score for a total and a weight, real or traced."""
+        return total / xp.where(weight == 0, xp.nan, weight)
+
+
+class MeanOrZero(Mean):
+    """The weighted mean of a column, which is 0 while that is empty."""
+
+    def finish(self, xp: Any, total: Array, weight: Array) -> Array:
+        return total / xp.where(weight == 0, 1.0, weight)
+
+
+class Sum(Mean):
+    """The weighted sum of a column."""
+
+    def finish(self, xp: Any, total: Array, weight: Array) -> Array:
+        return total

@@ -16,7 +16,9 @@ from xpnet.metrics.accuracy import (
 )
 from xpnet.metrics.auc import AUC
 from xpnet.metrics.base import Metric
+from xpnet.metrics.counts import FalseNegatives, FalsePositives, TrueNegatives, TruePositives
 from xpnet.metrics.fscores import F1Score, FBetaScore, Precision, Recall
+from xpnet.metrics.means import Mean, MeanMetricWrapper, Sum
 from xpnet.metrics.regression import (
     MeanAbsoluteError,
     MeanSquaredError,
@@ -39,7 +41,11 @@ __all__ = [
     "ConfusionMatrix",
     "F1Score",
     "FBetaScore",
+    "FalseNegatives",
+    "FalsePositives",
+    "Mean",
     "MeanAbsoluteError",
+    "MeanMetricWrapper",
     "MeanSquaredError",
     "Metric",
     "Precision",
@@ -48,7 +54,10 @@ __all__ = [
     "RootMeanSquaredError",
     "SparseCategoricalAccuracy",
     "SparseTopKCategoricalAccuracy",
+    "Sum",
     "TopKCategoricalAccuracy",
+    "TrueNegatives",
+    "TruePositives",
     "classification_report",
     "confusion_matrix",
     "get",
@@ -71,6 +80,10 @@ _NAMED: dict[str, Callable[..., Measure]] = {
     "f1": F1Score,
     "f1_score": F1Score,
     "auc": AUC,
+    "true_positives": TruePositives,
+    "false_positives": FalsePositives,
+    "true_negatives": TrueNegatives,
+    "false_negatives": FalseNegatives,
     "mae": MeanAbsoluteError,
     "mean_absolute_error": MeanAbsoluteError,
     "mse": MeanSquaredError,

@@ -1,34 +1,49 @@
 """The bases of metrics."""
 
 import abc
+import functools
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
-from xpnet import ops
+from xpnet import initializers, ops
 from xpnet._base.arguments import flag
-from xpnet.backends import Array
+from xpnet._base.tracebacks import entry_point
+from xpnet.backends import Array, get_backend
 from xpnet.errors import DataError
+from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import Variable
 from xpnet.measures.base import (
     Condition,
     Measure,
     Targets,
-    add_batch,
     aligned_targets,
+    keeps_own_state,
     note_users_code,
+    observed,
     units_of,
+    value_of,
 )
+from xpnet.measures.deferred import needs_real_arrays
 from xpnet.measures.endings import Link, is_raw
+from xpnet.measures.running import follow
+from xpnet.storage import rebuilding
 from xpnet.storage.checked import Check, one_of, optional
+from xpnet.storage.composites import is_ours
 
 Average: TypeAlias = Literal["macro", "micro", "weighted"]
 
 
 class Metric(Measure):
-    """The base of metrics. Subclasses define `call(y_true, y_pred)`, giving each row a value.
+    """The base of metrics.
+
+    A subclass defines `call(y_true, y_pred)`, which gives each row a value. Or it makes Variables
+    with `add_variable`, and defines `update_state` and `result`, which may return a dict.
 
     Args:
+        dtype: `None` or `"float32"`.
         name: The key in logs and scores. By default it is the class's name in snake case.
 
     Examples:
@@ -40,6 +55,93 @@ class Metric(Measure):
         >>> float(Close()(np.array([1.0, 2.0]), np.array([1.1, 3.0])))
         0.5
     """
+
+    __added: tuple[Variable, ...] = ()
+
+    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if (method := vars(cls).get("update_state")) and not is_ours(method):
+            cls.update_state = _following_its_data(method)  # type: ignore[method-assign]
+
+    def add_variable(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike | None = "zeros",
+        dtype: Any = None,
+        aggregation: str = "sum",
+        name: str | None = None,
+    ) -> Variable:
+        """Make a Variable for `update_state` to change. `reset_state` fills it with zeros.
+
+        Args:
+            shape: A tuple of lengths.
+            initializer: A name, or a function from a shape to the first values.
+            dtype: The type of its elements, by default float32.
+            aggregation: How the values of several processes combine, which is always `"sum"`.
+            name: What errors and saved files call it.
+        """
+        one_of(["sum"])(aggregation, "aggregation")
+        shape, dtype = tuple(shape), "float32" if dtype is None else dtype
+        with recording.recording(None):
+            path = f"{self.name}/{name or f'variable_{len(self.__added)}'}"
+            if allowance := rebuilding.current():
+                allowance.blank(shape, dtype, False, path)  # A file may not ask for any size.
+            values = initializers.get(initializer or "zeros")(shape)
+            made = Variable(values, dtype=dtype, trainable=False, name=path, backend=get_backend())
+            self.__added += (made,)
+        return made
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: initializers.InitializerLike | None = None,
+        dtype: Any = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Another name for `add_variable`.
+
+        Args:
+            shape: A tuple of lengths.
+            initializer: A name, or a function from a shape to the first values. By default zeros.
+            dtype: The type of its elements, by default float32.
+            name: What errors and saved files call it.
+        """
+        return self.add_variable(shape, initializer, dtype, name=name)
+
+    def __xpnet_variables__(self) -> list[Variable]:
+        if not keeps_own_state(self):
+            return list(self.__added)  # Any other is a setting.
+        with recording.recording(None):
+            held = (x for x in leaves([*vars(self).values()]) if isinstance(x, Variable))
+            return list(dict.fromkeys([*self.__added, *(x for x in held if not x.trainable)]))
+
+    def __xpnet_parts__(self) -> Sequence[Measure]:
+        with recording.recording(None):
+            held = leaves([*vars(self).values()])
+        return list({id(x): x for x in held if isinstance(x, Metric) and x is not self}.values())
+
+    @entry_point
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Score one batch, and keep nothing of it. With weights, a mean divides by their sum.
+
+        `Mean`, `Sum` and a subclass with its own `update_state` or `result` take the batch in
+        instead, and return their result so far.
+
+        Args:
+            *args: Those of `update_state`.
+            **kwargs: Those of `update_state`.
+        """
+        if keeps_own_state(self):
+            self.update_state(*args, **kwargs)
+            return map_leaves(value_of, self.result())
+        vars(self).setdefault("_xpnet_updated", False)
+        return self.__xpnet_score__(*args, **kwargs)
+
+    def __xpnet_score__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        return super().__call__(y_true, y_pred, sample_weight)
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
         """Tell whether a model that gives logits must turn them into probabilities first.
@@ -88,19 +190,24 @@ class PooledMetric(Metric):
         y_pred = y_pred[:, None] if y_pred.ndim == 1 else y_pred
         return self.observations(aligned_targets(self, y_true, y_pred), y_pred, link)
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
-        """Return the score of real arrays, as a float.
-
-        Args:
-            y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
-                axis.
-            y_pred: The model's output, with the rows along the first axis.
-            sample_weight: A weight of at least 0 for each row, or for each vector along the
-                output's last axis.
-        """
+    def __xpnet_score__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if recording.current():
+            raise needs_real_arrays(self)
         tally = self.tally()
-        add_batch(self, tally, y_true, y_pred, sample_weight)
+        tally.add(*observed(self, y_true, y_pred, sample_weight))
         return tally.result()
+
+
+def _following_its_data(update_state: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a user's `update_state`, so that the metric's Variables are where its data is."""
+
+    @functools.wraps(update_state)
+    def update(self: Metric, *args: Any, **kwargs: Any) -> Any:
+        recording.note_users_code()
+        follow(self.__xpnet_variables__(), (kwargs, args))
+        return update_state(self, *args, **kwargs)
+
+    return update
 
 
 class ClassMetric(PooledMetric):

@@ -65,8 +65,8 @@ class RootMeanSquaredError(PooledMetric):
 
 
 class _RootOfMean(Mean):
-    def result(self) -> float:
-        return math.sqrt(super().result())
+    def finish(self, xp: Any, total: Array, weight: Array) -> Array:
+        return xp.sqrt(super().finish(xp, total, weight))
 
 
 class R2Score(PooledMetric):
