@@ -86,8 +86,14 @@ def test_activations_and_initializers(tmp_path):
 
 
 SETTINGS = {"label_smoothing": 0.1, "delta": 0.3, "gamma": 1.5, "k": 2, "beta": 3.0, "curve": "PR"}
+SETTINGS |= {"fn": losses.huber}
 MEASURES = classes(losses, losses.Loss) + classes(
-    metrics, metrics.Metric, metrics.ConfusionMatrix, metrics.ClassificationReport
+    metrics,
+    metrics.Metric,
+    metrics.Mean,
+    metrics.Sum,
+    metrics.ConfusionMatrix,
+    metrics.ClassificationReport,
 )
 
 

@@ -12,6 +12,7 @@ class Loss(Measure):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
 
     Examples:
         >>> class Cubic(xpnet.losses.Loss):

@@ -16,6 +16,7 @@ class Hinge(Loss):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def expects(self, units: int, link: Link | None) -> Targets:
@@ -39,6 +40,7 @@ class SquaredHinge(Hinge):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -51,6 +53,7 @@ class CategoricalHinge(Hinge):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def expects(self, units: int, link: Link | None) -> Targets:

@@ -30,6 +30,7 @@ class MeanSquaredError(Regression):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -42,6 +43,7 @@ class MeanAbsoluteError(Regression):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -53,6 +55,7 @@ class MeanAbsolutePercentageError(Regression):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -86,6 +89,7 @@ class LogCosh(Regression):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -101,6 +105,7 @@ class Poisson(Regression):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     def expects(self, units: int, link: endings.Link | None) -> Targets:

@@ -18,6 +18,7 @@ class Accuracy(Metric):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"threshold": probability}
@@ -41,6 +42,7 @@ class CategoricalAccuracy(Accuracy):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
 
@@ -49,6 +51,7 @@ class SparseCategoricalAccuracy(Accuracy):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
 

@@ -58,7 +58,7 @@ class Metric(Measure):
 
     __added: tuple[Variable, ...] = ()
 
-    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(name=name, dtype=dtype)
 
     def __init_subclass__(cls, **options: Any) -> None:

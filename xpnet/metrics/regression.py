@@ -23,6 +23,7 @@ class MeanSquaredError(Metric):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     direction = "min"
@@ -37,6 +38,7 @@ class MeanAbsoluteError(Metric):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     direction = "min"
@@ -51,6 +53,7 @@ class RootMeanSquaredError(PooledMetric):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     direction = "min"
