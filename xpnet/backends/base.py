@@ -23,11 +23,15 @@ def is_array(value: object) -> bool:
     """Tell an array of any library from lists, Python numbers and other objects.
 
     Args:
-        value: Any object. It is an array if it supports the Array API or DLPack.
+        value: Any object. It is an array if it supports the Array API, or if DLPack is the only
+            way to read it. What NumPy converts by `__array__`, as it does a `tf.Tensor`, is data
+            like a list.
     """
     if isinstance(value, type):  # Such as np.float32, which has its instances' methods.
         return False
-    return compat.is_array_api_obj(value) or hasattr(value, "__dlpack__")
+    return compat.is_array_api_obj(value) or (
+        hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    )
 
 
 def dtype_of(array: Array) -> np.dtype[Any]:
@@ -81,7 +85,7 @@ def _fetched(array: Array) -> np.ndarray[Any, Any]:
             return np.asarray(array.get())
     if compat.is_torch_array(array):
         return np.asarray(array.detach().cpu())
-    if hasattr(array, "__dlpack__") and not compat.is_jax_array(array):
+    if hasattr(array, "__dlpack__") and is_array(array) and not compat.is_jax_array(array):
         return np.from_dlpack(array, device="cpu")
     try:
         return np.asarray(array)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from xpnet.backends.base import NUMPY, Array, Backend, JaxBackend
+from xpnet.backends.base import NUMPY, Array, Backend, JaxBackend, is_array
 from xpnet.backends.gpu import gpu_holding, gpu_or_numpy, open_gpu
 from xpnet.errors import BackendError
 
@@ -101,7 +101,7 @@ def backend_of(value: Array) -> Backend:
     if isinstance(value, np.ndarray | np.generic):
         return NUMPY
     if not compat.is_array_api_obj(value):
-        index = gpu_holding(value)
+        index = gpu_holding(value) if is_array(value) else None
         return NUMPY if index is None else open_gpu(index)
     if compat.is_cupy_array(value):
         return open_gpu(value.device.id)

@@ -11,7 +11,8 @@ import numpy as np
 from xpnet._base.arguments import integer
 from xpnet.backends import backend_of, is_array
 from xpnet.backends.gpu import gpu_inheritance
-from xpnet.data import random_state
+from xpnet.data import random_state, tf_data
+from xpnet.data.pydataset import PyDataset, ShuffledBatches
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
 from xpnet.graph.tracing import map_leaves
@@ -67,20 +68,26 @@ class BatchSource:
                 f"{type(given).__name__}. Pass the function that makes it, without calling it, "
                 "or, if it never ends, give fit steps_per_epoch and validation_steps."
             )
+        if _is_endless(given):
+            raise DataError(
+                f"{what} never ends. Say how many batches to take, with steps_per_epoch and "
+                "validation_steps in fit, or steps in evaluate and predict."
+            )
         self._given, self.what = given, what
+        self._holder = given.dataset if isinstance(given, ShuffledBatches) else given
         self._epoch: int | None = None  # The one that `on_epoch_end` has brought the source to.
         self._begun: _Pass | None = None
         self.turns_over = hasattr(given, "on_epoch_end")
         """Whether the source has an `on_epoch_end`, as a Keras Sequence has."""
-        self.onward = isinstance(given, _Steps) and given.onward
-        """Whether each pass goes on where the last one ended."""
+        self.reshuffles = tf_data.is_dataset(given)
+        """Whether it may give the same rows in a new order in each pass, by a hidden generator."""
+        self.onward = self.reshuffles or (isinstance(given, _Steps | _Once) and given.onward)
+        """Whether each pass depends on those before it, so that none can be read again."""
         self.before: dict[str, Any] = {}
         """The `snapshot` from when the last pass of an epoch began."""
         self.after: dict[str, Any] = {}
         """The one from when such a pass last reached its end."""
-        self.length: int | None = None
-        with contextlib.suppress(TypeError):  # A DataLoader's __len__ may raise it too.
-            self.length = len(given)
+        self.length = _length(given)
 
     def peek(self, epoch: int | None = None) -> Any:
         """Begin a pass, and return its first batch. `read` goes on with that pass."""
@@ -106,13 +113,13 @@ class BatchSource:
 
     def snapshot(self) -> dict[str, Any]:
         """Return the state of what the source may shuffle and augment with."""
-        return random_state.snapshot(self._given)
+        return random_state.snapshot(self._holder)
 
     def rewind(self, epoch: int | None, states: dict[str, Any]) -> None:
         """Go to the start of an epoch, which had this `snapshot`."""
         self.close()
         self._reach(epoch)
-        random_state.restore(self._given, states)
+        random_state.restore(self._holder, states)
 
     def close(self) -> None:
         """End a pass that was only peeked at."""
@@ -140,7 +147,26 @@ class BatchSource:
             )
 
 
+def _length(given: Any) -> int | None:
+    if isinstance(given, PyDataset):
+        return given.num_batches
+    with contextlib.suppress(TypeError):  # The __len__ of a DataLoader or a Dataset may raise it.
+        return len(given)
+    return None
+
+
+def _is_endless(given: Any) -> bool:
+    if callable(getattr(given, "cardinality", None)):
+        return int(given.cardinality()) == tf_data.INFINITE
+    return isinstance(given, PyDataset) and given.num_batches is None
+
+
 def _iterable(given: Any) -> Any:
+    """Begin a pass over any kind of source."""
+    if tf_data.is_dataset(given):
+        return tf_data.batches_of(given)
+    if hasattr(given, "on_epoch_begin"):
+        given.on_epoch_begin()
     if isinstance(given, Iterable):
         return given
     return map(given.__getitem__, range(len(given))) if _is_indexed(given) else given()
@@ -177,16 +203,52 @@ class _Steps:
                 self._given.on_epoch_end()
 
 
+class _Once:
+    """The rest of a generator, for a `fit` of one epoch."""
+
+    onward = True
+
+    def __init__(self, given: Iterator[Any]) -> None:
+        self._unread = [given]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._unread:
+            raise DataError(
+                "This fit has to read its batches twice, which a generator does not allow. Pass "
+                "the function that makes it, without calling it, or give fit steps_per_epoch."
+            )
+        return self._unread.pop()
+
+
+def for_fit(given: Any, steps: int | None, option: str, epochs: int, shuffle: bool = False) -> Any:
+    """Apply the arguments of `fit` that say how a source is read. `option` names the `steps`."""
+    if shuffle and isinstance(given, PyDataset) and given.num_batches is not None:
+        given = ShuffledBatches(given)
+    if steps is None and epochs <= 1 and isinstance(given, Iterator):
+        return _Once(given)
+    return in_steps(given, steps, option)
+
+
+def first_steps(given: Any, steps: int | None) -> Any:
+    """Apply the `steps` of `evaluate` or `predict`: at most so many batches, each once."""
+    if steps is None:
+        return given
+    steps = _checked_steps(given, steps, "steps")
+    return itertools.islice(_iterable(given), steps)
+
+
+def _checked_steps(given: Any, steps: int, option: str) -> int:
+    if not is_source(given, lists=True):
+        raise ValueError(f"{option} is for a source of batches. With arrays, leave it out.")
+    return integer(steps, option)
+
+
 def in_steps(given: Any, steps: int | None, option: str) -> Any:
     """Apply `steps_per_epoch` or `validation_steps`, whichever `option` names, to a source."""
     if steps is None:
         return given
-    steps = integer(steps, option)
-    if not is_source(given, lists=True):
-        raise ValueError(f"{option} is for a source of batches. With arrays, leave it out.")
-    with contextlib.suppress(TypeError):
-        if len(given) == steps:
-            return given
+    if (steps := _checked_steps(given, steps, option)) == _length(given):
+        return given
     return _Steps(given, steps, option, onward=option == "steps_per_epoch")
 
 
@@ -209,8 +271,10 @@ def inputs_of(given: Any, inputs: int, what: str = "x") -> Generator[Any, None, 
 def _copied(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.copy()
-    if not is_array(leaf) or hasattr(leaf, "columns"):
+    if hasattr(leaf, "columns"):
         return leaf
+    if not is_array(leaf):  # Such as a tf.Tensor.
+        return np.array(leaf) if hasattr(leaf, "__dlpack__") else leaf
     backend = backend_of(leaf)
     with backend.scope():
         return backend.xp.asarray(backend.asarray(leaf), copy=True)

@@ -16,7 +16,7 @@ from xpnet.compiler import Jit, choose_engine
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.data.streams import in_steps
+from xpnet.data.streams import first_steps, for_fit, in_steps
 from xpnet.diagnostics import layers as inspection
 from xpnet.diagnostics import learning_rate, reports
 from xpnet.diagnostics.profile import Profile, profile_prediction, profile_training
@@ -374,14 +374,16 @@ class Model(Layer):
             True
         """
         network, strategy = self._xpnet, strategy_for(distributed)
-        x = in_steps(x, steps_per_epoch, "steps_per_epoch")
-        given, shuffle = RawData(x, y, sample_weight, class_weight), flag(shuffle, "shuffle")
-        validation_data = in_steps(validation_data, validation_steps, "validation_steps")
-        held = _held_out(validation_split, split, validation_data)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
+        shuffle = flag(shuffle, "shuffle")
+        if y is None:
+            x = for_fit(x, steps_per_epoch, "steps_per_epoch", len(span), shuffle)
+        else:
+            x = in_steps(x, steps_per_epoch, "steps_per_epoch")
+        given = RawData(x, y, sample_weight, class_weight)
+        validation_data = for_fit(validation_data, validation_steps, "validation_steps", len(span))
+        held = _held_out(validation_split, split, validation_data)
         size = 32 if batch_size is None else integer(batch_size, "batch_size")
-        if given.batched and size != 32:
-            raise ValueError("x already comes in batches, so leave batch_size out.")
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
         every = number(checkpoint_every, "checkpoint_every")
         trust_data, level = flag(trust_data, "trust_data"), verbosity(verbose)
@@ -399,6 +401,8 @@ class Model(Layer):
                 )
                 for loader in unshared:
                     stack.callback(loader.close)
+                if data.loader and size not in (32, rows := len(data.samples.rows)):
+                    raise ValueError(f"x comes in batches of {rows}, so leave batch_size out.")
                 loaders = [strategy.shared(loader, self.backend) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
                 if data.loader and training.steps is None:
@@ -456,6 +460,7 @@ class Model(Layer):
         *,
         sample_weight: Any = None,
         class_weight: Any = None,
+        steps: int | None = None,
         return_dict: bool = False,
     ) -> Any:
         """Return the loss and the metrics over all rows.
@@ -468,12 +473,14 @@ class Model(Layer):
             verbose: 1 or 2 also prints them.
             sample_weight: A factor for each row's loss.
             class_weight: A dict by class, or "balanced", which multiplies each row's loss.
+            steps: How many of a source's batches to score. By default all.
             return_dict: Whether to return a dict by name.
 
         Returns:
             A tuple of the loss and each metric, which can also be indexed by name.
         """
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
+        x = first_steps(x, steps)
         logs = examples.score(self._xpnet, RawData(x, y, sample_weight, class_weight), size)
         if loud:
             print(describe(logs))
@@ -531,7 +538,9 @@ class Model(Layer):
 
     # Predicting
 
-    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> Any:
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None
+    ) -> Any:
         """Return the last layer's output, as the kind of array that `x` is.
 
         Args:
@@ -539,10 +548,13 @@ class Model(Layer):
             batch_size: How many rows go at once. By default xpnet chooses, or takes 32 if a layer
                 compares the rows of a batch. Only then does it change the result.
             verbose: Accepted for Keras's sake. Nothing is printed.
+            steps: How many of a source's batches to take. By default all.
         """
         try:  # As `entry_point` does, whose extra call would show in the time for one row.
             if verbose != "auto":
                 verbosity(verbose)
+            if steps is not None:
+                x = first_steps(x, steps)
             return predict(self._xpnet, "outputs", x, batch_size)
         except Exception as error:
             shorten(error)

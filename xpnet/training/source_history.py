@@ -78,7 +78,10 @@ class SourceHistory:
         """Read the recorded batches again, and leave the source where that run was."""
         records = [EpochRecord(**r | {"sums": r["sums"].tolist()}) for r in state["records"]]
         if self._source.onward:
-            same = state["first"] == self._first and self._catch_up(records, state["now"] is None)
+            within = state["now"] is None
+            same = state["first"] == self._first and self._catch_up(records, within)
+            if not (same or within) and self._source.reshuffles:  # No epoch was cut short.
+                same = sum(map(row_sum, self._read(self._epoch))) == sum(records[-1].sums)
             self._records, self._first = records, state["first"]
             return Match.SAME if same else Match.UNKNOWN
         self._source.close()
