@@ -6,6 +6,7 @@ from typing import Any
 from xpnet import (
     activations,
     callbacks,
+    constraints,
     data,
     datasets,
     debug,
@@ -44,6 +45,7 @@ __all__ = [
     "array_namespace",
     "available_backends",
     "callbacks",
+    "constraints",
     "data",
     "datasets",
     "debug",

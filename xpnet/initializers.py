@@ -1,11 +1,11 @@
 """Initial weights. They are drawn on the host, so every backend starts from the same ones.
 
-Any function from a shape to an array can be an initializer. Those here are called as
-`initializer(shape, dtype="float32")`, and return a NumPy array.
+Any function from a shape to an array can be an initializer. If it has an argument `dtype`, it is
+given the weight's. Those here return a NumPy array.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -15,7 +15,6 @@ from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
 from xpnet.random import next_seed
-from xpnet.storage import Recorded
 from xpnet.storage.checked import (
     Checked,
     Checks,
@@ -25,6 +24,7 @@ from xpnet.storage.checked import (
     optional_seed,
     setting_name,
 )
+from xpnet.storage.configs import Configurable, from_description, serialize
 
 __all__ = [
     "Constant",
@@ -32,6 +32,8 @@ __all__ = [
     "GlorotUniform",
     "HeNormal",
     "HeUniform",
+    "Identity",
+    "Initializer",
     "LecunNormal",
     "LecunUniform",
     "Ones",
@@ -41,27 +43,38 @@ __all__ = [
     "TruncatedNormal",
     "VarianceScaling",
     "Zeros",
+    "deserialize",
     "get",
+    "serialize",
 ]
 
-Initializer: TypeAlias = Callable[[Shape], Array]
-InitializerLike: TypeAlias = str | Initializer
+InitializerFunction: TypeAlias = Callable[..., Array]
+InitializerLike: TypeAlias = str | Mapping[str, Any] | InitializerFunction
 
 _TRUNCATED_STD = 0.87962566103423978  # Of a standard normal cut off at -2 and 2.
 
 
-class Zeros(Recorded):
+class Initializer(Checked, Configurable, extensible=True):
+    """The base of initializers. Subclasses define `__call__(shape, dtype)`, and return an array."""
+
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method `__call__(self, shape, dtype=None)`."
+        )
+
+
+class Zeros(Initializer):
     """All zeros."""
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return np.zeros(shape, dtype)
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        return np.zeros(shape, dtype or "float32")
 
 
-class Ones(Recorded):
+class Ones(Initializer):
     """All ones."""
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return np.ones(shape, dtype)
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        return np.ones(shape, dtype or "float32")
 
 
 def _as_constant(value: Any, what: str) -> Array:
@@ -71,7 +84,7 @@ def _as_constant(value: Any, what: str) -> Array:
     return array
 
 
-class Constant(Checked, extensible=True):
+class Constant(Initializer):
     """One number everywhere, or an array that broadcasts to the weight's shape.
 
     Args:
@@ -83,16 +96,34 @@ class Constant(Checked, extensible=True):
     def __init__(self, value: Any = 0.0) -> None:
         self.value = value
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
         try:
-            return np.broadcast_to(self.value, shape).astype(dtype)
+            return np.broadcast_to(self.value, shape).astype(dtype or "float32")
         except ValueError:
             raise ShapeError(
                 f"a Constant of shape {self.value.shape} cannot fill a weight of shape {shape}."
             ) from None
 
 
-class _Random(Checked, extensible=True):
+class Identity(Initializer):
+    """`gain` on the diagonal of a matrix, and zeros elsewhere.
+
+    Args:
+        gain: The value on the diagonal.
+    """
+
+    checks: ClassVar[Checks] = {"gain": finite}
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        if len(shape) != 2:
+            raise ShapeError(f"Identity needs a weight of two axes, not shape {shape}.")
+        return (self.gain * np.eye(shape[0], shape[1])).astype(dtype or "float32")
+
+
+class _Random(Initializer):
     """With a `seed`, every call draws the same values. Without one, they follow `xpnet.seed`."""
 
     checks: ClassVar[Checks] = {"seed": optional_seed}
@@ -120,8 +151,10 @@ class RandomNormal(_Random):
         super().__init__(seed)
         self.mean, self.stddev = mean, stddev
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return _generator(self.seed).normal(self.mean, self.stddev, shape).astype(dtype)
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        return (
+            _generator(self.seed).normal(self.mean, self.stddev, shape).astype(dtype or "float32")
+        )
 
 
 class TruncatedNormal(RandomNormal):
@@ -133,8 +166,10 @@ class TruncatedNormal(RandomNormal):
         seed: With a seed, every call draws the same values. With `None` they follow `xpnet.seed`.
     """
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return (self.mean + self.stddev * _truncated(_generator(self.seed), shape)).astype(dtype)
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        return (self.mean + self.stddev * _truncated(_generator(self.seed), shape)).astype(
+            dtype or "float32"
+        )
 
 
 def _truncated(rng: "np.random.Generator", shape: Shape) -> Array:
@@ -160,13 +195,13 @@ class Orthogonal(_Random):
         super().__init__(seed)
         self.gain = gain
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
         if len(shape) < 2:
             raise ShapeError(f"Orthogonal needs a weight of two axes or more, not shape {shape}.")
         sides = math.prod(shape[:-1]), shape[-1]
         q, r = np.linalg.qr(_generator(self.seed).standard_normal((max(sides), min(sides))))
         q *= self.gain * np.sign(np.diag(r))  # QR alone favours some signs.
-        return (q if q.shape == sides else q.T).reshape(shape).astype(dtype)
+        return (q if q.shape == sides else q.T).reshape(shape).astype(dtype or "float32")
 
 
 def _bound(initializer: "RandomUniform", name: str, value: Any) -> float:
@@ -196,8 +231,12 @@ class RandomUniform(_Random):
         super().__init__(seed)
         self.minval, self.maxval = minval, maxval
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
-        return _generator(self.seed).uniform(self.minval, self.maxval, shape).astype(dtype)
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
+        return (
+            _generator(self.seed)
+            .uniform(self.minval, self.maxval, shape)
+            .astype(dtype or "float32")
+        )
 
 
 _INPUT_SHARES = {"fan_in": 1.0, "fan_out": 0.0, "fan_avg": 0.5}
@@ -236,12 +275,14 @@ class VarianceScaling(_Random):
         super().__init__(seed)
         self.scale, self.mode, self.distribution = scale, mode, distribution
 
-    def __call__(self, shape: Shape, dtype: Any = "float32") -> Array:
+    def __call__(self, shape: Shape, dtype: Any = None) -> Array:
         *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
         share = _INPUT_SHARES[self.mode]
         fan = math.prod(window) * (share * inputs + (1 - share) * outputs)
         draw = _DRAWS[self.distribution]
-        return draw(_generator(self.seed), math.sqrt(self.scale / fan), shape).astype(dtype)
+        return draw(_generator(self.seed), math.sqrt(self.scale / fan), shape).astype(
+            dtype or "float32"
+        )
 
 
 class _Preset(VarianceScaling):
@@ -315,24 +356,38 @@ class LecunNormal(_Preset):
 glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
 glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
 random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
-zeros, ones, constant = Zeros, Ones, Constant
+zeros, ones, constant, identity = Zeros, Ones, Constant, Identity
+IdentityInitializer, OrthogonalInitializer = Identity, Orthogonal
 orthogonal, variance_scaling = Orthogonal, VarianceScaling
 
 _NAMED: dict[str, Callable[[], Initializer]] = {
-    snake_case(name): globals()[name] for name in __all__ if name != "get"
+    snake_case(name): globals()[name]
+    for name in __all__
+    if name[0].isupper() and name != "Initializer"
 }
 _NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 
 
-def get(initializer: InitializerLike) -> Initializer:
+def get(identifier: InitializerLike | None) -> Any:
     """Return the initializer for a name, such as "he_normal".
 
     Args:
-        initializer: The name of a class in this module, also in snake case. A class is called
-            without arguments. A function or an initializer is returned as it is.
+        identifier: The name of a class in this module, also in snake case, or what `serialize`
+            returned. A class is called without arguments. A function, an initializer or `None` is
+            returned as it is.
     """
-    if isinstance(initializer, type):
-        initializer = initializer()
-    if callable(initializer):
-        return initializer
-    return choose(snake_case(str(initializer)), _NAMED, "initializer")()
+    found = from_description(Initializer, identifier)
+    found = found() if isinstance(found, type) else found
+    if found is None or callable(found):
+        return found
+    return choose(snake_case(str(found)), _NAMED, "initializer")()
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make an initializer again.
+
+    Args:
+        config: What `serialize` returned.
+        custom_objects: Your own classes by name, unless they derive from `Initializer`.
+    """
+    return get(from_description(Initializer, config, custom_objects))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from xpnet._base.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, label, number, positive
 from xpnet._base.tracebacks import warn
 from xpnet.backends import NUMPY, Array, is_array
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
@@ -16,15 +16,21 @@ from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace
-from xpnet.storage.checked import Check, Checked, fraction, optional, size
+from xpnet.storage.checked import Check, Checked, fraction, optional, share, size
+from xpnet.storage.configs import Configurable, from_description, serialize
 
 __all__ = [
     "CosineDecay",
+    "CosineDecayRestarts",
     "ExponentialDecay",
+    "InverseTimeDecay",
     "LearningRateSchedule",
     "OneCycle",
     "PiecewiseConstantDecay",
+    "PolynomialDecay",
     "StepDecay",
+    "deserialize",
+    "serialize",
 ]
 
 Schedule = Callable[[Array], Array]
@@ -34,21 +40,36 @@ _NEGLIGIBLE = 1e-4  # As a share of a schedule's peak.
 _count = functools.partial(integer, minimum=0)
 
 
-def _share(value: Any, what: str) -> float:
-    if number(value, what) > 1:
-        raise ValueError(f"{what} must be a number from 0 to 1, not {value!r}.")
-    return float(value)
+def _whole(value: Any) -> Any:
+    """Round a float down to the last step that it covers."""
+    return math.floor(value) if isinstance(value, float) and math.isfinite(value) else value
+
+
+def _steps(value: Any, what: str, low: int = 1) -> float:
+    """Check a length. It may be a quotient, such as `epochs * rows / batch_size`."""
+    steps = number(value, what, low=low)
+    return int(steps) if steps.is_integer() else steps
+
+
+def _periods(step: Array, length: float, whole: bool) -> Array:
+    """Count how many times `length` steps have passed."""
+    if not whole:
+        return step / length
+    # The half keeps a multiple of the length on its stair however the division rounds.
+    return array_namespace(step).floor((step + (0 if length % 1 else 0.5)) / length)
 
 
 def _boundaries(values: Sequence[int], what: str) -> tuple[int, ...]:
-    steps = tuple(_count(value, f"Each of {what}") for value in values)
+    steps = tuple(_count(_whole(value), f"Each of {what}") for value in values)
     if any(a >= b for a, b in itertools.pairwise(steps)):
         raise ValueError(f"{what} must increase, not be {list(steps)}.")
     return steps
 
 
-class LearningRateSchedule(Checked):
-    """The base of schedules. Subclasses define `rate`, and keep their settings in attributes."""
+class LearningRateSchedule(Checked, Configurable):
+    """The base of schedules. Subclasses define `rate` or `__call__`. Settings are attributes."""
+
+    checks: ClassVar[Mapping[str, Check]] = {"name": optional(label)}
 
     def rate(self, step: Array) -> Array:
         """Return the learning rate, as an array. It is traced, so branch with `xp.where`.
@@ -79,11 +100,12 @@ class ExponentialDecay(LearningRateSchedule):
         decay_steps: The number of updates over which the rate changes by `decay_rate`.
         decay_rate: The factor, above 0.
         staircase: Whether to round the exponent down, so that the rate changes in jumps.
+        name: Any label.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "initial_learning_rate": size,
-        "decay_steps": integer,
+        "decay_steps": _steps,
         "decay_rate": positive,
         "staircase": flag,
     }
@@ -94,16 +116,15 @@ class ExponentialDecay(LearningRateSchedule):
         decay_steps: int,
         decay_rate: float,
         staircase: bool = False,
+        name: str = "ExponentialDecay",
     ) -> None:
+        self.name = name
         self.initial_learning_rate, self.decay_steps = initial_learning_rate, decay_steps
         self.decay_rate, self.staircase = decay_rate, staircase
 
     def rate(self, step: Array) -> Array:
         xp = array_namespace(step)
-        # The half keeps a multiple of decay_steps on its stair however the division rounds.
-        periods = (
-            xp.floor((step + 0.5) / self.decay_steps) if self.staircase else step / self.decay_steps
-        )
+        periods = _periods(step, self.decay_steps, self.staircase)
         return self.initial_learning_rate * xp.exp(periods * math.log(self.decay_rate))
 
 
@@ -124,7 +145,132 @@ class StepDecay(ExponentialDecay):
     def __init__(
         self, initial_learning_rate: float, decay_steps: int, decay_rate: float = 0.1
     ) -> None:
-        super().__init__(initial_learning_rate, decay_steps, decay_rate, staircase=True)
+        super().__init__(initial_learning_rate, decay_steps, decay_rate, True, "StepDecay")
+
+
+class InverseTimeDecay(LearningRateSchedule):
+    """The rate is `initial_learning_rate / (1 + decay_rate * step / decay_steps)`.
+
+    Args:
+        initial_learning_rate: The rate of the first update.
+        decay_steps: The number of updates over which the divisor grows by `decay_rate`.
+        decay_rate: That growth, at least 0.
+        staircase: Whether to round `step / decay_steps` down, so that the rate changes in jumps.
+        name: Any label.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {
+        "initial_learning_rate": size,
+        "decay_steps": _steps,
+        "decay_rate": size,
+        "staircase": flag,
+    }
+
+    def __init__(
+        self,
+        initial_learning_rate: float,
+        decay_steps: int,
+        decay_rate: float,
+        staircase: bool = False,
+        name: str = "InverseTimeDecay",
+    ) -> None:
+        self.initial_learning_rate, self.decay_steps = initial_learning_rate, decay_steps
+        self.decay_rate, self.staircase, self.name = decay_rate, staircase, name
+
+    def rate(self, step: Array) -> Array:
+        periods = _periods(step, self.decay_steps, self.staircase)
+        return self.initial_learning_rate / (1 + self.decay_rate * periods)
+
+
+class PolynomialDecay(LearningRateSchedule):
+    """Go from one rate to another as `(1 - step / decay_steps) ** power` goes from 1 to 0.
+
+    Args:
+        initial_learning_rate: The rate of the first update.
+        decay_steps: The number of updates in the decay.
+        end_learning_rate: The rate from then on.
+        power: The exponent, above 0. At 1 the decay is a straight line.
+        cycle: Whether to lengthen the decay by `decay_steps` whenever it has ended, so that the
+            rate jumps up and falls again.
+        name: Any label.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {
+        "initial_learning_rate": size,
+        "decay_steps": _steps,
+        "end_learning_rate": size,
+        "power": positive,
+        "cycle": flag,
+    }
+
+    def __init__(
+        self,
+        initial_learning_rate: float,
+        decay_steps: int,
+        end_learning_rate: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        name: str = "PolynomialDecay",
+    ) -> None:
+        self.initial_learning_rate, self.decay_steps = initial_learning_rate, decay_steps
+        self.end_learning_rate, self.power = end_learning_rate, power
+        self.cycle, self.name = cycle, name
+
+    def rate(self, step: Array) -> Array:
+        xp, length = array_namespace(step), self.decay_steps
+        if self.cycle:
+            length *= xp.clip(xp.ceil((step - (0 if length % 1 else 0.5)) / length), 1.0)
+        left = xp.clip((length - step) / length, 0.0)
+        fall = self.initial_learning_rate - self.end_learning_rate
+        return self.end_learning_rate + fall * left**self.power
+
+
+class CosineDecayRestarts(LearningRateSchedule):
+    """Loshchilov and Hutter (2017): half a cosine down to `alpha` times the first rate, repeated.
+
+    Args:
+        initial_learning_rate: The rate of the first update.
+        first_decay_steps: The number of updates before the first restart.
+        t_mul: How many times longer each decay is than the one before, at least 1.
+        m_mul: How many times higher above the final rate each decay starts than the one before.
+        alpha: The final rate as a share of the first, from 0 to 1.
+        name: Any label.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {
+        "initial_learning_rate": size,
+        "first_decay_steps": _steps,
+        "t_mul": functools.partial(number, low=1),
+        "m_mul": positive,
+        "alpha": share,
+    }
+
+    def __init__(
+        self,
+        initial_learning_rate: float,
+        first_decay_steps: int,
+        t_mul: float = 2.0,
+        m_mul: float = 1.0,
+        alpha: float = 0.0,
+        name: str = "SGDRDecay",
+    ) -> None:
+        self.initial_learning_rate = initial_learning_rate
+        self.first_decay_steps, self.t_mul, self.m_mul = first_decay_steps, t_mul, m_mul
+        self.alpha, self.name = alpha, name
+
+    def rate(self, step: Array) -> Array:
+        xp, first, growth = array_namespace(step), self.first_decay_steps, self.t_mul
+        if growth == 1:
+            restarts = _periods(step, first, whole=True)
+            progress = (step - restarts * first) / first
+        else:
+            # The lengths are a geometric series. The margin keeps a restart's own step after it.
+            passed = (step * (1 + 1e-6) + 0.01) / first
+            restarts = xp.floor(xp.log1p(passed * (growth - 1)) / math.log(growth))
+            stretch = xp.exp(restarts * math.log(growth))
+            progress = (step / first - (stretch - 1) / (growth - 1)) / stretch
+        height = xp.exp(restarts * math.log(self.m_mul)) * _cosine(1 - self.alpha, 0, progress)
+        return self.initial_learning_rate * (self.alpha + height)
 
 
 class PiecewiseConstantDecay(LearningRateSchedule):
@@ -133,6 +279,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
     Args:
         boundaries: The last step of each rate but the final one, in increasing order.
         values: The rates, one more than there are boundaries.
+        name: Any label.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -140,8 +287,10 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         "values": lambda values, what: tuple(size(each, f"Each of {what}") for each in values),
     }
 
-    def __init__(self, boundaries: Sequence[int], values: Sequence[float]) -> None:
-        self.boundaries, self.values = boundaries, values
+    def __init__(
+        self, boundaries: Sequence[int], values: Sequence[float], name: str = "PiecewiseConstant"
+    ) -> None:
+        self.boundaries, self.values, self.name = boundaries, values, name
         self.__check_lengths()
 
     def __check_lengths(self) -> None:
@@ -237,16 +386,17 @@ class CosineDecay(FiniteSchedule):
         decay_steps: The number of updates in the decay, which follows the warm-up. If `None`, the
             two together span each `fit`.
         alpha: The final rate as a share of the peak, from 0 to 1.
+        name: Any label.
         warmup_target: The peak rate. If `None`, the warm-up goes from 0 to `initial_learning_rate`.
         warmup_steps: The number of updates in the warm-up.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "initial_learning_rate": size,
-        "decay_steps": optional(integer),
-        "alpha": _share,
+        "decay_steps": optional(_steps),
+        "alpha": share,
         "warmup_target": optional(size),
-        "warmup_steps": _count,
+        "warmup_steps": lambda value, what: _steps(value, what, low=0),
     }
 
     def __init__(
@@ -254,10 +404,12 @@ class CosineDecay(FiniteSchedule):
         initial_learning_rate: float,
         decay_steps: int | None = None,
         alpha: float = 0.0,
+        name: str = "CosineDecay",
         *,
         warmup_target: float | None = None,
         warmup_steps: int = 0,
     ) -> None:
+        self.name = name
         self.initial_learning_rate, self.decay_steps = initial_learning_rate, decay_steps
         self.alpha, self.warmup_target, self.warmup_steps = alpha, warmup_target, warmup_steps
 
@@ -369,3 +521,13 @@ def check_schedule(schedule: Schedule) -> None:
             f"callbacks.LearningRateScheduler. {schedule!r} failed with: {error}"
         ) from error
     size(first, "A schedule's first learning_rate")
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make a schedule again.
+
+    Args:
+        config: What `serialize` returned.
+        custom_objects: Your own classes by name, unless they derive from `LearningRateSchedule`.
+    """
+    return from_description(LearningRateSchedule, config, custom_objects)

@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 
 import xpnet
 from stepping import stepper
-from xpnet.optimizers import SGD, Adam
+from xpnet.optimizers import SGD
 
 
 def test_all_gradients_share_one_factor_at_any_size(backend):
@@ -24,8 +23,10 @@ def test_clipvalue_limits_each_element(backend):
     np.testing.assert_array_equal(weight.numpy(), [2, -1, -2, np.nan])
 
 
-def test_clipping_each_tensor_apart_is_refused():
-    with pytest.raises(ValueError, match="Use global_clipnorm=5"):
-        Adam(clipnorm=5)
-    with pytest.raises(ValueError, match="Use global_clipnorm=5"):
-        Adam().clipnorm = 5
+def test_clipnorm_scales_each_gradient_apart(backend):
+    weights = [xpnet.Variable([0.0, 0.0], backend=backend.backend) for _ in range(4)]
+    optimizer = SGD(1, clipnorm=5)
+    step = backend.prepare(lambda *gradients: optimizer.apply(gradients, weights))
+    step(*map(backend.float32, ([6, -8], [1, 2], [0, 0], [3e30, 4e30])))
+    expected = [[-3, 4], [-1, -2], [0, 0], [-3, -4]]
+    np.testing.assert_allclose([w.numpy() for w in weights], expected, rtol=1e-6)

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from xpnet._base.arguments import suggestion
 
-_CONSTRAINT = "xpnet has no constraints. Use kernel_regularizer= or an optimizer's weight_decay=."
 _BATCH = "Leave the batch out: write xpnet.Input(shape), and pass batch_size to fit."
 _FOLDER = (
     "Read a folder with train, test = xpnet.data.ImageFolder.train_test(path, size=...), pass it "
@@ -19,12 +18,10 @@ _FOLDER = (
 _ARGUMENTS = {
     "batch_input_shape": _BATCH,
     "batch_shape": _BATCH,
-    "bias_constraint": _CONSTRAINT,
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
     "jit_compile": "Leave it out: the step is compiled already, unless jit=False.",
-    "kernel_constraint": _CONSTRAINT,
     "lr": "Write learning_rate=.",
     "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
@@ -55,7 +52,6 @@ _NAMES = {
     "backend": "Compute with xpnet.ops or xpnet.array_namespace(x). No session needs clearing.",
     "lr": "Write learning_rate.",
     "experimental legacy": "Leave that part of the name out.",
-    "constraints": _CONSTRAINT,
     "plot_model": "model.summary() lists the layers.",
     "clone_model": "Run the code that makes the model again, or copy.deepcopy(model) with weights.",
     "model_from_json to_json": "model.save(path) holds the layers too; xpnet.load reads it.",

@@ -80,6 +80,9 @@ class Variable(recording.Watched):
         [3.0, 6.0]
     """
 
+    constraint: Callable[[Array], Array] | None = None
+    """What an optimizer passes the value through after each update."""
+
     __array_priority__ = 1000  # NumPy's operators defer to ours.
     __add__, __radd__ = _operator(operator.add)
     __sub__, __rsub__ = _operator(operator.sub)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
-from xpnet import activations, initializers, regularizers
+from xpnet import activations, constraints, initializers, regularizers
 from xpnet._base.arguments import number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -105,6 +105,7 @@ class PReLU(Layer):
         alpha_initializer: Gives the first values of the slopes: a name, an initializer or a
             function.
         alpha_regularizer: A penalty on the slopes: a name, a regularizer, a function or `None`.
+        alpha_constraint: A limit on the slopes: a name, a constraint, a function or `None`.
         shared_axes: The axes along which one slope is shared. `[1, 2]` gives images one slope for
             each channel.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
@@ -120,11 +121,13 @@ class PReLU(Layer):
         alpha_initializer: initializers.InitializerLike = "zeros",
         alpha_regularizer: regularizers.RegularizerLike = None,
         *,
+        alpha_constraint: constraints.ConstraintLike = None,
         shared_axes: int | Sequence[int] | None = None,
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
         self.alpha_initializer, self.alpha_regularizer = alpha_initializer, alpha_regularizer
+        self.alpha_constraint = alpha_constraint
         self.shared_axes: Any = shared_axes
 
     def build(self, input_shape: OpenShape) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
-from xpnet import initializers, regularizers
+from xpnet import constraints, initializers, regularizers
 from xpnet._base.arguments import flag, label
 from xpnet._base.attributes import assignable_property
 from xpnet._base.interrupts import uninterrupted
@@ -30,7 +29,7 @@ from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.storage.checked import Checked, Checks
-from xpnet.storage.recorded import record_of
+from xpnet.storage.configs import given_arguments
 
 
 class LayerOptions(TypedDict, total=False):
@@ -45,10 +44,8 @@ class LayerOptions(TypedDict, total=False):
 
 # Arguments of Keras's layers, with the values that describe what xpnet does anyway.
 _ANYWAY: dict[str, tuple[Any, ...]] = {
-    "bias_constraint": (None,),
     "data_format": (None, "channels_last"),
     "dtype": (None, "float32", np.float32, np.dtype(np.float32)),
-    "kernel_constraint": (None,),
     "mask_zero": (False,),
 }
 
@@ -210,16 +207,7 @@ class Layer(Checked, extensible=True):
 
     def get_config(self) -> dict[str, Any]:
         """Return the name and the constructor's arguments. Saving a model does not use this."""
-        given = record_of(self)
-        by_position = inspect.signature(type(self)).bind_partial(*given.args)
-        by_position.apply_defaults()
-        parameters = by_position.signature.parameters
-        config = {
-            name: value
-            for name, value in by_position.arguments.items()
-            if parameters[name].kind is not inspect.Parameter.VAR_KEYWORD
-        }
-        return config | given.kwargs | {"name": self.name, "trainable": self.trainable}
+        return given_arguments(self) | {"name": self.name, "trainable": self.trainable}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -235,27 +223,31 @@ class Layer(Checked, extensible=True):
     @entry_point
     def add_weight(
         self,
-        shape: Sequence[int] = (),
-        initializer: initializers.InitializerLike = "glorot_uniform",
+        shape: Sequence[int] | None = (),
+        initializer: initializers.InitializerLike | None = None,
         dtype: Any = "float32",
         trainable: bool = True,
         *,
         regularizer: regularizers.RegularizerLike = None,
+        constraint: constraints.ConstraintLike = None,
         name: str | None = None,
     ) -> Variable:
         """Make a weight, in `__init__` or `build`. Read it with `.value`.
 
         Args:
             shape: A tuple of lengths.
-            initializer: A name, or a function from a shape to the first values.
+            initializer: A name, or a function from a shape to the first values. By default
+                floats start from "glorot_uniform", and other types from zeros.
             dtype: The type of its elements.
             trainable: Whether its gradient changes it. If not, `call` may `.assign` it.
             regularizer: A name, or a function from the weight to a penalty on the loss.
+            constraint: A name, or a function that gives the weight its value after each update.
             name: What errors and saved files call it.
         """
         own = self._xpnet
         name = name or f"weight_{len(own.added_weights)}"
         weight = new_variable(self, shape, initializer, dtype, trainable, name)
+        weight.constraint = constraints.get(constraint)
         own.regularizers = {**own.regularizers, weight: regularizers.get(regularizer)}
         own.added_weights = sorted([*own.added_weights, weight], key=lambda w: not w.trainable)
         return weight

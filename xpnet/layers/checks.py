@@ -6,11 +6,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpnet import activations, initializers, regularizers
+from xpnet import activations, constraints, initializers, regularizers
 from xpnet._base.arguments import integer, integers
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
+from xpnet.layers.internals import internals
 from xpnet.layers.symbols import OpenShape
 from xpnet.storage.checked import (
     Check,
@@ -51,10 +52,19 @@ def not_a_setting(advice: str) -> Check:
 
 
 def weight_checks(role: str) -> Checks:
-    """Return the checks for `<role>_initializer` and `<role>_regularizer`."""
+    """Return the checks for `<role>_initializer`, `<role>_regularizer` and `<role>_constraint`."""
+
+    def constrain(layer: "Layer", name: str, value: Any) -> Any:
+        constraint = constraints.get(value)
+        for weight, source in internals(layer).regularizers.items():
+            if source == f"{role}_regularizer":  # So `add_configured` made it for this role.
+                weight.constraint = constraint
+        return constraint
+
     return {
         f"{role}_initializer": lambda value, _: initializers.get(value),
         f"{role}_regularizer": lambda value, _: regularizers.get(value),
+        f"{role}_constraint": OwnerCheck(constrain),
     }
 
 

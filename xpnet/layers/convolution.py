@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias, Unpack
 
-from xpnet import initializers, ops, regularizers
+from xpnet import constraints, initializers, ops, regularizers
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -95,8 +95,9 @@ class Conv(_Sliding):
         kernel_initializer: Gives the first values of the kernel: a name, an initializer or a
             function.
         kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
-        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
-            `Dense`, and the options of `Layer`.
+        kernel_constraint: A limit on the kernel: a name, a constraint, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer`, `bias_regularizer` and
+            `bias_constraint`, as for `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -116,12 +117,14 @@ class Conv(_Sliding):
         groups: int = 1,
         kernel_initializer: initializers.InitializerLike = "glorot_uniform",
         kernel_regularizer: regularizers.RegularizerLike = None,
+        kernel_constraint: constraints.ConstraintLike = None,
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
         self.kernel_size, self.strides = kernel_size, strides
         self.padding, self.dilation_rate = padding, dilation_rate
         self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
+        self.kernel_constraint = kernel_constraint
         self.filters = filters
         self.groups = groups
 
@@ -153,8 +156,9 @@ class ConvTranspose(_Sliding):
         kernel_initializer: Gives the first values of the kernel: a name, an initializer or a
             function.
         kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
-        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
-            `Dense`, and the options of `Layer`.
+        kernel_constraint: A limit on the kernel: a name, a constraint, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer`, `bias_regularizer` and
+            `bias_constraint`, as for `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -174,12 +178,14 @@ class ConvTranspose(_Sliding):
         dilation_rate: Sizes = 1,
         kernel_initializer: initializers.InitializerLike = "glorot_uniform",
         kernel_regularizer: regularizers.RegularizerLike = None,
+        kernel_constraint: constraints.ConstraintLike = None,
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
         self.kernel_size, self.strides = kernel_size, strides
         self.padding, self.dilation_rate = padding, dilation_rate
         self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
+        self.kernel_constraint = kernel_constraint
         self.filters = filters
         self.output_padding = output_padding
 
@@ -206,8 +212,9 @@ class DepthwiseConv(_Sliding):
         depthwise_initializer: Gives the first values of the kernel: a name, an initializer or a
             function.
         depthwise_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
-        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
-            `Dense`, and the options of `Layer`.
+        depthwise_constraint: A limit on the kernel: a name, a constraint, a function or `None`.
+        **options: `activation`, `use_bias`, `bias_initializer`, `bias_regularizer` and
+            `bias_constraint`, as for `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -225,6 +232,7 @@ class DepthwiseConv(_Sliding):
         dilation_rate: Sizes = 1,
         depthwise_initializer: initializers.InitializerLike = "glorot_uniform",
         depthwise_regularizer: regularizers.RegularizerLike = None,
+        depthwise_constraint: constraints.ConstraintLike = None,
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
@@ -232,6 +240,7 @@ class DepthwiseConv(_Sliding):
         self.padding, self.dilation_rate = padding, dilation_rate
         self.depthwise_initializer = depthwise_initializer
         self.depthwise_regularizer = depthwise_regularizer
+        self.depthwise_constraint = depthwise_constraint
         self.depth_multiplier = depth_multiplier
 
     def __xpnet_add_kernels__(self, channels: int) -> int:
@@ -264,8 +273,10 @@ class SeparableConv(_Sliding):
             or `None`.
         pointwise_regularizer: A penalty on the pointwise kernel: a name, a regularizer, a function
             or `None`.
-        **options: `activation`, `use_bias`, `bias_initializer` and `bias_regularizer`, as for
-            `Dense`, and the options of `Layer`.
+        depthwise_constraint: A limit on the depthwise kernel: a name, a constraint or a function.
+        pointwise_constraint: The same for the pointwise kernel.
+        **options: `activation`, `use_bias`, `bias_initializer`, `bias_regularizer` and
+            `bias_constraint`, as for `Dense`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {
@@ -288,6 +299,8 @@ class SeparableConv(_Sliding):
         pointwise_initializer: initializers.InitializerLike = "glorot_uniform",
         depthwise_regularizer: regularizers.RegularizerLike = None,
         pointwise_regularizer: regularizers.RegularizerLike = None,
+        depthwise_constraint: constraints.ConstraintLike = None,
+        pointwise_constraint: constraints.ConstraintLike = None,
         **options: Unpack[ProjectionOptions],
     ) -> None:
         super().__init__(**options)
@@ -295,8 +308,10 @@ class SeparableConv(_Sliding):
         self.padding, self.dilation_rate = padding, dilation_rate
         self.depthwise_initializer = depthwise_initializer
         self.depthwise_regularizer = depthwise_regularizer
+        self.depthwise_constraint = depthwise_constraint
         self.pointwise_initializer = pointwise_initializer
         self.pointwise_regularizer = pointwise_regularizer
+        self.pointwise_constraint = pointwise_constraint
         self.filters = filters
         self.depth_multiplier = depth_multiplier
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Unpack
 
-from xpnet import activations, initializers, regularizers
+from xpnet import activations, constraints, initializers, regularizers
 from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -30,6 +30,7 @@ class ProjectionOptions(LayerOptions, total=False):
     use_bias: bool
     bias_initializer: initializers.InitializerLike
     bias_regularizer: regularizers.RegularizerLike
+    bias_constraint: constraints.ConstraintLike
 
 
 class Projection(Layer):
@@ -48,12 +49,14 @@ class Projection(Layer):
         use_bias: bool = True,
         bias_initializer: initializers.InitializerLike = "zeros",
         bias_regularizer: regularizers.RegularizerLike = None,
+        bias_constraint: constraints.ConstraintLike = None,
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
         self.activation = activation
         self.use_bias = use_bias
         self.bias_initializer, self.bias_regularizer = bias_initializer, bias_regularizer
+        self.bias_constraint = bias_constraint
 
     def __xpnet_add_bias__(self, units: int) -> None:
         self.bias = add_configured(self, "bias", (units,)) if self.use_bias else None
@@ -76,6 +79,8 @@ class Dense(Projection):
         bias_initializer: Gives the first values of the bias: a name, an initializer or a function.
         kernel_regularizer: A penalty on the kernel: a name, a regularizer, a function or `None`.
         bias_regularizer: A penalty on the bias: a name, a regularizer, a function or `None`.
+        kernel_constraint: A limit on the kernel: a name, a constraint, a function or `None`.
+        bias_constraint: A limit on the bias: a name, a constraint, a function or `None`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
 
     Examples:
@@ -97,11 +102,15 @@ class Dense(Projection):
         bias_initializer: initializers.InitializerLike = "zeros",
         kernel_regularizer: regularizers.RegularizerLike = None,
         bias_regularizer: regularizers.RegularizerLike = None,
+        *,
+        kernel_constraint: constraints.ConstraintLike = None,
+        bias_constraint: constraints.ConstraintLike = None,
         **options: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(activation, use_bias, bias_initializer, bias_regularizer, **options)
+        bias = use_bias, bias_initializer, bias_regularizer, bias_constraint
+        super().__init__(activation, *bias, **options)
         self.kernel_initializer, self.kernel_regularizer = kernel_initializer, kernel_regularizer
-        self.units = units
+        self.kernel_constraint, self.units = kernel_constraint, units
 
     def build(self, input_shape: OpenShape) -> None:
         check_rank(input_shape, "(batch, ..., features)", at_least=2)

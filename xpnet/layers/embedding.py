@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpnet import initializers, regularizers
+from xpnet import constraints, initializers, regularizers
 from xpnet._base.arguments import integer
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.errors import DataError
@@ -59,6 +59,7 @@ class Embedding(Layer):
         embeddings_initializer: Gives the first values of the table: a name, an initializer or a
             function.
         embeddings_regularizer: A penalty on the table: a name, a regularizer, a function or `None`.
+        embeddings_constraint: A limit on the table: a name, a constraint, a function or `None`.
         weights: A table of shape `(input_dim, output_dim)` to start from, or a list that holds one.
         input_length: Keras 2's spelling of `input_shape=(input_length,)`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
@@ -82,6 +83,7 @@ class Embedding(Layer):
         embeddings_initializer: initializers.InitializerLike = "uniform",
         embeddings_regularizer: regularizers.RegularizerLike = None,
         *,
+        embeddings_constraint: constraints.ConstraintLike = None,
         weights: Any = None,
         input_length: int | None = None,
         **options: Any,
@@ -92,13 +94,14 @@ class Embedding(Layer):
         self.input_dim, self.output_dim = input_dim, output_dim
         self.embeddings_initializer = embeddings_initializer
         self.embeddings_regularizer = embeddings_regularizer
+        self.embeddings_constraint = embeddings_constraint
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
                 amend_record(self, kwargs=record_of(self).kwargs | {"weights": None})
             self.build(())
             self.set_weights(weights if np.ndim(weights[0]) == 2 else [weights])
 
-    def build(self, input_shape: OpenShape) -> None:
+    def build(self, input_shape: OpenShape | None = None) -> None:
         self.embeddings = add_configured(self, "embeddings", (self.input_dim, self.output_dim))
 
     def call(self, x: Array) -> Array:

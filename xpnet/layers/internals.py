@@ -25,7 +25,7 @@ from xpnet.layers import added_losses, precision
 from xpnet.layers.symbols import CallSite, shapes_of
 from xpnet.ops.dispatch import home
 from xpnet.random import SeedGenerator
-from xpnet.regularizers import Regularizer
+from xpnet.regularizers import Penalty
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import Recorded, still_constructing
 from xpnet.storage.state import Stateful
@@ -95,7 +95,7 @@ class Internals(recording.Watched):
         self.former_weights: dict[str, tuple[tuple[int, ...], Callable[[Layer, Any], None]]] = {}
         """The shape and the setter of each constant that it kept as a weight, by that name."""
         self.state_variables: list[Variable] = []
-        self.regularizers: dict[Variable, Regularizer | str | None] = {}
+        self.regularizers: dict[Variable, Penalty | str | None] = {}
         """A weight's regularizer, or the name of the attribute that holds it."""
         self.built_for: Any = None
         """The input shape that the layer was built for."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
-from xpnet import initializers, ops, regularizers
+from xpnet import constraints, initializers, ops, regularizers
 from xpnet._base.arguments import flag, integer, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -18,6 +18,7 @@ from xpnet.layers.checks import (
     check_rank,
     feature_axes,
     fixed_once_built,
+    not_a_setting,
     weight_checks,
 )
 from xpnet.layers.symbols import OpenShape
@@ -35,6 +36,8 @@ class _AffineOptions(LayerOptions, total=False):
     gamma_initializer: initializers.InitializerLike
     beta_regularizer: regularizers.RegularizerLike
     gamma_regularizer: regularizers.RegularizerLike
+    beta_constraint: constraints.ConstraintLike
+    gamma_constraint: constraints.ConstraintLike
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
@@ -68,12 +71,15 @@ class _Affine(Layer):
         gamma_initializer: initializers.InitializerLike = "ones",
         beta_regularizer: regularizers.RegularizerLike = None,
         gamma_regularizer: regularizers.RegularizerLike = None,
+        beta_constraint: constraints.ConstraintLike = None,
+        gamma_constraint: constraints.ConstraintLike = None,
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
         self.epsilon, self.center, self.scale = epsilon, center, scale
         self.beta_initializer, self.beta_regularizer = beta_initializer, beta_regularizer
         self.gamma_initializer, self.gamma_regularizer = gamma_initializer, gamma_regularizer
+        self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
 
     def __xpnet_add_affine__(self, input_shape: OpenShape, axes: Sequence[int]) -> OpenShape:
         """Make `gamma` and `beta`, and return their shape: the input's lengths along `axes`."""
@@ -117,8 +123,8 @@ class LayerNormalization(_Affine):
         epsilon: A positive number that is added to the variance, to avoid dividing by zero.
         center: Whether to add the learned shift `beta`.
         scale: Whether to multiply by the learned scale `gamma`.
-        **options: `beta_initializer`, `gamma_initializer`, `beta_regularizer` and
-            `gamma_regularizer`, as for `BatchNormalization`, and the options of `Layer`.
+        **options: The initializers, regularizers and constraints of `beta` and `gamma`, as
+            for `BatchNormalization`, and the options of `Layer`.
     """
 
     checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axes)}
@@ -153,8 +159,8 @@ class GroupNormalization(_Affine):
         epsilon: A positive number that is added to the variance, to avoid dividing by zero.
         center: Whether to add the learned shift `beta`.
         scale: Whether to multiply by the learned scale `gamma`.
-        **options: `beta_initializer`, `gamma_initializer`, `beta_regularizer` and
-            `gamma_regularizer`, as for `BatchNormalization`, and the options of `Layer`.
+        **options: The initializers, regularizers and constraints of `beta` and `gamma`, as
+            for `BatchNormalization`, and the options of `Layer`.
     """
 
     __shape: OpenShape = ()  # Until it is built.
@@ -216,10 +222,21 @@ class BatchNormalization(_Affine):
         gamma_initializer: Gives the first values of `gamma`: a name, an initializer or a function.
         beta_regularizer: A penalty on `beta`: a name, a regularizer, a function or `None`.
         gamma_regularizer: A penalty on `gamma`: a name, a regularizer, a function or `None`.
+        beta_constraint: A limit on `beta`: a name, a constraint, a function or `None`.
+        gamma_constraint: A limit on `gamma`: a name, a constraint, a function or `None`.
+        moving_mean_initializer: Gives the mean to predict with before any training.
+        moving_variance_initializer: The same for the variance.
+        synchronized: Changes nothing: under MPI, the statistics are always those of all ranks.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
-    checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axis), "momentum": fraction}
+    checks: ClassVar[Checks] = {
+        "axis": fixed_once_built(as_axis),
+        "momentum": fraction,
+        "moving_mean_initializer": not_a_setting("Pass it to the constructor."),
+        "moving_variance_initializer": not_a_setting("Pass it to the constructor."),
+    }
+    __initializers: tuple[Any, ...] = ("zeros", "ones")
 
     def __init__(
         self,
@@ -233,17 +250,28 @@ class BatchNormalization(_Affine):
         *,
         beta_regularizer: regularizers.RegularizerLike = None,
         gamma_regularizer: regularizers.RegularizerLike = None,
+        beta_constraint: constraints.ConstraintLike = None,
+        gamma_constraint: constraints.ConstraintLike = None,
+        moving_mean_initializer: initializers.InitializerLike = "zeros",
+        moving_variance_initializer: initializers.InitializerLike = "ones",
+        synchronized: bool = False,
         **options: Unpack[LayerOptions],
     ) -> None:
+        flag(synchronized, "synchronized")
+        given = moving_mean_initializer, moving_variance_initializer
+        self.__initializers = tuple(map(initializers.get, given))
         roles = beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer
-        super().__init__(epsilon, center, scale, *roles, **options)
+        super().__init__(
+            epsilon, center, scale, *roles, beta_constraint, gamma_constraint, **options
+        )
         self.axis, self.momentum = axis, momentum
 
     def build(self, input_shape: OpenShape) -> None:
         shape = self.__shape = self.__xpnet_add_affine__(input_shape, [self.axis])
-        self.moving_mean = self.add_weight(shape, "zeros", trainable=False, name="moving_mean")
+        mean, variance = self.__initializers
+        self.moving_mean = self.add_weight(shape, mean, trainable=False, name="moving_mean")
         self.moving_variance = self.add_weight(
-            shape, "ones", trainable=False, name="moving_variance"
+            shape, variance, trainable=False, name="moving_variance"
         )
         self.mass = self.add_state(shape, name="mass")  # 1 - momentum**steps
 

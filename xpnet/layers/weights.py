@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpnet import initializers, regularizers
+from xpnet import constraints, initializers, regularizers
 from xpnet.backends import Array, get_backend, to_numpy
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
+from xpnet.graph.creation import checked_dtype
 from xpnet.graph.variable import Variable
 from xpnet.layers.internals import all_layers, internals
 from xpnet.storage import rebuilding
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 
 def new_variable(
     layer: Layer,
-    shape: Sequence[int],
-    initializer: initializers.InitializerLike,
+    shape: Sequence[int] | None,
+    initializer: initializers.InitializerLike | None,
     dtype: Any,
     trainable: bool,
     name: str,
@@ -32,7 +34,10 @@ def new_variable(
         raise TypeError(f"The weight {name!r} must be made in `build`, not in `call`.")
     if isinstance(shape, int | str):
         raise TypeError(f"A weight's shape comes first, as a tuple such as (4,), not {shape!r}.")
-    shape = tuple(shape)
+    shape, dtype = (
+        () if shape is None else tuple(shape),
+        checked_dtype("float32" if dtype is None else dtype),
+    )
     if any(length is None for length in shape):
         raise ShapeError(
             f"the weight {name!r} would have shape {shape}. Give the Input a fixed length on "
@@ -41,7 +46,9 @@ def new_variable(
     path = f"{layer.name}/{name}"
     if allowance := rebuilding.current():
         return allowance.blank(shape, dtype, trainable, path)
-    values = initializers.get(initializer)(shape)
+    default = "glorot_uniform" if dtype.kind == "f" else "zeros"
+    draw = initializers.get(initializer) or initializers.get(default)
+    values = draw(shape, dtype=dtype.name) if _takes_dtype(draw) else draw(shape)
     if (found := tuple(to_numpy(values).shape)) != shape:
         raise ShapeError(f"the initializer of {name!r} gave shape {found}, not {shape}.")
     made = Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
@@ -50,15 +57,22 @@ def new_variable(
     return made
 
 
+def _takes_dtype(initializer: Any) -> bool:
+    return (
+        not inspect.isbuiltin(initializer) and "dtype" in inspect.signature(initializer).parameters
+    )
+
+
 def add_configured(
     layer: Layer, role: str, shape: Sequence[int], name: str | None = None
 ) -> Variable:
-    """Make a weight from the layer's `<role>_initializer`, under its `<role>_regularizer`.
+    """Make a weight by the layer's `<role>_initializer`, `_regularizer` and `_constraint`.
 
-    Assigning that regularizer later still takes effect.
+    Assigning the regularizer or the constraint later still takes effect.
     """
     weight = layer.add_weight(shape, getattr(layer, f"{role}_initializer"), name=name or role)
     internals(layer).regularizers[weight] = f"{role}_regularizer"
+    weight.constraint = constraints.get(getattr(layer, f"{role}_constraint", None))
     return weight
 
 
@@ -87,7 +101,7 @@ def checked_values(layer: Layer, weights: Sequence[Array]) -> dict[Variable, Arr
     return dict(zip(mine, arrays, strict=True))
 
 
-def penalty_of(weight: Variable, regularizer: regularizers.Regularizer) -> Array:
+def penalty_of(weight: Variable, regularizer: regularizers.Penalty) -> Array:
     """Return what a regularizer charges for one weight."""
     with weight.backend.scope():
         penalty = regularizer(weight.value)

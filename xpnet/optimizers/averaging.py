@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpnet.backends import Array
 from xpnet.graph.recording import Watched
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
@@ -18,6 +19,7 @@ from xpnet.layers import BatchNormalization, Layer
 from xpnet.layers.internals import all_layers, internals
 from xpnet.optimizers.state import (
     Changes,
+    constrained,
     flush_to_zero,
     new_slot,
     number_in,
@@ -106,6 +108,9 @@ class Averages:
     def variables(self) -> list[Variable]:
         return [variable for average in self._averages.values() for variable in average]
 
+    def mean_of(self, weight: Variable) -> Variable:
+        return self._averages[weight].mean
+
     def build(self, weights: Sequence[Variable]) -> None:
         for weight in weights:
             # A layer may start a running maximum at minus infinity, whose average would be NaN.
@@ -168,7 +173,7 @@ class Averages:
             average = self._averages.get(weight)
             if average and average.mass.numpy() and not self._holds_mean(weight):
                 average.trained.assign(weight.storage)
-                weight.assign(average.mean.storage)
+                weight.assign(self._allowed_mean(weight))
                 self._in_place.add(weight)
 
     def swap_out(self, weights: Sequence[Variable]) -> None:
@@ -193,7 +198,12 @@ class Averages:
     def _holds_mean(self, weight: Variable) -> bool:
         if weight not in self._in_place:
             return False
-        backend, mean = weight.backend, self._averages[weight].mean
+        backend = weight.backend
         with backend.scope():
-            same = backend.asarray(weight.storage) == backend.asarray(mean.storage)
+            same = backend.asarray(weight.storage) == self._allowed_mean(weight)
             return bool(backend.xp.all(same))
+
+    def _allowed_mean(self, weight: Variable) -> Array:
+        """A mean of allowed values need not be allowed: that of unit vectors is too short."""
+        with weight.backend.scope():
+            return constrained(weight, weight.backend.asarray(self.mean_of(weight).storage))

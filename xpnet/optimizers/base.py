@@ -3,10 +3,12 @@
 import contextlib
 import difflib
 import functools
+import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypedDict
 
-from xpnet._base.arguments import flag, integer, number, positive
+from xpnet._base.arguments import flag, integer, label, number, positive, snake_case
 from xpnet._base.interrupts import uninterrupted
 from xpnet._base.porting import Absent
 from xpnet._base.tracebacks import entry_point
@@ -18,9 +20,18 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.optimizers.averaging import Averages, TrainedModels, mean_age
 from xpnet.optimizers.gradients import LEAST_NORM, Accumulator, clip_by_global_norm
-from xpnet.optimizers.state import Changes, Pairs, new_slot, number_in, restored_slot, scalar
+from xpnet.optimizers.state import (
+    Changes,
+    Pairs,
+    constrained,
+    new_slot,
+    number_in,
+    restored_slot,
+    scalar,
+)
 from xpnet.schedules import FiniteSchedule, Schedule, Span, check_schedule, value_at
 from xpnet.storage.checked import Check, Checked, fraction, optional, size
+from xpnet.storage.configs import Configurable
 
 Rate = float | Schedule
 
@@ -28,11 +39,14 @@ Rate = float | Schedule
 class GradientOptions(TypedDict, total=False):
     """The arguments that every optimizer takes, apart from `weight_decay`."""
 
+    name: str | None
+    clipnorm: float | None
     global_clipnorm: float | None
     clipvalue: float | None
     gradient_accumulation_steps: int | None
     use_ema: bool
     ema_momentum: float
+    ema_overwrite_frequency: int | None
 
 
 class Options(GradientOptions, total=False):
@@ -49,11 +63,12 @@ class HasWeights(Protocol):
         """The Variables that training updates."""
 
 
-class Optimizer(Checked):
+class Optimizer(Checked, Configurable):
     """The base of optimizers. Subclasses name their state in `slots`, and define `update`.
 
-    Gradients are first accumulated, then clipped by value, then clipped by norm. Each setting is
-    also an attribute, and an assignment is checked like the argument.
+    Gradients are first accumulated, then clipped by value, then clipped by norm. After the update,
+    a weight passes through its constraint. Each setting is also an attribute, and an assignment is
+    checked like the argument.
 
     Args:
         learning_rate: A number of at least 0, or a schedule: a function of the number of updates.
@@ -66,17 +81,27 @@ class Optimizer(Checked):
         use_ema: Whether to keep moving averages of the weights, which a model holds whenever it is
             not training. BatchNormalization's statistics are averaged to match.
         ema_momentum: How much of those averages each update keeps, from 0 to below 1.
-        clipnorm: Keras's clipping of each tensor apart, which is refused. Use `global_clipnorm`.
+        ema_overwrite_frequency: Once in this many updates, training goes on from the averages.
+        clipnorm: Scales each weight's gradient apart, so that its norm is at most this.
+        name: Any label. By default it is made from the class's name.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
         "weight_decay": lambda value, what: 0.0 if value is None else size(value, what),
         "global_clipnorm": optional(functools.partial(number, low=LEAST_NORM, below=1e38)),
+        "clipnorm": optional(functools.partial(number, low=LEAST_NORM, below=1e38)),
         "clipvalue": optional(functools.partial(number, low=1e-30, below=1e38)),
         "gradient_accumulation_steps": optional(integer),
         "use_ema": flag,
         "ema_momentum": fraction,
+        "ema_overwrite_frequency": optional(integer),
+        "name": label,
     }
+    name = "optimizer"
+    clipnorm: float | None = None
+    ema_overwrite_frequency: int | None = None
+    __undecayed_weights: frozenset[Variable] = frozenset()
+    __undecayed_names: tuple[str, ...] = ()
     lr = Absent()
 
     def __init__(
@@ -89,10 +114,12 @@ class Optimizer(Checked):
         gradient_accumulation_steps: int | None = None,
         use_ema: bool = False,
         ema_momentum: float = 0.99,
-        clipnorm: None = None,
+        ema_overwrite_frequency: int | None = None,
+        clipnorm: float | None = None,
+        name: str | None = None,
     ) -> None:
-        if clipnorm is not None:
-            raise _clipnorm_error(clipnorm)
+        self.name = snake_case(type(self).__name__) if name is None else name
+        self.clipnorm, self.ema_overwrite_frequency = clipnorm, ema_overwrite_frequency
         self.weight_decay = weight_decay
         self.global_clipnorm, self.clipvalue = global_clipnorm, clipvalue
         self.gradient_accumulation_steps = gradient_accumulation_steps
@@ -111,13 +138,16 @@ class Optimizer(Checked):
         close = name == "lr" or difflib.get_close_matches(name, ["learning_rate"], cutoff=0.9)
         if close and name != "learning_rate":
             raise AttributeError(f"An optimizer has no {name!r}. Assign to learning_rate.")
-        if name == "clipnorm":
-            raise _clipnorm_error(value)
         super().__setattr__(name, value)
 
     @property
-    def learning_rate(self) -> float:
-        """The rate of the next update. A number or a schedule assigned to it replaces either."""
+    def learning_rate(self) -> Any:
+        """The rate of the next update: a float, or in a traced function an array without axes.
+
+        A number or a schedule that is assigned to it replaces either.
+        """
+        if recording.current() is not None:
+            return self.__scheduled_rate()
         if self.__schedule is None:
             return self.__rate_as_given
         return self.__rate_as_given * max(value_at(self.__schedule, self.__step), 0.0)
@@ -141,6 +171,37 @@ class Optimizer(Checked):
             factor: A number above 0.
         """
         self.__set_rate(self.__rate_as_given * positive(factor, "factor"))
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spare some weights the decay, in place of any that were named before.
+
+        Args:
+            var_list: The weights themselves.
+            var_names: Regular expressions, such as "bias", to search for in each weight's name
+                after its layer's.
+        """
+        weights = frozenset(var_list or ())
+        names = (var_names,) if isinstance(var_names, str) else tuple(var_names or ())
+        if not all(isinstance(weight, Variable) for weight in weights):
+            raise TypeError('var_list takes weights. For names, write var_names=["bias"].')
+        self.__undecayed_names = tuple(re.compile(name).pattern for name in names)
+        self.__undecayed_weights = weights
+
+    def __decays(self, weight: Variable) -> bool:
+        name = weight.name.rpartition("/")[2]
+        named = any(re.search(pattern, name) for pattern in self.__undecayed_names)
+        return not named and weight not in self.__undecayed_weights
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the settings as they are now, from which `from_config` makes a fresh optimizer."""
+        config = super().get_config()
+        if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(type(self)).parameters.values()):
+            config |= {name: getattr(self, name) for name in Optimizer.checks}
+        if "learning_rate" in config:
+            config["learning_rate"] = self.__schedule or self.__rate_as_given
+        return config
 
     def plan(self, epochs: range, batches: int, begun_at: int | None = None) -> None:
         """Place the schedule for a `fit`.
@@ -167,8 +228,13 @@ class Optimizer(Checked):
         self.__rate.assign(self.__rate_as_given)
 
     @property
-    def iterations(self) -> int:
-        """How many updates have been made. Batches that only accumulate do not count."""
+    def iterations(self) -> Any:
+        """How many updates have been made: an int, or in a traced function an array without axes.
+
+        Batches that only accumulate do not count.
+        """
+        if recording.current() is not None:
+            return self.__iterations.value
         return int(self.__iterations.numpy())
 
     @property
@@ -180,6 +246,11 @@ class Optimizer(Checked):
     def pending(self) -> int:
         """How many batches have accumulated since the last update."""
         return int(self.__accumulator.batches.numpy()) if self.__accumulator.sums else 0
+
+    @property
+    def built(self) -> bool:
+        """Whether it has state for any weight."""
+        return bool(self.__slots)
 
     @property
     def variables(self) -> list[Variable]:
@@ -201,6 +272,7 @@ class Optimizer(Checked):
         span = (
             self.__schedule.__xpnet_span__ if isinstance(self.__schedule, FiniteSchedule) else None
         )
+        undecayed = self.__undecayed_weights
         return {
             "rate": self.__rate_as_given,
             "scheduled": self.__schedule is not None,
@@ -213,11 +285,13 @@ class Optimizer(Checked):
                     "clock": clocks.get(self.__counters.get(weight)),  # A statistic has none.
                     "slots": dict(self.__slots.get(weight, {})),
                     "average": self.__averages.get_state(weight),
+                    "undecayed": weight in undecayed,
                 }
-                if weight in self.__slots or weight in self.__averages
+                if weight in self.__slots or weight in self.__averages or weight in undecayed
                 else None
                 for weight in weights
             ],
+            "undecayed_names": list(self.__undecayed_names),
             "accumulated": self.__accumulator.get_state(weights),
         }
 
@@ -244,6 +318,9 @@ class Optimizer(Checked):
                 averages.set_state(entry["average"], weight)
         self.__counters = {weight: counters[entry["clock"]] for weight, entry in trained}
         self.__slots, self.__accumulator, self.__averages = slots, accumulator, averages
+        if "undecayed_names" in state:  # Older files lack it.
+            undecayed = [weight for weight, entry in pairs if entry["undecayed"]]
+            self.exclude_from_weight_decay(undecayed, state["undecayed_names"])
         self.__iterations.assign(integer(state["iterations"], "iterations", 0))
         skipped = state.get("skipped", 0) if self.iterations else 0  # Older files lack it.
         self.__skipped.assign(integer(skipped, "skipped", 0))
@@ -284,12 +361,14 @@ class Optimizer(Checked):
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method `update`.")
 
-    def build(self, weights: Sequence[Variable]) -> None:
-        """Make the state that these weights lack, on their backend.
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Make the state that these weights lack, on their backend. An update does that too.
 
         Args:
-            weights: One or more Variables that are going to be updated.
+            variables: The Variables that are going to be updated.
         """
+        if not (weights := list(variables)):
+            return
         statistics = self.__statistics(weights) if self.use_ema else {}
         with recording.recording(None):
             self.__assign_counters(weights)
@@ -341,12 +420,12 @@ class Optimizer(Checked):
 
     @entry_point
     def apply_gradients(
-        self, gradients_and_weights: Iterable[tuple[Array, Variable]], *, rows: int = 1
+        self, grads_and_vars: Iterable[tuple[Array, Variable]], *, rows: int = 1
     ) -> None:
         """Take one step, eagerly or inside `xpnet.jit`.
 
         Args:
-            gradients_and_weights: Pairs of a gradient and the Variable that it is for.
+            grads_and_vars: Pairs of a gradient and the Variable that it is for.
             rows: The size of the batch, by which accumulation weights its gradients.
 
         Examples:
@@ -355,7 +434,7 @@ class Optimizer(Checked):
             >>> weight.numpy().tolist()
             [0.5, 2.5]
         """
-        pairs, rows = list(gradients_and_weights), rows if rows_in(rows) else integer(rows, "rows")
+        pairs, rows = list(grads_and_vars), rows if rows_in(rows) else integer(rows, "rows")
         weights = _checked_weights(pairs)
         self.build(weights)
         backend = weights[0].backend
@@ -366,16 +445,26 @@ class Optimizer(Checked):
             _assign(self.__accumulate(pairs, rows, limit) if limit > 1 else self.__changes(pairs))
 
     def apply(
-        self, gradients: Sequence[Array], weights: Sequence[Variable], *, rows: int = 1
+        self,
+        grads: Sequence[Array],
+        trainable_variables: Sequence[Variable] | None = None,
+        *,
+        rows: int = 1,
     ) -> None:
         """Take one step, given gradients and weights as two lists.
 
         Args:
-            gradients: One array for each weight, of its shape.
-            weights: The Variables to update.
+            grads: One array for each weight, of its shape.
+            trainable_variables: The Variables to update. By default, all that `build` was given.
             rows: The size of the batch, by which accumulation weights its gradients.
         """
-        self.apply_gradients(zip(gradients, weights, strict=True), rows=rows)
+        weights = list(self.__slots if trainable_variables is None else trainable_variables)
+        if len(grads := list(grads)) != len(weights):
+            raise ValueError(
+                f"There are {len(grads)} gradients for {len(weights)} weights. Pass the weights "
+                "that the gradients were taken by, as in apply(gradients, model.trainable_weights)."
+            )
+        self.apply_gradients(zip(grads, weights, strict=True), rows=rows)
 
     def flush(self, weights: Sequence[Variable]) -> None:
         """Make an update now from the `pending` batches, as `fit` does after an epoch.
@@ -418,6 +507,16 @@ class Optimizer(Checked):
                 with uninterrupted():
                     self.__averages.swap_in(self.__averaged(model))
 
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, give weights their averages, as the end of a `training` block does.
+
+        Args:
+            var_list: The weights. Any that this optimizer has not updated are left alone.
+        """
+        if self.use_ema:
+            with uninterrupted():
+                self.__averages.swap_in(list(var_list))
+
     def __averaged(self, model: HasWeights) -> list[Variable]:
         weights = model.trainable_weights
         # Finding the statistics takes a walk over the layers, for each `train_on_batch`.
@@ -440,15 +539,19 @@ class Optimizer(Checked):
         shrink = rate * self.weight_decay
         for gradient, weight in zip(self.__clipped([g for g, _ in pairs]), weights, strict=True):
             slots, value = [self.__slots[weight][slot] for slot in self.slots()], weight.value
-            if self.weight_decay:
+            if self.weight_decay and self.__decays(weight):
                 value = value - shrink * value
             old = [slot.value for slot in slots]
-            changes[weight], new = self.update(
-                value, gradient, old, factors[self.__counters[weight]]
-            )
+            value, new = self.update(value, gradient, old, factors[self.__counters[weight]])
+            changes[weight] = constrained(weight, value)
             changes.update(zip(slots, new, strict=True))
         if self.use_ema:
             changes |= self.__averages.add({w: changes[w] for w in weights}, self.ema_momentum)
+            if self.ema_overwrite_frequency:
+                due = changes[self.__iterations] % self.ema_overwrite_frequency == 0
+                for weight in weights:
+                    mean = constrained(weight, changes[self.__averages.mean_of(weight)])
+                    changes[weight] = xp.where(due, mean, changes[weight])
             for statistic, lag in self.__statistics(weights).items():
                 if statistic in self.__averages:
                     value = {statistic: statistic.value}
@@ -468,6 +571,8 @@ class Optimizer(Checked):
     def __clipped(self, gradients: list[Array]) -> list[Array]:
         if (limit := self.clipvalue) is not None:
             gradients = [array_namespace(g).clip(g, -limit, limit) for g in gradients]
+        if self.clipnorm is not None:
+            gradients = [clip_by_global_norm([g], self.clipnorm)[0] for g in gradients]
         if self.global_clipnorm is not None:
             gradients = clip_by_global_norm(gradients, self.global_clipnorm)
         return gradients
@@ -477,13 +582,6 @@ def _assign(changes: Changes) -> None:
     with uninterrupted(recording.current() is None):
         for variable, value in changes.items():
             variable.assign(value)
-
-
-def _clipnorm_error(limit: Any) -> ValueError:
-    return ValueError(
-        "clipnorm would clip each tensor apart, which changes the gradient's direction. "
-        f"Use global_clipnorm={limit!r}, which scales all of them by one factor."
-    )
 
 
 def _checked_weights(pairs: Pairs) -> list[Variable]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array
+from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
+from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.storage.rebuilding import holding
@@ -35,6 +36,25 @@ def running_square(old: Array, value: Array, decay: float) -> Array:
     """Return the next value of an exponential moving average of squares."""
     new = decay * old + (1 - decay) * value * value
     return flush_to_zero(new, new)
+
+
+def constrained(weight: Variable, value: Array) -> Array:
+    """Return a new value for a weight as its constraint, if it has one, allows it."""
+    if (constraint := weight.constraint) is None:
+        return value
+    recording.note_reachable(constraint)
+    try:
+        allowed = constraint(value)
+    except Exception as error:
+        error.add_note(f"Raised in the constraint of {weight.name!r}.")
+        raise
+    if not is_array(allowed) or tuple(allowed.shape) != weight.shape:
+        given = f"shape {tuple(allowed.shape)}" if is_array(allowed) else repr(allowed)
+        raise ShapeError(
+            f"The constraint of {weight.name!r} gave {given}. It must return the new weight, of "
+            f"shape {weight.shape}."
+        )
+    return array_namespace(value).astype(allowed, value.dtype)
 
 
 def scalar(name: str, dtype: str = "int32") -> Variable:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from xpnet import optimizers
+from xpnet import constraints, optimizers
 from xpnet._base.arguments import choose, flag, label
 from xpnet.backends import NUMPY, use_backend
 from xpnet.errors import ModelFileError
@@ -211,6 +211,14 @@ class Reader(Decoder):
             variable.name = self._name(key)
             if (shared := self.variables.setdefault(key, variable)) is not variable:
                 _replace(owner, variable, shared)
+
+    def _do_constraint(self, step: Step) -> None:
+        variable, value = (
+            self.variables[step["tensor"]],
+            constraints.get(self.decode(step["value"])),
+        )
+        assign = functools.partial(setattr, variable, "constraint", value)
+        self._settings[id(self._as_object(step["object"]))].append(assign)
 
     def _do_layer(self, step: Step) -> None:
         layer = self._object(step["object"], Layer)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import os
 from collections.abc import Iterator, Set
 from types import ModuleType
@@ -184,6 +185,10 @@ class Writer(Encoder):
             values |= {k: v for k, v in current.items() if (id(thing), k) in self.forced}
             self.assigned |= {(id(thing), name) for name in values}
             self._set(thing, values)
+            for variable, made in itertools.zip_longest(record.variables, record.constraints):
+                if variable.constraint is not made:
+                    value = self.encode(variable.constraint)
+                    self._step("constraint", thing, tensor=self.variables[variable], value=value)
             if isinstance(thing, Layer):
                 self._layer(thing)
         if isinstance(thing, Optimizer):

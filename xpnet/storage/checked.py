@@ -179,6 +179,13 @@ def fraction(value: Any, what: str) -> float:
     return number(value, what, below=1)
 
 
+def share(value: Any, what: str) -> float:
+    """Return `value` if it is from 0 to 1."""
+    if number(value, what) > 1:
+        raise ValueError(f"{what} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
 def finite(value: Any, what: str) -> float:
     """Return `value` if it is a finite number of either sign."""
     return number(value, what, low=-math.inf)

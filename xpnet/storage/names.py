@@ -22,6 +22,7 @@ CLASS_PARTS = (
     "optimizers",
     "initializers",
     "regularizers",
+    "constraints",
     "data",
     "random",
 )
@@ -63,7 +64,7 @@ def _find(name: str) -> Any:
     part, _, short = name.partition(".")
     if name in UNLISTED:
         return getattr(importlib.import_module(UNLISTED[name]), short)
-    if part not in (*CLASS_PARTS, *FUNCTION_PARTS) or short == "get":
+    if part not in (*CLASS_PARTS, *FUNCTION_PARTS) or short in ("get", "serialize", "deserialize"):
         return None
     module = importlib.import_module(f"xpnet.{part}")
     found = getattr(module, short) if short in module.__all__ else None

@@ -38,6 +38,7 @@ class Record:
     made: dict[str, Any] | None = None
     variables: tuple[Variable, ...] = ()
     layers: tuple[Any, ...] = ()
+    constraints: tuple[Any, ...] = ()  # Of those Variables.
 
 
 class _Recording(abc.ABCMeta):
@@ -141,6 +142,7 @@ def _take_stock(thing: Recorded) -> None:
         made=map_leaves(lambda x: x, saved_attributes(thing)),
         variables=tuple(dict.fromkeys(variables)),
         layers=tuple(layers),
+        constraints=tuple(variable.constraint for variable in dict.fromkeys(variables)),
     )
 
 

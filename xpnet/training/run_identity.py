@@ -135,7 +135,7 @@ class RunIdentity:
 def _agree(old: str | None, new: str | None) -> bool:
     """Compare two facts. Release 0.1.0 kept a setting as it was assigned, such as 0 or 'l2'."""
     if old is None or new is None:
-        return old is new
+        return (old or "None") == (new or "None")  # An older release lacked the setting.
     named = re.fullmatch(r"'(\w+)'", old)
     if named and new.lower().startswith(f"{named[1].replace('_', '').lower()}("):
         return True
