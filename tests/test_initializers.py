@@ -67,7 +67,7 @@ def test_variance_scaling(mode, fan):
 
 
 def test_each_class_has_a_lower_case_spelling():
-    for name in set(initializers.__all__) - {"get"}:
+    for name in set(initializers.__all__) - {"get", "serialize", "deserialize", "Initializer"}:
         assert getattr(initializers, snake_case(name)) is type(initializers.get(name))
 
 

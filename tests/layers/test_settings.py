@@ -39,6 +39,8 @@ VALUES = {
     "activation": "tanh",
     "initializer": "he_normal",
     "regularizer": "l1",
+    "constraint": "non_neg",
+    ("OrthogonalRegularizer", "mode"): "columns",
     "padding": "SAME",
     "output_padding": 0,
     "noise_shape": [None, 1, 1, None],
@@ -71,6 +73,9 @@ FIRST = {
 BY_CLASS = {layers.GroupNormalization: {"groups": 1}}
 NO_SETTINGS = [
     (layers.LeakyReLU, "alpha"),
+    (layers.BatchNormalization, "moving_mean_initializer"),
+    (layers.BatchNormalization, "moving_variance_initializer"),
+    (layers.BatchNormalization, "synchronized"),
     (layers.Normalization, "mean"),
     (layers.Normalization, "variance"),
     (layers.Embedding, "weights"),
@@ -122,8 +127,8 @@ def result(thing):
     """Return what a layer, an initializer or a regularizer computes, from a fixed seed."""
     xpnet.seed(0)
     if not isinstance(thing, layers.Layer):
-        is_penalty = isinstance(thing, regularizers.L1L2)
-        return [thing(np.linspace(-1, 2, 6) if is_penalty else (2, 3))]
+        is_penalty = isinstance(thing, regularizers.Regularizer)
+        return [thing(np.linspace(-1, 2, 6).reshape(2, 3) if is_penalty else (2, 3))]
     rank = 0 if isinstance(thing, layers.MLPEnsemble) else getattr(thing, "rank", 2)
     shape = (2, *[6] * rank, 4)
     x = np.random.default_rng(0).integers(3, size=shape).astype("float32")

@@ -78,7 +78,8 @@ def test_layers(kind, tmp_path):
 
 def test_activations_and_initializers(tmp_path):
     functions = [getattr(activations, name) for name in activations.__all__ if name != "get"]
-    stack = [layers.Dense(2, kernel_initializer=kind()) for kind in classes(initializers)]
+    kinds = classes(initializers, initializers.Initializer)
+    stack = [layers.Dense(2, kernel_initializer=kind()) for kind in kinds]
     model = xpnet.Sequential([xpnet.Input((4,)), *stack, *map(layers.Activation, functions)])
     loaded = reloaded(model, tmp_path)
     assert [layer.activation for layer in loaded.layers[len(stack) :]] == functions
@@ -127,6 +128,9 @@ def test_optimizers(kind, tmp_path):
 SCHEDULES = {
     schedules.CosineDecay: (0.1, 20, 0.1),
     schedules.ExponentialDecay: (0.1, 2, 0.5),
+    schedules.CosineDecayRestarts: (0.1, 2, 1.5, 0.5),
+    schedules.InverseTimeDecay: (0.1, 2, 0.5),
+    schedules.PolynomialDecay: (0.1, 3, 0.01, 2.0, True),
     schedules.OneCycle: (0.1, None, 0.3, 5.0, 2.0),
     schedules.PiecewiseConstantDecay: ([1, 4], [0.1, 0.05, 0.01]),
     schedules.StepDecay: (0.1, 2),

@@ -235,6 +235,7 @@ class BatchNormalization(_Affine):
         "momentum": fraction,
         "moving_mean_initializer": not_a_setting("Pass it to the constructor."),
         "moving_variance_initializer": not_a_setting("Pass it to the constructor."),
+        "synchronized": not_a_setting("The statistics are always those of all ranks."),
     }
     __initializers: tuple[Any, ...] = ("zeros", "ones")
 
