@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from xpnet._base.locks import ProcessLocks
 from xpnet.backends import Backend
 from xpnet.compiler import Jit, build_program
+from xpnet.graph.nodes import Graph
 from xpnet.graph.program import Program
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.repeatability import first_difference
@@ -24,6 +25,9 @@ _NODE_BYTES, _NOTE_BYTES = 400, 2000
 _MEASUREMENTS = 16  # While so much as the budget is added.
 
 _clock = itertools.count()
+
+Rewrite = Callable[[Graph], Graph]
+"""Gives the graph to run in the place of a traced one, with the same outputs and updates."""
 
 
 class CompiledFunction(NamedTuple):
@@ -67,11 +71,12 @@ class FunctionCache:
         backend: Backend,
         symbols: Symbols | None = None,
         arguments: Arguments | None = None,
+        rewrite: Rewrite | None = None,
     ) -> CompiledFunction:
         """Return `function`, which `key` stands for, ready to run on such inputs.
 
         It runs on the backend of the Variables that it uses, or on `backend` if it uses none.
-        `arguments` names what the user passed, for a warning.
+        `arguments` names what the user passed, for a warning. `key` also stands for `rewrite`.
         """
         key = (key, tuple(specs), backend, active_stream(), symbols and symbols.padded)
         with self._locks.mine():
@@ -89,7 +94,7 @@ class FunctionCache:
             if entry and _has_same_program(entry.value, traced):
                 compiled = CompiledFunction(traced, entry.value.program)
             else:
-                compiled = CompiledFunction(traced, program_for(traced, self.jit))
+                compiled = CompiledFunction(traced, program_for(traced, self.jit, rewrite))
             new = _Entry(compiled, traced.assumptions, _graph_bytes(traced))
             traced.assumptions.last_used = next(_clock)
             self._functions[key] = new, *self._functions.get(key, ())
@@ -152,10 +157,15 @@ def trace_at_home(record: Callable[[Backend], Trace], backend: Backend) -> Trace
     return traced
 
 
-def program_for(traced: Trace, jit: Jit) -> Program:
+def program_for(traced: Trace, jit: Jit, rewrite: Rewrite | None = None) -> Program:
     """Make a trace ready to run."""
-    program = build_program(with_taps(traced.graph, traced.taps), traced.backend, jit)
-    return TappedProgram(program, traced.graph, traced.taps) if traced.taps else program
+    graph = with_taps(traced.graph, traced.taps)
+    graph = rewrite(graph) if rewrite else graph
+    program = build_program(graph, traced.backend, jit)
+    if not traced.taps:
+        return program
+    outputs = graph.outputs[: len(traced.graph.outputs)]
+    return TappedProgram(program, Graph(graph.inputs, outputs, graph.updates), traced.taps)
 
 
 def _serves(traced: Trace, numbers: Sequence[int]) -> bool:

@@ -227,10 +227,7 @@ def _bits(state: Array, shape: tuple[int, ...]) -> Array:
     xp, key, count = array_namespace(state), state[:1], state[1:]
     inner = _mix(_mix(count) ^ key)
     outer = _mix(_mix(~key) + count)
-    if (trace := recording.current()) and trace.numbering:
-        positions = trace.numbering(shape)
-    else:
-        positions = xp.arange(math.prod(shape), dtype=xp.int32, device=compat.device(state))
+    positions = xp.arange(math.prod(shape), dtype=xp.int32, device=compat.device(state))
     return _mix(_mix(xp.reshape(positions, shape) + inner[0]) ^ outer[0])
 
 

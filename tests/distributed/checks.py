@@ -125,37 +125,6 @@ def check_a_change_on_one_rank_is_noticed():
         fit(model, callbacks=freeze)
 
 
-def check_layers_that_mix_rows_are_refused():
-    xp = xpnet.array_namespace
-    for mixing in (
-        lambda x: x - xp(x).mean(x, axis=0),
-        lambda x: x + xp(x).flip(x, axis=0),
-        lambda x: x + xp(x).roll(x, 1, axis=0),
-        lambda x: x @ x.T @ x,
-    ):
-        with pytest.raises(RankError, match=r"mixer' combines different rows.*batch_mean"):
-            fit(dense(layers.Activation(mixing, name="mixer"), jit=False))
-    for message, mixing in [
-        (r"batch_size\(x\)", lambda x: x / x.shape[0]),
-        (r"batch_size\(x\)", lambda x: x + np.full(x.shape, len(x) ** 0.5, np.float32)),
-        ("place in", lambda x: x + xp(x).take(x, (xp(x).arange(len(x)) + 1) % len(x), axis=0)),
-        ("place in", lambda x: x + xp(x).take(x, xp(x).argmax(x, axis=1) % 2, axis=0)),
-        (r"batch_size\(x\)", lambda x: 2 * x if len(x) > 20 else x),
-        ("place in", lambda x: x * xp(x).arange(len(x), dtype=x.dtype)[:, None]),
-    ]:
-        stack = layers.BatchNormalization(), layers.Dropout(0.5)
-        with pytest.raises(RankError, match=f"mixer'.*{message}"):
-            fit(dense(layers.Activation(mixing, name="mixer"), *stack, jit=False))
-    for harmless in (
-        lambda x: x / xpnet.ops.batch_size(x),
-        lambda x: xp(x).take(x, xp(x).asarray([2, 0]), axis=1),
-        lambda x: x * xp(x).take_along_axis(x, xp(x).argmax(x, axis=1)[:, None], axis=1),
-    ):
-        stack = layers.BatchNormalization(), layers.Dropout(0.5)
-        fit(dense(*stack, layers.Activation(harmless), jit=False))
-    fit(dense(layers.Dense(53), layers.Dense(59), jit=False))
-
-
 def check_ranks_with_other_clocks_keep_step():
     def trained(seconds):
         xpnet.seed(0)

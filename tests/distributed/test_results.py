@@ -13,7 +13,7 @@ import launching
 SCRIPT = Path(__file__).with_name("trainings.py")
 NAMES = {
     2: ["mlp", "cnn", "batches", "steady", "masks"],
-    3: ["mlp", "cnn", "extras", "images"],
+    3: ["mlp", "cnn", "extras", "images", "mixing"],
     4: ["mlp", "cnn", "extras"],
 }
 

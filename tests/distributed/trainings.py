@@ -99,6 +99,24 @@ def extras(**how):
     return outcome(model, model.fit(*data(48), epochs=9, batch_size=5, **how))
 
 
+def mixing(**how):
+    """Layers and a loss that compare rows, pick among them and count them."""
+
+    def layer(x):
+        xp = xpnet.array_namespace(x)
+        x = x - xp.max(x, axis=0) + xp.roll(x, 1, axis=0) / len(x)
+        return x + xp.take(x, xp.argmax(x, axis=0)[:1], axis=0) * xp.count_nonzero(x > 0) / x.size
+
+    def loss(y, p):
+        xp = xpnet.array_namespace(p)
+        return ops.logsumexp(p @ p.T / 9, axis=1) - xp.sum(y * p, axis=1)
+
+    model, (x, y) = dense(layers.Activation(layer)), data(23)
+    model.compile("sgd", loss, ["accuracy"])
+    y = np.eye(3, dtype=np.float32)[y]
+    return outcome(model, model.fit(x, y, epochs=2, batch_size=7, validation_data=(x, y), **how))
+
+
 class Steady(xpnet.Layer):
     """Its sum over the ranks depends on no input, and must still happen in every step."""
 

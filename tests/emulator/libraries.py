@@ -202,7 +202,7 @@ class Thrust:
 class Nccl:
     """`cupy.cuda.nccl`, as a module and as its one communicator, with MPI to do the sums."""
 
-    NCCL_SUM, NCCL_FLOAT32, NCCL_FLOAT64 = 0, 7, 8
+    NCCL_SUM, NCCL_INT32, NCCL_INT64, NCCL_FLOAT32, NCCL_FLOAT64 = 0, 2, 4, 7, 8
 
     def __init__(self, computer: Computer) -> None:
         self._computer = computer
@@ -222,7 +222,7 @@ class Nccl:
     def allReduce(
         self, source: int, total: int, count: int, kind: int, operation: int, stream: int
     ) -> None:
-        dtype = {self.NCCL_FLOAT32: np.float32, self.NCCL_FLOAT64: np.float64}[kind]
+        dtype = {2: np.int32, 4: np.int64, 7: np.float32, 8: np.float64}[kind]
         ends = [_array(address, dtype, [count]) for address in (source, total)]
         with self._computer.lock:
             on = self._computer.stream(stream)

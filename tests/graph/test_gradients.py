@@ -77,8 +77,8 @@ CASES = {
 def test_every_differentiable_primitive_has_a_rule_and_a_case():
     integral = {op for op in P if op.name.startswith("BITWISE")} | {P.FLOOR_DIVIDE, P.POOL_ARGMAX}
     differentiable = set(P) - LEAVES - COMPARISONS - NOT_DIFFERENTIABLE - integral
-    # That of ALL_REDUCE is checked on real ranks, through BatchNorm.
-    assert {*CASES, P.ALL_REDUCE} == differentiable == {*GRADIENTS, P.CONCAT}
+    differentiable -= {P.ALL_REDUCE}  # It is added to finished graphs.
+    assert {*CASES} == differentiable == {*GRADIENTS, P.CONCAT}
 
 
 def difference(function, point, direction, step=1e-6):

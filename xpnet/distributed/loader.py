@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, Backend
+from xpnet.backends import Array
 from xpnet.data import arrays, mapped
 from xpnet.data.lazy import LazyRows
 from xpnet.distributed.agreement import require_same
+from xpnet.distributed.division import even_shares
 from xpnet.distributed.mpi import MpiRanks
-from xpnet.graph.sharding import Shard
 from xpnet.training.checksums import checksum, of_columns
 from xpnet.training.loaders import ArrayLoader, Loader, Position
 from xpnet.training.samples import Samples
@@ -27,20 +27,18 @@ _SAME_BATCHES = (
 class ShardedLoader(Loader):
     """Wraps a loader. The blocks to score stay whole."""
 
-    def __init__(self, loader: Loader, ranks: MpiRanks, backend: Backend) -> None:
-        self._loader, self._ranks, self._backend = loader, ranks, backend
+    def __init__(self, loader: Loader, ranks: MpiRanks) -> None:
+        self._loader, self._ranks = loader, ranks
         self.steps, self.batch_size = loader.steps, loader.batch_size
         self.titles = loader.titles
 
     def remaining(self, done: Position) -> Blocks:
         if isinstance(loader := self._loader, ArrayLoader):
-            yield from _shares(
-                loader.left(done), loader.batch_size or 1, self._ranks, self._backend
-            )
+            yield from _shares(loader.left(done), loader.batch_size or 1, self._ranks)
             return
         with contextlib.closing(self._compared(loader.remaining(done))) as batches:
             for batch in batches:
-                yield from _shares(batch, len(batch.rows), self._ranks, self._backend)
+                yield from _shares(batch, len(batch.rows), self._ranks)
 
     def blocks(self) -> Blocks:
         blocks = self._loader.blocks()
@@ -71,16 +69,16 @@ class ShardedLoader(Loader):
         self._ranks.gather(None, "past the last batch")
 
 
-def _shares(samples: Samples, batch_size: int, ranks: MpiRanks, backend: Backend) -> Blocks:
+def _shares(samples: Samples, batch_size: int, ranks: MpiRanks) -> Blocks:
     """Yield blocks with this rank's share of each batch. It reads no other rows."""
     whole = len(samples.rows) // batch_size * batch_size
     for rows in (samples.rows[:whole].reshape(-1, batch_size), samples.rows[None, whole:]):
         if rows.size:
-            shard = Shard(ranks, rows.shape[1], backend)
-            mine = Samples(samples.columns, rows[:, shard.positions()].ravel())
-            with contextlib.closing(mine.blocks(shard.width)) as blocks:
+            places = even_shares(rows.shape[1], ranks.size)[ranks.rank]
+            mine = Samples(samples.columns, rows[:, places].ravel())
+            with contextlib.closing(mine.blocks(len(places))) as blocks:
                 for block in blocks:
-                    yield dataclasses.replace(block, whole_batch=shard.rows)
+                    yield dataclasses.replace(block, whole_batch=rows.shape[1])
 
 
 def _fingerprint(column: Array) -> int:

@@ -12,8 +12,6 @@ from xpnet.errors import BackendError
 if TYPE_CHECKING:
     from xpnet.distributed.mpi import MpiRanks
 
-_TYPES = {"float32": "NCCL_FLOAT32", "float64": "NCCL_FLOAT64"}
-
 
 class Nccl:
     """One GPU of each rank."""
@@ -51,5 +49,5 @@ class Nccl:
 
     def launch(self, source: int, total: int, count: int, dtype: Any, stream: int) -> None:
         """Queue the sum on a stream, which may be capturing a graph."""
-        kind = getattr(self._nccl, _TYPES[dtype.name])
+        kind = getattr(self._nccl, f"NCCL_{dtype.name.upper()}")
         self._communicator.allReduce(source, total, count, kind, self._nccl.NCCL_SUM, stream)

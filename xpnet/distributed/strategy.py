@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,18 @@ from xpnet._base.arguments import flag
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
-from xpnet.distributed import agreement, checks, tracing
+from xpnet.compiled import FunctionCache
+from xpnet.distributed import agreement
 from xpnet.distributed.loader import ShardedLoader
 from xpnet.distributed.mpi import MpiRanks, connect
 from xpnet.errors import RankError
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
-from xpnet.graph.sharding import Shard, current_shard
+from xpnet.graph.tracing import Spec
 from xpnet.training.batches import RowFunction
 from xpnet.training.loaders import Loader
 from xpnet.training.samples import Samples
-from xpnet.training.strategy import LOCAL, Forward, Strategy, Trainable, Value
+from xpnet.training.strategy import LOCAL, Strategy, Trainable, Value
 
 _ADVICE = (
     "Give every rank the same model, the same arguments of fit, and all of the data in the same "
@@ -68,7 +69,7 @@ def fitting(strategy: Strategy, distributed: bool | None) -> Iterator[None]:
 
 
 class DataParallel(Strategy):
-    """Gradients are summed over the ranks inside the compiled step, so all take the same step."""
+    """The ranks exchange sums inside the compiled step, so all take the same step."""
 
     def __init__(self, ranks: MpiRanks) -> None:
         self.ranks, self.rank, self.size = ranks, ranks.rank, ranks.size
@@ -85,17 +86,10 @@ class DataParallel(Strategy):
         with self.ranks.together():
             yield
 
-    def shared(self, loader: Loader, backend: Backend) -> Loader:
-        return ShardedLoader(loader, self.ranks, backend)
+    def shared(self, loader: Loader) -> Loader:
+        return ShardedLoader(loader, self.ranks)
 
-    def join(
-        self,
-        model: Trainable,
-        loaders: Sequence[Loader],
-        forward: Forward,
-        sample: Samples,
-        arguments: dict[str, Any],
-    ) -> None:
+    def join(self, model: Trainable, loaders: Sequence[Loader], arguments: dict[str, Any]) -> None:
         backend, schedule = model.backend, model.optimizer.schedule
         facts = model.outline() | arguments
         for loader in loaders:
@@ -106,7 +100,6 @@ class DataParallel(Strategy):
         agreement.require_same(self.ranks, facts, "comparing models and data", _ADVICE)
         if isinstance(backend, CupyBackend):
             self.ranks.gpus(backend)
-        checks.refuse_mixing(forward, sample, backend)
         agreement.adopt_state(self.ranks, model)
 
     def check_weights_agree(self, model: Trainable) -> None:
@@ -115,18 +108,18 @@ class DataParallel(Strategy):
     def share_of(self, rows: int) -> int:
         return -(-rows // self.size)
 
-    def begin_step(
-        self, forward: Forward, columns: Sequence[Array], rows: int, backend: Backend
-    ) -> None:
-        shard = Shard(self.ranks, rows, backend)
-        checks.refuse_branching(forward, columns, shard)
-        tracing.enter(shard, forward, columns)
+    def compile(
+        self,
+        cache: FunctionCache,
+        key: Hashable,
+        function: Callable[..., Any],
+        specs: Sequence[Spec],
+        backend: Backend,
+    ) -> Program:
+        from xpnet.distributed.partition import partitioned  # One process never needs it.
 
-    def sum_rows(self, values: Array) -> Array:
-        return _shard().own_sum(values)
-
-    def all_reduce(self, arrays: list[Array]) -> list[Array]:
-        return _shard().all_reduce_flat(arrays)
+        rewrite = functools.partial(partitioned, ranks=self.ranks, backend=backend)
+        return cache.compile((key, self), function, specs, backend, rewrite=rewrite).program
 
     def agree_on_run(
         self, program: Program, step: int, rows: int, count: int, copy_due: bool
@@ -143,12 +136,6 @@ class DataParallel(Strategy):
                 "model must do so on every rank."
             )
         return min(counts), all(dues)
-
-    def collect(self, observed: list[Array], rows: int) -> list[Array]:
-        if not observed:
-            return []
-        every = self.gather(list(map(to_numpy, observed)), "scoring steps")
-        return [np.concatenate(parts, axis=1)[:, :rows] for parts in zip(*every, strict=True)]
 
     def map_rows(
         self, function: RowFunction, samples: Samples, batch_size: int | None
@@ -169,9 +156,3 @@ class DataParallel(Strategy):
                 woven = (np.stack(arrays, axis=1) for arrays in zip(*every, strict=True))
                 yield [array.reshape(-1, *array.shape[2:])[:left] for array in woven]
                 ready, left = [array[count:] for array in ready], left - count * self.size
-
-
-def _shard() -> Shard:
-    shard = current_shard()
-    assert shard is not None
-    return shard

@@ -137,8 +137,6 @@ GRADIENTS: dict[Primitive, tuple[Rule | None, ...]] = {
     Primitive.MAX_POOL: (_max_pool,),
     Primitive.SUM_POOL: (lambda dy, y, x: _like(Primitive.UNPOOL, [dy], x, y),),
     Primitive.UNPOOL: (_unpool, None),
-    # The loss is the sum of the ranks' losses, and each of those depends on every rank's x.
-    Primitive.ALL_REDUCE: (lambda dy, y, x: _like(Primitive.ALL_REDUCE, [dy], x, y),),
 }
 
 # Gradients end here, and at every result that is not a float.

@@ -86,7 +86,7 @@ class Primitive(enum.Enum):
     POOL_ARGMAX = enum.auto()  # the row-major number of each window's first maximum, or first NaN
     UNPOOL = enum.auto()  # (dy, argmax) adds dy at that tap of its window; (dy,) at every tap
 
-    ALL_REDUCE = enum.auto()  # the Ranks, over which the float operand is summed
+    ALL_REDUCE = enum.auto()  # the Ranks, over which the operand is summed
 
     __hash__ = object.__hash__
 

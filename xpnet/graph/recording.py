@@ -18,7 +18,6 @@ from xpnet.graph.nodes import Node
 if TYPE_CHECKING:
     from xpnet.graph.padding import Padding
     from xpnet.graph.primitives import Primitive, Shape
-    from xpnet.graph.sharding import Shard
     from xpnet.graph.symbolic import Tape
     from xpnet.graph.taps import Tap
     from xpnet.graph.variable import Variable
@@ -196,8 +195,6 @@ class Recording:
     may_mix_rows: bool = False
     findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.
-    shard: Shard | None = None  # If the inputs are one rank's share of a batch.
-    numbering: Callable[[tuple[int, ...]], Any] | None = None  # Of a random draw's elements.
     roots: list[Any] = field(default_factory=list)  # Users' values that no attribute leads to.
     tape: Tape | None = None  # If some numbers are symbolic.
     padding: Padding | None = None  # If the number of rows is one of them.

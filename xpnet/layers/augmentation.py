@@ -445,7 +445,8 @@ def _as_images(x: Array) -> Array:
 def _draw_integers(x: Array, low: int, high: int) -> Array:
     """Draw a column with an integer from `low` to `high` for each image."""
     xp = array_namespace(x)
-    return xp.astype(random.uniform((x.shape[0], 1), 0, high - low + 1, like=x), xp.int32) + low
+    drawn = xp.astype(random.uniform((x.shape[0], 1), 0, high - low + 1, like=x), xp.int32) + low
+    return xp.clip(drawn, low, high)  # This shows MPI's ranks that they need only their own images.
 
 
 def _arange(x: Array, count: int) -> Array:

@@ -12,7 +12,6 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import masking, recording
 from xpnet.graph.primitives import Shape
-from xpnet.graph.sharding import ACROSS_ROWS, current_shard
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
@@ -426,9 +425,7 @@ def validate(measure: Measure, conditions: Iterable[Condition], weights: Array |
     for valid, needs in conditions:
         if recording.current():
             xp = array_namespace()
-            # NaN on one rank reaches the others with the loss.
-            with recording.origin(ACROSS_ROWS) if current_shard() else contextlib.nullcontext():
-                factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
+            factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
         elif not to_numpy(valid).all():
             raise DataError(f"{measure.name!r} needs {needs}.")
     return factor

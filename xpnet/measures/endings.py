@@ -221,9 +221,9 @@ def _after_the_weights(output: Node) -> Graph:
         if node in inputs:
             new[node] = Node(Op.INPUT, (), node.shape, dtype, node.param)
         else:
-            op = Op.IDENTITY if node.op is Op.ALL_REDUCE else node.op
-            param = node.param.astype(dtype) if op is Op.CONSTANT else node.param
-            new[node] = Node(op, tuple(new[x] for x in node.operands), node.shape, dtype, param)
+            param = node.param.astype(dtype) if node.op is Op.CONSTANT else node.param
+            operands = tuple(new[x] for x in node.operands)
+            new[node] = Node(node.op, operands, node.shape, dtype, param)
     return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
 
 

@@ -403,7 +403,7 @@ class Model(Layer):
                     stack.callback(loader.close)
                 if data.loader and size not in (32, rows := len(data.samples.rows)):
                     raise ValueError(f"x comes in batches of {rows}, so leave batch_size out.")
-                loaders = [strategy.shared(loader, self.backend) for loader in unshared]
+                loaders = [strategy.shared(loader) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
                 if data.loader and training.steps is None:
                     _plan_without_length(self.optimizer, span, data.loader)
@@ -429,7 +429,7 @@ class Model(Layer):
                     "checkpoint": checkpoint is not None,
                     "the engine": choose_engine(self.backend, network.cache.jit).__name__,
                 }
-                strategy.join(self, loaders, network.trainer.step.forward, data.samples, for_ranks)
+                strategy.join(self, loaders, for_ranks)
                 level = 0 if strategy.rank else level
                 loop = Loop(
                     self, network.trainer, training, validation, span, hooks, level, strategy

@@ -79,48 +79,36 @@ class Step:
 
     def program(self, samples: Samples, rows: int, strategy: Strategy = LOCAL) -> Program:
         """Return the step for a batch of so many `rows`, of which this process has its share."""
-        network, specs = self._network, samples.specs(strategy.share_of(rows))
-        step, key = self._traceable(strategy, None if strategy is LOCAL else rows, None)
-        return network.cache.compile(key, step, specs, network.backend).program
+        network, specs = self._network, samples.specs(rows)
+        step, key = self._traceable(None)
+        return strategy.compile(network.cache, key, step, specs, network.backend)
 
     def alone(self, samples: Samples, rows: int, check: BatchCheck | None) -> Call:
         """Return the step for one batch, which it may share with other numbers of rows."""
         network, specs = self._network, samples.specs(rows)
-        step, key = self._traceable(LOCAL, None, check)
+        step, key = self._traceable(check)
         return prepare(network.cache, key, step, specs, network.backend, (*range(len(specs)),))
 
-    def _traceable(
-        self, strategy: Strategy, rows: int | None, check: BatchCheck | None
-    ) -> tuple[Callable[..., list[Array]], Hashable]:
-        step = functools.partial(self._trace, strategy, rows)
-        step = functools.partial(check.around, step) if check else step
-        return step, (self.objective, "train", strategy, rows, check)
+    def _traceable(self, check: BatchCheck | None) -> tuple[Callable[..., list[Array]], Hashable]:
+        step = functools.partial(check.around, self._trace) if check else self._trace
+        return step, (self.objective, "train", check)
 
-    def forward(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        """Trace the forward pass of a training step."""
-        return self._network.row_scores(columns, True)
-
-    def _gradients(
-        self, strategy: Strategy, rows: int, columns: Sequence[Array]
-    ) -> tuple[list[Array], list[Array], list[Array]]:
+    def _gradients(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array], list[Array]]:
         """Trace the gradients, and the sums and the observations for the logs."""
 
         def loss() -> tuple[Array, Any]:
-            means, observed = self.forward(columns)
-            sums = list(map(strategy.sum_rows, means))
-            return sums[0] * (1 / rows), (sums, observed)
+            means, observed = self._network.row_scores(columns, True)
+            sums = list(map(array_namespace().sum, means))
+            return sums[0] * (1 / columns[0].shape[0]), (sums, observed)
 
         gradients, aux = grad(loss, wrt=self._network.layer.trainable_weights, has_aux=True)()
         return gradients, *aux
 
-    def _trace(self, strategy: Strategy, rows: int | None, *columns: Array) -> list[Array]:
+    def _trace(self, *columns: Array) -> list[Array]:
         """Trace one step: the loss, its gradient, the update, and the sums for the logs."""
         xp, network = array_namespace(), self._network
-        weights, rows = network.layer.trainable_weights, rows or columns[0].shape[0]
-        strategy.begin_step(self.forward, columns, rows, network.backend)
-        gradients, sums, observed = self._gradients(strategy, rows, columns)
-        both = strategy.all_reduce([*gradients, *sums])
-        gradients, sums = both[: len(weights)], both[len(weights) :]
+        weights, rows = network.layer.trainable_weights, columns[0].shape[0]
+        gradients, sums, observed = self._gradients(columns)
         if weights:
             network.optimizer.apply(gradients, weights, rows=rows)
         else:
@@ -145,7 +133,7 @@ class Step:
 
         def results(*columns: Array) -> list[Array]:
             batch = steps.check.encode(columns) if steps.check else columns
-            gradients, sums, _ = self._gradients(LOCAL, steps.whole, batch)
+            gradients, sums, _ = self._gradients(batch)
             return [sums[0], *gradients]
 
         batch, backend = steps.first_batch(), self._network.backend

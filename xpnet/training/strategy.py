@@ -1,13 +1,14 @@
 """How training is divided among processes. This is all that the trainer knows of MPI."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 from xpnet.backends import Array, Backend
 from xpnet.callbacks import History
+from xpnet.compiled import FunctionCache
 from xpnet.graph.program import Program
-from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import Spec
 from xpnet.graph.variable import Variable
 from xpnet.optimizers import Optimizer
 from xpnet.storage.state import State
@@ -16,7 +17,6 @@ from xpnet.training.loaders import Loader
 from xpnet.training.samples import Samples
 
 Value = TypeVar("Value")
-Forward: TypeAlias = Callable[[Sequence[Array]], Any]
 
 
 class Trainable(Protocol):
@@ -81,41 +81,36 @@ class Strategy:
         """Make an error in the block on one process an error on all."""
         yield
 
-    def shared(self, loader: Loader, backend: Backend) -> Loader:
+    def shared(self, loader: Loader) -> Loader:
         """Return a loader that gives this process its share of each training batch."""
         return loader
 
-    def join(
-        self,
-        model: Trainable,
-        loaders: Sequence[Loader],
-        forward: Forward,
-        sample: Samples,
-        arguments: dict[str, Any],
-    ) -> None:
+    def join(self, model: Trainable, loaders: Sequence[Loader], arguments: dict[str, Any]) -> None:
         """Check that all processes have one model, one set of data and the same `arguments`."""
 
     def check_weights_agree(self, model: Trainable) -> None:
         """Notice that the processes have drifted apart."""
 
-    # Inside a traced step
+    # Dividing a step
 
     def share_of(self, rows: int) -> int:
         """Count this process's rows in a batch of so many."""
         return rows
 
-    def begin_step(
-        self, forward: Forward, columns: Sequence[Array], rows: int, backend: Backend
-    ) -> None:
-        """Prepare the current trace, in which `columns` are a share of so many `rows`."""
+    def compile(
+        self,
+        cache: FunctionCache,
+        key: Hashable,
+        function: Callable[..., Any],
+        specs: Sequence[Spec],
+        backend: Backend,
+    ) -> Program:
+        """Compile a function of a whole batch, whose columns `specs` describe.
 
-    def sum_rows(self, values: Array) -> Array:
-        """Sum a vector over this process's rows."""
-        return array_namespace().sum(values)
-
-    def all_reduce(self, arrays: list[Array]) -> list[Array]:
-        """Sum arrays over the processes."""
-        return arrays
+        The program takes this process's share of the rows. Its outputs and the Variables that it
+        updates are whole, and the same on every process.
+        """
+        return cache.compile(key, function, specs, backend).program
 
     # Running steps
 
@@ -124,10 +119,6 @@ class Strategy:
     ) -> tuple[int, bool]:
         """Settle what the processes' clocks suggest: how many steps, and whether to copy."""
         return count, copy_due
-
-    def collect(self, observed: list[Array], rows: int) -> list[Array]:
-        """Join arrays of shape `(steps, own rows, ...)` into ones for batches of so many `rows`."""
-        return observed
 
     def map_rows(
         self, function: RowFunction, samples: Samples, batch_size: int | None

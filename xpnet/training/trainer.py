@@ -110,7 +110,6 @@ class Trainer:
         with pace.sweep(samples.columns, rows) as observed:
             totals = self._sums.read()
             self._check_loss(epoch, samples, rows, totals, strategy)
-            observed[:] = strategy.collect(observed, whole)
             self._record(epoch, count, whole, observed, totals)
         return rows.size
 
