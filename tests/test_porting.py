@@ -115,6 +115,14 @@ def test_load_data_gives_pairs_without_a_channel_axis(monkeypatch):
     assert (x_train.shape, x_test.shape) == ((len(y_train), 28, 28), (len(y_test), 28, 28))
 
 
+@pytest.mark.parametrize("module", ["xpnet", "xpnet.layers", "xpnet.utils"])
+def test_an_import_keeps_the_advice(module):
+    with pytest.raises(ImportError, match="Leave that part of the name out"):
+        exec(f"from {module} import legacy")
+    with pytest.raises(ImportError, match="cannot import name 'nothing'"):
+        exec(f"from {module} import nothing")
+
+
 def test_what_is_missing_names_what_to_use():
     with pytest.raises(ImportError, match="use Conv1D"):
         from xpnet.layers import LSTM  # noqa: F401

@@ -1,9 +1,8 @@
 """What to write in place of the parts of Keras that xpnet lacks."""
 
 import inspect
-import itertools
+import opcode
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -90,11 +89,17 @@ def missing_from(module: Mapping[str, Any]) -> Callable[[str], NoReturn]:
         if name not in _INSTEAD:
             raise AttributeError(message + suggestion(name, module["__all__"]))
         # `from ... import` would put its own words in place of an AttributeError's.
-        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
-        importing = "_handle_fromlist" in itertools.islice(callers, 3)
-        raise (ImportError if importing else AttributeError)(f"{message} {_INSTEAD[name]}")
+        raise (ImportError if _is_importing() else AttributeError)(f"{message} {_INSTEAD[name]}")
 
     return refuse
+
+
+def _is_importing() -> bool:
+    """Tell whether the code that asked a module for a name is a `from ... import`."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name == "__getattr__":
+        frame = frame.f_back
+    return frame.f_code.co_code[frame.f_lasti] == opcode.opmap["IMPORT_FROM"]
 
 
 class Absent:
