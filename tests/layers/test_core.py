@@ -76,7 +76,7 @@ def test_bad_arguments_are_refused(make, message):
         (lambda: layers.Dense(1, "softmax"), (3,), "nothing can be learned"),
         (lambda: layers.Rescaling([1, 2]), (1,), "each channel"),
         (layers.Add, [(3,), (4,)], "shapes differ"),
-        (layers.Add, [(3,), (1, 3)], "axes"),
+        (layers.Concatenate, [(3,), (1, 3)], "axes"),
         (layers.Add, (3,), "list"),
         (layers.Concatenate, [(3, 2), (4, 2)], "only on axis"),
         (lambda: layers.Concatenate(0), [(3,), (3,)], "after the batch"),

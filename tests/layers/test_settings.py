@@ -18,7 +18,7 @@ def classes(module):
 
 
 KINDS = classes(layers) | classes(initializers) | classes(regularizers)
-KINDS -= {layers.Layer, layers.InputLayer}
+KINDS -= {layers.Layer, layers.InputLayer, layers.Wrapper}
 
 # A valid value for each argument, spelled as a user would. None of them is a default.
 VALUES = {
@@ -32,6 +32,11 @@ VALUES = {
     **dict.fromkeys(["ceil_mode", "keepdims", "invert"], True),
     **dict.fromkeys(["axis", "shared_axes"], 1),
     "filters": 6,
+    **dict.fromkeys(["n", "power_iterations"], 3),
+    "axes": 2,
+    "normalize": True,
+    "equation": "...a,ac->...c",
+    "bias_axes": "b",
     "members": 3,
     "hidden": [5],
     "edges": [np.arange(3), [], (-1, 1)],
@@ -67,12 +72,16 @@ FIRST = {
     **dict.fromkeys(["kernel_size", "cropping"], 1),
     "activation": "relu",
     "target_shape": [-1],
+    **dict.fromkeys(["n", "axes", "output_shape"], 1),
+    "equation": "...a,ab->...b",
     "dims": [1, 2, 3],
     "function": activations.elu,
 }
 BY_CLASS = {layers.GroupNormalization: {"groups": 1}}
 NO_SETTINGS = [
     (layers.LeakyReLU, "alpha"),
+    (layers.Lambda, "output_shape"),
+    (layers.EinsumDense, "output_shape"),
     (layers.BatchNormalization, "moving_mean_initializer"),
     (layers.BatchNormalization, "moving_variance_initializer"),
     (layers.BatchNormalization, "synchronized"),
@@ -82,12 +91,13 @@ NO_SETTINGS = [
     (layers.Embedding, "input_length"),
 ]
 FIXED = {"units", "filters", "kernel_size", "depth_multiplier", "use_bias", "center", "seed"}
+FIXED |= {"equation", "bias_axes"}
 FIXED |= {"input_dim", "output_dim", "shared_axes", "members", "hidden", "edges"}
 
 
 def is_fixed(kind, name):
     """Tell whether the weights or the random stream that `build` makes depend on a setting."""
-    if "Normalization" in kind.__name__:
+    if "Normalization" in kind.__name__ and kind is not layers.UnitNormalization:
         return name in {"axis", "center", "scale"}
     return name in FIXED or name == "groups"
 
@@ -107,11 +117,13 @@ SETTINGS = [
     pytest.param(kind, name, id=f"{kind.__name__}.{name}")
     for kind in sorted(KINDS, key=str)
     for name in arguments(kind)
-    if (kind, name) not in NO_SETTINGS
+    if (kind, name) not in NO_SETTINGS and name != "layer"
 ]
 
 
 def make(kind, **given):
+    if issubclass(kind, layers.Wrapper):
+        return kind(layers.Dense(3), **given)
     parameters = inspect.signature(kind).parameters.items()
     required = [n for n, p in parameters if p.default is p.empty and n != "options"]
     return kind(**{name: FIRST[name] for name in required} | BY_CLASS.get(kind, {}) | given)
@@ -129,13 +141,17 @@ def result(thing):
     if not isinstance(thing, layers.Layer):
         is_penalty = isinstance(thing, regularizers.Regularizer)
         return [thing(np.linspace(-1, 2, 6).reshape(2, 3) if is_penalty else (2, 3))]
-    rank = 0 if isinstance(thing, layers.MLPEnsemble) else getattr(thing, "rank", 2)
+    rank = (
+        0
+        if isinstance(thing, layers.MLPEnsemble | layers.RepeatVector)
+        else getattr(thing, "rank", 2)
+    )
     shape = (2, *[6] * rank, 4)
     x = np.random.default_rng(0).integers(3, size=shape).astype("float32")
     x = x if isinstance(thing, layers.Embedding) else x - 1
     if isinstance(thing, layers.Normalization):
         thing.adapt(x)
-    y = thing([x, x] if isinstance(thing, layers.Concatenate) else x, training=True)
+    y = thing([x, x] if isinstance(thing, layers.merging.Merge) else x, training=True)
     return [y, thing.penalty(), *thing.get_weights()]
 
 

@@ -21,6 +21,15 @@ def classes(module, *bases):
 # By the start of a class's name: arguments, none of which is the default.
 LAYERS = {
     "Activation": (["mish"], {}),
+    "ActivityReg": ([0.1, 0.2], {}),
+    "AlphaDropout": ([0.4], {"seed": 3}),
+    "Dot": ([(1, 2)], {"normalize": True}),
+    "EinsumDense": (["...a,abc->...bc", (3, 2)], {"bias_axes": "b"}),
+    "GaussianDropout": ([0.4], {}),
+    "RMSNorm": ([[1, 2]], {}),
+    "RepeatVector": ([2], {}),
+    "Spectral": ([layers.Conv2D(2, 3), 2], {}),
+    "UnitNorm": ([1], {}),
     "AveragePooling": ([3], {"strides": 2, "padding": "same"}),
     "MaxPooling": ([3], {"strides": 2, "ceil_mode": True}),
     "BatchNorm": ([], {"momentum": 0.5, "center": False}),
@@ -58,11 +67,11 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("kind", classes(layers, layers.Layer, layers.InputLayer))
+@pytest.mark.parametrize("kind", classes(layers, layers.Layer, layers.InputLayer, layers.Wrapper))
 def test_layers(kind, tmp_path):
     starts = (entry for start, entry in LAYERS.items() if kind.__name__.startswith(start))
     args, options = next(starts, ([], {}))
-    rank = 0 if kind is layers.MLPEnsemble else getattr(kind, "rank", 2)
+    rank = 0 if kind in (layers.MLPEnsemble, layers.RepeatVector) else getattr(kind, "rank", 2)
     x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, 2))
     inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
     merges = isinstance(layer, layers.merging.Merge)

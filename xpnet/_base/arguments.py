@@ -1,6 +1,7 @@
 """Checks on the arguments that users pass to constructors and methods."""
 
 import difflib
+import inspect
 import math
 import numbers
 import re
@@ -80,3 +81,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 def snake_case(name: str) -> str:
     """Spell a class name as Keras does in default names: MaxPooling2D is max_pooling2d."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower().strip("_")
+
+
+def takes(function: Any, name: str) -> bool:
+    """Tell whether a function has an argument of this name. One written in C may not say."""
+    try:
+        return name in inspect.signature(function).parameters
+    except ValueError:
+        return False

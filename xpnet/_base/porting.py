@@ -16,7 +16,6 @@ _FOLDER = (
 
 _ARGUMENTS = {
     "batch_input_shape": _BATCH,
-    "batch_shape": _BATCH,
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
@@ -24,7 +23,6 @@ _ARGUMENTS = {
     "lr": "Write learning_rate=.",
     "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
-    "output_shape": "Leave it out: xpnet works shapes out.",
     "reduction": "Leave it out. For each row's value, call loss.compare(y_true, y_pred).",
     "run_eagerly": "Leave it out. To see values inside a layer, call xpnet.debug.print(x) there.",
     "steps_per_execution": "Leave it out: fit already runs many steps at once.",

@@ -1,6 +1,7 @@
 """Layers: forward computations in Array API code, with their weights."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from xpnet._base.porting import missing_from
 from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
@@ -24,7 +25,8 @@ from xpnet.layers.convolution import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from xpnet.layers.core import Dense, Identity, Lambda
+from xpnet.layers.core import ActivityRegularization, Dense, Identity, Lambda
+from xpnet.layers.einsum_dense import EinsumDense
 from xpnet.layers.embedding import Embedding
 from xpnet.layers.ensemble import MLPEnsemble
 from xpnet.layers.inputs import Input, InputLayer
@@ -32,6 +34,7 @@ from xpnet.layers.merging import (
     Add,
     Average,
     Concatenate,
+    Dot,
     Maximum,
     Minimum,
     Multiply,
@@ -39,19 +42,28 @@ from xpnet.layers.merging import (
     add,
     average,
     concatenate,
+    dot,
     maximum,
     minimum,
     multiply,
     subtract,
 )
 from xpnet.layers.noise import (
+    AlphaDropout,
     Dropout,
+    GaussianDropout,
     GaussianNoise,
     SpatialDropout1D,
     SpatialDropout2D,
     SpatialDropout3D,
 )
-from xpnet.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization
+from xpnet.layers.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+    RMSNormalization,
+    UnitNormalization,
+)
 from xpnet.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -67,7 +79,7 @@ from xpnet.layers.pooling import (
     MaxPooling3D,
 )
 from xpnet.layers.preprocessing import Normalization, Rescaling
-from xpnet.layers.reshaping import Flatten, Permute, Reshape
+from xpnet.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
 from xpnet.layers.resizing import (
     Cropping1D,
     Cropping2D,
@@ -79,8 +91,13 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from xpnet.layers.wrappers import SpectralNormalization, Wrapper
+from xpnet.storage.configs import from_description, serialize
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
+Convolution1DTranspose, Convolution2DTranspose = Conv1DTranspose, Conv2DTranspose
+Convolution3DTranspose = Conv3DTranspose
+SeparableConvolution1D, SeparableConvolution2D = SeparableConv1D, SeparableConv2D
 AvgPool1D, AvgPool2D, AvgPool3D = AveragePooling1D, AveragePooling2D, AveragePooling3D
 MaxPool1D, MaxPool2D, MaxPool3D = MaxPooling1D, MaxPooling2D, MaxPooling3D
 GlobalAvgPool1D = GlobalAveragePooling1D
@@ -93,7 +110,9 @@ GlobalMaxPool3D = GlobalMaxPooling3D
 __all__ = [
     "ELU",
     "Activation",
+    "ActivityRegularization",
     "Add",
+    "AlphaDropout",
     "Average",
     "AveragePooling1D",
     "AveragePooling2D",
@@ -110,17 +129,23 @@ __all__ = [
     "Conv3D",
     "Conv3DTranspose",
     "Convolution1D",
+    "Convolution1DTranspose",
     "Convolution2D",
+    "Convolution2DTranspose",
     "Convolution3D",
+    "Convolution3DTranspose",
     "Cropping1D",
     "Cropping2D",
     "Cropping3D",
     "Dense",
     "DepthwiseConv1D",
     "DepthwiseConv2D",
+    "Dot",
     "Dropout",
+    "EinsumDense",
     "Embedding",
     "Flatten",
+    "GaussianDropout",
     "GaussianNoise",
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
@@ -155,35 +180,55 @@ __all__ = [
     "Normalization",
     "PReLU",
     "Permute",
+    "RMSNormalization",
     "RandomCrop",
     "RandomFlip",
     "RandomRotation",
     "RandomTranslation",
     "RandomZoom",
     "ReLU",
+    "RepeatVector",
     "Rescaling",
     "Reshape",
     "SeparableConv1D",
     "SeparableConv2D",
+    "SeparableConvolution1D",
+    "SeparableConvolution2D",
     "Softmax",
     "SpatialDropout1D",
     "SpatialDropout2D",
     "SpatialDropout3D",
+    "SpectralNormalization",
     "Subtract",
+    "UnitNormalization",
     "UpSampling1D",
     "UpSampling2D",
     "UpSampling3D",
+    "Wrapper",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "ZeroPadding3D",
     "add",
     "average",
     "concatenate",
+    "deserialize",
+    "dot",
     "maximum",
     "minimum",
     "multiply",
+    "serialize",
     "subtract",
 ]
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make a layer again, with new weights.
+
+    Args:
+        config: What `serialize` returned.
+        custom_objects: Your own classes by name, where two have the same.
+    """
+    return from_description(Layer, config, custom_objects)
 
 
 if not TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -20,14 +21,16 @@ from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.tracing import Spec, leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, precision
+from xpnet.layers.arguments import take_first_argument
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
-from xpnet.layers.symbols import Call, OpenShape, connect, shapes_of, symbols_in
+from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
+from xpnet.storage import rebuilding
 from xpnet.storage.checked import Checked, Checks
 from xpnet.storage.configs import given_arguments
 
@@ -83,6 +86,7 @@ class Layer(Checked, extensible=True):
     }
     name: str
     built = False
+    dtype = compute_dtype = variable_dtype = "float32"
     declared_shape: OpenShape | None = None
     activity_regularizer: Any = None
     _xpnet: Internals
@@ -138,6 +142,8 @@ class Layer(Checked, extensible=True):
     def build(self, input_shape: Any) -> None:
         """Make the weights. It runs once, before the first call.
 
+        For `call(query, value)`, a subclass may define `build(query_shape, value_shape)`.
+
         Args:
             input_shape: The input's shape with `None` for the batch, or a list or dict of shapes.
         """
@@ -153,15 +159,20 @@ class Layer(Checked, extensible=True):
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(self, x)`.")
 
     @entry_point
-    def __call__(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+    def __call__(
+        self, inputs: Any = ..., *args: Any, training: bool | None = None, **kwargs: Any
+    ) -> Any:
         """Run on real or traced arrays, or wire the layer to symbols from `xpnet.Input`.
 
         Args:
-            inputs: An array or a symbol, or a list or dict of them.
+            inputs: An array or a symbol, or a list or dict of them. It may also go by the name of
+                the first argument of `call`.
             *args: Passed on to `call`.
             training: By default that of the enclosing layer, and otherwise false.
             **kwargs: Passed on to `call`.
         """
+        if inputs is ...:
+            inputs = take_first_argument(self, kwargs)
         if isinstance(inputs, Layer):
             raise TypeError(
                 f"{self!r} takes arrays, or what xpnet.Input and layers called on it return, not "
@@ -171,7 +182,7 @@ class Layer(Checked, extensible=True):
         with own.undone_on_error(not self.built):
             if symbols_in(inputs):
                 with own.entered(inputs, training):
-                    own.ensure_built(inputs)
+                    own.ensure_built(inputs, *args, **kwargs)
                 call = connect(self, ((inputs, *args), kwargs | {"training": training}))
                 own.first_call = own.first_call or call.site
                 return call.result
@@ -204,6 +215,34 @@ class Layer(Checked, extensible=True):
     def output_shape(self) -> Any:
         """The shape of each of `output`, with `None` for the batch."""
         return shapes_of(self.output)
+
+    @entry_point
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """Return the output's shape, or a list or dict of them. Subclasses need not define it.
+
+        Args:
+            input_shape: The input's shape with the batch first, or a list or dict of shapes.
+        """
+        shapes: list[OpenShape] = []
+
+        def symbols(given: Any) -> Any:
+            if isinstance(given, dict):
+                return {key: symbols(each) for key, each in given.items()}
+            if any(isinstance(each, tuple | list | dict) for each in given):
+                return list(map(symbols, given))
+            shapes.append(tuple(given))
+            site = CallSite(((), {}), Spec((None, *given[1:]), np.dtype("float32")))
+            return Call(self, site).result
+
+        def shape_of(x: Any) -> OpenShape:
+            return (shapes[0][0], *x.shape[1:]) if x.shape[:1] == (None,) else x.shape
+
+        # A copy with blank weights is built in its place, which uses up no seed.
+        with recording.recording(None), rebuilding.within(rebuilding.Allowance(2**62, 2**62)):
+            is_built = all(each.built for each in all_layers(self))
+            layer, inputs = self if is_built else copy.deepcopy(self), symbols(input_shape)
+            internals(layer).ensure_built(inputs)
+            return map_leaves(shape_of, connect(layer, ((inputs,), {})).result)
 
     def get_config(self) -> dict[str, Any]:
         """Return the name and the constructor's arguments. Saving a model does not use this."""
@@ -303,6 +342,18 @@ class Layer(Checked, extensible=True):
         """The frozen weights, and those that layers update themselves."""
         trainable = set(self.trainable_weights)
         return [weight for weight in self.weights if weight not in trainable]
+
+    @assignable_property
+    def variables(self) -> list[Variable]:
+        """The `weights`, and then the state that is no weight, such as that of random draws."""
+        state = (v for layer in all_layers(self) for v in internals(layer).own_state())
+        return list(dict.fromkeys([*self.weights, *state]))
+
+    @assignable_property
+    def non_trainable_variables(self) -> list[Variable]:
+        """Those of `variables` that are not among `trainable_weights`."""
+        trainable = set(self.trainable_weights)
+        return [variable for variable in self.variables if variable not in trainable]
 
     def get_weights(self) -> list[np.ndarray[Any, Any]]:
         """Return a NumPy copy of each of `weights`."""
@@ -432,18 +483,20 @@ def _first_call(layer: Layer) -> Call:
     return Call(layer, site)
 
 
-def _building(build: Callable[[Any, Any], None]) -> Callable[..., None]:
+def _building(build: Callable[..., None]) -> Callable[..., None]:
     """Make a `build` method run once, on real arrays, and leave no weights behind if it fails."""
 
     @functools.wraps(build)
-    def run(layer: Layer, input_shape: Any) -> None:
+    def run(layer: Layer, /, *shapes: Any, **named: Any) -> None:
         if layer.built:
             return
         own = internals(layer)
         with recording.recording(None), own.undone_on_error(), own.building():
-            build(layer, input_shape)
+            build(layer, *shapes, **named)
             if not layer.trainable:
                 layer.trainable = False  # Reaches the layers that `build` made.
-            layer.built, own.built_for = True, input_shape
+            layer.built, own.built_for = True, next(iter([*shapes, *named.values()]), None)
+            is_usual = len(shapes) == 1 and not named and own.built_for is not None
+            own.built_with = None if is_usual else (list(shapes), named)
 
     return entry_point(run)

@@ -1,19 +1,21 @@
-"""The basic layers: Dense, with what it shares with convolutions, Identity and Lambda."""
+"""The basic layers: Dense, with what it shares with convolutions, and those without weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Unpack
 
 from xpnet import activations, constraints, initializers, regularizers
-from xpnet._base.arguments import flag, integer
+from xpnet._base.arguments import flag, integer, number, takes
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
+from xpnet.layers import added_losses
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import (
     as_activation,
     check_rank,
     fixed_once_built,
+    not_a_setting,
     weight_checks,
 )
 from xpnet.layers.symbols import OpenShape
@@ -134,6 +136,26 @@ class Identity(Layer):
         return x
 
 
+class ActivityRegularization(Layer):
+    """Pass the input on, and add `l1 * sum(|x|) + l2 * sum(x ** 2)` for a mean row to the loss.
+
+    Args:
+        l1: The factor on the sum of absolute values, at least 0.
+        l2: The factor on the sum of squares, at least 0.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"l1": number, "l2": number}
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.l1, self.l2 = l1, l2
+
+    def call(self, x: Array) -> Array:
+        added_losses.add_activity(self, regularizers.L1L2(self.l1, self.l2), x)
+        return x
+
+
 def _as_function(function: Any, what: str) -> Any:
     if not callable(function):
         raise TypeError(f"Lambda takes a function, such as lambda x: x * 2, not {function!r}.")
@@ -144,7 +166,9 @@ class Lambda(Layer):
     """Apply `function(x, **arguments)`, which is Array API code without weights of its own.
 
     Args:
-        function: Takes the layer's input and returns its output.
+        function: Takes the layer's input and returns its output. If it has an argument
+            `training`, that says whether this is a training step.
+        output_shape: Changes nothing, as tracing finds the shape.
         arguments: Further keyword arguments for `function`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
@@ -152,11 +176,13 @@ class Lambda(Layer):
     checks: ClassVar[Checks] = {
         "function": _as_function,
         "arguments": lambda value, _: dict(value or {}),
+        "output_shape": not_a_setting("Tracing finds the shape."),
     }
 
     def __init__(
         self,
         function: Callable[..., Any],
+        output_shape: Any = None,
         *,
         arguments: Mapping[str, Any] | None = None,
         **options: Unpack[LayerOptions],
@@ -165,6 +191,7 @@ class Lambda(Layer):
         self.function = function
         self.arguments: Any = arguments
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Any, training: bool = False) -> Any:
         recording.note_users_code()
-        return self.function(x, **self.arguments)
+        mode = {"training": training} if takes(self.function, "training") else {}
+        return self.function(x, **mode | self.arguments)

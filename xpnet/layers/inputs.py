@@ -17,15 +17,19 @@ class InputLayer(Layer):
 
     Args:
         shape: One row's shape, with `None` for any length.
+        batch_size: Changes nothing, as a model takes batches of any size.
         dtype: What data is cast to.
         name: The input's key in a dict of data.
+        batch_shape: The shape with the batch first, in place of `shape`. That length is ignored.
         input_shape: Another name for `shape`.
     """
 
     def __init__(
         self,
         shape: Sequence[int | None] | None = None,
+        batch_size: int | None = None,
         *,
+        batch_shape: Sequence[int | None] | None = None,
         dtype: Any = "float32",
         name: str | None = None,
         input_shape: Sequence[int | None] | None = None,
@@ -34,6 +38,12 @@ class InputLayer(Layer):
         if shape is not None and input_shape is not None:
             raise ValueError("input_shape is another name for shape. Pass only one.")
         shape = input_shape if shape is None else shape
+        if batch_shape is not None:
+            if shape is not None or not isinstance(batch_shape, tuple | list) or not batch_shape:
+                raise ValueError("batch_shape is a tuple such as (None, 784), in place of shape.")
+            batch_size, *shape = batch_shape
+        if batch_size is not None:
+            integer(batch_size, "batch_size")
         if not isinstance(shape, tuple | list):
             raise ValueError(
                 f"An input's shape is a tuple that leaves out the batch, such as (784,) or "
@@ -41,7 +51,9 @@ class InputLayer(Layer):
             )
         lengths = (n if n is None else integer(n, f"Each length in {shape}") for n in shape)
         row: OpenShape = (None, *lengths)
-        self._xpnet.first_call = CallSite(((), {}), Spec(row, checked_dtype(dtype)))
+        self._xpnet.first_call = CallSite(
+            ((), {}), Spec(row, checked_dtype("float32" if dtype is None else dtype))
+        )
         self.built = True
 
     def call(self, x: Array) -> Array:
@@ -50,17 +62,25 @@ class InputLayer(Layer):
 
 @entry_point
 def Input(
-    shape: Sequence[int | None], *, dtype: Any = "float32", name: str | None = None
+    shape: Sequence[int | None] | None = None,
+    batch_size: int | None = None,
+    dtype: Any = "float32",
+    *,
+    batch_shape: Sequence[int | None] | None = None,
+    name: str | None = None,
 ) -> Symbol:
     """Declare what a model takes.
 
     Args:
         shape: One row's shape, without the batch, and with `None` for any length.
+        batch_size: Changes nothing, as a model takes batches of any size.
         dtype: What data is cast to.
         name: The input's key in a dict of data.
+        batch_shape: The shape with the batch first, in place of `shape`. That length is ignored.
 
     Returns:
         A symbol, to start a `Sequential` with or to call layers on.
     """
-    symbol: Symbol = InputLayer(shape, dtype=dtype, name=name).output
+    layer = InputLayer(shape, batch_size, batch_shape=batch_shape, dtype=dtype, name=name)
+    symbol: Symbol = layer.output
     return symbol

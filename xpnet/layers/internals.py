@@ -22,6 +22,7 @@ from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, precision
+from xpnet.layers.arguments import build_arguments
 from xpnet.layers.symbols import CallSite, shapes_of
 from xpnet.ops.dispatch import home
 from xpnet.random import SeedGenerator
@@ -85,6 +86,9 @@ def observing(observer: Observer) -> Iterator[None]:
 
 class Internals(recording.Watched):
     """One layer's bookkeeping. It refers to the layer weakly, so that the two form no cycle."""
+
+    built_with: tuple[list[Any], dict[str, Any]] | None = None
+    """The arguments that `build` got, unless they were `built_for` alone."""
 
     def __init__(self, layer: Layer) -> None:
         self._layer = weakref.ref(layer)
@@ -177,12 +181,13 @@ class Internals(recording.Watched):
         """Return the context that `build` runs in."""
         return still_constructing(self.layer)
 
-    def ensure_built(self, inputs: Any) -> None:
+    def ensure_built(self, inputs: Any, /, *args: Any, **kwargs: Any) -> None:
         """Run `build` for these inputs, unless it has run."""
         if not (layer := self.layer).built:
             frame = _frame.get()
             with use_backend(frame and frame.backend):
-                layer.build(shapes_of(inputs))
+                shapes, named = build_arguments(layer, (inputs, *args), kwargs)
+                layer.build(*shapes, **named)
 
     def home(self, inputs: Any) -> Backend:
         """Return where the layer computes when no other layer encloses it."""
@@ -197,7 +202,7 @@ class Internals(recording.Watched):
         layer, outermost = self.layer, _frame.get() is None
         with self.entered(inputs, training) as frame, precision.remembering():
             inputs = layer.__xpnet_accept__(inputs)
-            self.ensure_built(inputs)
+            self.ensure_built(inputs, *args, **kwargs)
             if _takes_training(type(layer).call):
                 kwargs = kwargs | {"training": frame.training}
             if not is_ours(type(layer).call):

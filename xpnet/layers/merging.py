@@ -1,14 +1,18 @@
 """Layers that join several arrays into one."""
 
 import functools
+import string
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
+from xpnet import ops
+from xpnet._base.arguments import flag, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
+from xpnet.layers.normalization import unit_vectors
 from xpnet.layers.precision import rearranged
 from xpnet.storage.checked import (
     Checks,
@@ -22,22 +26,32 @@ class Merge(Layer):
         if not isinstance(inputs, list | tuple) or not inputs:
             raise ShapeError("it takes a list of arrays, as in layer([a, b]).")
         parts = [as_float(x) for x in inputs]
-        if len({(x.ndim, x.shape[0]) for x in parts}) > 1:
-            raise ShapeError("its inputs need equally many rows and axes. Use Flatten or Reshape.")
+        if len({x.shape[:1] for x in parts}) > 1:
+            raise ShapeError("its inputs need equally many rows.")
         return parts
 
 
 class _Elementwise(Merge):
-    """An axis of length 1, other than the batch, is repeated to fit."""
+    """An axis of length 1, other than the batch, is repeated to fit.
+
+    An input with fewer axes than another gets such axes after its batch.
+    """
 
     function: ClassVar[str]  # Of the Array API, for two arrays.
 
     def call(self, parts: Sequence[Array]) -> Array:
+        xp, rank = array_namespace(*parts), max(x.ndim for x in parts)
+        parts = [
+            x
+            if x.ndim == rank
+            else xp.reshape(x, (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]))
+            for x in parts
+        ]
         if any(
             len({*lengths} - {1}) > 1 for lengths in zip(*(x.shape for x in parts), strict=True)
         ):
             raise ShapeError("the shapes differ. Bring one to fit with a Dense or 1x1 Conv2D.")
-        return functools.reduce(getattr(array_namespace(*parts), self.function), parts)
+        return functools.reduce(getattr(xp, self.function), parts)
 
 
 class Add(_Elementwise):
@@ -115,6 +129,8 @@ class Concatenate(Merge):
         self.axis = axis
 
     def call(self, parts: Sequence[Array]) -> Array:
+        if len({x.ndim for x in parts}) > 1:
+            raise ShapeError("its inputs need equally many axes. Use Flatten or Reshape.")
         axis = feature_axis(self.axis, parts[0].ndim)
         if len({(*x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
             raise ShapeError(
@@ -124,11 +140,67 @@ class Concatenate(Merge):
         return rearranged(lambda *xs: array_namespace(*xs).concat(xs, axis=axis), *parts)
 
 
+class Dot(Merge):
+    """Multiply two arrays row by row, and sum over one axis of each.
+
+    The result has the batch, the other axes of the first array, and those of the second. Two
+    vectors give shape `(batch, 1)`.
+
+    Args:
+        axes: The axis to sum over: one for both arrays, or a pair.
+        normalize: Whether to scale the vectors along it to norm 1 first, which gives cosines.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {
+        "axes": lambda value, what: integers(value, 2, what, minimum=-64),
+        "normalize": flag,
+    }
+
+    def __init__(
+        self, axes: int | Sequence[int], normalize: bool = False, **options: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**options)
+        self.axes: Any = axes
+        self.normalize = normalize
+
+    def call(self, parts: Sequence[Array]) -> Array:
+        if len(parts) != 2:
+            raise ShapeError(f"it takes two arrays, not {len(parts)}.")
+        x, y = parts
+        i, j = feature_axis(self.axes[0], x.ndim), feature_axis(self.axes[1], y.ndim)
+        if x.shape[i] != y.shape[j]:
+            raise ShapeError(f"axes={self.axes} have lengths {x.shape[i]} and {y.shape[j]}.")
+        if self.normalize:
+            x, y = unit_vectors(x, i, 1e-7), unit_vectors(y, j, 1e-7)
+        left, right = string.ascii_lowercase[: x.ndim], string.ascii_uppercase[: y.ndim]
+        right = left[0] + right[1:].replace(right[j], left[i])
+        product = ops.einsum(f"{left},{right}->{(left + right[1:]).replace(left[i], '')}", x, y)
+        return product[:, None] if product.ndim == 1 else product
+
+
+def dot(
+    inputs: Sequence[Any],
+    axes: int | Sequence[int] = -1,
+    normalize: bool = False,
+    **options: Unpack[LayerOptions],
+) -> Any:
+    """Return `Dot(axes, normalize)(inputs)`.
+
+    Args:
+        inputs: A list of two arrays or symbols.
+        axes: The axis to sum over: one for both arrays, or a pair.
+        normalize: Whether to scale the vectors along it to norm 1 first, which gives cosines.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+    return Dot(axes, normalize, **options)(inputs)
+
+
 def add(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Add()(inputs)`.
 
     Args:
-        inputs: A list of arrays or symbols with equally many axes.
+        inputs: A list of arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Add(**options)(inputs)
@@ -149,7 +221,7 @@ def average(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Average()(inputs)`.
 
     Args:
-        inputs: A list of arrays or symbols with equally many axes.
+        inputs: A list of arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Average(**options)(inputs)
@@ -159,7 +231,7 @@ def subtract(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Subtract()(inputs)`.
 
     Args:
-        inputs: A list of two arrays or symbols with equally many axes.
+        inputs: A list of two arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Subtract(**options)(inputs)
@@ -169,7 +241,7 @@ def multiply(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Multiply()(inputs)`.
 
     Args:
-        inputs: A list of arrays or symbols with equally many axes.
+        inputs: A list of arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Multiply(**options)(inputs)
@@ -179,7 +251,7 @@ def maximum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Maximum()(inputs)`.
 
     Args:
-        inputs: A list of arrays or symbols with equally many axes.
+        inputs: A list of arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Maximum(**options)(inputs)
@@ -189,7 +261,7 @@ def minimum(inputs: Sequence[Any], **options: Unpack[LayerOptions]) -> Any:
     """Return `Minimum()(inputs)`.
 
     Args:
-        inputs: A list of arrays or symbols with equally many axes.
+        inputs: A list of arrays or symbols.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
     return Minimum(**options)(inputs)

@@ -15,6 +15,8 @@ from xpnet.layers.checks import check_images, fixed_once_built, one_array
 from xpnet.layers.symbols import OpenShape
 from xpnet.storage.checked import Checks, fraction, optional, optional_seed
 
+_LOWEST_SELU = -1.7580993408473766
+
 
 class Stochastic(Layer):
     """With a `seed`, a layer's random draws depend on nothing else, not even `xpnet.seed`."""
@@ -82,19 +84,65 @@ class Dropout(Stochastic):
 
     def call(self, x: Array, training: bool = False) -> Array:
         x = as_float(x)
-        shape = self.__mask_shape(tuple(x.shape))
+        shape = _mask_shape(self.noise_shape, tuple(x.shape))
         if not training:
             return x
         with self.__xpnet_drawing__():
             return dropped(x, self.rate, shape)
 
-    def __mask_shape(self, shape: Shape) -> Shape:
-        if self.noise_shape is None:
-            return shape
-        pairs = list(zip(self.noise_shape, shape, strict=False))
-        if len(self.noise_shape) != len(shape) or any(n not in (None, 1, m) for n, m in pairs):
-            raise ShapeError(f"noise_shape={self.noise_shape} needs a 1 or None for each axis.")
-        return tuple(n or length for n, length in pairs)
+
+def _mask_shape(noise_shape: Sequence[int | None] | None, shape: Shape) -> Shape:
+    if noise_shape is None:
+        return shape
+    pairs = list(zip(noise_shape, shape, strict=False))
+    if len(noise_shape) != len(shape) or any(n not in (None, 1, m) for n, m in pairs):
+        raise ShapeError(f"noise_shape={noise_shape} needs a 1 or None for each axis.")
+    return tuple(n or length for n, length in pairs)
+
+
+class AlphaDropout(Dropout):
+    """Dropout for SELU, which keeps a mean of 0 and a variance of 1: Klambauer and others (2017).
+
+    A dropped element takes SELU's lowest value. Then all are scaled and shifted. The arguments are
+    those of `Dropout`.
+    """
+
+    def call(self, x: Array, training: bool = False) -> Array:
+        x = as_float(x)
+        xp, shape = array_namespace(x), _mask_shape(self.noise_shape, tuple(x.shape))
+        if not training or self.rate == 0:
+            return x
+        with self.__xpnet_drawing__():
+            kept = random.bernoulli(shape, 1 - self.rate, like=x)
+        mean = self.rate * _LOWEST_SELU
+        variance = 1 - self.rate + mean * _LOWEST_SELU - mean**2
+        return (xp.where(kept, x, xp.full_like(x, _LOWEST_SELU)) - mean) * variance**-0.5
+
+
+class GaussianDropout(Stochastic):
+    """In training, multiply by normal noise of mean 1 and variance `rate / (1 - rate)`.
+
+    Args:
+        rate: The rate at which `Dropout` would add as much variance, from 0 to below 1.
+        seed: Fixes this layer's draws. With `None` they follow `xpnet.seed`.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"rate": fraction}
+
+    def __init__(
+        self, rate: float, seed: int | None = None, **options: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(seed, **options)
+        self.rate = rate
+
+    def call(self, x: Array, training: bool = False) -> Array:
+        x = as_float(x)
+        if not training or self.rate == 0:
+            return x
+        spread = (self.rate / (1 - self.rate)) ** 0.5
+        with self.__xpnet_drawing__():
+            return x * random.normal(x.shape, mean=1.0, stddev=spread, like=x)
 
 
 class SpatialDropout(Dropout):

@@ -149,6 +149,61 @@ class LayerNormalization(_Affine):
         return _scale_and_shift(self, _standardise(x, axes, self.epsilon), axes)
 
 
+class RMSNormalization(Layer):
+    """Zhang and Sennrich (2019): `scale * x / sqrt(mean(x ** 2) + epsilon)`, in each row.
+
+    Args:
+        axis: The axis or axes of the mean. `scale` has a value for each position along them.
+        epsilon: A positive number that avoids dividing by zero.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axes), "epsilon": positive}
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **options: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**options)
+        self.axis: Any = axis
+        self.epsilon = epsilon
+
+    def build(self, input_shape: OpenShape) -> None:
+        check_rank(input_shape, "(batch, ..., channels)", at_least=2)
+        shape = [input_shape[axis] for axis in feature_axes(self.axis, len(input_shape))]
+        self.scale = self.add_weight(shape, "ones", name="scale")
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        xp, axes = array_namespace(x), _checked_axes(x, self.axis, self.scale.shape)
+        size = xp.sqrt(xp.mean(x * x, axis=axes, keepdims=True) + self.epsilon)
+        return x / size * broadcast_along(self.scale.value, axes, x.ndim)
+
+
+def unit_vectors(x: Array, axis: int | tuple[int, ...], least: float = 1e-12) -> Array:
+    """Divide by the Euclidean norm along `axis`, or by `least` where that is greater."""
+    xp = array_namespace(x)
+    return x / xp.sqrt(xp.clip(xp.sum(x * x, axis=axis, keepdims=True), least**2))
+
+
+class UnitNormalization(Layer):
+    """Scale each vector along `axis` to a Euclidean norm of 1. One of zeros stays as it is.
+
+    Args:
+        axis: The axis or axes of one vector.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"axis": as_axes}
+
+    def __init__(self, axis: int | Sequence[int] = -1, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.axis: Any = axis
+
+    def call(self, x: Array) -> Array:
+        x = as_float(x)
+        return unit_vectors(x, feature_axes(self.axis, x.ndim))
+
+
 class GroupNormalization(_Affine):
     """Standardise each row within `groups` runs of channels: Wu and He (2018).
 

@@ -10,6 +10,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions
 from xpnet.layers.checks import (
+    check_rank,
     one_array,
 )
 from xpnet.layers.precision import rearranged, reshaped
@@ -83,3 +84,23 @@ class Permute(Layer):
         if one_array(x).ndim != len(self.dims) + 1:
             raise ShapeError(f"dims={self.dims} must name all {x.ndim - 1} axes after the batch.")
         return rearranged(lambda x: array_namespace(x).permute_dims(x, (0, *self.dims)), x)
+
+
+class RepeatVector(Layer):
+    """Map `(batch, features)` to `(batch, n, features)` by repeating each row.
+
+    Args:
+        n: The number of copies.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+    """
+
+    checks: ClassVar[Checks] = {"n": integer}
+
+    def __init__(self, n: int, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.n = n
+
+    def call(self, x: Array) -> Array:
+        check_rank(one_array(x).shape, "(batch, features)", 2, 2)
+        xp, shape = array_namespace(x), (x.shape[0], self.n, x.shape[1])
+        return rearranged(lambda x: xp.broadcast_to(x[:, None, :], shape), x)

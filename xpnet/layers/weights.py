@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpnet import constraints, initializers, regularizers
+from xpnet._base.arguments import takes
 from xpnet.backends import Array, get_backend, to_numpy
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
@@ -48,7 +48,7 @@ def new_variable(
         return allowance.blank(shape, dtype, trainable, path)
     default = "glorot_uniform" if dtype.kind == "f" else "zeros"
     draw = initializers.get(initializer) or initializers.get(default)
-    values = draw(shape, dtype=dtype.name) if _takes_dtype(draw) else draw(shape)
+    values = draw(shape, dtype=dtype.name) if takes(draw, "dtype") else draw(shape)
     if (found := tuple(to_numpy(values).shape)) != shape:
         raise ShapeError(f"the initializer of {name!r} gave shape {found}, not {shape}.")
     made = Variable(values, dtype=dtype, trainable=trainable, name=path, backend=get_backend())
@@ -57,20 +57,15 @@ def new_variable(
     return made
 
 
-def _takes_dtype(initializer: Any) -> bool:
-    return (
-        not inspect.isbuiltin(initializer) and "dtype" in inspect.signature(initializer).parameters
-    )
-
-
 def add_configured(
-    layer: Layer, role: str, shape: Sequence[int], name: str | None = None
+    layer: Layer, role: str, shape: Sequence[int], name: str | None = None, initializer: Any = None
 ) -> Variable:
     """Make a weight by the layer's `<role>_initializer`, `_regularizer` and `_constraint`.
 
     Assigning the regularizer or the constraint later still takes effect.
     """
-    weight = layer.add_weight(shape, getattr(layer, f"{role}_initializer"), name=name or role)
+    initializer = initializer or getattr(layer, f"{role}_initializer")
+    weight = layer.add_weight(shape, initializer, name=name or role)
     internals(layer).regularizers[weight] = f"{role}_regularizer"
     weight.constraint = constraints.get(getattr(layer, f"{role}_constraint", None))
     return weight

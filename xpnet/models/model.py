@@ -24,6 +24,7 @@ from xpnet.diagnostics.summary import show, summarize
 from xpnet.distributed.strategy import fitting, strategy_for
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Layer
+from xpnet.layers.arguments import take_first_argument
 from xpnet.layers.internals import is_enclosed
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
@@ -200,7 +201,7 @@ class Model(Layer):
         return super().get_config()
 
     @entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Any = ..., *args: Any, **kwargs: Any) -> Any:
         """Run the bare network, layer by layer, without its preprocessing. NaN is refused.
 
         Args:
@@ -208,6 +209,8 @@ class Model(Layer):
             *args: Passed on to `call`.
             **kwargs: `training`, and whatever else `call` takes.
         """
+        if inputs is ...:
+            inputs = take_first_argument(self, kwargs)
         if not (is_enclosed() or symbols_in(inputs) or isinstance(inputs, Layer)):
             inputs = for_direct_call(self._xpnet, inputs)
         return super().__call__(inputs, *args, **kwargs)

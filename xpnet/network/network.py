@@ -213,9 +213,9 @@ class Network(Internals):
     def building(self) -> contextlib.AbstractContextManager[None]:
         return super().building() if self.has_own("build") else contextlib.nullcontext()
 
-    def ensure_built(self, inputs: Any) -> None:
+    def ensure_built(self, inputs: Any, /, *args: Any, **kwargs: Any) -> None:
         if self.has_own("build"):
-            super().ensure_built(inputs)
+            super().ensure_built(inputs, *args, **kwargs)
         if not self.layer.built:
             self.layer.built, self.built_for = True, shapes_of(inputs)
 

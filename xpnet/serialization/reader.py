@@ -193,7 +193,8 @@ class Reader(Decoder):
 
     def _do_build(self, step: Step) -> None:
         layer = self._object(step["object"], Layer)
-        layer.build(self.decode(step["shape"]))
+        shapes = self.decode(step["args"] if "args" in step else [step["shape"]])
+        layer.build(*shapes, **self.fields(step.get("kwargs", {})))
         self._settings.pop(id(layer), None)  # `build` has had the last word on those so far.
 
     def _do_variables(self, step: Step) -> None:

@@ -236,7 +236,12 @@ class Writer(Encoder):
         own, made = internals(layer), record_of(layer).variables
         if late := [v for v in (*own.added_weights, *own.state_variables) if v not in made]:
             raise SaveError(f"{late[0]!r} was added afterwards. Make it in `__init__` or `build`.")
-        if own.built_for is not None and (not isinstance(own, Network) or own.has_own("build")):
+        if isinstance(own, Network) and not own.has_own("build"):
+            return
+        if own.built_with is not None:
+            shapes, named = own.built_with
+            self._step("build", layer, args=self.encode(shapes), kwargs=self.fields(named))
+        elif own.built_for is not None:
             self._step("build", layer, shape=self.encode(own.built_for))
 
     def _layer(self, layer: Layer) -> None:
