@@ -55,13 +55,13 @@ def test_output_shapes_are_found_without_building_or_drawing():
     outer = layers.SpectralNormalization(conv)
     assert outer.compute_output_shape((7, 9, None, 2)) == (7, 4, None, 5)
     assert layers.Dot(1).compute_output_shape([(None, 3), (None, 3)]) == (None, 1)
-    assert xpnet.Sequential([conv]).compute_output_shape((None, 5, 5, 1)) == (None, 2, 2, 5)
     assert (conv.built, outer.weights) == (False, [])
     conv.build((None, 9, 9, 2))
     xpnet.seed(0)
     (twin := layers.Conv2D(5, 3)).build((None, 9, 9, 2))
     np.testing.assert_array_equal(conv.kernel.numpy(), twin.kernel.numpy())
     assert conv.compute_output_shape((None, 3, 3, 2)) == (None, 1, 1, 5)
+    assert xpnet.Sequential([conv]).compute_output_shape((None, 5, 5, 2)) == (None, 2, 2, 5)
 
 
 def test_the_batch_size_of_an_input_stays_free():

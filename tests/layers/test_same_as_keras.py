@@ -26,7 +26,7 @@ def normal(*shape):
     ("name", "arguments", "shapes"),
     [
         ("EinsumDense", ("ab,bc->ac", 4, "relu", "c"), [(3,)]),
-        ("EinsumDense", ("abc,ecd->abde", (None, 2, 4), None, "bd"), [(5, 3)]),
+        ("EinsumDense", ("abc,ecd->abde", (None, 2, 4), None, "d"), [(5, 3)]),
         ("EinsumDense", ("abc,bcd->abd", (5, 2)), [(5, 3)]),
         ("EinsumDense", ("...x,xy->...y", 2, None, "y"), [(4, 5, 3)]),
         ("EinsumDense", ("ab...,bc->ac...", 2, None, "c"), [(4, 5, 3)]),
