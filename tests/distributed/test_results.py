@@ -12,7 +12,7 @@ import launching
 
 SCRIPT = Path(__file__).with_name("trainings.py")
 NAMES = {
-    2: ["mlp", "cnn", "batches", "steady", "masks"],
+    2: ["mlp", "cnn", "batches", "steady", "masks", "sampling"],
     3: ["mlp", "cnn", "extras", "images", "mixing"],
     4: ["mlp", "cnn", "extras"],
 }

@@ -117,6 +117,29 @@ def mixing(**how):
     return outcome(model, model.fit(x, y, epochs=2, batch_size=7, validation_data=(x, y), **how))
 
 
+def sampling(**how):
+    """It draws in validation too, and adds a term to the loss."""
+
+    class Sample(xpnet.Layer):
+        def call(self, x):
+            self.add_loss(xpnet.array_namespace(x).mean(x * x))
+            return x + xpnet.random.normal(x.shape)
+
+    noisy = layers.Activation(lambda x: x + xpnet.random.uniform(x.shape))
+    results = []
+    for layer in (Sample(), noisy):
+        model = dense(layer, optimizer="sgd", jit=False, metrics=["auc"])
+        held = {"validation_data": data(11, seed=1), "validation_batch_size": 4}
+        results.append(outcome(model, model.fit(*data(9), epochs=2, batch_size=5, **held, **how)))
+    return together(results)
+
+
+def together(results):
+    weights, histories, steps = zip(*results, strict=True)
+    scores = {f"{n} {name}": row for n, each in enumerate(histories) for name, row in each.items()}
+    return [weight for each in weights for weight in each], scores, steps
+
+
 class Steady(xpnet.Layer):
     """Its sum over the ranks depends on no input, and must still happen in every step."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpnet.graph.primitives import Shape
 
-Table: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+Table: TypeAlias = np.ndarray[Any, Any]
 
 
 def even_shares(length: int, ranks: int) -> Table:
@@ -37,8 +37,8 @@ class Division:
     @classmethod
     def of(cls, axis: int, unit: int, table: Table) -> Division:
         starts = np.flatnonzero((np.diff(table, prepend=-2) != 1).any(axis=0))
-        cuts = [starts, table[:, starts].ravel(), [table.shape[1], table.max() + 1]]
-        run = int(np.gcd.reduce(np.concatenate(cuts)))
+        cuts: list[Any] = [starts, table[:, starts].ravel(), [table.shape[1], table.max() + 1]]
+        run = int(np.gcd.reduce(np.hstack(cuts)))
         table = table[:, ::run] // run
         return cls(axis, unit * run, table, table.tobytes())
 

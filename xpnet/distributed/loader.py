@@ -34,11 +34,11 @@ class ShardedLoader(Loader):
 
     def remaining(self, done: Position) -> Blocks:
         if isinstance(loader := self._loader, ArrayLoader):
-            yield from _shares(loader.left(done), loader.batch_size or 1, self._ranks)
+            yield from shares(loader.left(done), loader.batch_size or 1, self._ranks)
             return
         with contextlib.closing(self._compared(loader.remaining(done))) as batches:
             for batch in batches:
-                yield from _shares(batch, len(batch.rows), self._ranks)
+                yield from shares(batch, len(batch.rows), self._ranks)
 
     def blocks(self) -> Blocks:
         blocks = self._loader.blocks()
@@ -69,7 +69,7 @@ class ShardedLoader(Loader):
         self._ranks.gather(None, "past the last batch")
 
 
-def _shares(samples: Samples, batch_size: int, ranks: MpiRanks) -> Blocks:
+def shares(samples: Samples, batch_size: int, ranks: MpiRanks) -> Blocks:
     """Yield blocks with this rank's share of each batch. It reads no other rows."""
     whole = len(samples.rows) // batch_size * batch_size
     for rows in (samples.rows[:whole].reshape(-1, batch_size), samples.rows[None, whole:]):

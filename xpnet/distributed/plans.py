@@ -42,7 +42,7 @@ def plan_for(node: Node, result: Division) -> Plan | None:
     match node.op:
         case Op.RESHAPE:
             division = result.reshaped(node.shape, node.operands[0].shape)
-            return division and Plan(result, [division], None)
+            return Plan(result, [division], None) if division else None
         case Op.PAD if found := result.part(node.param[result.axis]):
             return Plan(result, [found[0]], _with(node.param, result.axis, found[1]))
         case Op.CONCAT:
@@ -73,7 +73,7 @@ def _forwards(
     match node.op:
         case Op.RESHAPE:
             result = division.reshaped(node.operands[0].shape, node.shape)
-            return result and Plan(result, [division], None)
+            return Plan(result, [division], None) if result else None
         case Op.SLICE if found := division.part(node.param[axis]):
             return Plan(found[0], [division], _with(node.param, axis, found[1]))
         case Op.PAD:  # As the gradient of one of several equal parts that were concatenated.

@@ -15,13 +15,13 @@ from xpnet.backends import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiled import FunctionCache
 from xpnet.distributed import agreement
-from xpnet.distributed.loader import ShardedLoader
+from xpnet.distributed.loader import ShardedLoader, shares
 from xpnet.distributed.mpi import MpiRanks, connect
 from xpnet.errors import RankError
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
 from xpnet.graph.tracing import Spec
-from xpnet.training.batches import RowFunction
+from xpnet.training.batches import Pace, RowFunction
 from xpnet.training.loaders import Loader
 from xpnet.training.samples import Samples
 from xpnet.training.strategy import LOCAL, Strategy, Trainable, Value
@@ -140,14 +140,14 @@ class DataParallel(Strategy):
     def map_rows(
         self, function: RowFunction, samples: Samples, batch_size: int | None
     ) -> Iterator[list[Array]]:
+        compiled, mixes_rows = function.compile(samples, batch_size)
+        if mixes_rows or compiled.trace.graph.updates:  # Random draws depend on the batches too.
+            size = min(self.gather(compiled.trace.graph.inputs[0].shape[0], "validating"))
+            yield self._map_batches(function, samples, size, padded=not mixes_rows)
+            return
         left = len(samples.rows)
         places = np.minimum(np.arange(0, left, self.size) + self.rank, left - 1)
         mine = Samples(samples.columns, samples.rows[places])
-        _, mixes_rows = function.compile(mine, batch_size)
-        if mixes_rows:  # Its batches cannot be divided, so each rank takes all of them.
-            parts = (map(to_numpy, part) for part in function.map(samples, batch_size))
-            yield list(map(np.concatenate, zip(*parts, strict=True)))  # Once on every rank.
-            return
         for part in function.map(mine, batch_size):
             ready = list(map(to_numpy, part))
             while len(ready[0]):  # The ranks' parts have lengths that depend on their clocks.
@@ -156,3 +156,23 @@ class DataParallel(Strategy):
                 woven = (np.stack(arrays, axis=1) for arrays in zip(*every, strict=True))
                 yield [array.reshape(-1, *array.shape[2:])[:left] for array in woven]
                 ready, left = [array[count:] for array in ready], left - count * self.size
+
+    def _map_batches(
+        self, function: RowFunction, samples: Samples, size: int, padded: bool
+    ) -> list[Array]:
+        """Divide the very batches that one process would take. The ranks do not meet meanwhile."""
+        count, parts = len(samples.rows), []
+        rows = np.resize(samples.rows, -(-count // size) * size) if padded else samples.rows
+        with contextlib.closing(shares(Samples(samples.columns, rows), size, self.ranks)) as blocks:
+            for block in blocks:
+                whole = block.whole_batch or size
+                specs, left = samples.specs(whole), block.rows.reshape(-1, self.share_of(whole))
+                program = self.compile(
+                    function.cache, function.key, function.function, specs, function.backend
+                )
+                while len(left):
+                    pace = Pace(program)
+                    with pace.sweep(block.columns, left[: pace.steps]) as stacked:
+                        parts.append([np.concatenate(to_numpy(y)) for y in stacked])
+                    left = left[pace.steps :]
+        return [np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True)]

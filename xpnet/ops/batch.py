@@ -19,7 +19,8 @@ def batch_size(x: Array) -> int:
         x: An array whose first axis is the batch.
     """
     recording.note_possible_mixing()
-    return x.shape[0]
+    rows: int = x.shape[0]
+    return rows
 
 
 @on_gpu_of_arguments
