@@ -1,5 +1,6 @@
 """A divided graph computes what the whole one does, with a share of the work on each rank."""
 
+import functools
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ import xpnet
 from simulated_ranks import Rank, assert_same_on_ranks, costs, graph_of, on_ranks
 from xpnet import layers, ops
 from xpnet.backends import NUMPY
+from xpnet.distributed.index_ranges import stays_in_block
 from xpnet.distributed.partition import partitioned
 from xpnet.graph import namespace as xp
 
@@ -63,6 +65,36 @@ def test_code_that_mixes_rows(name):
         assert_same_on_ranks(ranks, graph_of(with_gradient(MIXING[name]), x), x)
 
 
+def rearranged(x, rng):
+    """Move elements about, in ways that often keep to the blocks of a division."""
+    length = x.shape[axis := rng.randrange(x.ndim)]
+    part = rng.choice([n for n in range(1, length + 1) if not length % n])
+    start, lead = part * rng.randrange(length // part), [slice(None)] * axis
+    match rng.randrange(7):
+        case 0:
+            others = [x * x, xp.ones_like(x), x[*lead, :part], xpnet.random.uniform(x.shape)]
+            return xp.concat(rng.sample([x, *rng.sample(others, 2)], 3), axis=axis)
+        case 1:
+            return x[*lead, start : start + part]
+        case 2:
+            return ops.pad(x, [(0, 0)] * axis + [(start, length)] + [(0, 0)] * (x.ndim - axis - 1))
+        case 3:
+            return xp.permute_dims(x, rng.sample(range(x.ndim), x.ndim))
+        case 4:
+            return xp.reshape(x, (*x.shape[:axis], part, -1, *x.shape[axis + 1 :]))
+        case 5:
+            return xp.reshape(x, (*x.shape[:axis], -1, *x.shape[axis + 2 :]))
+    return x * xpnet.random.uniform(x.shape) + xp.mean(x, axis=axis, keepdims=True)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_rearrangements(seed):
+    rng = random.Random(seed)
+    x = sample(rng.choice([2, 3, 4, 5, 6, 8]), rng.choice([1, 2, 4]))
+    graph = graph_of(with_gradient(lambda x: functools.reduce(rearranged, [rng] * 6, x)), x)
+    assert_same_on_ranks(rng.choice([2, 2, 3, 4]), graph, x, tolerance=1e-4)
+
+
 @pytest.mark.parametrize("rows", [2, 5])
 def test_the_same_compiled(rows):
     x = sample(rows, 4)
@@ -112,6 +144,14 @@ def test_random_indices(seed):
 
     x = sample(41, 4, seed=seed)
     assert_same_on_ranks(41 if seed < 2 else 8, graph_of(with_gradient(picked), x), x)
+
+
+@pytest.mark.parametrize(("low", "high", "stays"), [(0, 3, True), (-1, 3, False), (0, 4, False)])
+def test_the_proof_is_exact_at_a_blocks_ends(low, high, stays):
+    def indices(at):
+        return xp.arange(2) * 4 + xp.where((at >= low) & (at <= high), at, 1)
+
+    assert stays_in_block(graph_of(indices, np.int32([0, 0])).outputs[0], 8, 2) == stays
 
 
 def training_step(model, loss=lambda y: xp.mean(y * y)):

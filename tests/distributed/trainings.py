@@ -191,6 +191,12 @@ def batches(**how):
     return outcome(model, history)
 
 
+def counting(x):
+    """The ranks must gather rows, and add up integers."""
+    xp = xpnet.array_namespace(x)
+    return xp.flip(x, axis=0) * xp.count_nonzero(x > 0) / x.size
+
+
 def on_gpus(jit, **how):
     """The ranks have an emulated GPU each, and one process has the CPU."""
     distributed = how.get("distributed")
@@ -198,7 +204,8 @@ def on_gpus(jit, **how):
         emulator.install()
         emulator.computer.switched_on = True
     with xpnet.use_backend(xpnet.get_backend("cupy" if distributed else "numpy", fallback=False)):
-        model = dense(layers.BatchNormalization(), layers.Dropout(0.3), optimizer="sgd", jit=jit)
+        stack = layers.BatchNormalization(), layers.Dropout(0.3), layers.Activation(counting)
+        model = dense(*stack, optimizer="sgd", jit=jit)
     found = outcome(model, model.fit(*data(35), batch_size=7, validation_split=0.2, **how))
     if distributed:
         assert emulator.computer.contexts == {xpnet.distributed.rank()}
