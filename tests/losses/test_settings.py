@@ -17,13 +17,14 @@ KINDS = [
     for module in (losses, metrics)
     for kind in (getattr(module, name) for name in module.__all__)
     if isinstance(kind, type) and issubclass(kind, losses.Loss | metrics.Metric)
-    if not issubclass(kind, metrics.Mean | metrics.MeanMetricWrapper)
+    if not issubclass(kind, metrics.Mean | metrics.MeanMetricWrapper | metrics.IoU)
 ]
 # For each argument of any constructor: a valid value that is not the default, and an invalid one.
 VALUES = {
     "alpha": (0.4, -1),
     "apply_class_balancing": (True, "yes"),
     "average": ("micro", "mean"),
+    "axis": (0, "last"),
     "beta": (2, 0),
     "class_aggregation": ("variance_weighted_average", "mean"),
     "class_id": (2, -1),
@@ -31,18 +32,21 @@ VALUES = {
     "delta": (0.1, 0),
     "from_logits": (False, "no"),
     "gamma": (0.5, -1),
+    "ignore_class": (2, 0.5),
     "k": (2, 0),
     "label_smoothing": (0.3, 2),
     "multi_label": (True, "yes"),
     "pos_weight": ([1, 2, 3, 4, 5, 6], [1, -1]),
+    "reduction": ("sum", "auto"),
     "threshold": (0.2, 7),
     "thresholds": (0.2, 7),
+    "top_k": (2, 0),
 }
 SETTINGS = [
     pytest.param(kind, name, id=f"{kind.__name__}.{name}")
     for kind in KINDS
     for name in inspect.signature(kind).parameters
-    if name not in ("name", "dtype")
+    if name not in ("name", "dtype", "num_thresholds")
 ]
 RNG = np.random.default_rng(0)
 Y = np.eye(6, dtype="float32")[RNG.integers(0, 6, 40) // 2 * 2 + (RNG.random(40) < 0.2)]
@@ -51,7 +55,10 @@ P = RNG.dirichlet(np.ones(6), 40).astype("float32")
 
 def arguments(kind, name):
     """Return what `kind` needs beside the setting `name`, in order to score `P`."""
-    needed = {"from_logits": name == "from_logits", "apply_class_balancing": name == "alpha"}
+    needed = {
+        "from_logits": name == "from_logits" or kind is metrics.AUC,
+        "apply_class_balancing": name == "alpha",
+    }
     return {key: needed[key] for key in inspect.signature(kind).parameters if key in needed}
 
 

@@ -23,7 +23,6 @@ _ARGUMENTS = {
     "lr": "Write learning_rate=.",
     "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
-    "reduction": "Leave it out. For each row's value, call loss.compare(y_true, y_pred).",
     "run_eagerly": "Leave it out. To see values inside a layer, call xpnet.debug.print(x) there.",
     "steps_per_execution": "Leave it out: fit already runs many steps at once.",
     "use_multiprocessing": "Leave it out: data is read ahead in threads.",

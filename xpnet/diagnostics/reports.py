@@ -12,7 +12,8 @@ from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.tracing import leaves
 from xpnet.losses import Hinge
-from xpnet.measures.base import lacks_one_class, same_but_for_last_axis
+from xpnet.measures.base import lacks_one_class
+from xpnet.measures.pairing import same_but_for_last_axis
 from xpnet.measures.tallies import Host
 from xpnet.network import inputs
 from xpnet.network.network import Network

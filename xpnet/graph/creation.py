@@ -148,6 +148,8 @@ def has_shape(x: Tracer, shape: Shape) -> bool:
 def broadcast_arrays(*arrays: Array) -> tuple[Tracer, ...]:
     tracers = [asarray(array) for array in arrays]
     shape = broadcast_shapes(*(tracer.shape for tracer in tracers))
+    if tracers and (watched := tracers[0].state.broadcasts) is not None:
+        watched.append([tracer.node for tracer in tracers])
     return tuple(x if has_shape(x, shape) else broadcast_to(x, shape) for x in tracers)
 
 

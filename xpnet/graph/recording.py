@@ -203,6 +203,7 @@ class Recording:
     differentiated: list[Node] = field(default_factory=list)  # What `grad` was taken of.
     taps: list[Tap] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
+    broadcasts: list[Sequence[Node]] | None = None  # The operands of each, if someone asks.
     evaluate: Callable[[Node], Any] | None = None  # If it is for one call, whose inputs are known.
 
     def home(self) -> Backend:

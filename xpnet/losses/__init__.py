@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from xpnet._base.porting import missing_from
 from xpnet.backends import Array
 from xpnet.losses.base import Loss
+from xpnet.losses.base import Reduction as Reduction
 from xpnet.losses.crossentropy import (
     BinaryCrossentropy,
     CategoricalCrossentropy,
@@ -19,15 +20,19 @@ from xpnet.losses.focal import (
     FocalCrossentropy,
 )
 from xpnet.losses.margins import CategoricalHinge, Hinge, SquaredHinge
+from xpnet.losses.overlap import Dice, Tversky
 from xpnet.losses.regression import (
+    CosineSimilarity,
     Huber,
     LogCosh,
     MeanAbsoluteError,
     MeanAbsolutePercentageError,
     MeanSquaredError,
+    MeanSquaredLogarithmicError,
     Poisson,
 )
 from xpnet.measures.base import FromFunction, Measure, MeasureFunction, named
+from xpnet.measures.functions import as_function
 
 __all__ = [
     "BinaryCrossentropy",
@@ -35,7 +40,9 @@ __all__ = [
     "CategoricalCrossentropy",
     "CategoricalFocalCrossentropy",
     "CategoricalHinge",
+    "CosineSimilarity",
     "Crossentropy",
+    "Dice",
     "FocalCrossentropy",
     "Hinge",
     "Huber",
@@ -45,29 +52,36 @@ __all__ = [
     "MeanAbsoluteError",
     "MeanAbsolutePercentageError",
     "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
     "Poisson",
     "SparseCategoricalCrossentropy",
     "SquaredHinge",
+    "Tversky",
     "binary_crossentropy",
     "binary_focal_crossentropy",
     "categorical_crossentropy",
     "categorical_focal_crossentropy",
     "categorical_hinge",
+    "cosine_similarity",
+    "dice",
     "get",
     "hinge",
     "huber",
     "kl_divergence",
     "log_cosh",
     "mean_absolute_error",
+    "mean_absolute_percentage_error",
     "mean_squared_error",
+    "mean_squared_logarithmic_error",
     "poisson",
     "sparse_categorical_crossentropy",
     "squared_hinge",
+    "tversky",
 ]
 
 LossLike: TypeAlias = str | Loss | MeasureFunction
 
-NAMED: dict[str, Callable[..., Loss]] = {
+NAMED: dict[str, type[Loss]] = {
     "crossentropy": Crossentropy,
     "binary_crossentropy": BinaryCrossentropy,
     "categorical_crossentropy": CategoricalCrossentropy,
@@ -87,6 +101,11 @@ NAMED: dict[str, Callable[..., Loss]] = {
     "mae": MeanAbsoluteError,
     "mean_absolute_percentage_error": MeanAbsolutePercentageError,
     "mape": MeanAbsolutePercentageError,
+    "mean_squared_logarithmic_error": MeanSquaredLogarithmicError,
+    "msle": MeanSquaredLogarithmicError,
+    "cosine_similarity": CosineSimilarity,
+    "dice": Dice,
+    "tversky": Tversky,
     "huber": Huber,
     "log_cosh": LogCosh,
     "poisson": Poisson,
@@ -101,42 +120,44 @@ class FunctionLoss(FromFunction, Loss):
     """
 
 
-def _function(name: str) -> Callable[..., Array]:
-    def rows(y_true: Any, y_pred: Any, **options: Any) -> Array:
-        """Return the loss of each row, as the class of the same name computes it.
-
-        Args:
-            y_true: The targets, in a form that the class takes.
-            y_pred: The model's output, with the rows along the first axis.
-            **options: Arguments of that class, such as `from_logits` or `delta`.
-        """
-        return NAMED[name](name=name, **options).compare(y_true, y_pred)
-
-    rows.__name__ = rows.__qualname__ = name
-    return rows
+def _function(name: str, *settings: str) -> Callable[..., Array]:
+    return as_function(NAMED[name], name, __name__, *settings)
 
 
-binary_crossentropy = _function("binary_crossentropy")
-binary_focal_crossentropy = _function("binary_focal_crossentropy")
-categorical_crossentropy = _function("categorical_crossentropy")
-categorical_focal_crossentropy = _function("categorical_focal_crossentropy")
+_ENTROPY = "from_logits", "label_smoothing", "axis"
+binary_crossentropy = _function("binary_crossentropy", *_ENTROPY)
+binary_focal_crossentropy = _function(
+    "binary_focal_crossentropy", "apply_class_balancing", "alpha", "gamma", *_ENTROPY
+)
+categorical_crossentropy = _function("categorical_crossentropy", *_ENTROPY)
+categorical_focal_crossentropy = _function(
+    "categorical_focal_crossentropy", "alpha", "gamma", *_ENTROPY
+)
 categorical_hinge = _function("categorical_hinge")
+cosine_similarity = _function("cosine_similarity", "axis")
+dice = _function("dice", "axis")
 hinge = _function("hinge")
-huber = _function("huber")
+huber = _function("huber", "delta")
 kl_divergence = _function("kl_divergence")
 log_cosh = _function("log_cosh")
 mean_absolute_error = _function("mean_absolute_error")
+mean_absolute_percentage_error = _function("mean_absolute_percentage_error")
 mean_squared_error = _function("mean_squared_error")
+mean_squared_logarithmic_error = _function("mean_squared_logarithmic_error")
 poisson = _function("poisson")
-sparse_categorical_crossentropy = _function("sparse_categorical_crossentropy")
+sparse_categorical_crossentropy = _function(
+    "sparse_categorical_crossentropy", "from_logits", "ignore_class", "axis", "label_smoothing"
+)
 squared_hinge = _function("squared_hinge")
+tversky = _function("tversky", "alpha", "beta", "axis")
 MAE = mae = mean_absolute_error
 MSE = mse = mean_squared_error
 
 
 def name_of(loss: Any) -> Any:
-    """Return the name of one of this module's functions, and anything else as it is."""
-    return loss.__name__ if getattr(loss, "__module__", None) == __name__ else loss
+    """Return the name of a built-in loss or metric function, and anything else as it is."""
+    built_in = getattr(loss, "__module__", None) in (__name__, "xpnet.metrics")
+    return loss.__name__ if built_in else loss
 
 
 def get(loss: LossLike) -> Loss:

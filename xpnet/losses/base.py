@@ -1,10 +1,23 @@
 """The base of losses."""
 
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
-from xpnet.measures.base import Measure, mean_over_rows
+from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
+from xpnet.measures.base import Measure, checked_arrays, keep_settings, unreduced, weighted_rows
+from xpnet.storage.checked import Check, one_of, optional
+
+MEAN = "sum_over_batch_size"
+
+
+class Reduction:
+    """Keras's constants for three of the reductions."""
+
+    NONE, SUM, SUM_OVER_BATCH_SIZE = "none", "sum", MEAN
 
 
 class Loss(Measure):
@@ -12,6 +25,9 @@ class Loss(Measure):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
+        reduction: `"sum_over_batch_size"` or `"mean"` averages the weighted values, `"sum"` adds
+            them, and `"mean_with_sample_weight"` divides their sum by that of the weights. With
+            `"none"` or `None` a call returns them all, and `fit` averages them.
         dtype: `None` or `"float32"`.
 
     Examples:
@@ -22,7 +38,17 @@ class Loss(Measure):
         4.5
     """
 
+    checks: ClassVar[Mapping[str, Check]] = {
+        "reduction": optional(one_of([MEAN, "mean", "sum", "mean_with_sample_weight", "none"]))
+    }
     direction = "min"
+    reduction: str | None = MEAN
+
+    def __init__(
+        self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None
+    ) -> None:
+        super().__init__(name=name, dtype=dtype)
+        keep_settings(self, reduction=reduction)
 
     def check_ending(self, y_pred: Array) -> None:
         """Refuse a traced output whose last steps do not suit this loss.
@@ -31,11 +57,30 @@ class Loss(Measure):
             y_pred: The model's traced output.
         """
 
+    def __xpnet_counted__(self, y_true: Array, y_pred: Array) -> Array | None:
+        """Return 1 for each value that counts and 0 for the others, if any may be ignored."""
+        return None
+
+    def rows(self, y_true: Array, y_pred: Array, weights: Array | None = None) -> Array:
+        """Return a value for each row, so that their mean is the loss under its `reduction`."""
+        xp, (rows, shape) = array_namespace(y_pred), weighted_rows(self, y_true, y_pred, weights)
+        if self.reduction == "sum":
+            recording.note_possible_mixing()
+            return rows * math.prod(shape)
+        shares = self.__xpnet_counted__(y_true, y_pred)
+        # By default a batch of one class would cancel its weights if their sum divided it.
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            extra = [None] * (0 if shares is None else shares.ndim - weights.ndim)
+            shares = weights if shares is None else shares * weights[..., *extra]
+        if shares is None:
+            return rows
+        recording.note_possible_mixing()
+        share = xp.mean(shares)
+        return rows / xp.where(share > 0, share, 1.0)
+
     @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Array:
-        """Return the mean loss over rows, for real or traced arrays.
-
-        Weights multiply the values, and their sum is not divided by.
+        """Return the loss under its `reduction`, for real or traced arrays.
 
         Args:
             y_true: The targets: numbers shaped like `y_pred`, or class indices, which lack its last
@@ -44,5 +89,19 @@ class Loss(Measure):
             sample_weight: A weight of at least 0 for each row, or for each vector along the
                 output's last axis.
         """
-        # Dividing by the weights' sum would cancel them in a batch of one class.
-        return mean_over_rows(self, y_true, y_pred, sample_weight, normalize=False)
+        if self.reduction in ("none", None):
+            return unreduced(self, y_true, y_pred, sample_weight)
+        with checked_arrays(self, y_true, y_pred, sample_weight) as (arrays, factor):
+            return array_namespace(arrays[1]).mean(self.rows(*arrays) * factor)
+
+
+class PlainLoss(Loss):
+    """A loss with no settings of its own, whose first argument is the reduction.
+
+    `Loss` describes the arguments.
+    """
+
+    def __init__(
+        self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)

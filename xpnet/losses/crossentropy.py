@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,11 +11,19 @@ from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.errors import ShapeError
-from xpnet.graph.masking import note_logits, times
+from xpnet.graph.masking import note_logits, times, weighted
 from xpnet.graph.tracer import array_namespace
-from xpnet.losses.base import Loss
+from xpnet.losses.base import MEAN, Loss
 from xpnet.measures import endings
-from xpnet.measures.base import Condition, Targets
+from xpnet.measures.base import (
+    Condition,
+    Targets,
+    any_axis,
+    any_label,
+    is_called_directly,
+    keep_settings,
+)
+from xpnet.measures.pairing import holds_indices
 from xpnet.storage.checked import Check, fraction, optional
 
 _SMALLEST = 1e-37  # Stands in for a probability of 0, whose logit is unknown.
@@ -36,6 +44,9 @@ class Crossentropy(Loss):
         label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
             below 1.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
 
     Examples:
         >>> loss = xpnet.losses.Crossentropy(from_logits=False)
@@ -46,16 +57,21 @@ class Crossentropy(Loss):
     checks: ClassVar[Mapping[str, Check]] = {
         "from_logits": optional(flag),
         "label_smoothing": fraction,
+        "axis": any_axis,
     }
+    axis = -1
 
     def __init__(
         self,
         from_logits: bool | None = None,
         label_smoothing: float = 0.0,
-        *,
+        axis: int = -1,
+        reduction: str | None = MEAN,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name, reduction, dtype)
+        keep_settings(self, axis=axis)
         self.from_logits = from_logits
         self.label_smoothing = label_smoothing
 
@@ -72,22 +88,44 @@ class Crossentropy(Loss):
     def expects(self, units: int, link: endings.Link | None) -> Targets:
         return "probabilities" if self.is_binary(units, link) else "distributions"
 
+    def __xpnet_arranged__(self, y_true: Array, y_pred: Array) -> tuple[Array, Array]:
+        if self.axis in (-1, y_pred.ndim - 1):
+            return y_true, y_pred
+        if not -y_pred.ndim <= self.axis < y_pred.ndim:
+            raise ShapeError(f"An output of shape {tuple(y_pred.shape)} has no axis {self.axis}.")
+        xp = array_namespace(y_pred)
+        y_true = xp.moveaxis(y_true, self.axis, -1) if y_true.ndim == y_pred.ndim else y_true
+        return y_true, xp.moveaxis(y_pred, self.axis, -1)
+
+    def __reads_logits(self, y_pred: Array) -> bool | None:
+        """Return `from_logits`. Keras's classes take what a caller brings as probabilities."""
+        own = type(self).is_binary is Crossentropy.is_binary and not isinstance(self, KLDivergence)
+        if self.from_logits is not None or own or not is_called_directly():
+            return self.from_logits
+        return False if endings.is_given(y_pred) or endings.ending_of(y_pred) == "unclear" else None
+
     def conditions(self, y_true: Array, y_pred: Array) -> Iterator[Condition]:
-        if self.from_logits is None and endings.is_opaque(y_pred):
+        from_logits = self.__reads_logits(y_pred)
+        if from_logits is None and endings.is_opaque(y_pred):
             raise ValueError(
                 f"{type(self).__name__} cannot tell whether these values are logits or "
                 "probabilities. Make it with from_logits=True or from_logits=False."
             )
         yield from super().conditions(y_true, y_pred)
-        if self.from_logits is False and endings.is_opaque(y_pred):
+        if from_logits is False and (self.from_logits is None or endings.is_opaque(y_pred)):
             valid = (y_pred >= 0) & (y_pred <= 1 + _ROUNDING)
             yield valid, "from_logits=True for values outside 0 to 1"
 
     def check_ending(self, y_pred: Array) -> None:
-        self.rows(y_pred, y_pred)
+        self.call(y_pred, y_pred)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
+        if self.axis not in (-1, y_pred.ndim - 1) and not is_called_directly():
+            raise ValueError(
+                f"A model's classes lie along its last axis, not axis={self.axis}. End the model "
+                "in a Permute layer, and leave axis out."
+            )
         if y_pred.ndim == 1:
             y_true, y_pred = xp.reshape(y_true, (-1, 1)), xp.reshape(y_pred, (-1, 1))
         units, indexed = y_pred.shape[-1], y_true.ndim < y_pred.ndim
@@ -130,7 +168,7 @@ class Crossentropy(Loss):
     def __logits(self, y_pred: Array) -> tuple[Array, bool]:
         """Return the logits behind `y_pred`, and whether they are for a sigmoid."""
         link, logits = endings.split_link(y_pred)
-        ending = endings.ending_of(y_pred, self.from_logits)
+        ending = endings.ending_of(y_pred, from_logits := self.__reads_logits(y_pred))
         self.__check_link(y_pred, link, ending)
         implied = None if link else endings.link_of(ending)
         binary = self.is_binary(y_pred.shape[-1], link or implied)
@@ -138,7 +176,7 @@ class Crossentropy(Loss):
             logits = log_odds(logits)
         elif link == "sigmoid" and not binary:
             logits = -ops.softplus(-logits)
-        elif implied or (link is None and self.from_logits is False):
+        elif implied or (link is None and from_logits is False):
             logits = _log(y_pred) - _log(1 - y_pred) if binary else _log(y_pred)
         return logits, binary
 
@@ -203,6 +241,9 @@ class BinaryCrossentropy(Crossentropy):
             below 1.
         pos_weight: A factor on the loss of a missed yes: one number, or one for each unit.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"pos_weight": unit_weights}
@@ -211,11 +252,14 @@ class BinaryCrossentropy(Crossentropy):
         self,
         from_logits: bool | None = None,
         label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = None,
+        dtype: Any = None,
         *,
         pos_weight: float | Sequence[float] = 1.0,
-        name: str | None = None,
     ) -> None:
-        super().__init__(from_logits, label_smoothing, name=name)
+        super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
         self.pos_weight = pos_weight
 
     def is_binary(self, units: int, link: endings.Link | None) -> bool:
@@ -244,8 +288,42 @@ class CategoricalCrossentropy(Crossentropy):
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     """Keras's name for categorical cross-entropy with class indices. Both take either form.
 
-    `Crossentropy` describes the arguments.
+    `Crossentropy` describes the other arguments.
+
+    Args:
+        ignore_class: A label whose cases add nothing, and do not count in a batch's mean.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
+
+    checks: ClassVar[Mapping[str, Check]] = {"ignore_class": optional(any_label)}
+    ignore_class: int | None = None
+
+    def __init__(
+        self,
+        from_logits: bool | None = None,
+        label_smoothing: float = 0.0,
+        *,
+        ignore_class: int | None = None,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
+        keep_settings(self, ignore_class=ignore_class)
+
+    def __xpnet_counted__(self, y_true: Array, y_pred: Array) -> Array | None:
+        if self.ignore_class is None or not holds_indices(y_true.shape, y_pred.shape):
+            return None
+        xp = array_namespace(y_pred)
+        labels = xp.reshape(xp.astype(y_true, xp.int32), y_pred.shape[:-1])
+        return xp.astype(labels != self.ignore_class, xp.float32)
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        values, counted = super().call(y_true, y_pred), self.__xpnet_counted__(y_true, y_pred)
+        return values if counted is None else weighted(counted, values)
 
 
 class KLDivergence(Crossentropy):

@@ -1,13 +1,14 @@
 """Focal losses (Lin et al., 2017): cross-entropy times `(1 - p)**gamma`, so easy rows fade."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from xpnet import ops
 from xpnet._base.arguments import flag, number
 from xpnet.backends import Array
 from xpnet.graph.masking import times
 from xpnet.graph.tracer import array_namespace
+from xpnet.losses.base import MEAN
 from xpnet.losses.crossentropy import (
     CategoricalCrossentropy,
     Crossentropy,
@@ -35,6 +36,9 @@ class FocalCrossentropy(Crossentropy):
         label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
             below 1.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"gamma": number}
@@ -44,10 +48,12 @@ class FocalCrossentropy(Crossentropy):
         gamma: float = 2.0,
         from_logits: bool | None = None,
         label_smoothing: float = 0.0,
-        *,
+        axis: int = -1,
+        reduction: str | None = MEAN,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(from_logits, label_smoothing, name=name)
+        super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
         self.gamma = gamma
 
     def each_unit(self, wanted: Array, logits: Array) -> Array:
@@ -79,6 +85,9 @@ class BinaryFocalCrossentropy(FocalCrossentropy):
         label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
             below 1.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -93,10 +102,12 @@ class BinaryFocalCrossentropy(FocalCrossentropy):
         gamma: float = 2.0,
         from_logits: bool | None = None,
         label_smoothing: float = 0.0,
-        *,
+        axis: int = -1,
+        reduction: str | None = MEAN,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(gamma, from_logits, label_smoothing, name=name)
+        super().__init__(gamma, from_logits, label_smoothing, axis, reduction, name, dtype)
         self.apply_class_balancing = apply_class_balancing
         if alpha is not None and not apply_class_balancing:
             raise ValueError(_NEEDS_BALANCING)
@@ -126,6 +137,9 @@ class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
         label_smoothing: The share of each target that is spread evenly over the classes, from 0 to
             below 1.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        axis: The axis of the output that holds the classes.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"alpha": unit_weights}
@@ -136,10 +150,12 @@ class CategoricalFocalCrossentropy(FocalCrossentropy, CategoricalCrossentropy):
         gamma: float = 2.0,
         from_logits: bool | None = None,
         label_smoothing: float = 0.0,
-        *,
+        axis: int = -1,
+        reduction: str | None = MEAN,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(gamma, from_logits, label_smoothing, name=name)
+        super().__init__(gamma, from_logits, label_smoothing, axis, reduction, name, dtype)
         self.alpha = alpha
 
     def each_class(self, wanted: Array, log_p: Array) -> Array:

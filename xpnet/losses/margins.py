@@ -4,12 +4,12 @@ from xpnet import ops
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import Tracer, array_namespace
-from xpnet.losses.base import Loss
-from xpnet.measures.base import Targets, units_of
+from xpnet.losses.base import PlainLoss
+from xpnet.measures.base import Targets, true_shares, units_of
 from xpnet.measures.endings import Link, bounds_of
 
 
-class Hinge(Loss):
+class Hinge(PlainLoss):
     """The mean of `max(0, 1 - sign * y_pred)`.
 
     Targets are -1 and 1, 0 and 1, or class indices, which set each class against the rest.
@@ -17,6 +17,7 @@ class Hinge(Loss):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def expects(self, units: int, link: Link | None) -> Targets:
@@ -41,6 +42,7 @@ class SquaredHinge(Hinge):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -54,6 +56,7 @@ class CategoricalHinge(Hinge):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def expects(self, units: int, link: Link | None) -> Targets:
@@ -72,4 +75,4 @@ class CategoricalHinge(Hinge):
 
 def _true_units(y_true: Array, y_pred: Array) -> Array:
     """Mark the units of the true classes."""
-    return (ops.one_hot(y_true, y_pred.shape[-1]) if y_true.ndim < y_pred.ndim else y_true) > 0.5
+    return true_shares(y_true, y_pred) > 0.5

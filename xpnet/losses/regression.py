@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xpnet._base.arguments import positive
 from xpnet.backends import Array
 from xpnet.graph.tracer import array_namespace
-from xpnet.losses.base import Loss
+from xpnet.losses.base import MEAN, PlainLoss
 from xpnet.measures import endings
-from xpnet.measures.base import Condition, Targets
+from xpnet.measures.base import Condition, Targets, any_axis
 from xpnet.storage.checked import Check
 
 _EPSILON = 1e-7  # Keeps the logarithm of 0, and a division by it, finite.
 
 
-class Regression(Loss):
+class Regression(PlainLoss):
     """A loss whose targets have the shape of the output.
 
     Args:
@@ -31,6 +31,7 @@ class MeanSquaredError(Regression):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -44,6 +45,7 @@ class MeanAbsoluteError(Regression):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -56,11 +58,53 @@ class MeanAbsolutePercentageError(Regression):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         xp = array_namespace(y_pred)
         return 100 * xp.abs(y_pred - y_true) / xp.clip(xp.abs(y_true), _EPSILON, None)
+
+
+class MeanSquaredLogarithmicError(Regression):
+    """The mean of `(log(1 + y_pred) - log(1 + y_true))**2`. Values below 1e-7 count as that.
+
+    `Loss` describes the arguments.
+    """
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        error = xp.log1p(xp.clip(y_pred, min=_EPSILON)) - xp.log1p(xp.clip(y_true, min=_EPSILON))
+        return error * error
+
+
+class CosineSimilarity(Regression):
+    """Minus the cosine of the angle between target and output, or 0 if either is all zeros.
+
+    Args:
+        axis: The axis along which the vectors lie.
+        name: The key in logs and scores. By default it is the class's name in snake case.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
+    """
+
+    checks: ClassVar[Mapping[str, Check]] = {"axis": any_axis}
+
+    def __init__(
+        self,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
+        self.axis = axis
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        xp = array_namespace(y_pred)
+        squares = (xp.sum(y * y, axis=self.axis) for y in (y_true, y_pred))
+        true, predicted = (xp.sqrt(xp.clip(each, min=_EPSILON**2)) for each in squares)
+        return -xp.sum(y_true * y_pred, axis=self.axis) / (true * predicted)
 
 
 class Huber(Regression):
@@ -69,12 +113,20 @@ class Huber(Regression):
     Args:
         delta: The size of error at which the loss turns from quadratic to linear. Above 0.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        reduction: How a call combines the values. See `Loss`.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"delta": positive}
 
-    def __init__(self, delta: float = 1.0, *, name: str | None = None) -> None:
-        super().__init__(name=name)
+    def __init__(
+        self,
+        delta: float = 1.0,
+        reduction: str | None = MEAN,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
         self.delta = delta
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -90,6 +142,7 @@ class LogCosh(Regression):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -106,6 +159,7 @@ class Poisson(Regression):
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
         dtype: `None` or `"float32"`.
+        reduction: How a call combines the values. See `Loss`.
     """
 
     def expects(self, units: int, link: endings.Link | None) -> Targets:

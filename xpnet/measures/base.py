@@ -1,13 +1,17 @@
 """What losses and metrics share: comparing targets with an output that they fit."""
 
 import contextlib
+import contextvars
+import functools
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from xpnet._base.arguments import choose, label, snake_case
-from xpnet._base.tracebacks import entry_point
+from xpnet import ops
+from xpnet._base.arguments import choose, integer, label, snake_case
+from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import masking, recording
@@ -16,9 +20,10 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
 from xpnet.measures.endings import Link, ending_of, link_of, split_link
+from xpnet.measures.pairing import common_shape, holds_indices, paired, same_but_for_last_axis
 from xpnet.measures.running import Pooled, Summed, zero
 from xpnet.measures.tallies import Mean, Tally
-from xpnet.storage.checked import Check, Checked, checks_of
+from xpnet.storage.checked import Check, Checked, checks_of, run_check
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import same
 
@@ -40,10 +45,12 @@ _COMPUTING = ("call", "rows", "observe", "observations", "conditions", "each_uni
 _BY_ROW = ("call", "observe", "tally")
 
 
-def holds_indices(targets: Shape, output: Shape) -> bool:
-    """Tell whether targets have the shape of one class index for each vector of the output."""
-    leading = tuple(output[:-1])
-    return len(output) > 1 and output[-1] > 1 and tuple(targets) in (leading, (*leading, 1))
+_direct = contextvars.ContextVar("direct", default=False)
+is_called_directly = _direct.get
+"""Tell whether a user's code has called the measure, which then knows nothing of a model."""
+
+any_label = functools.partial(integer, minimum=-(2**31))
+any_axis = functools.partial(integer, minimum=-32)
 
 
 def lacks_one_class(xp: Any, rows: Array) -> Array:
@@ -53,9 +60,9 @@ def lacks_one_class(xp: Any, rows: Array) -> Array:
     return (marks > 1) | (xp.max(rows, axis=-1) <= 0)
 
 
-def same_but_for_last_axis(a: Shape, b: Shape) -> bool:
-    """Tell whether two shapes are equal, but for a last axis of length 1."""
-    return tuple(a) in (tuple(b), (*b, 1)) or (*a, 1) == tuple(b)
+def true_shares(y_true: Array, y_pred: Array) -> Array:
+    """Return targets in the shape of the output, which makes class indices one-hot."""
+    return ops.one_hot(y_true, y_pred.shape[-1]) if y_true.ndim < y_pred.ndim else y_true
 
 
 def units_of(output: Array) -> int:
@@ -88,6 +95,7 @@ class Measure(Checked, extensible=True):
 
     __name: str | None = None
     __xpnet_takes_values__: ClassVar[bool] = False  # In place of targets and outputs.
+    __xpnet_same_rank__: ClassVar[bool] = False  # See `pairing.paired`.
     dtype = "float32"
     """What it computes in."""
 
@@ -103,6 +111,7 @@ class Measure(Checked, extensible=True):
             return
         old = getattr(self, name, None)
         super().__setattr__(name, value)
+        vars(self).pop("_xpnet_pairings", None)
         if "_xpnet_running" in vars(self) and not same(getattr(self, name), old):
             vars(self)["_xpnet_running"].reset()  # Its rows were scored under the old setting.
 
@@ -116,11 +125,11 @@ class Measure(Checked, extensible=True):
         self.__name = label(value)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
-        """Return one value for each row. Further axes are averaged.
+        """Return one value for each row, with any further axes averaged, or the batch's mean.
 
         Args:
-            y_true: The targets: float32 in the shape of `y_pred`, or int32 class indices, which
-                lack its last axis.
+            y_true: The targets as they were given: float32, or integers if they were integers in
+                another shape than `y_pred`. Class names arrive as indices.
             y_pred: The model's output, as float32.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(y_true, y_pred)`.")
@@ -149,12 +158,7 @@ class Measure(Checked, extensible=True):
             weights: Factors on the values, shaped like the first axes of `y_pred`. A value whose
                 factor is 0 counts as 0, even if it is not finite.
         """
-        masking.note_output(y_pred)
-        if weights is None:
-            return _values(self, y_true, y_pred, y_pred.shape[:1])
-        return mean_beyond(
-            masking.weighted(weights, _values(self, y_true, y_pred, weights.shape)), 1
-        )
+        return weighted_rows(self, y_true, y_pred, weights)[0]
 
     def observe(self, y_true: Array, y_pred: Array, link: Link | None, ndim: int) -> list[Array]:
         """Return the arrays that the tally from `tally()` takes in.
@@ -167,7 +171,8 @@ class Measure(Checked, extensible=True):
                 `None`.
             ndim: How many of the output's first axes the arrays must keep, so that weights apply.
         """
-        return [_values(self, y_true, y_pred, y_pred.shape[:ndim])[..., None]]
+        values = _values(self, y_true, y_pred)[0]
+        return [_by_case(self, values, y_pred.shape[:ndim], ndim > 1)[..., None]]
 
     def tally(self) -> Tally:
         """Return an empty `Tally`, which adds up the batches' observations to a score."""
@@ -186,7 +191,11 @@ class Measure(Checked, extensible=True):
             sample_weight: A weight of at least 0 for each row, or for each vector along the
                 output's last axis.
         """
-        return mean_over_rows(self, y_true, y_pred, sample_weight, normalize=True)
+        return weighted_mean(self, y_true, y_pred, sample_weight)
+
+    def __xpnet_arranged__(self, y_true: Array, y_pred: Array) -> tuple[Array, Array]:
+        """Return a user's arrays with the classes along the last axis."""
+        return y_true, y_pred
 
     def compare(self, y_true: Any, y_pred: Any) -> Array:
         """Return each row's value.
@@ -198,8 +207,8 @@ class Measure(Checked, extensible=True):
                 axis.
             y_pred: The model's output, with the rows along the first axis.
         """
-        with _as_arrays(y_true, y_pred, None) as arrays:
-            return _validated_rows(self, *arrays)
+        with checked_arrays(self, y_true, y_pred, None) as (arrays, factor):
+            return Measure.rows(self, *arrays) * factor
 
     @entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -292,14 +301,20 @@ class Measure(Checked, extensible=True):
         """
         xp, units = array_namespace(y_pred), units_of(y_pred)
         labels = xp.astype(y_true, xp.float32)
+        if _is_custom(self) and not same_but_for_last_axis(y_true.shape, y_pred.shape):
+            return
         if holds_indices(y_true.shape, y_pred.shape):
             valid = (labels >= 0) & (labels < units) & (labels == xp.floor(labels))
+            if (ignored := ignored_by(self)) is not None:
+                valid = valid | (labels == ignored)
             yield valid, f"whole-number labels from 0 to {units - 1}"
             return
         expected = self.expects(
             units, link_of(ending_of(y_pred, getattr(self, "from_logits", None)))
         )
-        if expected in ("probabilities", "distributions"):
+        if expected == "probabilities":  # A GAN's labels may have noise added.
+            yield abs(labels - 0.5) < 1, "targets from 0 to 1"
+        elif expected == "distributions":
             yield (labels >= 0) & (labels <= 1), "targets from 0 to 1"
         elif expected == "counts":
             yield labels >= 0, "targets of at least 0"
@@ -316,22 +331,92 @@ def note_users_code(measure: Measure) -> None:
         recording.note_users_code()
 
 
-def mean_over_rows(
-    measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any, *, normalize: bool
-) -> Array:
-    """Sum the weighted values, and divide by the weights' sum if `normalize`, else their count."""
-    with _as_arrays(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
-        xp = array_namespace(y_pred)
-        mean = xp.mean(_validated_rows(measure, y_true, y_pred, weights))
-        return mean / xp.mean(weights) if normalize and weights is not None else mean
+def keep_settings(measure: Measure, **settings: Any) -> None:
+    """Assign those that differ from the class's defaults, which files and checkpoints leave out."""
+    for name, value in settings.items():
+        if not same(value, getattr(type(measure), name)):
+            Measure.__setattr__(
+                measure, name, run_check(checks_of(type(measure))[name], measure, name, value)
+            )
+
+
+def ignored_by(measure: Measure) -> int | None:
+    """Return the label whose cases a measure leaves out, if there is one."""
+    kind: type = type(measure)
+    return getattr(measure, "ignore_class") if "ignore_class" in checks_of(kind) else None  # noqa: B009
+
+
+@contextlib.contextmanager
+def checked_arrays(
+    measure: Measure, y_true: Any, y_pred: Any, weights: Any
+) -> Iterator[tuple[tuple[Array, Array, Array | None], Array]]:
+    """Enter a direct call, with its data on the backend of `y_pred` and `validate`'s factor."""
+    note_users_code(measure)  # A user's `rows` need not go through `_values`.
+    token = _direct.set(True)
+    try:
+        with on_one_backend(y_pred) as place:
+            xp = array_namespace(y_pred := place(y_pred))
+            y_true, y_pred = measure.__xpnet_arranged__(
+                place(y_true), xp.astype(y_pred, xp.float32)
+            )
+            if weights is not None:
+                weights = xp.astype(place(weights), xp.float32)
+                if not weights.ndim:
+                    weights = xp.broadcast_to(weights, y_pred.shape[:1])
+                weights = xp.reshape(weights, weight_shape(weights.shape, y_pred.shape))
+            factor = validate(measure, measure.conditions(y_true, y_pred), weights)
+            yield (y_true, y_pred, weights), factor
+    finally:
+        _direct.reset(token)
+
+
+def weighted_mean(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
+    """Return the sum of the weighted values over the sum of the weights."""
+    with checked_arrays(measure, y_true, y_pred, sample_weight) as (arrays, factor):
+        xp, weights = array_namespace(arrays[1]), arrays[2]
+        mean = xp.mean(measure.rows(*arrays) * factor)
+        return mean if weights is None else mean / xp.mean(weights)
+
+
+def unreduced(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
+    """Return the weighted values, with only the output's last axis reduced."""
+    with checked_arrays(measure, y_true, y_pred, sample_weight) as (
+        (y_true, y_pred, weights),
+        factor,
+    ):
+        masking.note_output(y_pred)
+        values, ndim = _values(measure, y_true, y_pred)
+        if weights is None:
+            return mean_beyond(values, ndim) * factor
+        values = _by_case(
+            measure, values, (*weights.shape, *values.shape[weights.ndim : ndim]), True
+        )
+        return (
+            masking.weighted(weights[..., *[None] * (values.ndim - weights.ndim)], values) * factor
+        )
+
+
+def weighted_rows(
+    measure: Measure, y_true: Array, y_pred: Array, weights: Array | None
+) -> tuple[Array, Shape]:
+    """Return the mean of each row's weighted values, and the shape that `unreduced` would give."""
+    masking.note_output(y_pred)
+    values, ndim = _values(measure, y_true, y_pred)
+    shape = tuple(values.shape[:ndim])
+    if weights is None:
+        return _by_case(measure, values, y_pred.shape[:1], False), shape
+    values = masking.weighted(weights, _by_case(measure, values, weights.shape, True))
+    return mean_beyond(values, 1), max(shape, tuple(weights.shape), key=len)
 
 
 def observed(
     measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any
 ) -> tuple[list[Array], Array | None]:
     """Validate a batch, and return what `measure` observes of it, and the weights."""
-    with _as_arrays(y_true, y_pred, sample_weight) as (y_true, y_pred, weights):
-        factor = validate(measure, measure.conditions(y_true, y_pred), weights)
+    with checked_arrays(measure, y_true, y_pred, sample_weight) as (
+        (y_true, y_pred, weights),
+        factor,
+    ):
         link = split_link(y_pred)[0]
         arrays = measure.observe(y_true, y_pred, link, 1 if weights is None else weights.ndim)
         if not isinstance(factor, float):
@@ -376,6 +461,18 @@ def overrides_state(measure: Measure) -> bool:
     return keeps_own_state(measure) or not is_ours(type(measure).__call__)
 
 
+def takes_any_targets(measure: Measure) -> bool:
+    """Tell whether a user's code decides what the targets mean."""
+    return _is_custom(measure) or overrides_state(measure)
+
+
+def _is_custom(measure: Measure) -> bool:
+    """Tell whether a user's `call` is all there is, and no built-in class computes the values."""
+    ours = [base for base in type(measure).__mro__ if is_ours(base) and base is not Measure]
+    built_in = any("call" in vars(base) or "observe" in vars(base) for base in ours)
+    return measure.takes_indices and (measure.__xpnet_same_rank__ or not built_in)
+
+
 def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:
     """Return the targets as `call` takes them: float32 shaped like `y_pred`, or int32 indices."""
     xp = array_namespace(y_pred)
@@ -390,25 +487,48 @@ def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:
     )
 
 
-def _values(measure: Measure, y_true: Array, y_pred: Array, shape: Shape) -> Array:
-    """Return what `call` gives, averaged down to `shape`."""
+def _values(measure: Measure, y_true: Array, y_pred: Array) -> tuple[Array, int]:
+    """Return what `call` gives, and how many of its axes are left once the units are averaged."""
     note_users_code(measure)
-    xp = array_namespace(y_pred)
-    values = measure.call(aligned_targets(measure, y_true, y_pred), y_pred)
-    if not is_array(values) or values.shape[: len(shape)] != shape:
-        found = f"shape {tuple(values.shape)}" if is_array(values) else repr(values)
-        cases = f"{shape[0]} rows" if len(shape) == 1 else f"{tuple(shape)} weights"
-        raise ShapeError(
-            f"{measure.name!r} must give one value for each of the {cases}, not {found}. Reduce "
-            "over the last axis only, as in xp.mean(errors, axis=-1)."
+    xp, custom = array_namespace(y_pred), _is_custom(measure)
+    if custom:
+        known = vars(measure).setdefault("_xpnet_pairings", {})
+        pair = paired(
+            measure.call, measure.name, y_true, y_pred, measure.__xpnet_same_rank__, known
         )
-    return mean_beyond(xp.astype(values, xp.float32), len(shape))
+    else:
+        pair = aligned_targets(measure, y_true, y_pred), y_pred
+    values = measure.call(*pair)
+    if not (is_array(values) or isinstance(values, numbers.Real)):
+        raise ShapeError(
+            f"{measure.name!r} must give one value for each row, or their mean, not {values!r}."
+        )
+    values = xp.astype(xp.asarray(values), xp.float32)
+    if custom or values.ndim < y_pred.ndim or not is_ours(type(measure).call):
+        return values, values.ndim
+    alike = same_but_for_last_axis(y_true.shape, y_pred.shape)
+    return values, len(common_shape(y_true.shape, y_pred.shape) if alike else y_pred.shape) - 1
 
 
-def _validated_rows(measure: Measure, y_true: Array, y_pred: Array, weights: Array | None) -> Array:
-    note_users_code(measure)  # A user's `rows` need not go through `_values`.
-    factor = validate(measure, measure.conditions(y_true, y_pred), weights)
-    return measure.rows(y_true, y_pred, weights) * factor
+def _by_case(measure: Measure, values: Array, shape: Shape, weighted: bool) -> Array:
+    """Average values down to `shape`. If they do not go by row, each row gets their mean."""
+    if values.shape[: len(shape)] == shape:
+        return mean_beyond(values, len(shape))
+    if weighted and values.ndim:
+        raise ShapeError(
+            f"{measure.name!r} must give one value for each of the {tuple(shape)} weights, not "
+            f"shape {tuple(values.shape)}. Reduce over the last axis only, as in "
+            "xp.mean(errors, axis=-1)."
+        )
+    if weighted:
+        warn(
+            f"{measure.name!r} gives one number for the whole batch, so weights only scale that "
+            "number. For each to act on its own row, reduce over the last axis only, as in "
+            "xp.mean(errors, axis=-1)."
+        )
+    recording.note_possible_mixing()
+    xp = array_namespace(values)
+    return xp.broadcast_to(xp.mean(values), shape)
 
 
 def validate(measure: Measure, conditions: Iterable[Condition], weights: Array | None) -> Array:
@@ -465,20 +585,6 @@ def value_of(data: Any) -> Any:
     return data.value if isinstance(data, Variable) else data
 
 
-@contextlib.contextmanager
-def _as_arrays(
-    y_true: Any, y_pred: Any, weights: Any
-) -> Iterator[tuple[Array, Array, Array | None]]:
-    """Convert what a user passed to arrays on the backend of `y_pred`, and enter its scope."""
-    with on_one_backend(y_pred) as place:
-        y_true, y_pred = place(y_true), place(y_pred)
-        xp = array_namespace(y_pred)
-        if weights is not None:
-            weights = xp.astype(place(weights), xp.float32)
-            weights = xp.reshape(weights, weight_shape(weights.shape, y_pred.shape))
-        yield y_true, xp.astype(y_pred, xp.float32), weights
-
-
 def function_name(function: MeasureFunction) -> str:
     """Return the name that a function is logged under."""
     return getattr(function, "__name__", snake_case(type(function).__name__)).strip("<>")
@@ -499,6 +605,7 @@ class FromFunction(Measure):
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"function": _function}
+    __xpnet_same_rank__ = True
 
     def __init__(self, function: MeasureFunction) -> None:
         self.function = function

@@ -134,6 +134,13 @@ def is_opaque(output: Array) -> bool:
     return not isinstance(output, Tracer) or _source(output.node).op in (Op.INPUT, Op.CONSTANT)
 
 
+def is_given(output: Array) -> bool:
+    """Tell whether `output` is opaque, or a cast, a slice or a reordering of what is."""
+    if not isinstance(output, Tracer):
+        return True
+    return _source(output.node, Op.CAST, *VIEWS).op in (Op.INPUT, Op.CONSTANT)
+
+
 def bounds_of(output: Tracer) -> tuple[float, float]:
     """Return the bounds that the last activation puts on `output`."""
     if split_link(output)[0]:

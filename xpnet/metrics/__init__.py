@@ -5,7 +5,27 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xpnet import losses
 from xpnet._base.porting import missing_from
+from xpnet.backends import Array
+from xpnet.losses import (
+    binary_crossentropy,
+    binary_focal_crossentropy,
+    categorical_crossentropy,
+    categorical_focal_crossentropy,
+    categorical_hinge,
+    hinge,
+    huber,
+    kl_divergence,
+    log_cosh,
+    mean_absolute_error,
+    mean_absolute_percentage_error,
+    mean_squared_error,
+    mean_squared_logarithmic_error,
+    poisson,
+    sparse_categorical_crossentropy,
+    squared_hinge,
+)
 from xpnet.measures.base import FromFunction, Measure, MeasureFunction, named
+from xpnet.measures.functions import as_function
 from xpnet.metrics.accuracy import (
     Accuracy,
     BinaryAccuracy,
@@ -18,7 +38,22 @@ from xpnet.metrics.auc import AUC
 from xpnet.metrics.base import Metric
 from xpnet.metrics.counts import FalseNegatives, FalsePositives, TrueNegatives, TruePositives
 from xpnet.metrics.fscores import F1Score, FBetaScore, Precision, Recall
+from xpnet.metrics.iou import BinaryIoU, IoU, MeanIoU, OneHotMeanIoU
 from xpnet.metrics.means import Mean, MeanMetricWrapper, Sum
+from xpnet.metrics.of_losses import (
+    BinaryCrossentropy,
+    CategoricalCrossentropy,
+    CategoricalHinge,
+    CosineSimilarity,
+    Hinge,
+    KLDivergence,
+    LogCoshError,
+    MeanAbsolutePercentageError,
+    MeanSquaredLogarithmicError,
+    Poisson,
+    SparseCategoricalCrossentropy,
+    SquaredHinge,
+)
 from xpnet.metrics.regression import (
     MeanAbsoluteError,
     MeanSquaredError,
@@ -36,36 +71,73 @@ __all__ = [
     "AUC",
     "Accuracy",
     "BinaryAccuracy",
+    "BinaryCrossentropy",
+    "BinaryIoU",
     "CategoricalAccuracy",
+    "CategoricalCrossentropy",
+    "CategoricalHinge",
     "ClassificationReport",
     "ConfusionMatrix",
+    "CosineSimilarity",
     "F1Score",
     "FBetaScore",
     "FalseNegatives",
     "FalsePositives",
+    "Hinge",
+    "IoU",
+    "KLDivergence",
+    "LogCoshError",
     "Mean",
     "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
+    "MeanIoU",
     "MeanMetricWrapper",
     "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
     "Metric",
+    "OneHotMeanIoU",
+    "Poisson",
     "Precision",
     "R2Score",
     "Recall",
     "RootMeanSquaredError",
     "SparseCategoricalAccuracy",
+    "SparseCategoricalCrossentropy",
     "SparseTopKCategoricalAccuracy",
+    "SquaredHinge",
     "Sum",
     "TopKCategoricalAccuracy",
     "TrueNegatives",
     "TruePositives",
+    "binary_accuracy",
+    "binary_crossentropy",
+    "binary_focal_crossentropy",
+    "categorical_accuracy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "categorical_hinge",
     "classification_report",
     "confusion_matrix",
     "get",
+    "hinge",
+    "huber",
+    "kl_divergence",
+    "log_cosh",
+    "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_squared_error",
+    "mean_squared_logarithmic_error",
+    "poisson",
+    "sparse_categorical_accuracy",
+    "sparse_categorical_crossentropy",
+    "sparse_top_k_categorical_accuracy",
+    "squared_hinge",
+    "top_k_categorical_accuracy",
 ]
 
 MetricLike: TypeAlias = str | Measure | MeasureFunction
 
-_NAMED: dict[str, Callable[..., Measure]] = {
+_NAMED: dict[str, type[Measure]] = {
     **losses.NAMED,
     "accuracy": Accuracy,
     "acc": Accuracy,
@@ -75,6 +147,8 @@ _NAMED: dict[str, Callable[..., Measure]] = {
     "top_k_accuracy": TopKCategoricalAccuracy,
     "top_k_categorical_accuracy": TopKCategoricalAccuracy,
     "sparse_top_k_categorical_accuracy": SparseTopKCategoricalAccuracy,
+    "cosine_similarity": CosineSimilarity,
+    "logcosh": LogCoshError,
     "precision": Precision,
     "recall": Recall,
     "f1": F1Score,
@@ -93,6 +167,17 @@ _NAMED: dict[str, Callable[..., Measure]] = {
     "r2": R2Score,
     "r2_score": R2Score,
 }
+
+
+def _function(name: str, *settings: str) -> Callable[..., Array]:
+    return as_function(_NAMED[name], name, __name__, *settings)
+
+
+binary_accuracy = _function("binary_accuracy", "threshold")
+categorical_accuracy = _function("categorical_accuracy")
+sparse_categorical_accuracy = _function("sparse_categorical_accuracy")
+top_k_categorical_accuracy = _function("top_k_categorical_accuracy", "k")
+sparse_top_k_categorical_accuracy = _function("sparse_top_k_categorical_accuracy", "k")
 
 
 def get(metric: MetricLike) -> Measure:

@@ -1,14 +1,14 @@
 """The share of right answers."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.measures.base import Targets, units_of
-from xpnet.measures.endings import Link
+from xpnet.measures.endings import Link, split_link
 from xpnet.metrics.base import Metric, probability, true_class, true_units
 from xpnet.storage.checked import Check
 
@@ -60,15 +60,28 @@ class BinaryAccuracy(Accuracy):
 
     Args:
         name: The key in logs and scores. By default it is the class's name in snake case.
-        threshold: The probability above which a unit means yes, between 0 and 1.
+        threshold: The probability above which a unit means yes, below 1. A threshold of 0
+            is compared with logits.
+        dtype: `None` or `"float32"`.
     """
 
-    def __init__(self, *, name: str | None = None, threshold: float = 0.5) -> None:
-        super().__init__(name=name)
+    checks: ClassVar[Mapping[str, Check]] = {
+        "threshold": lambda value, what: 0.0 if value == 0 else probability(value, what)
+    }
+
+    def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
+        super().__init__(name, dtype)
         self.threshold = threshold
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
-        return True
+        return self.threshold != 0
+
+    def expects(self, units: int, link: Link | None) -> Targets:
+        return "probabilities"
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        scores = y_pred if self.threshold else split_link(y_pred)[1]
+        return (scores > self.threshold) == true_units(y_true, y_pred)
 
 
 class TopKCategoricalAccuracy(Metric):
@@ -77,13 +90,14 @@ class TopKCategoricalAccuracy(Metric):
     Args:
         k: How many of the highest units count. It must be below the number of classes.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"k": integer}
     direction = "max"
 
-    def __init__(self, k: int = 5, *, name: str | None = None) -> None:
-        super().__init__(name=name)
+    def __init__(self, k: int = 5, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(name, dtype)
         self.k = k
 
     def expects(self, units: int, link: Link | None) -> Targets:
@@ -109,4 +123,5 @@ class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
     Args:
         k: How many of the highest units count. It must be below the number of classes.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.losses.crossentropy import log_odds
+from xpnet.measures.base import keep_settings
 from xpnet.measures.endings import Link, split_link
 from xpnet.measures.tallies import Host, Tally
 from xpnet.metrics.base import Average, ClassMetric, averaging, true_units
@@ -29,9 +31,17 @@ class AUC(ClassMetric):
         multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
             sigmoid or its loss is binary.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        from_logits: Whether arrays from outside a model hold logits.
+        num_thresholds: Accepted as in Keras. The area is exact, so it changes nothing.
+        dtype: `None` or `"float32"`.
     """
 
-    checks: ClassVar[Mapping[str, Check]] = {"curve": one_of(["ROC", "PR"]), "average": averaging}
+    checks: ClassVar[Mapping[str, Check]] = {
+        "curve": one_of(["ROC", "PR"]),
+        "average": averaging,
+        "from_logits": flag,
+    }
+    from_logits = False
 
     def __init__(
         self,
@@ -40,21 +50,27 @@ class AUC(ClassMetric):
         average: Average = "macro",
         multi_label: bool | None = None,
         name: str | None = None,
+        dtype: Any = None,
+        from_logits: bool = False,
+        num_thresholds: int = 200,
     ) -> None:
-        super().__init__(multi_label, name)
+        super().__init__(multi_label, name, dtype)
+        integer(num_thresholds, "num_thresholds", minimum=2)
+        keep_settings(self, from_logits=from_logits)
         self.curve = curve
         self.average = average
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
-        return units > 1 and not self.is_multi_label(units, link)
+        return units > 1 and not (self.from_logits or self.is_multi_label(units, link))
 
     def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
-        exclusive = self.wants_probabilities(y_pred.shape[-1], link)
+        exclusive = y_pred.shape[-1] > 1 and not self.is_multi_label(y_pred.shape[-1], link)
         # Log-odds rank as probabilities do, and stay apart where those round to 1.
         ending, logits = split_link(y_pred)
+        rivals = ending == "softmax" or (exclusive and self.from_logits)
         pair = [
             true_units(y_true, y_pred, exclusive),
-            log_odds(logits) if ending == "softmax" else logits,
+            log_odds(logits) if rivals else logits,
         ]
         return [array[..., 1:] for array in pair] if exclusive and y_pred.shape[-1] == 2 else pair
 

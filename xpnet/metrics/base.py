@@ -25,6 +25,7 @@ from xpnet.measures.base import (
     observed,
     units_of,
     value_of,
+    weighted_mean,
 )
 from xpnet.measures.deferred import needs_real_arrays
 from xpnet.measures.endings import Link, is_raw
@@ -141,7 +142,7 @@ class Metric(Measure):
         return self.__xpnet_score__(*args, **kwargs)
 
     def __xpnet_score__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        return super().__call__(y_true, y_pred, sample_weight)
+        return weighted_mean(self, y_true, y_pred, sample_weight)
 
     def wants_probabilities(self, units: int, link: Link | None) -> bool:
         """Tell whether a model that gives logits must turn them into probabilities first.
@@ -222,8 +223,8 @@ class ClassMetric(PooledMetric):
     checks: ClassVar[Mapping[str, Check]] = {"multi_label": optional(flag)}
     direction = "max"
 
-    def __init__(self, multi_label: bool | None, name: str | None) -> None:
-        super().__init__(name=name)
+    def __init__(self, multi_label: bool | None, name: str | None, dtype: Any = None) -> None:
+        super().__init__(name, dtype)
         self.multi_label = multi_label
 
     def is_multi_label(self, units: int, link: Link | None) -> bool:

@@ -11,6 +11,7 @@ from xpnet._base.arguments import integer, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
+from xpnet.measures.base import Targets, keep_settings
 from xpnet.measures.endings import Link
 from xpnet.measures.tallies import Host, Tally
 from xpnet.metrics.base import Average, ClassMetric, averaging, probability, true_class, true_units
@@ -87,6 +88,7 @@ class FBetaScore(ClassMetric):
         multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
             sigmoid or its loss is binary.
         name: The key in logs and scores.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {
@@ -105,8 +107,9 @@ class FBetaScore(ClassMetric):
         class_id: int | None = None,
         multi_label: bool | None = None,
         name: str | None = "fbeta_score",
+        dtype: Any = None,
     ) -> None:
-        super().__init__(multi_label, name)
+        super().__init__(multi_label, name, dtype)
         self.average, self.beta = average, beta
         self.threshold, self.class_id = threshold, class_id
         self.__check_average()
@@ -166,6 +169,7 @@ class F1Score(FBetaScore):
         multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
             sigmoid or its loss is binary.
         name: The key in logs and scores.
+        dtype: `None` or `"float32"`.
 
     Examples:
         >>> f1 = xpnet.metrics.F1Score()
@@ -181,9 +185,16 @@ class F1Score(FBetaScore):
         class_id: int | None = None,
         multi_label: bool | None = None,
         name: str | None = "f1_score",
+        dtype: Any = None,
     ) -> None:
         super().__init__(
-            average, 1.0, threshold, class_id=class_id, multi_label=multi_label, name=name
+            average,
+            1.0,
+            threshold,
+            class_id=class_id,
+            multi_label=multi_label,
+            name=name,
+            dtype=dtype,
         )
 
 
@@ -201,18 +212,47 @@ def _fixed(constant: float) -> Check:
 class _Limit(FBetaScore):
     """The F-score's limit as `beta` goes to 0 or to infinity, which is precision or recall."""
 
+    checks: ClassVar[Mapping[str, Check]] = {"top_k": optional(integer)}
+    top_k: int | None = None
+
     def __init__(
         self,
         thresholds: float | None = None,
+        top_k: int | None = None,
         *,
         average: Average | None = None,
         class_id: int | None = None,
         multi_label: bool | None = None,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
         super().__init__(
-            average, self.beta, thresholds, class_id=class_id, multi_label=multi_label, name=name
+            average,
+            self.beta,
+            thresholds,
+            class_id=class_id,
+            multi_label=multi_label,
+            name=name,
+            dtype=dtype,
         )
+        keep_settings(self, top_k=top_k)
+
+    def observations(self, y_true: Array, y_pred: Array, link: Link | None) -> list[Array]:
+        if self.top_k is None:
+            return super().observations(y_true, y_pred, link)
+        xp, units = array_namespace(y_pred), y_pred.shape[-1]
+        if self.top_k >= units or (self.class_id or 0) >= units:
+            raise ShapeError(f"top_k and class_id must be below the output's {units} units.")
+        predicted = y_pred > xp.sort(y_pred, axis=-1)[..., units - self.top_k - 1, None]
+        predicted = predicted & (y_pred > self.threshold) if self.threshold else predicted
+        chosen = slice(None) if self.class_id is None else slice(self.class_id, self.class_id + 1)
+        return [flags[..., chosen] for flags in (true_units(y_true, y_pred), predicted)]
+
+    def expects(self, units: int, link: Link | None) -> Targets:
+        return super().expects(units, link) if self.top_k is None else "probabilities"
+
+    def tally(self) -> Counts:
+        return super().tally() if self.top_k is None else Counts(self.beta, self.average or "micro")
 
     @property
     def thresholds(self) -> float | None:
@@ -232,12 +272,14 @@ class Precision(_Limit):
     Args:
         thresholds: The probability above which a unit is predicted. `None` means 0.5, or the
             highest unit among classes that exclude each other.
+        top_k: Predicts the units that are above all but the `top_k` highest, and pools the classes.
         average: `"macro"` is the mean over classes, `"weighted"` weighs them by their rows, and
             `"micro"` pools them.
         class_id: The index of one class to score alone. It cannot be combined with `average`.
         multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
             sigmoid or its loss is binary.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     beta = 0.0
@@ -252,12 +294,14 @@ class Recall(_Limit):
     Args:
         thresholds: The probability above which a unit is predicted. `None` means 0.5, or the
             highest unit among classes that exclude each other.
+        top_k: Predicts the units that are above all but the `top_k` highest, and pools the classes.
         average: `"macro"` is the mean over classes, `"weighted"` weighs them by their rows, and
             `"micro"` pools them.
         class_id: The index of one class to score alone. It cannot be combined with `average`.
         multi_label: Whether a row can have several labels. `None` means yes if the model ends in a
             sigmoid or its loss is binary.
         name: The key in logs and scores. By default it is the class's name in snake case.
+        dtype: `None` or `"float32"`.
     """
 
     beta = math.inf

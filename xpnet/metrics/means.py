@@ -105,6 +105,8 @@ class MeanMetricWrapper(Metric):
         **kwargs: Further arguments for `fn`.
     """
 
+    __xpnet_same_rank__ = True
+
     def __init__(
         self, fn: Callable[..., Array], name: str | None = None, dtype: Any = None, **kwargs: Any
     ) -> None:

@@ -81,6 +81,7 @@ class R2Score(PooledMetric):
         class_aggregation: `"uniform_average"` for the mean over units, or
             `"variance_weighted_average"` to weigh each by the variance of its targets.
         name: The key in logs and scores.
+        dtype: `None` or `"float32"`.
     """
 
     checks: ClassVar[Mapping[str, Check]] = {"by_variance": flag}
@@ -92,8 +93,9 @@ class R2Score(PooledMetric):
         class_aggregation: Aggregation = "uniform_average",
         *,
         name: str | None = "r2_score",
+        dtype: Any = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name, dtype)
         self.class_aggregation = class_aggregation
 
     @property

@@ -11,7 +11,7 @@ from xpnet.backends import to_numpy
 from xpnet.data import arrays, labels
 from xpnet.data.weights import as_weights
 from xpnet.errors import DataError, ShapeError
-from xpnet.measures.base import same_but_for_last_axis
+from xpnet.measures.pairing import same_but_for_last_axis
 from xpnet.measures.tallies import Host
 from xpnet.metrics.fscores import Counts
 

@@ -3,11 +3,10 @@
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
-from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Loss
 from xpnet.measures.base import Direction, Measure, Targets, mean_beyond, note_users_code
@@ -25,8 +24,6 @@ class OutputObjective:
     weight: float
     metrics: Sequence[Measure]
     weighted_metrics: Sequence[Measure]
-    indexable: set[Shape] = field(default_factory=set, compare=False)
-    """The shapes of output on which every measure has been seen to take class indices."""
 
     @property
     def measures(self) -> list[Measure]:

@@ -10,18 +10,17 @@ from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.errors import DataError, ShapeError
-from xpnet.graph.tracing import Spec, trace
-from xpnet.losses import Crossentropy, Hinge
+from xpnet.losses import Crossentropy, Hinge, Tversky
 from xpnet.measures.base import (
     SEVERAL_LABELS,
     Measure,
     Targets,
-    holds_indices,
+    ignored_by,
     lacks_one_class,
-    same_but_for_last_axis,
+    takes_any_targets,
 )
-from xpnet.metrics import Accuracy, TopKCategoricalAccuracy
-from xpnet.metrics.base import PooledMetric
+from xpnet.measures.pairing import holds_indices, same_but_for_last_axis
+from xpnet.metrics import Accuracy
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import OutputObjective, expected_targets
 
@@ -71,19 +70,33 @@ def from_indices(
 
 def encode(y: Array, head: OutputHead, objective: OutputObjective, what: str) -> Array:
     """Return `y` as a column to train on: int32 class indices, or numbers as they are stored."""
-    shape, classes = (y.shape[0], *head.shape), head.classes
-    whole = (
-        isinstance(objective.loss, Crossentropy | Hinge)
-        or labels.is_text(y)
-        or dtype_of(y).kind != "f"
-    )
+    shape, classes, text = (y.shape[0], *head.shape), head.classes, labels.is_text(y)
+    built_in = [measure for measure in objective.measures if not takes_any_targets(measure)]
+    free, alike = takes_any_targets(objective.loss), same_but_for_last_axis(y.shape, shape)
+    whole = text or dtype_of(y).kind != "f"
+    if free:
+        whole = text or any(m.takes_indices for m in built_in) or (whole and classes is not None)
+    elif isinstance(objective.loss, Crossentropy | Hinge | Tversky):
+        whole = True
     if whole and holds_indices(y.shape, shape) and objective.loss.takes_indices:
-        indices = labels.to_indices(y, classes, head.class_count, what)
-        for measure in () if head.shape in objective.indexable else objective.measures:
-            _check_takes_indices(measure, head)
-        objective.indexable.add(head.shape)
-        return indices.reshape(shape[:-1])
-    if not same_but_for_last_axis(y.shape, shape):
+        for measure in built_in:
+            if not measure.takes_indices:
+                raise ShapeError(
+                    f"{measure.name!r} cannot score class labels. Drop it, or one-hot them."
+                )
+        indices = _as_indices(y, head, objective, built_in, what)
+        as_given = len(built_in) < len(objective.measures) and not text
+        return indices if as_given else indices.reshape(shape[:-1])
+    if free and not (alike or text):
+        if built_in:
+            raise ShapeError(
+                f"{what} has shape {tuple(y.shape)} and the output {head.name!r} has shape "
+                f"{shape}, which {built_in[0].name!r} cannot compare. Drop that metric, or write "
+                "a function f(y_true, y_pred) that picks the columns for it."
+            )
+        arrays.check_fits(y := arrays.as_numbers(y, what), what)
+        return y
+    if not alike:
         fix = f"Give the last layer one unit for each column of {what}; for class labels, one for "
         fix += "each class, with loss='crossentropy'."
         if len(shape) > max(2, y.ndim):
@@ -116,8 +129,11 @@ def strata(column: Array, head: OutputHead, objective: OutputObjective) -> Any:
     """Return each row's class on the host, if the encoded `column` has one."""
     if len(head.shape) > 1:
         return None
-    if column.ndim == 1 and head.units > 1:
-        return column
+    if not same_but_for_last_axis(column.shape, shape := (column.shape[0], *head.shape)):
+        if dtype_of(column).kind == "f" or not holds_indices(column.shape, shape):
+            return None
+        indices = to_numpy(column).reshape(-1)
+        return indices if indices.max() < head.units else None
     if {expected_targets(measure, head) for measure in objective.measures} <= {"numbers", "counts"}:
         return None
     values = to_numpy(column).reshape(column.shape[0], -1)
@@ -128,24 +144,28 @@ def has_several_labels(column: Array, head: OutputHead) -> bool | None:
     """Tell whether any encoded row has several labels, or none. `None` if the loss rules it out."""
     if not head.allows_several_labels:
         return None
-    return column.ndim > len(head.shape) and arrays.find(column, lacks_one_class) is not None
+    return column.shape[1:] == head.shape and arrays.find(column, lacks_one_class) is not None
 
 
-def _check_takes_indices(measure: Measure, head: OutputHead) -> None:
-    """Refuse a user's `y_true - y_pred`, which broadcasts when a batch has 1 or `units` rows."""
-    if not measure.takes_indices:
-        raise ShapeError(f"{measure.name!r} cannot score class labels. Drop it, or one-hot them.")
-    if isinstance(measure, Crossentropy | Accuracy | TopKCategoricalAccuracy | PooledMetric):
-        return
-    shape = (max(head.shape) + 1, *head.shape)
-    specs = [Spec(shape[:-1], np.dtype("int32")), Spec(shape, np.dtype("float32"))]
-    try:
-        trace(lambda y_true, y_pred: measure.rows(y_true, y_pred + 0), specs)
-    except ShapeError as error:
-        raise ShapeError(
-            f"{measure.name!r} fails on class indices and {head.units} output units: {error} "
-            "Give targets the output's shape, or use xpnet.ops.one_hot in it."
-        ) from error
+def _as_indices(
+    y: Array, head: OutputHead, objective: OutputObjective, built_in: Sequence[Measure], what: str
+) -> Array:
+    """Return checked class indices. The label that the loss ignores stays as it is."""
+    ignored = ignored_by(objective.loss)
+    if ignored is None or 0 <= ignored < head.class_count or labels.is_text(y):
+        return labels.to_indices(y, head.classes, head.class_count, what)
+    for measure in built_in:
+        if ignored_by(measure) != ignored and not isinstance(measure, Accuracy):
+            raise ValueError(
+                f"The loss ignores the label {ignored}, but {measure.name!r} cannot. Give those "
+                "cases a sample_weight of 0, and compile with weighted_metrics=[...]."
+            )
+    y = to_numpy(y)
+    first = head.classes[0] if head.classes and are_numbers(head.classes) else 0
+    indices = labels.to_indices(
+        np.where(y == ignored, first, y), head.classes, head.class_count, what
+    )
+    return np.where(y == ignored, np.int32(ignored), indices)
 
 
 def _from_signs(y: Array, loss: Measure, what: str) -> Array:

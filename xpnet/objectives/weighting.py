@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, to_numpy
-from xpnet.data import arrays
+from xpnet.data import arrays, labels
 from xpnet.data.weights import as_weights, balanced, class_weights
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
-from xpnet.measures.base import holds_indices
+from xpnet.measures.base import ignored_by
+from xpnet.measures.pairing import holds_indices, same_but_for_last_axis
 from xpnet.measures.tallies import Host
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import OutputObjective
@@ -81,7 +82,15 @@ def row_weights(
 def _class_indices(column: Host, head: OutputHead, shape: tuple[int, ...]) -> Host:
     """Return the class of each row, or of each pixel."""
     if holds_indices(column.shape, shape):
-        return column
+        if head.loss and (ignored := ignored_by(head.loss)) is not None:
+            column = np.where(column == ignored, np.clip(ignored, 0, shape[-1] - 1), column)
+        what = f"With class_weight, the target of {head.name!r}"
+        return labels.to_indices(column, None, shape[-1], what).reshape(shape[:-1])
+    if not same_but_for_last_axis(column.shape, shape):
+        raise DataError(
+            f"class_weight needs classes, but the targets of {head.name!r} have shape "
+            f"{column.shape} and its output {shape}. Use sample_weight."
+        )
     values, exact = column.reshape(shape), head.is_regression
     bad = arrays.find(values, lambda xp, v: (v < 0) | (v > 1) | (exact & (v != 0) & (v != 1)))
     if bad:
