@@ -127,7 +127,7 @@ def test_values_and_gradients_match_torch_and_stay_finite_at_extremes(backend):
 
 def test_log_cosh_is_accurate_at_every_size(backend):
     errors = np.float32([0, 1e-6, 1e-3, -1, 9.9, 10.1, 500])
-    found = run(backend, losses.log_cosh, np.zeros(7, "f4"), errors)
+    found = run(backend, losses.log_cosh, np.zeros((7, 1), "f4"), errors[:, None])
     assert_matches(found, np.log1p(2 * np.sinh(errors.astype("f8") / 2) ** 2).astype("f4"))
 
 

@@ -139,10 +139,15 @@ def test_flat_targets_do_not_broadcast(backend, loss):
 
 
 @pytest.mark.parametrize("loss", ["mse", squared])
-@pytest.mark.parametrize("y", [[0, 1, 2], [0.0, 1.0, 2.0], [[0], [1], [2]], np.ones((3, 2))])
+@pytest.mark.parametrize("y", [[0, 1, 2], [0.0, 1.0, 2.0], np.ones((3, 2))])
 def test_other_target_shapes_are_refused(backend, loss, y):
     with pytest.raises(ShapeError):
         echo(backend, 3, loss=loss).fit(np.eye(3), y)
+
+
+def test_a_built_in_loss_does_not_broadcast_one_column(backend):
+    with pytest.raises(ShapeError):
+        echo(backend, 3, loss="mse").fit(np.eye(3), [[0], [1], [2]])
 
 
 def test_small_integer_targets_do_not_wrap(backend):
@@ -161,10 +166,9 @@ def test_a_users_loss_gets_class_indices(backend):
         model.evaluate([[0.25, 0.75]], [2])
 
 
-def test_a_loss_must_give_a_value_for_each_row(backend):
-    model = echo(backend, 1, loss=lambda y, p: xpnet.array_namespace(p).mean(squared(y, p)))
-    with pytest.raises(ShapeError, match="one value for each of the 2 rows"):
-        model.fit([1, 2], [1, 2])
+def test_a_loss_must_give_numbers(backend):
+    with pytest.raises(ShapeError, match="one value for each row, or their mean, not None"):
+        echo(backend, 1, loss=lambda y, p: None).fit([1, 2], [1, 2])
 
 
 def test_arrays_from_elsewhere_are_not_guessed_at(backend):

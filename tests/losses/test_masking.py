@@ -9,7 +9,8 @@ from numerics import require, sample
 from xpnet import layers, losses, metrics, ops
 from xpnet.optimizers import SGD
 
-KINDS = list(dict.fromkeys(losses.NAMED.values()))
+# Dice and Tversky take probabilities, and pool the rows of a batch.
+KINDS = [k for k in dict.fromkeys(losses.NAMED.values()) if not issubclass(k, losses.Tversky)]
 FOR_CLASSES = [kind for kind in KINDS if kind.takes_indices]
 MASKS = [-np.inf, np.finfo("float32").min]
 LOGITS, LABELS = sample((4, 3)), np.int32([0, 2, 1, 2])

@@ -25,7 +25,7 @@ VALUES = {
     "apply_class_balancing": (True, "yes"),
     "average": ("micro", "mean"),
     "axis": (0, "last"),
-    "beta": (2, 0),
+    "beta": (2, -1),
     "class_aggregation": ("variance_weighted_average", "mean"),
     "class_id": (2, -1),
     "curve": ("PR", "roc"),
@@ -46,7 +46,7 @@ SETTINGS = [
     pytest.param(kind, name, id=f"{kind.__name__}.{name}")
     for kind in KINDS
     for name in inspect.signature(kind).parameters
-    if name not in ("name", "dtype", "num_thresholds")
+    if kind is not losses.Loss and name not in ("name", "dtype", "num_thresholds")
 ]
 RNG = np.random.default_rng(0)
 Y = np.eye(6, dtype="float32")[RNG.integers(0, 6, 40) // 2 * 2 + (RNG.random(40) < 0.2)]

@@ -52,7 +52,11 @@ def test_a_threshold_is_never_applied_to_what_may_be_logits(backend):
     with pytest.raises(DataError, match="takes probabilities"):
         metrics.Accuracy()([1], backend.float32([[-0.3]]))
     with pytest.raises(ValueError, match="probability"):
-        metrics.BinaryAccuracy(threshold=0.0)
+        metrics.BinaryAccuracy(threshold=-0.5)
+    on_logits = metrics.BinaryAccuracy(threshold=0.0)
+    assert on_logits([1, 0], backend.float32([[0.3], [-2]])) == 1
+    model = echo(backend, 1, "sigmoid", metrics=[on_logits])
+    assert model.evaluate([0.3, -2], [1, 0])[1] == 1
 
 
 def test_two_scores_cannot_share_a_name(backend):

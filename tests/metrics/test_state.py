@@ -83,6 +83,31 @@ def test_a_trace_hands_over_the_updates_of_a_pooled_metric(kind):
     assert math.isnan(metric.result())
 
 
+def test_a_result_that_is_computed_from_pooled_metrics_waits_too():
+    class F1(metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.parts = [metrics.Precision(), metrics.Recall()]
+
+        def update_state(self, *batch):
+            for part in self.parts:
+                part.update_state(*batch)
+
+        def result(self):
+            return 2 / sum(1 / part.result() for part in self.parts)
+
+    @xpnet.jit
+    def step(*batch):
+        with deferred.collecting() as seen:
+            assert metric(*batch).metric is metric
+        return [update[1:] for update in seen]
+
+    metric = F1()
+    for part, update in zip(metric.parts, step(Y, P, W), strict=True):
+        take_in(part, *update)
+    assert metric.result() == pytest.approx(POOLED[metrics.F1Score])
+
+
 @pytest.mark.parametrize("kind", [*SUMMED, *POOLED])
 def test_a_state_can_be_taken_up_elsewhere(kind):
     metric, restored = kind(), kind()

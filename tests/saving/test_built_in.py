@@ -96,7 +96,7 @@ def test_activations_and_initializers(tmp_path):
 
 
 SETTINGS = {"label_smoothing": 0.1, "delta": 0.3, "gamma": 1.5, "k": 2, "beta": 3.0, "curve": "PR"}
-SETTINGS |= {"fn": losses.huber}
+SETTINGS |= {"fn": losses.huber, "num_classes": 3, "target_class_ids": [0, 1], "reduction": "sum"}
 MEASURES = classes(losses, losses.Loss) + classes(
     metrics,
     metrics.Metric,
@@ -112,10 +112,12 @@ def test_losses_and_metrics(kind, tmp_path):
     takes, name = inspect.signature(kind).parameters, kind.__name__
     measure = kind(**{key: value for key, value in SETTINGS.items() if key in takes}, name="mine")
     y = np.unique(LABELS, return_inverse=True)[1]
-    y = y if name.startswith("Sparse") else np.eye(3)[y]
+    y = y if name.startswith(("Sparse", "IoU", "MeanIoU")) else np.eye(3)[y]
     model = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(3)])
     if name == "Poisson":
         model.add(layers.Activation("exponential"))
+    if name in ("Dice", "Tversky"):
+        model.add(layers.Activation("softmax"))
     if isinstance(measure, losses.Loss):
         model.compile("sgd", measure, jit=False)
     else:

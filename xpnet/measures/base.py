@@ -25,6 +25,7 @@ from xpnet.measures.running import Pooled, Summed, zero
 from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage.checked import Check, Checked, checks_of, run_check
 from xpnet.storage.composites import is_ours
+from xpnet.storage.configs import Configurable
 from xpnet.storage.recorded import same
 
 Targets: TypeAlias = Literal[
@@ -76,7 +77,7 @@ def mean_beyond(values: Array, ndim: int) -> Array:
     return array_namespace(values).mean(values, axis=further) if further else values
 
 
-class Measure(Checked, extensible=True):
+class Measure(Checked, Configurable, extensible=True):
     """A comparison of targets with outputs. Subclasses define `call(y_true, y_pred)`.
 
     Each setting of xpnet's losses and metrics is also an attribute, and an assignment is checked
@@ -96,6 +97,7 @@ class Measure(Checked, extensible=True):
     __name: str | None = None
     __xpnet_takes_values__: ClassVar[bool] = False  # In place of targets and outputs.
     __xpnet_same_rank__: ClassVar[bool] = False  # See `pairing.paired`.
+    __xpnet_later__ = frozenset({"axis", "dtype", "ignore_class", "reduction", "top_k"})
     dtype = "float32"
     """What it computes in."""
 
@@ -332,7 +334,7 @@ def note_users_code(measure: Measure) -> None:
 
 
 def keep_settings(measure: Measure, **settings: Any) -> None:
-    """Assign those that differ from the class's defaults, which files and checkpoints leave out."""
+    """Check and assign those that differ from the class's own attributes."""
     for name, value in settings.items():
         if not same(value, getattr(type(measure), name)):
             Measure.__setattr__(

@@ -6,6 +6,7 @@ targets, which have the output's shape or, as class indices, lack its last axis,
 """
 
 import contextvars
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -83,6 +84,17 @@ def paired(
     return xp.reshape(y_true, (rows, *chosen.true)), xp.reshape(y_pred, (rows, *chosen.pred))
 
 
+def one_hots(call: Callable[[Array, Array], Array], output: Shape) -> bool:
+    """Tell whether a user's code compares integer targets with the number of each output unit."""
+    for true in (output[:-1], (*output[:-1], 1)):
+        pairing = Pairing(true, output)
+        trial = contextvars.Context().run(_Trial, call, pairing, np.dtype("int32"), _PRIMES[0])
+        for node in itertools.chain(*trial.broadcasts):
+            if node.shape == output[-1:] and any(x.op is Primitive.IOTA for x in ancestors([node])):
+                return True
+    return False
+
+
 class _Trial:
     """A user's code, traced on some number of rows. `graph` is `None` if that failed."""
 
@@ -94,17 +106,19 @@ class _Trial:
             Spec((rows, *pairing.true), dtype),
             Spec((rows, *pairing.pred), np.dtype("f")),
         ]
-        broadcasts: list[Sequence[Node]] = []
+        self.broadcasts: list[Sequence[Node]] = []
 
         def watched(y_true: Array, y_pred: Array) -> Array:
-            y_true.state.broadcasts = broadcasts
+            y_true.state.broadcasts = self.broadcasts
             return call(y_true, y_pred)
 
         try:
             self.graph = trace_once(watched, self._specs).graph
         except Exception:  # The real call will raise too, unless the code needs real arrays.
             return
-        self.crossing = next(filter(None, (_crossing(each, rows) for each in broadcasts)), None)
+        self.crossing = next(
+            filter(None, (_crossing(each, rows) for each in self.broadcasts)), None
+        )
 
     @property
     def is_sound(self) -> bool:

@@ -41,6 +41,7 @@ class AUC(ClassMetric):
         "average": averaging,
         "from_logits": flag,
     }
+    __xpnet_later__ = ClassMetric.__xpnet_later__ | {"from_logits", "num_thresholds"}
     from_logits = False
 
     def __init__(

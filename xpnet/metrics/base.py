@@ -23,13 +23,14 @@ from xpnet.measures.base import (
     keeps_own_state,
     note_users_code,
     observed,
+    running_of,
     units_of,
     value_of,
     weighted_mean,
 )
-from xpnet.measures.deferred import needs_real_arrays
+from xpnet.measures.deferred import DeferredResult, collector, needs_real_arrays
 from xpnet.measures.endings import Link, is_raw
-from xpnet.measures.running import follow
+from xpnet.measures.running import Pooled, follow
 from xpnet.storage import rebuilding
 from xpnet.storage.checked import Check, one_of, optional
 from xpnet.storage.composites import is_ours
@@ -66,6 +67,8 @@ class Metric(Measure):
         super().__init_subclass__(**options)
         if (method := vars(cls).get("update_state")) and not is_ours(method):
             cls.update_state = _following_its_data(method)  # type: ignore[method-assign]
+        if (method := vars(cls).get("result")) and not is_ours(method):
+            cls.result = _deferring(method)  # type: ignore[method-assign]
 
     def add_variable(
         self,
@@ -209,6 +212,22 @@ def _following_its_data(update_state: Callable[..., Any]) -> Callable[..., Any]:
         return update_state(self, *args, **kwargs)
 
     return update
+
+
+def _deferring(result: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a user's `result`, so that it waits for the end of a step if a pooled part has to."""
+
+    def pools(metric: Measure) -> bool:
+        return isinstance(running_of(metric), Pooled) or any(map(pools, metric.__xpnet_parts__()))
+
+    @functools.wraps(result)
+    def deferring(self: Metric, *args: Any, **kwargs: Any) -> Any:
+        if recording.current() and pools(self):
+            collector(self)
+            return DeferredResult(self)
+        return result(self, *args, **kwargs)
+
+    return deferring
 
 
 class ClassMetric(PooledMetric):

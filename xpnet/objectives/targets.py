@@ -19,7 +19,7 @@ from xpnet.measures.base import (
     lacks_one_class,
     takes_any_targets,
 )
-from xpnet.measures.pairing import holds_indices, same_but_for_last_axis
+from xpnet.measures.pairing import holds_indices, one_hots, same_but_for_last_axis
 from xpnet.metrics import Accuracy
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import OutputObjective, expected_targets
@@ -75,7 +75,7 @@ def encode(y: Array, head: OutputHead, objective: OutputObjective, what: str) ->
     free, alike = takes_any_targets(objective.loss), same_but_for_last_axis(y.shape, shape)
     whole = text or dtype_of(y).kind != "f"
     if free:
-        whole = text or any(m.takes_indices for m in built_in) or (whole and classes is not None)
+        whole = text or any(m.takes_indices for m in built_in) or (whole and _are_labels(y, head))
     elif isinstance(objective.loss, Crossentropy | Hinge | Tversky):
         whole = True
     if whole and holds_indices(y.shape, shape) and objective.loss.takes_indices:
@@ -145,6 +145,18 @@ def has_several_labels(column: Array, head: OutputHead) -> bool | None:
     if not head.allows_several_labels:
         return None
     return column.shape[1:] == head.shape and arrays.find(column, lacks_one_class) is not None
+
+
+def _are_labels(y: Array, head: OutputHead) -> bool:
+    """Tell whether integers for a user's loss must be checked as class labels.
+
+    They may be counts, or hold marks such as -1 and 255. But labels that are numbered from 1, and
+    made one-hot, would silently lose their last class.
+    """
+    if head.classes is not None or not holds_indices(y.shape, (y.shape[0], *head.shape)):
+        return head.classes is not None
+    assert head.loss is not None
+    return arrays.bounds(y)[1] == head.units and one_hots(head.loss.call, head.shape)
 
 
 def _as_indices(

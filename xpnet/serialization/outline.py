@@ -22,6 +22,7 @@ from xpnet.storage.recorded import (
     SCALARS,
     Recorded,
     record_of,
+    same,
     saved_attributes,
 )
 
@@ -69,6 +70,8 @@ def _settings(owner: Recorded) -> dict[str, Any]:
     defaults = {name: p.default for name, p in names.items() if p.default is not p.empty}
     found = defaults | given | saved_attributes(owner)
     left_out = {"name", "backend", *owner.__xpnet_in_data__}
+    if is_ours(type(owner).__init__):
+        left_out |= {k for k in owner.__xpnet_later__ & {*defaults} if same(found[k], defaults[k])}
     return {name: value for name, value in found.items() if name not in left_out}
 
 

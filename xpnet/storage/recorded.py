@@ -75,6 +75,8 @@ class Recorded(metaclass=_Recording):
     """Public attributes that are no settings."""
     __xpnet_in_data__: ClassVar[frozenset[str]] = frozenset()
     """Settings that a checkpoint need not compare, as they show in its checksum of the data."""
+    __xpnet_later__: ClassVar[frozenset[str]] = frozenset()
+    """Arguments that earlier checkpoints lack, and so are compared only away from their default."""
 
     def __xpnet_holdings__(self) -> tuple[list[Variable], list[Any]]:
         """Return the Variables and the layers that this object holds directly."""
