@@ -98,6 +98,7 @@ class Measure(Checked, Configurable, extensible=True):
     __xpnet_takes_values__: ClassVar[bool] = False  # In place of targets and outputs.
     __xpnet_same_rank__: ClassVar[bool] = False  # See `pairing.paired`.
     __xpnet_later__ = frozenset({"axis", "dtype", "ignore_class", "reduction", "top_k"})
+    __xpnet_by_unit__: ClassVar[bool] = False  # Whether its function keeps the last axis.
     dtype = "float32"
     """What it computes in."""
 
@@ -509,7 +510,8 @@ def _values(measure: Measure, y_true: Array, y_pred: Array) -> tuple[Array, int]
     if custom or values.ndim < y_pred.ndim or not is_ours(type(measure).call):
         return values, values.ndim
     alike = same_but_for_last_axis(y_true.shape, y_pred.shape)
-    return values, len(common_shape(y_true.shape, y_pred.shape) if alike else y_pred.shape) - 1
+    ndim = len(common_shape(y_true.shape, y_pred.shape) if alike else y_pred.shape)
+    return values, ndim if measure.__xpnet_by_unit__ else ndim - 1
 
 
 def _by_case(measure: Measure, values: Array, shape: Shape, weighted: bool) -> Array:

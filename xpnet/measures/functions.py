@@ -8,7 +8,7 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
 from xpnet.measures.base import Measure, unreduced
 
-_DOC = """Return the values of `{kind}`, with only the last axis reduced.
+_DOC = """Return the values of `{kind}`, in the shape that Keras gives them.
 
 Args:
     y_true: The targets, in a form that the class takes.

@@ -20,7 +20,7 @@ from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace_once
 
-_PRIMES = (53, 59, 61, 67, 71, 73, 79)
+_PRIMES = (53, 59, 61, 67, 71, 73, 79, 83)
 
 
 class Pairing(NamedTuple):
@@ -125,13 +125,13 @@ class _Trial:
         return self.graph is not None and not self.crossing
 
     def values(self, y_true: Array, y_pred: Array) -> Array:
-        """Return the mean for each row, or the one number that it gives."""
+        """Run it on the last rows. Return the mean for each, or the one number that it gives."""
         assert self.graph is not None
         run = Interpreter(Graph(self.graph.inputs, self.graph.outputs, {}), NUMPY)
         rows = self._specs[0].shape[0]
         pairs = zip((y_true, y_pred), self._specs, strict=True)
         with np.errstate(all="ignore"):
-            (found,) = run(*(x[:rows].reshape(spec.shape).astype(spec.dtype) for x, spec in pairs))
+            (found,) = run(*(x[-rows:].reshape(spec.shape).astype(spec.dtype) for x, spec in pairs))
             return found.reshape(rows if found.shape[:1] == (rows,) else 1, -1).mean(axis=1)
 
 
@@ -155,7 +155,7 @@ def _choose(
     fitted: Pairing,
     dtype: np.dtype[np.generic],
 ) -> Pairing | None:
-    rows, fewer = [n for n in _PRIMES if n not in (*given.true, *given.pred)][-2:][::-1]
+    rows, fewer = [n for n in _PRIMES if n not in (*given.true, *given.pred)][1::-1]
     first = _Trial(call, given, dtype, rows)
     other = first if fitted == given else _Trial(call, fitted, dtype, rows)
     either = first is not other and first.is_sound and other.is_sound
@@ -198,12 +198,13 @@ def _differ(
     y_true = random.integers(
         2 if dtype.kind == "f" else pairing.pred[-1], size=(rows, *pairing.true)
     )
+    y_true[0], y_true[1 : rows // 2] = 0, 1  # It shows if all rows get the first one's target.
     new, old, part = (trial.values(y_true, y_pred) for trial in (given, fitted, fewer))
 
     def close(a: Array, b: Array) -> bool:
         return np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True)
 
-    return len(old) == rows and close(old[: len(part)], part) and not close(new, old)
+    return len(old) == rows and close(old[-len(part) :], part) and not close(new, old)
 
 
 def _for_one_size(

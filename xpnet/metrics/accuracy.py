@@ -68,6 +68,7 @@ class BinaryAccuracy(Accuracy):
     checks: ClassVar[Mapping[str, Check]] = {
         "threshold": lambda value, what: 0.0 if value == 0 else probability(value, what)
     }
+    __xpnet_by_unit__ = True
 
     def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
         super().__init__(name, dtype)
