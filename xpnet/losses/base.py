@@ -8,7 +8,14 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
-from xpnet.measures.base import Measure, checked_arrays, keep_settings, unreduced, weighted_rows
+from xpnet.measures.base import (
+    Direction,
+    Measure,
+    checked_arrays,
+    keep_settings,
+    unreduced,
+    weighted_rows,
+)
 from xpnet.storage.checked import Check, one_of, optional
 
 MEAN = "sum_over_batch_size"
@@ -41,7 +48,7 @@ class Loss(Measure):
     checks: ClassVar[Mapping[str, Check]] = {
         "reduction": optional(one_of([MEAN, "mean", "sum", "mean_with_sample_weight", "none"]))
     }
-    direction = "min"
+    direction: Direction = "min"
     reduction: str | None = MEAN
 
     def __init__(

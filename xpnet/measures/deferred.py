@@ -28,7 +28,8 @@ _seen: contextvars.ContextVar[list[Update] | None] = contextvars.ContextVar("see
 @contextlib.contextmanager
 def collecting() -> Iterator[list[Update]]:
     """List the traced updates of pooled metrics within the block."""
-    token = _seen.set(seen := [])
+    seen: list[Update] = []
+    token = _seen.set(seen)
     try:
         yield seen
     finally:
