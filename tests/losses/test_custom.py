@@ -75,6 +75,7 @@ def test_weights_only_scale_a_mean_and_a_warning_says_so(backend):
         lambda y, p: ops.sum(ops.one_hot(y, 2) * p, axis=-1),
         lambda y, p: ops.sum(ops.one_hot(y[:, 0], 2) * p, axis=-1),
         lambda y, p: ops.sum(ops.one_hot(y[..., 0], 2) * p, axis=-1),
+        lambda y, p: p[xpnet.array_namespace(p).arange(p.shape[0]), y],
         lambda y, p: y * p[:, 1:] + (1 - y) * p[:, :1],
         lambda y, p: y * p[:, 1] + (1 - y) * p[:, 0],
     ],
@@ -116,6 +117,11 @@ def test_pairs_may_be_compared_on_purpose(backend):
     assert echo(backend, 1, loss=cox).evaluate(P[:, :1], T)[0] == pytest.approx(np.mean(terms))
     model = echo(backend, 1, loss=lambda y, p: abs(y - p[:, 0][None, :]))
     assert model.evaluate(P[:, :1], T[:, :1])[0] == pytest.approx(abs(T[:, :1] - P[:, 0]).mean())
+
+
+def test_an_error_says_what_the_code_was_given(backend):
+    with pytest.raises(ShapeError, match=r"'lambda', given y_true float32\[\d+, 3\] and y_pred"):
+        echo(backend, 2, loss=lambda y, p: y - p).evaluate(P, np.ones((11, 3)))
 
 
 def test_what_needs_labels_says_so(backend):

@@ -133,6 +133,25 @@ def test_a_subclass_keeps_variables_and_other_metrics(prepare):
     assert twin.worst.numpy() == found["worst"]
 
 
+@pytest.mark.parametrize("traced", [False, True])
+def test_variables_follow_the_data(backend, traced):
+    with xpnet.use_backend("numpy"):
+        own, built_in = Errors(), metrics.MeanAbsoluteError()
+        variables = own.variables + built_in.variables
+
+    def step(y, p):
+        built_in.update_state(y, p)
+        return own(y, p)["worst"]
+
+    with backend.backend.scope():
+        worst = (backend.prepare(step) if traced else step)(*map(backend.asarray, (Y, P)))
+    assert float(worst) == pytest.approx(sk.max_error(Y, P))
+    expected = pytest.approx([sk.mean_absolute_error(Y, P)] * 2)
+    assert [own.mean.result(), built_in.result()] == expected
+    assert own.worst.backend == backend.backend
+    assert variables == own.variables + built_in.variables
+
+
 @either_way
 def test_small_values_are_not_lost_in_a_large_sum(prepare):
     total = metrics.Sum()

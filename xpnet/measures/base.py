@@ -445,10 +445,7 @@ def running_of(measure: Measure) -> Summed | Pooled | None:
     if "_xpnet_running" not in attributes:
         if all(getattr(kind, name) is getattr(Measure, name) for name in _BY_ROW):
             return None
-        running = Summed() if isinstance(measure.tally(), Mean) else Pooled()
-        attributes["_xpnet_running"] = running
-        if tally := attributes.pop("_Measure__tally", None):  # As release 0.1.0 pickled it.
-            running.adopt(tally)
+        attributes["_xpnet_running"] = Summed() if isinstance(measure.tally(), Mean) else Pooled()
     found: Summed | Pooled = attributes["_xpnet_running"]
     return found
 
@@ -501,7 +498,13 @@ def _values(measure: Measure, y_true: Array, y_pred: Array) -> tuple[Array, int]
         )
     else:
         pair = aligned_targets(measure, y_true, y_pred), y_pred
-    values = measure.call(*pair)
+    try:
+        values = measure.call(*pair)
+    except Exception as error:
+        if custom:
+            true, pred = (f"{dtype_of(y)}{list(y.shape)}" for y in pair)
+            error.add_note(f"Raised in {measure.name!r}, given y_true {true} and y_pred {pred}.")
+        raise
     if not (is_array(values) or isinstance(values, numbers.Real)):
         raise ShapeError(
             f"{measure.name!r} must give one value for each row, or their mean, not {values!r}."

@@ -52,10 +52,6 @@ class Summed:
         sums = self._sums.sums.value
         return empty.finish(array_namespace(), sums[0], sums[1])
 
-    def adopt(self, tally: Any) -> None:
-        with recording.recording(None):
-            self._sums.write([tally.total, tally.weight])
-
     def reset(self) -> None:
         zero(self.variables)
 
@@ -85,9 +81,6 @@ class Pooled:
 
     def result(self, empty: Tally) -> Any:
         return math.nan if self._spoiled or self._tally is None else self._tally.result()
-
-    def adopt(self, tally: Tally) -> None:
-        self._tally = tally
 
     def reset(self) -> None:
         self._tally, self._spoiled = None, False
