@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 Logs = dict[str, float]
 
-_BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+_NONE: Any = None
+_STOP_FLAGS = {"test": "stop_evaluating", "predict": "stop_predicting"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Forecast:
 
 
 class Callback:
-    """The base class of callbacks. Override any hook, and pass an instance to `fit`.
+    """The base class of callbacks. Override any hook, and pass an instance to `fit`, `evaluate`
+    or `predict`.
 
     Set `self.model.stop_training = True` to end `fit`. Epoch hooks cost no speed. A batch hook
     makes `fit` return to Python after every step.
@@ -51,6 +53,22 @@ class Callback:
     params: dict[str, Any]
     """`epochs`, `steps` in each epoch, and `verbose`."""
 
+    def set_model(self, model: "Model") -> None:
+        """Take the model, before any hook runs.
+
+        Args:
+            model: What `self.model` is to be.
+        """
+        self.model = model
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        """Take the facts about the run, before any hook runs.
+
+        Args:
+            params: What `self.params` is to be.
+        """
+        self.params = params
+
     def check_fit(self, forecast: Forecast) -> None:
         """Raise to refuse a `fit` before it changes anything.
 
@@ -59,21 +77,21 @@ class Callback:
                 `None`, and `complete` is false if an earlier callback may add other names.
         """
 
-    def on_train_begin(self, logs: Logs) -> None:
+    def on_train_begin(self, logs: Logs = _NONE) -> None:
         """Run before the first epoch.
 
         Args:
             logs: An empty dict.
         """
 
-    def on_train_end(self, logs: Logs) -> None:
+    def on_train_end(self, logs: Logs = _NONE) -> None:
         """Run after the last epoch.
 
         Args:
             logs: The scores of the last epoch, by name.
         """
 
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs = _NONE) -> None:
         """Run before each epoch.
 
         Args:
@@ -81,7 +99,7 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs = _NONE) -> None:
         """Run after each epoch's validation.
 
         Args:
@@ -90,7 +108,7 @@ class Callback:
                 `History`.
         """
 
-    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
         """Run before each step.
 
         Args:
@@ -99,7 +117,7 @@ class Callback:
         """
         self.on_batch_begin(batch, logs)
 
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
         """Run after each step.
 
         Args:
@@ -108,7 +126,7 @@ class Callback:
         """
         self.on_batch_end(batch, logs)
 
-    def on_batch_begin(self, batch: int, logs: Logs) -> None:
+    def on_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
         """Keras's other name for `on_train_batch_begin`.
 
         Args:
@@ -116,12 +134,72 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_batch_end(self, batch: int, logs: Logs) -> None:
+    def on_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
         """Keras's other name for `on_train_batch_end`.
 
         Args:
             batch: The number of the batch in its epoch, from 0.
             logs: The loss and the metrics by name, as means over the epoch so far.
+        """
+
+    def on_test_begin(self, logs: Logs = _NONE) -> None:
+        """Run before `evaluate`, and before each validation in `fit`.
+
+        Args:
+            logs: An empty dict.
+        """
+
+    def on_test_end(self, logs: Logs = _NONE) -> None:
+        """Run after `evaluate`, and after each validation in `fit`.
+
+        Args:
+            logs: The scores by name, without "val_".
+        """
+
+    def on_test_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+        """Run before each batch is scored.
+
+        Args:
+            batch: The number of the batch, from 0.
+            logs: An empty dict.
+        """
+
+    def on_test_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+        """Run after each batch is scored. Set `self.model.stop_evaluating = True` to stop there.
+
+        Args:
+            batch: The number of the batch, from 0.
+            logs: The scores of the rows so far, by name.
+        """
+
+    def on_predict_begin(self, logs: Logs = _NONE) -> None:
+        """Run before `predict`.
+
+        Args:
+            logs: An empty dict.
+        """
+
+    def on_predict_end(self, logs: Logs = _NONE) -> None:
+        """Run after `predict`.
+
+        Args:
+            logs: An empty dict.
+        """
+
+    def on_predict_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+        """Run before each batch is predicted.
+
+        Args:
+            batch: The number of the batch, from 0.
+            logs: An empty dict.
+        """
+
+    def on_predict_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+        """Run after each batch is predicted. Set `self.model.stop_predicting = True` to stop there.
+
+        Args:
+            batch: The number of the batch, from 0.
+            logs: A dict with the results for the batch under "outputs".
         """
 
 
@@ -220,14 +298,21 @@ class CallbackList:
                 )
         self.stopper: int | None = None
         """The position of the callback that set `stop_training`."""
-        self.watches_batches = any(
-            _overrides(callback, hook) for callback in self.callbacks for hook in _BATCH_HOOKS
-        )
+        self._model: Any = None
+
+    def watches(self, phase: str) -> bool:
+        """Tell whether a callback has a hook for each batch of "train", "test" or "predict"."""
+        starts = [f"on_{phase}_batch", *["on_batch"] * (phase == "train")]
+        hooks = [f"{start}_{end}" for start in starts for end in ("begin", "end")]
+        return any(_overrides(callback, hook) for callback in self.callbacks for hook in hooks)
 
     def attach(
-        self, model: "Model", validating: bool, taken_by_others: Callable[[set[str], str], set[str]]
+        self,
+        model: "Model",
+        logged: Mapping[str, str | None],
+        taken_by_others: Callable[[set[str], str], set[str]],
     ) -> None:
-        """Give each callback the model, and let it refuse the coming `fit`.
+        """Give each callback the model, and let it refuse a `fit` with these `logged` directions.
 
         `taken_by_others` is that method of the strategy.
         """
@@ -238,11 +323,9 @@ class CallbackList:
         taken = taken_by_others(set(files), "checking callbacks")
         for writer, file in zip(writers, files, strict=True):
             writer.__xpnet_writes__ = file not in taken
-        directions = model.metric_directions()
-        prefixes, complete = ("", "val_") if validating else ("",), True
-        logged = {prefix + name: best for prefix in prefixes for name, best in directions.items()}
+        self._model, complete = model, True
         for callback in self.callbacks:
-            callback.model = model
+            _give(callback, model)
             callback.check_fit(Forecast(logged, complete))
             if _overrides(callback, "on_epoch_end"):
                 home = getattr(callback.on_epoch_end, "__module__", None)
@@ -251,7 +334,22 @@ class CallbackList:
     def share(self, params: dict[str, Any]) -> None:
         """Give each callback its `params`."""
         for callback in self.callbacks:
-            callback.params = params
+            callback.set_params(params)
+
+    def begin(self, model: Any, phase: str) -> None:
+        """Begin "test" or "predict", on its own or within a `fit`."""
+        if self._model is None:
+            self._model = model
+            for callback in self.callbacks:
+                _give(callback, model)
+            self.share({"epochs": 1, "steps": None, "verbose": 0})
+        if self.stopping(phase):
+            setattr(model, _STOP_FLAGS[phase], False)
+        self.notify(f"on_{phase}_begin", {})
+
+    def stopping(self, phase: str) -> bool:
+        """Tell whether a callback has asked to end "test" or "predict"."""
+        return bool(getattr(self._model, _STOP_FLAGS[phase]))
 
     def notify(self, hook: str, *args: Any) -> None:
         """Call the hook of that name on each callback, and note which one stops the training."""
@@ -260,6 +358,11 @@ class CallbackList:
             getattr(callback, hook)(*args)
             if callback.model.stop_training != stopped:
                 self.stopper = None if stopped else position
+
+
+def _give(callback: Callback, model: "Model") -> None:
+    callback.model = model  # Also if its own `set_model` does not call that of its base.
+    callback.set_model(model)
 
 
 def _overrides(callback: Callback, hook: str) -> bool:

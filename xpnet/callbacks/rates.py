@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from xpnet._base.arguments import flag, integer, number
 from xpnet._base.job import role
 from xpnet.callbacks.base import Callback, Forecast, Logs
 from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
+from xpnet.optimizers import Optimizer
 from xpnet.storage.checked import CheckedSettings, Checks
 
 
@@ -56,20 +57,29 @@ class ReduceLROnPlateau(Monitor):
         self.cooldown_counter = 0
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        value, optimizer = monitored_value(self, logs), self.model.optimizer
-        logs["learning_rate"] = rate = optimizer.learning_rate
+        value, optimizers = monitored_value(self, logs), self.model.training_optimizers()
+        _log_rates(optimizers, logs)
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
         if self.__xpnet_is_better__(value, self.best):
             self.best, self.wait = value, 0
         elif not self.cooldown_counter:
             self.wait += 1
             # Rounding may have left the rate a hair above min_lr.
-            if self.wait >= self.patience and rate > self.min_lr * (1 + 1e-9):
-                optimizer.scale_learning_rate(max(self.factor, self.min_lr / rate))
+            above = [x for x in optimizers if x.learning_rate > self.min_lr * (1 + 1e-9)]
+            if self.wait >= self.patience and above:
+                for each in above:
+                    each.scale_learning_rate(max(self.factor, self.min_lr / each.learning_rate))
                 self.wait, self.cooldown_counter = 0, self.cooldown
-                announce(
-                    self, f"Epoch {epoch + 1}: learning rate cut to {optimizer.learning_rate:g}."
-                )
+                announce(self, f"Epoch {epoch + 1}: learning rate cut to {_rates(optimizers)}.")
+
+
+def _log_rates(optimizers: Sequence[Optimizer], logs: Logs) -> None:
+    for number, optimizer in enumerate(optimizers):
+        logs[f"learning_rate_{number}" if number else "learning_rate"] = optimizer.learning_rate
+
+
+def _rates(optimizers: Sequence[Optimizer]) -> str:
+    return " and ".join(f"{optimizer.learning_rate:g}" for optimizer in optimizers)
 
 
 def _as_schedule(schedule: object, what: str) -> object:
@@ -95,18 +105,19 @@ class LearningRateScheduler(Callback, CheckedSettings, extensible=True):
         self.schedule, self.verbose = schedule, verbose
 
     def check_fit(self, forecast: Forecast) -> None:
-        if self.model.optimizer.schedule is not None:
+        if any(optimizer.schedule is not None for optimizer in self.model.training_optimizers()):
             raise ValueError(
                 "LearningRateScheduler would replace the optimizer's own schedule. Drop one."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        optimizer = self.model.optimizer
+        optimizers = self.model.training_optimizers()
         takes_rate = len(inspect.signature(self.schedule).parameters) > 1
-        arguments = (epoch, optimizer.learning_rate) if takes_rate else (epoch,)
-        optimizer.learning_rate = self.schedule(*arguments)
+        for optimizer in optimizers:
+            arguments = (epoch, optimizer.learning_rate) if takes_rate else (epoch,)
+            optimizer.learning_rate = self.schedule(*arguments)
         if self.verbose and not role.silent:
-            print(f"Epoch {epoch + 1}: learning rate set to {optimizer.learning_rate:g}.")
+            print(f"Epoch {epoch + 1}: learning rate set to {_rates(optimizers)}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        logs["learning_rate"] = self.model.optimizer.learning_rate
+        _log_rates(self.model.training_optimizers(), logs)

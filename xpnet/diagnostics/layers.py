@@ -99,6 +99,11 @@ class TrainingSample:
 
     def __init__(self, network: Network, given: examples.RawData, rows: int) -> None:
         network.require_settings()
+        if network.takes_any_data:
+            raise ValueError(
+                f"This needs a compiled loss for each output, and {network.layer!r} makes its "
+                "own. Use it on a model inside that one, compiled with a loss."
+            )
         with network.unbuilt_on_error():
             samples = examples.check(network, given, for_training=True).samples
         chosen = np.random.default_rng(0).permutation(samples.rows)[:rows]

@@ -81,7 +81,8 @@ def search(
     ramp = _Ramp(rates, sample.program(sample.loss))
     network.optimizer.use_ema, network.optimizer.learning_rate = False, low
     with contextlib.suppress(DivergenceError):
-        fit(**given._asdict(), epochs=steps, batch_size=batch_size, callbacks=ramp, verbose=0)
+        weights = {"sample_weight": given.sample_weight, "class_weight": given.class_weight}
+        fit(given.x, given.y, batch_size, steps, callbacks=ramp, verbose=0, **weights)
     losses, places = np.array(ramp.losses), np.arange(len(ramp.losses))
     bells = np.exp(-0.5 * (np.subtract.outer(places, places) / (_SMOOTHING * steps)) ** 2)
     smoothed = bells @ np.fmin(losses, ramp.ceiling) / bells.sum(axis=1)

@@ -67,9 +67,11 @@ def profile_training(network: Network, x: Any, y: Any, batch_size: int) -> Profi
     network.require_settings()
     samples = examples.check_rows(network, examples.RawData(x, y), for_training=True).samples
     batch, trainer = _first_rows(samples.columns, batch_size), network.trainer
-    network.optimizer.plan(range(1), _RUNS.stop)
+    trainer.step.prepare(samples, batch[0].shape[0], True)
+    for optimizer, updates in trainer.step.optimizers.items():
+        optimizer.plan(range(1), _RUNS.stop * updates)
     with trainer.exclusive(trainer.new_epoch()):
-        program = trainer.step.program(samples, batch[0].shape[0])
+        program = trainer.step.compiled(samples, batch[0].shape[0]).program
         return _measure("A training step", program, batch, network.layer.name)
 
 

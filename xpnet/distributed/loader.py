@@ -75,7 +75,7 @@ def shares(samples: Samples, batch_size: int, ranks: MpiRanks) -> Blocks:
     for rows in (samples.rows[:whole].reshape(-1, batch_size), samples.rows[None, whole:]):
         if rows.size:
             places = even_shares(rows.shape[1], ranks.size)[ranks.rank]
-            mine = Samples(samples.columns, rows[:, places].ravel())
+            mine = dataclasses.replace(samples, rows=rows[:, places].ravel())
             with contextlib.closing(mine.blocks(len(places))) as blocks:
                 for block in blocks:
                     yield dataclasses.replace(block, whole_batch=rows.shape[1])

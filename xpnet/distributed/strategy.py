@@ -13,7 +13,7 @@ from xpnet._base.arguments import flag
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
-from xpnet.compiled import FunctionCache
+from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.distributed import agreement
 from xpnet.distributed.loader import ShardedLoader, shares
 from xpnet.distributed.mpi import MpiRanks, connect
@@ -115,11 +115,11 @@ class DataParallel(Strategy):
         function: Callable[..., Any],
         specs: Sequence[Spec],
         backend: Backend,
-    ) -> Program:
+    ) -> CompiledFunction:
         from xpnet.distributed.partition import partitioned  # One process never needs it.
 
         rewrite = functools.partial(partitioned, ranks=self.ranks, backend=backend)
-        return cache.compile((key, self), function, specs, backend, rewrite=rewrite).program
+        return cache.compile((key, self), function, specs, backend, rewrite=rewrite)
 
     def agree_on_run(
         self, program: Program, step: int, rows: int, count: int, copy_due: bool

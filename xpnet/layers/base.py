@@ -26,11 +26,12 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, precision
 from xpnet.layers.arguments import take_first_argument
 from xpnet.layers.checks import one_array
-from xpnet.layers.internals import Internals, all_layers, internals, is_enclosed
+from xpnet.layers.internals import Internals, all_layers, held, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.storage import rebuilding
+from xpnet.metrics import Metric
 from xpnet.storage.checked import Checked, Checks
 from xpnet.storage.configs import given_arguments
 
@@ -414,6 +415,11 @@ class Layer(Checked, extensible=True):
     def losses(self) -> list[Array]:
         """What the layers inside added in the last call, then each trainable weight's penalty."""
         return _loss_terms(self)
+
+    @assignable_property
+    def metrics(self) -> list[Any]:
+        """The metrics in the attributes of this layer and those inside it. `fit` logs them."""
+        return held(self, Metric)
 
     def penalty(self) -> Array | None:
         """Sum all of `losses`, if there are any. A training loop adds this to its loss."""

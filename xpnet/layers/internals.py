@@ -13,7 +13,7 @@ import inspect
 import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpnet._base.arguments import flag
 from xpnet.backends import NUMPY, Backend, backend_of, get_backend, use_backend
@@ -34,6 +34,7 @@ from xpnet.storage.state import Stateful
 if TYPE_CHECKING:
     from xpnet.layers.base import Layer
 
+T = TypeVar("T")
 Observer = Callable[[str, "Layer", Any], None]
 
 
@@ -67,6 +68,23 @@ def all_layers(layer: Layer) -> list[Layer]:
             found[current] = None
             pending += reversed(internals(current).sublayers())
     return list(found)
+
+
+def held(layer: Layer, kind: type[T], into_models: bool = True) -> list[T]:
+    """List the objects of a kind in the attributes of a layer and of those inside it.
+
+    Unless `into_models`, the models inside it keep theirs to themselves.
+    """
+    found: dict[int, T] = {}
+    seen, pending = set(), [layer]
+    while pending:
+        if (current := pending.pop()) not in seen:
+            seen.add(current)
+            own = leaves(list(vars(current).values()))
+            found |= {id(each): each for each in own if isinstance(each, kind)}
+            inner = reversed(internals(current).sublayers())
+            pending += [x for x in inner if into_models or type(internals(x)) is Internals]
+    return list(found.values())
 
 
 def is_enclosed() -> bool:

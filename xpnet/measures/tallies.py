@@ -72,3 +72,10 @@ class Sum(Mean):
 
     def finish(self, xp: Any, total: Array, weight: Array) -> Array:
         return total
+
+
+def add_in_order(total: float, values: Array) -> float:
+    """Add one value after another, so that it does not matter how many come at once."""
+    terms = to_numpy(values).astype(np.float64)
+    terms[0] += total
+    return float(np.add.accumulate(terms)[-1])

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsIndex, cast
 
-from xpnet import metrics, optimizers, random
+from xpnet import optimizers, random
 from xpnet._base.arguments import choose, flag, integer, number
+from xpnet._base.attributes import assignable_property
 from xpnet._base.porting import Absent
 from xpnet._base.tracebacks import entry_point, shorten
 from xpnet.backends import Backend, BackendLike, get_backend
@@ -29,13 +30,15 @@ from xpnet.layers.internals import is_enclosed
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
-from xpnet.network import examples, single_step
+from xpnet.metrics import reports as class_reports
+from xpnet.network import default_steps, examples, own_predict, single_step
 from xpnet.network.augmenting import Augmentation, read_augmented
 from xpnet.network.examples import RawData
 from xpnet.network.inputs import as_declared, check_preprocessing, for_direct_call
 from xpnet.network.learned import Classes, checked_classes
 from xpnet.network.moved_inputs import refuse_moved_inputs
 from xpnet.network.network import Network, network_of
+from xpnet.network.own_methods import OwnMethods
 from xpnet.network.predict import predict, predict_classes
 from xpnet.network.settings import CompileSettings
 from xpnet.network.wiring import with_layer
@@ -43,7 +46,7 @@ from xpnet.objectives.objective import Scores
 from xpnet.schedules import FiniteSchedule
 from xpnet.serialization import files, pickles, weights
 from xpnet.serialization.outline import outline
-from xpnet.serialization.state import get_state, set_state
+from xpnet.serialization.state import get_state, outside_of, set_state
 from xpnet.storage.atomic import PathLike
 from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of
@@ -51,6 +54,7 @@ from xpnet.storage.state import State
 from xpnet.training.loaders import SourceLoader
 from xpnet.training.loop import Loop
 from xpnet.training.progress import describe, verbosity
+from xpnet.training.samples import Samples
 
 
 class Model(Layer):
@@ -79,11 +83,21 @@ class Model(Layer):
     """What the last `fit` returned."""
     stop_training = False
     """A callback sets this to end `fit`."""
+    stop_evaluating = stop_predicting = False
     fit_generator, evaluate_generator, predict_generator = Absent(), Absent(), Absent()
     export, to_json = Absent(), Absent()
     _xpnet: Network
     __xpnet_internals__ = Network
-    __xpnet_unsaved__ = frozenset({"optimizer", "history", "stop_training", "preprocessing"})
+    __xpnet_unsaved__ = frozenset(
+        {
+            "optimizer",
+            "history",
+            "preprocessing",
+            "stop_training",
+            "stop_evaluating",
+            "stop_predicting",
+        }
+    )
 
     def __init__(
         self,
@@ -263,16 +277,23 @@ class Model(Layer):
         *,
         loss_weights: Any = None,
         weighted_metrics: Any = (),
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: Jit = "auto",
     ) -> None:
         """Choose how to train. With several outputs, a setting may be a dict by output name.
 
         Args:
             optimizer: A name such as "adam", or an optimizer.
-            loss: A name such as "crossentropy" or "mse", a loss, or `f(y_true, y_pred)`.
+            loss: A name such as "crossentropy" or "mse", a loss, or `f(y_true, y_pred)`. Leave it
+                out if the model makes its own, by `add_loss`, `compute_loss` or `train_step`.
             metrics: Names, metrics or functions to report. Sample and class weights do not count.
             jit: `False` interprets, `True` compiles or raises, and "auto" compiles where it can.
             loss_weights: What each output's loss is multiplied by in the total.
             weighted_metrics: Metrics in which sample and class weights count, as in the loss.
+            run_eagerly: Keras's way to debug a step, which is refused: use `xpnet.debug.print`.
+            steps_per_execution: Accepted for Keras's sake. `fit` chooses how many steps run at once.
+            jit_compile: Accepted for Keras's sake. `jit` says whether the step is compiled.
         """
         network = self._xpnet
         if network.running_fits:
@@ -280,11 +301,13 @@ class Model(Layer):
                 "compile cannot change a fit that is running. Assign to model.optimizer, its "
                 "learning_rate or a layer's trainable instead: the next step obeys those."
             )
-        for hook in ("train_step", "test_step", "compute_loss"):
-            if hasattr(self, hook):
-                raise TypeError(
-                    f"fit would never call {hook}. Write a loop with xpnet.grad instead."
-                )
+        if flag(run_eagerly, "run_eagerly"):
+            raise ValueError(
+                "A step is always traced, so leave run_eagerly out. To see values inside it, call "
+                "xpnet.debug.print(x) there."
+            )
+        integer(steps_per_execution, "steps_per_execution")
+        choose(jit_compile, dict.fromkeys((True, False, "auto", None)), "jit_compile")
         chosen = optimizers.get(optimizer)
         settings = CompileSettings(loss, metrics, weighted_metrics, loss_weights)
         choose_engine(self.backend, jit)
@@ -306,27 +329,28 @@ class Model(Layer):
         self,
         x: Any,
         y: Any = None,
-        batch_size: int | None = 32,
+        batch_size: int | None = None,
         epochs: int = 1,
-        *,
-        shuffle: bool = True,
+        verbose: Any = "auto",
+        callbacks: Iterable[Callback] | Callback | None = None,
         validation_split: float = 0.0,
-        split: Literal["random", "tail"] = "random",
         validation_data: Any = None,
-        validation_batch_size: int | None = None,
+        shuffle: bool = True,
         class_weight: Any = None,
         sample_weight: Any = None,
-        augment: Layer | Sequence[Layer] | None = None,
-        augmented: bool | Mapping[str, bool] | None = None,
-        callbacks: Iterable[Callback] | Callback | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        checkpoint_every: float = 180.0,
-        trust_data: bool = False,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        *,
+        split: Literal["random", "tail"] = "random",
+        augment: Layer | Sequence[Layer] | None = None,
+        augmented: bool | Mapping[str, bool] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: float = 180.0,
+        trust_data: bool = False,
         distributed: bool | None = None,
-        verbose: Any = "auto",
     ) -> History:
         """Train, continuing from the present weights. Arrays are checked before the first step.
 
@@ -335,7 +359,8 @@ class Model(Layer):
                 `xpnet.data.Labelled`, or a source of `(x, y)` batches that can be read again in
                 each epoch.
             y: The targets, unless `x` has them: class indices or names, or rows like the output's.
-            batch_size: The number of rows in each step. Leave it out for a source of batches.
+                A model that makes its own loss takes any arrays here, or none.
+            batch_size: The number of rows in each step, by default 32. Leave it out for a source.
             epochs: The epoch to stop at, which is how many to run unless some are done already.
             shuffle: Whether each epoch takes the rows in a new order.
             validation_split: The share of the rows to hold out, and to score after each epoch.
@@ -345,6 +370,8 @@ class Model(Layer):
                 or a source of batches.
             validation_batch_size: How many rows are scored at once. By default xpnet chooses, or
                 takes `batch_size` if a layer or a loss compares the rows of a batch.
+            validation_freq: Validate after every so many epochs, or after those in a list, counted
+                from 1.
             class_weight: A dict by class, or "balanced", which multiplies each training row's loss.
             sample_weight: A factor for each row's loss.
             augment: Layers such as `RandomFlip` and `RandomRotation`, which move each training
@@ -385,14 +412,13 @@ class Model(Layer):
             x = in_steps(x, steps_per_epoch, "steps_per_epoch")
         given = RawData(x, y, sample_weight, class_weight)
         validation_data = for_fit(validation_data, validation_steps, "validation_steps", len(span))
-        held = _held_out(validation_split, split, validation_data)
+        held = _held_out(network, validation_split, split, validation_data)
         size = 32 if batch_size is None else integer(batch_size, "batch_size")
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
         every = number(checkpoint_every, "checkpoint_every")
         trust_data, level = flag(trust_data, "trust_data"), verbosity(verbose)
-        history = History()
-        theirs = callbacks if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
-        hooks = CallbackList([*theirs, history])
+        history, validates = History(), _validation_epochs(validation_freq)
+        hooks = _hooks(callbacks, history)
         network.require_settings()
 
         with fitting(strategy, distributed), contextlib.ExitStack() as stack:
@@ -408,16 +434,15 @@ class Model(Layer):
                     raise ValueError(f"x comes in batches of {rows}, so leave batch_size out.")
                 loaders = [strategy.shared(loader) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
-                if data.loader and training.steps is None:
-                    _plan_without_length(self.optimizer, span, data.loader)
                 scale = examples.advise(
                     network, data, held.x if isinstance(held, RawData) else None
                 )
-                told = read_augmented(network, augmented)
-                refuse_moved_inputs(network, data.samples.columns, told)
-                moves = Augmentation(network, augment, told, data.samples) if augment else None
+                moves = _augmentation(network, augment, augmented, data.samples)
                 stack.enter_context(network.augmented(moves))
-                hooks.attach(self, validation is not None, strategy.taken_by_others)
+                logged = network.trainer.prepare(*unshared)
+                if data.loader and training.steps is None:
+                    _plan_without_length(network.trainer.step.optimizers, span, data.loader)
+                hooks.attach(self, logged, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
                     "classes": data.classes,
                     "batch_size": size,
@@ -437,7 +462,9 @@ class Model(Layer):
                 loop = Loop(
                     self, network.trainer, training, validation, span, hooks, level, strategy
                 )
-                loop.variables = moves.variables if moves else ()
+                outside = outside_of(network, network.trainer.step.changed)
+                loop.variables = [*dict.fromkeys([*(moves.variables if moves else ()), *outside])]
+                loop.validates = validates
                 if checkpoint is not None:
                     from xpnet.training.checkpoint import checkpointing  # filelock is slow to load.
 
@@ -460,11 +487,12 @@ class Model(Layer):
         y: Any = None,
         batch_size: int | None = None,
         verbose: Any = "auto",
-        *,
         sample_weight: Any = None,
-        class_weight: Any = None,
         steps: int | None = None,
+        callbacks: Iterable[Callback] | Callback | None = None,
         return_dict: bool = False,
+        *,
+        class_weight: Any = None,
     ) -> Any:
         """Return the loss and the metrics over all rows.
 
@@ -477,17 +505,18 @@ class Model(Layer):
             sample_weight: A factor for each row's loss.
             class_weight: A dict by class, or "balanced", which multiplies each row's loss.
             steps: How many of a source's batches to score. By default all.
+            callbacks: Objects whose `on_test_...` hooks are to run.
             return_dict: Whether to return a dict by name.
 
         Returns:
             A tuple of the loss and each metric, which can also be indexed by name.
         """
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
-        x = first_steps(x, steps)
-        logs = examples.score(self._xpnet, RawData(x, y, sample_weight, class_weight), size)
+        given = RawData(first_steps(x, steps), y, sample_weight, class_weight)
+        logs = examples.score(self._xpnet, given, size, _hooks(callbacks))
         if loud:
             print(describe(logs))
-        return logs if return_dict else Scores.of(logs)
+        return logs if return_dict else _scores(self._xpnet, logs)
 
     @entry_point
     def train_on_batch(
@@ -513,7 +542,7 @@ class Model(Layer):
         """
         self._xpnet.require_settings()
         logs = single_step.train_on_batch(self._xpnet, x, y, sample_weight, class_weight, augmented)
-        return logs if return_dict else _batch_scores(logs)
+        return logs if return_dict else _batch_scores(self._xpnet, logs)
 
     @entry_point
     def test_on_batch(
@@ -527,22 +556,114 @@ class Model(Layer):
             sample_weight: A factor for each row's loss.
             return_dict: Whether to return a dict by name.
         """
-        logs = examples.score(self._xpnet, RawData(x, y, sample_weight), None, one_batch=True)
-        return logs if return_dict else _batch_scores(logs)
+        logs = examples.score(self._xpnet, RawData(x, y, sample_weight), None, _hooks(None), True)
+        return logs if return_dict else _batch_scores(self._xpnet, logs)
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the numbers that `evaluate` returns."""
-        return list(self._xpnet.trainer.objective.names)
+        return list(self.metric_directions())
 
     def metric_directions(self) -> dict[str, Direction]:
         """Say for each of `metrics_names` whether "min" or "max" is best; `None` if unknown."""
-        return self._xpnet.trainer.objective.directions()
+        step = self._xpnet.trainer.step
+        return step.directions(True) | step.directions(False)
+
+    def training_optimizers(self) -> list[optimizers.Optimizer]:
+        """List the optimizers that a step applies: `optimizer`, or those that `train_step` uses."""
+        return list(self._xpnet.trainer.step.optimizers)
+
+    # Steps and scores to override
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        """Train on one batch. Override it to make `fit` train in your own way.
+
+        It is traced and compiled, as a function given to `xpnet.jit` is.
+
+        Args:
+            data: `x`, `(x, y)` or `(x, y, sample_weight)`, or one batch of a source as it is.
+
+        Returns:
+            The numbers to log, by name. A metric's result is logged as it stands after the last
+            step. Any other number is averaged over the epoch.
+        """
+        return default_steps.train_step(self, data)
+
+    def test_step(self, data: Any) -> dict[str, Any]:
+        """Score one batch, for `evaluate` and for validation.
+
+        Args:
+            data: As for `train_step`.
+
+        Returns:
+            The numbers to log, as for `train_step`.
+        """
+        return default_steps.test_step(self, data)
+
+    def predict_step(self, data: Any) -> Any:
+        """Return what `predict` is to give for one batch: arrays with a row for each of its rows.
+
+        Args:
+            data: `x`, which is alone in a tuple if it is a list, or one batch of a source as it is.
+        """
+        return self(default_steps.unpacked(data)[0], training=False)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        """Return one batch's loss: by default the compiled loss, plus all of `losses`.
+
+        Args:
+            x: The inputs.
+            y: The targets.
+            y_pred: What the model made of `x`.
+            sample_weight: A factor for each row's loss, or `None`.
+            training: Whether this is a training step.
+        """
+        return default_steps.compute_loss(self, y, y_pred, sample_weight)
+
+    def compute_metrics(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        """Update the compiled metrics with one batch, and return `get_metrics_result()`.
+
+        Args:
+            x: The inputs.
+            y: The targets.
+            y_pred: What the model made of `x`.
+            sample_weight: A weight for each row, or `None`. Only weighted metrics use it.
+        """
+        self._xpnet.scores.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    @assignable_property
+    def metrics(self) -> list[Any]:
+        """The loss's running mean, the compiled metrics as one, and the metrics in attributes."""
+        return OwnMethods(self._xpnet).listed_metrics()
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """Return the result of each of `metrics`, by name."""
+        return default_steps.metrics_result(self)
+
+    def reset_metrics(self) -> None:
+        """Reset each of `metrics`. `fit` does so before each epoch and each validation."""
+        for metric in OwnMethods(self._xpnet).metrics():
+            metric.reset_state()
 
     # Predicting
 
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Iterable[Callback] | Callback | None = None,
     ) -> Any:
         """Return the last layer's output, as the kind of array that `x` is.
 
@@ -552,12 +673,16 @@ class Model(Layer):
                 compares the rows of a batch. Only then does it change the result.
             verbose: Accepted for Keras's sake. Nothing is printed.
             steps: How many of a source's batches to take. By default all.
+            callbacks: Objects whose `on_predict_...` hooks are to run.
         """
         try:  # As `entry_point` does, whose extra call would show in the time for one row.
             if verbose != "auto":
                 verbosity(verbose)
             if steps is not None:
                 x = first_steps(x, steps)
+            if callbacks or _predicts_itself(self):
+                size = _optional_size(batch_size)
+                return own_predict.predict(self._xpnet, x, size, _hooks(callbacks))
             return predict(self._xpnet, "outputs", x, batch_size)
         except Exception as error:
             shorten(error)
@@ -573,6 +698,8 @@ class Model(Layer):
             verbose: As for `predict`.
         """
         verbosity(verbose)
+        if _predicts_itself(self):
+            return own_predict.predict(self._xpnet, x, batch_size, _hooks(None), one_batch=True)
         return predict(self._xpnet, "outputs", x, batch_size, one_batch=True)
 
     @entry_point
@@ -704,7 +831,7 @@ class Model(Layer):
     @entry_point
     def confusion_matrix(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
-    ) -> metrics.ConfusionMatrix:
+    ) -> class_reports.ConfusionMatrix:
         """Count how often each class is taken for each other. The result prints as a table.
 
         Args:
@@ -714,12 +841,12 @@ class Model(Layer):
             output: That output's name, if there are several.
         """
         compared = reports.compare_classes(self._xpnet, x, y, output)
-        return metrics.confusion_matrix(*compared, sample_weight=sample_weight)
+        return class_reports.confusion_matrix(*compared, sample_weight=sample_weight)
 
     @entry_point
     def classification_report(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None
-    ) -> metrics.ClassificationReport:
+    ) -> class_reports.ClassificationReport:
         """Give each class's precision, recall and F1. The result prints as a table.
 
         Args:
@@ -729,7 +856,7 @@ class Model(Layer):
             output: That output's name, if there are several.
         """
         compared, multi_label = reports.compare_labels(self._xpnet, x, y, output)
-        return metrics.classification_report(
+        return class_reports.classification_report(
             *compared, sample_weight=sample_weight, multi_label=multi_label
         )
 
@@ -842,33 +969,71 @@ class Model(Layer):
             return profile_training(network_of(trial), x, y, size)
 
 
-def _held_out(fraction: float, split: str, data: Any) -> RawData | examples.Split | None:
+def _held_out(
+    network: Network, fraction: float, split: str, data: Any
+) -> RawData | examples.Split | None:
     """Read the arguments of `fit` that say what to validate on."""
     tail = choose(split, {"random": False, "tail": True}, "split")
     if number(fraction, "validation_split", below=1) and data is not None:
         raise ValueError("Pass validation_split or validation_data, not both.")
     if data is not None:
-        return examples.validation_examples(data)
+        return examples.validation_examples(network, data)
     return examples.Split(fraction, tail) if fraction else None
 
 
+def _validation_epochs(given: int | Sequence[int]) -> Callable[[int], bool]:
+    """Read `validation_freq`."""
+    if isinstance(given, Iterable):
+        return {integer(epoch, "An epoch in validation_freq") for epoch in given}.__contains__
+    every = integer(given, "validation_freq")
+    return lambda epoch: not epoch % every
+
+
+def _hooks(given: Iterable[Callback] | Callback | None, *more: Callback) -> CallbackList:
+    return CallbackList([*(given if isinstance(given, Iterable) else [given] * bool(given)), *more])
+
+
+def _augmentation(network: Network, layers: Any, told: Any, data: Samples) -> Augmentation | None:
+    """Read `augment` and `augmented`, and refuse layers that move an image from its target."""
+    if network.takes_any_data:
+        if layers or told is not None:
+            raise ValueError(
+                "augment needs a compiled loss for each output, to know what the targets are. Put "
+                "the layers in the model, or call them in its train_step."
+            )
+        return None
+    told = read_augmented(network, told)
+    refuse_moved_inputs(network, data.columns, told)
+    return Augmentation(network, layers, told, data) if layers else None
+
+
 def _plan_without_length(
-    optimizer: optimizers.Optimizer, epochs: range, source: SourceLoader
+    updates: Mapping[optimizers.Optimizer, int], epochs: range, source: SourceLoader
 ) -> None:
-    """Place the schedule for a source that does not say how many batches it has."""
-    schedule = optimizer.schedule
-    if isinstance(schedule, FiniteSchedule) and schedule.length is None:
-        raise ValueError(
-            f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give the "
-            "source a __len__, or the schedule a number of steps."
-        )
-    if schedule is not None and not optimizer.iterations:
-        optimizer.plan(epochs, source.count() if epochs.start else 0)
+    """Place the schedules for a source that does not say how many batches it has."""
+    for optimizer, count in updates.items():
+        schedule = optimizer.schedule
+        if isinstance(schedule, FiniteSchedule) and schedule.length is None:
+            raise ValueError(
+                f"{type(schedule).__name__} takes its length from fit, but x has no len(). Give "
+                "the source a __len__, or the schedule a number of steps."
+            )
+        if schedule is not None and not optimizer.iterations:
+            optimizer.plan(epochs, count * source.count() if epochs.start else 0)
+
+
+def _predicts_itself(model: Model) -> bool:
+    return type(model).predict_step is not Model.predict_step or "predict_step" in vars(model)
 
 
 def _optional_size(size: int | None, what: str = "batch_size") -> int | None:
     return None if size is None else integer(size, what)
 
 
-def _batch_scores(logs: dict[str, float]) -> Scores | float:
-    return Scores.of(logs) if len(logs) > 1 else logs["loss"]
+def _scores(network: Network, logs: dict[str, float]) -> Scores:
+    own = network.trainer.step.keeps_state
+    return Scores.of(OwnMethods(network).in_order(logs) if own else logs)
+
+
+def _batch_scores(network: Network, logs: dict[str, float]) -> Scores | float:
+    return next(iter(logs.values())) if len(logs) == 1 else _scores(network, logs)

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xpnet.backends import Array
-from xpnet.callbacks import Logs
+from xpnet.callbacks import CallbackList, Logs
 from xpnet.data import arrays, split_rows
 from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.streams import BatchSource, is_source
 from xpnet.errors import DataError
-from xpnet.network import advice, inputs
+from xpnet.network import advice, inputs, own_data
 from xpnet.network.learned import PixelScale, checked_classes
 from xpnet.network.network import Network
 from xpnet.objectives import targets, weighting
 from xpnet.objectives.head import OutputHead
 from xpnet.storage.state import assign_changed
-from xpnet.training.loaders import ArrayLoader, Loader, SourceLoader, parts_of
+from xpnet.training.loaders import ArrayLoader, Loader, SourceLoader
 from xpnet.training.samples import Samples
 
 
@@ -29,10 +29,12 @@ class RawData(NamedTuple):
     y: Any = None
     sample_weight: Any = None
     class_weight: Any = None
+    whole: bool = False
+    """Whether `x` is a source's whole batch, for a model that takes any data."""
 
     @property
     def batched(self) -> bool:
-        return self.y is None and is_source(self.x, lists=True)
+        return self.y is None and not self.whole and is_source(self.x, lists=True)
 
 
 class Split(NamedTuple):
@@ -50,16 +52,22 @@ class CheckedData(NamedTuple):
     heads: list[OutputHead]
     """With the classes that the targets have."""
     loader: SourceLoader | None = None
+    labels: Sequence[Any] | None = None
+    """Those of the classes, for a model that takes any data, and so has no `heads`."""
 
     @property
     def classes(self) -> list[Sequence[Any] | None]:
-        return [head.classes for head in self.heads]
+        return [head.classes for head in self.heads] or [self.labels]
 
 
-def validation_examples(given: Any) -> RawData:
+def validation_examples(network: Network, given: Any) -> RawData:
     """Read `validation_data`."""
     if isinstance(given, Labelled) or is_source(given, lists=True):
         return RawData(given)
+    if network.takes_any_data and not isinstance(given, tuple | list):
+        return RawData(given)
+    if network.takes_any_data and len(given) == 1:
+        return RawData(given[0])
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise ValueError(
             "validation_data must be a pair, (x, y), or (x, y, sample_weight), or batches of those."
@@ -73,10 +81,18 @@ def preparing_for(network: Network, x: Any) -> Iterator[None]:
     brought = getattr(x, "preprocessing", None) if isinstance(x, Labelled) else None
     adopts = brought is not None and network.preprocessing is None
     with network.undone_on_error(adopts or network.wiring is None):
+        _gather(network)
         if adopts:
             inputs.check_preprocessing(network, brought)
             network.preprocessing = brought
         yield
+
+
+def _gather(network: Network) -> None:
+    """Bring the inner layers to one backend, as a call of the model itself would."""
+    if network.takes_any_data:
+        network.adopt(network.sublayers())
+        network.home(None)
 
 
 def loaders_for(
@@ -92,19 +108,21 @@ def loaders_for(
 
     def training(samples: Samples) -> Loader:
         order = network.learned.shuffled if shuffle else None
-        return ArrayLoader(samples.resident(network.backend), batch_size, _titles(network), order)
+        return ArrayLoader(
+            samples.resident(network.backend), batch_size, _titles(network, samples), order
+        )
 
     def validation(samples: Samples) -> Loader:
         samples = dataclasses.replace(samples, natural_batch=batch_size).resident(network.backend)
-        return ArrayLoader(samples, validation_batch_size, _titles(network, "validation "))
+        return ArrayLoader(samples, validation_batch_size, _titles(network, samples, "validation "))
 
     if isinstance(held, Split):
         if given.batched:
             raise ValueError("validation_split cannot split batches. Pass validation_data.")
         data = check_rows(network, given, for_training=True)
         kept, rest = _split(network, data, held)
-        rest = weighted(network, rest, data.heads, given.sample_weight)
-        kept = weighted(network, kept, data.heads, given.sample_weight, given.class_weight)
+        rest = weighted(network, rest, data, given.sample_weight)
+        kept = weighted(network, kept, data, given.sample_weight, given.class_weight)
         return data, [training(kept), validation(rest)]
     data = check(network, given, for_training=True, epoch=first_epoch, repeated=True)
     loader = data.loader or training(data.samples)
@@ -115,18 +133,24 @@ def loaders_for(
 
 
 def score(
-    network: Network, given: RawData, batch_size: int | None, one_batch: bool = False
+    network: Network,
+    given: RawData,
+    batch_size: int | None,
+    hooks: CallbackList,
+    one_batch: bool = False,
 ) -> Logs:
     """Check data, and return its scores. `one_batch` matters only to code that compares rows."""
     network.require_settings()
     with network.unbuilt_on_error():
+        _gather(network)
         data = check(network, given)
+        samples = data.samples.as_one_batch() if one_batch or data.loader else data.samples
+        network.trainer.step.prepare(samples, samples.first_rows(batch_size), False)
     advice.check_same_scale(network.learned.pixel_scale, given.x, "x")
     if data.loader:
         with contextlib.closing(data.loader.once()) as blocks:
-            return network.trainer.score(blocks, batch_size)
-    samples = data.samples.resident(network.backend)
-    return network.trainer.score([samples.as_one_batch() if one_batch else samples], batch_size)
+            return network.trainer.score(blocks, batch_size, hooks)
+    return network.trainer.score([samples.resident(network.backend)], batch_size, hooks)
 
 
 def check(
@@ -146,23 +170,37 @@ def check(
     if not given.batched:
         data = check_rows(network, given, training, prefix, for_training=for_training)
         weights = given.sample_weight, given.class_weight
-        return data._replace(samples=weighted(network, data.samples, data.heads, *weights, prefix))
+        return data._replace(samples=weighted(network, data.samples, data, *weights, prefix))
     if given.sample_weight is not None or isinstance(given.class_weight, str):
         raise ValueError(
             "With batches, class_weight must be a dict, and sample weights come with each "
             "batch, as (x, y, sample_weight)."
         )
     source = BatchSource(given.x, "validation_data" if training else "x", repeated=repeated)
-    batch = RawData(*parts_of(source.peek(epoch), source.what), given.class_weight)
+    batch = _parts_of(network, source.peek(epoch), source.what)
+    batch = batch._replace(class_weight=given.class_weight)
     first = check(network, batch, training, for_training=for_training)
 
-    def prepare(x: Any, y: Any, weights: Any) -> Samples:
-        data = check_rows(network, RawData(x, y, weights), training or first, prefix)
+    def prepare(batch: Any) -> Samples:
+        raw = _parts_of(network, batch, source.what)
+        data = check_rows(network, raw, training or first, prefix)
         if for_training:
             learn_from(network, data)  # Only a later batch may have a row with several labels.
-        return weighted(network, data.samples, data.heads, weights, given.class_weight, prefix)
+        return weighted(network, data.samples, data, raw.sample_weight, given.class_weight, prefix)
 
-    return first._replace(loader=SourceLoader(source, prepare, first.samples, epoch))
+    return first._replace(loader=SourceLoader(source, prepare, first.samples.as_one_batch(), epoch))
+
+
+def _parts_of(network: Network, batch: Any, what: str) -> RawData:
+    """Read one batch of a source."""
+    if network.takes_any_data:
+        return RawData(batch, whole=True)
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise DataError(
+            f"Each batch of {what} must be a pair, (x, y), or (x, y, sample_weight), not a "
+            f"{type(batch).__name__}. For arrays, pass x and y apart."
+        )
+    return RawData(*batch)
 
 
 def check_rows(
@@ -177,6 +215,12 @@ def check_rows(
 
     Data `for_training` may bring new class names, and needs a model that is fit to train.
     """
+    if network.takes_any_data:
+        whole = raw.x if raw.whole else own_data.packed(raw.x, raw.y, raw.sample_weight)
+        known = like.labels if like else network.learned.classes
+        known = None if isinstance(known, dict) else known
+        samples, labels = own_data.check(network, whole, known, prefix, for_training)
+        return CheckedData(raw.x, samples, [], labels=labels)
     x, y, names = raw.x, raw.y, None
     if isinstance(x, Labelled):
         if y is not None:
@@ -187,7 +231,7 @@ def check_rows(
     if like is not None:
         x = inputs.in_order(network, x, inputs.headers_in(network, like.x), f"{prefix}x")
     columns = inputs.columns_of(network, x, f"{prefix}x")
-    ports, per_output = network.wired().outputs, network.trainer.objective.per_output
+    ports, per_output = network.wired().outputs, network.objective.per_output
     titles, signature = ports.titles(f"{prefix}y"), network.signature(columns)
     if for_training and signature.logits_in_training:
         raise ValueError(
@@ -218,12 +262,14 @@ def check_rows(
 def weighted(
     network: Network,
     samples: Samples,
-    heads: Sequence[OutputHead],
+    data: CheckedData,
     by_sample: Any,
     by_class: Any = None,
     prefix: str = "",
 ) -> Samples:
-    """Return the samples with a column of weights for each output, if there are any weights."""
+    """Return `samples` of `data` with a column of weights for each output, if there are any."""
+    if network.takes_any_data:  # Its sample weights are among the columns already.
+        return own_data.weighted(samples, by_class, data.labels)
     if by_sample is None and by_class is None:
         return samples
     ports = network.wired().outputs
@@ -235,7 +281,7 @@ def weighted(
     columns = [
         weighting.row_weights(y, head, of_rows, of_classes, samples.rows, title)
         for y, head, of_rows, of_classes, title in zip(
-            _targets_in(network, samples), heads, *given, titles, strict=True
+            _targets_in(network, samples), data.heads, *given, titles, strict=True
         )
     ]
     return Samples([*samples.columns, *columns], samples.rows)
@@ -243,6 +289,9 @@ def weighted(
 
 def learn_from(network: Network, data: CheckedData) -> None:
     """Keep the names of the columns and classes, and the kind of labels, that training uses."""
+    if network.takes_any_data:
+        own_data.learn_from(network, data.x, data.labels)
+        return
     learned = network.learned
     found = map(targets.has_several_labels, _targets_in(network, data.samples), data.heads)
     several_labels = {
@@ -260,6 +309,8 @@ def learn_from(network: Network, data: CheckedData) -> None:
 
 def advise(network: Network, data: CheckedData, validation_x: Any) -> PixelScale:
     """Warn of likely mistakes in the scale of x and in the last layer. Return that scale."""
+    if network.takes_any_data:
+        return None
     for head in data.heads:
         advice.check_last_layer(head)
     plain = len(network.wired().inputs.names) == 1 and network.preprocessing is None
@@ -278,17 +329,19 @@ def _by_output(network: Network, weights: Any, what: str, prefix: str) -> list[A
 def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, Samples]:
     """Hold rows out, keeping each class's share in the first output that has classes."""
     strata = None
-    if not split.tail:
+    if network.takes_any_data and not split.tail:
+        strata = own_data.strata(data.samples)
+    elif not split.tail:
         columns, per_output = (
             _targets_in(network, data.samples),
-            network.trainer.objective.per_output,
+            network.objective.per_output,
         )
         found = map(targets.strata, columns, data.heads, per_output)
         strata = next((each for each in found if each is not None), None)
     # No seed of the model's: one that reuses another's layers would validate on their rows.
     kept, held = split_rows(len(data.samples.rows), split.fraction, strata=strata, tail=split.tail)
-    columns = data.samples.resident(network.backend).columns
-    return Samples(columns, kept), Samples(columns, held)
+    samples = data.samples.resident(network.backend)
+    return dataclasses.replace(samples, rows=kept), dataclasses.replace(samples, rows=held)
 
 
 def _targets_in(network: Network, samples: Samples) -> Sequence[Array]:
@@ -296,8 +349,10 @@ def _targets_in(network: Network, samples: Samples) -> Sequence[Array]:
     return samples.columns[len(wiring.inputs.names) :][: len(wiring.outputs.names)]
 
 
-def _titles(network: Network, prefix: str = "") -> list[str]:
+def _titles(network: Network, samples: Samples, prefix: str = "") -> list[str]:
     """Name the columns of samples."""
+    if network.takes_any_data:
+        return [f"array {n} of the {prefix}data" for n in range(1, len(samples.columns) + 1)]
     entries, exits = network.wired().inputs, network.wired().outputs
     return [
         f"{prefix}{what}{f'[{index}]' if len(ports.names) > 1 else ''}"

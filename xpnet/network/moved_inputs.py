@@ -26,7 +26,7 @@ def refuse_moved_inputs(network: Network, batch: Sequence[Array], told: Mapping[
     def check(*inputs: Array) -> None:
         with moved_alone() as moved:
             outputs = network.forward(inputs, True)
-        per_output = network.trainer.objective.per_output
+        per_output = network.objective.per_output
         for y, head, objective in zip(outputs, signature.heads, per_output, strict=True):
             for layer, axes, images in moved if objective.weight else ():
                 others = [x.node for x in inputs if x.ndim > 2]

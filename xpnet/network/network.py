@@ -17,11 +17,14 @@ from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers import Embedding, Input, Layer
-from xpnet.layers.internals import Internals, all_layers, internals, observing
+from xpnet.layers.internals import Internals, all_layers, held, internals, observing
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
+from xpnet.measures.base import Measure
 from xpnet.measures.endings import split_link
+from xpnet.network.compiled_scores import CompiledScores
 from xpnet.network.learned import Learned, PixelScale
+from xpnet.network.own_methods import OwnMethods
 from xpnet.network.settings import CompileSettings
 from xpnet.network.wiring import Wiring
 from xpnet.objectives.head import OutputHead
@@ -29,6 +32,8 @@ from xpnet.objectives.objective import Objective
 from xpnet.optimizers import Optimizer
 from xpnet.random import active_stream
 from xpnet.storage import rebuilding
+from xpnet.training.built_in_step import BuiltInStep
+from xpnet.training.own_step import OwnStep
 from xpnet.training.trainer import Trainer
 
 first_use = threading.RLock()  # Several threads may make a model's first prediction.
@@ -81,7 +86,9 @@ class Network(Internals):
         self.settings: CompileSettings | None = None
         self.cache = FunctionCache()
         self.running_fits = 0
+        self._objective: Objective | None = None
         self._trainer: Trainer | None = None
+        self._scores: CompiledScores | None = None
         self._backend_is_chosen = False
 
     def start(self, backend: BackendLike) -> None:
@@ -99,7 +106,8 @@ class Network(Internals):
         state = {"wiring": self.wiring} | super().__getstate__()
         # Even a shallow copy has its own classes and programs.
         own = {"learned": copy.copy(self.learned), "cache": FunctionCache(self.cache.jit)}
-        return state | own | {"_trainer": None, "running_fits": 0, "augment": None}
+        fresh = dict.fromkeys(("_objective", "_trainer", "_scores", "augment"))
+        return state | own | fresh | {"running_fits": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -119,7 +127,14 @@ class Network(Internals):
             (inner := internals(layer)).move_own(backend)
             if isinstance(inner, Network) and inner.backend != backend:
                 inner.backend = backend
+        self._move_held(backend)
         self._backend_is_chosen = True
+
+    def _move_held(self, backend: Backend) -> None:
+        """Move the optimizers and the metrics that are in attributes."""
+        for each in (*self.held_optimizers(), *held(self.layer, Measure)):
+            for variable in each.variables:
+                variable.move(backend)
 
     def move_own(self, backend: Backend) -> None:
         super().move_own(backend)
@@ -151,7 +166,8 @@ class Network(Internals):
             (inner := internals(layer)).move_own(NUMPY)
             if isinstance(inner, Network):
                 inner.cache.clear()
-        self._trainer = None
+        self._move_held(NUMPY)
+        self._trainer = self._scores = None
 
     # The wiring
 
@@ -160,7 +176,9 @@ class Network(Internals):
 
     def rewire(self, wiring: Wiring | None) -> None:
         """Replace the wiring. The losses and metrics are then shared out again."""
-        self.wiring, self._trainer = wiring, None
+        self.wiring, self._objective = wiring, None
+        if not self.takes_any_data:
+            self._trainer = None
 
     def wire(self, inputs: Any, outputs: Any) -> None:
         """Become the model that leads from some symbols to others."""
@@ -206,7 +224,8 @@ class Network(Internals):
 
     def has_own(self, method: str) -> bool:
         """Tell whether a subclass has replaced this method of Model and Sequential."""
-        return not getattr(type(self.layer), method).__module__.startswith("xpnet.models.")
+        found = vars(self.layer).get(method) or getattr(type(self.layer), method)
+        return not str(getattr(found, "__module__", "")).startswith("xpnet.models.")
 
     # Being called
 
@@ -222,10 +241,10 @@ class Network(Internals):
     def invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
         if allowance := rebuilding.current():
             allowance.spend(1 + len(self.stack or (self.wiring.calls if self.wiring else ())))
-        with self._drawing():
+        with self.drawing():
             return super().invoke(inputs, args, kwargs, training)
 
-    def _drawing(self) -> contextlib.AbstractContextManager[None]:
+    def drawing(self) -> contextlib.AbstractContextManager[None]:
         """Make random draws come from the outermost model's stream."""
         return (active_stream() or self.learned.stream).active()
 
@@ -251,7 +270,7 @@ class Network(Internals):
         self, outputs: Sequence[Array], objective: Objective | None = None
     ) -> list[OutputHead]:
         """Say what traced outputs mean, under `objective` or else the model's own."""
-        objective = objective or (self.trainer.objective if self.settings else None)
+        objective = objective or (self.objective if self.settings else None)
         losses: list[Loss | None] = [None] * len(outputs)
         if objective:
             losses = [each.loss for each in objective.per_output]
@@ -333,7 +352,7 @@ class Network(Internals):
 
     def check_settings(self, settings: CompileSettings) -> None:
         """Raise now what the losses would say about the outputs, if those are known."""
-        if self.wiring is not None:
+        if self.wiring is not None and not self._is_unchecked(settings):
             rows = [symbol.shape[1:] for symbol in self.raw_inputs()]
             self._trace_signature(rows, settings.objective(self.wiring.outputs))
 
@@ -341,7 +360,8 @@ class Network(Internals):
         self, optimizer: Optimizer | None, settings: CompileSettings | None, jit: Jit
     ) -> None:
         """Replace what `compile` chose."""
-        self.optimizer, self.settings, self._trainer = cast(Optimizer, optimizer), settings, None
+        self.optimizer, self.settings = cast(Optimizer, optimizer), settings
+        self._objective = self._trainer = self._scores = None
         self.cache = FunctionCache(jit)
 
     def require_settings(self) -> CompileSettings:
@@ -354,22 +374,56 @@ class Network(Internals):
         return self.settings
 
     @property
+    def takes_any_data(self) -> bool:
+        """Whether the model's own code says what x and y mean, and not its compiled losses."""
+        return self.settings is not None and self._is_unchecked(self.settings)
+
+    def _is_unchecked(self, settings: CompileSettings) -> bool:
+        own = self.has_own("train_step") or self.has_own("compute_loss")
+        return own or not settings.has_every_loss
+
+    @property
+    def objective(self) -> Objective:
+        """The compiled losses and metrics, shared out among the present outputs."""
+        if self._objective is None:
+            with first_use, recording.recording(None):  # Its making is no part of any trace.
+                objective = self.require_settings().objective(self.wired().outputs)
+                self._objective = self._objective or objective
+        return self._objective
+
+    @property
+    def scores(self) -> CompiledScores:
+        """The same for the model's public steps, in which metrics keep their own state."""
+        if self._scores is None:
+            self.require_settings()
+            with first_use, recording.recording(None):
+                self._scores = self._scores or CompiledScores(weakref.proxy(self))
+        return self._scores
+
+    @property
     def trainer(self) -> Trainer:
         """The trainer for the present outputs and compile settings."""
         if self._trainer is None:
-            with first_use, recording.recording(None):  # Its making is no part of any trace.
-                objective = self.require_settings().objective(self.wired().outputs)
-                self._trainer = self._trainer or Trainer(weakref.proxy(self), objective)
+            with first_use, recording.recording(None):
+                own = OwnMethods(me := weakref.proxy(self))
+                step = OwnStep(me, own) if own.are_needed() else BuiltInStep(me, self.objective)
+                self._trainer = self._trainer or Trainer(me, step)
         return self._trainer
+
+    def held_optimizers(self) -> list[Optimizer]:
+        """List its own optimizer, those of the models inside it, and those in attributes."""
+        models = (network_of(layer) for layer in all_layers(self.layer) if is_model(layer))
+        found = [*(model.optimizer for model in models), *held(self.layer, Optimizer)]
+        return [optimizer for optimizer in dict.fromkeys(found) if optimizer is not None]
 
     def row_scores(self, batch: Sequence[Array], training: bool) -> tuple[list[Array], list[Array]]:
         """Run the model on traced inputs, targets and weights, and score each row."""
         count = len(self.wired().inputs.names)
-        with self._drawing():
+        with self.drawing():
             batch = self.augment(batch) if training and self.augment else batch
             outputs = self.forward(batch[:count], training)
             heads, penalty = self.heads_of(outputs), self.layer.penalty()
-            return self.trainer.objective.rows(batch[count:], outputs, heads, penalty, training)
+            return self.objective.rows(batch[count:], outputs, heads, penalty, training)
 
     def unbuilt_on_error(self) -> contextlib.AbstractContextManager[None]:
         """If the block builds the model for data that it then refuses, undo that."""

@@ -49,15 +49,21 @@ def predict(
 ) -> Any:
     """Return what is `wanted` of each output, as the kind of array that `x` is."""
     if recording.current() is not None:
-        raise TraceError(
-            "predict cannot be traced, and its result would stay as it is now when the weights "
-            "change. Call the model itself, as in model(x), or predict outside."
-        )
+        refuse_tracing()
     if type(x) is not np.ndarray or network.preprocessing is not None:
         if streams.is_source(x):
             return _from_source(network, wanted, x, batch_size)
         x = inputs.preprocessed(network, x, "x")
     return predict_preprocessed(network, wanted, x, batch_size, one_batch)
+
+
+def refuse_tracing() -> None:
+    """Raise if a trace is being recorded."""
+    if recording.current() is not None:
+        raise TraceError(
+            "predict cannot be traced, and its result would stay as it is now when the weights "
+            "change. Call the model itself, as in model(x), or predict outside."
+        )
 
 
 def predict_preprocessed(

@@ -5,7 +5,8 @@ from typing import Any
 
 from xpnet import losses, metrics
 from xpnet._base.arguments import number
-from xpnet.graph.tracing import map_leaves
+from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.measures.base import Measure
 from xpnet.network.wiring import Ports
 from xpnet.objectives.objective import Objective, OutputObjective
 
@@ -14,15 +15,22 @@ class CompileSettings:
     """Checked losses, weights and metrics, kept until the model's outputs are known."""
 
     def __init__(self, loss: Any, measures: Any, weighted: Any, loss_weights: Any) -> None:
-        if loss is None:
-            raise ValueError("compile needs a loss, such as 'crossentropy' or 'mse'.")
-        self._loss = map_leaves(losses.get, loss)
+        self._loss = map_leaves(lambda each: None if each is None else losses.get(each), loss)
+        self.has_every_loss = all(each is not None for each in leaves(self._loss))
         self._metrics = {
             what: map_leaves(metrics.get, () if given is None else given)
             for what, given in (("metrics", measures), ("weighted_metrics", weighted))
         }
         weights = 1.0 if loss_weights is None else loss_weights
         self._weights = map_leaves(lambda weight: number(weight, "A loss weight"), weights)
+
+    @property
+    def losses(self) -> list[Measure]:
+        return [loss for loss in leaves(self._loss) if loss is not None]
+
+    @property
+    def metrics(self) -> list[Measure]:
+        return leaves(self._metrics)
 
     def arguments(self) -> dict[str, Any]:
         """Return the settings under the names that `compile` takes."""

@@ -48,6 +48,14 @@ def train_on_batch(
     network: Network, x: Any, y: Any, by_sample: Any, by_class: Any, augmented: Any
 ) -> Logs:
     """Check a batch and take a step. On a GPU the step checks the values, to save a wait."""
+    if network.takes_any_data:
+        with examples.preparing_for(network, x):
+            given = examples.RawData(x, y, by_sample, by_class)
+            data = examples.check(network, given, for_training=True)
+            network.trainer.step.prepare(data.samples, rows := len(data.samples.rows), True)
+        examples.learn_from(network, data)
+        (samples,) = data.samples.blocks(rows)
+        return network.trainer.train_once(samples)
     weighted = by_sample is not None or by_class is not None
     raw = None if type(x) is np.ndarray or weighted else _on_the_gpu(network, x, y)
     if raw and (logs := _step_with_checks(network, raw)):
@@ -70,7 +78,7 @@ def _checked_on_the_host(
     with network.unbuilt_on_error():
         data = examples.check_rows(network, examples.RawData(x, y, by_sample), for_training=True)
         refuse_moved_inputs(network, data.samples.columns, read_augmented(network, augmented))
-        samples = examples.weighted(network, data.samples, data.heads, by_sample, by_class)
+        samples = examples.weighted(network, data.samples, data, by_sample, by_class)
     examples.learn_from(network, data)
     if samples.streamed:
         (samples,) = samples.blocks(len(samples.rows))
@@ -78,7 +86,7 @@ def _checked_on_the_host(
         symbol, signature = network.raw_inputs()[0], network.signature([x])
         simple = network.preprocessing is None and inputs.is_checked(network, symbol)
         if simple and not (signature.takes_ids or network.learned.several_labels):
-            (head,), (objective,) = signature.heads, network.trainer.objective.per_output
+            (head,), (objective,) = signature.heads, network.objective.per_output
             note = _HostNote(symbol.dtype, samples.rows, head, objective)
             network.cache.remember(key, note, signature.assumptions)
     return samples
@@ -90,6 +98,8 @@ def _on_the_gpu(network: Network, x: Any, y: Any) -> Samples | None:
     if not isinstance(backend, CupyBackend) or network.preprocessing is not None:
         return None
     if wiring is None or not all(map(backend.owns, leaves((x, y)))):
+        return None
+    if network.trainer.step.keeps_state:  # A suspect batch would leave its mark on the metrics.
         return None
     columns = [*wiring.inputs.match(x, "x"), *wiring.outputs.match(y, "y")]
     rows, *others = {len(c) if backend.owns(c) and c.ndim else 0 for c in columns}
@@ -129,7 +139,7 @@ def _step_with_checks(network: Network, raw: Samples) -> Logs:
         for symbol in network.raw_inputs()
     ]
     for head, objective, shape in zip(
-        signature.heads, trainer.objective.per_output, index_shapes, strict=True
+        signature.heads, network.objective.per_output, index_shapes, strict=True
     ):
         several = network.learned.several_labels.get(head.name, False)
         checks.append(target_check(head, objective, shape, several))

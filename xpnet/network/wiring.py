@@ -36,6 +36,16 @@ class Ports:
             for i, name in enumerate(names)
         ]
 
+    @classmethod
+    def of_arrays(cls, outputs: Any) -> "Ports":
+        """Name a model's real or traced outputs, as the symbols for them would be named."""
+        self = cls.__new__(cls)
+        self.structure, self.kind, self.symbols = outputs, "output", leaves(outputs)
+        numbered = [f"output_{number}" for number in range(1, len(self.symbols) + 1)]
+        flat = isinstance(outputs, dict) and len(outputs) == len(numbered)
+        self.names = list(outputs) if flat else numbered
+        return self
+
     def pack(self, values: Sequence[Any]) -> Any:
         """Arrange one value for each port as the ports were declared."""
         supply = iter(values)

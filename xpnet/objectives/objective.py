@@ -118,19 +118,28 @@ class Objective:
         means, observed = [total, *(losses if count > 1 else ())], []
         for score in self.metrics:
             i, metric = score.output, score.metric
-            seen, link = _as_seen_by(metric, heads[i], outputs[i]), _link_for(metric, heads[i])
             if not score.tallied:
-                values = metric.rows(columns[i], seen)
+                values = metric.rows(columns[i], _as_seen_by(metric, heads[i], outputs[i]))
                 # A row of NaN would pass for class 0. In training, its loss stops `fit`.
                 # A weight of 0 hides it from the loss.
                 spoiled = losses[i] if weights[i] is None else _nan_by_row(outputs[i]) + losses[i]
                 means.append(values if training else xp.where(xp.isnan(spoiled), xp.nan, values))
             elif score.weighted:
                 each = xp.ones_like(total) if weights[i] is None else xp.asarray(weights[i])
-                observed += [*metric.observe(columns[i], seen, link, each.ndim), each]
+                observed += [
+                    *observations(metric, heads[i], columns[i], outputs[i], each.ndim),
+                    each,
+                ]
             else:
-                observed += metric.observe(columns[i], seen, link, 1)
+                observed += observations(metric, heads[i], columns[i], outputs[i], 1)
         return means, observed
+
+
+def observations(
+    metric: Measure, head: OutputHead, y_true: Array, y_pred: Array, ndim: int
+) -> list[Array]:
+    """Return what `metric.observe` makes of an output, read as its `head` says."""
+    return metric.observe(y_true, _as_seen_by(metric, head, y_pred), _link_for(metric, head), ndim)
 
 
 def _nan_by_row(output: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpnet.backends import Array, to_numpy
 from xpnet.callbacks import Logs
-from xpnet.measures.tallies import Host, Tally
+from xpnet.measures.tallies import Host, Tally, add_in_order
 from xpnet.objectives.objective import Objective
 
 _GROUP_ROWS = 2**12
@@ -29,6 +29,14 @@ class ScoreTracker:
         self._tallies = [(s, s.metric.tally()) for s in objective.metrics if s.tallied]
         self._waiting: list[Host] = []
         self.means: Logs = {}
+        self._sums, self._rows = [0.0] * len(objective.means), 0
+
+    def add_rows(self, arrays: Sequence[Array]) -> None:
+        """Take in both lists of `Objective.rows`, joined, for some rows that are being scored."""
+        self._sums = list(map(add_in_order, self._sums, arrays))
+        self._rows += arrays[0].shape[0]
+        self.add(arrays[len(self._sums) :])
+        self.set_sums(self._sums, self._rows)
 
     def add(self, observed: Sequence[Array], leading: int = 1) -> None:
         """Take in the second list of `Objective.rows`, whose `leading` axes count the rows."""

@@ -438,6 +438,8 @@ class Optimizer(Checked, Configurable):
         weights = _checked_weights(pairs)
         self.build(weights)
         backend = weights[0].backend
+        if state := recording.current():
+            state.optimizers.append(self)
         with backend.scope():
             if recording.current() is None:
                 pairs = [(backend.asarray(g, weight.dtype), weight) for g, weight in pairs]

@@ -41,11 +41,14 @@ def outline(network: Network) -> dict[str, str]:
         for name, value in _facts(layer):
             lines[f"{place} ({kind}) {name}"] = _short(_sketch(value, numbers))
     facts: dict[str, Any] = {"preprocessing": network.preprocessing}
-    if network.settings is not None:
+    if network.settings is not None and network.takes_any_data:
+        facts |= network.settings.arguments()
+    elif network.settings is not None:
         outputs = network.settings.objective(network.wired().outputs).per_output
         for name in ("loss", "weight", "metrics", "weighted_metrics"):
             found = [getattr(output, name) for output in outputs]
             facts["loss_weights" if name == "weight" else name] = found if found[1:] else found[0]
+    if network.settings is not None:
         lines["the optimizer"] = type(network.optimizer).__name__
         facts |= {f"the optimizer's {k}": v for k, v in _settings(network.optimizer).items()}
     return lines | {name: _short(_sketch(value, numbers)) for name, value in facts.items()}

@@ -3,7 +3,7 @@
 Layers and weights go by position, so automatic names do not matter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpnet._base.interrupts import uninterrupted
@@ -14,6 +14,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import InputLayer, Layer
 from xpnet.layers.internals import all_layers, internals
 from xpnet.network.network import Network, is_model, network_of
+from xpnet.optimizers import Optimizer
 from xpnet.storage.recorded import (
     SCALARS,
     Recorded,
@@ -32,6 +33,20 @@ def variables_of(model: Layer) -> list[Variable]:
     """List the weights, and then the other Variables that layers keep."""
     others = (variable for layer in layers_of(model) for variable in internals(layer).own_state())
     return list(dict.fromkeys([*model.weights, *others]))
+
+
+def other_optimizers(network: Network) -> list[Optimizer]:
+    """List those beside its `optimizer` that the model's own `train_step` may use."""
+    found = network.held_optimizers() if network.has_own("train_step") else []
+    return [optimizer for optimizer in found if optimizer is not network.optimizer]
+
+
+def outside_of(network: Network, variables: Sequence[Variable]) -> list[Variable]:
+    """Return those of some Variables that the model's state leaves out."""
+    models = map(network_of, filter(is_model, layers_of(network.layer)))
+    inside = {*variables_of(network.layer), *(model.learned.stream.state for model in models)}
+    inside.update(v for optimizer in network.held_optimizers() for v in optimizer.variables)
+    return [variable for variable in variables if variable not in inside]
 
 
 def on_host(variable: Variable) -> Any:
@@ -58,9 +73,15 @@ def get_state(network: Network, *, copy: bool = True) -> State:
         "layers": [_layer_state(layer) for layer in layers_of(model)],
         "trainable": [variable.trainable for variable in variables],
     }
-    if (optimizer := network.optimizer) is not None:
-        values["optimizer"] = map_leaves(keep, optimizer.get_state(variables))
-        values["settings"] = [_settings(x) for x in (optimizer, optimizer.schedule)]
+
+    def described(optimizer: Optimizer) -> dict[str, Any]:
+        state = map_leaves(keep, optimizer.get_state(variables))
+        return {"optimizer": state, "settings": [*map(_settings, (optimizer, optimizer.schedule))]}
+
+    if network.optimizer is not None:
+        values |= described(network.optimizer)
+    if others := other_optimizers(network):
+        values["others"] = list(map(described, others))
     return State(arrays, map_leaves(lambda leaf: leaf, values))
 
 
@@ -74,12 +95,18 @@ def set_state(network: Network, state: State) -> None:
     for variable, array in zip(variables, found, strict=True):
         if array is None or (array.shape, array.dtype) != (variable.shape, variable.dtype):
             raise ModelFileError(f"The state has no array that fits {variable!r}.")
+    others, their_states = other_optimizers(network), values.get("others", [])
+    if their_states and len(others) != len(their_states):
+        raise ModelFileError(f"The state has other optimizers than {model!r}.")
+    optimizers = [(network.optimizer, values), *zip(others, their_states, strict=False)]
     with uninterrupted():
-        if (optimizer := network.optimizer) is not None and "optimizer" in values:
-            saved = with_arrays(values["optimizer"], lambda name: arrays[name].copy())
+        for optimizer, entry in optimizers:
+            if optimizer is None or "optimizer" not in entry:
+                continue
+            saved = with_arrays(entry["optimizer"], lambda name: arrays[name].copy())
             optimizer.set_state(saved, variables)
             for owner, settings in zip(
-                (optimizer, optimizer.schedule), values["settings"], strict=True
+                (optimizer, optimizer.schedule), entry["settings"], strict=True
             ):
                 assign_changed(owner, settings if isinstance(owner, Recorded) else {})
         for variable, array, trainable in zip(variables, found, values["trainable"], strict=True):

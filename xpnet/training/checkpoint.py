@@ -156,7 +156,8 @@ class Checkpoint:
         loop.model.set_state(found["model"])
         loop.set_state(found["loop"])
         if (steps := loop.training.steps) is not None:  # A schedule counts from the first start.
-            loop.model.optimizer.plan(loop.epochs, steps, found["origin"]["iterations"])
+            origin = found["origin"]
+            loop.plan(steps, origin.get("each", [origin["iterations"]]))
         stopper = found["stopper"]
         loop.model.stop_training = stopper in self._states
         if loop.model.stop_training:

@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class Loader(abc.ABC):
     batch_size: int | None
     """With `None`, each block is one training batch, and scoring chooses its own size."""
 
+    sample: Samples
+    """All of the rows, or a source's first batch."""
     usual_rows: int | None = None
     """The size of most batches in the epoch under way, if it has several."""
     titles: Sequence[str] = ()
@@ -72,7 +75,7 @@ class ArrayLoader(Loader):
         order: Callable[[Rows, bool], Rows] | None = None,
     ) -> None:
         self.titles = titles
-        self._samples, self.batch_size, self._order = samples, batch_size, order
+        self.sample, self.batch_size, self._order = samples, batch_size, order
         self.steps = -(-len(samples.rows) // (batch_size or 1))
         self.usual_rows = batch_size if self.steps > 1 else None
 
@@ -81,19 +84,19 @@ class ArrayLoader(Loader):
 
     def left(self, done: Position) -> Samples:
         """Return the rows of an epoch that are left to train on, and read none."""
-        rows = self._samples.rows
+        rows = self.sample.rows
         rows = self._order(rows, done.steps > 0) if self._order else rows
-        return Samples(self._samples.columns, rows[done.rows :])
+        return replace(self.sample, rows=rows[done.rows :])
 
     def blocks(self) -> Blocks:
-        yield self._samples
+        yield self.sample
 
     def identity(self) -> dict[str, Any]:
-        return of_columns(self.titles, self._samples.columns, _digest)
+        return of_columns(self.titles, self.sample.columns, _digest)
 
 
 class SourceLoader(Loader):
-    """A source whose batches `prepare(x, y, sample_weight)` checks as they come.
+    """A source whose batches `prepare` checks as they come.
 
     `first` holds the batch that `source` was peeked at for, in `epoch`.
     """
@@ -103,13 +106,13 @@ class SourceLoader(Loader):
     def __init__(
         self,
         source: BatchSource,
-        prepare: Callable[[Any, Any, Any], Samples],
+        prepare: Callable[[Any], Samples],
         first: Samples,
         epoch: int | None,
     ) -> None:
         self._source, self._prepare, self.steps = source, prepare, source.length
         self.titles = [source.what]
-        self._first, self._epoch = first, epoch
+        self.sample, self._epoch = first, epoch
         self._kept: list[Samples] | None = None
         self._checksum: int | None = None
         self._history: SourceHistory | None = None
@@ -162,12 +165,12 @@ class SourceLoader(Loader):
             collections.deque(self.blocks(), maxlen=0)
         return {
             f"the number of batches in {what}": self.steps,
-            f"the shape of a row of {what}": [list(c.shape[1:]) for c in self._first.columns],
+            f"the shape of a row of {what}": [list(c.shape[1:]) for c in self.sample.columns],
             f"the values of {what}": self._checksum,
         }
 
     def watch(self) -> SourceHistory:
-        self._history = SourceHistory(self._source, self._read, self._first, self._epoch or 0)
+        self._history = SourceHistory(self._source, self._read, self.sample, self._epoch or 0)
         return self._history
 
     def close(self) -> None:
@@ -180,21 +183,11 @@ class SourceLoader(Loader):
 
     def _checked(self, index: int, batch: Any) -> Samples:
         try:
-            samples = self._prepare(*parts_of(batch, self._source.what))
+            samples = self._prepare(batch)
         except (DataError, ShapeError) as error:
             error.args = (f"In batch {index + 1} of {self._source.what}: {error}",)
             raise
         return samples.as_one_batch()
-
-
-def parts_of(batch: Any, what: str) -> tuple[Any, Any, Any]:
-    """Return a batch's x, y and sample weights."""
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        raise DataError(
-            f"Each batch of {what} must be a pair, (x, y), or (x, y, sample_weight), not a "
-            f"{type(batch).__name__}. For arrays, pass x and y apart."
-        )
-    return batch[0], batch[1], batch[2] if len(batch) > 2 else None
 
 
 def _digest(column: Array) -> int:

@@ -1,7 +1,7 @@
 """The epoch loop."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -42,6 +42,8 @@ class Loop:
     checkpoint: Checkpointer | None = None
     variables: Sequence[Variable] = ()
     """What the steps change outside the model."""
+    validates: Callable[[int], bool] = lambda epoch: True
+    """Whether the epoch of this number, counted from 1, ends with validation."""
 
     epoch: int = field(init=False)
     """The epoch under way, or else the next."""
@@ -83,9 +85,15 @@ class Loop:
         steps = self.training.steps
         self.callbacks.share({"epochs": self.epochs.stop, "steps": steps, "verbose": self.verbose})
         if steps is not None:
-            self.model.optimizer.plan(self.epochs, steps)
+            self.plan(steps)
         self.model.stop_training = False
         self.callbacks.notify("on_train_begin", {})
+
+    def plan(self, steps: int, begun_at: Sequence[int | None] = ()) -> None:
+        """Place each optimizer's schedule. `begun_at` has their iterations at the first start."""
+        optimizers = self.trainer.step.optimizers
+        for optimizer, start in zip(optimizers, begun_at or [None] * len(optimizers), strict=True):
+            optimizer.plan(self.epochs, steps * optimizers[optimizer], start)
 
     def get_state(self) -> dict[str, Any]:
         """Return how far the loop has come, as plain data."""
@@ -133,12 +141,13 @@ class Loop:
     def _train(self, current: Epoch, progress: Progress) -> None:
         with self.trainer.exclusive(current):
             self._take_steps(current, progress)
-            if self.model.optimizer.pending:
-                self.model.optimizer.flush(self.model.trainable_weights)
+            for optimizer in self.trainer.step.optimizers:
+                if optimizer.pending:
+                    optimizer.flush(self.model.trainable_weights)
         current.finished = True
 
     def _take_steps(self, current: Epoch, progress: Progress) -> None:
-        stepwise = self.strategy.any(self.callbacks.watches_batches, "starting an epoch")
+        stepwise = self.strategy.any(self.callbacks.watches("train"), "starting an epoch")
         loader = self.training
         with contextlib.closing(loader.remaining(current.position)) as blocks:
             for samples in blocks:
@@ -159,11 +168,11 @@ class Loop:
                     self._pause()
 
     def _validate(self) -> Logs:
-        if self.validation is None:
+        if self.validation is None or not self.validates(self.epoch + 1):
             return {}
         with contextlib.closing(self.validation.blocks()) as blocks:
             scores = self.trainer.score(
-                blocks, self.validation.batch_size, self.strategy, self._pause
+                blocks, self.validation.batch_size, self.callbacks, self.strategy, self._pause
             )
         return {f"val_{name}": value for name, value in scores.items()}
 

@@ -12,6 +12,7 @@ from xpnet.data import arrays
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.variable import Variable, Versions
 from xpnet.training.device_checks import BatchCheck
+from xpnet.training.samples import Layout
 from xpnet.training.strategy import Strategy
 
 _LEAST_STEPS = 32  # The last step's effect is unseen, and a blow-up takes a few to show.
@@ -32,6 +33,7 @@ class Steps:
     check: BatchCheck | None = None
     alone: bool = False
     """Whether it is a single step, whose number of rows may well differ from the next one's."""
+    layout: Layout | None = None
 
     def first_batch(self) -> list[Array]:
         return [arrays.take(column, self.rows[0]) for column in self.columns]

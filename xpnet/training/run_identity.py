@@ -42,7 +42,8 @@ class RunIdentity:
         self._facts = _outline(model) | {name: str(fact) for name, fact in facts.items()}
         self._history = loop.training.watch()
         self._origin: dict[str, Any] = {
-            "iterations": model.optimizer.iterations,
+            "iterations": _iterations(model),
+            "each": [int(optimizer.iterations) for optimizer in model.training_optimizers()],
             "seed": given_seed(),
             "drawn": seed,
             "weights": _sample(model),
@@ -66,7 +67,7 @@ class RunIdentity:
     def leave(self) -> None:
         """Remember the model as it is now, in case it comes back to this checkpoint."""
         model = self._loop.model
-        _left.setdefault(model, {})[self._path] = _Left(_outline(model), model.optimizer.iterations)
+        _left.setdefault(model, {})[self._path] = _Left(_outline(model), _iterations(model))
 
     def differences(self, found: dict[str, Any]) -> list[str]:
         """Name the facts that are not as in a checkpoint."""
@@ -142,14 +143,20 @@ def _agree(old: str | None, new: str | None) -> bool:
     return _WHOLE.sub("", old) == _WHOLE.sub("", new)
 
 
+def _iterations(model: Trainable) -> int:
+    return sum(int(optimizer.iterations) for optimizer in model.training_optimizers())
+
+
 def _outline(model: Trainable) -> dict[str, str]:
-    schedule = model.optimizer.schedule
-    return {
-        **model.outline(),
-        "the schedule": getattr(
-            schedule, "__name__", type(schedule).__name__ if schedule else "None"
-        ),
-        "the learning rate": "scheduled" if schedule else repr(model.optimizer.learning_rate),
+    optimizers = model.training_optimizers()
+    schedules = [
+        getattr(schedule, "__name__", type(schedule).__name__ if schedule else "None")
+        for schedule in (optimizer.schedule for optimizer in optimizers)
+    ]
+    rates = ["scheduled" if x.schedule else repr(float(x.learning_rate)) for x in optimizers]
+    return model.outline() | {
+        "the schedule": ", ".join(schedules),
+        "the learning rate": ", ".join(rates),
     }
 
 

@@ -1,9 +1,11 @@
 """Checked data as columns and row numbers, and reading it a block at a time if it is large."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,35 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.mapped import large_map
 from xpnet.data.streams import prefetched
 from xpnet.graph.program import Rows
-from xpnet.graph.tracing import Spec
+from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import Spec, leaves, map_leaves
 
 _BLOCK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How columns make the `data` of a model's own step."""
+
+    text: str
+    template: Any = field(compare=False)
+    """Tuples, lists and dicts, with the name of a dtype in the place of each column."""
+
+    @classmethod
+    def of(cls, template: Any) -> "Layout":
+        return cls(repr(template), template)
+
+    def with_first(self, dtype: str) -> "Layout":
+        """Return the layout with another dtype for the first column."""
+        dtypes = iter([dtype, *leaves(self.template)[1:]])
+        return self.of(map_leaves(lambda _: next(dtypes), self.template))
+
+    def arrange(self, columns: Sequence[Array]) -> Any:
+        """Return traced columns in their places, with those dtypes."""
+        xp, supply = array_namespace(), iter(columns)
+        return map_leaves(
+            lambda dtype: dtype and xp.astype(next(supply), getattr(xp, dtype)), self.template
+        )
 
 
 @dataclass(frozen=True)
@@ -31,6 +59,8 @@ class Samples:
     """If `rows` are one process's share of each batch, the number of rows in a whole batch."""
     natural_batch: int = 32
     """How many rows go together for a function that compares rows, unless the caller says."""
+    layout: Layout | None = None
+    """If the columns are not the model's inputs, targets and weights, their arrangement."""
 
     @cached_property
     def streamed(self) -> bool:
@@ -40,6 +70,10 @@ class Samples:
     def specs(self, batch_size: int) -> list[Spec]:
         """Describe one batch."""
         return [Spec((batch_size, *c.shape[1:]), dtype_of(c)) for c in self.columns]
+
+    def first_rows(self, batch_size: int | None) -> int:
+        """Count the rows of the first batch, which by default has the natural size."""
+        return min(batch_size or self.natural_batch, len(self.rows))
 
     def as_one_batch(self) -> "Samples":
         """Return the samples as rows that all go together."""
@@ -57,7 +91,7 @@ class Samples:
 
     def blocks(self, batch_size: int) -> Generator["Samples", None, None]:
         """Yield the rows in order, in blocks of whole batches that programs can gather from."""
-        samples = Samples(list(map(_at_hand, self.columns)), self.rows) if self.streamed else self
+        samples = replace(self, columns=[*map(_at_hand, self.columns)]) if self.streamed else self
         if not samples.streamed:
             yield samples
             return
@@ -68,9 +102,25 @@ class Samples:
         def read(start: int) -> Samples:
             rows, distinct = self.rows[start : start + size], {id(c): c for c in columns}
             found = {key: arrays.take(column, rows) for key, column in distinct.items()}
-            return Samples([found[id(column)] for column in columns], np.arange(len(rows)), rows)
+            block = [found[id(column)] for column in columns]
+            return replace(self, columns=block, rows=np.arange(len(rows)), origins=rows)
 
         yield from prefetched(map(read, range(0, len(self.rows), size)))
+
+    def runs(self, batch_size: int) -> Iterator["Samples"]:
+        """Like `blocks`, but a short last batch comes alone."""
+        with contextlib.closing(self.blocks(batch_size)) as blocks:
+            for block in blocks:
+                whole = len(block.rows) // batch_size * batch_size
+                parts = block.rows[:whole], block.rows[whole:]
+                yield from (replace(block, rows=rows) for rows in parts if len(rows))
+
+    def batches(self, batch_size: int | None) -> Iterator["Samples"]:
+        """Yield one batch after another. By default they have their natural size."""
+        size = batch_size or self.natural_batch
+        for run in self.runs(size):
+            for start in range(0, len(run.rows), size):
+                yield replace(run, rows=run.rows[start : start + size]).as_one_batch()
 
 
 def _at_hand(column: Array) -> Array:

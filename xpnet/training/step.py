@@ -1,30 +1,29 @@
-"""The training step as one graph, and its programs."""
+"""A training step as one graph, and its programs."""
 
+import abc
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
-from xpnet._base.tracebacks import warn
-from xpnet.backends import Array, Backend, to_numpy
+from xpnet.backends import Array, Backend
+from xpnet.callbacks import Logs
 from xpnet.calls import Call, prepare
-from xpnet.compiled import FunctionCache
+from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.graph.first_fault import Fault, first_fault
-from xpnet.graph.program import Program
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.tracing import Spec, trace_once
+from xpnet.graph.tracing import Spec, Trace, trace_once
 from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
-from xpnet.objectives.objective import Objective
+from xpnet.measures.base import Direction, Measure
+from xpnet.measures.sums import RunningSums
+from xpnet.measures.tallies import Host
 from xpnet.optimizers import Optimizer
 from xpnet.training import rollback
 from xpnet.training.device_checks import BatchCheck
 from xpnet.training.rollback import Steps
-from xpnet.training.samples import Samples
+from xpnet.training.samples import Layout, Samples
 from xpnet.training.strategy import LOCAL, Strategy
-from xpnet.transforms import grad
 
 
 class ScoredNetwork(Protocol):
@@ -43,88 +42,118 @@ class ScoredNetwork(Protocol):
         """Run the model on a traced batch, and return what `Objective.rows` does."""
 
 
-class RunningSums:
-    """Running sums in float32, compensated (Kahan) to stay accurate over millions of steps."""
+class Scores(Protocol):
+    """The scores of one pass over the rows."""
 
-    def __init__(self, count: int) -> None:
-        self._zeros = np.zeros(count, np.float32)
-        self.sums = Variable(self._zeros, trainable=False, name="totals")
-        self.excess = Variable(self._zeros, trainable=False, name="totals_excess")
-        self.variables = self.sums, self.excess
+    def logs(self, complete: bool = True) -> Logs: ...
 
-    def reset(self, backend: Backend, values: Sequence[Array] = ()) -> None:
-        for variable, value in zip(self.variables, values or [self._zeros] * 2, strict=True):
-            variable.move(backend)
-            variable.store(backend.asarray(value))
+    def get_state(self) -> dict[str, Any]: ...
 
-    def read(self) -> list[float]:
-        """Return the sums, which waits for a GPU."""
-        sums: list[float] = to_numpy(self.sums.storage).tolist()
-        return sums
-
-    def add(self, values: Array) -> None:
-        old, values = self.sums.value, values - self.excess.value
-        new = old + values
-        self.excess.assign((new - old) - values)
-        self.sums.assign(new)
+    def set_state(self, state: dict[str, Any]) -> None: ...
 
 
-class Step:
-    """A network's training step under one objective."""
+class Step(abc.ABC):
+    """A network's steps as programs. It keeps running `sums`, of which the first is the loss's."""
 
-    def __init__(self, network: ScoredNetwork, objective: Objective) -> None:
-        self._network, self.objective = network, objective
+    keeps_state = False
+    """Whether its metrics hold their own scores, so that passes cannot overlap."""
+
+    def __init__(self, network: ScoredNetwork, sums: int) -> None:
+        self._network = network
         # The last sum counts the steps until one is not finite.
-        self.sums = RunningSums(len(objective.means) + 1)
+        self.sums = RunningSums(sums + 1)
+        self.bookkeeping = set(self.sums.variables)
+        """The Variables that only keep scores."""
 
-    def program(self, samples: Samples, rows: int, strategy: Strategy = LOCAL) -> Program:
+    def compiled(self, samples: Samples, rows: int, strategy: Strategy = LOCAL) -> CompiledFunction:
         """Return the step for a batch of so many `rows`, of which this process has its share."""
         network, specs = self._network, samples.specs(rows)
-        step, key = self._traceable(None)
+        step, key = self._traceable(samples.layout, None)
         return strategy.compile(network.cache, key, step, specs, network.backend)
 
     def alone(self, samples: Samples, rows: int, check: BatchCheck | None) -> Call:
         """Return the step for one batch, which it may share with other numbers of rows."""
         network, specs = self._network, samples.specs(rows)
-        step, key = self._traceable(check)
+        step, key = self._traceable(samples.layout, check)
         return prepare(network.cache, key, step, specs, network.backend, (*range(len(specs)),))
 
-    def _traceable(self, check: BatchCheck | None) -> tuple[Callable[..., list[Array]], Hashable]:
-        step = functools.partial(check.around, self._trace) if check else self._trace
-        return step, (self.objective, "train", check)
+    def _traceable(
+        self, layout: Layout | None, check: BatchCheck | None
+    ) -> tuple[Callable[..., list[Array]], Hashable]:
+        step = functools.partial(self._trace, layout)
+        step = functools.partial(check.around, step) if check else step
+        return step, (self, "train", layout, check)
 
-    def _gradients(self, columns: Sequence[Array]) -> tuple[list[Array], list[Array], list[Array]]:
-        """Trace the gradients, and the sums and the observations for the logs."""
-
-        def loss() -> tuple[Array, Any]:
-            means, observed = self._network.row_scores(columns, True)
-            sums = list(map(array_namespace().sum, means))
-            return sums[0] * (1 / columns[0].shape[0]), (sums, observed)
-
-        gradients, aux = grad(loss, wrt=self._network.layer.trainable_weights, has_aux=True)()
-        return gradients, *aux
-
-    def _trace(self, *columns: Array) -> list[Array]:
-        """Trace one step: the loss, its gradient, the update, and the sums for the logs."""
-        xp, network = array_namespace(), self._network
-        weights, rows = network.layer.trainable_weights, columns[0].shape[0]
-        gradients, sums, observed = self._gradients(columns)
-        if weights:
-            network.optimizer.apply(gradients, weights, rows=rows)
-        else:
-            warn(f"{network.layer!r} has no trainable weights, so training changes none.")
+    def _count(self, sums: Sequence[Array]) -> None:
+        """Add one traced step's sums."""
+        xp = array_namespace()
         finite = xp.isfinite(self.sums.sums.value[0] + sums[0])
         self.sums.add(xp.stack([*sums, xp.astype(finite, xp.float32)]))
-        return list(observed)
+
+    # What each kind of step defines
+
+    def prepare(self, samples: Samples, rows: int, training: bool) -> None:  # noqa: B027
+        """Get ready for batches of so many `rows` of these samples, or refuse them."""
+
+    @property
+    @abc.abstractmethod
+    def optimizers(self) -> Mapping[Optimizer, int]:
+        """How many updates each optimizer makes in a step."""
+
+    @property
+    def changed(self) -> Sequence[Variable]:
+        """What a step assigns to, if that may be more than the model and its optimizers."""
+        return ()
+
+    def held_metrics(self) -> Sequence[Measure]:
+        """List the metrics that hold the scores of the epoch under way themselves."""
+        return ()
+
+    @abc.abstractmethod
+    def directions(self, training: bool) -> dict[str, Direction]:
+        """Name the scores, and say for each whether the lowest or the highest value is best."""
+
+    @abc.abstractmethod
+    def _trace(self, layout: Layout | None, *columns: Array) -> Any:
+        """Trace one step: the loss, its gradient, the update, and what the logs need."""
+
+    @abc.abstractmethod
+    def _suspects(self, layout: Layout | None, columns: Sequence[Array]) -> list[Array]:
+        """Trace the loss and whatever else shows that a step has diverged."""
+
+    @abc.abstractmethod
+    def new_scores(self, training: bool) -> Scores:
+        """Begin a pass over the rows."""
+
+    @abc.abstractmethod
+    def record(
+        self, scores: Any, traced: Trace, outputs: list[Array], rows: int, sums: Sequence[float]
+    ) -> None:
+        """Take in the stacked outputs of steps of so many `rows`.
+
+        `sums` has the epoch's running sums, and then its number of rows.
+        """
+
+    @abc.abstractmethod
+    def score(
+        self, scores: Any, samples: Samples, batch_size: int | None, strategy: Strategy
+    ) -> Iterator[bool]:
+        """Score rows in inference mode. Now and then, yield whether the model is unchanged."""
+
+    def row_losses(self, samples: Samples) -> Host | None:
+        """Return each row's loss, if rows have one."""
+        return None
+
+    # Divergence
 
     def stays_finite(self, steps: Steps) -> bool:
         """Take steps again, and tell whether the loss and the weights stay finite."""
-        samples = Samples(steps.columns, steps.rows[0])
+        samples = Samples(steps.columns, steps.rows[0], layout=steps.layout)
         self.sums.reset(self._network.backend)
         if steps.alone:
             self.alone(samples, steps.whole, steps.check).outputs(steps.first_batch())
         else:
-            self.program(samples, steps.whole).sweep(steps.columns, steps.rows)
+            self.compiled(samples, steps.whole).program.sweep(steps.columns, steps.rows)
         weights = self._network.layer.trainable_weights
         return math.isfinite(self.sums.read()[0]) and not rollback.first_not_finite(weights)
 
@@ -133,8 +162,7 @@ class Step:
 
         def results(*columns: Array) -> list[Array]:
             batch = steps.check.encode(columns) if steps.check else columns
-            gradients, sums, _ = self._gradients(batch)
-            return [sums[0], *gradients]
+            return self._suspects(steps.layout, batch)
 
         batch, backend = steps.first_batch(), self._network.backend
         return first_fault(

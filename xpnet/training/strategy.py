@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from xpnet.backends import Array, Backend
 from xpnet.callbacks import History
-from xpnet.compiled import FunctionCache
+from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.graph.program import Program
 from xpnet.graph.tracing import Spec
 from xpnet.graph.variable import Variable
@@ -39,6 +39,8 @@ class Trainable(Protocol):
 
     @property
     def metrics_names(self) -> list[str]: ...
+
+    def training_optimizers(self) -> list[Optimizer]: ...
 
     def outline(self) -> dict[str, str]: ...
 
@@ -104,13 +106,13 @@ class Strategy:
         function: Callable[..., Any],
         specs: Sequence[Spec],
         backend: Backend,
-    ) -> Program:
+    ) -> CompiledFunction:
         """Compile a function of a whole batch, whose columns `specs` describe.
 
         The program takes this process's share of the rows. Its outputs and the Variables that it
         updates are whole, and the same on every process.
         """
-        return cache.compile(key, function, specs, backend).program
+        return cache.compile(key, function, specs, backend)
 
     # Running steps
 

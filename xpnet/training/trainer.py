@@ -4,27 +4,26 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from xpnet.backends import Array, to_numpy
-from xpnet.callbacks import Logs
+from xpnet.backends import Array
+from xpnet.callbacks import CallbackList, Logs
 from xpnet.calls import may_pad
 from xpnet.errors import DivergenceError
-from xpnet.graph import taps
 from xpnet.graph.first_fault import Fault
 from xpnet.graph.program import Rows
-from xpnet.objectives.objective import Objective
-from xpnet.objectives.tracker import ScoreTracker
+from xpnet.graph.tracing import Trace
+from xpnet.measures.base import Direction
 from xpnet.training import divergence, rollback
-from xpnet.training.batches import Pace, RowFunction
+from xpnet.training.batches import Pace
 from xpnet.training.device_checks import BatchCheck
-from xpnet.training.loaders import Position
+from xpnet.training.loaders import Loader, Position
 from xpnet.training.rollback import Steps
 from xpnet.training.samples import Samples
-from xpnet.training.step import ScoredNetwork, Step
+from xpnet.training.step import ScoredNetwork, Scores, Step
 from xpnet.training.strategy import LOCAL, Strategy
 
 
@@ -33,7 +32,7 @@ class Epoch:
     """How far training has come in one epoch, or in a lone step, which has no `number`."""
 
     number: int | None
-    scores: ScoreTracker
+    scores: Scores
     steps: int = 0
     rows: int = 0
     finished: bool = False
@@ -46,19 +45,27 @@ class Epoch:
 
 
 class Trainer:
-    """Trains and scores a network under one objective."""
+    """Trains and scores a network by one kind of step."""
 
-    def __init__(self, network: ScoredNetwork, objective: Objective) -> None:
-        self._network, self.objective = network, objective
-        self.step = Step(network, objective)
-        self._sums = self.step.sums
-        self._rollback = rollback.Rollback(self._sums.variables)
+    def __init__(self, network: ScoredNetwork, step: Step) -> None:
+        self._network, self.step, self._sums = network, step, step.sums
+        self._rollback = rollback.Rollback(step.bookkeeping)
         self._lock, self._busy = threading.RLock(), False
 
     # Taking steps
 
+    def prepare(self, training: Loader, validation: Loader | None = None) -> dict[str, Direction]:
+        """Get ready for a `fit`. Name the scores that it will log, and say which way is best."""
+        logged: dict[str, Direction] = {}
+        for loader, prefix in ((training, ""), (validation, "val_")):
+            if loader is not None:
+                sample, trains = loader.sample, loader is training
+                self.step.prepare(sample, sample.first_rows(loader.batch_size), trains)
+                logged |= {prefix + k: best for k, best in self.step.directions(trains).items()}
+        return logged
+
     def new_epoch(self, number: int | None = None) -> Epoch:
-        return Epoch(number, ScoreTracker(self.objective))
+        return Epoch(number, self.step.new_scores(True))
 
     @contextlib.contextmanager
     def exclusive(self, epoch: Epoch) -> Iterator[None]:
@@ -72,7 +79,9 @@ class Trainer:
             try:
                 self._busy, network = True, self._network
                 self._sums.reset(network.backend, epoch.totals)
-                with network.optimizer.training(network.layer):
+                with contextlib.ExitStack() as stack:
+                    for optimizer in self.step.optimizers:
+                        stack.enter_context(optimizer.training(network.layer))
                     yield
             finally:
                 self._busy = False
@@ -96,21 +105,20 @@ class Trainer:
         lone = strategy is LOCAL and whole != usual_rows
         if lone and may_pad(network.cache, network.backend, whole):
             rows: Rows = samples.rows[None, start : start + whole]
-            self._train_alone(
-                epoch, samples, Steps(samples.columns, rows, whole, LOCAL, None, True)
-            )
+            steps = Steps(samples.columns, rows, whole, LOCAL, None, True, samples.layout)
+            self._train_alone(epoch, samples, steps)
             return whole
-        program, size = self.step.program(samples, whole, strategy), strategy.share_of(whole)
-        pace = Pace(program)
+        traced, program = self.step.compiled(samples, whole, strategy)
+        size, pace = strategy.share_of(whole), Pace(program)
         count = 1 if one_step else min(pace.steps, left // size)
         count, due = strategy.agree_on_run(program, epoch.steps, whole, count, self._rollback.due)
         rows = samples.rows[start : start + count * size].reshape(count, size)
-        steps = Steps(samples.columns, rows, whole, strategy)
+        steps = Steps(samples.columns, rows, whole, strategy, layout=samples.layout)
         self._rollback.before(program, steps, epoch.number, epoch.steps, due)
         with pace.sweep(samples.columns, rows) as observed:
             totals = self._sums.read()
             self._check_loss(epoch, samples, rows, totals, strategy)
-            self._record(epoch, count, whole, observed, totals)
+            self._record(epoch, traced, count, whole, observed, totals)
         return rows.size
 
     def train_once(self, samples: Samples, check: BatchCheck | None = None) -> Logs:
@@ -118,7 +126,9 @@ class Trainer:
 
         With a `check`, they have yet to be checked. A suspect batch gives no step or scores.
         """
-        steps = Steps(samples.columns, samples.rows[None], len(samples.rows), LOCAL, check, True)
+        rows = len(samples.rows)
+        steps = Steps(samples.columns, samples.rows[None], rows, LOCAL, check, True, samples.layout)
+        self.step.prepare(samples, rows, True)
         with self.exclusive(epoch := self.new_epoch()):
             self._train_alone(epoch, samples, steps, samples.columns)
         return epoch.scores.logs() if epoch.steps else {}
@@ -136,16 +146,21 @@ class Trainer:
             with self._network.backend.scope():
                 samples = Samples(check.encode(samples.columns), samples.rows)
         self._check_loss(epoch, samples, steps.rows, totals, LOCAL)
-        self._record(epoch, 1, steps.whole, observed, totals)
+        self._record(epoch, call.trace, 1, steps.whole, observed, totals)
 
     def _record(
-        self, epoch: Epoch, steps: int, rows: int, observed: list[Array], totals: list[float]
+        self,
+        epoch: Epoch,
+        traced: Trace,
+        steps: int,
+        rows: int,
+        observed: list[Array],
+        totals: list[float],
     ) -> None:
         """Add some `steps` of so many `rows` each to the epoch."""
-        epoch.scores.add(observed, leading=2)
         epoch.steps += steps
         epoch.rows += steps * rows
-        epoch.scores.set_sums(totals[:-1], epoch.rows)
+        self.step.record(epoch.scores, traced, observed, rows, [*totals[:-1], epoch.rows])
         self._rollback.after(steps, totals[0] / epoch.rows)
 
     def epoch_state(self, epoch: Epoch) -> dict[str, Any]:
@@ -157,7 +172,7 @@ class Trainer:
 
     def resumed_epoch(self, number: int, state: dict[str, Any]) -> Epoch:
         """Return the epoch that `epoch_state` described."""
-        scores = ScoreTracker(self.objective)
+        scores = self.step.new_scores(True)
         scores.set_state(state["ledger"])
         return Epoch(number, scores, *(state[k] for k in ("steps", "rows", "finished", "totals")))
 
@@ -167,29 +182,44 @@ class Trainer:
         self,
         blocks: Iterable[Samples],
         batch_size: int | None,
+        hooks: CallbackList,
         strategy: Strategy = LOCAL,
         pause: Callable[[], object] = lambda: None,
     ) -> Logs:
-        """Return each score over the rows, in inference mode. Call `pause` now and then."""
-        count, scores = len(self.objective.means), ScoreTracker(self.objective)
-        sums, rows, function = [0.0] * count, 0, self._scoring()
-        for samples in blocks:
-            rows += len(samples.rows)
-            for part in strategy.map_rows(function, samples, batch_size):
-                sums = list(map(_added, sums, part[:count]))
-                scores.add(part[count:])
-                pause()
-        scores.set_sums(sums, rows)
-        return scores.logs()
+        """Return each score over the rows, in inference mode. Call `pause` now and then.
 
-    def _scoring(self) -> RowFunction:
-        network = self._network
+        The step has been prepared for these rows.
+        """
+        with self._scoring():
+            scores = self.step.new_scores(False)
+            hooks.begin(self._network.layer, "test")
+            if stepwise := strategy.any(hooks.watches("test"), "starting to validate"):
+                blocks = (batch for samples in blocks for batch in samples.batches(batch_size))
+            for number, samples in enumerate(blocks):
+                if stepwise:
+                    hooks.notify("on_test_batch_begin", number, {})
+                for unchanged in self.step.score(scores, samples, batch_size, strategy):
+                    if unchanged:  # Otherwise a run that resumes would make its draws again.
+                        pause()
+                if stepwise:
+                    hooks.notify("on_test_batch_end", number, scores.logs(False))
+                    if strategy.any(hooks.stopping("test"), "validating"):
+                        break
+            logs = scores.logs()
+        hooks.notify("on_test_end", logs)
+        return logs
 
-        def scores(*columns: Array) -> list[Array]:
-            means, observed = network.row_scores(columns, False)
-            return means + observed
-
-        return RowFunction(network.cache, (self.objective, "score"), scores, network.backend)
+    @contextlib.contextmanager
+    def _scoring(self) -> Iterator[None]:
+        """Have the metrics for the block. A batch hook may evaluate in the middle of an epoch."""
+        with self._lock if self.step.keeps_state else contextlib.nullcontext():
+            held = self.step.held_metrics() if self._busy else ()
+            states = [metric.get_state() for metric in held]
+            try:
+                yield
+            finally:
+                for metric, state in zip(held, states, strict=True):
+                    metric.set_state(state)
 
     # Divergence
 
@@ -201,14 +231,14 @@ class Trainer:
             with contextlib.nullcontext() if self._busy else self.exclusive(self.new_epoch()):
                 message = f"The last step left NaN or infinity in the weight {weight.name!r}."
                 restored, fault = self._go_back()
-                cause = divergence.explain(fault, self._network.optimizer.learning_rate)
+                cause = divergence.explain(fault, self._rate())
                 raise DivergenceError(f"{message}{restored} {cause}")
 
     def drop_rollback(self) -> None:
         """Free the copy that a divergence would go back to."""
         with self._lock:
             if not self._busy:
-                self._rollback = rollback.Rollback(self._sums.variables)
+                self._rollback = rollback.Rollback(self.step.bookkeeping)
 
     def _check_loss(
         self, epoch: Epoch, samples: Samples, rows: Rows, totals: list[float], strategy: Strategy
@@ -219,27 +249,20 @@ class Trainer:
         index = min(max(int(totals[-1]) - epoch.steps, 0), len(rows) - 1)
         at = "in this step" if epoch.number is None else f"at step {epoch.steps + index + 1}"
         restored, fault = self._go_back(index)
-        batch = Samples(samples.columns, np.sort(rows[index])).as_one_batch()
-        with taps.muted():
-            parts = [to_numpy(part[0]) for part in self._scoring().map(batch, None)]
-        losses = np.concatenate(parts)
-        numbers = batch.rows if samples.origins is None else samples.origins[batch.rows]
-        every = strategy.gather((numbers, losses), "looking into a divergence")
-        numbers, losses = map(np.concatenate, zip(*every, strict=True))
-        rate = self._network.optimizer.learning_rate
-        cause = divergence.explain(fault, rate, divergence.row_at_fault(numbers, losses))
+        batch, row = replace(samples, rows=np.sort(rows[index])).as_one_batch(), None
+        if (losses := self.step.row_losses(batch)) is not None:
+            numbers = batch.rows if samples.origins is None else samples.origins[batch.rows]
+            every = strategy.gather((numbers, losses), "looking into a divergence")
+            row = divergence.row_at_fault(*map(np.concatenate, zip(*every, strict=True)))
+        cause = divergence.explain(fault, self._rate(), row)
         raise DivergenceError(f"The loss stopped being finite {at}.{restored} {cause}")
+
+    def _rate(self) -> float:
+        return max((optimizer.learning_rate for optimizer in self.step.optimizers), default=1.0)
 
     def _go_back(self, index: int = -1) -> tuple[str, Fault | None]:
         """Restore the last good weights. Return words for that, and what went wrong later."""
-        used, self._rollback = self._rollback, rollback.Rollback(self._sums.variables)
+        used, self._rollback = self._rollback, rollback.Rollback(self.step.bookkeeping)
         if not used.restore():
             return "", None
         return rollback.describe_restore(used), divergence.find_fault(self.step, used, index)
-
-
-def _added(total: float, values: Array) -> float:
-    """Add one value after another, so that it does not matter how many come at once."""
-    terms = to_numpy(values).astype(np.float64)
-    terms[0] += total
-    return float(np.add.accumulate(terms)[-1])

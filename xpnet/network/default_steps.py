@@ -1,0 +1,86 @@
+"""What `train_step` and its relatives do in a model that overrides only some of them."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from xpnet._base.tracebacks import warn
+from xpnet.backends import Array
+from xpnet.graph import recording
+from xpnet.graph.tracing import leaves
+from xpnet.network.network import network_of
+from xpnet.objectives.step_logs import flattened
+from xpnet.transforms import value_and_grad
+
+if TYPE_CHECKING:
+    from xpnet.models import Model
+
+
+def unpacked(data: Any) -> tuple[Any, Any, Any]:
+    """Return the x, y and sample weights of a step's `data`."""
+    if not isinstance(data, tuple | list):
+        return data, None, None
+    if not 0 < len(data) < 4:
+        raise ValueError(
+            f"The data must be x, (x, y) or (x, y, sample_weight), not {len(data)} things."
+        )
+    x, y, sample_weight = (*data, None, None)[:3]
+    return x, y, sample_weight
+
+
+def train_step(model: Model, data: Any) -> dict[str, Any]:
+    (x, y, sample_weight), weights = unpacked(data), model.trainable_weights
+    scored = value_and_grad(_scored, wrt=weights, has_aux=True)
+    (loss, y_pred), gradients = scored(x, y, sample_weight, model=model, training=True)
+    if len(model.trainable_weights) > len(weights):  # That call has built the model.
+        return train_step(model, data)
+    if weights:
+        model.optimizer.apply(gradients, weights, rows=_rows(x))
+    else:
+        warn(f"{model!r} has no trainable weights, so training changes none.")
+    return _logs(model, loss, x, y, y_pred, sample_weight)
+
+
+def test_step(model: Model, data: Any) -> dict[str, Any]:
+    x, y, sample_weight = unpacked(data)
+    loss, y_pred = _scored(x, y, sample_weight, model, False)
+    return _logs(model, loss, x, y, y_pred, sample_weight)
+
+
+def _scored(x: Any, y: Any, sample_weight: Any, model: Model, training: bool) -> tuple[Array, Any]:
+    y_pred = model(x, training=training)
+    takes_training = "training" in inspect.signature(model.compute_loss).parameters
+    options = {"training": training} if takes_training else {}
+    return model.compute_loss(x, y, y_pred, sample_weight, **options), y_pred
+
+
+def _logs(model: Model, loss: Array, x: Any, y: Any, y_pred: Any, weights: Any) -> dict[str, Any]:
+    network_of(model).scores.loss.update_state(loss, sample_weight=_rows(x))
+    return model.compute_metrics(x, y, y_pred, sample_weight=weights)
+
+
+def _rows(x: Any) -> Any:
+    return next(part for part in leaves(x) if part is not None).shape[0]
+
+
+def compute_loss(model: Model, y: Any, y_pred: Any, sample_weight: Any) -> Array:
+    network = network_of(model)
+    terms = [network.scores.compute_loss(y, y_pred, sample_weight), model.penalty()]
+    if not (terms := [term for term in terms if term is not None]):
+        raise ValueError(
+            f"{model!r} has no loss to compute. Give compile a loss, such as 'crossentropy' or "
+            "'mse', call add_loss in a layer, or override compute_loss. With a train_step of "
+            "your own, override test_step too for validation and evaluate."
+        )
+    return sum(terms[1:], terms[0])
+
+
+def metrics_result(model: Model) -> dict[str, Any]:
+    network = network_of(model)
+    if network.settings and not (recording.current() or network.scores.is_used):
+        raise ValueError(
+            "The metrics have no results, as only a step of your own keeps those in them. Read "
+            "the history or a callback's logs, or use evaluate(..., return_dict=True)."
+        )
+    return dict(flattened({metric.name: metric.result() for metric in model.metrics}))
