@@ -327,7 +327,7 @@ class FiniteSchedule(LearningRateSchedule):
         return self.__span
 
     @__xpnet_span__.setter
-    def __xpnet_span__(self, span: Span) -> None:
+    def __xpnet_span__(self, span: Span | None) -> None:
         self.__span = span
 
     @property

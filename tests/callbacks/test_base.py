@@ -51,8 +51,8 @@ def test_a_callback_can_set_the_rate_and_add_to_the_history(backend):
 
 def test_epoch_hooks_do_not_ask_for_single_steps():
     ours = [History(), Callback(), EarlyStopping(), ReduceLROnPlateau(), CSVLogger("log.csv")]
-    assert not CallbackList([*ours, LambdaCallback(on_epoch_end=print)]).watches_batches
-    assert CallbackList([LambdaCallback(on_train_batch_end=print)]).watches_batches
+    assert not CallbackList([*ours, LambdaCallback(on_epoch_end=print)]).watches("train")
+    assert CallbackList([LambdaCallback(on_train_batch_end=print)]).watches("train")
 
 
 def test_a_hook_that_would_never_run_is_refused():

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 Logs = dict[str, float]
 
-_NONE: Any = None
 _STOP_FLAGS = {"test": "stop_evaluating", "predict": "stop_predicting"}
 
 
@@ -77,21 +76,21 @@ class Callback:
                 `None`, and `complete` is false if an earlier callback may add other names.
         """
 
-    def on_train_begin(self, logs: Logs = _NONE) -> None:
+    def on_train_begin(self, logs: Logs) -> None:
         """Run before the first epoch.
 
         Args:
             logs: An empty dict.
         """
 
-    def on_train_end(self, logs: Logs = _NONE) -> None:
+    def on_train_end(self, logs: Logs) -> None:
         """Run after the last epoch.
 
         Args:
             logs: The scores of the last epoch, by name.
         """
 
-    def on_epoch_begin(self, epoch: int, logs: Logs = _NONE) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
         """Run before each epoch.
 
         Args:
@@ -99,7 +98,7 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_epoch_end(self, epoch: int, logs: Logs = _NONE) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         """Run after each epoch's validation.
 
         Args:
@@ -108,7 +107,7 @@ class Callback:
                 `History`.
         """
 
-    def on_train_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
         """Run before each step.
 
         Args:
@@ -117,7 +116,7 @@ class Callback:
         """
         self.on_batch_begin(batch, logs)
 
-    def on_train_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         """Run after each step.
 
         Args:
@@ -126,7 +125,7 @@ class Callback:
         """
         self.on_batch_end(batch, logs)
 
-    def on_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_batch_begin(self, batch: int, logs: Logs) -> None:
         """Keras's other name for `on_train_batch_begin`.
 
         Args:
@@ -134,7 +133,7 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_batch_end(self, batch: int, logs: Logs) -> None:
         """Keras's other name for `on_train_batch_end`.
 
         Args:
@@ -142,21 +141,21 @@ class Callback:
             logs: The loss and the metrics by name, as means over the epoch so far.
         """
 
-    def on_test_begin(self, logs: Logs = _NONE) -> None:
+    def on_test_begin(self, logs: Logs) -> None:
         """Run before `evaluate`, and before each validation in `fit`.
 
         Args:
             logs: An empty dict.
         """
 
-    def on_test_end(self, logs: Logs = _NONE) -> None:
+    def on_test_end(self, logs: Logs) -> None:
         """Run after `evaluate`, and after each validation in `fit`.
 
         Args:
             logs: The scores by name, without "val_".
         """
 
-    def on_test_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_test_batch_begin(self, batch: int, logs: Logs) -> None:
         """Run before each batch is scored.
 
         Args:
@@ -164,7 +163,7 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_test_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_test_batch_end(self, batch: int, logs: Logs) -> None:
         """Run after each batch is scored. Set `self.model.stop_evaluating = True` to stop there.
 
         Args:
@@ -172,21 +171,21 @@ class Callback:
             logs: The scores of the rows so far, by name.
         """
 
-    def on_predict_begin(self, logs: Logs = _NONE) -> None:
+    def on_predict_begin(self, logs: Logs) -> None:
         """Run before `predict`.
 
         Args:
             logs: An empty dict.
         """
 
-    def on_predict_end(self, logs: Logs = _NONE) -> None:
+    def on_predict_end(self, logs: Logs) -> None:
         """Run after `predict`.
 
         Args:
             logs: An empty dict.
         """
 
-    def on_predict_batch_begin(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_predict_batch_begin(self, batch: int, logs: Logs) -> None:
         """Run before each batch is predicted.
 
         Args:
@@ -194,7 +193,7 @@ class Callback:
             logs: An empty dict.
         """
 
-    def on_predict_batch_end(self, batch: int, logs: Logs = _NONE) -> None:
+    def on_predict_batch_end(self, batch: int, logs: Logs) -> None:
         """Run after each batch is predicted. Set `self.model.stop_predicting = True` to stop there.
 
         Args:
@@ -204,6 +203,8 @@ class Callback:
 
 
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+for _hook in _HOOKS:  # An override may leave the logs out of its `super()` call, as in Keras.
+    getattr(Callback, _hook).__defaults__ = (None,)
 
 
 class FileWriter(Callback):

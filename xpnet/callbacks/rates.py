@@ -74,8 +74,8 @@ class ReduceLROnPlateau(Monitor):
 
 
 def _log_rates(optimizers: Sequence[Optimizer], logs: Logs) -> None:
-    for number, optimizer in enumerate(optimizers):
-        logs[f"learning_rate_{number}" if number else "learning_rate"] = optimizer.learning_rate
+    for place, optimizer in enumerate(optimizers):
+        logs[f"learning_rate_{place}" if place else "learning_rate"] = optimizer.learning_rate
 
 
 def _rates(optimizers: Sequence[Optimizer]) -> str:

@@ -11,7 +11,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Layer
 from xpnet.layers.internals import observing
 from xpnet.layers.symbols import Call, shapes_of, trace_open
-from xpnet.network.network import Network
+from xpnet.network.network import Network, is_model, network_of
 from xpnet.training.progress import in_notebook
 
 
@@ -32,6 +32,9 @@ def show(summary: Summary) -> None:
 
 def summarize(network: Network, layers: Sequence[Layer]) -> Summary:
     """Describe a model and those of its `layers` that are to be listed."""
+    if not network.is_called:
+        known = {x: x.output_shape for x in layers if is_model(x) and network_of(x).wiring}
+        return _table(network.layer, layers, [], dict.fromkeys(layers, "?") | known)
     wiring, shapes = network.wired(), {}
     if not wiring.calls:  # Only running a subclass's `call` shows its layers' shapes.
         with observing(lambda path, layer, result: shapes.update({layer: shapes_of(result)})):

@@ -169,7 +169,7 @@ class DataParallel(Strategy):
                 specs, left = samples.specs(whole), block.rows.reshape(-1, self.share_of(whole))
                 program = self.compile(
                     function.cache, function.key, function.function, specs, function.backend
-                )
+                ).program
                 while len(left):
                     pace = Pace(program)
                     with pace.sweep(block.columns, left[: pace.steps]) as stacked:

@@ -30,8 +30,8 @@ from xpnet.layers.internals import Internals, all_layers, held, internals, is_en
 from xpnet.layers.naming import next_name, stem
 from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
-from xpnet.storage import rebuilding
 from xpnet.metrics import Metric
+from xpnet.storage import rebuilding
 from xpnet.storage.checked import Checked, Checks
 from xpnet.storage.configs import given_arguments
 

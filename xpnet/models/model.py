@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsIndex, cast
@@ -204,6 +205,8 @@ class Model(Layer):
             network.connect_for(input_shape)
 
     def count_params(self) -> int:
+        if not self._xpnet.is_called and (weights := self.weights):
+            return sum(math.prod(weight.shape) for weight in weights)
         if self.built and not all(layer.built for layer in self.layers):
             self._xpnet.wired()
         return super().count_params()
@@ -292,7 +295,7 @@ class Model(Layer):
             loss_weights: What each output's loss is multiplied by in the total.
             weighted_metrics: Metrics in which sample and class weights count, as in the loss.
             run_eagerly: Keras's way to debug a step, which is refused: use `xpnet.debug.print`.
-            steps_per_execution: Accepted for Keras's sake. `fit` chooses how many steps run at once.
+            steps_per_execution: Accepted for Keras's sake. `fit` runs many steps at once.
             jit_compile: Accepted for Keras's sake. `jit` says whether the step is compiled.
         """
         network = self._xpnet
@@ -307,7 +310,8 @@ class Model(Layer):
                 "xpnet.debug.print(x) there."
             )
         integer(steps_per_execution, "steps_per_execution")
-        choose(jit_compile, dict.fromkeys((True, False, "auto", None)), "jit_compile")
+        if jit_compile not in ("auto", None):
+            flag(jit_compile, "jit_compile")
         chosen = optimizers.get(optimizer)
         settings = CompileSettings(loss, metrics, weighted_metrics, loss_weights)
         choose_engine(self.backend, jit)

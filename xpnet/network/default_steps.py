@@ -11,7 +11,7 @@ from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.network.network import network_of
 from xpnet.objectives.step_logs import flattened
-from xpnet.transforms import value_and_grad
+from xpnet.transforms import jit, value_and_grad
 
 if TYPE_CHECKING:
     from xpnet.models import Model
@@ -44,7 +44,8 @@ def train_step(model: Model, data: Any) -> dict[str, Any]:
 
 def test_step(model: Model, data: Any) -> dict[str, Any]:
     x, y, sample_weight = unpacked(data)
-    loss, y_pred = _scored(x, y, sample_weight, model, False)
+    # Also on real arrays, only a trace shows whether the model gives logits.
+    loss, y_pred = jit(_scored, compile=False)(x, y, sample_weight, model, False)
     return _logs(model, loss, x, y, y_pred, sample_weight)
 
 

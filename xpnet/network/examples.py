@@ -217,9 +217,9 @@ def check_rows(
     """
     if network.takes_any_data:
         whole = raw.x if raw.whole else own_data.packed(raw.x, raw.y, raw.sample_weight)
-        known = like.labels if like else network.learned.classes
-        known = None if isinstance(known, dict) else known
-        samples, labels = own_data.check(network, whole, known, prefix, for_training)
+        labels = like.labels if like else network.learned.classes
+        labels = None if isinstance(labels, dict) else labels
+        samples, labels = own_data.check(network, whole, labels, prefix, for_training)
         return CheckedData(raw.x, samples, [], labels=labels)
     x, y, names = raw.x, raw.y, None
     if isinstance(x, Labelled):

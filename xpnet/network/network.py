@@ -132,7 +132,8 @@ class Network(Internals):
 
     def _move_held(self, backend: Backend) -> None:
         """Move the optimizers and the metrics that are in attributes."""
-        for each in (*self.held_optimizers(), *held(self.layer, Measure)):
+        holders: list[Optimizer | Measure] = [*self.held_optimizers(), *held(self.layer, Measure)]
+        for each in holders:
             for variable in each.variables:
                 variable.move(backend)
 
@@ -226,6 +227,12 @@ class Network(Internals):
         """Tell whether a subclass has replaced this method of Model and Sequential."""
         found = vars(self.layer).get(method) or getattr(type(self.layer), method)
         return not str(getattr(found, "__module__", "")).startswith("xpnet.models.")
+
+    @property
+    def is_called(self) -> bool:
+        """Whether the model itself is ever called. A step of its own may call only its parts."""
+        has_input = self.wiring is not None or self.built_for is not None
+        return has_input or not self.has_own("train_step")
 
     # Being called
 

@@ -12,7 +12,7 @@ from xpnet.data.frames import header_of
 from xpnet.data.lazy import Labelled
 from xpnet.data.weights import as_weights, balanced, class_weights
 from xpnet.errors import DataError
-from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.tracing import leaves
 from xpnet.network import inputs
 from xpnet.network.network import Network
 from xpnet.training.samples import Layout, Samples
@@ -144,11 +144,11 @@ def learn_from(network: Network, x: Any, classes: Classes) -> None:
     learned = network.learned
     if (classes is None or learned.classes is not None) and not header_of(x):
         return
-    if network.wiring is None and network.built_for is None:
-        return  # The step never calls the model itself.
+    if not network.is_called:
+        return
     wiring = network.wired()
     if not learned.headers and header_of(x) and len(wiring.inputs.names) == 1:
         learned.headers = inputs.headers_in(network, x)
     units = [max(2, symbol.shape[-1] or 0) for symbol in wiring.outputs.symbols if symbol.ndim]
     if classes is not None and learned.classes is None and units == [len(classes)]:
-        learned.classes = labels.as_classes(map_leaves(lambda name: name, list(classes)))
+        learned.classes = labels.as_classes(classes)

@@ -1,6 +1,7 @@
 """A step that the model's own methods define, as `train_step` and `test_step` do in Keras."""
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -20,6 +21,7 @@ from xpnet.measures import deferred
 from xpnet.measures.base import Direction, Measure
 from xpnet.objectives.step_logs import Report, StepLogs, flattened
 from xpnet.optimizers import Optimizer
+from xpnet.schedules import FiniteSchedule, Span
 from xpnet.training.batches import Pace
 from xpnet.training.samples import Layout, Samples
 from xpnet.training.step import ScoredNetwork, Step
@@ -77,7 +79,8 @@ class OwnStep(Step):
         key = self, "prepared", training, samples.layout, *samples.specs(1)
         if (findings := network.cache.recall(key)) is None:
             step = functools.partial(self._run, samples.layout, training)
-            traced = self._with_layers_built(lambda: trace(step, specs, network.backend))
+            with _on_trial(self._methods.optimizers()):
+                traced = self._with_layers_built(lambda: trace(step, specs, network.backend))
             findings = self._traced[traced.result[0]]
             self._methods.check_holds(findings.optimizers, findings.changed)
             if training and not findings.changed:
@@ -194,6 +197,20 @@ class OwnStep(Step):
 
     def held_metrics(self) -> Sequence[Measure]:
         return self._latest[True].metrics
+
+
+@contextlib.contextmanager
+def _on_trial(optimizers: Sequence[Optimizer]) -> Iterator[None]:
+    """Give some length to each schedule that is waiting for `fit` to count its updates."""
+    schedules = (optimizer.schedule for optimizer in optimizers)
+    waiting = [x for x in schedules if isinstance(x, FiniteSchedule) and x.__xpnet_span__ is None]
+    try:
+        for schedule in waiting:
+            schedule.__xpnet_span__ = Span(0, 2**30)
+        yield
+    finally:
+        for schedule in waiting:
+            schedule.__xpnet_span__ = None
 
 
 def _differentiated() -> list[Array]:
