@@ -130,8 +130,8 @@ def test_what_is_missing_names_what_to_use():
         keras.utils.image_dataset_from_directory("photos")
     with pytest.raises(AttributeError, match="fit takes a source"):
         Sequential().fit_generator([])
-    with pytest.raises(TypeError, match="compiled already"):
-        Sequential().compile("adam", "mse", jit_compile=True)
+    with pytest.raises(TypeError, match="debug.print"):
+        Sequential().compile("adam", "mse", run_eagerly=True)
     assert not hasattr(layers, "LSTM")
 
 

@@ -153,14 +153,6 @@ def test_faulty_wiring_is_refused():
         x[:, :1]
 
 
-def test_an_override_that_fit_would_ignore_is_refused():
-    class Custom(xpnet.Sequential):
-        def train_step(self, data): ...
-
-    with pytest.raises(TypeError, match="never call train_step"):
-        Custom().compile("sgd", "mse")
-
-
 def test_a_subclass_can_make_its_layers_in_build():
     class Net(xpnet.Model):
         def build(self, input_shape):

@@ -19,12 +19,9 @@ _ARGUMENTS = {
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
-    "jit_compile": "Leave it out: the step is compiled already, unless jit=False.",
     "lr": "Write learning_rate=.",
     "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
-    "run_eagerly": "Leave it out. To see values inside a layer, call xpnet.debug.print(x) there.",
-    "steps_per_execution": "Leave it out: fit already runs many steps at once.",
     "use_multiprocessing": "Leave it out: data is read ahead in threads.",
     "workers": "Leave it out: data is read ahead in threads.",
 }

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from xpnet._base.arguments import choose
 
 if TYPE_CHECKING:
+    from xpnet.layers import Layer
     from xpnet.models import Model
 
 Logs = dict[str, float]
@@ -299,7 +300,7 @@ class CallbackList:
                 )
         self.stopper: int | None = None
         """The position of the callback that set `stop_training`."""
-        self._model: Any = None
+        self._model: Layer | None = None
 
     def watches(self, phase: str) -> bool:
         """Tell whether a callback has a hook for each batch of "train", "test" or "predict"."""
@@ -337,12 +338,12 @@ class CallbackList:
         for callback in self.callbacks:
             callback.set_params(params)
 
-    def begin(self, model: Any, phase: str) -> None:
+    def begin(self, model: "Layer", phase: str) -> None:
         """Begin "test" or "predict", on its own or within a `fit`."""
         if self._model is None:
             self._model = model
             for callback in self.callbacks:
-                _give(callback, model)
+                _give(callback, cast("Model", model))
             self.share({"epochs": 1, "steps": None, "verbose": 0})
         if self.stopping(phase):
             setattr(model, _STOP_FLAGS[phase], False)

@@ -305,7 +305,7 @@ class Model(Layer):
                 "learning_rate or a layer's trainable instead: the next step obeys those."
             )
         if flag(run_eagerly, "run_eagerly"):
-            raise ValueError(
+            raise TypeError(
                 "A step is always traced, so leave run_eagerly out. To see values inside it, call "
                 "xpnet.debug.print(x) there."
             )
