@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import xpnet
-from xpnet.ops.einsum import einsum
+from xpnet.ops.contraction import einsum
 
 CASES = [
     ("ij,jk->ik", [(2, 3), (3, 4)]),

@@ -29,7 +29,7 @@ def test_activations_and_their_gradients_match_torch(backend, dtype):
         (lambda x: ops.softmax(x, axis=0), lambda x: torch.softmax(x, 0)),
         (ops.log_softmax, lambda x: torch.log_softmax(x, -1)),
         (lambda x: ops.logsumexp(x, 0), lambda x: torch.logsumexp(x, 0)),
-        (lambda x: ops.logsumexp(x, keepdims=True), lambda x: torch.logsumexp(x, -1, True)),
+        (lambda x: ops.logsumexp(x, -1, keepdims=True), lambda x: torch.logsumexp(x, -1, True)),
     ]
     x, dy = 3 * sample((5, 17), dtype), sample((5, 17), dtype, seed=1)
     x[0, :5] = [0, 30, -30, 1000, -1000]
@@ -55,7 +55,7 @@ def test_tails_keep_their_relative_precision(backend):
 def test_extreme_logits(backend):
     def function(large, apart, masked):
         loss = xpnet.value_and_grad(lambda x: -ops.log_softmax(x)[0])(apart)
-        return ops.softmax(large), *loss, ops.softmax(masked[0]), ops.logsumexp(masked)
+        return ops.softmax(large), *loss, ops.softmax(masked[0]), ops.logsumexp(masked, -1)
 
     masked = [[0, -np.inf], [-np.inf, -np.inf], [np.inf, 1]]
     results = run(backend, function, *map(np.float32, ([800, 799, 0], [0, 40], masked)))
@@ -118,7 +118,7 @@ def everything(x, kernel):
     y = ops.max_pool(ops.relu(y) + ops.erf(y), 2, padding="same")
     y = ops.average_pool(ops.sigmoid(y) * ops.softplus(y), 3, 1, "same")
     y = ops.softmax(y) + ops.log_softmax(y, axis=1) * ops.stop_gradient(y)
-    return ops.logsumexp(y + ops.one_hot(x[:, :1, :1, 0] % 5, 5))
+    return ops.logsumexp(y + ops.one_hot(x[:, :1, :1, 0] % 5, 5), -1)
 
 
 def check_eager_and_traced_agree_with_numpy(backend):
@@ -162,8 +162,11 @@ def test_lists_and_numbers_are_float32():
         (lambda x: ops.max_pool(x, 2, strides=0), ValueError, "strides must be"),
         (lambda x: ops.max_pool(x, (2, 2, 2)), ValueError, "size must be"),
         (lambda x: ops.max_pool(x, 1.5), ValueError, "size must be"),
-        (lambda x: ops.pad(x, [(1, 1)]), ShapeError, "4 .before, after. pairs"),
-        (lambda x: ops.pad(x, 1), ShapeError, "pairs"),
+        (lambda x: ops.pad(x, [(1, 1)] * 2), ShapeError, "4 .before, after. pairs"),
+        (lambda x: ops.pad(x, -1), ShapeError, "pairs"),
+        (ops.logsumexp, ShapeError, r"logsumexp\(x, axis=-1\).*logsumexp\(x, axis=None\)"),
+        (lambda x: ops.conv(x, x, 1, "same", 2), ValueError, "data_format=2.*dilation_rate="),
+        (lambda x: ops.max_pool(x, 2, data_format="channels_first"), ValueError, "come last"),
         (lambda x: ops.pad(x, [(0, -1)] * 4), ShapeError, "non-negative"),
         (lambda x: ops.one_hot(x, 0), ValueError, "classes must be"),
     ],

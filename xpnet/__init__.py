@@ -72,7 +72,16 @@ __all__ = [
     "value_and_grad",
 ]
 
-_ON_FIRST_USE = ("applications", "auto", "distributed", "interop", "plots", "sklearn", "testing")
+_ON_FIRST_USE = (
+    "applications",
+    "auto",
+    "backend",
+    "distributed",
+    "interop",
+    "plots",
+    "sklearn",
+    "testing",
+)
 
 job.end_job_on_error()
 

@@ -40,7 +40,7 @@ def test_grouped_convolution(backend, case):
         return functional("conv", len(size))(x, weight, None, strides, 0, dilation, groups)
 
     def ours(x, kernel):
-        return ops.conv(x, kernel, strides, padding, dilation, groups=groups)
+        return ops.conv(x, kernel, strides, padding, None, dilation, groups=groups)
 
     x, kernel = sample(images), sample((*size, images[-1] // groups, filters), seed=1)
     check_against_torch(backend, ours, theirs, x, kernel)
@@ -55,7 +55,7 @@ def test_groups_must_divide_the_channels():
 
 def test_causal_padding_never_looks_ahead(backend):
     x, kernel = np.float32([1, 2, 3, 4]).reshape(1, 4, 1), np.float32([10, 1]).reshape(2, 1, 1)
-    y = run(backend, lambda x, kernel: ops.conv(x, kernel, 1, "causal", 2), x, kernel)
+    y = run(backend, lambda x, kernel: ops.conv(x, kernel, 1, "causal", None, 2), x, kernel)
     assert y.ravel().tolist() == [1, 2, 13, 24]
 
 
@@ -85,7 +85,7 @@ def test_transposed_convolution(backend, case):
         return whole[..., start : start + stop, start : start + stop]
 
     def ours(x, kernel):
-        return ops.conv_transpose(x, kernel, stride, padding, extra, dilation)
+        return ops.conv_transpose(x, kernel, stride, padding, extra, None, dilation)
 
     x, kernel = sample((2, length, length, 3)), sample((size, size, 17, 3), seed=1)
     check_against_torch(backend, ours, theirs, x, kernel)

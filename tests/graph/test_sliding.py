@@ -51,7 +51,7 @@ def test_convolution(backend, dtype, case):
         return conv(padded(x, spans, strides, padding), weight, None, strides, 0, dilation)
 
     def ours(x, kernel):
-        return ops.conv(x, kernel, strides, padding, dilation)
+        return ops.conv(x, kernel, strides, padding, None, dilation)
 
     kernel = sample((*size, images[-1], filters), dtype, seed=1)
     check_against_torch(backend, ours, theirs, sample(images, dtype), kernel)

@@ -32,9 +32,15 @@ def test_what_needs_values_says_what_to_write_instead(mistake, advice):
         xpnet.jit(mistake)(sample((2,)))
 
 
-def test_numpy_methods_point_to_the_standard():
-    with pytest.raises(AttributeError, match=r"no 'mean'.*xp\.sum\(x\)"):
-        xpnet.jit(lambda x: x.mean())(sample((2,)))
+def test_the_common_methods_are_those_of_numpy():
+    def methods(x):
+        y = x.reshape(3, 2).transpose().clip(max=0.5)
+        return y.mean(0), y.reshape((-1,)).argmax(), (9 * x).astype("int32").flatten().cumsum()
+
+    for found, expected in zip(xpnet.jit(methods)(x := sample((2, 3))), methods(x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+    with pytest.raises(AttributeError, match=r"no 'tobytes'.*xpnet\.ops"):
+        xpnet.jit(lambda x: x.tobytes())(x)
 
 
 def test_a_tracer_kept_past_its_trace_is_refused():

@@ -120,13 +120,14 @@ def test_a_model_that_masks_and_then_scales_its_logits_trains_as_torch_does(back
 )
 def test_a_wholly_masked_row_spoils_no_other(backend, function, masked):
     torch, z = require("torch"), np.float32([[1, -np.inf, 3], [-np.inf] * 3])
-    assert (backend.to_numpy(backend.prepare(function)(backend.float32(z)))[1] == masked).all()
+    found = backend.prepare(lambda z: function(z, -1))(backend.float32(z))
+    assert (backend.to_numpy(found)[1] == masked).all()
     kept = torch.tensor([1.0, 3.0], requires_grad=True)
     expected = getattr(torch, function.__name__)(kept, 0).reshape(-1)[0]
     expected.backward()
 
     def first(z):
-        return xpnet.array_namespace(z).reshape(function(z), (-1,))[0]
+        return xpnet.array_namespace(z).reshape(function(z, -1), (-1,))[0]
 
     value, slope = run(backend, first, z)
     assert value == pytest.approx(expected.item())

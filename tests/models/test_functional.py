@@ -149,8 +149,8 @@ def test_faulty_wiring_is_refused():
         xpnet.Model(x, times(1, name="same")(times(1, name="same")(x)))
     with pytest.raises(TypeError, match="outputs are what"):
         xpnet.Model(x, layers.Dense(1))
-    with pytest.raises(TypeError, match="only layers can be applied"):
-        x[:, :1]
+    with pytest.raises(TypeError, match="only layers and the functions of xpnet.ops"):
+        np.asarray(x)
 
 
 def test_a_subclass_can_make_its_layers_in_build():

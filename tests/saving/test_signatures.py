@@ -27,7 +27,7 @@ def parameters(thing):
 def present():
     modules = (importlib.import_module(f"xpnet.{part}") for part in PARTS)
     things = [getattr(module, name) for module in modules for name in module.__all__]
-    things += map(names.built_in, names.UNLISTED)
+    things += map(names.built_in, [*names.UNLISTED, *names.UNLISTED_FUNCTIONS])
     return {names.name_of(thing): parameters(thing) for thing in things if names.name_of(thing)}
 
 

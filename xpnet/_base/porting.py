@@ -42,7 +42,6 @@ _NAMES = {
     "load_img img_to_array": (
         "Set model.preprocessing = xpnet.data.ImagePreprocessing(size), and predict takes paths."
     ),
-    "backend": "Compute with xpnet.ops or xpnet.array_namespace(x). No session needs clearing.",
     "lr": "Write learning_rate.",
     "experimental legacy": "Leave that part of the name out.",
     "plot_model": "model.summary() lists the layers.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from xpnet.backends import Array
 from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.eager import accurate
+from xpnet.graph.methods import METHODS, method_of
 from xpnet.graph.nodes import DType, Node
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.symbolic import NeedsStandIns, as_length, plain, rows_in
@@ -43,8 +45,12 @@ def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _method(name), lambda self, other: getattr(_namespace(), name)(other, self)
 
 
-def _no_value(attempt: str, advice: str) -> Callable[..., NoReturn]:
-    def refuse(self: Tracer, *args: object, **kwargs: object) -> NoReturn:
+def _no_value(attempt: str, advice: str, convert: Any = None) -> Callable[..., Any]:
+    """Make a method that refuses, unless it can `convert` an array that is made of constants."""
+
+    def refuse(self: Tracer, *args: object, **kwargs: object) -> Any:
+        if convert and self.state.fold and (known := self.state.fold(self.node)) is not None:
+            return convert(known)
         raise TraceError(
             f"{attempt} needs the values of {self!r}, and it has none: this code is run once, to "
             f"record it for gradients and compilation. {advice}"
@@ -113,10 +119,13 @@ class Tracer:
     def __iter__(self) -> Iterator[Array]:
         return (self[row, ...] for row in range(len(self)))
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS:
+            return method_of(self, name)
+        if name in ("item", "numpy", "tolist"):
+            raise AttributeError(f"A traced array has no values for {name}(). {_STAY_AN_ARRAY}")
         raise AttributeError(
-            f"A traced array has no {name!r}: it offers only the Array API standard. Write "
-            f"functions such as xp.sum(x) or xp.reshape(x, shape), with "
+            f"A traced array has no {name!r}: use a function of xpnet.ops, or of "
             "xp = xpnet.array_namespace(x)."
         )
 
@@ -131,7 +140,7 @@ class Tracer:
         # Under `grad` without `jit`, this may index a NumPy array. Indices have no gradient.
         if self.state.evaluate and self.dtype.kind != "f":
             return np.asarray(self.state.evaluate(node_of(self)), dtype)
-        return self.__dlpack__()
+        return _no_value("Converting to NumPy", _STAY_AN_ARRAY, lambda x: np.array(x, dtype))(self)
 
     def __getitem__(self, key: Any) -> Array:
         from xpnet.graph.indexing import getitem  # It builds tracers, so it imports this module.
@@ -144,9 +153,12 @@ class Tracer:
             "xp.where(condition, new, x) or xp.concat."
         )
 
-    __bool__ = _no_value("`if`, `and`, `or` or bool()", "Write xp.where(condition, a, b) instead.")
-    __float__ = _no_value("float()", _STAY_AN_ARRAY)
-    __int__ = __index__ = _no_value("int()", _STAY_AN_ARRAY)
+    __bool__ = _no_value(
+        "`if`, `and`, `or` or bool()", "Write xp.where(condition, a, b) instead.", bool
+    )
+    __float__ = _no_value("float()", _STAY_AN_ARRAY, float)
+    __int__ = _no_value("int()", _STAY_AN_ARRAY, int)
+    __index__ = _no_value("int()", _STAY_AN_ARRAY, operator.index)
     __dlpack__ = _no_value("Converting to NumPy", _STAY_AN_ARRAY)
 
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
@@ -177,6 +189,8 @@ def emit(
     if state is None or any(tracer.state is not state for tracer in tracers):
         raise TraceError(_ESCAPED)
     shape = room = tuple(shape)
+    if state.entering:
+        tracers = list(map(state.entering, tracers))
     if state.tape:
         shape = room = tuple(map(as_length, shape))
         param = _plain(param)

@@ -1,14 +1,15 @@
 """Running a function on tracers to get its graph."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xpnet.backends import NUMPY, Array, Backend, dtype_of, is_array
 from xpnet.graph import counters, recording, repeatability
 from xpnet.graph.creation import asarray, checked_dtype
-from xpnet.graph.nodes import DType, Graph
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.nodes import DType, Graph, Node, ancestors
 from xpnet.graph.padding import Padding, padded_cycles
 from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.reach import LENGTH, Reach
@@ -180,6 +181,7 @@ def _record(
     function: Callable[..., Any], specs: Sequence[Spec], backend: Backend, symbols: Symbols | None
 ) -> tuple[Trace, recording.Recording]:
     state, shapes = recording.Recording(backend=backend), [spec.shape for spec in specs]
+    state.fold = functools.partial(_folded, state.shapes)
     numbers: list[Any] = []
     if symbols:
         state.tape = Tape(symbols.numbers)
@@ -228,6 +230,15 @@ def _record(
         state.taps,
     )
     return traced, state
+
+
+def _folded(padded: Container[Node], node: Node) -> Any:
+    """Compute a node that depends on constants alone, such as a shape that was made an array."""
+    varying = Primitive.INPUT, Primitive.READ
+    if any(each.op in varying or each in padded for each in ancestors([node])):
+        return None
+    with recording.recording(None):
+        return Interpreter(Graph([], [node], {}), NUMPY)()[0]
 
 
 def _with_plain_numbers(value: Any) -> Any:

@@ -64,6 +64,7 @@ from xpnet.layers.normalization import (
     RMSNormalization,
     UnitNormalization,
 )
+from xpnet.layers.operation import Operation
 from xpnet.layers.pooling import (
     AveragePooling1D,
     AveragePooling2D,
@@ -178,6 +179,7 @@ __all__ = [
     "Minimum",
     "Multiply",
     "Normalization",
+    "Operation",
     "PReLU",
     "Permute",
     "RMSNormalization",

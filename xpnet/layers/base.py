@@ -432,6 +432,10 @@ class Layer(Checked, extensible=True):
         """Check the inputs, and return them as `call` should see them. Floats become float32."""
         return precision.single_precision(inputs)
 
+    def __xpnet_namesake__(self) -> Any:
+        """Return the class or the function that automatic names are made from."""
+        return type(self)
+
     def __xpnet_check_ready__(self) -> None:
         """Raise if the layer cannot take data yet."""
 

@@ -27,7 +27,7 @@ class _Sliding(Projection):
     strides: Any
     dilation_rate: Any
 
-    padding: Any  # One of `ops.Padding`.
+    padding: Any  # One of `ops.spatial.Padding`.
 
     checks: ClassVar[Checks] = {
         "kernel_size": fixed_once_built(per_axis()),
@@ -60,7 +60,9 @@ class _Sliding(Projection):
 
 
 def _slide(layer: _Sliding, x: Array, kernel: Array, groups: int) -> Array:
-    return ops.conv(x, kernel, layer.strides, layer.padding, layer.dilation_rate, groups=groups)
+    return ops.conv(
+        x, kernel, layer.strides, layer.padding, None, layer.dilation_rate, groups=groups
+    )
 
 
 def _slide_by_channel(layer: _Sliding, x: Array, kernel: Array) -> Array:
@@ -194,7 +196,7 @@ class ConvTranspose(_Sliding):
         return self.filters
 
     def __xpnet_convolve__(self, x: Array) -> Array:
-        window = self.strides, self.padding, self.output_padding, self.dilation_rate
+        window = self.strides, self.padding, self.output_padding, None, self.dilation_rate
         return ops.conv_transpose(x, self.kernel.value, *window)
 
 

@@ -15,7 +15,7 @@ from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_activation, check_rank, fixed_once_built, weight_checks
 from xpnet.layers.symbols import OpenShape
 from xpnet.layers.weights import add_configured
-from xpnet.ops.einsum import einsum
+from xpnet.ops.contraction import einsum
 from xpnet.storage.checked import Checks, optional
 
 _FORMS = ("{0},{0}->{0}", r"\.\.\.{0},{0}->\.\.\.{0}", r"{0}\.\.\.,{0}->{0}\.\.\.")

@@ -13,7 +13,7 @@ from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
 from xpnet.layers.normalization import unit_vectors
 from xpnet.layers.precision import rearranged
-from xpnet.ops.einsum import einsum
+from xpnet.ops.contraction import einsum
 from xpnet.storage.checked import (
     Checks,
 )

@@ -57,7 +57,7 @@ class ZeroPadding(Layer):
 
     def call(self, x: Array) -> Array:
         check_images(one_array(x).shape, self.rank)
-        return rearranged(functools.partial(ops.pad, widths=((0, 0), *self.padding, (0, 0))), x)
+        return rearranged(functools.partial(ops.pad, pad_width=((0, 0), *self.padding, (0, 0))), x)
 
 
 class Cropping(Layer):

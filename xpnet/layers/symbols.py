@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from xpnet import ops
 from xpnet._base.tracebacks import entry_point
+from xpnet.backends import is_array
 from xpnet.errors import ShapeError
+from xpnet.graph.methods import METHODS, method_of
 from xpnet.graph.nodes import DType
 from xpnet.graph.recording import note_reachable
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace, trace_once
@@ -45,32 +48,49 @@ class NeedsMultiple(ShapeError):
         self.multiple = multiple
 
 
-def _not_an_array(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
+def _no_values(symbol: Symbol, *args: object, **kwargs: object) -> NoReturn:
     raise TypeError(
-        f"{symbol!r} has no values, so only layers can be applied to it. Use layers.Add or "
-        "layers.Concatenate, or put the computation in layers.Lambda or a Layer of your own."
+        f"{symbol!r} has no values, so only layers and the functions of xpnet.ops can be applied "
+        "to it. Put other code in layers.Lambda or a Layer of your own, and choose with ops.where."
     )
 
 
-def _operator(
-    merge: str | None, by_number: Callable[[Any], tuple[float, float]]
+def _function(name: str, reflected: bool = False) -> Callable[..., Any]:
+    return lambda *operands: getattr(ops, name)(*(operands[::-1] if reflected else operands))
+
+
+def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _function(name), _function(name, reflected=True)
+
+
+def _arithmetic(
+    name: str, by_number: Callable[[Any], tuple[float, float]], reflected: bool = False
 ) -> Callable[[Symbol, Any], Any]:
-    """Make an operator that merges two symbols, or gives one a `(scale, offset)` for a number."""
+    """Make an operator that uses a merging layer, or `Rescaling` for a number, if it can.
+
+    Those compute in floats, so bytes do not wrap around. Indices stay integers.
+    """
 
     @entry_point
     def apply(symbol: Symbol, other: Any) -> Any:
         from xpnet import layers  # Layers make symbols, so they import this module.
 
-        if isinstance(other, numbers.Real):
+        whole = name != "divide" and all(map(_is_index, (symbol, other)))
+        if isinstance(other, numbers.Real) and not whole:
             return layers.Rescaling(*by_number(other))(symbol)
-        if merge is None or not isinstance(other, Symbol):
-            _not_an_array(symbol)
-        return getattr(layers, merge)([symbol, other])
+        alike = isinstance(other, Symbol) and other.ndim == symbol.ndim
+        if alike and not whole and name != "divide":
+            return getattr(layers, name)([symbol, other])
+        return _function(name, reflected)(symbol, other)
 
     return apply
 
 
-@dataclass(frozen=True, repr=False)
+def _is_index(x: Any) -> bool:
+    return x.dtype in ("int32", "int64") if isinstance(x, Symbol) else type(x) is int
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Symbol:
     """An array that a model will be given, or will compute. `xpnet.Input` makes the first."""
 
@@ -96,12 +116,51 @@ class Symbol:
         trial = (batch, *[other] * self.ndim)
         return Spec(tuple(n or trial[axis] for axis, n in enumerate(self.shape)), self.dtype)
 
-    __add__ = __radd__ = _operator("add", lambda n: (1, n))
-    __mul__ = __rmul__ = _operator("multiply", lambda n: (n, 0))
-    __sub__ = _operator("subtract", lambda n: (1, -n))
-    __rsub__ = _operator(None, lambda n: (-1, n))
-    __truediv__ = _operator(None, lambda n: (1 / n, 0))
-    __array__ = __getitem__ = _not_an_array
+    @staticmethod
+    def __xpnet_wire__(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Make a layer of a call of one of `xpnet.ops`, and apply it to the symbols in the call."""
+        from xpnet import layers  # As above.
+
+        given = args, kwargs
+        places = [n for n, leaf in enumerate(leaves(given)) if isinstance(leaf, Symbol)]
+        rest = map_leaves(lambda leaf: None if isinstance(leaf, Symbol) else leaf, given)
+        found = symbols_in(given)
+        return layers.Operation(function, *rest, places)(found if found[1:] else found[0])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in METHODS:
+            raise AttributeError(f"A symbol has no {name!r}. Use a function of xpnet.ops.")
+        return method_of(self, name)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Symbol):  # Lists and dicts of symbols need this.
+            return (self.call, self.position) == (other.call, other.position)
+        by_value = isinstance(other, numbers.Real) or is_array(other)
+        return ops.equal(self, other) if by_value else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.call, self.position))
+
+    __array_ufunc__ = None  # NumPy's operators defer to ours.
+    __array__ = __bool__ = __iter__ = _no_values
+    __add__ = __radd__ = _arithmetic("add", lambda n: (1, n))
+    __mul__ = __rmul__ = _arithmetic("multiply", lambda n: (n, 0))
+    __sub__ = _arithmetic("subtract", lambda n: (1, -n))
+    __rsub__ = _arithmetic("subtract", lambda n: (-1, n), reflected=True)
+    __truediv__ = _arithmetic("divide", lambda n: (1 / n, 0))
+    __rtruediv__ = _function("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("mod")
+    __pow__, __rpow__ = _operator("power")
+    __matmul__, __rmatmul__ = _operator("matmul")
+    __and__, __rand__ = _operator("logical_and")
+    __or__, __ror__ = _operator("logical_or")
+    __xor__, __rxor__ = _operator("logical_xor")
+    __lt__, __gt__ = _function("less"), _function("greater")
+    __le__, __ge__ = _function("less_equal"), _function("greater_equal")
+    __ne__, __invert__ = _function("not_equal"), _function("logical_not")
+    __neg__, __abs__ = _function("negative"), _function("abs")
+    __getitem__ = _function("get_item")
 
 
 @dataclass(eq=False)

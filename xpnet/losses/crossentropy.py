@@ -209,7 +209,7 @@ def log_odds(logits: Array) -> Array:
     xp, log_p = array_namespace(logits), ops.log_softmax(logits)
     leads = ops.one_hot(xp.argmax(log_p, axis=-1), log_p.shape[-1]) > 0
     others = xp.where(leads, xp.full_like(log_p, -math.inf), log_p)
-    rest = xp.where(leads, ops.logsumexp(others, keepdims=True), xp.log1p(-xp.exp(others)))
+    rest = xp.where(leads, ops.logsumexp(others, -1, keepdims=True), xp.log1p(-xp.exp(others)))
     return log_p - rest
 
 

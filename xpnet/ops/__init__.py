@@ -1,57 +1,125 @@
-"""The functions that neural networks need and the Array API standard lacks.
+"""The functions of `keras.ops`, for real arrays of any backend, traced arrays and symbols.
 
-They take real arrays of any backend and traced arrays alike. Images are channels last:
-`(batch, *space, channels)`, with any number of spatial axes.
+They also take Variables, lists and numbers. Images are channels last: `(batch, *space, channels)`.
 """
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from xpnet.ops import standard
-from xpnet.ops.batch import batch_mean, batch_size
-from xpnet.ops.functions import (
-    erf,
-    erfc,
-    erfinv,
-    log_softmax,
-    logsumexp,
-    one_hot,
-    pad,
-    relu,
-    sigmoid,
-    softmax,
-    softplus,
-    stop_gradient,
-)
-from xpnet.ops.spatial import Padding, average_pool, conv, conv_transpose, max_pool
+from xpnet._base.arguments import suggestion
 
-__all__ = [
-    "Padding",
-    "average_pool",
-    "batch_mean",
-    "batch_size",
-    "conv",
-    "conv_transpose",
-    "erf",
-    "erfc",
-    "erfinv",
-    "log_softmax",
-    "logsumexp",
-    "max_pool",
-    "one_hot",
-    "pad",
-    "relu",
-    "sigmoid",
-    "softmax",
-    "softplus",
-    "stop_gradient",
-]
+# Each module is imported when one of its functions is first used.
+# fmt: off
+_MODULES = {
+    "activation": (
+        "celu", "elu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish",
+        "hard_tanh", "leaky_relu", "log_sigmoid", "relu6", "selu", "silu", "soft_shrink",
+        "softsign", "sparse_plus", "sparse_sigmoid", "sparsemax", "squareplus", "swish", "tanh",
+        "tanh_shrink", "threshold",
+    ),
+    "batch": (
+        "batch_mean", "batch_size",
+    ),
+    "functions": (
+        "erf", "erfc", "erfinv", "log_softmax", "logsumexp", "one_hot", "pad", "relu", "sigmoid",
+        "softmax", "softplus", "stop_gradient",
+    ),
+    "spatial": (
+        "average_pool", "conv", "conv_transpose", "max_pool",
+    ),
+    "control": (
+        "cond", "fori_loop", "map", "switch", "vectorized_map",
+    ),
+    "creation": (
+        "arange", "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype",
+        "empty", "empty_like", "eye", "full", "full_like", "identity", "is_tensor", "linspace",
+        "logspace", "ndim", "ones", "ones_like", "saturate_cast", "shape", "size", "tri", "zeros",
+        "zeros_like",
+    ),
+    "elementwise": (
+        "abs", "absolute", "add", "allclose", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+        "arctan2", "arctanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not",
+        "bitwise_or", "bitwise_right_shift", "bitwise_xor", "cbrt", "ceil", "clip", "copysign",
+        "cos", "cosh", "deg2rad", "divide", "divide_no_nan", "equal", "exp", "exp2", "expm1",
+        "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal",
+        "heaviside", "hypot", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf",
+        "left_shift", "less", "less_equal", "lgamma", "log", "log10", "log1p", "log2", "logaddexp",
+        "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
+        "minimum", "mod", "multiply", "nan_to_num", "negative", "nonzero", "not_equal", "power",
+        "rad2deg", "reciprocal", "right_shift", "round", "rsqrt", "select", "sign", "signbit",
+        "sin", "sinc", "sinh", "sqrt", "square", "subtract", "tan", "true_divide", "trunc", "where",
+    ),
+    "indexing": (
+        "argsort", "bincount", "digitize", "get_item", "in_top_k", "isin", "scatter",
+        "scatter_update", "searchsorted", "segment_max", "segment_min", "segment_prod",
+        "segment_sum", "slice", "slice_update", "sort", "take", "take_along_axis", "top_k",
+        "unravel_index",
+    ),
+    "linalg": (
+        "cdist", "cholesky", "corrcoef", "cov", "cross", "det", "dot", "eigh", "einsum", "inner",
+        "inv", "kron", "logdet", "lstsq", "matmul", "matrix_power", "matrix_rank", "norm", "outer",
+        "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd", "tensordot", "trace", "vdot",
+    ),
+    "nn": (
+        "adaptive_average_pool", "adaptive_max_pool", "batch_normalization", "binary_crossentropy",
+        "categorical_crossentropy", "depth_to_space", "depthwise_conv", "layer_normalization",
+        "moments", "multi_hot", "normalize", "psnr", "rms_normalization", "separable_conv",
+        "space_to_depth", "sparse_categorical_crossentropy",
+    ),
+    "reductions": (
+        "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod",
+        "cumsum", "diff", "max", "mean", "median", "min", "nanmax", "nanmean", "nanmin", "nanprod",
+        "nanstd", "nansum", "nanvar", "percentile", "prod", "ptp", "quantile", "std", "sum",
+        "trapezoid", "var",
+    ),
+    "shaping": (
+        "append", "array_split", "broadcast_to", "column_stack", "concatenate", "diag", "diagflat",
+        "diagonal", "dsplit", "dstack", "expand_dims", "extract_sequences", "flip", "fliplr",
+        "flipud", "hsplit", "hstack", "meshgrid", "moveaxis", "ravel", "repeat", "reshape", "roll",
+        "rot90", "split", "squeeze", "stack", "swapaxes", "tile", "transpose", "tril", "triu",
+        "unstack", "vsplit", "vstack",
+    ),
+}
+# fmt: on
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_PARTS = ("image", "linalg", "nn")
+_INSTEAD = {
+    "associative_scan scan while_loop": "Write a Python loop of a fixed length, or use fori_loop.",
+    "angle conj conjugate eig fft fft2 ifft2 imag irfft isreal istft polar real rfft stft "
+    "view_as_complex view_as_real": "xpnet has no complex numbers or Fourier transforms.",
+    "custom_gradient": "Write y + ops.stop_gradient(value - y), which has the gradient of y.",
+    "grad jvp": "Use xpnet.grad.",
+    "histogram unique": "Compute it with NumPy, outside the model.",
+    "rearrange": "Use ops.reshape and ops.transpose.",
+}
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from xpnet.ops.activation import *  # noqa: F403
+    from xpnet.ops.batch import *  # noqa: F403
+    from xpnet.ops.control import *  # noqa: F403
+    from xpnet.ops.creation import *  # noqa: F403
+    from xpnet.ops.elementwise import *  # noqa: F403
+    from xpnet.ops.functions import *  # noqa: F403
+    from xpnet.ops.indexing import *  # noqa: F403
+    from xpnet.ops.linalg import *  # noqa: F403
+    from xpnet.ops.nn import *  # noqa: F403
+    from xpnet.ops.reductions import *  # noqa: F403
+    from xpnet.ops.shaping import *  # noqa: F403
+    from xpnet.ops.spatial import *  # noqa: F403
+else:
+    __all__ = sorted(_HOMES)
 
-    def __getattr__(name):
-        if name in standard.NAMES:
-            return standard.standard(name)
-        raise AttributeError(
-            f"xpnet.ops has no {name!r}. Take other functions from the Array API standard, as in "
-            "xp = xpnet.array_namespace(x)."
-        )
+    def __getattr__(name: str) -> Any:
+        if name in _PARTS:
+            return importlib.import_module(f"xpnet.ops.{name}")
+        if name == "numpy":
+            return importlib.import_module(__name__)
+        if name not in _HOMES:
+            advice = (f" {text}" for names, text in _INSTEAD.items() if name in names.split())
+            hint = next(advice, suggestion(name, _HOMES) + " docs/ops.md lists what it has.")
+            raise AttributeError(f"xpnet.ops has no {name!r}.{hint}")
+        globals()[name] = getattr(importlib.import_module(f"xpnet.ops.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted([*_HOMES, *_PARTS])

@@ -24,12 +24,16 @@ home: contextvars.ContextVar[Backend] = contextvars.ContextVar("home", default=N
 def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = None) -> Array:
     """Record a primitive, or compute it now. The result has the first operand's dtype."""
     dtype = dtype_of(operands[0])
+    dtypes = [dtype, None] if op is Primitive.SCATTER_ADD else [dtype] * len(operands)
+    pairs = list(zip(operands, dtypes, strict=True))
     if recording.current() is not None:
-        return emit(op, [asarray(x, dtype=dtype) for x in operands], shape, dtype, param)
+        return emit(op, [asarray(x, dtype=each) for x, each in pairs], shape, dtype, param)
     backend = backend_of(operands[0])
     with backend.scope():
-        arrays = [backend.asarray(x, dtype) for x in operands]
-        inputs = [Node(Primitive.INPUT, (), tuple(x.shape), dtype, n) for n, x in enumerate(arrays)]
+        arrays = [backend.asarray(x, each) for x, each in pairs]
+        inputs = [
+            Node(Primitive.INPUT, (), tuple(x.shape), dtype_of(x), n) for n, x in enumerate(arrays)
+        ]
         node = Node(op, tuple(inputs), tuple(shape), dtype, param)
         if decomposition_of(node):
             return Interpreter(Graph(inputs, [node], {}), backend)(*arrays)[0]
@@ -37,12 +41,14 @@ def apply(op: Primitive, operands: Sequence[Array], shape: Shape, param: Any = N
 
 
 def as_array(x: Any) -> Array:
-    """Accept Variables, lists and numbers, whose floats are float32 here as they are in a trace."""
+    """Accept Variables, lists and numbers, which get 32 bits here as they do in a trace."""
     if recording.current() is not None:
         return asarray(x)
     if is_array(x := value_of(x)):
         return x
     host = np.asarray(x)
+    if host.dtype == np.int64 and (host == (narrow := host.astype(np.int32))).all():
+        return narrow
     return host.astype(np.float32) if host.dtype.kind == "f" else host
 
 

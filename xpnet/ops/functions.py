@@ -1,72 +1,77 @@
 """Activations, softmax and other functions of arrays of any shape."""
 
-import math
-import operator
-from collections.abc import Sequence
+from __future__ import annotations
 
-import array_api_compat as compat
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 
+from xpnet._base.arguments import choose, integer
 from xpnet.backends import Array, dtype_of
-from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.masking import note_logits
 from xpnet.graph.primitives import Primitive
-from xpnet.graph.tracer import Tracer, array_namespace
-from xpnet.ops.dispatch import apply, as_array, elementwise, floating
+from xpnet.graph.shaping import checked_axes
+from xpnet.graph.tracer import Tracer
+from xpnet.ops.arguments import Axes, DType, Floats, array, counting, op, xp
+from xpnet.ops.dispatch import apply, elementwise
 
 
-def stop_gradient(x: Array) -> Array:
-    """Return `x`, but treat it as a constant when differentiating.
-
-    Args:
-        x: An array.
-    """
-    return elementwise(Primitive.STOP_GRADIENT, as_array(x))
+def _folded(xp: Any, positions: Array, period: int, last: int) -> Array:
+    return xp.minimum(positions % period, last - positions % period)
 
 
-@on_gpu_of_arguments
-def relu(x: Array) -> Array:
-    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0.
+FILLS: dict[str, Callable[[Any, Array, int], Array]] = {
+    "reflect": lambda xp, at, length: _folded(xp, at, 2 * length, 2 * length - 1),
+    "wrap": lambda xp, at, length: at % length,
+    "nearest": lambda xp, at, length: xp.clip(at, 0, length - 1),
+    "constant": lambda xp, at, length: xp.clip(at, 0, length - 1),
+    "mirror": lambda xp, at, length: _folded(xp, at, *[max(2 * length - 2, 1)] * 2),
+}
+"""For each `fill_mode`, where within an axis of some length to read any position."""
 
-    Args:
-        x: An array.
-    """
-    return elementwise(Primitive.RELU, floating(x))
+Widths = int | Sequence[int] | Sequence[Sequence[int]]
 
-
-@on_gpu_of_arguments
-def erf(x: Array) -> Array:
-    """Return the Gauss error function of `x`.
-
-    Args:
-        x: An array.
-    """
-    return elementwise(Primitive.ERF, floating(x))
+_PAD_MODES = {"constant": "", "reflect": "mirror", "symmetric": "reflect"}
+_UNSAID: Any = ...
 
 
-@on_gpu_of_arguments
-def erfc(x: Array) -> Array:
-    """Return `1 - erf(x)`, exact also where that is tiny.
+@op
+def stop_gradient(variable: Array) -> Array:
+    """Return the array, but treat it as a constant when differentiating."""
+    return elementwise(Primitive.STOP_GRADIENT, variable)
 
-    Args:
-        x: An array.
-    """
-    xp = array_namespace(x := floating(x))
+
+@op
+def relu(x: Floats) -> Array:
+    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    return elementwise(Primitive.RELU, x)
+
+
+@op
+def erf(x: Floats) -> Array:
+    """Return the Gauss error function of `x`."""
+    return elementwise(Primitive.ERF, x)
+
+
+@op
+def erfc(x: Floats) -> Array:
+    """Return `1 - erf(x)`, exact also where that is tiny."""
     far = tail = xp.clip(x, 1.5, 30.0)
     for term in range(24 if dtype_of(x) == np.float32 else 120, 0, -1):  # Laplace's fraction.
         tail = far + term / 2 / tail
     return xp.where(x > 1.5, xp.exp(-far * far) / (math.sqrt(math.pi) * tail), 1 - erf(x))
 
 
-@on_gpu_of_arguments
-def erfinv(x: Array) -> Array:
+@op
+def erfinv(x: Floats) -> Array:
     """Return the value whose `erf` is `x`.
 
     Args:
         x: An array of values from -1 to 1.
     """
-    xp = array_namespace(x := floating(x))
     inside = xp.abs(x) < 1
     size = xp.where(inside, xp.where(x < 0, -x, x), xp.zeros_like(x))
     # Winitzki's approximation (2008) is good to three digits. Newton's method does the rest.
@@ -84,36 +89,24 @@ def erfinv(x: Array) -> Array:
 
 def _decay(x: Array) -> Array:
     """Return `exp(-|x|)`, with the left side's gradient at 0."""
-    xp = array_namespace(x)
     return xp.exp(xp.where(x > 0, -x, x))
 
 
-@on_gpu_of_arguments
-def sigmoid(x: Array) -> Array:
-    """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient.
-
-    Args:
-        x: An array.
-    """
-    xp = array_namespace(x := floating(x))
+@op
+def sigmoid(x: Floats) -> Array:
+    """Return `1 / (1 + exp(-x))`, without overflow in the value or the gradient."""
     decay = _decay(x)
     return xp.where(x > 0, xp.ones_like(x), decay) / (1 + decay)
 
 
-@on_gpu_of_arguments
-def softplus(x: Array) -> Array:
-    """Return `log(1 + exp(x))`, without overflow in the value or the gradient.
-
-    Args:
-        x: An array.
-    """
-    x = floating(x)
-    return relu(x) + array_namespace(x).log1p(_decay(x))
+@op
+def softplus(x: Floats) -> Array:
+    """Return `log(1 + exp(x))`, without overflow in the value or the gradient."""
+    return relu(x) + xp.log1p(_decay(x))
 
 
-def _peak(x: Array, axis: int) -> Array:
+def _peak(x: Array, axis: Axes) -> Array:
     """Return what to subtract before `exp`. It cancels, so it needs no gradient."""
-    xp = array_namespace(x)
     note_logits(x)
     peak = stop_gradient(xp.max(x, axis=axis, keepdims=True))
     return xp.where(peak == -math.inf, xp.zeros_like(peak), peak)
@@ -121,12 +114,11 @@ def _peak(x: Array, axis: int) -> Array:
 
 def _nonzero(total: Array) -> Array:
     """Replace the sum of a wholly masked row with 1, which is safe to divide by."""
-    xp = array_namespace(total)
     return xp.where(total == 0, xp.ones_like(total), total)
 
 
-@on_gpu_of_arguments
-def softmax(x: Array, axis: int = -1) -> Array:
+@op
+def softmax(x: Floats, axis: Axes = -1) -> Array:
     """Return `exp(x)` scaled to sum to 1 along `axis`.
 
     A logit of minus infinity gives 0, even if the whole row is masked in that way.
@@ -135,36 +127,38 @@ def softmax(x: Array, axis: int = -1) -> Array:
         x: An array of logits.
         axis: The axis of the classes.
     """
-    xp = array_namespace(x := floating(x))
     weights = xp.exp(x - _peak(x, axis))
     return weights / _nonzero(xp.sum(weights, axis=axis, keepdims=True))
 
 
-@on_gpu_of_arguments
-def log_softmax(x: Array, axis: int = -1) -> Array:
+@op
+def log_softmax(x: Floats, axis: Axes = -1) -> Array:
     """Return `log(softmax(x))`, exact even where the probability underflows.
 
     Args:
         x: An array of logits.
         axis: The axis of the classes.
     """
-    xp = array_namespace(x := floating(x))
     shifted = x - _peak(x, axis)
     return shifted - xp.log(_nonzero(xp.sum(xp.exp(shifted), axis=axis, keepdims=True)))
 
 
-@on_gpu_of_arguments
-def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
+@op
+def logsumexp(x: Floats, axis: Axes = _UNSAID, keepdims: bool = False) -> Array:
     """Return `log(sum(exp(x)))` along `axis`, without overflow.
 
     A row that is all minus infinity gives minus infinity, and has a gradient of 0.
 
     Args:
-        x: An array.
-        axis: The axis to sum over.
-        keepdims: Whether that axis stays, with length 1.
+        axis: The axis or axes to sum over, or `None` for all. Only a vector can go without.
     """
-    xp = array_namespace(x := floating(x))
+    if axis is _UNSAID and x.ndim > 1:
+        raise ShapeError(
+            f"Say which axes of shape {tuple(x.shape)} to sum over: logsumexp(x, axis=-1) gives a "
+            "value for each row, as xpnet 0.1 did, and logsumexp(x, axis=None) one for all, as "
+            "Keras does."
+        )
+    axis = checked_axes(None if axis is _UNSAID else axis, x.shape)
     peak = _peak(x, axis)
     peak = xp.where(xp.isfinite(peak), peak, xp.zeros_like(peak))
     total = xp.sum(xp.exp(x - peak), axis=axis, keepdims=True)
@@ -172,39 +166,66 @@ def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False) -> Array:
     return total if keepdims else xp.squeeze(total, axis=axis)
 
 
-@on_gpu_of_arguments
-def one_hot(labels: Array, classes: int) -> Array:
-    """Return float32 rows with a 1 at each label. A label outside `range(classes)` gives zeros.
+@op
+def row_logsumexp(x: Floats, axis: Axes = -1, keepdims: bool = False) -> Array:
+    """Return what `ops.logsumexp` means in a model that release 0.1.0 saved."""
+    return logsumexp(x, axis, keepdims)
+
+
+@op
+def one_hot(
+    x: Array, num_classes: int, axis: int = -1, dtype: DType = None, sparse: bool = False
+) -> Array:
+    """Return rows with a 1 at each class index. One outside `range(num_classes)` gives zeros.
 
     Args:
-        labels: An array of class indices.
-        classes: The number of classes, which is the length of the new last axis.
+        x: An array of class indices.
+        axis: Where the new axis of the classes goes.
+        dtype: "float32" by default.
     """
-    if operator.index(classes) < 1:
-        raise ValueError(f"classes must be a positive integer, not {classes!r}.")
-    labels = as_array(labels)
-    xp = array_namespace(labels)
-    if dtype_of(labels).itemsize < 4:
-        labels = xp.astype(labels, xp.int32)
-    positions = xp.arange(classes, dtype=xp.int32, device=compat.device(labels))
-    return xp.astype(labels[..., None] == xp.astype(positions, labels.dtype), xp.float32)
+    positions = counting(integer(num_classes, "num_classes"))
+    labels = array(x, "int32") if dtype_of(x).itemsize < 4 else x
+    hot = array(labels[..., None] == xp.astype(positions, labels.dtype), dtype or "float32")
+    return xp.moveaxis(hot, -1, axis)
 
 
-def pad(x: Array, widths: Sequence[tuple[int, int]]) -> Array:
-    """Return `x` surrounded with zeros.
+@op
+def pad(
+    x: Array, pad_width: Widths, mode: str = "constant", constant_values: Array | None = None
+) -> Array:
+    """Return `x` with more elements at the ends of its axes.
 
     Args:
-        x: An array.
-        widths: A `(before, after)` pair of non-negative integers for each axis, the first included.
+        pad_width: A `(before, after)` pair of non-negative integers for each axis, the first
+            included. One pair, or one number, counts for all.
+        mode: What comes after `a b c`: `constant_values` for "constant", `b a` for "reflect", and
+            `c b a` for "symmetric".
+        constant_values: One number, by default 0.
     """
-    x, given = as_array(x), np.asarray(widths, object)
-    if given.shape != (x.ndim, 2) or (given < 0).any():
+    fill, given = choose(mode, _PAD_MODES, "mode"), np.asarray(pad_width, object)
+    fits = given.shape in ((), (1,), (2,), (1, 2), (x.ndim, 2))
+    if not fits or not all(isinstance(n, int) and n >= 0 for n in given.flat):
         raise ShapeError(
             f"An array of shape {tuple(x.shape)} needs {x.ndim} (before, after) pairs of "
-            f"non-negative widths, not {widths}."
+            f"non-negative widths, not {pad_width}."
         )
-    sides = list(zip(widths, x.shape, strict=True))
+    if constant_values is not None and (fill or constant_values.ndim):
+        raise ValueError("constant_values is one number, and goes with mode='constant' only.")
+    widths = np.broadcast_to(given, (x.ndim, 2)).tolist()
+    y, inside = x if fill else _among_zeros(x, widths), None
+    for axis, ((before, after), length) in enumerate(zip(widths, x.shape, strict=True)):
+        if fill and (before or after):
+            places = counting(before + length + after) - before
+            y = xp.take(y, FILLS[fill](xp, places, length), axis=axis)
+        elif constant_values is not None and (before or after):
+            places = counting(before + length + after, axis, x.ndim) - before
+            inside = (places >= 0) & (places < length) & (True if inside is None else inside)
+    return y if inside is None else xp.where(inside, y, array(constant_values, dtype_of(x)))
+
+
+def _among_zeros(x: Array, widths: list[list[int]]) -> Array:
     room = x.node.shape if isinstance(x, Tracer) else x.shape  # A batch may have spare rows.
     spans = tuple(range(before, before + n) for (before, _), n in zip(widths, room, strict=True))
+    sides = zip(widths, x.shape, strict=True)
     shape = tuple(sum(pair) + n if any(pair) else n for pair, n in sides)
     return apply(Primitive.PAD, [x], shape, spans)

@@ -1,5 +1,7 @@
 """Convolution and pooling, in any number of dimensions."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence
@@ -9,11 +11,11 @@ import array_api_compat as compat
 import numpy as np
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Primitive, Window, Windows, slid
 from xpnet.graph.tracer import array_namespace
-from xpnet.ops.dispatch import apply, floating
+from xpnet.ops.arguments import Floats, op
+from xpnet.ops.dispatch import apply
 from xpnet.storage import rebuilding
 
 Padding: TypeAlias = Literal["valid", "same", "causal"]
@@ -21,20 +23,21 @@ Padding: TypeAlias = Literal["valid", "same", "causal"]
 Sizes: TypeAlias = int | Sequence[int]
 
 
-@on_gpu_of_arguments
+@op
 def conv(
-    x: Array,
-    kernel: Array,
+    inputs: Floats,
+    kernel: Floats,
     strides: Sizes = 1,
     padding: Padding = "valid",
+    data_format: str | None = None,
     dilation_rate: Sizes = 1,
     *,
     groups: int = 1,
 ) -> Array:
-    """Slide a kernel over `x`, unflipped, in any number of dimensions.
+    """Slide a kernel over images, unflipped, in any number of dimensions.
 
     Args:
-        x: Images or sequences of shape `(batch, *space, channels)`.
+        inputs: Images or sequences of shape `(batch, *space, channels)`.
         kernel: Weights of shape `(*size, in_channels / groups, out_channels)`.
         strides: The step between windows, for all spatial axes or for each.
         padding: "valid" adds none. "same" keeps the length at stride 1, and puts an odd extra zero
@@ -51,7 +54,7 @@ def conv(
         >>> xpnet.ops.conv(x, kernel).ravel().tolist()
         [1.0, 3.0, 5.0]
     """
-    x, kernel = floating(x), floating(kernel)
+    x = inputs
     fits = kernel.ndim == x.ndim >= 3 and groups >= 1 and kernel.shape[-2] * groups == x.shape[-1]
     if not fits or kernel.shape[-1] % groups:
         rule = "(*size, in, out) goes with (batch, *space, in)"
@@ -63,31 +66,32 @@ def conv(
     return apply(Primitive.CONV, [x, kernel], slid(x.shape, windows, kernel.shape[-1]), windows)
 
 
-@on_gpu_of_arguments
+@op
 def conv_transpose(
-    x: Array,
-    kernel: Array,
+    inputs: Floats,
+    kernel: Floats,
     strides: Sizes = 1,
     padding: Padding = "valid",
     output_padding: Sizes | None = None,
+    data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Array:
     """Apply the transpose of `conv`, which makes images larger. Sizes are as in Keras.
 
     Args:
-        x: Images or sequences of shape `(batch, *space, channels)`.
+        inputs: Images or sequences of shape `(batch, *space, channels)`.
         kernel: Weights of shape `(*size, out_channels, in_channels)`.
-        strides: The step in the result for each step in `x`, for all spatial axes or for each.
+        strides: The result's step for each step in the input, for all spatial axes or for each.
         padding: "valid" keeps all that the kernel reaches. "same" multiplies each length by its
             stride, unless `output_padding` is given.
-        output_padding: Chooses among the lengths that `conv` would map to that of `x`. It must be
+        output_padding: Chooses among the lengths that `conv` would map to the input's. It must be
             less than the stride.
         dilation_rate: The distance between the kernel's taps, for all spatial axes or for each.
 
     Returns:
         An array of shape `(batch, *new_space, out_channels)`.
     """
-    x, kernel = floating(x), floating(kernel)
+    x = inputs
     if kernel.ndim != x.ndim or x.ndim < 3 or kernel.shape[-1] != x.shape[-1]:
         raise ShapeError(
             f"{_shape_mismatch(x, kernel)}: (*size, out, in) goes with (batch, *space, in)."
@@ -114,19 +118,20 @@ def conv_transpose(
     return apply(Primitive.CONV_INPUT_GRAD, [x, kernel], shape, tuple(windows))
 
 
-@on_gpu_of_arguments
+@op
 def max_pool(
-    x: Array,
+    inputs: Floats,
     pool_size: Sizes,
     strides: Sizes | None = None,
     padding: Padding | Sizes = "valid",
+    data_format: str | None = None,
     *,
     ceil_mode: bool = False,
 ) -> Array:
     """Take each window's maximum. Padding never wins, and the first maximum gets the gradient.
 
     Args:
-        x: Images or sequences of shape `(batch, *space, channels)`.
+        inputs: Images or sequences of shape `(batch, *space, channels)`.
         pool_size: The window's length, for all spatial axes or for each.
         strides: The step between windows. By default it is `pool_size`.
         padding: "valid", "same", or the width to add on each side, up to half the window.
@@ -136,24 +141,25 @@ def max_pool(
     Returns:
         An array of shape `(batch, *new_space, channels)`.
     """
-    x = floating(x)
+    x = inputs
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
     return apply(Primitive.MAX_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
 
 
-@on_gpu_of_arguments
+@op
 def average_pool(
-    x: Array,
+    inputs: Floats,
     pool_size: Sizes,
     strides: Sizes | None = None,
     padding: Padding | Sizes = "valid",
+    data_format: str | None = None,
     *,
     ceil_mode: bool = False,
 ) -> Array:
     """Take each window's mean. Padding does not count.
 
     Args:
-        x: Images or sequences of shape `(batch, *space, channels)`.
+        inputs: Images or sequences of shape `(batch, *space, channels)`.
         pool_size: The window's length, for all spatial axes or for each.
         strides: The step between windows. By default it is `pool_size`.
         padding: "valid", "same", or the width to add on each side, up to half the window.
@@ -163,7 +169,7 @@ def average_pool(
     Returns:
         An array of shape `(batch, *new_space, channels)`.
     """
-    x = floating(x)
+    x = inputs
     windows = _pool_windows(x, pool_size, strides, padding, ceil_mode)
     total = apply(Primitive.SUM_POOL, [x], slid(x.shape, windows, x.shape[-1]), windows)
     sides, axes = [], list(zip(windows, x.shape[1:-1], strict=True))

@@ -12,7 +12,7 @@ from xpnet.errors import ModelFileError
 from xpnet.storage.composites import is_ours
 from xpnet.storage.recorded import Recorded
 
-FUNCTION_PARTS = ("activations", "ops", "losses")
+FUNCTION_PARTS = ("activations", "losses", "ops", "ops.image")
 CLASS_PARTS = (
     "layers",
     "models",
@@ -36,6 +36,8 @@ UNLISTED = {
     "measures.FromFunction": "xpnet.measures.base",
 }
 """The classes that files hold and that have no public name, with the module that has each."""
+# Files of release 0.1.0 mean another default axis by "ops.logsumexp".
+UNLISTED_FUNCTIONS = {"ops.logsumexp": "row_logsumexp", "ops.functions.logsumexp": "logsumexp"}
 
 
 def name_of(thing: Any) -> str | None:
@@ -47,7 +49,7 @@ def name_of(thing: Any) -> str | None:
         CLASS_PARTS if isinstance(thing, type) else FUNCTION_PARTS,
     )
     unlisted = (name for name in UNLISTED if name.endswith(f".{short}"))
-    names = (*(f"{part}.{short}" for part in parts), *unlisted)
+    names = (*(f"{part}.{short}" for part in parts), *unlisted, *UNLISTED_FUNCTIONS)
     return next((name for name in names if _find(name) is thing), None)
 
 
@@ -61,7 +63,9 @@ def built_in(name: str) -> Any:
 
 
 def _find(name: str) -> Any:
-    part, _, short = name.partition(".")
+    part, _, short = name.rpartition(".")
+    if name in UNLISTED_FUNCTIONS:
+        return getattr(importlib.import_module("xpnet.ops.functions"), UNLISTED_FUNCTIONS[name])
     if name in UNLISTED:
         return getattr(importlib.import_module(UNLISTED[name]), short)
     if part not in (*CLASS_PARTS, *FUNCTION_PARTS) or short in ("get", "serialize", "deserialize"):

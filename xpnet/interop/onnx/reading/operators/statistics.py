@@ -12,7 +12,7 @@ from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import channels_last, without
 from xpnet.interop.onnx.reading.operators.elementwise import each
 from xpnet.interop.onnx.reading.tensors import Tensor, numbers, xp
-from xpnet.ops.einsum import einsum
+from xpnet.ops.contraction import einsum
 
 
 def _gemm(

@@ -1,0 +1,330 @@
+"""Products of vectors and matrices, norms, and linear equations.
+
+Equations are solved by elimination in array code, which has a gradient and compiles. Its graph
+grows with the matrix, so it suits small ones. The other factorisations need real arrays.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from xpnet.backends import Array, dtype_of
+from xpnet.errors import ShapeError
+from xpnet.ops import contraction
+from xpnet.ops.arguments import Axes, Floats, Operand, counting, op, promote, xp
+from xpnet.ops.creation import cast, eye
+from xpnet.ops.elementwise import clip, where
+from xpnet.ops.indexing import take_along_axis
+from xpnet.ops.reductions import argmax, mean, prod, sum
+from xpnet.ops.shaping import concatenate, diagonal, moveaxis, ravel, reshape, stack, tril, triu
+
+__all__ = [
+    "cholesky",
+    "det",
+    "eigh",
+    "inv",
+    "lstsq",
+    "matrix_power",
+    "matrix_rank",
+    "norm",
+    "pinv",
+    "qr",
+    "solve",
+    "solve_triangular",
+    "svd",
+]
+
+
+@op
+def matmul(x1: Operand, x2: Operand) -> Array:
+    """Return `x1 @ x2`."""
+    return xp.matmul(x1, x2)
+
+
+@op
+def einsum(subscripts: str, *operands: Operand, **kwargs: Any) -> Array:
+    """Multiply arrays and sum over axes. Products go from left to right.
+
+    Args:
+        subscripts: A letter for each axis of each operand, and after `->` those of the result, as
+            in "bij,bjk->bik". `...` stands for any further axes.
+        *operands: Arrays.
+        **kwargs: `optimize` is accepted, and has no effect.
+
+    Examples:
+        >>> xpnet.ops.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 10]).tolist()
+        [21, 43]
+    """
+    if unknown := kwargs.keys() - {"optimize"}:
+        raise TypeError(f"einsum has no argument {min(unknown)!r}.")
+    return contraction.einsum(subscripts, *operands)
+
+
+@op
+def tensordot(x1: Operand, x2: Operand, axes: int | tuple[Any, Any] = 2) -> Array:
+    """Multiply two arrays and sum over pairs of their axes.
+
+    Args:
+        axes: A number of last axes of `x1` and first axes of `x2`, or a pair with the axes of each.
+    """
+    if not isinstance(axes, int):
+        axes = tuple((side,) if isinstance(side, int) else side for side in axes)
+    return xp.tensordot(x1, x2, axes=axes)
+
+
+@op
+def dot(x1: Operand, x2: Operand) -> Array:
+    """Sum the products over the last axis of `x1` and the next-to-last, or only, axis of `x2`."""
+    return tensordot(x1, x2, (-1, max(x2.ndim - 2, 0))) if x1.ndim and x2.ndim else x1 * x2
+
+
+@op
+def inner(x1: Operand, x2: Operand) -> Array:
+    """Sum the products over the last axis of both arrays."""
+    return tensordot(x1, x2, (-1, -1)) if x1.ndim and x2.ndim else x1 * x2
+
+
+@op
+def vdot(x1: Operand, x2: Operand) -> Array:
+    """Sum the products of all elements."""
+    return matmul(ravel(x1), ravel(x2))
+
+
+@op
+def outer(x1: Operand, x2: Operand) -> Array:
+    """Return the matrix of each element of `x1` times each element of `x2`."""
+    return ravel(x1)[:, None] * ravel(x2)
+
+
+@op
+def kron(x1: Operand, x2: Operand) -> Array:
+    """Return the Kronecker product: a copy of `x2` for each element of `x1`, times that."""
+    rank = max(x1.ndim, x2.ndim)
+    left, right = ((1,) * (rank - x.ndim) + tuple(x.shape) for x in (x1, x2))
+    spread = reshape(x1, [n for m in left for n in (m, 1)])
+    spread = spread * reshape(x2, [n for m in right for n in (1, m)])
+    return reshape(spread, [m * n for m, n in zip(left, right, strict=True)])
+
+
+@op
+def cross(
+    x1: Operand,
+    x2: Operand,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Array:
+    """Return the cross product of vectors of length 3.
+
+    Args:
+        axisa: The axis of the vectors in `x1`.
+        axisb: That in `x2`.
+        axisc: That in the result.
+        axis: All three at once.
+    """
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    pair = xp.broadcast_arrays(moveaxis(x1, axisa, -1), moveaxis(x2, axisb, -1))
+    return moveaxis(xp.linalg.cross(*pair), -1, axisc)
+
+
+@op
+def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """Return the sum of `diagonal`."""
+    return sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+@op
+def norm(
+    x: Floats, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Array:
+    """Return the norm of vectors, for one axis, or of matrices, for two.
+
+    Args:
+        ord: Which norm, as for `numpy.linalg.norm`. By default it is the root of summed squares.
+    """
+    axes = tuple(range(x.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
+    if ord is None or (len(axes) == 1 and not isinstance(ord, str)):
+        return xp.linalg.vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ShapeError(f"ord={ord!r} does not go with the {len(axes)} axes {axes}. Pass axis=.")
+    y = xp.linalg.matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord, keepdims=keepdims)
+    return moveaxis(y, (-2, -1), axes) if keepdims else y
+
+
+@op
+def cdist(x: Floats, y: Floats) -> Array:
+    """Return the Euclidean distance from each row of `x` to each row of `y`."""
+    x, y = promote(x, y)
+    return norm(x[..., :, None, :] - y[..., None, :, :], axis=-1)
+
+
+@op
+def cov(x: Floats) -> Array:
+    """Return the covariances between the rows of `x`, dividing by one less than their length."""
+    centred = x - mean(x, -1, True)
+    return inner(centred, centred) / (x.shape[-1] - 1)
+
+
+@op
+def corrcoef(x: Floats) -> Array:
+    """Return Pearson's correlations between the rows of `x`."""
+    centred = x - mean(x, -1, True)
+    unit = centred / norm(centred, axis=-1, keepdims=True)
+    return clip(inner(unit, unit), -1, 1)
+
+
+def _order(x: Array) -> int:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ShapeError(f"Square matrices are needed, not an array of shape {tuple(x.shape)}.")
+    return int(x.shape[-1])
+
+
+def _eliminated(a: Array, b: Array) -> tuple[Array, Array]:
+    """Solve `a @ x = b` by Gauss-Jordan elimination with partial pivoting.
+
+    Return `x`, and the pivots, with signs such that their product is the determinant.
+    """
+    order, pivots = _order(a), []
+    stacks = xp.broadcast_arrays(a[..., :1, :1], b[..., :1, :1])[0].shape[:-2]
+    rest = concatenate([xp.broadcast_to(x, (*stacks, *x.shape[-2:])) for x in (a, b)], -1)
+    rows = counting(order, 0, 2)
+    for step in range(order):
+        best = argmax(xp.abs(rest[..., step:, :1]), -2, True) + step
+        chosen = take_along_axis(rest, best, -2)
+        rest = where(rows == best, rest[..., step : step + 1, :], rest)
+        pivot = chosen[..., :1]
+        pivots.append(where(best == step, pivot, -pivot)[..., 0, 0])
+        scaled = chosen[..., 1:] / where(pivot == 0, 1, pivot)
+        rest = where(rows == step, scaled, rest[..., 1:] - rest[..., :1] * scaled)
+    signed = stack(pivots, -1)
+    return where(xp.any(signed == 0, axis=-1)[..., None, None], math.nan, rest), signed
+
+
+@op
+def solve(a: Floats, b: Floats) -> Array:
+    """Return `x` such that `a @ x = b`. A singular matrix gives NaN."""
+    a, b = promote(a, b)
+    if b.ndim == a.ndim - 1 or b.ndim == 1:
+        return solve(a, b[..., None])[..., 0]
+    return _eliminated(a, b)[0]
+
+
+@op
+def solve_triangular(a: Floats, b: Floats, lower: bool = False) -> Array:
+    """Return `x` such that `a @ x = b`, reading only one triangle of `a`.
+
+    Args:
+        lower: Whether that is the lower one.
+    """
+    return solve(tril(a) if lower else triu(a), b)
+
+
+@op
+def inv(x: Floats) -> Array:
+    """Return the inverses of matrices. A singular one gives NaN."""
+    return _eliminated(x, eye(_order(x), dtype=dtype_of(x)))[0]
+
+
+@op
+def det(x: Floats) -> Array:
+    """Return the determinants of matrices."""
+    return prod(_eliminated(x, x[..., :1])[1], -1)
+
+
+@op
+def slogdet(x: Floats) -> tuple[Array, Array]:
+    """Return the sign of each determinant, and the logarithm of its absolute value."""
+    pivots = _eliminated(x, x[..., :1])[1]
+    return prod(xp.sign(pivots), -1), sum(xp.log(xp.abs(pivots)), -1)
+
+
+@op
+def logdet(x: Floats) -> Array:
+    """Return the logarithms of the determinants of positive definite matrices."""
+    return slogdet(x)[1]
+
+
+@op
+def cholesky(x: Floats, upper: bool = False) -> Array:
+    """Return the lower triangular `L` such that `L @ L.T = x`, or NaN where there is none.
+
+    Args:
+        upper: Whether to return `L.T`.
+    """
+    rest, columns, order = (x + x.mT) / 2, [], _order(x)
+    for step in range(order):
+        column = rest[..., step] / xp.sqrt(rest[..., step, step : step + 1])
+        columns.append(column := where(counting(order) >= step, column, 0))
+        rest = rest - column[..., None] * column[..., None, :]
+    return stack(columns, -2 if upper else -1)
+
+
+@op
+def matrix_power(x: Array, n: int) -> Array:
+    """Multiply matrices by themselves.
+
+    Args:
+        n: How many factors. Below 0, the inverse is multiplied.
+    """
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n < 2:
+        return x if n else xp.broadcast_to(eye(_order(x), dtype=dtype_of(x)), x.shape)
+    even = matrix_power(matmul(x, x), n // 2)
+    return matmul(even, x) if n % 2 else even
+
+
+@op
+def svd(x: Floats, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """Return the singular value decomposition `(u, s, vh)` of real arrays.
+
+    Args:
+        full_matrices: Whether `u` and `vh` are square.
+        compute_uv: If false, only `s` is returned.
+    """
+    if not compute_uv:
+        return xp.linalg.svdvals(x)
+    return tuple(xp.linalg.svd(x, full_matrices=full_matrices))
+
+
+@op
+def qr(x: Floats, mode: str = "reduced") -> tuple[Array, ...]:
+    """Return the QR decomposition of real arrays.
+
+    Args:
+        mode: "reduced", or "complete" for a square Q.
+    """
+    return tuple(xp.linalg.qr(x, mode=mode))
+
+
+@op
+def eigh(x: Floats) -> tuple[Array, ...]:
+    """Return the ascending eigenvalues and the eigenvectors of real, symmetric arrays."""
+    return tuple(xp.linalg.eigh(x))
+
+
+@op
+def pinv(x: Floats, rcond: float | None = None) -> Array:
+    """Return the pseudo-inverse of real arrays."""
+    least = max(x.shape[-2:]) * float(xp.finfo(x.dtype).eps)
+    return xp.linalg.pinv(x, rtol=least if rcond is None else rcond)
+
+
+@op
+def lstsq(a: Floats, b: Floats, rcond: float | None = None) -> Array:
+    """Return the shortest `x` that brings `a @ x` closest to `b`, for a real array `a`."""
+    return matmul(pinv(a, rcond), b)
+
+
+@op
+def matrix_rank(x: Floats, tol: float | None = None) -> Array:
+    """Count the singular values of real arrays that are not 0.
+
+    Args:
+        tol: Values up to this count as 0. By default it follows from the dtype's precision.
+    """
+    if tol is None:
+        return cast(xp.linalg.matrix_rank(x), "int32")
+    return sum(xp.linalg.svdvals(x) > tol, -1)
