@@ -23,7 +23,8 @@ def assign_item(x):
         (np.asarray, "Converting to NumPy"),
         (np.from_dlpack, "Converting to NumPy"),
         (np.exp, r"numpy\.exp\(\)"),
-        (np.sum, "A NumPy reduction"),
+        (np.sum, "Converting to NumPy"),
+        (np.add.reduce, "A NumPy reduction"),
         (assign_item, "cannot be changed in place"),
     ],
 )
