@@ -113,7 +113,7 @@ REFUSED = {
     # Inside a layer
     "NumPy": (lambda: stack(Mine(lambda x: np.exp(x))), "xp = xpnet.array_namespace(x)"),
     "if": (lambda: stack(Mine(lambda x: x if x > 0 else -x)), "xp.where(condition, a, b)"),
-    "an array's method": (lambda: stack(Mine(lambda x: x.sum(axis=1))), "xp.sum(x)"),
+    "an array's method": (lambda: stack(Mine(lambda x: x.nonzero())), "xpnet.ops"),
     "one random number": (lambda: stack(Mine(lambda x: x + RNG.normal())), "from xpnet.random"),
     "no return": (lambda: stack(Mine(lambda x: None)), "must return arrays, not None"),
     # Paths and data frames
