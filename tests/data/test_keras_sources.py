@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,6 +127,38 @@ def test_a_dataset_is_scored_and_predicted():
     assert model.evaluate(endless, steps=2) == pytest.approx(model.evaluate(X[:18], Y[:18]))
     for source, steps in [(Dataset(X), None), (Dataset({"a": X}), 99), (endless, 4)]:
         np.testing.assert_allclose(model.predict(source, steps=steps), model.predict(X), atol=1e-6)
+
+
+def test_a_normalization_adapts_to_a_dataset():
+    for source in (Dataset(X), Dataset((X, Y), shuffle=True)):
+        (layer := layers.Normalization()).adapt(source)
+        np.testing.assert_allclose(layer(X), (X - X.mean(0)) / X.std(0), atol=1e-5)
+
+
+def test_layers_run_on_each_element_of_a_map(monkeypatch):
+    class Symbolic:
+        def __init__(self, *shape):
+            self.shape, self.dtype = Shape(*shape), SimpleNamespace(as_numpy_dtype=np.uint8)
+
+        def set_shape(self, shape):
+            self.shape = shape
+
+    def numpy_function(function, tensors, dtypes):
+        deferred.extend([function, dtypes])
+        return [Symbolic() for _ in dtypes]
+
+    deferred = []
+    tf = SimpleNamespace(
+        is_symbolic_tensor=lambda x: isinstance(x, Symbolic), numpy_function=numpy_function
+    )
+    monkeypatch.setitem(sys.modules, "tensorflow", tf)
+    stack = xpnet.Sequential([layers.RandomFlip("horizontal"), layers.Rescaling(0.5)])
+    assert layers.CenterCrop(4, 5)(Symbolic(None, None, 3)).shape == [4, 5, 3]
+    assert stack(Symbolic(None, 1, 2, 1)).shape == [None, 1, 2, 1]
+    function, dtypes = deferred[-2:]
+    (found,) = function(np.tile(np.uint8([[2], [4]]), (50, 1, 1, 1)))
+    assert dtypes == [found.dtype]
+    assert np.unique(found.reshape(50, 2), axis=0).tolist() == [[1, 2], [2, 1]]
 
 
 def test_single_examples_and_an_endless_dataset_are_refused():

@@ -12,7 +12,7 @@ COPIES = np.stack([IMAGE] * 600)
 
 
 def training(backend, layer, x=COPIES):
-    layer(x[:1])
+    layer(x[:1], training=False)
     return run(backend, lambda x: layer(x, training=True), x)
 
 

@@ -31,6 +31,8 @@ VALUES = {
     **dict.fromkeys(["use_bias", "center", "scale"], False),
     **dict.fromkeys(["ceil_mode", "keepdims", "invert"], True),
     **dict.fromkeys(["axis", "shared_axes"], 1),
+    **dict.fromkeys(["antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"], True),
+    "value_range": [-1, 1],
     "filters": 6,
     **dict.fromkeys(["n", "power_iterations"], 3),
     "axes": 2,
@@ -146,7 +148,7 @@ def result(thing):
         if isinstance(thing, layers.MLPEnsemble | layers.RepeatVector)
         else getattr(thing, "rank", 2)
     )
-    shape = (2, *[6] * rank, 4)
+    shape = (2, *[6] * rank, 3 if isinstance(thing, layers.augmentation.colours.Colouring) else 4)
     x = np.random.default_rng(0).integers(3, size=shape).astype("float32")
     x = x if isinstance(thing, layers.Embedding) else x - 1
     if isinstance(thing, layers.Normalization):

@@ -51,6 +51,14 @@ LAYERS = {
     "Normalization": ([], {"mean": np.array([1.0, 2.0]), "variance": [4.0, 9.0]}),
     "PReLU": ([initializers.Constant(0.2)], {"shared_axes": [1]}),
     "Permute": ([(2, 1, 3)], {}),
+    "CenterCrop": ([3, 2], {}),
+    "Resizing": ([3, 5, "bicubic"], {"antialias": True, "pad_to_aspect_ratio": True}),
+    "RandomBrightness": ([(0.1, 0.2), (0, 4)], {}),
+    "RandomColorJitter": ([(0, 4), 0.1, 0.2, 0.3, 0.4], {"seed": 3}),
+    "RandomContrast": ([(0.1, 0.4)], {}),
+    "RandomGrayscale": ([0.9], {}),
+    "RandomHue": ([0.3], {}),
+    "RandomSaturation": ([0.3], {}),
     "RandomCrop": ([3, 2], {}),
     "RandomFlip": (["vertical"], {}),
     "RandomRotation": ([0.2], {"fill_mode": "constant"}),
@@ -72,7 +80,8 @@ def test_layers(kind, tmp_path):
     starts = (entry for start, entry in LAYERS.items() if kind.__name__.startswith(start))
     args, options = next(starts, ([], {}))
     rank = 0 if kind in (layers.MLPEnsemble, layers.RepeatVector) else getattr(kind, "rank", 2)
-    x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, 2))
+    channels = 3 if issubclass(kind, layers.augmentation.colours.Colouring) else 2
+    x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, channels))
     inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
     merges = isinstance(layer, layers.merging.Merge)
     model = xpnet.Model(inputs, layer([inputs, layers.ELU()(inputs)] if merges else inputs))

@@ -47,6 +47,8 @@ def entry_point(function: F) -> F:
             shorten(error)
             raise error  # Set XPNET_TRACEBACK=full to see xpnet's own frames.
 
+    # Without this mark, TensorFlow rewrites the source of whatever is called in `Dataset.map`.
+    vars(hidden_frames)["autograph_info__"] = None
     return cast("F", hidden_frames)
 
 

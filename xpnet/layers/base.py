@@ -19,7 +19,7 @@ from xpnet._base.porting import unknown_argument
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
-from xpnet.graph import recording
+from xpnet.graph import recording, tf_graphs
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, map_leaves
 from xpnet.graph.variable import Variable
@@ -90,6 +90,7 @@ class Layer(Checked, extensible=True):
     dtype = compute_dtype = variable_dtype = "float32"
     declared_shape: OpenShape | None = None
     activity_regularizer: Any = None
+    autograph_info__ = None  # As `entry_point` marks a function.
     _xpnet: Internals
     __xpnet_internals__: ClassVar[type[Internals]] = Internals
     __xpnet_unsaved__ = frozenset({"name", "built"})
@@ -169,7 +170,9 @@ class Layer(Checked, extensible=True):
             inputs: An array or a symbol, or a list or dict of them. It may also go by the name of
                 the first argument of `call`.
             *args: Passed on to `call`.
-            training: By default that of the enclosing layer, and otherwise false.
+            training: By default that of the enclosing layer, and otherwise false. If nothing in
+                the outermost layer has parameters, each `call` goes by its own default, which is
+                true for augmentation.
             **kwargs: Passed on to `call`.
         """
         if inputs is ...:
@@ -179,12 +182,15 @@ class Layer(Checked, extensible=True):
                 f"{self!r} takes arrays, or what xpnet.Input and layers called on it return, not "
                 f"{inputs!r}. Call each layer on the one before, as in x = layers.Dense(10)(x)."
             )
+        if tf_graphs.is_symbolic(inputs):
+            return tf_graphs.deferred(lambda x: self(x, *args, training=training, **kwargs), inputs)
         own = self._xpnet
         with own.undone_on_error(not self.built):
             if symbols_in(inputs):
                 with own.entered(inputs, training):
                     own.ensure_built(inputs, *args, **kwargs)
-                call = connect(self, ((inputs, *args), kwargs | {"training": training}))
+                call = connect(self, ((inputs, *args), kwargs | {"training": bool(training)}))
+                call.arguments[1]["training"] = training  # Only finding shapes needs no draws.
                 own.first_call = own.first_call or call.site
                 return call.result
             if is_enclosed():

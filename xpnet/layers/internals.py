@@ -37,12 +37,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Observer = Callable[[str, "Layer", Any], None]
 
+_BUILD_NO_WEIGHTS = ("xpnet.layers.base", "xpnet.layers.noise", "xpnet.models.model")
+
 
 class _Frame(NamedTuple):
     """What a layer's call hands down to the layers that it calls."""
 
     prefix: str
-    training: bool
+    training: bool | None  # With None, each `call` goes by its own default.
     backend: Backend
     called: dict[Layer, None]  # The layers run so far inside the outermost.
 
@@ -221,8 +223,9 @@ class Internals(recording.Watched):
         with self.entered(inputs, training) as frame, precision.remembering():
             inputs = layer.__xpnet_accept__(inputs)
             self.ensure_built(inputs, *args, **kwargs)
-            if _takes_training(type(layer).call):
-                kwargs = kwargs | {"training": frame.training}
+            if (default := _default_training(type(layer).call)) is not None:
+                mode = default if frame.training is None else frame.training
+                kwargs = kwargs | {"training": mode}
             if not is_ours(type(layer).call):
                 recording.note_users_code()
             elif not is_ours(vars(layer).get("activation", layer)):
@@ -244,8 +247,10 @@ class Internals(recording.Watched):
     @contextlib.contextmanager
     def entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
         """Mark graph nodes and errors with the layer's path."""
-        layer, outer = self.layer, _frame.get() or _Frame("", False, self.home(inputs), {})
+        layer, outer = self.layer, _frame.get() or _Frame("", None, self.home(inputs), {})
         path = outer.prefix + layer.name
+        if training is None and not outer.prefix and _has_parameters(layer):
+            training = False  # So `model(x)` predicts, even if the model begins with augmentation.
         frame = _Frame(
             f"{path}/",
             outer.training if training is None else flag(training, "training"),
@@ -277,8 +282,20 @@ class Internals(recording.Watched):
 
 
 @functools.cache
-def _takes_training(call: Callable[..., Any]) -> bool:
-    return "training" in inspect.signature(call).parameters
+def _default_training(call: Callable[..., Any]) -> bool | None:
+    """Return whether `training` is true by default, or `None` if `call` has no such argument."""
+    found = inspect.signature(call).parameters.get("training")
+    return None if found is None else found.default is True
+
+
+def _has_parameters(outer: Layer) -> bool:
+    """Tell whether any layer inside has weights that gradients can train, or may yet make some."""
+    with recording.recording(None):
+        return any(
+            any(weight.trainable for weight in internals(layer).own_weights())
+            or not (layer.built or type(layer).build.__module__ in _BUILD_NO_WEIGHTS)
+            for layer in all_layers(outer)
+        )
 
 
 def _blame(error: Exception, layer: str, inputs: Any) -> None:

@@ -1,8 +1,9 @@
 """Layers that bring raw inputs to a scale that trains well."""
 
+import itertools
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Unpack
 
 import array_api_compat as compat
@@ -13,6 +14,7 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.data import arrays
 from xpnet.data.frames import Header, header_of
+from xpnet.data.streams import inputs_of, is_source
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
@@ -176,19 +178,25 @@ class Normalization(Layer):
 
         Args:
             data: An array or a data frame, with rows like the layer's inputs. It is read in blocks.
+                Or else a source of batches, as for `predict`.
         """
         if self.__given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
-        header = header_of(data)
+        parts = map(self.__checked, inputs_of(data, 1, "data") if is_source(data) else [data])
+        first = next(parts)
+        self.set_weights(_moments(first, parts, self.__checked_axes(first.shape)))
+        self.__adaptation.header = header_of(data)
+
+    def __checked(self, data: Any) -> Array:
+        """Return rows to adapt to as an array, and build the layer for them."""
         data = arrays.as_numbers(arrays.as_array(data, "data"), "data")
         arrays.check_fits(data, "data")
         one_channel = self.built and self._xpnet.built_for[data.ndim :] == (1,)
         data = data[..., None] if data.ndim == 1 or one_channel else data
         with self._xpnet.entered(data, False):
             self._xpnet.ensure_built(data)
-            moments = _moments(data, self.__checked_axes(data.shape))
-        self.set_weights(moments)
-        self.__adaptation.header = header
+            self.__checked_axes(data.shape)
+        return data
 
     def call(self, x: Array) -> Array:
         x = precision.exact(one_array(x))
@@ -246,12 +254,13 @@ def _numbers(given: Any, what: str, dtype: Any) -> Array:
     raise ValueError(f"{what} must be finite {np.dtype(dtype)} numbers, not {given!r}.")
 
 
-def _moments(data: Array, kept: tuple[int, ...]) -> list[Any]:
+def _moments(data: Array, more: Iterable[Array], kept: tuple[int, ...]) -> list[Any]:
     """Return the mean, the variance and the count, merging blocks as Chan and others (1979)."""
     shape = tuple(data.shape[axis] for axis in kept)
     count, origin = 0, None
     mean, squares = np.zeros((2, math.prod(shape), 1))
-    for _, block in arrays.blocks(data, _BLOCK):
+    blocks = (arrays.blocks(part, _BLOCK) for part in itertools.chain([data], more))
+    for _, block in itertools.chain.from_iterable(blocks):
         moved = np.moveaxis(to_numpy(block), kept, range(len(kept)))
         values = np.array(moved, np.float64, order="C").reshape(len(mean), -1)
         if origin is None:  # Measured from its first value, a constant has no variance at all.

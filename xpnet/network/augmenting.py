@@ -13,7 +13,16 @@ from xpnet.graph.primitives import ELEMENTWISE, Primitive, Shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, trace
 from xpnet.graph.variable import Variable
-from xpnet.layers.augmentation import IMAGES, MASKS, Geometric, RandomCrop, RandomFlip
+from xpnet.layers.augmentation import (
+    IMAGES,
+    MASKS,
+    CenterCrop,
+    Geometric,
+    ImageLayer,
+    RandomCrop,
+    RandomFlip,
+    Resizing,
+)
 from xpnet.layers.internals import internals
 from xpnet.network.network import Network, is_model, network_of
 from xpnet.objectives.head import OutputHead
@@ -91,7 +100,7 @@ class Augmentation:
             pairs = zip(symbol.shape[1:], x.shape[1:], strict=True)
             if any(declared not in (None, length) for declared, length in pairs):
                 raise ShapeError(
-                    f"augment crops the images to {x.shape[1:]}, but the model takes "
+                    f"augment crops or resizes the images to {x.shape[1:]}, but the model takes "
                     f"{symbol.shape}. Leave their size open, as in xpnet.Input((None, None, 3))."
                 )
         for variable in self.variables:
@@ -144,6 +153,8 @@ class Augmentation:
         found = _input_grids(dict(zip(names, inputs, strict=True)), nodes, self._told)
         grids = {i: grid for i, grid in found.items() if self._told.get(names[i], True)}
         image = next(iter(grids.values()))
+        if not any(isinstance(layer, Geometric) for layer in self._layers):
+            return dict([next(iter(grids.items()))])
         followed = []
         for axis in (1, 2):
             seeds = {
@@ -204,12 +215,12 @@ class Augmentation:
         scaled = in_proportion(grid.size, image.size) and not large % small
         whole = scaled and all(side.whole for side in sides)
         sizes = f"{grid.size} places for images of {image.size}"
-        for layer in self._layers:
+        for layer in (layer for layer in self._layers if isinstance(layer, Geometric)):
             kind = type(layer).__name__
             if not whole and not isinstance(layer, RandomFlip):
                 why = "which are no whole view of them, as after a crop or a 'valid' convolution"
                 raise _misfit(name, f"has {sizes}, {why}. RandomFlip can move that, but not {kind}")
-            if grid.height < image.height and isinstance(layer, RandomCrop):
+            if grid.height < image.height and isinstance(layer, RandomCrop | CenterCrop | Resizing):
                 raise _misfit(name, f"has only {sizes}, too few for {kind}")
 
 
@@ -293,15 +304,15 @@ def _misfit(name: str, fault: str) -> ShapeError:
     )
 
 
-def _layers_in(given: Any) -> list[Geometric]:
+def _layers_in(given: Any) -> list[ImageLayer]:
     """Read the argument `augment`."""
     if is_model(given) and (stack := network_of(given).stack) is not None:
         given = stack
     if isinstance(given, list | tuple):
         return [layer for each in given for layer in _layers_in(each)]
-    if not isinstance(given, Geometric):
+    if not isinstance(given, ImageLayer):
         raise TypeError(
-            "augment takes RandomFlip, RandomTranslation, RandomRotation, RandomZoom and "
-            f"RandomCrop, not {given!r}. A layer that moves no pixels belongs inside the model."
+            "augment takes layers that move or recolour images, such as RandomFlip and "
+            f"RandomContrast, not {given!r}. Any other layer belongs inside the model."
         )
     return [given]

@@ -25,7 +25,7 @@ import numpy as np
 
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import NUMPY, Array, backend_of, dtype_of, is_array, to_numpy
-from xpnet.graph import recording
+from xpnet.graph import recording, tf_graphs
 from xpnet.graph.creation import asarray, result_type
 from xpnet.graph.eager import accurate
 from xpnet.graph.tracer import Tracer, array_namespace
@@ -90,6 +90,8 @@ def op(function: Function) -> Function:
         given = leaves((args, kwargs))
         if symbol := next((type(x) for x in given if hasattr(type(x), "__xpnet_wire__")), None):
             return symbol.__xpnet_wire__(public, args, kwargs)
+        if tf_graphs.is_symbolic(given):
+            return tf_graphs.deferred(lambda both: public(*both[0], **both[1]), (args, kwargs))
         if recording.current() is not None:
             return run(*args, **kwargs)
         given = [x for x in given if is_array(x) or isinstance(x, Variable)]

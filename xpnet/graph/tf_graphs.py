@@ -1,0 +1,57 @@
+"""Calling layers and ops inside `tf.data.Dataset.map`, where tensors have no values yet."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpnet.backends import to_numpy
+from xpnet.errors import ShapeError
+from xpnet.graph.tracing import leaves, map_leaves
+
+_TRIALS = ((2, 96), (3, 128))  # What to try for an unknown batch size, and for other lengths.
+_CHANNELS = 3
+
+
+def is_symbolic(inputs: Any) -> bool:
+    """Tell whether these are tensors of a graph that TensorFlow is tracing."""
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and any(map(tf.is_symbolic_tensor, leaves(inputs)))
+
+
+def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
+    """Have TensorFlow make the call on each element, with NumPy arrays.
+
+    It needs the results' dtypes and shapes now. Two calls on zeros show those, and build the layer.
+    """
+    tf = sys.modules["tensorflow"]
+    tensors = list(filter(tf.is_symbolic_tensor, leaves(inputs)))
+    if any(tensor.shape.rank is None for tensor in tensors):
+        raise ShapeError(
+            "In Dataset.map, xpnet needs to know how many axes a tensor has. Call "
+            "tf.ensure_shape(image, (None, None, 3)) first."
+        )
+
+    def run(*arrays: Any) -> Any:
+        supply = iter(arrays)
+        given = map_leaves(lambda x: next(supply) if tf.is_symbolic_tensor(x) else x, inputs)
+        return map_leaves(to_numpy, call(given))
+
+    first, second = (run(*(_zeros_for(x, *trial) for x in tensors)) for trial in _TRIALS)
+    dtypes = [y.dtype for y in leaves(first)]
+    results = tf.numpy_function(lambda *arrays: leaves(run(*arrays)), tensors, dtypes)
+    guessed = any(None in tuple(tensor.shape)[-1:] for tensor in tensors)
+    for result, one, other in zip(leaves(results), leaves(first), leaves(second), strict=True):
+        shape = [n if n == m else None for n, m in zip(one.shape, other.shape, strict=True)]
+        result.set_shape([*shape[:-1], None] if guessed and shape else shape)
+    supply = iter(leaves(results))
+    return map_leaves(lambda _: next(supply), first)
+
+
+def _zeros_for(tensor: Any, rows: int, other: int) -> Any:
+    """Make an array of a tensor's shape. Three axes may be one image's, and four are a batch's."""
+    rank = tensor.shape.rank
+    trial = [other if rank == 3 else rows, *[other] * (rank - 2), _CHANNELS]
+    shape = [trial[axis] if n is None else n for axis, n in enumerate(tensor.shape)]
+    return np.zeros(shape, tensor.dtype.as_numpy_dtype)
