@@ -50,6 +50,7 @@ nav:
       - encoding.md
       - images.md
       - datasets.md
+      - utils.md
       - streaming.md
   - Models:
       - models.md

@@ -126,8 +126,10 @@ def test_an_import_keeps_the_advice(module):
 def test_what_is_missing_names_what_to_use():
     with pytest.raises(ImportError, match="use Conv1D"):
         from xpnet.layers import LSTM  # noqa: F401
-    with pytest.raises(AttributeError, match="ImageFolder"):
-        keras.utils.image_dataset_from_directory("photos")
+    with pytest.raises(ImportError, match="needs no Graphviz"):
+        from xpnet.utils import model_to_dot  # noqa: F401
+    with pytest.raises(ImportError, match="ImageFolder"):
+        from xpnet.preprocessing.image import ImageDataGenerator  # noqa: F401
     with pytest.raises(AttributeError, match="fit takes a source"):
         Sequential().fit_generator([])
     with pytest.raises(TypeError, match="debug.print"):

@@ -79,6 +79,7 @@ _ON_FIRST_USE = (
     "distributed",
     "interop",
     "plots",
+    "preprocessing",
     "sklearn",
     "testing",
 )

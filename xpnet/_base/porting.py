@@ -30,29 +30,21 @@ _NAMES = {
     "LSTM GRU SimpleRNN Bidirectional Attention MultiHeadAttention": (
         "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
     ),
-    "RandomContrast RandomBrightness": (
-        "Augment with RandomFlip, RandomRotation, RandomZoom and the like, or a layer of your own."
-    ),
-    "Resizing": "Images are resized as they are read: use xpnet.data.ImageFolder(path, size=...).",
     "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
     "StringLookup IntegerLookup CategoryEncoding": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."
     ),
-    "preprocessing image_dataset_from_directory": _FOLDER,
-    "load_img img_to_array": (
-        "Set model.preprocessing = xpnet.data.ImagePreprocessing(size), and predict takes paths."
-    ),
+    "ImageDataGenerator": _FOLDER,
     "lr": "Write learning_rate.",
     "experimental legacy": "Leave that part of the name out.",
-    "plot_model": "model.summary() lists the layers.",
-    "clone_model": "Run the code that makes the model again, or copy.deepcopy(model) with weights.",
+    "model_to_dot": "xpnet.utils.plot_model draws the layers, and needs no Graphviz.",
     "model_from_json to_json": "model.save(path) holds the layers too; xpnet.load reads it.",
     "fit_generator": "fit takes a source of batches.",
     "predict_generator": "predict takes a source of batches.",
     "evaluate_generator": "evaluate takes a source of batches.",
     "export": "Use xpnet.interop.to_onnx(model, path).",
-    "TensorBoard": "Use CSVLogger, or xpnet.plots.",
-    "cifar10 cifar100": f"xpnet.datasets.names() lists those that it has. {_FOLDER}",
+    "BackupAndRestore": "Pass fit checkpoint='a folder'. The same call then resumes.",
+    "imdb reuters boston_housing california_housing": "xpnet.datasets.names() lists its data sets.",
 }
 _INSTEAD = {name: advice for names, advice in _NAMES.items() for name in names.split()}
 

@@ -9,7 +9,8 @@ from xpnet.callbacks.base import Logs as Logs
 from xpnet.callbacks.csv_logger import CSVLogger
 from xpnet.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
 from xpnet.callbacks.saving import ModelCheckpoint
-from xpnet.callbacks.stopping import EarlyStopping
+from xpnet.callbacks.stopping import EarlyStopping, TerminateOnNaN
+from xpnet.callbacks.tensorboard import TensorBoard
 
 __all__ = [
     "CSVLogger",
@@ -20,6 +21,8 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "TensorBoard",
+    "TerminateOnNaN",
 ]
 
 

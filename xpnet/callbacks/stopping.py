@@ -4,7 +4,7 @@ import functools
 from typing import Any, ClassVar
 
 from xpnet._base.arguments import flag, integer
-from xpnet.callbacks.base import Logs
+from xpnet.callbacks.base import Callback, Logs
 from xpnet.callbacks.monitoring import Monitor, announce, monitored_value
 from xpnet.storage.checked import Checks, finite, optional
 
@@ -85,3 +85,7 @@ class EarlyStopping(Monitor):
         if self.best_weights is not None and self.best_epoch is not None:
             self.model.set_weights(self.best_weights)
             announce(self, f"Restored the weights of epoch {self.best_epoch + 1}.")
+
+
+class TerminateOnNaN(Callback):
+    """Accepted for Keras's sake. `fit` always stops at a loss that is NaN, by `DivergenceError`."""

@@ -13,6 +13,7 @@ from xpnet.backends import backend_of, is_array
 from xpnet.backends.gpu import gpu_inheritance
 from xpnet.data import random_state, tf_data
 from xpnet.data.pydataset import PyDataset, ShuffledBatches
+from xpnet.data.row_dataset import RowDataset
 from xpnet.data.tables import Table
 from xpnet.errors import DataError
 from xpnet.graph.tracing import map_leaves
@@ -165,6 +166,8 @@ def _iterable(given: Any) -> Any:
     """Begin a pass over any kind of source."""
     if tf_data.is_dataset(given):
         return tf_data.batches_of(given)
+    if isinstance(given, RowDataset):
+        return given.batches()
     if hasattr(given, "on_epoch_begin"):
         given.on_epoch_begin()
     if isinstance(given, Iterable):
@@ -259,6 +262,7 @@ def inputs_of(given: Any, inputs: int, what: str = "x") -> Generator[Any, None, 
             f"{what} shuffles its rows, so no prediction could be matched with its row. Make the "
             "loader with shuffle=False."
         )
+    given = given.cache() if isinstance(given, RowDataset) else given  # It keeps the rows' order.
     for batch in BatchSource(given, what).read():
         head = batch[0] if isinstance(batch, tuple | list) and 0 < len(batch) < 4 else None
         if inputs == 1:

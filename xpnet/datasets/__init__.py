@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from xpnet._base.arguments import choose
 from xpnet._base.porting import missing_from
 from xpnet.datasets import catalogue
 from xpnet.datasets.idx import read_idx
 from xpnet.errors import DataError
 
-__all__ = ["Dataset", "fashion_mnist", "load", "mnist", "names"]
+__all__ = ["Dataset", "cifar10", "cifar100", "fashion_mnist", "load", "mnist", "names"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,30 +74,54 @@ def load(name: str, root: str | os.PathLike[str] | None = None) -> Dataset:
         from xpnet.datasets.download import default_root, fetch
 
         source = catalogue.SOURCES[name]
-        folder = Path(default_root() if root is None else root).expanduser() / name
+        folder = Path(default_root() if root is None else root).expanduser()
+        folder /= name.removesuffix(catalogue.COARSE)
         paths = tuple(fetch(file, folder, source.mirrors) for file in source.files)
         classes = source.classes
-    x_train, y_train, x_test, y_test = map(read_idx, paths)
+    if len(paths) == 1:
+        from xpnet.datasets.cifar import read_cifar
+
+        arrays, classes = read_cifar(paths[0], name.endswith(catalogue.COARSE))
+        x_train, y_train, x_test, y_test = arrays
+    else:
+        x_train, y_train, x_test, y_test = map(read_idx, paths)
+        x_train, x_test = x_train[..., None], x_test[..., None]
     return Dataset(
-        name,
-        x_train[..., None],
-        y_train.astype(np.int64),
-        x_test[..., None],
-        y_test.astype(np.int64),
-        classes,
+        name, x_train, y_train.astype(np.int64), x_test, y_test.astype(np.int64), classes
     )
+
+
+_Pairs = tuple[tuple[NDArray[np.uint8], NDArray[np.int64]], ...]
 
 
 @dataclass(frozen=True)
 class _KerasLoader:
     name: str
 
-    def load_data(self) -> tuple[tuple[NDArray[np.uint8], NDArray[np.int64]], ...]:
+    def load_data(self) -> _Pairs:
         """Return `(x_train, y_train), (x_test, y_test)`, with no axis for the one channel."""
         data = load(self.name)
         return (data.x_train[..., 0], data.y_train), (data.x_test[..., 0], data.y_test)
 
 
+def _with_label_columns(data: Dataset) -> _Pairs:
+    return (data.x_train, data.y_train[:, None]), (data.x_test, data.y_test[:, None])
+
+
+class _Cifar10:
+    def load_data(self) -> _Pairs:
+        """Return `(x_train, y_train), (x_test, y_test)`, with labels of shape `(n, 1)`."""
+        return _with_label_columns(load("cifar-10"))
+
+
+class _Cifar100:
+    def load_data(self, label_mode: str = "fine") -> _Pairs:
+        """Like that of `cifar10`. `label_mode` is "fine" for 100 classes, or "coarse" for 20."""
+        names = {"fine": "cifar-100", "coarse": "cifar-100-coarse"}
+        return _with_label_columns(load(choose(label_mode, names, "label_mode")))
+
+
+cifar10, cifar100 = _Cifar10(), _Cifar100()
 mnist, fashion_mnist = _KerasLoader("mnist"), _KerasLoader("fashion-mnist")
 
 

@@ -11,7 +11,10 @@ class File(NamedTuple):
 
 
 class DatasetSource(NamedTuple):
-    """`files` holds training images, training labels, test images and test labels, in order."""
+    """`files` holds training images, training labels, test images and test labels, in order.
+
+    For CIFAR it holds one archive, which names the classes too.
+    """
 
     mirrors: tuple[str, ...]
     files: tuple[File, ...]
@@ -36,6 +39,21 @@ SAMPLE_PATHS = tuple(
     Path(__file__).parent / SAMPLE / f"{part}.idx.xz"
     for part in ("train-images", "train-labels", "test-images", "test-labels")
 )
+
+# The sizes and checksums are those that TensorFlow Datasets records.
+_CIFAR_HOME = ("https://www.cs.toronto.edu/~kriz/",)
+_CIFAR_10 = File(
+    "cifar-10-binary.tar.gz",
+    170_052_171,
+    "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+)
+_CIFAR_100 = File(
+    "cifar-100-binary.tar.gz",
+    168_513_733,
+    "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+)
+COARSE = "-coarse"
+"""Ends the name of a data set that has another's files, and its broader labels."""
 
 SOURCES = {
     "mnist": DatasetSource(
@@ -96,4 +114,7 @@ SOURCES = {
         ),
         classes=FASHION_CLASSES,
     ),
+    "cifar-10": DatasetSource(_CIFAR_HOME, (_CIFAR_10,), ()),
+    "cifar-100": DatasetSource(_CIFAR_HOME, (_CIFAR_100,), ()),
+    "cifar-100-coarse": DatasetSource(_CIFAR_HOME, (_CIFAR_100,), ()),
 }

@@ -1,13 +1,14 @@
 """Checked, atomic downloads: a file gets its real name only once it is whole and right."""
 
-import contextlib
 import hashlib
+import math
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from http.client import HTTPException
 from pathlib import Path
+from typing import BinaryIO
 from urllib.request import urlopen
 
 import platformdirs
@@ -16,6 +17,7 @@ from xpnet.datasets.catalogue import File
 from xpnet.errors import DataError
 
 TIMEOUT_SECONDS = 30
+_BLOCK = 2**20
 
 
 def default_root() -> str | Path:
@@ -24,11 +26,21 @@ def default_root() -> str | Path:
 
 def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
     """The path of a checked copy of `file` in `folder`, downloaded if it is not there."""
+
+    def is_right(path: Path) -> bool:
+        return path.stat().st_size == file.size and digest(path, "sha256") == file.sha256
+
     path = folder / file.name
     try:
         if not path.exists():
-            _save(file, path, mirrors)
-        elif path.stat().st_size != file.size or not _matches(file, path.read_bytes()):
+            urls = [mirror + file.name for mirror in mirrors]
+            if failures := download(urls, path, is_right, file.size):
+                raise DataError(
+                    f"Could not download {file.name}:\n{failures}"
+                    f"Check your connection, or copy the file into {str(folder)!r}. "
+                    "The data set 'fashion-sample' needs no download."
+                )
+        elif not is_right(path):
             raise DataError(
                 f"{str(path)!r} is damaged or is not the published file: its SHA-256 should be "
                 f"{file.sha256}. Delete it to have it downloaded again."
@@ -41,40 +53,44 @@ def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
     return path
 
 
-def _matches(file: File, content: bytes) -> bool:
-    return hashlib.sha256(content).hexdigest() == file.sha256
+def digest(path: Path, algorithm: str) -> str:
+    """Return a file's checksum in hexadecimal digits."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def _save(file: File, path: Path, mirrors: Sequence[str]) -> None:
+def download(
+    urls: Sequence[str], path: Path, is_right: Callable[[Path], bool], size: int | None = None
+) -> str:
+    """Save the first reply that `is_right` as `path`. If none is, return a line for each fault."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    faults = ""
     # A scratch folder, because a temporary file would stay unreadable to other users.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as scratch:
-        partial = Path(scratch, file.name)
-        with partial.open("wb") as stream:
-            stream.write(_download(file, path.parent, mirrors))
-            stream.flush()
-            os.fsync(stream.fileno())
-        with contextlib.suppress(FileExistsError):  # On Windows, if another download was first.
-            partial.rename(path)
+        partial = Path(scratch, path.name)
+        for url in urls:
+            length = f" ({size / 1000:,.0f} kB)" if size else ""
+            print(f"Downloading {url}{length}", file=sys.stderr)
+            with partial.open("wb") as stream:
+                fault = _receive(url, stream, size or math.inf)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if not fault and is_right(partial):
+                # Another process may have saved the same known file, and be reading it.
+                if not (size and path.exists()):
+                    partial.replace(path)
+                return ""
+            faults += f"  {url}: {fault or 'the reply has the wrong checksum'}\n"
+    return faults
 
 
-def _download(file: File, folder: Path, mirrors: Sequence[str]) -> bytes:
-    failures = []
-    for mirror in mirrors:
-        url = mirror + file.name
-        print(f"Downloading {url} ({file.size / 1000:,.0f} kB)", file=sys.stderr)
-        try:
-            with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-                # One byte more than expected exposes an overlong reply without reading it all.
-                content: bytes = response.read(file.size + 1)
-        except (OSError, HTTPException, ValueError) as error:  # The last is for a bad redirect.
-            failures.append(f"  {url}: {error!r}\n")
-            continue
-        if _matches(file, content):
-            return content
-        failures.append(f"  {url}: the reply has the wrong checksum\n")
-    raise DataError(
-        f"Could not download {file.name}:\n{''.join(failures)}"
-        f"Check your connection, or copy the file into {str(folder)!r}. "
-        "The data set 'fashion-sample' needs no download."
-    )
+def _receive(url: str, stream: BinaryIO, most: float) -> str | None:
+    """Write a reply, but stop soon after `most` bytes. Return what went wrong, if anything did."""
+    try:
+        with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+            while stream.tell() <= most and (block := response.read(_BLOCK)):
+                stream.write(block)
+            promised = int(response.headers.get("Content-Length", 0))
+    except (OSError, HTTPException, ValueError) as error:  # The last is for a bad redirect.
+        return repr(error)
+    return "the reply was cut short" if stream.tell() < min(promised, most) else None

@@ -4,7 +4,8 @@ import html
 import importlib
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
@@ -13,6 +14,11 @@ from xpnet.layers.internals import observing
 from xpnet.layers.symbols import Call, shapes_of, trace_open
 from xpnet.network.network import Network, is_model, network_of
 from xpnet.training.progress import in_notebook
+
+_HEADINGS = ("Layer (type)", "Output shape", "Params", "Connected to", "Trainable")
+_COUNT = 2  # The column of numbers.
+_GAP = "   "
+_NARROWEST = 9
 
 
 class Summary(str):
@@ -30,54 +36,84 @@ def show(summary: Summary) -> None:
         print(summary)
 
 
-def summarize(network: Network, layers: Sequence[Layer]) -> Summary:
-    """Describe a model and those of its `layers` that are to be listed."""
-    if not network.is_called:
-        known = {x: x.output_shape for x in layers if is_model(x) and network_of(x).wiring}
-        return _table(network.layer, layers, [], dict.fromkeys(layers, "?") | known)
-    wiring, shapes = network.wired(), {}
-    if not wiring.calls:  # Only running a subclass's `call` shows its layers' shapes.
-        with observing(lambda path, layer, result: shapes.update({layer: shapes_of(result)})):
-            trace_open(lambda *xs: network.layer(wiring.inputs.pack(xs)), wiring.inputs.symbols)
-    calls = [*(symbol.call for symbol in wiring.inputs.symbols), *wiring.calls]
-    return _table(network.layer, layers, calls, shapes)
-
-
-def _table(
-    model: Layer, layers: Sequence[Layer], calls: Sequence[Call], unwired: Mapping[Layer, object]
+def summarize(
+    network: Network, width: int | None = None, nested: bool = False, trainable: bool = False
 ) -> Summary:
-    """Return the table. Where layers branch, it also says what feeds each one.
-
-    `unwired` has the output shapes of layers that are in no call.
-    """
-    rows = [("Layer (type)", "Output shape", "Params", "Connected to")]
-    for layer in dict.fromkeys(layers):
-        uses = [call for call in calls if call.layer is layer]
-        shapes = dict.fromkeys(str(symbol.shape) for call in uses for symbol in leaves(call.result))
-        sources = dict.fromkeys(symbol.name for call in uses for symbol in call.sources)
-        title = f"{layer.name} ({type(layer).__name__})"
-        shape = ", ".join(shapes) or str(unwired.get(layer, "unused"))
-        rows.append((title, shape, f"{_count(layer.weights):,}", ", ".join(sources)))
-    chain = not any(call.sources for call in calls) or all(
-        [symbol.call for symbol in call.sources] == [previous]
-        for previous, call in itertools.pairwise(calls)
-    )
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    lines = [
-        f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}   "
-        f"{'' if chain else sources}".rstrip()
-        for name, shape, count, sources in rows
-    ]
-    rule = "-" * max(map(len, lines))
+    """Describe a model. Where layers branch, the table also says what feeds each one."""
+    model, table = network.layer, [_HEADINGS, *_rows(network, nested)]
+    shown = [True, True, True, any(row[3] for row in table[1:]), trainable]
+    rows = [list(itertools.compress(row, shown)) for row in table]
+    head, *body = _lines(rows, width)
+    rule = "-" * max(width or 0, *(len(line) for lines in (head, *body) for line in lines))
     title = f'Model: "{model.name}"'
     totals = [
         f"Total params: {_count(model.weights):,}",
         f"Trainable params: {_count(model.trainable_weights):,}",
         f"Non-trainable params: {_count(model.non_trainable_weights):,}",
     ]
-    summary = Summary("\n".join([title, lines[0], rule, *lines[1:], rule, *totals]))
-    summary.table = _html(title, [row[: 3 if chain else 4] for row in rows], totals)
+    summary = Summary("\n".join([title, *head, rule, *itertools.chain(*body), rule, *totals]))
+    summary.table = _html(title, rows, totals)
     return summary
+
+
+def _rows(network: Network, nested: bool, depth: int = 0) -> Iterator[tuple[str, ...]]:
+    """Yield a cell under each of the headings for each layer."""
+    layers = dict.fromkeys(getattr(network.layer, "layers", ()))
+    calls, unwired = _calls(network, layers)
+    chain, indent = _is_chain(calls), "  " * (depth - 1) + "> " * bool(depth)
+    for layer in layers:
+        uses = [call for call in calls if call.layer is layer]
+        shapes = dict.fromkeys(str(symbol.shape) for call in uses for symbol in leaves(call.result))
+        sources = dict.fromkeys(symbol.name for call in uses for symbol in call.sources)
+        yield (
+            f"{indent}{layer.name} ({type(layer).__name__})",
+            ", ".join(shapes) or str(unwired.get(layer, "unused")),
+            f"{_count(layer.weights):,}",
+            "" if chain else ", ".join(sources),
+            ("yes" if layer.trainable_weights else "no") if layer.weights else "-",
+        )
+        if nested and is_model(layer) and layer.built:
+            yield from _rows(network_of(layer), nested, depth + 1)
+
+
+def _calls(network: Network, layers: Iterable[Layer]) -> tuple[list[Call], dict[Layer, object]]:
+    """Return a model's calls, and the output shapes of the layers that are in none."""
+    shapes: dict[Layer, object] = {}
+    if not network.is_called:
+        return [], {
+            x: x.output_shape if is_model(x) and network_of(x).wiring else "?" for x in layers
+        }
+    wiring = network.wired()
+    if not wiring.calls:  # Only running a subclass's `call` shows its layers' shapes.
+        with observing(lambda path, layer, result: shapes.update({layer: shapes_of(result)})):
+            trace_open(lambda *xs: network.layer(wiring.inputs.pack(xs)), wiring.inputs.symbols)
+    return [*(symbol.call for symbol in wiring.inputs.symbols), *wiring.calls], shapes
+
+
+def _is_chain(calls: Sequence[Call]) -> bool:
+    return not any(call.sources for call in calls) or all(
+        [symbol.call for symbol in call.sources] == [previous]
+        for previous, call in itertools.pairwise(calls)
+    )
+
+
+def _lines(rows: Sequence[Sequence[str]], width: int | None) -> list[list[str]]:
+    """Return the lines of each row. The widest columns are wrapped until the table fits."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    texts = [n for n in range(len(widths)) if n != _COUNT]
+    if width is not None:
+        spare = width - sum(widths) - len(_GAP) * (len(widths) - 1)
+        widths[0] += max(spare, 0)
+        for _ in range(-spare):
+            widest = max(texts, key=widths.__getitem__)
+            widths[widest] -= widths[widest] > _NARROWEST
+
+    def line(cells: Sequence[str]) -> str:
+        aligned = (f"{x:{'>' if n == _COUNT else '<'}{widths[n]}}" for n, x in enumerate(cells))
+        return _GAP.join(aligned).rstrip()
+
+    wrapped = (map(textwrap.wrap, row, widths) for row in rows)
+    return [list(map(line, itertools.zip_longest(*cells, fillvalue=""))) for cells in wrapped]
 
 
 def _html(title: str, rows: Sequence[Sequence[str]], totals: Sequence[str]) -> str:
@@ -86,7 +122,7 @@ def _html(title: str, rows: Sequence[Sequence[str]], totals: Sequence[str]) -> s
         cells = (
             f'<{tag} style="text-align:{side}"><code style="background:none">'
             f"{html.escape(cell)}</code></{tag}>"
-            for cell, side in zip(row, ("left", "left", "right", "left"), strict=False)
+            for cell, side in zip(row, ("left", "left", "right", "left", "left"), strict=False)
         )
         return f"<tr>{''.join(cells)}</tr>"
 

@@ -24,6 +24,7 @@ from xpnet.diagnostics import learning_rate, reports
 from xpnet.diagnostics.profile import Profile, profile_prediction, profile_training
 from xpnet.diagnostics.summary import show, summarize
 from xpnet.distributed.strategy import fitting, strategy_for
+from xpnet.graph import tf_graphs
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Layer
 from xpnet.layers.arguments import take_first_argument
@@ -228,7 +229,8 @@ class Model(Layer):
         """
         if inputs is ...:
             inputs = take_first_argument(self, kwargs)
-        if not (is_enclosed() or symbols_in(inputs) or isinstance(inputs, Layer)):
+        symbolic = symbols_in(inputs) or tf_graphs.is_symbolic(inputs)
+        if not (is_enclosed() or symbolic or isinstance(inputs, Layer)):
             inputs = for_direct_call(self._xpnet, inputs)
         return super().__call__(inputs, *args, **kwargs)
 
@@ -821,16 +823,28 @@ class Model(Layer):
     # Diagnostics, none of which changes a weight or uses up a seed
 
     @entry_point
-    def summary(self, *, print_fn: Callable[[Any], object] = show) -> None:
+    def summary(
+        self,
+        line_length: int | None = None,
+        *,
+        print_fn: Callable[[Any], object] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+    ) -> None:
         """Print each layer with its output's shape and its number of weights.
 
         Args:
+            line_length: The table's width in characters. Cells that do not fit are wrapped. By
+                default it is as wide as they need.
             print_fn: What to call with the text, in place of printing it.
+            expand_nested: Whether to list the layers of the models inside this one too.
+            show_trainable: Whether to add a column that says which layers are frozen.
         """
-        print_fn(summarize(self._xpnet, self.layers))
+        width = None if line_length is None else integer(line_length, "line_length")
+        (print_fn or show)(summarize(self._xpnet, width, expand_nested, show_trainable))
 
     def _repr_html_(self) -> str | None:
-        return summarize(self._xpnet, self.layers).table if self._xpnet.wiring else None
+        return summarize(self._xpnet).table if self._xpnet.wiring else None
 
     @entry_point
     def confusion_matrix(

@@ -8,6 +8,7 @@ from xpnet.plots.boundary import decision_boundary  # noqa: E402
 from xpnet.plots.curves import history, learning_rate  # noqa: E402
 from xpnet.plots.evaluation import confusion_matrix, predictions, worst_mistakes  # noqa: E402
 from xpnet.plots.layers import feature_maps, filters, layer_statistics  # noqa: E402
+from xpnet.plots.wiring import wiring  # noqa: E402
 
 __all__ = [
     "confusion_matrix",
@@ -18,5 +19,6 @@ __all__ = [
     "layer_statistics",
     "learning_rate",
     "predictions",
+    "wiring",
     "worst_mistakes",
 ]

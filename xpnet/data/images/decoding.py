@@ -1,6 +1,7 @@
 """From a picture in any size and mode to uint8 pixels of one shape."""
 
 import contextlib
+import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import numpy as np
 
 from xpnet._base.cores import thread_count
 from xpnet._base.extras import need
-from xpnet.data.images.tones import Tones, deep_colours, eight_bit, is_deep, opaque
+from xpnet.data.images.tones import Tones, deep_colours, eight_bit, is_deep, opaque, upright
 from xpnet.errors import DataError
 from xpnet.storage import limits
 
@@ -39,6 +40,18 @@ def decode(source: Any, shape: Shape, crop: float | None, tones: Tones) -> Pixel
             image = image.convert("RGB").convert(mode)
         box = None if crop is None else _middle(image.size, (width, height), crop)
         return np.asarray(image.resize((width, height), pillow.BICUBIC, box)).reshape(shape)
+
+
+def picture(source: Any, mode: str, keep_depth: bool = False) -> Any:
+    """Return a file's Pillow image, upright and at its own size, in the mode L, RGB or RGBA.
+
+    With `keep_depth`, grey values of more than 8 bits stay as they are.
+    """
+    with _opened(source) as image:
+        if keep_depth and image.mode.partition(";")[0] == "I":
+            return upright(image)
+        image = eight_bit(image, None, None)
+        return (image if mode == "RGBA" else opaque(image, "contrast")).convert(mode)
 
 
 def measure(path: str) -> tuple[Shape, bool]:
@@ -102,13 +115,13 @@ def _opened(source: Any) -> Iterator[Any]:
     pillow, is_file = need("PIL.Image", "data"), isinstance(source, str | os.PathLike)
     try:
         if is_file:
-            pillow.init()
-            formats = [name for name in _FORMATS if name in pillow.OPEN]
             # Given a path, Pillow maps an uncompressed TIFF, and scrambles a rotated one.
             with open(source, "rb") as file:
                 limits.check_file(file, limits.IMAGE, "it")
-                with pillow.open(file, formats=formats) as image:
+                with pillow.open(file, formats=_formats(pillow)) as image:
                     yield image
+        elif isinstance(source, io.IOBase):
+            yield pillow.open(source, formats=_formats(pillow))
         elif isinstance(source, np.ndarray):
             yield pillow.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
         else:
@@ -119,6 +132,11 @@ def _opened(source: Any) -> Iterator[Any]:
             reason = "it is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PNM or AVIF file"
         name = os.fspath(source) if is_file else source
         raise DataError(f"Cannot read the image {name!r}: {reason.rstrip('.')}.") from error
+
+
+def _formats(pillow: Any) -> list[str]:
+    pillow.init()
+    return [name for name in _FORMATS if name in pillow.OPEN]
 
 
 def _middle(size: tuple[int, int], wanted: tuple[int, int], share: float) -> tuple[float, ...]:

@@ -99,6 +99,11 @@ def has_classes(root: str) -> bool:
     return bool(_folders(top_of(root)))
 
 
+def subfolders(root: str) -> list[str]:
+    """Return the sorted names of the folders in `root` that may be classes, empty ones too."""
+    return sorted({class_name(entry.name) for entry in _folders(root)})
+
+
 def _folders(folder: str) -> list[os.DirEntry[str]]:
     return [entry for entry in _visible(folder) if entry.is_dir()]
 

@@ -15,7 +15,7 @@ CACHE_BYTES = 2**31
 class ImageRows(LazyRows):
     """One row for each of `sources`. If all fit in `cache_bytes`, each is decoded only once."""
 
-    dtype = np.dtype(np.uint8)
+    dtype: np.dtype[Any] = np.dtype(np.uint8)
     tones = Tones()  # For a pickle that has none.
 
     def __init__(
@@ -23,19 +23,23 @@ class ImageRows(LazyRows):
     ) -> None:
         self.sources, self.row_shape, self.crop, self.tones = sources, shape, crop, tones
         self.shape, self.cache_bytes = (len(sources), *shape), cache_bytes
-        self.fits = len(sources) * int(np.prod(shape)) <= cache_bytes
-        self.__cache = np.empty(self.shape if self.fits else 0, np.uint8)
+        self.fits = len(sources) * int(np.prod(shape)) * self.dtype.itemsize <= cache_bytes
+        self.__cache = np.empty(self.shape if self.fits else 0, self.dtype)
         self.__cached = np.zeros(len(sources), bool)
         self.__parallel = needs_threads(sources, shape)
 
     def take(self, rows: Rows) -> Pixels:
         rows = np.asarray(rows, np.int64)
         if not self.fits:
-            pixels = np.empty((len(rows), *self.row_shape), np.uint8)
+            pixels = np.empty((len(rows), *self.row_shape), self.dtype)
             self.__decode(rows, pixels, np.arange(len(rows)))
             return pixels
         self.__fill(np.unique(rows[~self.__cached[rows]]))
         return self.__cache[rows]
+
+    def decoded(self, source: Any) -> Pixels:
+        """Return one row."""
+        return decode(source, self.row_shape, self.crop, self.tones)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.asarray(self.take(np.arange(len(self))), dtype)
@@ -55,6 +59,6 @@ class ImageRows(LazyRows):
 
     def __decode(self, rows: Rows, pixels: Pixels, places: Rows) -> None:
         def work(n: int) -> None:
-            pixels[places[n]] = decode(self.sources[rows[n]], self.row_shape, self.crop, self.tones)
+            pixels[places[n]] = self.decoded(self.sources[rows[n]])
 
         for_each(work, range(len(rows)), parallel=self.__parallel)

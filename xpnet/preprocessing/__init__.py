@@ -1,0 +1,12 @@
+"""The older place of some of `xpnet.utils`, as in Keras."""
+
+from typing import TYPE_CHECKING
+
+from xpnet._base.porting import missing_from
+from xpnet.preprocessing import image
+from xpnet.utils import image_dataset_from_directory
+
+__all__ = ["image", "image_dataset_from_directory"]
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())

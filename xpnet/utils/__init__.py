@@ -1,0 +1,59 @@
+"""The helpers that Keras scripts take from `keras.utils`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from xpnet._base.porting import missing_from
+from xpnet.data.pydataset import PyDataset
+from xpnet.models.loading import register_keras_serializable
+from xpnet.utils.seeding import set_random_seed
+
+if TYPE_CHECKING:
+    from xpnet.utils.arrays import (
+        normalize,
+        pack_x_y_sample_weight,
+        split_dataset,
+        to_categorical,
+        unpack_x_y_sample_weight,
+    )
+    from xpnet.utils.files import get_file
+    from xpnet.utils.image_folders import image_dataset_from_directory
+    from xpnet.utils.images import array_to_img, img_to_array, load_img, save_img
+    from xpnet.utils.showing import Progbar, plot_model
+
+Sequence = PyDataset
+
+__all__ = [
+    "Progbar",
+    "PyDataset",
+    "Sequence",
+    "array_to_img",
+    "get_file",
+    "image_dataset_from_directory",
+    "img_to_array",
+    "load_img",
+    "normalize",
+    "pack_x_y_sample_weight",
+    "plot_model",
+    "register_keras_serializable",
+    "save_img",
+    "set_random_seed",
+    "split_dataset",
+    "to_categorical",
+    "unpack_x_y_sample_weight",
+]
+
+_ON_FIRST_USE = ("arrays", "images", "image_folders", "showing", "files")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for part in _ON_FIRST_USE if name in __all__ else ():
+            if found := getattr(importlib.import_module(f"{__name__}.{part}"), name, None):
+                return globals().setdefault(name, found)
+        missing_from(globals())(name)
