@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from trainings import data, dense
 
+import own_models
 import xpnet
 from xpnet import callbacks, distributed, layers
 from xpnet._base import cores
@@ -121,8 +122,76 @@ def check_a_change_on_one_rank_is_noticed():
         fit(model, epochs=2, callbacks=slower)
     model = dense(jit=False)
     freeze = on_last_rank("on_epoch_begin", lambda: setattr(model.layers[-1], "trainable", False))
-    with pytest.raises(RankError, match="would train different weights at step 1"):
+    with pytest.raises(RankError, match="would run different steps at step 1"):
         fit(model, callbacks=freeze)
+
+
+def check_own_steps_take_rank_0s_optimizers_and_variables():
+    def trained(seed, **how):
+        xpnet.seed(seed)
+        outsider, steps = own_models.mlp(1), xpnet.Variable(float(seed), trainable=False)
+        generator = xpnet.random.SeedGenerator(seed)
+
+        class Guided(own_models.GAN):
+            def generator_loss(self, scores):
+                steps.assign(steps.value + 1)
+                noise = xpnet.random.normal((len(scores), 4), seed=generator)
+                return xpnet.ops.mean(scores * outsider(noise)) / steps.value
+
+        model = own_models.gan(Guided, jit=False)
+        model.train_on_batch(X[seed:, :4])
+        draw = callbacks.LambdaCallback(
+            on_batch_end=lambda *_: xpnet.random.normal(1, seed=generator)
+        )
+        fit(model, X[:, :4], None, batch_size=9, epochs=2, callbacks=[draw] * (not seed), **how)
+        return model.get_weights()
+
+    together = trained(RANK)
+    assert_same_everywhere(together)
+    for actual, expected in zip(together, trained(0, distributed=False), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def check_every_optimizer_is_compared():
+    model = own_models.gan(jit=False)
+
+    def slower():
+        model.g_optimizer.learning_rate = 1e-4
+
+    with pytest.raises(RankError, match=r"'learning_rate'.* differ"):
+        fit(model, X[:, :4], None, callbacks=on_last_rank("on_epoch_end", slower))
+    with pytest.raises(RankError, match=r"disagree: .*learning rate"):
+        fit(model, X[:, :4], None)
+
+
+def check_own_steps_resume_within_an_epoch():
+    def fail():
+        if model.d_optimizer.iterations == 7:
+            raise OSError("The power is cut.")
+
+    how = {"x": X[:, :4], "y": None, "batch_size": 9, "epochs": 2}
+    xpnet.seed(0)
+    expected = fit(whole := own_models.gan(jit=False), **how).history
+    how |= {"checkpoint": "gan", "checkpoint_every": 0}
+    xpnet.seed(0)
+    model = own_models.gan(jit=False)
+    with pytest.raises((OSError, RankError), match="power"):
+        fit(model, callbacks=on_last_rank("on_train_batch_end", fail), **how)
+    model, steps = own_models.gan(jit=False), []
+    history = fit(
+        model, callbacks=on_last_rank("on_train_batch_end", lambda: steps.append(1)), **how
+    )
+    np.testing.assert_equal([history.history, model.get_weights()], [expected, whole.get_weights()])
+    assert len(steps) == 4 * RANK
+
+
+def check_divergence_is_explained_on_the_whole_batch():
+    class Pairs(own_models.GAN):
+        def generator_loss(self, scores):
+            return xpnet.ops.mean(xpnet.ops.log(xpnet.ops.reshape(scores, (-1, 2)) * 0))
+
+    with pytest.raises(DivergenceError, match=r"at step 1.*came from log"):
+        fit(own_models.gan(Pairs, jit=False), X[:, :4], None, batch_size=10)
 
 
 def check_ranks_with_other_clocks_keep_step():

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 
 import emulator
+import own_models
 import xpnet
 from xpnet import callbacks, layers, ops, optimizers, regularizers
 
@@ -186,6 +187,51 @@ def batches(**how):
     source = [(x[a:b], y[a:b]) for a, b in [(0, 10), (10, 11), (11, 31)]]
     seen, model = [], dense(layers.BatchNormalization(), optimizer="sgd", jit=False)
     hook = callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs["loss"]))
+    history = model.fit(source, epochs=2, validation_data=source, callbacks=hook, **how)
+    history.history["steps"] = seen
+    return outcome(model, history)
+
+
+def gan(**how):
+    """Two optimizers. The last batch has one row."""
+    model = own_models.gan()
+    history = model.fit(data(22, (4,))[0], epochs=2, batch_size=7, **how)
+    return model.get_weights(), history.history, model.d_optimizer.iterations
+
+
+def vae(**how):
+    """Its layers are built by its first step, and its test step draws too."""
+
+    class Tested(own_models.VAE):
+        def test_step(self, x):
+            self.error.update_state(ops.square(self(x + xpnet.random.normal(x.shape)) - x))
+            return {"error": self.error.result(), "largest": ops.max(x), "rows": len(x)}
+
+    model, x = Tested(), own_models.images()
+    model.compile("sgd", jit=False)
+    how |= {"validation_split": 0.275, "validation_batch_size": 5}
+    return outcome(model, model.fit(x, epochs=2, batch_size=7, **how))
+
+
+def stateful(**how):
+    """A model's own loss, with stateful and pooled metrics, from a source and with test hooks."""
+
+    class Worst(xpnet.metrics.Metric):
+        def __init__(self):
+            super().__init__(name="worst")
+            self.largest = self.add_variable(shape=(), initializer="zeros", name="largest")
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            self.largest.assign(ops.maximum(self.largest, ops.max(y_pred)))
+
+        def result(self):
+            return 1 * self.largest
+
+    model = own_models.Distiller(own_models.mlp(3), own_models.mlp(3))
+    model.compile("sgd", "crossentropy", ["accuracy", "auc", Worst()])
+    (x, y), seen = data(31, (4,)), []
+    source = [(x[a:b], y[a:b]) for a, b in [(0, 10), (10, 11), (11, 31)]]
+    hook = callbacks.LambdaCallback(on_test_batch_end=lambda _, logs: seen.append(logs["loss"]))
     history = model.fit(source, epochs=2, validation_data=source, callbacks=hook, **how)
     history.history["steps"] = seen
     return outcome(model, history)

@@ -46,12 +46,13 @@ class Ranks(Protocol):
 def partitioned(graph: Graph, ranks: Ranks, backend: Backend) -> Graph:
     """Return a graph with the same outputs and updates, whose inputs are a rank's `even_shares`."""
     with recording.recording(recording.Recording(backend=backend)):
-        divided = _Partition(graph, ranks, _rank(ranks, backend).value).graph()
+        divided = _Partition(graph, ranks, rank_variable(ranks, backend).value).graph()
     return packed(divided)
 
 
 @functools.cache
-def _rank(ranks: Ranks, backend: Backend) -> Variable:
+def rank_variable(ranks: Ranks, backend: Backend) -> Variable:
+    """Return the one Variable that differs between the ranks."""
     with recording.recording(None):
         return Variable(ranks.rank, dtype="int32", trainable=False, name="rank", backend=backend)
 

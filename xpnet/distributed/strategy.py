@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from xpnet._base.tracebacks import warn
 from xpnet.backends import Array, Backend, to_numpy
 from xpnet.backends.gpu import CupyBackend
 from xpnet.compiled import CompiledFunction, FunctionCache
+from xpnet.data import arrays
 from xpnet.distributed import agreement
 from xpnet.distributed.loader import ShardedLoader, shares
 from xpnet.distributed.mpi import MpiRanks, connect
@@ -21,7 +22,7 @@ from xpnet.errors import RankError
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Program
 from xpnet.graph.tracing import Spec
-from xpnet.training.batches import Pace, RowFunction
+from xpnet.training.batches import RowFunction
 from xpnet.training.loaders import Loader
 from xpnet.training.samples import Samples
 from xpnet.training.strategy import LOCAL, Strategy, Trainable, Value
@@ -74,6 +75,7 @@ class DataParallel(Strategy):
     def __init__(self, ranks: MpiRanks) -> None:
         self.ranks, self.rank, self.size = ranks, ranks.rank, ranks.size
         self._exchanges: weakref.WeakKeyDictionary[Program, list[int]] = weakref.WeakKeyDictionary()
+        self._others: agreement.OtherVariables | None = None  # During a fit.
 
     def gather(self, value: Value, doing: str) -> list[Value]:
         return self.ranks.gather(value, doing)
@@ -83,24 +85,31 @@ class DataParallel(Strategy):
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        with self.ranks.together():
-            yield
+        outer = self._others  # A callback may fit another model.
+        try:
+            with self.ranks.together():
+                yield
+        finally:
+            self._others = outer
 
     def shared(self, loader: Loader) -> Loader:
         return ShardedLoader(loader, self.ranks)
 
     def join(self, model: Trainable, loaders: Sequence[Loader], arguments: dict[str, Any]) -> None:
-        backend, schedule = model.backend, model.optimizer.schedule
-        facts = model.outline() | arguments
+        backend, facts = model.backend, model.outline() | arguments
         for loader in loaders:
             assert isinstance(loader, ShardedLoader)
             facts |= loader.outline()
         facts["the backend"] = backend.name
-        facts["the learning rate"] = type(schedule) if schedule else model.optimizer.learning_rate
+        rates = (
+            type(o.schedule) if o.schedule else o.learning_rate for o in model.training_optimizers()
+        )
+        facts["the learning rate"] = ", ".join(map(str, rates))
         agreement.require_same(self.ranks, facts, "comparing models and data", _ADVICE)
         if isinstance(backend, CupyBackend):
             self.ranks.gpus(backend)
         agreement.adopt_state(self.ranks, model)
+        self._others = agreement.OtherVariables(self.ranks, model)
 
     def check_weights_agree(self, model: Trainable) -> None:
         agreement.require_same_weights(self.ranks, model)
@@ -128,14 +137,28 @@ class DataParallel(Strategy):
             nodes = program.graph.nodes()
             self._exchanges[program] = [n.size for n in nodes if n.op is Primitive.ALL_REDUCE]
         doing = f"at step {step + 1}, on {rows} rows"
-        every = self.gather((count, copy_due, self._exchanges[program]), doing)
-        counts, dues, sizes = zip(*every, strict=True)
+        assert self._others is not None
+        others = self._others.checksums(program)
+        marks = list(others.values())
+        every = self.gather((count, copy_due, (self._exchanges[program], len(marks)), marks), doing)
+        counts, dues, sizes, theirs = zip(*every, strict=True)
         if sizes.count(sizes[0]) < len(sizes):
             raise RankError(
-                f"The ranks would train different weights {doing}. A callback that changes the "
+                f"The ranks would run different steps {doing}. A callback that changes the "
                 "model must do so on every rank."
             )
+        self._others.adopt(others, theirs)
         return min(counts), all(dues)
+
+    def _runs(self, samples: Samples, batch_size: int) -> Generator[Samples, None, None]:
+        yield from shares(samples, batch_size, self.ranks)
+
+    def whole_batch(self, share: Samples) -> Samples:
+        numbers = share.rows if share.origins is None else share.origins[share.rows]
+        mine = [numbers, *(to_numpy(arrays.take(column, share.rows)) for column in share.columns)]
+        every = zip(*self.gather(mine, "looking into a divergence"), strict=True)
+        origins, *columns = (np.concatenate(parts)[: share.whole_batch] for parts in every)
+        return Samples(columns, np.arange(len(origins)), origins, layout=share.layout)
 
     def map_rows(
         self, function: RowFunction, samples: Samples, batch_size: int | None
@@ -143,7 +166,7 @@ class DataParallel(Strategy):
         compiled, mixes_rows = function.compile(samples, batch_size)
         if mixes_rows or compiled.trace.graph.updates:  # Random draws depend on the batches too.
             size = min(self.gather(compiled.trace.graph.inputs[0].shape[0], "validating"))
-            yield self._map_batches(function, samples, size, padded=not mixes_rows)
+            yield from self._map_batches(function, samples, size, padded=not mixes_rows)
             return
         left = len(samples.rows)
         places = np.minimum(np.arange(0, left, self.size) + self.rank, left - 1)
@@ -153,26 +176,21 @@ class DataParallel(Strategy):
             while len(ready[0]):  # The ranks' parts have lengths that depend on their clocks.
                 count = min(self.gather(len(ready[0]), "validating"))
                 every = self.gather([array[:count] for array in ready], "validating")
-                woven = (np.stack(arrays, axis=1) for arrays in zip(*every, strict=True))
+                woven = (np.stack(each, axis=1) for each in zip(*every, strict=True))
                 yield [array.reshape(-1, *array.shape[2:])[:left] for array in woven]
                 ready, left = [array[count:] for array in ready], left - count * self.size
 
     def _map_batches(
         self, function: RowFunction, samples: Samples, size: int, padded: bool
-    ) -> list[Array]:
-        """Divide the very batches that one process would take. The ranks do not meet meanwhile."""
-        count, parts = len(samples.rows), []
-        rows = np.resize(samples.rows, -(-count // size) * size) if padded else samples.rows
-        with contextlib.closing(shares(Samples(samples.columns, rows), size, self.ranks)) as blocks:
-            for block in blocks:
-                whole = block.whole_batch or size
-                specs, left = samples.specs(whole), block.rows.reshape(-1, self.share_of(whole))
-                program = self.compile(
-                    function.cache, function.key, function.function, specs, function.backend
-                ).program
-                while len(left):
-                    pace = Pace(program)
-                    with pace.sweep(block.columns, left[: pace.steps]) as stacked:
-                        parts.append([np.concatenate(to_numpy(y)) for y in stacked])
-                    left = left[pace.steps :]
-        return [np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True)]
+    ) -> Iterator[list[Array]]:
+        """Divide the very batches that one process would take."""
+
+        def compiled(rows: int) -> CompiledFunction:
+            cache, key, specs = function.cache, function.key, samples.specs(rows)
+            return self.compile(cache, key, function.function, specs, function.backend)
+
+        left = len(samples.rows)
+        rows = np.resize(samples.rows, -(-left // size) * size) if padded else samples.rows
+        for _, outputs, _ in self.sweeps(compiled, Samples(samples.columns, rows), size):
+            yield (part := [np.concatenate(y)[:left] for y in outputs])
+            left -= len(part[0])

@@ -463,12 +463,13 @@ class Model(Layer):
                     "checkpoint": checkpoint is not None,
                     "the engine": choose_engine(self.backend, network.cache.jit).__name__,
                 }
+                # First, as taking the state of rank 0 replaces the Variables of optimizers.
+                outside = outside_of(network, network.trainer.step.changed)
                 strategy.join(self, loaders, for_ranks)
                 level = 0 if strategy.rank else level
                 loop = Loop(
                     self, network.trainer, training, validation, span, hooks, level, strategy
                 )
-                outside = outside_of(network, network.trainer.step.changed)
                 loop.variables = [*dict.fromkeys([*(moves.variables if moves else ()), *outside])]
                 loop.validates = validates
                 if checkpoint is not None:

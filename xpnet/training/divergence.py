@@ -13,6 +13,7 @@ from xpnet.graph.primitives import Primitive
 from xpnet.graph.program import Rows
 from xpnet.graph.variable import Variable
 from xpnet.training.rollback import Rollback, Steps
+from xpnet.training.samples import Samples
 from xpnet.training.step import Step
 from xpnet.training.strategy import LOCAL
 
@@ -33,7 +34,10 @@ def find_fault(step: Step, rollback: Rollback, index: int) -> Fault | None:
                 bad = _first_bad_step(step, rollback.taken, rollback.variables)
         if bad is None:
             rollback.restore()
-        return step.fault_in(bad or replace(last, rows=last.rows[index][None]))
+            share = Samples(last.columns, last.rows[index], whole_batch=last.whole)
+            batch = last.strategy.whole_batch(share)
+            bad = replace(last, columns=batch.columns, rows=batch.rows[None])
+        return step.fault_in(bad)
     finally:
         rollback.restore()
 

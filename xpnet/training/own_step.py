@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
+from xpnet.compiled import CompiledFunction
 from xpnet.errors import TraceError
 from xpnet.graph import recording
 from xpnet.graph.nodes import ancestors
@@ -22,7 +21,6 @@ from xpnet.measures.base import Direction, Measure
 from xpnet.objectives.step_logs import Report, StepLogs, flattened
 from xpnet.optimizers import Optimizer
 from xpnet.schedules import FiniteSchedule, Span
-from xpnet.training.batches import Pace
 from xpnet.training.samples import Layout, Samples
 from xpnet.training.step import ScoredNetwork, Step
 from xpnet.training.strategy import Strategy
@@ -184,16 +182,13 @@ class OwnStep(Step):
         network, size = self._network, batch_size or samples.natural_batch
         key = self, "test", samples.layout
         step = functools.partial(self._run, samples.layout, False)
-        for block in samples.runs(size):
-            rows = min(size, len(block.rows))
-            traced, program = network.cache.compile(key, step, block.specs(rows), network.backend)
-            left = np.reshape(block.rows, (-1, rows))
-            while len(left):
-                pace = Pace(program)
-                with pace.sweep(block.columns, left[: pace.steps]) as outputs:
-                    self.record(scores, traced, outputs, rows, ())
-                left = left[pace.steps :]
-            yield self.bookkeeping.issuperset(program.graph.updates)
+
+        def compiled(rows: int) -> CompiledFunction:
+            return strategy.compile(network.cache, key, step, samples.specs(rows), network.backend)
+
+        for traced, outputs, rows in strategy.sweeps(compiled, samples, size):
+            self.record(scores, traced, outputs, rows, ())
+            yield self.bookkeeping.issuperset(traced.graph.updates)
 
     def held_metrics(self) -> Sequence[Measure]:
         return self._latest[True].metrics

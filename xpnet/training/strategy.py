@@ -1,18 +1,18 @@
 """How training is divided among processes. This is all that the trainer knows of MPI."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from xpnet.backends import Array, Backend
+from xpnet.backends import Array, Backend, to_numpy
 from xpnet.callbacks import History
 from xpnet.compiled import CompiledFunction, FunctionCache
 from xpnet.graph.program import Program
-from xpnet.graph.tracing import Spec
+from xpnet.graph.tracing import Spec, Trace
 from xpnet.graph.variable import Variable
 from xpnet.optimizers import Optimizer
 from xpnet.storage.state import State
-from xpnet.training.batches import RowFunction
+from xpnet.training.batches import Pace, RowFunction
 from xpnet.training.loaders import Loader
 from xpnet.training.samples import Samples
 
@@ -121,6 +121,34 @@ class Strategy:
     ) -> tuple[int, bool]:
         """Settle what the processes' clocks suggest: how many steps, and whether to copy."""
         return count, copy_due
+
+    def sweeps(
+        self, compiled: Callable[[int], CompiledFunction], samples: Samples, batch_size: int
+    ) -> Iterator[tuple[Trace, list[Array], int]]:
+        """Run each batch through what `compiled` gives for its number of rows, a few at a time.
+
+        Yield the trace, the outputs stacked by batch, and that number.
+        """
+        with contextlib.closing(self._runs(samples, batch_size)) as blocks:
+            for block in blocks:
+                rows = block.whole_batch or min(batch_size, len(block.rows))
+                (traced, program), done = compiled(rows), 0
+                batches = block.rows.reshape(-1, self.share_of(rows))
+                while done < len(batches):
+                    pace = Pace(program)
+                    count, _ = self.agree_on_run(program, done, rows, pace.steps, False)
+                    with pace.sweep(block.columns, batches[done : done + count]) as stacked:
+                        outputs = [*map(to_numpy, stacked)]
+                    yield traced, outputs, rows
+                    done += count
+
+    def _runs(self, samples: Samples, batch_size: int) -> Generator[Samples, None, None]:
+        """Yield this process's share of the batches, in blocks whose batches have one size."""
+        yield from samples.runs(batch_size)
+
+    def whole_batch(self, share: Samples) -> Samples:
+        """Return one batch, given this process's share of it."""
+        return share
 
     def map_rows(
         self, function: RowFunction, samples: Samples, batch_size: int | None

@@ -249,11 +249,11 @@ class Trainer:
         index = min(max(int(totals[-1]) - epoch.steps, 0), len(rows) - 1)
         at = "in this step" if epoch.number is None else f"at step {epoch.steps + index + 1}"
         restored, fault = self._go_back(index)
-        batch, row = replace(samples, rows=np.sort(rows[index])).as_one_batch(), None
+        batch = strategy.whole_batch(replace(samples, rows=rows[index]))
+        batch, row = replace(batch, rows=np.sort(batch.rows)).as_one_batch(), None
         if (losses := self.step.row_losses(batch)) is not None:
-            numbers = batch.rows if samples.origins is None else samples.origins[batch.rows]
-            every = strategy.gather((numbers, losses), "looking into a divergence")
-            row = divergence.row_at_fault(*map(np.concatenate, zip(*every, strict=True)))
+            numbers = batch.rows if batch.origins is None else batch.origins[batch.rows]
+            row = divergence.row_at_fault(numbers, losses)
         cause = divergence.explain(fault, self._rate(), row)
         raise DivergenceError(f"The loss stopped being finite {at}.{restored} {cause}")
 
