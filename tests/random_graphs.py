@@ -193,10 +193,10 @@ class Step:
     def conv(self, x):
         if not 3 <= x.ndim <= 5 or x.shape[-1] > 300:
             return None
-        size, *options = self.window(x, dilate=True)
+        size, *options, dilation = self.window(x, dilate=True)
         scale = (math.prod(size) * x.shape[-1]) ** -0.5
         kernel = self.weight(*size, x.shape[-1], self.rng.choice(AWKWARD), scale=scale)
-        y = self.finish(ops.conv(x, kernel, *options))
+        y = self.finish(ops.conv(x, kernel, *options, dilation_rate=dilation))
         return self.pool(y) if self.rng.random() < 0.4 else y
 
     def pool(self, x):

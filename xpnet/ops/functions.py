@@ -20,7 +20,8 @@ from xpnet.ops.dispatch import apply, elementwise
 
 
 def _folded(xp: Any, positions: Array, period: int, last: int) -> Array:
-    return xp.minimum(positions % period, last - positions % period)
+    wrapped = positions % period
+    return xp.minimum(wrapped, last - wrapped)
 
 
 FILLS: dict[str, Callable[[Any, Array, int], Array]] = {
