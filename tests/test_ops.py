@@ -187,3 +187,129 @@ def test_batch_mean_in_one_process_is_the_mean():
     assert ops.batch_size(x) == 5
     with pytest.raises(ValueError, match="axis 0"):
         ops.batch_mean(x, 1)
+
+
+def test_the_batch_size_serves_as_a_length_in_any_form(backend):
+    class Token(xpnet.Layer):
+        def build(self, input_shape):
+            self.token = self.add_weight((1, 1, 2), "ones")
+
+        def call(self, x):
+            rows = ops.shape(x)[0]
+            repeats = ops.concatenate([ops.expand_dims(rows, -1), ops.convert_to_tensor([1, 1])])
+            tokens = ops.tile(self.token, repeats) + ops.ones((rows, 1, 2)) + ops.arange(2.0)
+            return ops.concatenate([tokens, x + ops.cast(np.eye(1), "float32")], axis=1)
+
+    model = xpnet.Sequential([xpnet.Input((1, 2)), Token()], backend=backend.backend)
+    model.compile("sgd", "mse", jit=backend.jit)
+    for rows in 3, 7, 9:
+        x = np.zeros((rows, 1, 2), "float32")
+        for run in model, model.predict, backend.prepare(model):
+            assert backend.to_numpy(run(x)).tolist() == [[[2, 3], [1, 1]]] * rows
+
+
+def test_lists_may_hold_arrays_variables_and_numbers(backend):
+    weight = xpnet.Variable(3.0, backend=backend.backend)
+
+    def function(x):
+        return ops.sum([[x, 1], [weight, x * x]], axis=0), ops.maximum(weight, [1, 5])
+
+    for run in function, backend.prepare(function):
+        found = map(backend.to_numpy, run(backend.float32(2)))
+        assert [(y.tolist(), y.dtype) for y in found] == [([5, 5], "f4"), ([3, 5], "f4")]
+
+
+def test_bytes_do_not_wrap_around():
+    pixels = np.broadcast_to(np.uint8(255), (9_000_000,))
+    assert ops.sum(pixels) == 255 * 9_000_000
+    assert ops.cumsum(pixels[:2]).tolist() == [255, 510]
+    assert not ops.equal(pixels[0], -1)
+    assert ops.saturate_cast([3e9, -3e9], "int32").tolist() == [2**31 - 128, -(2**31)]
+
+
+def test_only_the_chosen_branch_has_any_effect(backend):
+    roots = xpnet.Variable(0, backend=backend.backend)
+
+    def function(x):
+        def root():
+            roots.assign_add(1)
+            return ops.cond(x > 9, lambda: ops.log(x - 9), lambda: ops.sqrt(x))
+
+        return ops.cond(x > 0, root, lambda: -3 * x)
+
+    run = backend.prepare(xpnet.value_and_grad(function))
+    found = [[float(y) for y in run(backend.float32(x))] for x in (4, -4, 10)]
+    assert found == [[2, 0.25], [12, -3], [0, 1]]
+    assert roots.numpy() == 2
+    with pytest.raises(xpnet.errors.TraceError, match="same shapes"):
+        xpnet.jit(lambda x: ops.cond(x > 0, lambda: x, lambda: x[None]))(1.0)
+
+
+def test_a_vectorized_map_is_recorded_once(backend):
+    calls, x = [], sample((40, 3))
+
+    def outer(row):
+        calls.append(row)
+        return {"outer": ops.outer(row[0], row[1])}
+
+    found = backend.prepare(lambda x: ops.vectorized_map(outer, (x, -x)))(backend.float32(x))
+    assert_matches(backend.to_numpy(found["outer"]), -x[:, :, None] * x[:, None, :])
+    assert len(calls) < 10
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 2e-5), ("float64", 1e-11)])
+def test_special_functions_are_accurate_in_the_tails(dtype, error):
+    special, near_one = require("scipy.special"), 1 - np.logspace(-7, 0, 50)
+    for ours, theirs, points in [
+        (ops.erfc, special.erfc, np.linspace(-4, 9, 200)),
+        (ops.erfinv, special.erfinv, [*near_one, *-near_one, 1e-20, 1, -1, 2]),
+        (ops.lgamma, special.gammaln, [1e-6, 0.3, 4, 7.9, 8, 1e6, -0.5, -7.3, -2, 0]),
+    ]:
+        x = np.array(points, dtype)
+        np.testing.assert_allclose(ours(x), theirs(x.astype(float)), rtol=error)
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic", "lanczos3", "lanczos5"])
+def test_resizing_matches_jax(method):
+    jax, x = require("jax"), (sample((7, 12, 2)) * 40 + 128).astype("uint8")
+    for antialias in False, True:
+        expected = np.asarray(jax.image.resize(x, (11, 5, 2), method, antialias))
+        found = ops.image.resize(x, (11, 5), method, antialias)
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_tilted_image_is_read_where_the_formula_says():
+    columns = np.broadcast_to(np.arange(5, dtype="float32")[:, None], (2, 5, 1))
+    found = ops.image.affine_transform(columns, [1, 0, 0, 0, 1, 0, 0.25, 0])
+    np.testing.assert_allclose(found[0, :, 0], [x / (0.25 * x + 1) for x in range(5)], rtol=1e-6)
+
+
+def test_a_block_may_start_at_a_traced_place_and_take_the_rest(backend):
+    run = backend.prepare(lambda x, at: ops.slice(x, (at, 1), (1, -1)))
+    x = backend.float32([[1, 2, 3], [4, 5, 6]])
+    for start in 1, -1, 5:
+        assert backend.to_numpy(run(x, backend.backend.asarray(start))).tolist() == [[5, 6]]
+
+
+def test_a_name_that_is_left_out_says_so():
+    for name, advice in ("while_loop", "Python loop"), ("rfft", "complex"), ("sofmax", "'softmax'"):
+        with pytest.raises(AttributeError, match=f"has no '{name}'.*{advice}"):
+            getattr(ops, name)
+
+
+def test_a_new_epsilon_reaches_compiled_code():
+    run = xpnet.jit(lambda x: ops.normalize(x))
+    assert run(np.float32([0.25])) == 1
+    try:
+        xpnet.backend.set_epsilon(0.5)
+        assert run(np.float32([0.25])) == 0.5
+    finally:
+        xpnet.backend.set_epsilon(1e-7)
+
+
+def test_settings_that_xpnet_lacks_are_refused():
+    with pytest.raises(ValueError, match="float32, not 'float16'"):
+        xpnet.backend.set_floatx("float16")
+    with pytest.raises(ValueError, match="always come last"):
+        xpnet.backend.set_image_data_format("channels_first")

@@ -139,3 +139,16 @@ def test_draws(name):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
             assert found.mean() == pytest.approx(expected.mean(), abs=0.06 * float(expected.std()))
             assert found.std() == pytest.approx(expected.std(), rel=0.06)
+
+
+def test_backend_gives_the_same_answers():
+    dtypes = ["uint8", "int32", np.float32, bool, float, None]
+    calls = {
+        "epsilon floatx image_data_format": [()],
+        "standardize_dtype is_float_dtype is_int_dtype": [(each,) for each in dtypes],
+        "result_type": [("int32", "float32"), ("uint8", int), ("bool", float), ("int8", "uint8")],
+    }
+    for names, cases in calls.items():
+        for name in names.split():
+            ours, theirs = both(f"backend.{name}")
+            assert [ours(*args) for args in cases] == [theirs(*args) for args in cases]

@@ -138,6 +138,10 @@ class Symbol:
         by_value = isinstance(other, numbers.Real) or is_array(other)
         return ops.equal(self, other) if by_value else NotImplemented
 
+    def __ne__(self, other: object) -> Any:
+        by_value = isinstance(other, numbers.Real | Symbol) or is_array(other)
+        return ops.not_equal(self, other) if by_value else NotImplemented
+
     def __hash__(self) -> int:
         return hash((self.call, self.position))
 
@@ -158,7 +162,7 @@ class Symbol:
     __xor__, __rxor__ = _operator("logical_xor")
     __lt__, __gt__ = _function("less"), _function("greater")
     __le__, __ge__ = _function("less_equal"), _function("greater_equal")
-    __ne__, __invert__ = _function("not_equal"), _function("logical_not")
+    __invert__ = _function("logical_not")
     __neg__, __abs__ = _function("negative"), _function("abs")
     __getitem__ = _function("get_item")
 

@@ -1,15 +1,15 @@
 """Statistics of a whole batch."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from xpnet.backends import Array
-from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.tracer import array_namespace
-from xpnet.ops.dispatch import floating
+from xpnet.ops.arguments import Floats, op, xp
 
 
 def batch_size(x: Array) -> int:
@@ -23,8 +23,8 @@ def batch_size(x: Array) -> int:
     return rows
 
 
-@on_gpu_of_arguments
-def batch_mean(x: Array, axis: int | Sequence[int] = 0, *, keepdims: bool = False) -> Array:
+@op
+def batch_mean(x: Floats, axis: int | Sequence[int] = 0, *, keepdims: bool = False) -> Array:
     """Return the mean over the batch.
 
     Args:
@@ -33,8 +33,7 @@ def batch_mean(x: Array, axis: int | Sequence[int] = 0, *, keepdims: bool = Fals
         keepdims: Whether those axes stay, with length 1.
     """
     recording.note_possible_mixing()
-    x = floating(x)
     axes = normalize_axis_tuple(axis, x.ndim)
     if 0 not in axes:
         raise ShapeError(f"batch_mean averages over axis 0, which {axis} lacks. Use xp.mean.")
-    return array_namespace(x).mean(x, axis=axes, keepdims=keepdims)
+    return xp.mean(x, axis=axes, keepdims=keepdims)

@@ -22,7 +22,7 @@ from xpnet.ops.elementwise import add, clip, maximum, minimum, multiply, where
 from xpnet.ops.shaping import along, broadcast_to, ravel, reshape, unstack
 
 Combine = Callable[[Array, Array], Array]
-_COMBINE: dict[str, Combine] = {"add": add, "max": maximum, "min": minimum, "mul": multiply}
+COMBINE: dict[str, Combine] = {"add": add, "max": maximum, "min": minimum, "mul": multiply}
 
 
 def _indices(x: Array) -> Array:
@@ -39,7 +39,8 @@ def get_item(x: Array, key: Any) -> Array:
         key: Integers, slices, `None`, `...` and arrays of indices, alone or in a tuple.
     """
     parts = map(value_of, key if isinstance(key, tuple) else (key,))
-    return x[tuple(array(k) if is_array(k) or isinstance(k, list) else k for k in parts)]
+    keys = [array(k) if is_array(k) or isinstance(k, list) else k for k in parts]
+    return x[*keys] if any(k is ... for k in keys) else x[*keys, ...]
 
 
 @op
@@ -161,7 +162,7 @@ def scatter_update(
         reshape(inputs, (math.prod(lengths), *rest)),
         ravel(where(inside, flat, -1)),
         reshape(new, (count, *rest)),
-        reduction and choose(reduction, _COMBINE, "reduction"),
+        reduction and choose(reduction, COMBINE, "reduction"),
     )
     return reshape(rows, inputs.shape)
 

@@ -9,13 +9,11 @@ import numpy as np
 
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.primitives import Shape
 from xpnet.graph.shaping import checked_axes
-from xpnet.graph.tracer import emit
 from xpnet.interop.onnx.reading.operators.shapes import cut
 from xpnet.interop.onnx.reading.tensors import Tensor, Unsupported, numbers, xp
-
-_REDUCTIONS = {"mul": xp.multiply, "max": xp.maximum, "min": xp.minimum}
+from xpnet.ops.indexing import COMBINE, placed
 
 
 def _check_inside(indices: Tensor, lengths: Any) -> None:
@@ -71,43 +69,15 @@ def _scattered(x: Tensor, index: Sequence[Array], updates: Tensor, reduction: st
     index, count = xp.broadcast_arrays(*index), math.prod(lengths)
     if updates.shape != (*index[0].shape, *rest):
         raise ShapeError(f"updates of shape {updates.shape} do not fit their indices.")
-    if reduction not in ("none", "add", *_REDUCTIONS):
+    if reduction not in ("none", *COMBINE):
         raise Unsupported(f"reduction={reduction!r} is not supported")
     if not index[0].size or not count:
         return x
     numbered = xp.reshape(xp.arange(1, count + 1), lengths)  # An index outside picks 0.
     targets = xp.reshape(numbered[*index], -1) - 1
     old, new = xp.reshape(x.value, (count, *rest)), xp.reshape(updates.value, (targets.size, *rest))
-    if reduction == "add" and old.dtype.kind == "f":
-        y = old + emit(Primitive.SCATTER_ADD, [new, targets], old.shape, old.dtype)
-    else:
-        combine = _REDUCTIONS.get(reduction, xp.add) if reduction != "none" else None
-        y = _placed(old, targets, new, combine)
+    y = placed(old, targets, new, None if reduction == "none" else COMBINE[reduction])
     return Tensor.of(xp.reshape(y, x.shape))
-
-
-def _placed(old: Array, targets: Array, new: Array, combine: Callable[..., Array] | None) -> Array:
-    """Combine each row of `old` with the updates for it, or else replace it with the last.
-
-    Sorted by their targets, the updates for a row are neighbours, and can be looked up.
-    """
-
-    def column(flags: Array) -> Array:
-        return xp.reshape(flags, (flags.size, *[1] * (old.ndim - 1)))
-
-    order = xp.argsort(targets)
-    targets, new = xp.take(targets, order), xp.take(new, order, axis=0)
-    for bit in range((targets.size - 1).bit_length() if combine else 0):  # A scan within each row.
-        assert combine
-        earlier = xp.arange(targets.size) - 2**bit
-        same = (earlier >= 0) & (xp.take(targets, earlier) == targets)
-        new = xp.where(column(same), combine(xp.take(new, earlier, axis=0), new), new)
-    rows = xp.arange(old.shape[0])
-    last = xp.searchsorted(targets, rows, side="right") - 1
-    new = xp.take(new, last, axis=0)
-    return xp.where(
-        column(xp.take(targets, last) == rows), combine(old, new) if combine else new, old
-    )
 
 
 def _scatter_elements(
