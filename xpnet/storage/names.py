@@ -27,11 +27,14 @@ CLASS_PARTS = (
     "random",
 )
 UNLISTED = {
+    "interop.CustomScaleLayer": "xpnet.interop.keras.extra_layers",
     "interop.GetItem": "xpnet.interop.keras.extra_layers",
+    "interop.LayerScale": "xpnet.interop.keras.extra_layers",
     "interop.OnnxModel": "xpnet.interop.onnx.reading.model",
     "interop.Operator": "xpnet.interop.onnx.reading.model",
     "interop.Resizing": "xpnet.interop.keras.extra_layers",
     "interop.Stack": "xpnet.interop.keras.extra_layers",
+    "interop.StochasticDepth": "xpnet.interop.keras.extra_layers",
     "losses.FunctionLoss": "xpnet.losses",
     "measures.FromFunction": "xpnet.measures.base",
 }

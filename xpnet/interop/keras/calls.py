@@ -25,7 +25,7 @@ def is_reference(value: Any) -> bool:
 
 def references_in(value: Any) -> Iterator[Any]:
     """Yield the tensors in nested lists and dicts, and any other value among them."""
-    if is_reference(value) or not isinstance(value, list | dict):
+    if is_reference(value) or not isinstance(value, list | tuple | dict):
         yield value
     else:
         for item in value.values() if isinstance(value, dict) else value:
@@ -48,5 +48,5 @@ def unsupported_arguments(calls: list[Call]) -> Iterator[str]:
             yield "a constant as an argument"
         for key, value in options.items():
             unset = all(item is None for item in references_in(value))
-            if not unset and (key, value) != ("training", False):
+            if not unset and not (key == "training" and value is False):
                 yield f"{key!r} set to {value!r:.60}"

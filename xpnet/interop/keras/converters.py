@@ -1,12 +1,13 @@
 """Turning a Keras layer's configuration into xpnet layers. Every key is accounted for."""
 
+import contextlib
 import dataclasses
 import inspect
 from typing import Any
 
 import numpy as np
 
-from xpnet import activations, layers, regularizers
+from xpnet import activations, constraints, layers, regularizers
 from xpnet.interop.keras.extra_layers import ADDITIONS
 from xpnet.interop.keras.files import KerasFile
 from xpnet.layers import Layer
@@ -17,20 +18,24 @@ _RENAMED = {
     "ThresholdedReLU": "ReLU",
 }
 _RENAMED_KEYS = {("LeakyReLU", "alpha"): "negative_slope", ("ReLU", "theta"): "threshold"}
+# These change nothing in prediction, so a model still imports where xpnet cannot follow one.
 _ONLY_IN_TRAINING = {
-    *("ActivityRegularization", "AlphaDropout", "GaussianDropout", "RandomBrightness"),
-    *("RandomColorJitter", "RandomContrast", "RandomErasing", "RandomGaussianBlur"),
-    *("RandomGrayscale", "RandomHue", "RandomPerspective", "RandomRotation", "RandomSaturation"),
-    *("RandomSharpness", "RandomShear", "RandomZoom"),
+    *("AugMix", "CutMix", "MixUp", "RandAugment", "RandomBrightness", "RandomColorDegeneration"),
+    *("RandomColorJitter", "RandomContrast", "RandomElasticTransform", "RandomErasing"),
+    *("RandomFlip", "RandomGaussianBlur", "RandomGrayscale", "RandomHue", "RandomInvert"),
+    *("RandomPerspective", "RandomPosterization", "RandomRotation", "RandomSaturation"),
+    *("RandomSharpness", "RandomShear", "RandomTranslation", "RandomZoom"),
 }
+_NOT_IN_FILES = ("Layer", "Operation", "Wrapper")
 _ACTIVATION_LAYERS = ("ELU", "LeakyReLU", "ReLU", "Softmax")
 # These say where data enters, or how to compute the same result.
 _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
 # Keys that xpnet's layer may lack, with the values at which they do nothing.
-_NEUTRAL = {
+NEUTRAL = {
     **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
     **dict.fromkeys(("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"), False),
     "autocast": True,
+    "data_format": "channels_last",
     "fill_mode": "constant",
     "fill_value": 0,
     "interpolation": "bilinear",
@@ -58,26 +63,39 @@ class Converted:
 
 def is_built_in(entry: dict[str, Any]) -> bool:
     """Tell Keras's own classes from a user's that have the same name."""
-    package, *inside = (entry.get("module", "keras") or "").split(".")
-    return package in ("keras", "tf_keras") and "ops" not in inside
+    package = (entry.get("module", "keras") or "").partition(".")[0]
+    return package in ("keras", "tf_keras")
 
 
 def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]) -> Converted:
     """Make the layer, or raise a ValueError that lists what stands in the way."""
+    try:
+        return _convert(entry, name, file, notes)
+    except (ValueError, TypeError) as error:
+        if not (entry["class_name"] in _ONLY_IN_TRAINING and is_built_in(entry)):
+            raise
+        notes.append(f"its effect on training is dropped, as {str(error).rstrip('.')}")
+        return Converted(layers.Identity(name=name))
+
+
+def _convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]) -> Converted:
     kind, config = _RENAMED.get(entry["class_name"], entry["class_name"]), plain(entry["config"])
     _refuse_code_and_crops(kind, config)
-    if is_built_in(entry) and kind in {"Identity", *_ONLY_IN_TRAINING}:
-        notes += ["its effect on training is dropped"] * (kind != "Identity")
-        return Converted(layers.Activation("linear", name=name))
     maker = getattr(layers, kind) if kind in layers.__all__ else ADDITIONS.get(kind)
-    if not isinstance(maker, type) or maker is Layer or not is_built_in(entry):
+    if not isinstance(maker, type) or kind in _NOT_IN_FILES or not is_built_in(entry):
         raise ValueError("xpnet has no such layer")
     layout = config.pop("data_format", None) or "channels_last"
     problems = [] if layout in ("channels_last", "channels_first") else [f"data_format={layout!r}"]
     problems += _precision(config.pop("dtype", None), notes) + _outdated(kind, config, file)
     if kind.startswith("SpatialDropout"):
         config.pop("noise_shape", None)  # The class decides it.
+    if kind == "ActivityRegularization":
+        config.pop("activity_regularizer", None)  # It repeats l1 and l2.
     after = []
+    if issubclass(maker, layers.Wrapper):
+        held = convert(config["layer"], f"{name}.layer", file, notes)
+        config["layer"], after = held.layer, held.after
+        layout = "channels_first" if held.channels_first else layout
     inner = config.get("activation")
     if isinstance(inner, dict) and inner["class_name"] in _ACTIVATION_LAYERS:
         after.append(convert(inner, f"{name}.activation", file, notes).layer)
@@ -96,8 +114,6 @@ def convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str])
 def _refuse_code_and_crops(kind: str, config: dict[str, Any]) -> None:
     if kind == "Lambda":
         raise ValueError("it holds Python code, which is never run")
-    if kind in ("TFOpLambda", "SlicingOpLambda"):
-        raise ValueError(f"xpnet lacks this use of {config.get('function')!r}")
     if kind == "RandomCrop":
         raise ValueError("what it predicts differs between versions of Keras")
 
@@ -112,17 +128,17 @@ def _accepted_settings(
         if key in _WITHOUT_EFFECT or key.endswith("_initializer"):
             continue
         if key.endswith(("_regularizer", "_constraint")) and value is not None:
-            if key in accepted and (penalty := _penalty(value)):
-                settings[key] = penalty
+            if key in accepted and (limit := _regularizer_or_constraint(key, value)):
+                settings[key] = limit
             else:
                 notes.append(f"its {key!r} is dropped, which matters only in training")
-        elif key == "activation" and value not in (None, *activations.__all__):
+        elif key == "activation" and not _is_activation(value):
             problems.append(
                 "a custom activation" if isinstance(value, dict) else f"{key}={value!r}"
             )
         elif key in accepted:
             settings[key] = value
-        elif value is not None and value != _NEUTRAL.get(key):
+        elif value is not None and value != NEUTRAL.get(key):
             problems.append(f"{key!r} set to {value!r:.60}")
     return settings
 
@@ -132,16 +148,22 @@ def floored(variance: Any) -> Any:
     return np.where(np.less(variance, 0), variance, np.maximum(variance, 1e-14))
 
 
-def plain(value: Any) -> Any:
-    """Undo the wrapping that Keras gives tuples and arrays."""
+def plain(value: Any, arrays: bool = False) -> Any:
+    """Undo the wrapping that Keras gives tuples and arrays. Without `arrays`, both become lists."""
     if isinstance(value, list):
-        return list(map(plain, value))
+        return [plain(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
-    if value.get("class_name") in ("__tuple__", "__numpy__", "__tensor__"):
+    if (kind := value.get("class_name")) in ("__tuple__", "__numpy__", "__tensor__"):
         inner = value.get("config", value)
-        return plain(inner["value" if "value" in inner else "items"])
-    return {key: plain(item) for key, item in value.items()}
+        found = plain(inner["value" if "value" in inner else "items"], arrays)
+        if not arrays or kind == "__tuple__":
+            return found
+        dtype = str(inner.get("dtype"))
+        return np.array(
+            found, "bool" if dtype == "bool" else "int32" if "int" in dtype else "float32"
+        )
+    return {key: plain(item, arrays) for key, item in value.items()}
 
 
 def _parameters(maker: type) -> set[str]:
@@ -170,10 +192,19 @@ def _outdated(kind: str, config: dict[str, Any], file: KerasFile) -> list[str]:
     return []
 
 
-def _penalty(entry: Any) -> regularizers.L1L2 | None:
-    if entry["class_name"] not in ("L1", "L2", "L1L2") or not is_built_in(entry):
+def _is_activation(name: Any) -> bool:
+    with contextlib.suppress(ValueError):
+        return not isinstance(name, dict) and bool(activations.get(name))
+    return False
+
+
+def _regularizer_or_constraint(key: str, entry: Any) -> Any:
+    """Make one of Keras's own. For a user's, return `None`."""
+    module = constraints if key.endswith("_constraint") else regularizers
+    if not isinstance(entry, dict) or not is_built_in(entry):
         return None
-    return regularizers.L1L2(**entry["config"])
+    kind = getattr(module, name) if (name := entry["class_name"]) in module.__all__ else None
+    return kind(**entry["config"]) if isinstance(kind, type) else None
 
 
 def _split_activation(

@@ -1,19 +1,90 @@
-"""Layers for what Keras models do and `xpnet.layers` does not."""
+"""Layers for what Keras models do and `xpnet.layers` does not.
+
+`from_keras` no longer makes GetItem, Stack and Resizing, but saved models hold them.
+"""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import array_api_compat as compat
 import numpy as np
 
+from xpnet import initializers
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
-from xpnet.layers.checks import feature_axis
+from xpnet.layers.checks import feature_axis, fixed_once_built
+from xpnet.layers.noise import Stochastic, dropped
+from xpnet.layers.symbols import OpenShape
+from xpnet.storage.checked import Checks, finite, fraction
 
 _LONGEST = 2**16
+
+
+class LayerScale(Layer):
+    """Multiply each channel by a learned factor, as ConvNeXt does.
+
+    Args:
+        init_values: The first value of each factor.
+        projection_dim: The number of channels.
+        **options: What every `Layer` takes, such as `name`.
+    """
+
+    checks: ClassVar[Checks] = {"init_values": finite, "projection_dim": fixed_once_built(integer)}
+
+    def __init__(
+        self, init_values: float, projection_dim: int, **options: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**options)
+        self.init_values, self.projection_dim = init_values, projection_dim
+
+    def build(self, input_shape: OpenShape) -> None:
+        first = initializers.Constant(self.init_values)
+        self.gamma = self.add_weight((self.projection_dim,), first, name="gamma")
+
+    def call(self, x: Array) -> Array:
+        return as_float(x) * self.gamma.value
+
+
+class StochasticDepth(Stochastic):
+    """Dropout of whole rows, which skips a residual branch: Huang and others (2016).
+
+    Args:
+        drop_path_rate: The probability of zeroing a row, from 0 to below 1.
+        **options: What every `Layer` takes, such as `name`.
+    """
+
+    checks: ClassVar[Checks] = {"drop_path_rate": fraction}
+
+    def __init__(self, drop_path_rate: float, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(None, **options)
+        self.drop_path_rate = drop_path_rate
+
+    def call(self, x: Array, training: bool = False) -> Array:
+        x = as_float(x)
+        with self.__xpnet_drawing__():
+            return dropped(x, self.drop_path_rate * training, (x.shape[0], *[1] * (x.ndim - 1)))
+
+
+class CustomScaleLayer(Layer):
+    """Add `scale` times the second of two arrays to the first, as InceptionResNetV2 does.
+
+    Args:
+        scale: The factor on the residual branch.
+        **options: What every `Layer` takes, such as `name`.
+    """
+
+    checks: ClassVar[Checks] = {"scale": finite}
+
+    def __init__(self, scale: float, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.scale = scale
+
+    def call(self, parts: Sequence[Array]) -> Array:
+        shortcut, residual = map(as_float, parts)
+        return shortcut + residual * self.scale
 
 
 class GetItem(Layer):
@@ -81,4 +152,4 @@ class Resizing(Layer):
         return x
 
 
-ADDITIONS = {kind.__name__: kind for kind in (GetItem, Stack, Resizing)}
+ADDITIONS = {kind.__name__: kind for kind in (LayerScale, StochasticDepth, CustomScaleLayer)}

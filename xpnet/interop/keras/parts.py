@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from xpnet.interop.keras.calls import Call, read_call, unsupported_arguments
 from xpnet.interop.keras.converters import Converted, ImportProblems, convert, is_built_in, plain
 from xpnet.interop.keras.files import KerasFile
-from xpnet.interop.keras.operations import as_layer
+from xpnet.interop.keras.operations import is_operation, read_operation
 from xpnet.layers import Layer
 
 _MODELS = ("Sequential", "Functional", "Model")
@@ -25,6 +25,7 @@ class Part:
     config: dict[str, Any]
     version: tuple[int, ...]  # Of the Keras that wrote it.
     converted: Converted | None = None
+    function: Callable[..., Any] | None = None  # Of an operation.
     children: list[tuple[Part, list[Call]]] = dataclasses.field(default_factory=list)
     built: list[Layer] = dataclasses.field(default_factory=list)  # What a call runs, in order.
 
@@ -32,6 +33,11 @@ class Part:
     def safe_name(self) -> str:
         """The name, as xpnet allows it."""
         return "".join(c if c.isprintable() and c != "/" else "." for c in self.name)
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return f"{self.name!r} ({self.kind if self.kind.isidentifier() else repr(self.kind)})"
 
     @property
     def is_model(self) -> bool:
@@ -54,7 +60,6 @@ def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
         config = {"layers": config} if isinstance(config, list) else config  # Before Keras 2.2.3.
         name = entry.get("name") or config.get("name") or kind.lower()
         part = Part(kind, name, config, file.version)
-        title = f"{part.name!r} ({kind if kind.isidentifier() else repr(kind)})"
         twins = alike[kind, config.get("name")]
         twins.append(part)
         if (key := entry.get("shared_object_id")) is not None:
@@ -65,19 +70,22 @@ def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
         if part.is_model and is_built_in(entry) and "layers" in config:
             part.config = {**entry.get("build_config", {}), **config}
             for inner in config["layers"]:
-                made = plain(inner.get("inbound_nodes", []))
-                layer, calls = as_layer(inner, [read_call(call, file.version) for call in made])
-                part.children.append((visit(layer), calls))
+                made = plain(inner.get("inbound_nodes", []), arrays=True)
+                calls = [read_call(call, file.version) for call in made]
+                if is_operation(inner, file.version):
+                    part.children.append(_operation(inner, calls, file, problems))
+                else:
+                    part.children.append((visit(inner), calls))
         elif kind == "InputLayer":
             odd = [key for key in ("sparse", "ragged", "optional") if config.get(key)]
-            problems.refused += [f"{title}: xpnet lacks {key} inputs" for key in odd]
+            problems.refused += [f"{part.title}: xpnet lacks {key} inputs" for key in odd]
         else:
             notes: list[str] = []
             try:
                 part.converted = convert(entry, part.safe_name, file, notes)
             except (ValueError, TypeError) as error:
-                problems.refused.append(f"{title}: {str(error).rstrip('.')}")
-            problems.changed += [f"{title}: {note}" for note in notes]
+                problems.refused.append(f"{part.title}: {str(error).rstrip('.')}")
+            problems.changed += [f"{part.title}: {note}" for note in notes]
         problems.refused += [
             f"{child.name!r}: xpnet lacks a call with {odd}"
             for child, calls in part.children
@@ -87,3 +95,16 @@ def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
         return part
 
     return visit(file.config), problems
+
+
+def _operation(
+    entry: dict[str, Any], calls: list[Call], file: KerasFile, problems: ImportProblems
+) -> tuple[Part, list[Call]]:
+    name = entry.get("name") or entry["config"]["name"]
+    part = Part(entry["class_name"], name, entry["config"], file.version)
+    try:
+        found, calls = read_operation(entry, calls)
+        part.function = found.function
+    except (ValueError, TypeError) as error:
+        problems.refused.append(f"{part.title}: {str(error).rstrip('.')}")
+    return part, calls

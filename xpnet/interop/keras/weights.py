@@ -12,7 +12,7 @@ from xpnet.errors import ModelFileError
 from xpnet.interop.keras.converters import floored
 from xpnet.interop.keras.files import KerasFile, text
 from xpnet.interop.keras.parts import Part
-from xpnet.layers import Layer, Normalization
+from xpnet.layers import Layer, Normalization, SpectralNormalization
 
 Found: TypeAlias = Iterator[tuple[Layer, list[Any]]]
 
@@ -23,6 +23,8 @@ def load_weights(model: Part, file: KerasFile) -> None:
     else:
         found = _by_name(model, file.legacy)
     for layer, datasets in found:
+        if isinstance(layer, SpectralNormalization):  # Its own vector comes last in the file.
+            datasets = [*datasets[-1:], *datasets[:-1]]
         shapes, wanted = [d.shape for d in datasets], [weight.shape for weight in layer.weights]
         if shapes != wanted:
             raise ModelFileError(f"{layer.name!r} needs weights of shapes {wanted}, not {shapes}.")
@@ -63,14 +65,18 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
                 raise ModelFileError(f"it is damaged: it has no weights for {child.name!r}.")
             if child.converted:
                 seen.add(child)
-                yield (
-                    child.converted.layer,
-                    [group["vars"][k] for k in sorted(group["vars"], key=int)],
-                )
+                datasets = _variables(group)
+                if isinstance(child.converted.layer, SpectralNormalization):
+                    datasets = [*_variables(group["layer"]), datasets[-1]]
+                yield child.converted.layer, datasets
             else:
                 yield from _by_class(child, group, seen)
     if spare := [stem for stem, queue in queues.items() if next(queue, None)]:
         raise ModelFileError(f"it has weights for a {spare[0]!r} layer that it does not describe.")
+
+
+def _variables(group: dict[str, Any]) -> list[Any]:
+    return [group["vars"][key] for key in sorted(group["vars"], key=int)]
 
 
 def _by_name(model: Part, root: Any) -> Found:

@@ -9,14 +9,12 @@ from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
 from xpnet.interop.keras.calls import is_reference, references_in
 from xpnet.interop.keras.converters import plain
-from xpnet.interop.keras.extra_layers import GetItem
 from xpnet.interop.keras.parts import Part
 from xpnet.layers import Input, Layer
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model, Sequential
 
 _MOST_VALUES = 2**28  # In one row of any layer's output.
-_BROADCASTING = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
 
 
 def build_model(part: Part, x: Symbol | None = None) -> Model:
@@ -51,7 +49,8 @@ def _functional(part: Part) -> Model:
     calls, keras_3 = part.children, part.version >= (3, 0)
     # A nested model's calls are numbered from 0 or 1, depending on its kind and on the version.
     numbers = collections.defaultdict(list)
-    for name, number, *_ in references_in([outputs, *(a for _, made in calls for a, _ in made)]):
+    mentioned = references_in([outputs, *(made for _, made in calls)])
+    for name, number, *_ in filter(is_reference, mentioned):
         numbers[name].append(number)
     inner = {
         c.name: min(numbers[c.name], default=0) for c, _ in calls if c.is_model and not keras_3
@@ -67,30 +66,43 @@ def _functional(part: Part) -> Model:
         found = [resolve(item, bases) for item in value]
         return found[0] if len(found) == 1 else found
 
+    def substitute(value: Any) -> Any:
+        """Resolve the tensors among an operation's arguments, and keep all else as it is."""
+        if is_reference(value):
+            return resolve(value, inner)
+        if isinstance(value, dict):
+            return {key: substitute(item) for key, item in value.items()}
+        return type(value)(map(substitute, value)) if isinstance(value, list | tuple) else value
+
     while waiting := [(c, made) for c, made in calls if len(results[c.name]) < len(made)]:
         before = sum(map(len, results.values()))
         for child, made in waiting:  # A shared layer's later calls may need later layers.
             for given, options in made[len(results[child.name]) :]:
                 try:
-                    x = resolve(given, inner)
+                    x = substitute((given, options)) if child.function else resolve(given, inner)
                 except IndexError:
                     break
-                if child.kind in _BROADCASTING and len(given) == 1:
-                    x = _equal_ranks(leaves(x), f"{child.safe_name}.{len(results[child.name])}")
-                results[child.name].append(leaves(_call(child, x, options.get("training"))))
+                if child.function:
+                    y = _apply(child, *x, number=len(results[child.name]))
+                else:
+                    y = _call(child, x, options.get("training"))
+                results[child.name].append(leaves(y))
         if sum(map(len, results.values())) == before:
             raise ModelFileError(f"it is damaged: {waiting[0][0].name!r} never gets its input.")
     exits = resolve(outputs, final if keras_3 else inner)
     return Model(resolve(inputs, {}), exits, name=part.safe_name)
 
 
-def _equal_ranks(parts: list[Symbol], name: str) -> list[Symbol]:
-    """Keras's merging layers give an input with too few axes new ones after its first."""
-    rank = max(x.ndim for x in parts)
-    return [
-        x if x.ndim == rank else GetItem([None] * (rank - x.ndim), name=f"{name}.axes_{n}")(x)
-        for n, x in enumerate(parts)
-    ]
+def _apply(part: Part, args: list[Any], kwargs: dict[str, Any], number: int) -> Any:
+    """Call an operation on symbols, and name the layer that this makes."""
+    assert part.function
+    try:
+        result = _checked(part.function(*args, **kwargs))
+    except (ValueError, TypeError) as error:
+        raise ModelFileError(f"{part.title} cannot be computed: {error}") from None
+    if not any(leaves(result)[0] is x for x in leaves([args, kwargs])):
+        leaves(result)[0].call.layer.name = part.safe_name + (f".{number}" if number else "")
+    return result
 
 
 def _call(part: Part, x: Any, training: bool | None = None) -> Any:
