@@ -10,7 +10,6 @@ import xpnet
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
 from xpnet.interop import from_keras
-from xpnet.interop.keras.converters import _ONLY_IN_TRAINING
 
 RNG = np.random.default_rng(0)
 both_formats = pytest.mark.parametrize("suffix", [".keras", ".h5"])
@@ -99,6 +98,10 @@ def test_other_layers(keras, tmp_path, suffix):
         *(k.Dropout(0.5, (None, 1, 1, 6), seed=1), k.GaussianNoise(1)),
         *(k.RandomFlip(), k.RandomTranslation(0.1, 0.2)),
         k.AveragePooling2D(3, 1, "same"),
+        *(k.AlphaDropout(0.1), k.GaussianDropout(0.1), k.UnitNormalization(), k.RMSNormalization()),
+        k.EinsumDense("abcd,dc->abc", (None, 5), "relu", "c"),
+        k.SpectralNormalization(k.Conv2D(2, 3)),
+        lambda x: k.Dot((1, 1), normalize=True)([x, x]),
     ]
     side_by_side(keras, (4, 5, 6), branches, tmp_path / f"m{suffix}")
 
@@ -182,16 +185,78 @@ def test_an_imported_model_fine_tunes_and_saves(keras, tmp_path):
     np.testing.assert_allclose(xpnet.load(tmp_path / "m.xpnet")(x), ours(x), atol=1e-6)
 
 
-def test_differences_in_training_are_a_warning_and_change_no_prediction(keras, tmp_path):
-    k = keras.layers
-    defaults = ("RandomColorJitter", "RandomErasing", "RandomGaussianBlur", "RandomPerspective")
-    stack = [
-        getattr(k, name)(*[0.5] * (name not in defaults)) for name in sorted(_ONLY_IN_TRAINING)
+@both_formats
+def test_any_function_of_ops_with_its_settings_and_constants(keras, tmp_path, suffix):
+    ops = keras.ops
+    branches = [
+        lambda x: ops.mean(x, axis=(1, 2), keepdims=True) / (1 + ops.square(x)),
+        lambda x: ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, 36)),
+        lambda x: ops.einsum("abcd,ed->abe", x, np.arange(6, dtype="float32").reshape(2, 3)),
+        lambda x: ops.where(x > 0.5, ops.split(x, 3, axis=-1)[1], 2.0),
+        lambda x: ops.stack([ops.maximum(x, 2), ops.cast(ops.cast(x, "int32"), "float32")], 1),
+        lambda x: ops.pad(x, ((0, 0), (1, 2), (0, 1), (0, 0)), constant_values=3),
+        lambda x: ops.take(x, np.array([2, 0]), axis=1),
+        lambda x: ops.image.resize(x, (5, 2), interpolation="bilinear"),
+        lambda x: ops.logsumexp(ops.gelu(ops.clip(x, -1, 2)), axis=1),
+        lambda x: keras.activations.relu(x, max_value=2),
     ]
-    stack += [k.Dense(2, kernel_constraint="non_neg"), k.ReLU(dtype="float64", negative_slope=0.5)]
+    ours = side_by_side(keras, (4, 3, 3), branches, tmp_path / f"m{suffix}")
+    assert any(layer.name.startswith("einsum") for layer in ours.layers)
+    ours.save(tmp_path / "m.xpnet")
+    x = np.ones((1, 4, 3, 3))
+    np.testing.assert_equal(xpnet.load(tmp_path / "m.xpnet")(x), ours(x))
+
+
+@both_formats
+def test_the_layers_of_convnext_and_inception_resnet(keras, tmp_path, suffix):
+    convnext = importlib.import_module("keras.src.applications.convnext")
+    inception = importlib.import_module("keras.src.applications.inception_resnet_v2")
+    branches = [
+        convnext.LayerScale(1e-6, 3),
+        convnext.StochasticDepth(0.25),
+        lambda x: inception.CustomScaleLayer(0.17)([x, keras.layers.Dense(3)(x)]),
+    ]
+    ours = side_by_side(keras, (2, 3), branches, tmp_path / f"m{suffix}")
+    ours.save(tmp_path / "m.xpnet")
+    loaded, x = xpnet.load(tmp_path / "m.xpnet"), np.ones((2000, 2, 3))
+    np.testing.assert_equal(loaded(x), ours(x))
+    rows, counts = np.unique(loaded(x, training=True)[1], axis=0, return_counts=True)
+    np.testing.assert_allclose(rows, [0 * x[0], x[0] / 0.75], rtol=1e-6)
+    assert counts[0] == pytest.approx(500, abs=60)
+
+
+@both_formats
+def test_an_imported_model_trains_under_its_constraints_and_penalties(keras, tmp_path, suffix):
+    k, c = keras.layers, keras.constraints
+    stack = [
+        k.Dense(
+            4, kernel_constraint=c.MaxNorm(0.2), activity_regularizer=keras.regularizers.L1(0.1)
+        ),
+        k.LayerNormalization(beta_constraint="non_neg", gamma_constraint=c.MinMaxNorm(1, 2, 0.5)),
+        k.ActivityRegularization(l2=0.05),
+        k.Dense(2, bias_constraint=c.UnitNorm()),
+    ]
+    model = keras.Sequential([keras.Input((3,)), *stack])
+    x, y = (RNG.normal(size=(8, n)).astype("float32") for n in (3, 2))
+    ours = check(model, tmp_path / f"m{suffix}", x)
+    for each in (ours, model):
+        each.compile("sgd", "mse")
+    assert ours.train_on_batch(x, y) == pytest.approx(float(model.train_on_batch(x, y)), rel=1e-5)
+    for got, wanted in zip(ours.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-6)
+
+
+def test_differences_in_training_are_a_warning_and_change_no_prediction(keras, tmp_path):
+    class Box(keras.constraints.Constraint):
+        """A user's own, which the file only names."""
+
+    k = keras.layers
+    stack = [k.RandomPerspective(), k.RandomElasticTransform(), k.RandomRotation(0.1)]
+    stack += [k.Dense(2, kernel_constraint=Box()), k.ReLU(dtype="float64", negative_slope=0.5)]
     model = keras.Sequential([keras.Input((4, 4, 3)), *stack])
-    with pytest.warns(UserWarning, match="(?s)RandomRotation.*kernel_constraint.*not float64"):
-        check(model, tmp_path / "m.keras", RNG.normal(size=(2, 4, 4, 3)).astype("float32") * 300)
+    with pytest.warns(UserWarning, match="(?s)RandomPerspective.*kernel_constraint.*not float64"):
+        ours = check(model, tmp_path / "m.keras", RNG.normal(size=(2, 4, 4, 3)).astype("float32"))
+    assert isinstance(ours.layers[2], xpnet.layers.RandomRotation)
 
 
 def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
@@ -207,9 +272,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         k.Dense(2, "celu", name="e")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
         k.Dense(2, lora_rank=1, name="h")(x),
-        keras.ops.maximum(x, 2),
-        1 / x,
-        x[0],
+        keras.ops.rfft(x)[0],
     ]
     keras.Model(x, outputs).save(tmp_path / "m.keras")
     with pytest.raises(ModelFileError) as caught:
@@ -222,9 +285,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'e' (Dense): xpnet lacks activation='celu'",
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
-        "a constant as an argument",
-        "(TrueDivide)",
-        "(GetItem)",
+        "(RFFT): xpnet.ops has no such function",
     ]:
         assert line in str(caught.value)
 
