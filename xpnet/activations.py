@@ -5,8 +5,8 @@ At a corner the gradient is PyTorch's: the left side's at 0, and 0 where a funct
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xpnet import ops
 from xpnet._base.arguments import choose
@@ -179,3 +179,25 @@ def get(identifier: ActivationLike) -> Activation:
     if isinstance(identifier, type):
         raise TypeError(f"An activation is a name or a function, not the class {identifier!r}.")
     return identifier if callable(identifier) else choose(identifier, _NAMED, "activation")
+
+
+def serialize(activation: ActivationLike) -> Any:
+    """Return the name of one of these functions, for a config. Any other is returned as it is.
+
+    Args:
+        activation: A function or a name.
+    """
+    function = get(activation)
+    return next((name for name, each in _NAMED.items() if each is function), function)
+
+
+def deserialize(
+    config: ActivationLike, custom_objects: Mapping[Any, Any] | None = None
+) -> Activation:
+    """Return the function that `serialize` was given.
+
+    Args:
+        config: What `serialize` returned.
+        custom_objects: Your own functions by name.
+    """
+    return get((custom_objects or {}).get(config, config))

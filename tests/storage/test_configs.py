@@ -62,3 +62,15 @@ def test_an_optimizers_config_has_its_present_settings():
         "critic",
         (0.5, 0.2, 0.25, 3, True),
     )
+
+
+def test_an_activation_goes_by_its_name():
+    activations = xpnet.activations
+    assert activations.serialize(activations.gelu) == "gelu"
+    assert activations.deserialize("gelu") is activations.gelu
+    assert activations.deserialize("mine", {"mine": np.abs}) is activations.serialize(np.abs)
+
+
+def test_a_layer_is_made_again():
+    twin = xpnet.layers.deserialize(xpnet.layers.serialize(xpnet.layers.Dense(3, "relu")))
+    assert (twin.units, twin.activation) == (3, xpnet.activations.relu)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from xpnet import activations, constraints, initializers, regularizers
+from xpnet import activations, constraints, initializers, ops, regularizers
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -15,7 +15,6 @@ from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_activation, check_rank, fixed_once_built, weight_checks
 from xpnet.layers.symbols import OpenShape
 from xpnet.layers.weights import add_configured
-from xpnet.ops.contraction import einsum
 from xpnet.storage.checked import Checks, optional
 
 _FORMS = ("{0},{0}->{0}", r"\.\.\.{0},{0}->\.\.\.{0}", r"{0}\.\.\.,{0}->{0}\.\.\.")
@@ -137,7 +136,7 @@ class EinsumDense(Layer):
             self.bias = add_configured(self, "bias", shape + elided)
 
     def call(self, x: Array) -> Array:
-        y = einsum(self.equation, as_float(x), self.kernel.value)
+        y = ops.einsum(self.equation, as_float(x), self.kernel.value)
         return self.activation(y if self.bias is None else y + self.bias.value)
 
 

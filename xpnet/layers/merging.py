@@ -5,6 +5,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
+from xpnet import ops
 from xpnet._base.arguments import flag, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -13,7 +14,6 @@ from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
 from xpnet.layers.normalization import unit_vectors
 from xpnet.layers.precision import rearranged
-from xpnet.ops.contraction import einsum
 from xpnet.storage.checked import (
     Checks,
 )
@@ -175,7 +175,7 @@ class Dot(Merge):
             x, y = unit_vectors(x, i, 1e-7), unit_vectors(y, j, 1e-7)
         left, right = string.ascii_lowercase[: x.ndim], string.ascii_uppercase[: y.ndim]
         right = left[0] + right[1:].replace(right[j], left[i])
-        product = einsum(f"{left},{right}->{(left + right[1:]).replace(left[i], '')}", x, y)
+        product = ops.einsum(f"{left},{right}->{(left + right[1:]).replace(left[i], '')}", x, y)
         return product[:, None] if product.ndim == 1 else product
 
 

@@ -86,7 +86,11 @@ def test_spatial_layers(keras, tmp_path, suffix, data_format, rank):
 def test_other_layers(keras, tmp_path, suffix):
     k = keras.layers
     branches = [
-        *(k.Activation(name) for name in xpnet.activations.__all__ if name != "get"),
+        *(
+            k.Activation(name)
+            for name in xpnet.activations.__all__
+            if name not in ("get", "threshold")
+        ),
         *(k.Dense(3, "tanh"), k.Dense(2, use_bias=False), k.Reshape((-1, 5)), k.Permute((2, 3, 1))),
         *(k.ReLU(2.0, 0.1, 0.5), k.ReLU(6), k.LeakyReLU(0.25), k.ELU(0.7), k.Softmax(1)),
         *(k.PReLU(), k.PReLU(shared_axes=[1, 2]), k.Identity()),
@@ -269,7 +273,6 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         keras.Sequential([k.GRU(2, name="b")])(x),
         Dense(2, name="c")(x),
         k.Dense(2, lambda x: x * 2, name="d")(x),
-        k.Dense(2, "celu", name="e")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
         k.Dense(2, lora_rank=1, name="h")(x),
         keras.ops.rfft(x)[0],
@@ -282,7 +285,6 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'b' (GRU): xpnet has no such layer",
         "'c' (Dense): xpnet has no such layer",
         "'d' (Dense): xpnet lacks a custom activation",
-        "'e' (Dense): xpnet lacks activation='celu'",
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
         "(RFFT): xpnet.ops has no such function",

@@ -20,7 +20,8 @@ def read_call(call: Any, version: tuple[int, ...]) -> Call:
 
 
 def is_reference(value: Any) -> bool:
-    return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str)
+    fits = isinstance(value, list) and len(value) in (3, 4)
+    return fits and isinstance(value[0], str) and isinstance(value[1], int)
 
 
 def references_in(value: Any) -> Iterator[Any]:

@@ -98,7 +98,7 @@ def _apply(part: Part, args: list[Any], kwargs: dict[str, Any], number: int) -> 
     assert part.function
     try:
         result = _checked(part.function(*args, **kwargs))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AttributeError) as error:
         raise ModelFileError(f"{part.title} cannot be computed: {error}") from None
     if not any(leaves(result)[0] is x for x in leaves([args, kwargs])):
         leaves(result)[0].call.layer.name = part.safe_name + (f".{number}" if number else "")
