@@ -238,8 +238,8 @@ class Layer(Checked, extensible=True):
             if any(isinstance(each, tuple | list | dict) for each in given):
                 return list(map(symbols, given))
             shapes.append(tuple(given))
-            site = CallSite(((), {}), Spec((None, *given[1:]), np.dtype("float32")))
-            return Call(self, site).result
+            shape: OpenShape = (None, *given[1:])
+            return Call(self, CallSite(((), {}), Spec(shape, np.dtype("float32")))).result
 
         def shape_of(x: Any) -> OpenShape:
             return (shapes[0][0], *x.shape[1:]) if x.shape[:1] == (None,) else x.shape

@@ -79,6 +79,7 @@ def from_description(base: type, description: Any, custom: Mapping[str, Any] | N
 
 
 def _subclasses(base: type) -> Iterator[type]:
+    kind: type
     for kind in base.__subclasses__():
         yield kind
         yield from _subclasses(kind)

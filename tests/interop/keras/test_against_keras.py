@@ -34,7 +34,8 @@ def imported(model, path):
 
 def check(model, path, x):
     ours = imported(model, path)
-    pairs = zip(ours.outputs, leaves(ours(x)), leaves(model.predict(x, verbose=0)), strict=True)
+    found = leaves(ours(x, training=False))
+    pairs = zip(ours.outputs, found, leaves(model.predict(x, verbose=0)), strict=True)
     for symbol, got, wanted in pairs:
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5, err_msg=symbol.name)
     return ours
@@ -248,6 +249,38 @@ def test_an_imported_model_trains_under_its_constraints_and_penalties(keras, tmp
     assert ours.train_on_batch(x, y) == pytest.approx(float(model.train_on_batch(x, y)), rel=1e-5)
     for got, wanted in zip(ours.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-6)
+
+
+@both_formats
+def test_resizing_and_cropping(keras, tmp_path, suffix):
+    k = keras.layers
+    branches = [
+        *(k.Resizing(4, 9, "nearest"), k.Resizing(3, 3, crop_to_aspect_ratio=True)),
+        *(k.Resizing(8, 8, pad_to_aspect_ratio=True, fill_value=2), k.CenterCrop(3, 4)),
+        k.Resizing(4, 5, data_format="channels_first"),
+    ]
+    side_by_side(keras, (6, 8, 3), branches, tmp_path / f"m{suffix}")
+
+
+def test_augmentation_draws_as_if_it_had_been_written_for_xpnet(keras, tmp_path):
+    def stack(k):
+        unit = {"value_range": (0, 1)}
+        return [
+            *(k.RandomBrightness(0.2, seed=1, **unit), k.RandomContrast(0.3, seed=2, **unit)),
+            *(k.RandomSaturation(0.6, seed=3, **unit), k.RandomHue(0.1, seed=4, **unit)),
+            k.RandomColorJitter(brightness_factor=0.1, hue_factor=0.2, seed=5, **unit),
+            *(k.RandomGrayscale(0.3, seed=6), k.RandomFlip("vertical", seed=7)),
+            k.RandomRotation(0.1, fill_mode="constant", seed=8),
+            *(k.RandomZoom(0.2, seed=9), k.RandomTranslation(0.1, (0, 0.3), seed=10)),
+        ]
+
+    x = RNG.uniform(size=(4, 6, 6, 3)).astype("float32")
+    model = keras.Sequential([keras.Input(x.shape[1:]), *stack(keras.layers)])
+    ours = check(model, tmp_path / "m.keras", x)
+    for read, written in zip(ours.layers, stack(xpnet.layers), strict=True):
+        np.testing.assert_allclose(
+            read(x, training=True), written(x, training=True), atol=1e-6, err_msg=read.name
+        )
 
 
 def test_differences_in_training_are_a_warning_and_change_no_prediction(keras, tmp_path):

@@ -105,6 +105,8 @@ def _convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]
         raise ValueError(f"xpnet lacks {' and '.join(problems)}")
     if kind == "BatchNormalization" and isinstance(axes := settings.get("axis"), list):
         settings["axis"] = axes[0] if len(axes) == 1 else axes
+    if kind == "RandomSaturation" and isinstance(settings.get("factor"), list):
+        settings["factor"] = [max(end, 0) for end in settings["factor"]]  # Below 0 is grey too.
     if kind == "Normalization" and settings.get("variance") is not None:
         settings["variance"] = floored(settings["variance"]).tolist()
     after += _split_activation(settings, name, layout, file)

@@ -83,7 +83,7 @@ def _functional(part: Part) -> Model:
                 except IndexError:
                     break
                 if child.function:
-                    y = _apply(child, *x, number=len(results[child.name]))
+                    y = _apply(child, x[0], x[1], len(results[child.name]))
                 else:
                     y = _call(child, x, options.get("training"))
                 results[child.name].append(leaves(y))
