@@ -194,6 +194,19 @@ def check_divergence_is_explained_on_the_whole_batch():
         fit(own_models.gan(Pairs, jit=False), X[:, :4], None, batch_size=10)
 
 
+def check_taps_see_whole_batches():
+    seen = []
+
+    def tapped(x):
+        xpnet.debug.callback(seen.append, x)
+        return x
+
+    model = xpnet.Sequential([xpnet.Input((6,)), layers.Activation(tapped), layers.Dense(3)])
+    model.compile("sgd", "crossentropy")
+    fit(model, batch_size=13, shuffle=False, validation_data=(X[:5], Y[:5]))
+    np.testing.assert_equal(seen, [X[:13], X[13:26], X[26:39], X[39:], X[:5]])
+
+
 def check_ranks_with_other_clocks_keep_step():
     def trained(seconds):
         xpnet.seed(0)
@@ -228,7 +241,14 @@ def check_each_rank_reads_its_share():
             taken.append(rows)
             return x[rows]
 
-    for how in ({}, {"validation_split": 0.2}):
+    class Own(xpnet.Sequential):
+        def compute_loss(self, x, y, y_pred, sample_weight):
+            return xpnet.ops.var(y_pred)
+
+    own = Own([layers.Dense(3)])
+    own.compile("sgd", jit=False)
+    held = {"validation_split": 0.2, "validation_batch_size": 40}
+    for how in ({}, held, held | {"model": own}):
         taken.clear()
         fit(x=Counted(), y=y, batch_size=40, **how)
         rows = np.concatenate([rows for rows in taken if len(rows) > 8])  # The others are samples.

@@ -30,7 +30,7 @@ def test_ranks_match_one_process_and_each_other(ranks, tmp_path):
 
 
 def test_so_do_ranks_on_two_gpus(computer, tmp_path):
-    compare(2, ["cuda", "cuda_interpreted"], tmp_path)
+    compare(2, ["cuda", "cuda_interpreted", "cuda_gan"], tmp_path)
 
 
 def compare(ranks, names, tmp_path):

@@ -259,6 +259,14 @@ def on_gpus(jit, **how):
     return found
 
 
+def cuda_gan(**how):
+    name = "cupy" if how.get("distributed") else "numpy"  # `cuda` has installed the emulator.
+    with xpnet.use_backend(xpnet.get_backend(name, fallback=False)):
+        model = own_models.gan()
+    history = model.fit(data(10, (4,))[0], batch_size=5, **how)
+    return model.get_weights(), history.history, model.d_optimizer.iterations
+
+
 cuda, cuda_interpreted = functools.partial(on_gpus, "auto"), functools.partial(on_gpus, False)
 
 

@@ -108,4 +108,5 @@ class Division:
     def in_units(self, unit: int) -> Table:
         """Return the table for shorter blocks."""
         count = self.unit // unit
-        return (self.table[..., None] * count + np.arange(count)).reshape(len(self.table), -1)
+        table: Table = self.table[..., None] * count + np.arange(count)
+        return table.reshape(len(table), -1)
