@@ -57,6 +57,7 @@ nav:
       - layers.md
       - pretrained.md
       - custom.md
+      - ops.md
       - tracing.md
   - Training:
       - training.md
@@ -93,6 +94,7 @@ nav:
   - API reference:
       - api/xpnet.md
       - api/layers.md
+      - api/ops.md
       - api/training.md
       - api/data.md
       - api/tools.md

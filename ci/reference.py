@@ -6,6 +6,18 @@ import griffe
 
 
 class SharedDocstrings(griffe.Extension):
+    def on_package(self, *, pkg, **_):
+        """`xpnet.ops` loads its functions on first use, and completes their docstrings."""
+        ops = griffe.dynamic_import("xpnet.ops")
+        pkg["ops"].exports = ops.__all__
+        for name in ops.__all__:
+            home = f"{getattr(ops, name).__module__}.{name}"
+            pkg["ops"].set_member(name, griffe.Alias(name, home))
+        for module in pkg["activations"], *pkg["ops"].modules.values():
+            for member in module.members.values():
+                if not member.is_alias and member.is_function:
+                    member.docstring = _described(member, griffe.dynamic_import(member.path))
+
     def on_class(self, *, cls, **_):
         """`Conv2D` is described as "`Conv` over ...", so add what `Conv` says."""
         for base in cls.mro():
@@ -27,10 +39,15 @@ class SharedDocstrings(griffe.Extension):
         if attr.docstring or not attr.parent.is_module:
             return
         package = attr.parent.parent or attr.parent
-        if attr.name in [*(attr.parent.exports or ()), *(package.exports or ())]:
+        exported = [*(attr.parent.exports or ()), *(package.exports or ())]
+        if attr.name in [*exported, *getattr(griffe.dynamic_import(package.path), "__all__", ())]:
             value = griffe.dynamic_import(attr.path)
             named = hasattr(value, "__name__")
-            if callable(value) and (text := inspect.getdoc(value if named else value.__call__)):
-                attr.docstring = griffe.Docstring(
-                    text, parent=attr, parser="google", parser_options={"warnings": False}
-                )
+            if callable(value):
+                attr.docstring = _described(attr, value if named else value.__call__)
+
+
+def _described(member, value):
+    options = {"parser": "google", "parser_options": {"warnings": False}}
+    text = inspect.getdoc(value)
+    return griffe.Docstring(text, parent=member, **options) if text else None

@@ -204,8 +204,8 @@ def test_the_batch_size_serves_as_a_length_in_any_form(backend):
     model.compile("sgd", "mse", jit=backend.jit)
     for rows in 3, 7, 9:
         x = np.zeros((rows, 1, 2), "float32")
-        for run in model, model.predict, backend.prepare(model):
-            assert backend.to_numpy(run(x)).tolist() == [[[2, 3], [1, 1]]] * rows
+        for call in model, model.predict, backend.prepare(model):
+            assert backend.to_numpy(call(x)).tolist() == [[[2, 3], [1, 1]]] * rows
 
 
 def test_lists_may_hold_arrays_variables_and_numbers(backend):
@@ -214,8 +214,8 @@ def test_lists_may_hold_arrays_variables_and_numbers(backend):
     def function(x):
         return ops.sum([[x, 1], [weight, x * x]], axis=0), ops.maximum(weight, [1, 5])
 
-    for run in function, backend.prepare(function):
-        found = map(backend.to_numpy, run(backend.float32(2)))
+    for call in function, backend.prepare(function):
+        found = map(backend.to_numpy, call(backend.float32(2)))
         assert [(y.tolist(), y.dtype) for y in found] == [([5, 5], "f4"), ([3, 5], "f4")]
 
 

@@ -17,7 +17,9 @@ from xpnet.graph.tracing import leaves, map_leaves
 os.environ.setdefault("KERAS_BACKEND", "torch")
 keras = require("keras")
 
-NO_CALLS = {"activations.get", "random.SeedGenerator"}  # They return no arrays.
+# These return no arrays.
+NO_CALLS = {"activations.deserialize", "activations.get", "activations.serialize"}
+NO_CALLS |= {"random.SeedGenerator"}
 NAMES = [f"{part}.{name}" for part, cases in CASES.items() for name in cases]
 OTHER_SIGNATURES = {
     "ops.logsumexp": "Its axis has no default, but for a vector.",
@@ -152,3 +154,10 @@ def test_backend_gives_the_same_answers():
         for name in names.split():
             ours, theirs = both(f"backend.{name}")
             assert [ours(*args) for args in cases] == [theirs(*args) for args in cases]
+
+
+def test_activations_go_by_the_same_names():
+    for name in CASES["activations"].keys() - {"threshold"}:
+        ours, theirs = (m.serialize(m.deserialize(name)) for m in both("activations"))
+        assert ours == theirs
+        assert xpnet.activations.get(ours) is getattr(xpnet.activations, name)

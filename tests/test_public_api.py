@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import operator
 import re
 
 import numpy as np
@@ -22,7 +23,7 @@ def is_ours(thing):
 def public():
     """Yield each class and function that the API reference shows, and the methods they add."""
     for path in re.findall(r"^::: xpnet\.(\S+)", REFERENCE, re.MULTILINE):
-        found = getattr(xpnet, path)
+        found = operator.attrgetter(path)(xpnet)
         members = [found]
         if inspect.ismodule(found):
             members = [getattr(found, name) for name in getattr(found, "__all__", ())]

@@ -10,7 +10,7 @@ import copy
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsInt, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
@@ -217,7 +217,7 @@ Seed: TypeAlias = int | SeedGenerator | Array | None
 Lengths: TypeAlias = int | Sequence[int]
 
 
-def _start_of(seed: int) -> np.ndarray[Any, Any]:
+def _start_of(seed: SupportsInt) -> np.ndarray[Any, Any]:
     return np.array([int(seed) % 2**32, 0], np.uint32).view(np.int32)
 
 

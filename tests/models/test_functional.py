@@ -149,7 +149,7 @@ def test_faulty_wiring_is_refused():
         xpnet.Model(x, times(1, name="same")(times(1, name="same")(x)))
     with pytest.raises(TypeError, match="outputs are what"):
         xpnet.Model(x, layers.Dense(1))
-    with pytest.raises(TypeError, match="only layers and the functions of xpnet.ops"):
+    with pytest.raises(TypeError, match="only layers and the functions of"):
         np.asarray(x)
 
 

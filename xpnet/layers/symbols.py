@@ -123,9 +123,9 @@ class Symbol:
 
         given = args, kwargs
         places = [n for n, leaf in enumerate(leaves(given)) if isinstance(leaf, Symbol)]
-        rest = map_leaves(lambda leaf: None if isinstance(leaf, Symbol) else leaf, given)
+        args, kwargs = map_leaves(lambda leaf: None if isinstance(leaf, Symbol) else leaf, given)
         found = symbols_in(given)
-        return layers.Operation(function, *rest, places)(found if found[1:] else found[0])
+        return layers.Operation(function, args, kwargs, places)(found if found[1:] else found[0])
 
     def __getattr__(self, name: str) -> Any:
         if name not in METHODS:

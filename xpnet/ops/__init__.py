@@ -88,6 +88,7 @@ _INSTEAD = {
     "angle conj conjugate eig fft fft2 ifft2 imag irfft isreal istft polar real rfft stft "
     "view_as_complex view_as_real": "xpnet has no complex numbers or Fourier transforms.",
     "custom_gradient": "Write y + ops.stop_gradient(value - y), which has the gradient of y.",
+    "ctc_decode ctc_loss dot_product_attention": "It has no functions for sequence models.",
     "grad jvp": "Use xpnet.grad.",
     "histogram unique": "Compute it with NumPy, outside the model.",
     "rearrange": "Use ops.reshape and ops.transpose.",

@@ -7,10 +7,12 @@ grows with the matrix, so it suits small ones. The other factorisations need rea
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from xpnet._base.porting import missing_from
 from xpnet.backends import Array, dtype_of
 from xpnet.errors import ShapeError
+from xpnet.graph.creation import as_shape
 from xpnet.ops import contraction
 from xpnet.ops.arguments import Axes, Floats, Operand, counting, op, promote, xp
 from xpnet.ops.creation import cast, eye
@@ -34,6 +36,9 @@ __all__ = [
     "solve_triangular",
     "svd",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = missing_from(globals())
 
 
 @op
@@ -68,9 +73,7 @@ def tensordot(x1: Operand, x2: Operand, axes: int | tuple[Any, Any] = 2) -> Arra
     Args:
         axes: A number of last axes of `x1` and first axes of `x2`, or a pair with the axes of each.
     """
-    if not isinstance(axes, int):
-        axes = tuple((side,) if isinstance(side, int) else side for side in axes)
-    return xp.tensordot(x1, x2, axes=axes)
+    return xp.tensordot(x1, x2, axes=axes if isinstance(axes, int) else tuple(map(as_shape, axes)))
 
 
 @op
