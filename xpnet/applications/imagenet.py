@@ -15,6 +15,7 @@ from xpnet.models import Model
 from xpnet.storage import limits
 
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+SCALE, OFFSET = 1 / (255 * _DEVIATION), -_MEAN / _DEVIATION
 _STATISTICS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -26,8 +27,7 @@ def imagenet_classes() -> list[str]:
 
 def standardising_layer() -> layers.Rescaling:
     """Return the layer that takes RGB from 0 to 255 to ImageNet's mean and deviation."""
-    scale, offset = 1 / (255 * _DEVIATION), -_MEAN / _DEVIATION
-    return layers.Rescaling(scale.tolist(), offset.tolist(), name="standardise")
+    return layers.Rescaling(SCALE.tolist(), OFFSET.tolist(), name="standardise")
 
 
 def download_weights(repository: str) -> str:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import math
 import mmap
@@ -45,7 +46,7 @@ def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
     """Tell the two formats apart by their contents."""
     limits.check_file(handle, limits.MODEL, "it")
     h5py = need("h5py", "keras")
-    limit = _ALWAYS_ALLOWED + _MOST_GROWTH * path.stat().st_size
+    limit = _limit(path)
     if handle.peek(4).startswith(b"PK\x03\x04"):
         metadata, config, weights = _members(handle, limit)
         with h5py.File(io.BytesIO(weights), "r") as file:
@@ -57,10 +58,8 @@ def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
             "it is neither a .keras archive nor an HDF5 file. ONNX files go to from_onnx, and "
             "xpnet's own to xpnet.load."
         )
-    with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        check_strings(content)
-    with h5py.File(handle, "r") as file:
-        datasets, attrs = _datasets(file, limit), file.attrs
+    with _hdf5(handle, limit) as (file, datasets):
+        attrs = file.attrs
         if "model_config" not in attrs:
             raise ModelFileError(
                 f"it does not describe a model, as files from save_weights do not. {_SAVE_AGAIN}"
@@ -69,6 +68,36 @@ def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
         about = collections.ChainMap(attrs, weights.attrs)
         version, backend = _version(text(about["keras_version"])), text(about.get("backend", ""))
         yield KerasFile(json.loads(attrs["model_config"]), version, backend, datasets, weights)
+
+
+@contextlib.contextmanager
+def opened_weights(handle: io.BufferedReader, path: Path) -> Iterator[Any]:
+    """Give the group that lists each layer's weights, in an `.h5` file with or without a model."""
+    limits.check_file(handle, limits.MODEL, "it")
+    with _hdf5(handle, _limit(path)) as (file, _):
+        group = file.get("model_weights", file)
+        if not listed(group, "layer_names"):
+            raise ModelFileError('it lists no layers. In Keras, write model.save("model.h5").')
+        yield group
+
+
+def listed(group: Any, key: str) -> list[str]:
+    """Read a list of names from an `.h5` group. A long one is split over key0, key1, ..."""
+    chunks = (f"{key}{number}" for number in itertools.count())
+    keys = list(itertools.takewhile(group.attrs.__contains__, chunks)) or [key]
+    return [text(name) for each in keys for name in group.attrs.get(each, ())]
+
+
+@contextlib.contextmanager
+def _hdf5(handle: io.BufferedReader, limit: int) -> Iterator[tuple[Any, dict[str, Any]]]:
+    with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        check_strings(content)
+    with need("h5py", "keras").File(handle, "r") as file:
+        yield file, _datasets(file, limit)
+
+
+def _limit(path: Path) -> int:
+    return _ALWAYS_ALLOWED + _MOST_GROWTH * path.stat().st_size
 
 
 def refuse_folder(path: Path) -> None:

@@ -1,10 +1,12 @@
 """`from_keras`."""
 
+import contextlib
+import io
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ from xpnet.backends import BackendLike, get_backend, use_backend
 from xpnet.errors import ModelFileError, XpnetError
 from xpnet.interop.keras import files
 from xpnet.interop.keras.parts import parse
-from xpnet.interop.keras.weights import load_weights
+from xpnet.interop.keras.weights import load_in_order, load_weights
 from xpnet.interop.keras.wiring import build_model
+from xpnet.layers import Layer
 from xpnet.models import Model
 from xpnet.storage import rebuilding
 
@@ -45,13 +48,28 @@ def from_keras(
     Returns:
         An ordinary model, not yet compiled, that takes the file's own input layout.
     """
-    path, home = Path(path).expanduser(), get_backend(backend)
+    home = get_backend(backend)
+    with _reading(path) as source, use_backend(home), files.opened(*source) as file:
+        model = _read(file)
+    model.classes = classes
+    return model
+
+
+def load_weights_in_order(layers: Sequence[Layer], path: str | os.PathLike[str]) -> None:
+    """Give layers the weights of an `.h5` file, which are paired with them by position."""
+    with _reading(path) as source, files.opened_weights(*source) as group:
+        load_in_order(layers, group)
+
+
+@contextlib.contextmanager
+def _reading(given: str | os.PathLike[str]) -> Iterator[tuple[io.BufferedReader, Path]]:
+    """Open a file, and name it in whatever goes wrong while it is read."""
+    path = Path(given).expanduser()
     try:
         files.refuse_folder(path)
-        with open(path, "rb") as handle, use_backend(home):
+        with open(path, "rb") as handle:
             try:
-                with files.opened(handle, path) as file:
-                    model = _read(file)
+                yield handle, path
             except XpnetError as error:
                 raise ModelFileError(str(error)) from None
             except _DAMAGE as error:
@@ -59,8 +77,6 @@ def from_keras(
     except ModelFileError as error:
         error.args = (f"Cannot import {os.fspath(path)!r}: {error}",)
         raise
-    model.classes = classes
-    return model
 
 
 def _read(file: files.KerasFile) -> Model:

@@ -1,16 +1,15 @@
 """Finding each layer's weights in a file."""
 
 import collections
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpnet.errors import ModelFileError
 from xpnet.interop.keras.converters import floored
-from xpnet.interop.keras.files import KerasFile, text
+from xpnet.interop.keras.files import KerasFile, listed
 from xpnet.interop.keras.parts import Part
 from xpnet.layers import Layer, Normalization, SpectralNormalization
 
@@ -22,6 +21,23 @@ def load_weights(model: Part, file: KerasFile) -> None:
         found = _by_class(model, _tree(file.datasets), set())
     else:
         found = _by_name(model, file.legacy)
+    _assign(found)
+
+
+def load_in_order(layers: Sequence[Layer], root: Any) -> None:
+    """Give the layers that have weights those of an `.h5` group, whatever their names there."""
+    groups = (root[name] for name in listed(root, "layer_names"))
+    stored = [[group[name] for name in listed(group, "weight_names")] for group in groups]
+    stored, owners = list(filter(None, stored)), [layer for layer in layers if layer.weights]
+    if len(stored) != len(owners):
+        raise ModelFileError(
+            f"it has weights for {len(stored)} layers, not {len(owners)}. Is it for this network, "
+            "and this include_top?"
+        )
+    _assign(zip(owners, stored, strict=True))
+
+
+def _assign(found: Found) -> None:
     for layer, datasets in found:
         if isinstance(layer, SpectralNormalization):  # Its own vector comes last in the file.
             datasets = [*datasets[-1:], *datasets[:-1]]
@@ -87,9 +103,7 @@ def _by_name(model: Part, root: Any) -> Found:
         if child.name not in root:
             raise ModelFileError(f"it is damaged: it has no weights for {child.name!r}.")
         group = root[child.name]
-        chunks = (f"weight_names{number}" for number in itertools.count())
-        keys = list(itertools.takewhile(group.attrs.__contains__, chunks)) or ["weight_names"]
-        datasets = {text(name): group[text(name)] for key in keys for name in group.attrs[key]}
+        datasets = {name: group[name] for name in listed(group, "weight_names")}
         if child.converted:
             yield child.converted.layer, list(datasets.values())
         else:
