@@ -39,6 +39,8 @@ class Extended(xpnet.Model):
 def sequential():
     model = xpnet.Sequential([xpnet.Input((4,)), layers.Dense(4), Twice(layers.Dense(4))])
     model.layers[0].activation, model.layers[0].trainable = "tanh", False
+    model.layers[1].inner.trainable = False
+    model.add(layers.Dense(4))
     model.classes = list("abcd")
     return model
 

@@ -111,6 +111,12 @@ def test_a_seed_gives_the_files_and_the_split_of_keras(keras, folder):
         np.testing.assert_allclose(image, expected, atol=1e-3, strict=True)
 
 
+def test_borders_are_added_after_resizing(tmp_path):
+    Image.fromarray(np.full((10, 30), 200, np.uint8)).save(tmp_path / "a.png")
+    (x,) = read(tmp_path, labels=None, pad_to_aspect_ratio=True).as_numpy_iterator()
+    np.testing.assert_allclose(x[0, :, 0, 0], [0, 200, 200, 0, 0, 0], atol=1e-3)
+
+
 def test_each_kind_of_label(folder):
     def first(**options):
         return next(read(folder, shuffle=False, **options).as_numpy_iterator())

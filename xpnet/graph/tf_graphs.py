@@ -41,7 +41,7 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
     first, second = (run(*(_zeros_for(x, *trial) for x in tensors)) for trial in _TRIALS)
     dtypes = [y.dtype for y in leaves(first)]
     results = tf.numpy_function(lambda *arrays: leaves(run(*arrays)), tensors, dtypes)
-    guessed = any(None in tuple(tensor.shape)[-1:] for tensor in tensors)
+    guessed = any(None in tuple(tensor.shape)[1:][-1:] for tensor in tensors)
     for result, one, other in zip(leaves(results), leaves(first), leaves(second), strict=True):
         shape = [n if n == m else None for n, m in zip(one.shape, other.shape, strict=True)]
         result.set_shape([*shape[:-1], None] if guessed and shape else shape)

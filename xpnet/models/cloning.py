@@ -140,7 +140,7 @@ class _Cloner:
             setattr(twin, name, getattr(layer, name))
         twin.name = layer.name
         if not isinstance(layer, Model):
-            twin.trainable = layer.trainable
+            _copy_freezing(layer, twin)
         return twin
 
 

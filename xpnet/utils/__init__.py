@@ -9,6 +9,7 @@ from xpnet.models.loading import register_keras_serializable
 from xpnet.utils.seeding import set_random_seed
 
 if TYPE_CHECKING:
+    from xpnet.backend import clear_session
     from xpnet.utils.arrays import (
         normalize,
         pack_x_y_sample_weight,
@@ -28,6 +29,7 @@ __all__ = [
     "PyDataset",
     "Sequence",
     "array_to_img",
+    "clear_session",
     "get_file",
     "image_dataset_from_directory",
     "img_to_array",
@@ -43,7 +45,7 @@ __all__ = [
     "unpack_x_y_sample_weight",
 ]
 
-_ON_FIRST_USE = ("arrays", "images", "image_folders", "showing", "files")
+_ON_FIRST_USE = (".arrays", ".images", ".image_folders", ".showing", ".files", "..backend")
 
 
 def __dir__() -> list[str]:
@@ -54,6 +56,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name):
         for part in _ON_FIRST_USE if name in __all__ else ():
-            if found := getattr(importlib.import_module(f"{__name__}.{part}"), name, None):
+            if found := getattr(importlib.import_module(part, __name__), name, None):
                 return globals().setdefault(name, found)
         missing_from(globals())(name)

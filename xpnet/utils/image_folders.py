@@ -22,6 +22,7 @@ from xpnet.random import given_seed
 from xpnet.utils.arrays import to_categorical
 from xpnet.utils.images import MODES, channel_axis
 
+_ROUNDING = 1e-6
 _SUBSETS = {"training": ["training"], "validation": ["validation"]}
 _SUBSETS["both"] = list(_SUBSETS)
 
@@ -36,11 +37,20 @@ class _ResizedRows(ImageRows):
         self._mode, self._options = mode, options
 
     def decoded(self, source: Any) -> NDArray[Any]:
-        return self.resized(np.atleast_3d(np.asarray(picture(source, self._mode), np.float32)))
+        return self.resized(np.atleast_3d(np.asarray(picture(source, self._mode))))
 
     def resized(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        had, size, options = np.array(pixels.shape[:2]), self.row_shape[:2], dict(self._options)
+        if tuple(had) == size:
+            return pixels
+        # Here Keras adds the borders after resizing, and `ops.image.resize` does it before.
+        padded = options.pop("pad_to_aspect_ratio")
+        exact = had / np.max(had / size) if padded else np.array(size)
+        inner = np.maximum(exact + _ROUNDING, 1).astype(int)
+        before = ((size - exact + _ROUNDING) // 2).astype(int)
         with use_backend("numpy"):
-            return to_numpy(ops.image.resize(pixels, self.row_shape[:2], **self._options))
+            pixels = to_numpy(ops.image.resize(pixels, inner.tolist(), **options))
+        return np.pad(pixels, [*zip(before, size - inner - before, strict=True), (0, 0)])
 
 
 @entry_point
@@ -94,6 +104,8 @@ def image_dataset_from_directory(
     """
     mode, first = choose(color_mode, MODES, "color_mode"), channel_axis(data_format) == 0
     height, width = integers(image_size, 2, "image_size")
+    if crop_to_aspect_ratio and pad_to_aspect_ratio:
+        raise ValueError("Choose one of crop_to_aspect_ratio and pad_to_aspect_ratio.")
     share = number(validation_split or 0, "validation_split", below=1)
     if bool(share) != bool(subset):
         raise ValueError("Pass validation_split and subset together, or neither.")
@@ -107,7 +119,7 @@ def image_dataset_from_directory(
         "pad_to_aspect_ratio": pad_to_aspect_ratio,
     }
     x = _ResizedRows(paths, (height, width, len(mode)), mode, options)
-    x.resized(np.zeros((2, 2, 1), np.float32))  # This checks the options.
+    x.resized(np.zeros((height + 1, 1, 1), np.uint8))  # This checks the options.
     rows = np.arange(len(paths))
     if shuffle:
         np.random.RandomState(((given_seed() or 0) if seed is None else seed) % 2**32).shuffle(rows)
