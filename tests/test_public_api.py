@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import operator
+import operator
 import re
 
 import numpy as np
