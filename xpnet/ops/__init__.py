@@ -95,6 +95,7 @@ _INSTEAD = {
 }
 
 if TYPE_CHECKING:
+    from xpnet.ops import image as image
     from xpnet.ops.activation import *  # noqa: F403
     from xpnet.ops.batch import *  # noqa: F403
     from xpnet.ops.control import *  # noqa: F403

@@ -52,7 +52,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Array:
 
 
 @entry_point
-def normalize(x: Any, axis: int | None = -1, order: float = 2) -> Array:
+def normalize(x: Any, axis: int | None = -1, order: int = 2) -> Array:
     """Divide each vector along an axis by its length. A vector of zeros stays as it is.
 
     Args:
