@@ -88,3 +88,11 @@ def test_einsum_dense_counts_every_summed_axis_as_an_input():
     layer.build((None, 30, 20))
     assert layer.kernel.shape == (4, 30, 5, 20)
     assert layer.kernel.numpy().var() == pytest.approx(1 / 600, rel=0.05)
+
+
+def test_a_shape_may_be_a_list_and_a_config_has_a_size_for_each_axis():
+    conv = layers.Conv2D(2, 5)
+    conv.build([None, 9, 9, 3])
+    assert conv.kernel.shape == (5, 5, 3, 2)
+    assert layers.Conv2D.from_config(conv.get_config()).get_config()["kernel_size"] == (5, 5)
+    assert conv.get_config()["kernel_size"] == (5, 5)

@@ -48,5 +48,11 @@ def build_arguments(
     return [], named
 
 
+def as_shape(given: Any) -> Any:
+    """Make a tuple of a list of lengths. Any other list holds several shapes."""
+    is_flat = isinstance(given, list) and all(isinstance(n, int | None) for n in given)
+    return tuple(given) if is_flat else given
+
+
 def _has_arrays(value: Any) -> bool:
     return any(hasattr(leaf, "shape") for leaf in leaves(value))

@@ -24,7 +24,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, precision
-from xpnet.layers.arguments import take_first_argument
+from xpnet.layers.arguments import as_shape, take_first_argument
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, held, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
@@ -32,7 +32,7 @@ from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, 
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.metrics import Metric
 from xpnet.storage import rebuilding
-from xpnet.storage.checked import Checked, Checks
+from xpnet.storage.checked import Checked, Checks, checks_of
 from xpnet.storage.configs import given_arguments
 
 
@@ -253,7 +253,11 @@ class Layer(Checked, extensible=True):
 
     def get_config(self) -> dict[str, Any]:
         """Return the name and the constructor's arguments. Saving a model does not use this."""
-        return given_arguments(self) | {"name": self.name, "trainable": self.trainable}
+        config, settings = given_arguments(self), checks_of(type(self))
+        for name in config.keys() & settings.keys():
+            if isinstance(held := vars(self).get(name), tuple):  # Such as kernel_size=(5, 5) for 5.
+                config[name] = held
+        return config | {"name": self.name, "trainable": self.trainable}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -506,7 +510,7 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
     def run(layer: Layer, /, *shapes: Any, **named: Any) -> None:
         if layer.built:
             return
-        own = internals(layer)
+        own, shapes = internals(layer), tuple(map(as_shape, shapes))
         with recording.recording(None), own.undone_on_error(), own.building():
             build(layer, *shapes, **named)
             if not layer.trainable:

@@ -266,7 +266,10 @@ def test_augmentation_draws_as_if_it_had_been_written_for_xpnet(keras, tmp_path)
     def stack(k):
         unit = {"value_range": (0, 1)}
         return [
-            *(k.RandomBrightness(0.2, seed=1, **unit), k.RandomContrast(0.3, seed=2, **unit)),
+            *(
+                k.RandomBrightness(0.2, seed=1, **unit),
+                k.RandomContrast((0.1, 0.3), seed=2, **unit),
+            ),
             *(k.RandomSaturation(0.6, seed=3, **unit), k.RandomHue(0.1, seed=4, **unit)),
             k.RandomColorJitter(brightness_factor=0.1, hue_factor=0.2, seed=5, **unit),
             *(k.RandomGrayscale(0.3, seed=6), k.RandomFlip("vertical", seed=7)),
