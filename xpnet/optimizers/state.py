@@ -6,7 +6,6 @@ import numpy as np
 
 from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
-from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.storage.rebuilding import holding
@@ -42,7 +41,6 @@ def constrained(weight: Variable, value: Array) -> Array:
     """Return a new value for a weight as its constraint, if it has one, allows it."""
     if (constraint := weight.constraint) is None:
         return value
-    recording.note_reachable(constraint)
     try:
         allowed = constraint(value)
     except Exception as error:
