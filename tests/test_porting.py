@@ -132,7 +132,7 @@ def test_what_is_missing_names_what_to_use():
         from xpnet.preprocessing.image import ImageDataGenerator  # noqa: F401
     with pytest.raises(AttributeError, match="fit takes a source"):
         Sequential().fit_generator([])
-    with pytest.raises(TypeError, match="debug.print"):
+    with pytest.raises(TypeError, match="always traced"):
         Sequential().compile("adam", "mse", run_eagerly=True)
     assert not hasattr(layers, "LSTM")
 
