@@ -166,3 +166,29 @@ def test_autoencoder_redraws_better_than_the_mean_image(run, fashion):
     for name in ["autoencoder", "PCA"]:
         assert numbers(f"error, {name}:#", text)[0] < blind / 3
     assert_drawn("autoencoder.png")
+
+
+def test_the_vae_redraws_better_than_the_mean_image_and_uses_its_code(run, fashion):
+    text, _ = run("vae.py", *SAMPLE, "--epochs", 6)
+    mean, x = (fashion.x_train.mean(axis=0) / 255).clip(1e-4, 1 - 1e-4), fashion.x_test / 255
+    blind = -(x * np.log(mean) + (1 - x) * np.log(1 - mean)).sum() / len(x)
+    loss, kl = numbers("Test loss:# nats an image, of which#", text)
+    assert loss < 0.8 * blind
+    assert 2 < kl < 12
+    assert_drawn("vae.png")
+
+
+def test_the_gan_draws_images_as_bright_and_as_varied_as_real_ones(run):
+    text, _ = run("gan.py", *SAMPLE, "--epochs", 6)
+    drawn, real = (numbers(f"{name} images: mean#, spread#", text) for name in ("drawn", "real"))
+    assert drawn == pytest.approx(real, rel=0.3)
+    assert_drawn("gan.png")
+
+
+def test_a_distilled_student_follows_its_teacher(run):
+    options = "--epochs", 2, "--images", 300, "--student-epochs", 30
+    text, names = run("distillation.py", *SAMPLE, *options)
+    assert numbers("student with teacher:#%", text)[0] > 60
+    taught, known = (names[each].predict(names["x_test"]) for each in ("student", "teacher"))
+    assert np.mean(taught.argmax(axis=1) == known.argmax(axis=1)) > 0.85
+    assert_drawn("distillation.png")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xpnet
-from benchmarks import drawn, with_xpnet, workloads
+from benchmarks import drawn, gans, with_xpnet, workloads
 from numerics import require
 
 STEPS = 20
@@ -174,3 +174,16 @@ def test_the_comparison_fails_without_updates(seed):
     with pytest.raises(AssertionError, match="changed differently"):
         assert_trains_as_pytorch(idle, workload)
     assert min(errors_in_changes(idle, workload).values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["small_mlp", "dcgan"])
+def test_a_gan_trains_alike_in_all_three_libraries(name):
+    for library in ("torch", "jax", "llvmlite"):
+        require(library)
+    gan = gans.GANS[name]._replace(batch_size=BATCH_SIZE)
+    noise = np.random.default_rng(0).normal(size=(BATCH_SIZE, gan.noise)).astype("float32")
+    epochs = (gans.ENGINES[e](gan, gans.images(gan, 5), noise) for e in ("torch", "xpnet", "jax"))
+    expected, *others = ([epoch(), epoch()] for epoch in epochs)
+    assert abs(expected[1] - expected[0]) > 0.01
+    for found in others:
+        assert found == pytest.approx(expected, rel=1e-4)

@@ -122,7 +122,7 @@ def with_torch(gan, x, noise=None, compiled=False):
 
     from .with_torch import Network, channels_first
 
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(noise is None)
     head, tail, judge = map(Network, gan.parts())
     groups = [
         [w for part in parts for w in part.optimizer.param_groups[0]["params"]]
@@ -188,7 +188,9 @@ def with_jax(gan, x, noise=None, scan=False):
 
     def descend(state, gradients, steps):
         (weights, tree), direction = jax.tree.flatten(state[0]), partial(_direction, "adam", steps)
-        moves, moments = zip(*map(direction, weights, jax.tree.leaves(gradients), state[1]), strict=True)
+        moves, moments = zip(
+            *map(direction, weights, jax.tree.leaves(gradients), state[1]), strict=True
+        )
         weights = [w - RATE * move for w, move in zip(weights, moves, strict=True)]
         return tree.unflatten(weights), list(moments)
 
@@ -200,7 +202,9 @@ def with_jax(gan, x, noise=None, scan=False):
         both = jnp.concatenate([real, fake])
         telling = jax.grad(lambda w: jax.nn.softplus(signs * run(gan.judge, w, both)).mean())
         judged = descend(judged, telling(judged[0]), steps)
-        fooling = jax.value_and_grad(lambda f: jax.nn.softplus(-run(gan.judge, judged[0], f)).mean())
+        fooling = jax.value_and_grad(
+            lambda f: jax.nn.softplus(-run(gan.judge, judged[0], f)).mean()
+        )
         loss, slope = fooling(fake)
         return (descend(made, back(slope)[0], steps), judged, steps), loss
 

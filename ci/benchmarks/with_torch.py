@@ -81,7 +81,7 @@ class Network:
         return weight.permute(order).clone(memory_format=layout)
 
     def _convolve(self, x, kernel, bias, stride, same):
-        padding = [size // 2 * same for size in kernel.shape[2:]]
+        padding = [(size - 1) // 2 * same for size in kernel.shape[2:]]
         if same and self.pads_as_keras:
             sides = zip(x.shape[:1:-1], kernel.shape[:1:-1], strict=True)
             totals = [max(0, size - 1 - (n - 1) % stride) for n, size in sides]

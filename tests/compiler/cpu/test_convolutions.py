@@ -192,3 +192,34 @@ def test_overlapping_tiles_update_a_variable_once():
 
 def test_threads_may_divide_large_weights():
     assert max(worst_errors((1, 5, 5, 70), (3, 3, 70, 200), "same", stride=2)) < 2e-6
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "padding", "stride", "dilation", "rewrites"),
+    [
+        ((3, 9, 11, 40), (7, 7, 40, 1), "same", 1, 1, {"_gathered", "_swapped"}),
+        ((3, 9, 11, 20), (2, 4, 20, 2), "same", 1, 2, {"_gathered", "_swapped"}),
+        ((2, 6, 5, 33), (3, 3, 33, 2), "valid", 1, 1, {"_gathered", "_swapped"}),
+        ((3, 30, 48), (5, 48, 1), "same", 1, 1, {"_gathered", "_swapped"}),
+        ((3, 10, 12, 1), (4, 4, 1, 32), "same", 2, 1, {"_spread"}),
+        ((3, 11, 9, 2), (5, 3, 2, 17), "same", 2, 1, {"_spread"}),
+        ((3, 12, 14, 1), (3, 2, 1, 20), "valid", 3, 1, {"_spread"}),
+        ((2, 4, 5, 6, 2), (3, 3, 3, 2, 8), "same", 1, 1, {"_spread"}),
+    ],
+)
+def test_few_result_channels_are_widened(
+    monkeypatch, images, kernel, padding, stride, dilation, rewrites
+):
+    from xpnet.compiler.cpu import narrow_conv
+
+    used = set()
+    for name in ("_gathered", "_spread", "_swapped"):
+
+        def spy(new, node, name=name, rewrite=getattr(narrow_conv, name)):  # noqa: B008
+            used.add(name)
+            return rewrite(new, node)
+
+        monkeypatch.setattr(narrow_conv, name, spy)
+    monkeypatch.setattr(narrow_conv, "_vectors", lambda lanes, channels: -(-channels // 8))
+    assert max(worst_errors(images, kernel, padding, stride, dilation)) < 2e-6
+    assert used >= rewrites

@@ -9,6 +9,7 @@ from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
+from xpnet.compiler.cpu.narrow_conv import widen
 from xpnet.compiler.cpu.small_matmul import is_small, small_matmul
 from xpnet.compiler.cpu.split_k import halve_depth
 from xpnet.compiler.cpu.stage import Stage
@@ -63,7 +64,11 @@ def kernel_stages(
 
 def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
-    rules: list[Rule] = [pad_few_channels, functools.partial(halve_depth, graph.updates)]
+    rules: list[Rule] = [
+        functools.partial(widen, target.lanes()),
+        pad_few_channels,
+        functools.partial(halve_depth, graph.updates),
+    ]
     kernels = fuse(simplify(graph, rules))
     mark_invariant(kernels, graph.updates)
     groups = {kernel: list(kernel_stages(kernel, target)) for kernel in kernels}
