@@ -32,7 +32,8 @@ def worst_errors(images, kernel, padding, stride=1, dilation=1):
     padded = torch.nn.functional.pad(x.movedim(-1, 1), sides)
     convolve = getattr(torch.nn.functional, f"conv{rank}d")
     groups = images[-1] // kernel[-2]
-    y = convolve(padded, w.permute(-1, -2, *range(rank)), None, stride, 0, dilation, groups)
+    filters = w.permute(-1, -2, *range(rank)).clone(memory_format=torch.contiguous_format)
+    y = convolve(padded, filters, None, stride, 0, dilation, groups)
     dy = rng.normal(size=y.movedim(1, -1).shape).astype(np.float32)
     expected = [y.movedim(1, -1), *torch.autograd.grad(y.movedim(1, -1), (x, w), torch.tensor(dy))]
     actual = compiled(
