@@ -62,6 +62,7 @@ nav:
   - Training:
       - training.md
       - losses.md
+      - objectives.md
       - optimizers.md
       - callbacks.md
       - checkpoints.md

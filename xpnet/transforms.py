@@ -18,7 +18,7 @@ from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.symbolic import plain
 from xpnet.graph.tracer import Tracer, node_of
@@ -252,6 +252,8 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
                 f"With has_aux=True the function must return (loss, anything else), not {value!r}."
             )
         scalar = _scalar(value[0] if has_aux else value)
+        if wrt is not None:
+            _refuse_earlier_result(scalar, leaves(sources))
         gradients = iter(backpropagate(scalar, leaves(sources)))
         if state := recording.current():
             state.differentiated.append(scalar.node)
@@ -304,6 +306,16 @@ def _call_marking(wrt: Any, function: Callable[[], Any]) -> tuple[Any, Any]:
         if variable.value.node is mark.node:
             variable.assign(before[variable])
     return value, map_leaves(marks.__getitem__, wrt)
+
+
+def _refuse_earlier_result(scalar: Tracer, marks: Sequence[Tracer]) -> None:
+    """Refuse a value that owes all it has of some Variables to code outside the function."""
+    used = set(ancestors([scalar.node]))
+    if used.isdisjoint(x.node for x in marks) and any(x.node.operands[0] in used for x in marks):
+        raise TraceError(
+            "The function uses the Variables in wrt= only through a value that was computed "
+            "before it was called, so every gradient would be 0. Call the model inside it."
+        )
 
 
 def _scalar(value: Any) -> Tracer:

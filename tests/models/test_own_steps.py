@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import xpnet
-from own_models import GAN, VAE, Distiller, gan, images, mlp
+from own_models import GAN, VAE, Distiller, descend, gan, images, mlp
 from xpnet import callbacks, layers, losses, metrics, ops, optimizers
 from xpnet.errors import DataError, DivergenceError, ShapeError, TraceError
 
@@ -386,6 +386,18 @@ def test_logs_must_be_a_dict_of_numbers(logs, error, words):
     model = type("Odd", (xpnet.Model,), {"train_step": lambda self, data: logs})()
     model.compile()
     with pytest.raises(error, match=words):
+        model.fit(X)
+
+
+def test_a_forward_pass_outside_the_differentiated_function_is_refused():
+    class Early(xpnet.Sequential):
+        def train_step(self, x):
+            y = self(x)
+            return {"loss": descend(self.optimizer, lambda: ops.mean(y), self)}
+
+    model = Early([layers.Dense(1)])
+    model.compile()
+    with pytest.raises(TraceError, match="Call the model inside it"):
         model.fit(X)
 
 
