@@ -104,6 +104,7 @@ if TYPE_CHECKING:
     from xpnet.ops.functions import *  # noqa: F403
     from xpnet.ops.indexing import *  # noqa: F403
     from xpnet.ops.linalg import *  # noqa: F403
+    from xpnet.ops.linalg import einsum as einsum
     from xpnet.ops.nn import *  # noqa: F403
     from xpnet.ops.reductions import *  # noqa: F403
     from xpnet.ops.shaping import *  # noqa: F403
