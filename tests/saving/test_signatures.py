@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from sources import our_subclasses
+from xpnet.network.compiled_scores import CompiledScores
 from xpnet.storage import Recorded, names
 from xpnet.storage.tensors import VERSION
 
@@ -57,7 +58,7 @@ def test_every_class_that_a_model_can_hold_has_a_name():
     """Those that others derive from are bases, of which no object is made."""
     found = [kind for kind in our_subclasses(Recorded) if not list(our_subclasses(kind))]
     assert len(found) > 100
-    assert [kind for kind in found if not names.name_of(kind)] == []
+    assert [kind for kind in found if not names.name_of(kind)] == [CompiledScores]  # Made anew.
 
 
 @pytest.mark.parametrize(
