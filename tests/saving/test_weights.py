@@ -59,3 +59,33 @@ def test_an_unbuilt_model_has_no_weights_to_save_or_load(tmp_path):
     for method in (model.save_weights, model.load_weights):
         with pytest.raises(ValueError, match="no weights yet"):
             method(tmp_path / "w")
+
+
+def test_skip_mismatch_leaves_whole_layers_that_do_not_fit(tmp_path):
+    def made(features, classes):
+        first = [xpnet.layers.Normalization(), xpnet.layers.Dense(4, bias_initializer="uniform")]
+        rest = [xpnet.layers.Dense(3), xpnet.layers.Dense(classes, name="head")]
+        return xpnet.Sequential([xpnet.Input((features,)), *first, *rest])
+
+    old, new = made(2, 5), made(3, 2)
+    old.layers[0].adapt(np.eye(2))
+    old.save_weights(filepath=tmp_path / "old")
+    wanted = [(old if i == 2 else new).layers[i].get_weights() for i in range(4)]
+    with pytest.warns(UserWarning, match="do not fit .*'head'"):
+        new.load_weights(path=tmp_path / "old", skip_mismatch=True)
+    np.testing.assert_equal([layer.get_weights() for layer in new.layers], wanted)
+    with pytest.raises(ValueError, match="adapt"):
+        new.predict(np.eye(3))
+
+    new.add(xpnet.layers.Dense(1))  # Positions no longer tell which weights belong together.
+    with pytest.raises(xpnet.errors.ModelFileError, match="Nothing was changed"):
+        new.load_weights(tmp_path / "old", skip_mismatch=True)
+
+
+def test_the_names_of_keras_save_and_load_a_model(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((2,)), xpnet.layers.Dense(1)])
+    xpnet.saving.save_model(model, filepath=tmp_path / "model")
+    again = xpnet.models.load_model(tmp_path / "model", safe_mode=False)
+    np.testing.assert_equal(again.get_weights(), model.get_weights())
+    with pytest.raises(TypeError, match="one file"):
+        model.save(tmp_path / "one", path=tmp_path / "another")

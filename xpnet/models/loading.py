@@ -1,4 +1,4 @@
-"""Loading a saved model."""
+"""Loading a saved model, and Keras's functions for saving and loading."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -37,7 +37,10 @@ def load(
 
 @entry_point
 def load_model(
-    filepath: PathLike, custom_objects: Mapping[str, Any] | None = None, compile: bool = True
+    filepath: PathLike,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+    safe_mode: bool = True,
 ) -> Model:
     """`xpnet.load`, with the arguments of Keras.
 
@@ -45,7 +48,9 @@ def load_model(
         filepath: The file.
         custom_objects: Your own classes and functions by name, beside those that are registered.
         compile: Whether to keep the optimizer, the loss and the metrics.
+        safe_mode: Either value is safe, as a file holds no code. Functions go in `custom_objects`.
     """
+    flag(safe_mode, "safe_mode")
     if not isinstance(custom_objects, Mapping | None):
         raise TypeError("custom_objects is a dict by name, such as {'Scale': Scale}.")
     keep = flag(compile, "compile")
@@ -54,6 +59,26 @@ def load_model(
         network = network_of(model)
         network.configure(None, None, network.cache.jit)
     return model
+
+
+@entry_point
+def save_model(
+    model: Model,
+    filepath: PathLike,
+    overwrite: bool | None = None,
+    *,
+    include_optimizer: bool = True,
+) -> None:
+    """`model.save`, as a function.
+
+    Args:
+        model: The model to save.
+        filepath: The file.
+        overwrite: By default only an empty file, or one that xpnet wrote, is replaced. `True`
+            replaces any, and `False` none.
+        include_optimizer: Whether to save the optimizer's state.
+    """
+    model.save(filepath, include_optimizer=include_optimizer, overwrite=overwrite)
 
 
 def register_keras_serializable(

@@ -753,45 +753,65 @@ class Model(Layer):
     @entry_point
     def save(
         self,
-        path: PathLike,
+        filepath: PathLike | None = None,
         *,
         include_optimizer: bool = True,
         partial: bool = False,
         overwrite: bool | None = None,
+        path: PathLike | None = None,
     ) -> None:
         """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
 
         Args:
-            path: The file, such as "model.xpnet".
+            filepath: The file, such as "model.xpnet".
             include_optimizer: Without the optimizer's state the file is smaller, and further
                 training starts it afresh.
             partial: Whether to leave out objects that no file can hold. You must then keep them.
             overwrite: By default only an empty file, or one that xpnet wrote, is replaced. `True`
                 replaces any, and `False` none.
+            path: Another name for `filepath`.
         """
+        path = _one_path(filepath, path)
         options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
         check_model_path(path, overwrite)
         files.save(self, path, *options)
 
     @entry_point
-    def save_weights(self, path: PathLike, *, overwrite: bool | None = None) -> None:
+    def save_weights(
+        self,
+        filepath: PathLike | None = None,
+        *,
+        overwrite: bool | None = None,
+        path: PathLike | None = None,
+    ) -> None:
         """Write the weights alone. Unlike `save`, this works whatever the layers hold.
 
         Args:
-            path: The file.
+            filepath: The file.
             overwrite: As for `save`.
+            path: Another name for `filepath`.
         """
+        path = _one_path(filepath, path)
         check_model_path(path, overwrite)
         weights.save_weights(self, path)
 
     @entry_point
-    def load_weights(self, path: PathLike) -> None:
+    def load_weights(
+        self,
+        filepath: PathLike | None = None,
+        skip_mismatch: bool = False,
+        *,
+        path: PathLike | None = None,
+    ) -> None:
         """Take the weights from a file, by position. If any does not fit, none is used.
 
         Args:
-            path: A file that `save_weights` or `save` wrote.
+            filepath: A file that `save_weights` or `save` wrote.
+            skip_mismatch: Whether to leave, with a warning, each layer whose weights have other
+                shapes than the file's, such as a new last layer. The number of weights must match.
+            path: Another name for `filepath`.
         """
-        weights.load_weights(self, path)
+        weights.load_weights(self, _one_path(filepath, path), flag(skip_mismatch, "skip_mismatch"))
 
     def get_state(self, *, copy: bool = True) -> State:
         """Return all that training changes, as `(arrays by name, values for JSON)`.
@@ -1056,3 +1076,10 @@ def _scores(network: Network, logs: dict[str, float]) -> Scores:
 
 def _batch_scores(network: Network, logs: dict[str, float]) -> Scores | float:
     return next(iter(logs.values())) if len(logs) == 1 else _scores(network, logs)
+
+
+def _one_path(filepath: PathLike | None, path: PathLike | None) -> PathLike:
+    given = [each for each in (filepath, path) if each is not None]
+    if len(given) != 1:
+        raise TypeError("Name one file, as the first argument or as filepath=.")
+    return given[0]

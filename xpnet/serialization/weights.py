@@ -1,10 +1,11 @@
 """Weights alone, matched to an existing model by position."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from xpnet._base.interrupts import uninterrupted
+from xpnet._base.tracebacks import warn
 from xpnet.errors import ModelFileError
 from xpnet.graph.variable import Variable
 from xpnet.layers import Layer, Normalization
@@ -35,8 +36,8 @@ def save_weights(model: Layer, path: PathLike) -> None:
     write_tensors(path, tensors.arrays, listing(model, keys), kind="weights")
 
 
-def load_weights(model: Layer, path: PathLike) -> None:
-    """Replace every weight, or none."""
+def load_weights(model: Layer, path: PathLike, skip_mismatch: bool = False) -> None:
+    """Replace every weight, or none. `skip_mismatch` leaves out the layers that do not fit."""
     model.count_params()
     arrays, document = read_tensors(path, kind=("weights", "model"))
     with refusing(path):
@@ -50,12 +51,21 @@ def load_weights(model: Layer, path: PathLike) -> None:
         wanted, keys = model.weights, [key for key in document["weights"] if key not in constants]
         if len(keys) == len(wanted) - len(optional):
             wanted = [weight for weight in wanted if weight not in optional]
-        weights = _matched(wanted, keys, arrays, "weights")
-        state = _matched(_bookkeeping(model), document["state"], arrays, "further Variables")
+        skipped = []
+        if skip_mismatch and len(keys) == len(wanted):
+            wrong = {w for w, key in zip(wanted, keys, strict=True) if not _fits(arrays[key], w)}
+            skipped = [x for x in all_layers(model) if wrong & {*internals(x).own_weights()}]
+        left = {variable for layer in skipped for variable in layer.__xpnet_holdings__()[0]}
+        weights = _matched(wanted, keys, arrays, "weights", left)
+        state = _matched(_bookkeeping(model), document["state"], arrays, "further Variables", left)
         known = [
             (each, {key: entry[key] for key in ("adapted", "header")})
             for each, entry in zip(_adaptations(model), document["normalizations"], strict=True)
+            if not any(each is internals(layer).learned for layer in skipped)
         ]
+    if skipped:
+        names = ", ".join(repr(layer.name) for layer in skipped)
+        warn(f"The file's weights do not fit {names}, whose own weights were kept.")
     with uninterrupted():
         for weight, array in weights.items():
             weight.store(weight.backend.asarray(array))
@@ -69,19 +79,27 @@ def load_weights(model: Layer, path: PathLike) -> None:
             each.set_state(entry)
 
 
+def _fits(array: Any, variable: Variable) -> bool:
+    return (array.shape, array.dtype) == (variable.shape, variable.dtype)
+
+
 def _matched(
-    variables: list[Variable], keys: list[str], arrays: Mapping[str, Any], what: str
+    variables: list[Variable],
+    keys: list[str],
+    arrays: Mapping[str, Any],
+    what: str,
+    left: Container[Variable],
 ) -> dict[Variable, Any]:
     fix = "Build the model as it was, or read a whole model with xpnet.load. Nothing was changed."
     for variable, key in zip(variables, keys, strict=False):
-        if (arrays[key].shape, arrays[key].dtype) != (variable.shape, variable.dtype):
+        if variable not in left and not _fits(arrays[key], variable):
             raise ModelFileError(
                 f"its {key!r} is {arrays[key].dtype}{list(arrays[key].shape)}, but the model's "
                 f"{variable.name!r} is {variable.dtype}{list(variable.shape)}. {fix}"
             )
     if len(keys) != len(variables):
         raise ModelFileError(f"it has {len(keys)} {what}, and the model {len(variables)}. {fix}")
-    return {variable: arrays[key] for variable, key in zip(variables, keys, strict=True)}
+    return {v: arrays[key] for v, key in zip(variables, keys, strict=True) if v not in left}
 
 
 def _bookkeeping(model: Layer) -> list[Variable]:
