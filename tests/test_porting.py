@@ -115,7 +115,7 @@ def test_load_data_gives_pairs_without_a_channel_axis(monkeypatch):
     assert (x_train.shape, x_test.shape) == ((len(y_train), 28, 28), (len(y_test), 28, 28))
 
 
-@pytest.mark.parametrize("module", ["xpnet", "xpnet.layers", "xpnet.utils"])
+@pytest.mark.parametrize("module", ["xpnet", "xpnet.layers", "xpnet.ops", "xpnet.activations"])
 def test_an_import_keeps_the_advice(module):
     with pytest.raises(ImportError, match="Leave that part of the name out"):
         exec(f"from {module} import legacy")

@@ -72,6 +72,10 @@ __all__ = [
     "value_and_grad",
 ]
 
+# Keras has these bases at the top level too.
+Initializer, Regularizer = initializers.Initializer, regularizers.Regularizer
+Loss, Metric, Optimizer = losses.Loss, metrics.Metric, optimizers.Optimizer
+
 _ON_FIRST_USE = (
     "applications",
     "auto",

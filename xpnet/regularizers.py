@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import array_api_compat as compat
 
-from xpnet._base.arguments import choose, number
+from xpnet._base.arguments import choose, number, snake_case
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
@@ -43,7 +43,7 @@ RegularizerLike: TypeAlias = str | Mapping[str, Any] | Penalty | None
 class Regularizer(Checked, Configurable, extensible=True):
     """The base of regularizers. Subclasses define `__call__(x)`, and return one number."""
 
-    def __call__(self, weight: Array) -> Array:
+    def __call__(self, x: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} needs a method `__call__(self, x)`.")
 
 
@@ -147,7 +147,7 @@ def get(identifier: RegularizerLike) -> Penalty | None:
             f"A regularizer is a name or a function, such as regularizers.L2(0.01), not "
             f"{regularizer!r}."
         )
-    return choose(regularizer.lower(), _NAMED, "regularizer")()
+    return choose(snake_case(regularizer), _NAMED, "regularizer")()
 
 
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:

@@ -1,5 +1,6 @@
 """What to write in place of the parts of Keras that xpnet lacks."""
 
+import fnmatch
 import inspect
 import opcode
 import sys
@@ -8,14 +9,13 @@ from typing import Any, NoReturn
 
 from xpnet._base.arguments import suggestion
 
-_BATCH = "Leave the batch out: write xpnet.Input(shape), and pass batch_size to fit."
 _FOLDER = (
     "Read a folder with train, test = xpnet.data.ImageFolder.train_test(path, size=...), pass it "
     "to fit, and scale and augment with layers such as Rescaling and RandomFlip."
 )
 
 _ARGUMENTS = {
-    "batch_input_shape": _BATCH,
+    "batch_input_shape": "Leave the batch out: begin with xpnet.Input(shape).",
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
@@ -26,27 +26,77 @@ _ARGUMENTS = {
     "workers": "Leave it out: data is read ahead in threads.",
 }
 
+# Patterns of names, of any module. The first that matches holds.
 _NAMES = {
-    "LSTM GRU SimpleRNN Bidirectional Attention MultiHeadAttention": (
+    "*LSTM* GRU* *RNN* Bidirectional *Attention dot_product_attention": (
         "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
     ),
+    "Masking": _ARGUMENTS["mask_zero"],
     "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
-    "StringLookup IntegerLookup CategoryEncoding": (
+    "StringLookup IntegerLookup CategoryEncoding Discretization Hashing FeatureSpace": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."
     ),
+    "TextVectorization text_dataset_from_directory": (
+        "Turn the texts into numbers first, as scikit-learn's CountVectorizer does."
+    ),
+    "pad_sequences": "Pad each sequence with numpy.pad.",
+    "timeseries_dataset_from_array": "Use numpy.lib.stride_tricks.sliding_window_view.",
+    "Adaptive*Pooling?D": "Call ops.adaptive_average_pool or ops.adaptive_max_pool in a Lambda.",
+    "Pipeline": "Put the layers in a Sequential.",
+    "AugMix CutMix MixUp RandAugment RandomErasing RandomShear RandomSharpness": (
+        "Augment with RandomFlip, RandomRotation, RandomColorJitter and the like, or with a layer "
+        "of your own."
+    ),
+    "InputSpec": "Leave it out, and check the shape in build.",
     "ImageDataGenerator": _FOLDER,
+    "smart_resize": "Use layers.Resizing(height, width, crop_to_aspect_ratio=True).",
+    "ConvNeXt* EfficientNet* Inception* MobileNet MobileNetV3* NASNet* ResNet101 ResNet152 "
+    "convnext efficientnet* inception_* mobilenet mobilenet_v3 nasnet": (
+        "Save that network with Keras, and read the file with xpnet.interop.from_keras."
+    ),
+    "resnet50": "applications.ResNet50 takes RGB from 0 to 255 as it is, and gives logits.",
+    "mixed_precision dtype_policies": _ARGUMENTS["dtype"],
+    "distribution": "Start the script with mpiexec, and pass fit distributed=True.",
+    "wrappers": "xpnet.sklearn has estimators for scikit-learn.",
+    "Adafactor Ftrl Lamb Muon ScheduleFreeAdamW": "Use AdamW, or subclass Optimizer.",
+    "update_step": "An optimizer defines `update`, which returns the new weight and its state.",
     "lr": "Write learning_rate.",
     "experimental legacy": "Leave that part of the name out.",
+    "SparseCategoricalFocalCrossentropy": "CategoricalFocalCrossentropy also takes class indices.",
+    "OneHotIoU": "Use IoU with sparse_y_true=False and sparse_y_pred=False.",
+    "*AtPrecision *AtRecall *AtSensitivity *AtSpecificity": (
+        "Pass the result of predict to scikit-learn's precision_recall_curve or roc_curve."
+    ),
     "model_to_dot": "xpnet.utils.plot_model draws the layers, and needs no Graphviz.",
     "model_from_json to_json": "model.save(path) holds the layers too; xpnet.load reads it.",
+    "CustomObjectScope custom_object_scope get_custom_objects": (
+        "Pass load_model custom_objects=, or use @register_keras_serializable()."
+    ),
     "fit_generator": "fit takes a source of batches.",
     "predict_generator": "predict takes a source of batches.",
     "evaluate_generator": "evaluate takes a source of batches.",
     "export": "Use xpnet.interop.to_onnx(model, path).",
     "BackupAndRestore": "Pass fit checkpoint='a folder'. The same call then resumes.",
+    "SwapEMAWeights": "Leave it out: with use_ema=True, fit validates the averages.",
+    "ProgbarLogger": "Leave it out: fit shows its progress unless verbose=0.",
     "imdb reuters boston_housing california_housing": "xpnet.datasets.names() lists its data sets.",
+    "associative_scan scan while_loop": "Write a Python loop of a fixed length, or use fori_loop.",
+    "angle conj conjugate eig fft fft2 ifft2 imag irfft isreal istft polar real rfft stft "
+    "view_as_complex view_as_real": "xpnet has no complex numbers or Fourier transforms.",
+    "custom_gradient": "Write y + ops.stop_gradient(value - y), which has the gradient of y.",
+    "CTC ctc ctc_decode ctc_loss": "It has no functions for sequence models.",
+    "grad jvp": "Use xpnet.grad.",
+    "histogram unique": "Compute it with NumPy, outside the model.",
+    "rearrange": "Use ops.reshape and ops.transpose.",
 }
-_INSTEAD = {name: advice for names, advice in _NAMES.items() for name in names.split()}
+
+
+def instead_of(name: str) -> str | None:
+    """Return what to use in place of a name that Keras has, if that is known."""
+    for patterns, advice in _NAMES.items():
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split()):
+            return advice
+    return None
 
 
 def unknown_argument(owner: Callable[..., Any], name: str) -> TypeError:
@@ -71,10 +121,11 @@ def missing_from(module: Mapping[str, Any]) -> Callable[[str], NoReturn]:
 
     def refuse(name: str) -> NoReturn:
         message = f"module {module['__name__']!r} has no attribute {name!r}."
-        if name not in _INSTEAD:
+        advice = None if name.startswith("_") else instead_of(name)
+        if advice is None:
             raise AttributeError(message + suggestion(name, module["__all__"]))
         # `from ... import` would put its own words in place of an AttributeError's.
-        raise (ImportError if _is_importing() else AttributeError)(f"{message} {_INSTEAD[name]}")
+        raise (ImportError if _is_importing() else AttributeError)(f"{message} {advice}")
 
     return refuse
 
@@ -91,7 +142,7 @@ class Absent:
     """Stands in a class for a method of Keras's, to say what to use."""
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._message = f"xpnet has no {name!r}. {_INSTEAD[name]}"
+        self._message = f"xpnet has no {name!r}. {instead_of(name)}"
 
     def __get__(self, instance: object, owner: type) -> NoReturn:
         raise AttributeError(self._message)

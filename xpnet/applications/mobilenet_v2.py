@@ -6,9 +6,11 @@ from typing import Any
 
 from xpnet import layers
 from xpnet._base.tracebacks import entry_point
+from xpnet.activations import ActivationLike
 from xpnet.applications.keras_inputs import decode_predictions
 from xpnet.applications.keras_inputs import to_unit_range as preprocess_input
 from xpnet.applications.keras_networks import KerasNetwork, PublishedFile, Weights
+from xpnet.backends import BackendLike
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 
@@ -28,8 +30,12 @@ def MobileNetV2(
     include_top: bool = True,
     weights: Weights = "imagenet",
     input_tensor: Symbol | None = None,
-    *args: Any,
-    **kwargs: Any,
+    pooling: str | None = None,
+    classes: int = 1000,
+    classifier_activation: ActivationLike = "softmax",
+    name: str | None = None,
+    *,
+    backend: BackendLike = None,
 ) -> Model:
     """Return a small, fast network. It takes what `preprocess_input` gives.
 
@@ -40,8 +46,11 @@ def MobileNetV2(
         include_top: Whether to end in the classes.
         weights: "imagenet", `None` for random ones, or the path of an `.h5` file.
         input_tensor: A symbol to wire the network to, in place of a new `Input`.
-        *args: `pooling` and the arguments after it, as for the other networks.
-        **kwargs: The same, by name.
+        pooling: Without the top, `None` gives feature maps, and "avg" or "max" pools each one.
+        classes: The number of output units of the top. Any but 1000 needs other weights.
+        classifier_activation: The top's activation. `None` gives logits.
+        name: The model's name. By default it holds `alpha` and the size.
+        backend: Where the model computes. By default, `xpnet.get_backend()`.
     """
     if not alpha > 0:
         raise ValueError(f"alpha must be above 0, not {alpha!r}.")
@@ -52,9 +61,10 @@ def MobileNetV2(
     stem = f"mobilenet_v2/mobilenet_v2_weights_tf_dim_ordering_tf_kernels_{float(alpha)}_{size}"
     files = PublishedFile(f"{stem}.h5"), PublishedFile(f"{stem}_no_top.h5")
     height = sides[0] if sides else size if include_top else None
-    name = f"mobilenetv2_{alpha:.2f}_{size if weights == 'imagenet' else height}"
-    network = KerasNetwork(name, partial(_features, alpha), files, size)
-    return network(include_top, weights, input_tensor, input_shape, *args, **kwargs)
+    usual = f"mobilenetv2_{alpha:.2f}_{size if weights == 'imagenet' else height}"
+    network = KerasNetwork(usual, partial(_features, alpha), files, size)
+    top = pooling, classes, classifier_activation, name
+    return network(include_top, weights, input_tensor, input_shape, *top, backend=backend)
 
 
 def _features(alpha: float, x: Any) -> Any:

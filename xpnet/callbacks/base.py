@@ -287,8 +287,8 @@ class CallbackList:
         callbacks: The callbacks, in the order in which they run.
     """
 
-    def __init__(self, callbacks: Iterable[Callback]) -> None:
-        self.callbacks = list(callbacks)
+    def __init__(self, callbacks: Iterable[Callback] | None = None) -> None:
+        self.callbacks = list(callbacks or ())
         for callback in self.callbacks:
             if not isinstance(callback, Callback):
                 raise TypeError(f"callbacks takes Callback objects, not {callback!r}.")

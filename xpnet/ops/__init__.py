@@ -6,7 +6,7 @@ They also take Variables, lists and numbers. Images are channels last: `(batch, 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from xpnet._base.arguments import suggestion
+from xpnet._base.porting import missing_from
 
 # Each module is imported when one of its functions is first used.
 # fmt: off
@@ -83,16 +83,6 @@ _MODULES = {
 # fmt: on
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 _PARTS = ("image", "linalg", "nn")
-_INSTEAD = {
-    "associative_scan scan while_loop": "Write a Python loop of a fixed length, or use fori_loop.",
-    "angle conj conjugate eig fft fft2 ifft2 imag irfft isreal istft polar real rfft stft "
-    "view_as_complex view_as_real": "xpnet has no complex numbers or Fourier transforms.",
-    "custom_gradient": "Write y + ops.stop_gradient(value - y), which has the gradient of y.",
-    "ctc_decode ctc_loss dot_product_attention": "It has no functions for sequence models.",
-    "grad jvp": "Use xpnet.grad.",
-    "histogram unique": "Compute it with NumPy, outside the model.",
-    "rearrange": "Use ops.reshape and ops.transpose.",
-}
 
 if TYPE_CHECKING:
     from xpnet.ops import image as image
@@ -118,9 +108,7 @@ else:
         if name == "numpy":
             return importlib.import_module(__name__)
         if name not in _HOMES:
-            advice = (f" {text}" for names, text in _INSTEAD.items() if name in names.split())
-            hint = next(advice, suggestion(name, _HOMES) + " docs/ops.md lists what it has.")
-            raise AttributeError(f"xpnet.ops has no {name!r}.{hint}")
+            missing_from(globals())(name)
         globals()[name] = getattr(importlib.import_module(f"xpnet.ops.{_HOMES[name]}"), name)
         return globals()[name]
 

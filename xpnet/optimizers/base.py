@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol, TypedDict
 
 from xpnet._base.arguments import flag, integer, label, number, positive, snake_case
 from xpnet._base.interrupts import uninterrupted
-from xpnet._base.porting import Absent
+from xpnet._base.porting import Absent, instead_of
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend
 from xpnet.errors import ShapeError
@@ -102,7 +102,14 @@ class Optimizer(Checked, Configurable):
     ema_overwrite_frequency: int | None = None
     __undecayed_weights: frozenset[Variable] = frozenset()
     __undecayed_names: tuple[str, ...] = ()
-    lr = Absent()
+    lr, update_step = Absent(), Absent()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "update_step" in vars(cls) and "update" not in vars(cls):
+            raise TypeError(
+                f"{cls.__name__}.update_step would never be called. {instead_of('update_step')}"
+            )
 
     def __init__(
         self,

@@ -83,6 +83,7 @@ class Progbar:
         verbose: int = 1,
         interval: float = 0.05,
         stateful_metrics: Iterable[str] | None = None,
+        *,
         unit_name: str = "step",
     ) -> None:
         self.target, self.width, self.verbose, self.interval = target, width, verbose, interval
