@@ -83,6 +83,7 @@ nav:
       - platforms.md
   - Other libraries:
       - migrating.md
+      - keras-differences.md
       - keras.md
       - sklearn.md
   - Performance:
