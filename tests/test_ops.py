@@ -313,3 +313,18 @@ def test_settings_that_xpnet_lacks_are_refused():
         xpnet.backend.set_floatx("float16")
     with pytest.raises(ValueError, match="always come last"):
         xpnet.backend.set_image_data_format("channels_first")
+
+
+def test_masks_are_multiplied_and_added_as_in_numpy(backend):
+    run = backend.prepare(lambda x: ((x > 0) * (x < 2), (x < 1) + (x < 2)))
+    found = [backend.to_numpy(y).tolist() for y in run(backend.float32([0, 1, 2]))]
+    assert found == [[False, True, False], [True, True, False]]
+
+
+def test_arguments_that_are_no_arrays_or_shapes_are_explained():
+    with pytest.raises(TypeError, match="x must be an array, not None"):
+        ops.sum(None)
+    with pytest.raises(TypeError, match="write -1 for the batch"):
+        ops.reshape(x := xpnet.Input((2, 2)), (ops.shape(x)[0], 4))
+    with pytest.raises(xpnet.errors.TraceError, match="a count would depend on the values"):
+        xpnet.jit(ops.bincount)(np.int32([1, 2]))

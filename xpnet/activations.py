@@ -160,8 +160,8 @@ def _at_least_two_units(x: Array, axis: Axes) -> Array:
     return x
 
 
-_NAMED: dict[str, Activation] = {name: globals()[name] for name in __all__ if name != "get"}
-del _NAMED["threshold"]  # It needs further arguments.
+_UNNAMED = "deserialize", "get", "serialize", "threshold"  # That one needs further arguments.
+_NAMED: dict[str, Activation] = {name: globals()[name] for name in __all__ if name not in _UNNAMED}
 
 if not TYPE_CHECKING:
     __getattr__ = missing_from(globals())

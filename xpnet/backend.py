@@ -10,7 +10,7 @@ from xpnet.backends import get_backend
 from xpnet.graph import creation
 from xpnet.layers import naming
 from xpnet.layers.symbols import Symbol
-from xpnet.ops.creation import as_dtype
+from xpnet.ops.arguments import as_dtype
 from xpnet.ops.settings import epsilon, set_epsilon
 
 __all__ = [

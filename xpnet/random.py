@@ -29,9 +29,10 @@ from xpnet.backends import (
 )
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
-from xpnet.graph.creation import as_shape, checked_dtype
+from xpnet.graph.creation import as_shape
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable, value_of
+from xpnet.ops.arguments import as_dtype
 from xpnet.ops.dispatch import as_array, floating, home
 from xpnet.storage import rebuilding
 from xpnet.storage.recorded import Recorded
@@ -288,6 +289,7 @@ class _Draws:
         self.seed = seed
 
     def array(self, value: Any, dtype: Any = "float32") -> Array:
+        dtype = as_dtype(dtype)
         if recording.current():
             return array_namespace().asarray(value, dtype=dtype)
         return self.backend.asarray(value_of(value), dtype)
@@ -326,7 +328,7 @@ class _Draws:
         return 1 / (1 + self.xp.exp(self.log_gamma(b) - self.log_gamma(a)))
 
     def floats(self, x: Array, dtype: Any) -> Array:
-        if dtype is not None and checked_dtype(dtype).kind != "f":
+        if dtype is not None and as_dtype(dtype).kind != "f":
             raise ValueError(f"dtype must be a float, not {dtype}. For integers, use randint.")
         return self.array(x, dtype or "float32")
 
@@ -441,9 +443,9 @@ def randint(
         dtype: A type of integer.
         seed: As for `uniform`.
     """
-    if checked_dtype(dtype).kind not in "iu":
+    if as_dtype(dtype).kind not in "iu":
         raise ValueError(f"dtype must be an integer type, not {dtype}. For floats, use uniform.")
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(as_dtype(dtype))
     _require("minval", minval, limits.min, limits.max)
     _require("maxval", maxval, minval + 1, limits.max + 1)
     with _drawing(shape, seed, None, minval, maxval) as draws:
@@ -490,6 +492,8 @@ def dropout(
     """
     _require("rate", rate, 0, 1)
     x = floating(inputs)
+    if len(noise_shape or ()) > x.ndim:
+        raise ShapeError(f"noise_shape={noise_shape} has more axes than shape {tuple(x.shape)}.")
     lengths = zip(reversed(noise_shape or x.shape), reversed(x.shape), strict=False)
     shape = [length if n is None else n for n, length in lengths][::-1]
     with _drawing(shape, seed, x) as draws:

@@ -147,6 +147,7 @@ def test_it_is_added_to_compared_and_reduced_as_in_keras(backend):
     expected = [[1, 5], [False, True], [False, True], [1, 1], [0, 2]]
     assert [backend.to_numpy(x).tolist() for x in found] == expected
     assert (float(count), int(count), total.ndim) == (1.0, 1, 1)
+    assert (f"{count:.1f}", bool(count), bool(Variable(0))) == ("1.0", True, False)
     assert [total, count].index(count) == 1
 
 

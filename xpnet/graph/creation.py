@@ -35,6 +35,11 @@ def checked_dtype(dtype: Any) -> DType:
 def as_shape(shape: Any) -> Shape:
     """Spell a length, or a sequence of lengths, as a tuple."""
     several = isinstance(shape, Sequence) or (is_array(shape) and shape.ndim > 0)
+    if several and any(length is None for length in shape):
+        raise TypeError(
+            f"{tuple(shape)} holds None where an integer is needed. To reshape a symbol, write -1 "
+            "for the batch. To make an array of its length, do so in a layer's `call`."
+        )
     return tuple(map(as_length, shape if several else (shape,)))
 
 

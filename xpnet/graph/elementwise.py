@@ -24,6 +24,7 @@ from xpnet.graph.primitives import COMPARISONS, Primitive
 from xpnet.graph.symbolic import SymbolicNumber
 from xpnet.graph.tracer import Tracer, emit
 
+_ON_BOOLEANS = {Primitive.ADD: Primitive.BITWISE_OR, Primitive.MULTIPLY: Primitive.BITWISE_AND}
 _KIND_NAMES = {"iuf": "numbers", "iu": "integers", "biu": "integers or booleans"}
 
 
@@ -42,6 +43,8 @@ def elementwise(op: Primitive, kinds: str = "iuf") -> Callable[..., Array]:
             values = tuple(_comparable(value, values) for value in values)
         operands = promote(*values, to_float=kinds == "f")
         dtype = operands[0].dtype
+        if dtype == BOOL and op in _ON_BOOLEANS:
+            return elementwise(_ON_BOOLEANS[op], "b")(*operands)
         if dtype.kind not in kinds:
             raise TraceError(
                 f"{op.name.lower()} needs {_KIND_NAMES[kinds]}, not {dtype}. "

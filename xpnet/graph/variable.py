@@ -146,6 +146,13 @@ class Variable(recording.Watched):
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{list(self.shape)} on {self.backend.name}>"
 
+    def __bool__(self) -> bool:
+        # One with axes counts as present, as in `if self.bias:`.
+        return bool(self.shape) or bool(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec) if spec else repr(self)
+
     def _in_place(self, other: Any) -> NoReturn:
         # Python would otherwise bind the name to a plain array, and the Variable would not change.
         raise TypeError(f"Change {self!r} with .assign or .assign_add, not with += or the like.")

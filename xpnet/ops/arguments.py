@@ -25,6 +25,7 @@ import numpy as np
 
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import NUMPY, Array, backend_of, dtype_of, is_array, to_numpy
+from xpnet.errors import TraceError
 from xpnet.graph import recording, tf_graphs
 from xpnet.graph.creation import asarray, result_type
 from xpnet.graph.eager import accurate
@@ -71,7 +72,7 @@ xp: Any = _Namespace()
 def op(function: Function) -> Function:
     """Make a public function out of one that computes on arrays of one backend, with `xp`."""
     parameters = inspect.signature(function).parameters
-    kinds = {name: p.annotation.removesuffix(" | None") for name, p in parameters.items()}
+    kinds = {name: p.annotation for name, p in parameters.items()}
     positions = [name for name, p in parameters.items() if p.kind <= p.VAR_POSITIONAL]
     has_rest = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
     renamed = {
@@ -121,9 +122,11 @@ def _converted(kinds: dict[str, str], names: list[str], values: list[Any]) -> li
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         if name in _ONLY and value not in _ONLY[name][0]:
             raise ValueError(f"{name}={value!r} is not supported. {_ONLY[name][1]}")
+        kind = kinds.get(name, "Any")
         if value is None:
-            continue
-        if (kind := kinds.get(name, "Any")) == "Operand":
+            if kind in ("Array", "Arrays", "Floats", "Operand"):
+                raise TypeError(f"{name} must be an array, not None.")
+        elif (kind := kind.removesuffix(" | None")) == "Operand":
             operands.append(place)
         else:
             values[place] = _CONVERSIONS.get(kind, setting)(value)
@@ -132,12 +135,22 @@ def _converted(kinds: dict[str, str], names: list[str], values: list[Any]) -> li
     return values
 
 
+def as_dtype(dtype: DType, default: DType = "float32") -> DType:
+    """Read a dtype as Keras does, for which `float` and `int` have 32 bits."""
+    dtype = {float: "float32", int: "int32"}.get(dtype, dtype) if isinstance(dtype, type) else dtype
+    if isinstance(dtype, str) and dtype in ("float", "int"):
+        return np.dtype(f"{dtype}32")
+    if dtype is None or isinstance(dtype, str | type | np.dtype):
+        return np.dtype(default if dtype is None else dtype)
+    return np.dtype(getattr(dtype, "name", None) or str(dtype).rpartition(".")[2])
+
+
 def array(value: Any, dtype: DType = None) -> Array:
     """Return anything as an array where the running function computes."""
-    value = value_of(value)
+    value, dtype = value_of(value), None if dtype is None else as_dtype(dtype)
     if isinstance(value, list | tuple) and any(map(_needs_stacking, leaves(value))):
         value = xp.stack(promote(*value) if dtype is None else [array(x, dtype) for x in value])
-    elif not (compat.is_array_api_obj(value) or isinstance(value, int | float | list | tuple)):
+    elif not (compat.is_array_api_obj(value) or isinstance(value, int | float | Sequence)):
         value = np.asarray(value) if hasattr(value, "__array__") else to_numpy(value)
     if recording.current() is not None:
         return asarray(value, dtype=dtype)
@@ -176,7 +189,13 @@ def setting(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(setting, value))
     if is_array(value):
-        host = np.asarray(value) if isinstance(value, Tracer) else to_numpy(value)
+        try:
+            host = np.asarray(value) if isinstance(value, Tracer) else to_numpy(value)
+        except TraceError:
+            raise TraceError(
+                f"A shape, an axis or a count would depend on the values of {value!r}, which "
+                "traced code does not have. Pass a number, or compute it from ops.shape."
+            ) from None
         return setting(host.tolist())
     return value
 

@@ -14,21 +14,11 @@ from xpnet.graph.creation import as_shape, result_type
 from xpnet.graph.tracer import Tracer
 from xpnet.graph.variable import value_of
 from xpnet.ops import arguments
-from xpnet.ops.arguments import DType, Floats, counting, op, promote, xp
+from xpnet.ops.arguments import DType, Floats, as_dtype, counting, op, promote, xp
 from xpnet.ops.elementwise import clip, where
 from xpnet.ops.glossary import documented
 
 Lengths = int | Sequence[int]
-
-
-def as_dtype(dtype: DType, default: DType = "float32") -> DType:
-    """Read a dtype as Keras does, for which `float` and `int` have 32 bits."""
-    dtype = {float: "float32", int: "int32"}.get(dtype, dtype) if isinstance(dtype, type) else dtype
-    if isinstance(dtype, str) and dtype in ("float", "int"):
-        return np.dtype(f"{dtype}32")
-    if dtype is None or isinstance(dtype, str | type | np.dtype):
-        return np.dtype(default if dtype is None else dtype)
-    return np.dtype(getattr(dtype, "name", None) or str(dtype).rpartition(".")[2])
 
 
 @op
@@ -104,10 +94,9 @@ def ndim(x: Any) -> int:
 
 
 @documented
-def size(x: Any) -> int:
-    """Return the number of elements."""
-    count: int = math.prod(shape(x))
-    return count
+def size(x: Any) -> Any:
+    """Return the number of elements, or `None` for a symbol with an open length."""
+    return None if any(length is None for length in shape(x)) else math.prod(shape(x))
 
 
 @documented

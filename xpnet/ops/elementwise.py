@@ -127,11 +127,9 @@ isneginf = _unary("isneginf", "where `x` is minus infinity", lambda x: x == -mat
 logical_not = _unary("logical_not", "where `x` is false or 0", of=_flags)
 bitwise_invert = bitwise_not = _unary("bitwise_invert", "`~x`", of=array)
 
-add = _binary("add", "`x1 + x2`", lambda a, b: a | b if dtype_of(a).kind == "b" else a + b)
+add = _binary("add", "`x1 + x2`")
 subtract = _binary("subtract", "`x1 - x2`")
-multiply = _binary(
-    "multiply", "`x1 * x2`", lambda a, b: a & b if dtype_of(a).kind == "b" else a * b
-)
+multiply = _binary("multiply", "`x1 * x2`")
 divide = true_divide = _binary("divide", "`x1 / x2`", of=floats)
 divide_no_nan = _binary("divide_no_nan", "`x1 / x2`, or 0 where `x2` is", _divide_no_nan, floats)
 floor_divide = _binary("floor_divide", "`x1 // x2`", of=_numbers)
@@ -177,6 +175,7 @@ bitwise_right_shift = right_shift = _bitwise("bitwise_right_shift", ">>")
 def power(x1: Any, x2: Any) -> Array:
     """Return `x1 ** x2`."""
     base, exponent = promote(x1, x2)
+    base = floats(base) if isinstance(x2, int) and x2 < 0 else base
     # A trace multiplies out a small power, if it is given the number.
     return _numbers(base) ** (x2 if isinstance(x2, int | float) else _numbers(exponent))
 
