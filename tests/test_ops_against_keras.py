@@ -17,9 +17,7 @@ from xpnet.graph.tracing import leaves, map_leaves
 os.environ.setdefault("KERAS_BACKEND", "torch")
 keras = require("keras")
 
-# These return no arrays.
-NO_CALLS = {"activations.deserialize", "activations.get", "activations.serialize"}
-NO_CALLS |= {"random.SeedGenerator"}
+NO_CALLS = {"activations.get", "random.SeedGenerator"}  # They return no arrays.
 NAMES = [f"{part}.{name}" for part, cases in CASES.items() for name in cases]
 OTHER_SIGNATURES = {
     "ops.logsumexp": "Its axis has no default, but for a vector.",

@@ -160,7 +160,7 @@ def _at_least_two_units(x: Array, axis: Axes) -> Array:
     return x
 
 
-_UNNAMED = "deserialize", "get", "serialize", "threshold"  # That one needs further arguments.
+_UNNAMED = "get", "threshold"  # That one needs further arguments.
 _NAMED: dict[str, Activation] = {name: globals()[name] for name in __all__ if name not in _UNNAMED}
 
 if not TYPE_CHECKING:

@@ -44,6 +44,7 @@ LAYERS = {
     "GaussianNoise": ([0.5], {}),
     "Global": ([], {"keepdims": True}),
     "GroupNorm": ([2], {"epsilon": 0.1}),
+    "Operation": (["roll", [None, 1], {"axis": 2}], {}),
     "Lambda": ([activations.elu], {}),
     "LayerNorm": ([], {"axis": [1, 2]}),
     "LeakyReLU": ([0.1], {}),
@@ -95,7 +96,8 @@ def test_layers(kind, tmp_path):
 
 
 def test_activations_and_initializers(tmp_path):
-    functions = [getattr(activations, name) for name in activations.__all__ if name != "get"]
+    names = [name for name in activations.__all__ if name not in ("get", "glu", "threshold")]
+    functions = [getattr(activations, name) for name in (*names, "glu")]  # It halves the width.
     kinds = classes(initializers, initializers.Initializer)
     stack = [layers.Dense(2, kernel_initializer=kind()) for kind in kinds]
     model = xpnet.Sequential([xpnet.Input((4,)), *stack, *map(layers.Activation, functions)])

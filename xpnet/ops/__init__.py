@@ -56,15 +56,18 @@ _MODULES = {
         "unravel_index",
     ),
     "linalg": (
-        "cdist", "cholesky", "corrcoef", "cov", "cross", "det", "dot", "eigh", "einsum", "inner",
-        "inv", "kron", "logdet", "lstsq", "matmul", "matrix_power", "matrix_rank", "norm", "outer",
-        "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd", "tensordot", "trace", "vdot",
+        "cholesky", "det", "eigh", "inv", "logdet", "lstsq", "matrix_power", "matrix_rank", "pinv",
+        "qr", "slogdet", "solve", "solve_triangular", "svd",
     ),
     "nn": (
         "adaptive_average_pool", "adaptive_max_pool", "batch_normalization", "binary_crossentropy",
         "categorical_crossentropy", "depth_to_space", "depthwise_conv", "layer_normalization",
         "moments", "multi_hot", "normalize", "psnr", "rms_normalization", "separable_conv",
         "space_to_depth", "sparse_categorical_crossentropy",
+    ),
+    "products": (
+        "cdist", "corrcoef", "cov", "cross", "dot", "einsum", "inner", "kron", "matmul", "norm",
+        "outer", "tensordot", "trace", "vdot",
     ),
     "reductions": (
         "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod",
@@ -94,8 +97,8 @@ if TYPE_CHECKING:
     from xpnet.ops.functions import *  # noqa: F403
     from xpnet.ops.indexing import *  # noqa: F403
     from xpnet.ops.linalg import *  # noqa: F403
-    from xpnet.ops.linalg import einsum as einsum
     from xpnet.ops.nn import *  # noqa: F403
+    from xpnet.ops.products import *  # noqa: F403
     from xpnet.ops.reductions import *  # noqa: F403
     from xpnet.ops.shaping import *  # noqa: F403
     from xpnet.ops.spatial import *  # noqa: F403

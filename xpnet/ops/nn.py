@@ -37,7 +37,7 @@ from xpnet.ops.arguments import Axes, DType, Floats, op, xp
 from xpnet.ops.creation import cast
 from xpnet.ops.elementwise import clip, maximum, where
 from xpnet.ops.functions import log_softmax, one_hot, relu, sigmoid, softmax, softplus  # noqa: F401
-from xpnet.ops.linalg import norm
+from xpnet.ops.products import norm
 from xpnet.ops.reductions import max, mean, sum, var
 from xpnet.ops.settings import epsilon as usual_epsilon
 from xpnet.ops.shaping import along, moveaxis, reshape, stack, transpose
