@@ -231,3 +231,16 @@ def test_a_direct_call_takes_a_frames_columns_by_name():
     model.fit(table, LABELS)
     shuffled = table[["weight", "age", "size"]]
     np.testing.assert_array_equal(model(shuffled), model(X[:, :3]))
+
+
+def test_config_turns_the_filtering_of_tracebacks_off_and_on(monkeypatch):
+    def files():
+        with pytest.raises(TypeError) as caught:
+            xpnet.layers.Dense(1)(xpnet.layers.Dense(1))
+        return {entry.path.name for entry in caught.traceback}
+
+    monkeypatch.setenv("XPNET_TRACEBACK", "")
+    xpnet.config.disable_traceback_filtering()
+    assert "base.py" in files()
+    xpnet.config.enable_traceback_filtering()
+    assert "base.py" not in files()

@@ -68,11 +68,9 @@ def test_a_functional_model_with_a_layer_of_ones_own(tmp_path):
     assert model.get_layer("line").get_config() == {"name": "line", "trainable": True, "units": 1}
 
 
-def test_a_config_makes_an_equal_layer_and_a_model_has_none():
+def test_a_config_makes_an_equal_layer():
     copy = layers.Conv2D.from_config(layers.Conv2D(3, 2, padding="same", name="c").get_config())
     assert (copy.name, copy(np.ones((1, 4, 4, 1))).shape) == ("c", (1, 4, 4, 3))
-    with pytest.raises(TypeError, match=r"model\.save"):
-        Sequential([copy]).get_config()
 
 
 def test_numbers_and_lambdas_in_a_functional_model(backend):

@@ -80,6 +80,7 @@ _ON_FIRST_USE = (
     "applications",
     "auto",
     "backend",
+    "config",
     "distributed",
     "interop",
     "plots",

@@ -11,6 +11,7 @@ import pytest
 import xpnet
 from nets import assert_same_weights, blobs
 from xpnet import callbacks, layers
+from xpnet.data.eager_array import EagerArray
 from xpnet.data.pydataset import PyDataset
 from xpnet.errors import DataError, ModelFileError
 from xpnet.graph.tracing import leaves, map_leaves
@@ -269,3 +270,10 @@ def test_a_generator_serves_for_one_epoch(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         script(checkpoint=tmp_path, callbacks=interrupt(1))
     assert_same_weights(script(checkpoint=tmp_path), from_arrays(epochs=1))
+
+
+def test_a_layer_s_result_has_numpy_if_its_input_has():
+    halve = xpnet.Sequential([layers.Rescaling(0.5)])
+    for batch in (X.view(EagerArray), type("EagerTensor", (Tensor,), {})(X)):
+        np.testing.assert_allclose(halve(batch)[0].numpy(), X[0] / 2)
+    assert type(halve(X)) is np.ndarray

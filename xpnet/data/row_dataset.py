@@ -10,27 +10,12 @@ import numpy as np
 from xpnet._base.arguments import flag, integer
 from xpnet.backends import to_numpy
 from xpnet.data import arrays
+from xpnet.data.eager_array import EagerArray
 from xpnet.data.tf_data import INFINITE
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.random import given_seed
-
-
-class EagerArray(np.ndarray[Any, Any]):
-    """An array with the `numpy` method that scripts call on TensorFlow's tensors."""
-
-    def numpy(self) -> Any:
-        return np.asarray(self)[()]
-
-    def __getitem__(self, key: Any) -> Any:
-        return np.asarray(super().__getitem__(key)).view(EagerArray)
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.numpy())
-
-    def __repr__(self) -> str:
-        return repr(self.numpy())
 
 
 class RowDataset:

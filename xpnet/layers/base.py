@@ -19,6 +19,7 @@ from xpnet._base.porting import unknown_argument
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
+from xpnet.data.eager_array import like_inputs
 from xpnet.graph import recording, tf_graphs
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, map_leaves
@@ -195,11 +196,11 @@ class Layer(Checked, extensible=True):
                 return call.result
             if is_enclosed():
                 return own.invoke(inputs, args, kwargs, training)
-            inputs = as_arrays(inputs)
+            given, inputs = inputs, as_arrays(inputs)
             caller, home = backend_of(leaves(inputs)[0]), own.home(inputs)
             with home.scope():
                 result = own.invoke(_moved(inputs, home), args, kwargs, training)
-            return _moved(result, caller)
+            return like_inputs(_moved(result, caller), given)
 
     # Wiring
 

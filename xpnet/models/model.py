@@ -33,6 +33,7 @@ from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
 from xpnet.metrics import reports as class_reports
+from xpnet.models import configs
 from xpnet.network import default_steps, examples, own_predict, single_step
 from xpnet.network.augmenting import Augmentation, read_augmented
 from xpnet.network.examples import RawData
@@ -50,6 +51,7 @@ from xpnet.serialization import files, pickles, weights
 from xpnet.serialization.outline import outline
 from xpnet.serialization.state import get_state, outside_of, set_state
 from xpnet.storage.atomic import PathLike
+from xpnet.storage.composites import is_ours
 from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of
 from xpnet.storage.state import State
@@ -213,10 +215,26 @@ class Model(Layer):
         return super().count_params()
 
     def get_config(self) -> dict[str, Any]:
-        """Return the arguments of a subclass's own constructor. Other models have no config."""
-        if not self._xpnet.has_own("__init__"):
-            raise TypeError("A model has no config. model.save(path) holds its layers too.")
-        return super().get_config()
+        """Describe the layers and their wiring, or give a subclass's own arguments."""
+        own = self._xpnet.has_own("__init__")
+        return super().get_config() if own else configs.config_of(self._xpnet)
+
+    @classmethod
+    @entry_point
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Make a model with new weights, and no optimizer or loss.
+
+        Args:
+            config: What `get_config` returned.
+            custom_objects: Classes of layers by name. Those that are defined are found without it.
+        """
+        if not is_ours(cls.__init__):
+            return super().from_config(config)
+        model = cls(**configs.arguments_for(cls, config, custom_objects))
+        model._xpnet.trainable = config["trainable"]  # The layers have their own.
+        return model
 
     @entry_point
     def __call__(self, inputs: Any = ..., *args: Any, **kwargs: Any) -> Any:
