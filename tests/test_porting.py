@@ -144,3 +144,14 @@ def test_a_list_of_one_output_gives_an_array():
 
 def test_percentage_error():
     assert keras.losses.get("mape")([[2.0], [-4.0]], [[3.0], [-3.0]]) == pytest.approx(37.5)
+
+
+def test_a_lone_loss_computes_as_a_number():
+    model = Sequential([layers.Identity()])
+    model.compile("sgd", "mse", jit=False)
+    loss, less = (model.evaluate([[x]], [[0.0]]) for x in (3.0, 2.0))
+    assert [100 * loss, loss * 2, loss**0.5, 1 - loss, loss - less] == [900, 18, 3, -8, 5]
+    assert (less < loss < np.inf, round(loss / 2, 1), (*loss, 1)) == (True, 4.5, (9, 1))
+    model.compile("sgd", "mse", ["mae"], jit=False)
+    with pytest.raises(TypeError, match="Pick one"):
+        100 * model.evaluate([[3.0]], [[0.0]])

@@ -171,7 +171,7 @@ class ModelCheckpoint(Monitor, FileWriter):
                 _set_aside(path)
         save = self.model.save_weights if self.save_weights_only else self.model.save
         # A subclass of Model may have a `save` that takes only the path.
-        options = {"overwrite": True} if self.__overwrite else {}
+        options: dict[str, Any] = {"overwrite": True} if self.__overwrite else {}
         with already_warned(path):
             save(path, **options)
 

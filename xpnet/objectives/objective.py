@@ -1,8 +1,9 @@
 """The losses and metrics of every output, as values for each row."""
 
 import functools
+import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
@@ -159,10 +160,28 @@ def _as_seen_by(metric: Measure, head: OutputHead, y_pred: Array) -> Array:
     return head.confidences(y_pred, f"The metric {metric.name!r}") if wanted else y_pred
 
 
+def _as_number(name: str) -> Callable[..., Any]:
+    """Make an operator of `Scores` that is a float's beside a number, and otherwise a tuple's."""
+
+    def apply(self: "Scores", other: Any) -> Any:
+        if isinstance(other, numbers.Real) or (isinstance(other, Scores) and len(other) == 1):
+            return getattr(float(self), name)(float(other))
+        return getattr(tuple, name, lambda *_: NotImplemented)(self, other)
+
+    return apply
+
+
 class Scores(tuple[float, ...]):
-    """The loss, then each metric. It unpacks like a tuple, and also indexes by name."""
+    """The loss, then each metric. It unpacks like a tuple, and also indexes by name.
+
+    A loss with no metrics also works as the number that Keras returns, as in `100 * loss`.
+    """
 
     names: tuple[str, ...]
+    __add__, __sub__, __mul__ = map(_as_number, ["__add__", "__sub__", "__mul__"])
+    __radd__, __rsub__, __rmul__ = map(_as_number, ["__radd__", "__rsub__", "__rmul__"])
+    __truediv__, __pow__ = map(_as_number, ["__truediv__", "__pow__"])
+    __lt__, __le__, __gt__, __ge__ = map(_as_number, ["__lt__", "__le__", "__gt__", "__ge__"])
 
     @classmethod
     def of(cls, scores: dict[str, float]) -> Self:
@@ -181,6 +200,9 @@ class Scores(tuple[float, ...]):
         if len(self) > 1:
             raise TypeError(f"{self!r} is several numbers. Pick one, as in scores['loss'].")
         return float(self[0])
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
 
     def __format__(self, spec: str) -> str:
         return format(float(self), spec) if spec else repr(self)

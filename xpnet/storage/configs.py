@@ -66,8 +66,10 @@ def from_description(base: type, description: Any, custom: Mapping[str, Any] | N
         return description
     if "class_name" not in description:
         raise ValueError(f"A dict must be one that `serialize` returned, not {description!r}.")
-    # A notebook may define a class again, and the latest one counts.
-    kinds = sorted(_subclasses(base), key=is_ours)
+    # A notebook may define a class again, and the latest one counts. The importers have layers
+    # named like public ones, which those beside the base outrank.
+    home = base.__module__.rpartition(".")[0]
+    kinds = sorted(_subclasses(base), key=lambda k: (is_ours(k), k.__module__.startswith(home)))
     known = {kind.__name__: kind for kind in kinds} | dict(custom or {})
     if (name := description["class_name"]) not in known:
         raise ValueError(
