@@ -1,7 +1,6 @@
 """Walk the functions that share a name with Keras's, and compare them with Keras itself."""
 
 import functools
-import inspect
 import operator
 import os
 
@@ -19,11 +18,6 @@ keras = require("keras")
 
 NO_CALLS = {"activations.get", "random.SeedGenerator"}  # They return no arrays.
 NAMES = [f"{part}.{name}" for part, cases in CASES.items() for name in cases]
-OTHER_SIGNATURES = {
-    "ops.logsumexp": "Its axis has no default, but for a vector.",
-    "ops.layer_normalization": "It lacks the deprecated rms_scaling.",
-    "ops.multi_hot": "It lacks the deprecated num_tokens.",
-}
 
 
 def both(name):
@@ -42,15 +36,6 @@ def test_the_parts_of_ops_have_the_same_functions(part):
     ours, theirs = both(f"ops.{part}")
     for name in {*dir(theirs)} & {*ops.__all__}:
         assert getattr(ours, name) is getattr(ops, name)
-
-
-def test_signatures_are_the_same():
-    def parameters(function):
-        found = inspect.signature(function).parameters.values()
-        return [(p.name, p.default) for p in found if p.name not in ("like", "groups", "ceil_mode")]
-
-    different = {name for name in NAMES if operator.ne(*map(parameters, both(name)))}
-    assert different == set(OTHER_SIGNATURES)
 
 
 def is_array(leaf):

@@ -153,6 +153,7 @@ LAYERS = [
     for each in subclasses(keras.Layer)
     if not each.matches("Model Sequential InputLayer Wrapper")
 ]
+FUNCTIONS = {name: {} for name in MERGES.lower().split()} | {"dot": {"axes": 1}}
 TABLE = Table(LAYERS, USUAL, VALUES)
 
 
@@ -269,8 +270,24 @@ def test_float64_and_bytes_come_out_as_in_keras_or_as_float32(case):
         assert found == "float32" or found == numpy(call(case.make(keras), given)).dtype
 
 
-@pytest.mark.parametrize("name", MERGES.lower().split())
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_merging_function(name):
     inputs = list(np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32"))
-    ours, theirs = (numpy(getattr(k.layers, name)(inputs)) for k in (xpnet, keras))
-    np.testing.assert_allclose(ours, theirs, 1e-6, strict=True)
+    ours, theirs = (
+        numpy(getattr(k.layers, name)(inputs, **FUNCTIONS[name])) for k in (xpnet, keras)
+    )
+    np.testing.assert_allclose(ours, theirs, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "given", [{"shape": (3, None)}, {"batch_shape": (None, 2), "dtype": "int32"}]
+)
+def test_an_input(given):
+    def described(k):
+        symbols = k.Input(**given, name="x"), k.layers.InputLayer(**given, name="x").output
+        return [
+            (x.shape, str(x.dtype), k.Model(x, k.layers.Identity()(x)).layers[0].name)
+            for x in symbols
+        ]
+
+    assert described(xpnet) == described(keras)

@@ -1,10 +1,13 @@
 """Every shared optimizer and schedule against Keras's, over a few steps."""
 
 import numpy as np
+import pytest
 
 import xpnet
 from keras_parity.cases import Also, Per, Table, compare, numpy
 from keras_parity.names import keras, subclasses
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # Inside Keras.
 
 DECAY = Per(lambda k: k.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5))
 

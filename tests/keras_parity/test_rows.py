@@ -14,15 +14,13 @@ import pytest
 from PIL import ExifTags, Image
 
 import xpnet
-from keras_parity import test_callbacks, test_layers, test_optimizers, test_weights
-from keras_parity.cases import Table, eagerly, numpy
+from keras_parity.cases import eagerly, numpy
 from keras_parity.manual import BEHAVIOUR_ROWS
 from keras_parity.names import SHARED, keras
+from keras_parity.test_lookups import TABLES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-MODULES = (test_callbacks, test_layers, test_optimizers, test_weights)
-TABLES = [each for module in MODULES for each in vars(module).values() if isinstance(each, Table)]
 EXAMPLES = {}
 X, Y = np.array([[[1], [2], [3], [4]], [[0], [0], [1], [1]]], "float32")
 
@@ -103,6 +101,44 @@ def _(k):
 @row("`Model.evaluate` and `Model.predict` by default", ours=[0, 0], theirs=[1, 1])
 def _(k):
     return [int(printed(lambda: line(k).evaluate(X, Y))), int(printed(lambda: line(k).predict(X)))]
+
+
+@row("A `Model`'s `metrics_names`", ours="loss mae", theirs="loss compile_metrics")
+def _(k):
+    return " ".join(line(k, metrics=["mae"]).metrics_names)
+
+
+@row(
+    "`Model.predict` or `fit` on a dict with a key that no input has",
+    ours=ValueError("extra"),
+    theirs=[1],
+)
+def _(k):
+    model = k.Model({"x": (x := k.Input((1,), name="x"))}, k.layers.Identity()(x))
+    return flat(model.predict({"x": X[:1], "extra": X[:1]}, verbose=0))
+
+
+@row("A `Layer` whose `call` returns a Variable", ours="ndarray", theirs="Variable")
+def _(k):
+    class Own(k.Layer):
+        def build(self, input_shape):
+            self.weight = self.add_weight((1,), "ones")
+
+        def call(self, x):
+            return self.weight
+
+    return type(Own()(X)).__name__
+
+
+@row(
+    "`Model.fit` with one array as `y`, if one of two outputs has no loss",
+    ours=ValueError("list of 2"),
+    theirs=1,
+)
+def _(k):
+    model = k.Model(x := k.Input((1,)), [k.layers.Dense(1)(x), k.layers.Dense(1)(x)])
+    model.compile("sgd", ["mse", None], **eagerly(k))
+    return len(fit(model)["loss"])
 
 
 @row("`Model.save`", ours=False, theirs=True)
@@ -408,6 +444,17 @@ def _(k):
     return model.evaluate(floats([0.5]), floats([1]), verbose=0, return_dict=True)["loss"]
 
 
+@row(
+    "`losses.CategoricalCrossentropy` and the like in `fit`, on rows that mark several classes",
+    ours=ValueError("."),
+    theirs=1,
+)
+def _(k):
+    model = k.Sequential([k.layers.Dense(3, "softmax")])
+    model.compile("sgd", "categorical_crossentropy", **eagerly(k))
+    return len(fit(model, X[:2], floats([1, 1, 0], [0, 0, 1]))["loss"])
+
+
 @row("`losses.*Hinge` after a sigmoid", ours=ValueError("sign"), theirs=1)
 def _(k):
     return len(fit(line(k, "sigmoid", "hinge"))["loss"])
@@ -572,7 +619,64 @@ def _(k):
     return score(k.metrics.MeanIoU(2), [[0], [1]], [[0.3], [0.8]])
 
 
+# Arrays
+
+
+@row("`ops.sum` of many small integers", ours=True, theirs=False)
+def _(k):
+    return int(numpy(k.ops.sum(np.full(70_000, 2**15 - 1, "int16")))) > 2**31
+
+
+@row(
+    "`ops.svd`, `qr`, `eigh`, `pinv`, `lstsq`, `matrix_rank` and `nonzero`",
+    ours=AttributeError("not available"),
+    theirs=(2, 2),
+)
+def _(k):
+    return k.layers.Lambda(lambda x: k.ops.qr(x)[0])(k.Input((2, 2))).shape[1:]
+
+
+@row("`activations.softmax` over one unit", ours=ValueError("sigmoid"), theirs=[1])
+def _(k):
+    return flat(k.activations.softmax(tensor(k, [3])))
+
+
+@row("Arithmetic on an `Input` of uint8 or bool", ours="float32", theirs="uint8")
+def _(k):
+    return str((k.Input((1,), dtype="uint8") * 2).dtype)
+
+
+@row("An `Input` or another symbol `==` a number", ours=False, theirs=True)
+def _(k):
+    return isinstance(k.Input((1,)) == 0, bool)
+
+
+@row("Operations on symbols, in a `Model`'s `layers`", ours=3, theirs=2)
+def _(k):
+    return len(k.Model(x := k.Input((1,)), k.layers.Dense(1)(k.ops.exp(x))).layers)
+
+
+@row("A `Variable` made from whole numbers", ours="float32", theirs="int32")
+def _(k):
+    return str(k.Variable([1, 2], trainable=False).dtype).replace("64", "32")
+
+
+@row("`Variable.assign` returns", ours=True, theirs=False)
+def _(k):
+    return k.Variable(floats(1)).assign(floats(2)) is None
+
+
+@row("`==` between one `Variable` and another", ours=False, theirs=True)
+def _(k):
+    return bool(k.Variable(floats(1)) == k.Variable(floats(1)))
+
+
 # Helpers
+
+
+@row("`to_categorical`", ours="float32", theirs="float64")
+def _(k):
+    return k.utils.to_categorical([1]).dtype.name
 
 
 @row("`load_img` of a photo that is stored on its side", ours=(2, 3), theirs=(3, 2))
@@ -712,7 +816,7 @@ def test_a_row_names_what_we_share_and_has_evidence(row):
     if row.topic not in EXAMPLES:
         assert row.is_bare, "Add an example that shows this difference."
         for mention in row.mentions:
-            cases = (case for table in TABLES for case in table.cases)
+            cases = (case for table in TABLES.values() for case in table.cases)
             assert any(case.is_meant_by(mention) for case in cases), f"No case shows {mention}."
 
 

@@ -1,6 +1,6 @@
 """Every name of `losses` and `metrics` that Keras has too, against Keras itself.
 
-Where docs/migrating.md lists a difference, a case says what makes the two agree.
+Where docs/keras-differences.md lists a difference, a case says what makes the two agree.
 """
 
 import importlib
