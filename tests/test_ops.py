@@ -328,3 +328,34 @@ def test_arguments_that_are_no_arrays_or_shapes_are_explained():
         ops.reshape(x := xpnet.Input((2, 2)), (ops.shape(x)[0], 4))
     with pytest.raises(xpnet.errors.TraceError, match="a count would depend on the values"):
         xpnet.jit(ops.bincount)(np.int32([1, 2]))
+
+
+def test_only_the_chosen_branch_adds_a_loss():
+    class Choosy(xpnet.Layer):
+        def call(self, x):
+            self.add_loss(1.0)
+            ops.cond(x[0] > 0, lambda: self.add_loss(10 * x[0]), lambda: self.add_loss(100.0))
+            return x
+
+    layer = Choosy()
+    total = xpnet.jit(lambda x: (layer(x), sum(layer.losses))[1])
+    assert [total(np.float32([x])) for x in (2, -2)] == [21, 101]
+
+
+def test_a_row_of_a_vectorized_map_cannot_assign():
+    total = xpnet.Variable(0.0)
+    with pytest.raises(xpnet.errors.TraceError, match=r"use ops\.map"):
+        xpnet.jit(lambda x: ops.vectorized_map(total.assign_add, x))(np.float32([1, 2]))
+    assert xpnet.jit(lambda x: ops.map(total.assign_add, x))(np.float32([1, 2])).tolist() == [1, 3]
+
+
+def test_tracebacks_can_keep_our_frames(monkeypatch):
+    monkeypatch.setenv("XPNET_TRACEBACK", "")
+    for switch, kept in [
+        (xpnet.config.disable_traceback_filtering, True),
+        (xpnet.config.enable_traceback_filtering, False),
+    ]:
+        switch()
+        with pytest.raises(ShapeError) as caught:
+            ops.split([1, 2, 3], 2)
+        assert any(entry.name == "split" for entry in caught.traceback) == kept

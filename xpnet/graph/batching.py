@@ -70,6 +70,11 @@ class Batching:
         self._record(part.node)
         return self._for_each(part.node)
 
+    def varies(self, node: Node) -> bool:
+        """Tell whether a node depends on a stand-in."""
+        self._record(node)
+        return self._joined[node] is not None
+
     def through(self, layer: Callable[[Array], Array], part: Array) -> Array:
         """Apply a layer that keeps shapes to all inputs together, as BatchNorm needs."""
         self._record(part.node)

@@ -43,15 +43,14 @@ def elementwise(op: Primitive, kinds: str = "iuf") -> Callable[..., Array]:
             values = tuple(_comparable(value, values) for value in values)
         operands = promote(*values, to_float=kinds == "f")
         dtype = operands[0].dtype
-        if dtype == BOOL and op in _ON_BOOLEANS:
-            return elementwise(_ON_BOOLEANS[op], "b")(*operands)
-        if dtype.kind not in kinds:
+        actual = _ON_BOOLEANS.get(op, op) if dtype == BOOL else op
+        if actual is op and dtype.kind not in kinds:
             raise TraceError(
                 f"{op.name.lower()} needs {_KIND_NAMES[kinds]}, not {dtype}. "
                 "Convert with xp.astype(x, dtype)."
             )
         stretched = broadcast_arrays(*operands)
-        return emit(op, stretched, stretched[0].shape, BOOL if op in COMPARISONS else dtype)
+        return emit(actual, stretched, stretched[0].shape, BOOL if op in COMPARISONS else dtype)
 
     return record
 

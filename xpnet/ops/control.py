@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpnet.backends import Array, is_array
-from xpnet.errors import ShapeError
+from xpnet.errors import ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.batching import Batching
 from xpnet.graph.branches import either
+from xpnet.graph.nodes import Node
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import value_of
 from xpnet.ops.arguments import array, op
@@ -21,7 +22,7 @@ from xpnet.ops.shaping import reshape, stack
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     """Return what one of two functions returns.
 
-    A trace computes both. It keeps the chosen one's results, assignments and gradients.
+    A trace computes both. It keeps the chosen one's results, assignments, losses and gradients.
 
     Args:
         pred: One boolean.
@@ -97,14 +98,22 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
         function: Takes one row. In a trace, all rows share its random draws.
         elements: An array, or a list or dict of arrays with the same rows.
     """
-    if recording.current() is None:
+    if (state := recording.current()) is None:
         return map(function, elements)
     elements, count = _rows(elements)
     each = Batching(count)
 
+    def effects() -> set[Node]:
+        return {*state.values.values(), *leaves(state.added_losses)}
+
     def stacked(y: Any) -> Array:
         return reshape(each.real(y := array(y)), (count, *y.shape))
 
-    return map_leaves(
-        stacked, function(map_leaves(lambda x: each.stand_in(x, x.shape[1:]), elements))
-    )
+    before = effects()
+    results = function(map_leaves(lambda x: each.stand_in(x, x.shape[1:]), elements))
+    if any(each.varies(node) for node in effects() - before):
+        raise TraceError(
+            "vectorized_map computes all rows at once, so no row can assign a Variable or add a "
+            "loss of its own. Return the value, or use ops.map."
+        )
+    return map_leaves(stacked, results)
