@@ -40,15 +40,16 @@ ON_THE_DEVICE = {
     **{
         f"ops.{name}": of_x(getattr(ops, name))
         for name in (
-            *("batch_mean", "erf", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax"),
+            *("batch_mean", "erf", "log_softmax", "relu", "sigmoid", "softmax"),
             *("softplus", "stop_gradient", "exp", "mean", "ones_like"),
         )
     },
     **{
         f"activations.{name}": of_x(activations.get(name))
         for name in activations.__all__
-        if name != "get"
+        if name not in ("get", "threshold")
     },
+    "ops.logsumexp": lambda put: ops.logsumexp(put(X), -1),
     "ops.one_hot": lambda put: ops.one_hot(put(Y), 3),
     "ops.pad": lambda put: ops.pad(put(Y), [(1, 2)]),
     "ops.conv": lambda put: ops.conv(put(IMAGES.astype("int8")), put(KERNEL), 2, "same"),

@@ -76,7 +76,12 @@ def test_image_layers(tmp_path):
 
 def test_activations_and_user_code_even_on_nan_and_infinity(tmp_path):
     branches = [
-        *(layers.Activation(name) for name in activations.__all__ if name != "get"),
+        *(
+            layers.Activation(name)
+            for name in activations.__all__
+            if name not in ("get", "glu", "threshold")
+        ),
+        lambda xp, x: activations.glu(x[..., :4]),
         lambda xp, x: xp.sin(x) * xp.cos(x) + xp.abs(x) ** 1.5 - xp.floor(x),
         lambda xp, x: xp.minimum(x, -x) / xp.prod(x, axis=1, keepdims=True),
         lambda xp, x: x @ x.mT,

@@ -120,7 +120,11 @@ LAYERS = [
         ("GaussianNoise", (1.0,), {}),
         *((name, (), {}) for name in ("BatchNormalization", "Flatten", "RandomFlip")),
         *((name, (), {}) for name in ("ELU", "LeakyReLU", "PReLU")),
-        *(("Activation", (name,), {}) for name in activations.__all__ if name != "get"),
+        *(
+            ("Activation", (name,), {})
+            for name in activations.__all__
+            if name not in ("get", "threshold")
+        ),
     ]
 ]
 
