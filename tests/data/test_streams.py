@@ -368,5 +368,3 @@ def test_steps_cut_an_endless_generator_into_epochs(backend):
         assert outcome(backend, x, epochs=5, validation_data=held)[1] == expected
     with pytest.raises(DataError, match="ran out before steps_per_epoch=7"):
         outcome(backend, in_steps(iter(Batches()), 7, "steps_per_epoch"))
-    with pytest.raises(ValueError, match="With arrays, leave it out"):
-        in_steps(X, 3, "steps_per_epoch")

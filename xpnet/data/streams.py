@@ -225,6 +225,8 @@ class _Once:
 
 def for_fit(given: Any, steps: int | None, option: str, epochs: int, shuffle: bool = False) -> Any:
     """Apply the arguments of `fit` that say how a source is read. `option` names the `steps`."""
+    if not is_source(given, lists=True):
+        return given
     if shuffle and isinstance(given, PyDataset) and given.num_batches is not None:
         given = ShuffledBatches(given)
     if steps is None and epochs <= 1 and isinstance(given, Iterator):
@@ -236,21 +238,14 @@ def first_steps(given: Any, steps: int | None) -> Any:
     """Apply the `steps` of `evaluate` or `predict`: at most so many batches, each once."""
     if steps is None:
         return given
-    steps = _checked_steps(given, steps, "steps")
-    return itertools.islice(_iterable(given), steps)
-
-
-def _checked_steps(given: Any, steps: int, option: str) -> int:
     if not is_source(given, lists=True):
-        raise ValueError(f"{option} is for a source of batches. With arrays, leave it out.")
-    return integer(steps, option)
+        raise ValueError("steps is for a source of batches. With arrays, leave it out.")
+    return itertools.islice(_iterable(given), integer(steps, "steps"))
 
 
 def in_steps(given: Any, steps: int | None, option: str) -> Any:
     """Apply `steps_per_epoch` or `validation_steps`, whichever `option` names, to a source."""
-    if steps is None:
-        return given
-    if (steps := _checked_steps(given, steps, option)) == _length(given):
+    if steps is None or steps == _length(given):
         return given
     return _Steps(given, steps, option, onward=option == "steps_per_epoch")
 

@@ -18,7 +18,7 @@ from xpnet.compiler import Jit, choose_engine
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.data.streams import first_steps, for_fit, in_steps
+from xpnet.data.streams import first_steps, for_fit
 from xpnet.diagnostics import layers as inspection
 from xpnet.diagnostics import learning_rate, reports
 from xpnet.diagnostics.profile import Profile, profile_prediction, profile_training
@@ -410,8 +410,9 @@ class Model(Layer):
                 be recognised.
             initial_epoch: The number of the first epoch, counted from 0. With an optimizer that has
                 made no update, a schedule joins its curve there.
-            steps_per_epoch: How many of a source's batches make an epoch.
-            validation_steps: How many of the validation source's batches are scored.
+            steps_per_epoch: How many batches make an epoch. Without a `batch_size`, arrays are
+                divided into so many.
+            validation_steps: How many batches of the validation data are scored.
             distributed: Whether the ranks that `mpiexec` or `srun` started share each batch. Give
                 every rank all of the data. Rank 0 alone prints.
             verbose: 0 for silence, 1 or "auto" for progress, and 2 for one line an epoch.
@@ -430,14 +431,14 @@ class Model(Layer):
         network, strategy = self._xpnet, strategy_for(distributed)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         shuffle = flag(shuffle, "shuffle")
+        steps = _optional_size(steps_per_epoch, "steps_per_epoch")
+        held_steps = _optional_size(validation_steps, "validation_steps")
         if y is None:
-            x = for_fit(x, steps_per_epoch, "steps_per_epoch", len(span), shuffle)
-        else:
-            x = in_steps(x, steps_per_epoch, "steps_per_epoch")
+            x = for_fit(x, steps, "steps_per_epoch", len(span), shuffle)
         given = RawData(x, y, sample_weight, class_weight)
-        validation_data = for_fit(validation_data, validation_steps, "validation_steps", len(span))
+        validation_data = for_fit(validation_data, held_steps, "validation_steps", len(span))
         held = _held_out(network, validation_split, split, validation_data)
-        size = 32 if batch_size is None else integer(batch_size, "batch_size")
+        size = _optional_size(batch_size)
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
         every = number(checkpoint_every, "checkpoint_every")
         trust_data, level = flag(trust_data, "trust_data"), verbosity(verbose)
@@ -450,11 +451,19 @@ class Model(Layer):
             # of checking a memory-mapped file.
             with examples.preparing_for(network, x), checking_part(strategy.rank, strategy.size):
                 data, unshared = examples.loaders_for(
-                    network, given, held, size, validation_size, shuffle, span.start
+                    network,
+                    given,
+                    held,
+                    size,
+                    validation_size,
+                    shuffle,
+                    span.start,
+                    steps,
+                    held_steps,
                 )
                 for loader in unshared:
                     stack.callback(loader.close)
-                if data.loader and size not in (32, rows := len(data.samples.rows)):
+                if data.loader and size not in (None, 32, rows := len(data.samples.rows)):
                     raise ValueError(f"x comes in batches of {rows}, so leave batch_size out.")
                 loaders = [strategy.shared(loader) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
@@ -469,12 +478,14 @@ class Model(Layer):
                 hooks.attach(self, logged, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
                     "classes": data.classes,
-                    "batch_size": size,
+                    "batch_size": size or 32,
                     "shuffle": shuffle,
                     "initial_epoch": span.start,
                     "validation_split": f"{validation_split:g}"
                     + " at the tail" * (split == "tail"),
                 } | ({"augment": moves.describe()} if moves else {})
+                if steps and not data.loader:
+                    facts["steps_per_epoch"] = steps
                 for_ranks = facts | {
                     "epochs": span.stop,
                     "validation_batch_size": validation_size,

@@ -99,21 +99,29 @@ def loaders_for(
     network: Network,
     given: RawData,
     held: RawData | Split | None,
-    batch_size: int,
+    batch_size: int | None,
     validation_batch_size: int | None,
     shuffle: bool,
     first_epoch: int,
+    steps: int | None,
+    validation_steps: int | None,
 ) -> tuple[CheckedData, list[Loader]]:
-    """Check the data of a `fit`. Return it, a loader to train on, and any to validate on."""
+    """Check the data of a `fit`. Return it, a loader to train on, and any to validate on.
+
+    The steps apply to arrays, whose rows they share out unless there is a batch size.
+    """
 
     def training(samples: Samples) -> Loader:
         order = network.learned.shuffled if shuffle else None
-        return ArrayLoader(
-            samples.resident(network.backend), batch_size, _titles(network, samples), order
-        )
+        size = batch_size or (-(-len(samples.rows) // steps) if steps else samples.natural_batch)
+        titles = _titles(network, samples)
+        return ArrayLoader(samples.resident(network.backend), size, titles, order, steps)
 
     def validation(samples: Samples) -> Loader:
-        samples = dataclasses.replace(samples, natural_batch=batch_size).resident(network.backend)
+        if validation_steps and (size := validation_batch_size or batch_size):
+            samples = dataclasses.replace(samples, rows=samples.rows[: validation_steps * size])
+        natural = batch_size or samples.natural_batch
+        samples = dataclasses.replace(samples, natural_batch=natural).resident(network.backend)
         return ArrayLoader(samples, validation_batch_size, _titles(network, samples, "validation "))
 
     if isinstance(held, Split):

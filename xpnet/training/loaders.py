@@ -65,7 +65,10 @@ class Loader(abc.ABC):
 
 
 class ArrayLoader(Loader):
-    """`order(rows, again)` gives the rows of the next epoch, or `again` those of the last."""
+    """`order(rows, again)` gives the rows of the next epoch, or `again` those of the last.
+
+    An epoch is one pass, or else so many `steps` of whole batches, which go round the rows.
+    """
 
     def __init__(
         self,
@@ -73,10 +76,13 @@ class ArrayLoader(Loader):
         batch_size: int | None,
         titles: Sequence[str] = (),
         order: Callable[[Rows, bool], Rows] | None = None,
+        steps: int | None = None,
     ) -> None:
         self.titles = titles
         self.sample, self.batch_size, self._order = samples, batch_size, order
-        self.steps = -(-len(samples.rows) // (batch_size or 1))
+        one_pass = -(-len(samples.rows) // (batch_size or 1))
+        self.steps = steps or one_pass
+        self._count = None if self.steps == one_pass else self.steps * (batch_size or 1)
         self.usual_rows = batch_size if self.steps > 1 else None
 
     def remaining(self, done: Position) -> Blocks:
@@ -86,6 +92,9 @@ class ArrayLoader(Loader):
         """Return the rows of an epoch that are left to train on, and read none."""
         rows = self.sample.rows
         rows = self._order(rows, done.steps > 0) if self._order else rows
+        if self._count:  # Unless it is shuffled, an epoch goes on where the last one ended.
+            start = 0 if self._order else (done.epoch or 0) * self._count
+            rows = rows[np.arange(start, start + self._count) % len(rows)]
         return replace(self.sample, rows=rows[done.rows :])
 
     def blocks(self) -> Blocks:
