@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xpnet import ops
-from xpnet._base.arguments import choose
+from xpnet._base.arguments import also_named, choose
 from xpnet._base.porting import missing_from
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -167,6 +167,7 @@ if not TYPE_CHECKING:
     __getattr__ = missing_from(globals())
 
 
+@also_named(activation="identifier")
 def get(identifier: ActivationLike) -> Activation:
     """Return the function for a name. `None` means linear.
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpnet._base.arguments import choose, number, positive, snake_case
+from xpnet._base.arguments import also_named, choose, number, positive, snake_case
 from xpnet.backends import Array, to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.primitives import Shape
@@ -368,6 +368,7 @@ _NAMED: dict[str, Callable[[], Initializer]] = {
 _NAMED |= {"uniform": RandomUniform, "normal": RandomNormal}
 
 
+@also_named(initializer="identifier")
 def get(identifier: InitializerLike | None) -> Any:
     """Return the initializer for a name, such as "he_normal".
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import array_api_compat as compat
 
-from xpnet._base.arguments import choose, number, snake_case
+from xpnet._base.arguments import also_named, choose, number, snake_case
 from xpnet.backends import Array
 from xpnet.backends.cupy_arrays import on_gpu_of_arguments
 from xpnet.errors import ShapeError
@@ -129,6 +129,7 @@ _NAMED: dict[str, Callable[[], Regularizer]] = {
 }
 
 
+@also_named(regularizer="identifier")
 def get(identifier: RegularizerLike) -> Penalty | None:
     """Return the regularizer for a name, whose factors are 0.01.
 

@@ -1,11 +1,12 @@
 """Checks on the arguments that users pass to constructors and methods."""
 
 import difflib
+import functools
 import inspect
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -81,6 +82,20 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 def snake_case(name: str) -> str:
     """Spell a class name as Keras does in default names: MaxPooling2D is max_pooling2d."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower().strip("_")
+
+
+def also_named(**others: str) -> Callable[[T], T]:
+    """Let a function take some arguments by other names too, given as `other="its own"`."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def renaming(*args: Any, **kwargs: Any) -> Any:
+            own = {others[name]: kwargs.pop(name) for name in others.keys() & kwargs.keys()}
+            return function(*args, **kwargs, **own)
+
+        return renaming
+
+    return decorate
 
 
 def takes(function: Any, name: str) -> bool:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from xpnet.models import Model
 
 Logs = dict[str, float]
+_Hook = Callable[..., object] | None
 
 _STOP_FLAGS = {"test": "stop_evaluating", "predict": "stop_predicting"}
 
@@ -223,11 +224,34 @@ class LambdaCallback(Callback):
     """A callback made of functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`.
 
     Args:
-        **hooks: Functions under the names of `Callback`'s `on_...` hooks, which take those hooks'
-            arguments without `self`. `None` leaves a hook out.
+        on_epoch_begin: A function of `epoch` and `logs`. `None` leaves a hook out.
+        on_epoch_end: Likewise.
+        on_train_begin: A function of `logs`.
+        on_train_end: Likewise.
+        on_train_batch_begin: A function of `batch` and `logs`.
+        on_train_batch_end: Likewise.
+        **hooks: Functions under the names of `Callback`'s other `on_...` hooks, which take those
+            hooks' arguments without `self`.
     """
 
-    def __init__(self, **hooks: Callable[..., object] | None) -> None:
+    def __init__(
+        self,
+        on_epoch_begin: _Hook = None,
+        on_epoch_end: _Hook = None,
+        on_train_begin: _Hook = None,
+        on_train_end: _Hook = None,
+        on_train_batch_begin: _Hook = None,
+        on_train_batch_end: _Hook = None,
+        **hooks: _Hook,
+    ) -> None:
+        hooks |= {
+            "on_epoch_begin": on_epoch_begin,
+            "on_epoch_end": on_epoch_end,
+            "on_train_begin": on_train_begin,
+            "on_train_end": on_train_end,
+            "on_train_batch_begin": on_train_batch_begin,
+            "on_train_batch_end": on_train_batch_end,
+        }
         for name, hook in hooks.items():
             choose(name, dict.fromkeys(_HOOKS), "hook")
             if callable(hook):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from xpnet import schedules
-from xpnet._base.arguments import choose
+from xpnet._base.arguments import also_named, choose
 from xpnet._base.porting import missing_from
 from xpnet.optimizers.algorithms import (
     SGD,
@@ -48,6 +48,7 @@ _NAMED: dict[str, Callable[[], Optimizer]] = {
 }
 
 
+@also_named(optimizer="identifier")
 def get(identifier: str | Mapping[str, Any] | Optimizer) -> Optimizer:
     """Return the optimizer for anything that `compile` takes as one.
 

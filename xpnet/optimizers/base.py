@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypedDict
 
-from xpnet._base.arguments import flag, integer, label, number, positive, snake_case
+from xpnet._base.arguments import also_named, flag, integer, label, number, positive, snake_case
 from xpnet._base.interrupts import uninterrupted
 from xpnet._base.porting import Absent, instead_of
 from xpnet._base.tracebacks import entry_point
@@ -368,6 +368,7 @@ class Optimizer(Checked, Configurable):
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method `update`.")
 
+    @also_named(weights="variables")
     def build(self, variables: Iterable[Variable]) -> None:
         """Make the state that these weights lack, on their backend. An update does that too.
 
@@ -426,6 +427,7 @@ class Optimizer(Checked, Configurable):
             variable.move(backend)
 
     @entry_point
+    @also_named(gradients_and_weights="grads_and_vars")
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Array, Variable]], *, rows: int = 1
     ) -> None:
@@ -453,6 +455,7 @@ class Optimizer(Checked, Configurable):
             limit = self.gradient_accumulation_steps or 1
             _assign(self.__accumulate(pairs, rows, limit) if limit > 1 else self.__changes(pairs))
 
+    @also_named(gradients="grads", weights="trainable_variables")
     def apply(
         self,
         grads: Sequence[Array],
