@@ -42,8 +42,8 @@ class Shape:
     def __init__(self, *lengths):
         self.lengths, self.rank = lengths, len(lengths)
 
-    def __iter__(self):
-        return iter(self.lengths)
+    def __getitem__(self, axis):
+        return self.lengths[axis]
 
 
 class Dataset:
@@ -113,6 +113,14 @@ def test_a_dataset_trains_as_its_rows_do(make, options):
     assert_same_weights(trained(make(), **options), from_arrays())
 
 
+def test_a_dataset_may_name_its_classes():
+    model, names = new_model(), ["ant", "bee", "cigarrón"]
+    model.classes = names
+    as_tensorflow_gives_them = np.array([name.encode() for name in names], object)[Y]
+    model.fit(Dataset((X, as_tensorflow_gives_them)), epochs=2, verbose=0)
+    assert_same_weights(model.get_weights(), from_arrays())
+
+
 def test_tensors_serve_as_arrays():
     model, x, y = new_model(), Tensor(X), Tensor(Y)
     assert_same_weights(trained(x, y, batch_size=9, shuffle=False), from_arrays())
@@ -131,7 +139,9 @@ def test_a_dataset_is_scored_and_predicted():
 
 
 def test_a_normalization_adapts_to_a_dataset():
-    for source in (Dataset(X), Dataset((X, Y), shuffle=True)):
+    single_rows = Dataset(X, size=None)
+    single_rows.batch = lambda size: Dataset(X)
+    for source in (Dataset(X), Dataset((X, Y), shuffle=True), single_rows):
         (layer := layers.Normalization()).adapt(source)
         np.testing.assert_allclose(layer(X), (X - X.mean(0)) / X.std(0), atol=1e-5)
 
@@ -160,6 +170,11 @@ def test_layers_run_on_each_element_of_a_map(monkeypatch):
     (found,) = function(np.tile(np.uint8([[2], [4]]), (50, 1, 1, 1)))
     assert dtypes == [found.dtype]
     assert np.unique(found.reshape(50, 2), axis=0).tolist() == [[1, 2], [2, 1]]
+    for rows in ((None,), ()):
+        pair = {"images": Symbolic(*rows, 6, 8, 3), "segmentation_masks": Symbolic(*rows, 6, 8)}
+        assert layers.CenterCrop(4, 5)(pair)["segmentation_masks"].shape == [*rows, 4, 5]
+    pair = {"images": Symbolic(*[None] * 3, 3), "segmentation_masks": Symbolic(*[None] * 3)}
+    assert layers.CenterCrop(4, 5)(pair)["images"].shape == [None, 4, 5, 3]
 
 
 def test_single_examples_and_an_endless_dataset_are_refused():

@@ -96,3 +96,10 @@ def test_a_shape_may_be_a_list_and_a_config_has_a_size_for_each_axis():
     assert conv.kernel.shape == (5, 5, 3, 2)
     assert layers.Conv2D.from_config(conv.get_config()).get_config()["kernel_size"] == (5, 5)
     assert conv.get_config()["kernel_size"] == (5, 5)
+
+
+def test_a_config_follows_assignments():
+    layer = layers.Dense(1, kernel_initializer="ones")
+    layer.activation = "relu"
+    assert layer.get_config()["kernel_initializer"] == "ones"
+    assert layers.Dense.from_config(layer.get_config())(-np.ones((1, 2))).tolist() == [[0]]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -109,6 +110,27 @@ def test_a_seed_gives_the_files_and_the_split_of_keras(keras, folder):
         whole = keras.utils.img_to_array(keras.utils.load_img(path))
         expected = keras.ops.convert_to_numpy(keras.ops.image.resize(whole, (6, 8)))
         np.testing.assert_allclose(image, expected, atol=1e-3, strict=True)
+
+
+def test_a_subset_that_is_read_in_order_has_the_same_files(folder):
+    train, held = read(folder, seed=7, validation_split=0.3, subset="both")
+    for name, shuffled in (("training", train), ("validation", held)):
+        in_order = read(folder, seed=7, validation_split=0.3, subset=name, shuffle=False)
+        assert in_order.file_paths == sorted(shuffled.file_paths, key=os.path.split)
+    with pytest.raises(ValueError, match="Pass a seed"):
+        read(folder, validation_split=0.3, subset="validation", shuffle=False)
+
+
+def test_a_shuffle_may_keep_its_order():
+    rows = utils.split_dataset(np.arange(50), 40)[0].shuffle(9, reshuffle_each_iteration=False)
+    assert list(rows) == list(rows) != sorted(rows) == list(range(40))
+
+
+def test_load_img_reads_anything_with_the_methods_of_a_file():
+    with tempfile.NamedTemporaryFile() as file:
+        utils.save_img(file, np.full((2, 3, 3), 7), file_format="png", scale=False)
+        file.seek(0)
+        assert utils.img_to_array(utils.load_img(file)).tolist() == [[[7] * 3] * 3] * 2
 
 
 def test_borders_are_added_after_resizing(tmp_path):

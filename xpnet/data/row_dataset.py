@@ -96,11 +96,17 @@ class RowDataset:
         """Leave the first `count` elements out."""
         return self.subset(self.rows[self._rows_in(count) :])
 
-    def shuffle(self, buffer_size: Any = None, seed: int | None = None) -> Self:
-        """Take all rows in a new order in each pass, whatever `buffer_size` is."""
+    def shuffle(
+        self,
+        buffer_size: Any = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool = True,
+    ) -> Self:
+        """Shuffle all rows, whatever `buffer_size` is. By default each pass has a new order."""
+        again = self._shuffles or flag(reshuffle_each_iteration, "reshuffle_each_iteration")
         generator = copy.deepcopy(self._generator) if seed is None else np.random.default_rng(seed)
         rows = generator.permutation(self.rows)  # For what `take` and `skip` choose.
-        return self._with(rows=rows, _shuffles=True, _generator=generator)
+        return self._with(rows=rows, _shuffles=again, _generator=generator)
 
     def reshuffled(self) -> Self:
         """Like `shuffle`, for rows that are in a random order already."""

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from xpnet.errors import DataError
-from xpnet.graph.tracing import leaves
+from xpnet.graph.tracing import leaves, map_leaves
 
 INFINITE = -1
 """The cardinality of a dataset that never ends."""
+_VECTORS = 1024
 
 
 def is_dataset(value: Any) -> bool:
@@ -25,5 +28,17 @@ def batches_of(dataset: Any) -> Iterator[Any]:
             f"The dataset gives single examples, of the shapes {shapes}, and not batches. Pass "
             "dataset.batch(32)."
         )
-    batches: Iterator[Any] = dataset.as_numpy_iterator()
-    return batches
+    return (map_leaves(_with_text, batch) for batch in dataset.as_numpy_iterator())
+
+
+def batched(given: Any) -> Any:
+    """Batch a dataset whose elements are single vectors of one length. Leave all else as it is."""
+    shape = getattr(given.element_spec, "shape", None) if is_dataset(given) else None
+    vectors = shape is not None and shape.rank == 1 and shape[0] is not None
+    return given.batch(_VECTORS) if vectors else given
+
+
+def _with_text(leaf: Any) -> Any:
+    """TensorFlow gives strings, such as the names of classes, as objects of the type `bytes`."""
+    is_text = isinstance(leaf, np.ndarray) and leaf.dtype == object
+    return np.char.decode(leaf.astype(bytes), "utf-8", "replace") if is_text else leaf

@@ -38,10 +38,15 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
         given = map_leaves(lambda x: next(supply) if tf.is_symbolic_tensor(x) else x, inputs)
         return map_leaves(to_numpy, call(given))
 
-    first, second = (run(*(_zeros_for(x, *trial) for x in tensors)) for trial in _TRIALS)
+    # Three axes may be one image's, and four are a batch's. All tensors must agree on the rows.
+    rank = max(tensor.shape.rank for tensor in tensors)
+    trials = ((other if rank == 3 else rows, other) for rows, other in _TRIALS)
+    first, second = (
+        run(*(_zeros_for(x, x.shape.rank == rank, *trial) for x in tensors)) for trial in trials
+    )
     dtypes = [y.dtype for y in leaves(first)]
     results = tf.numpy_function(lambda *arrays: leaves(run(*arrays)), tensors, dtypes)
-    guessed = any(None in tuple(tensor.shape)[1:][-1:] for tensor in tensors)
+    guessed = any(None in tuple(x.shape)[1:][-1:] for x in tensors if x.shape.rank == rank)
     for result, one, other in zip(leaves(results), leaves(first), leaves(second), strict=True):
         shape = [n if n == m else None for n, m in zip(one.shape, other.shape, strict=True)]
         result.set_shape([*shape[:-1], None] if guessed and shape else shape)
@@ -49,9 +54,8 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
     return map_leaves(lambda _: next(supply), first)
 
 
-def _zeros_for(tensor: Any, rows: int, other: int) -> Any:
-    """Make an array of a tensor's shape. Three axes may be one image's, and four are a batch's."""
-    rank = tensor.shape.rank
-    trial = [other if rank == 3 else rows, *[other] * (rank - 2), _CHANNELS]
+def _zeros_for(tensor: Any, has_channels: bool, rows: int, other: int) -> Any:
+    """Make an array of a tensor's shape, with these lengths where that has none."""
+    trial = [rows, *[other] * (tensor.shape.rank - 2), _CHANNELS if has_channels else other]
     shape = [trial[axis] if n is None else n for axis, n in enumerate(tensor.shape)]
     return np.zeros(shape, tensor.dtype.as_numpy_dtype)

@@ -35,6 +35,7 @@ from xpnet.metrics import Metric
 from xpnet.storage import rebuilding
 from xpnet.storage.checked import Checked, Checks, checks_of
 from xpnet.storage.configs import given_arguments
+from xpnet.storage.recorded import reassigned_attributes
 
 
 class LayerOptions(TypedDict, total=False):
@@ -253,10 +254,15 @@ class Layer(Checked, extensible=True):
             return map_leaves(shape_of, connect(layer, ((inputs,), {})).result)
 
     def get_config(self) -> dict[str, Any]:
-        """Return the name and the constructor's arguments. Saving a model does not use this."""
+        """Return the name and the constructor's arguments, or what was assigned in their place.
+
+        Saving a model does not use this.
+        """
         config, settings = given_arguments(self), checks_of(type(self))
+        assigned = reassigned_attributes(self)
         for name in config.keys() & settings.keys():
-            if isinstance(held := vars(self).get(name), tuple):  # Such as kernel_size=(5, 5) for 5.
+            held = vars(self).get(name, config[name])
+            if name in assigned or isinstance(held, tuple):  # Such as kernel_size=(5, 5) for 5.
                 config[name] = held
         return config | {"name": self.name, "trainable": self.trainable}
 

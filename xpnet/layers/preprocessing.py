@@ -12,7 +12,7 @@ import numpy as np
 from xpnet._base.arguments import flag
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, dtype_of, to_numpy
-from xpnet.data import arrays
+from xpnet.data import arrays, tf_data
 from xpnet.data.frames import Header, header_of
 from xpnet.data.streams import inputs_of, is_source
 from xpnet.errors import DataError, ShapeError
@@ -182,7 +182,8 @@ class Normalization(Layer):
         """
         if self.__given is not None:
             raise ValueError(f"{self!r} was given its mean and variance. Leave them out to adapt.")
-        parts = map(self.__checked, inputs_of(data, 1, "data") if is_source(data) else [data])
+        blocks = inputs_of(tf_data.batched(data), 1, "data") if is_source(data) else [data]
+        parts = map(self.__checked, blocks)
         first = next(parts)
         self.set_weights(_moments(first, parts, self.__checked_axes(first.shape)))
         self.__adaptation.header = header_of(data)

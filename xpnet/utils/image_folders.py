@@ -87,7 +87,8 @@ def image_dataset_from_directory(
         batch_size: The number of images in a batch, or `None` for single images.
         image_size: `(height, width)` to resize to.
         shuffle: Whether each pass takes the images in a new order.
-        seed: Fixes that order and the split. A seed gives the split that it gives in Keras.
+        seed: Fixes that order and the split. With or without `shuffle`, a seed gives the split that
+            it gives in Keras with `shuffle`.
         validation_split: The share of the images to hold out.
         subset: Which part of that split to return: "training", "validation" or "both".
         interpolation: As for `ops.image.resize`.
@@ -109,8 +110,13 @@ def image_dataset_from_directory(
     share = number(validation_split or 0, "validation_split", below=1)
     if bool(share) != bool(subset):
         raise ValueError("Pass validation_split and subset together, or neither.")
-    if flag(shuffle, "shuffle") and share and seed is None:
-        raise ValueError("Pass a seed with validation_split, so that the subsets never overlap.")
+    # In sorted order, the last files are all of the last classes.
+    by_class = isinstance(labels, str) and label_mode is not None
+    if (flag(shuffle, "shuffle") or by_class) and share and seed is None:
+        raise ValueError(
+            "Pass a seed with validation_split, the same for both subsets, so that they never "
+            "overlap and each has all classes."
+        )
     parts = choose(subset, _SUBSETS, "subset") if subset else []
     paths, y, names = _find(directory, None if label_mode is None else labels, class_names)
     options = {
@@ -121,7 +127,7 @@ def image_dataset_from_directory(
     x = _ResizedRows(paths, (height, width, len(mode)), mode, options)
     x.resized(np.zeros((height + 1, 1, 1), np.uint8))  # This checks the options.
     rows = np.arange(len(paths))
-    if shuffle:
+    if shuffle or (share and seed is not None):
         np.random.RandomState(((given_seed() or 0) if seed is None else seed) % 2**32).shuffle(rows)
     whole = RowDataset(x if y is None else (x, _encoded(y, label_mode, len(names))), rows, seed)
     whole.class_names = names or None
@@ -133,7 +139,8 @@ def image_dataset_from_directory(
     say(f"Found {len(paths)} files{f' in {len(names)} classes' if names else ''}.")
     cut, datasets = len(rows) - int(share * len(rows)), []
     for part in parts:
-        datasets.append(whole.subset(rows[:cut] if part == "training" else rows[cut:]))
+        chosen = rows[:cut] if part == "training" else rows[cut:]
+        datasets.append(whole.subset(chosen if shuffle else np.sort(chosen)))
         if not (count := len(datasets[-1].rows)):
             raise DataError(f"validation_split={share} leaves none of the images for {part}.")
         say(f"Using {count} files for {part}.")

@@ -1,7 +1,6 @@
 """From a picture in any size and mode to uint8 pixels of one shape."""
 
 import contextlib
-import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -120,7 +119,7 @@ def _opened(source: Any) -> Iterator[Any]:
                 limits.check_file(file, limits.IMAGE, "it")
                 with pillow.open(file, formats=_formats(pillow)) as image:
                     yield image
-        elif isinstance(source, io.IOBase):
+        elif hasattr(source, "read"):
             yield pillow.open(source, formats=_formats(pillow))
         elif isinstance(source, np.ndarray):
             yield pillow.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
