@@ -261,6 +261,12 @@ def test_starting_imports_nothing_heavy():
     assert not {"llvmlite", "polars", "pandas", "matplotlib", "PIL", "onnx", "rich"} & set(loaded)
 
 
+def test_the_readers_of_tables_and_images_load_on_first_use():
+    code = "import sys, xpnet; print(*sys.modules); xpnet.data.read_table, xpnet.data.ImageFolder"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {f"xpnet.data.{x}" for x in ("tables.reading", "encoding", "images")} & set(loaded)
+
+
 @pytest.mark.parametrize(
     ("line", "taken", "needs"),
     [

@@ -1,9 +1,8 @@
 """The helpers that Keras scripts take from `keras.utils`."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from xpnet._base.porting import missing_from
+from xpnet._base.lazy import on_first_use
 from xpnet.data.pydataset import PyDataset
 from xpnet.models.loading import register_keras_serializable
 from xpnet.utils.seeding import set_random_seed
@@ -21,6 +20,19 @@ if TYPE_CHECKING:
     from xpnet.utils.image_folders import image_dataset_from_directory
     from xpnet.utils.images import array_to_img, img_to_array, load_img, save_img
     from xpnet.utils.showing import Progbar, plot_model
+else:
+    on_first_use(
+        globals(),
+        {
+            "..backend": "clear_session",
+            ".arrays": "normalize pack_x_y_sample_weight split_dataset to_categorical "
+            "unpack_x_y_sample_weight",
+            ".files": "get_file",
+            ".image_folders": "image_dataset_from_directory",
+            ".images": "array_to_img img_to_array load_img save_img",
+            ".showing": "Progbar plot_model",
+        },
+    )
 
 Sequence = PyDataset
 
@@ -44,18 +56,3 @@ __all__ = [
     "to_categorical",
     "unpack_x_y_sample_weight",
 ]
-
-_ON_FIRST_USE = (".arrays", ".images", ".image_folders", ".showing", ".files", "..backend")
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        for part in _ON_FIRST_USE if name in __all__ else ():
-            if found := getattr(importlib.import_module(part, __name__), name, None):
-                return globals().setdefault(name, found)
-        missing_from(globals())(name)
