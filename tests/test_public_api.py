@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import operator
-import operator
 import re
 
 import numpy as np
