@@ -25,8 +25,8 @@ CALLS = []
 ELSEWHERE = "CallbackList TensorBoard"
 
 
-def note(*arguments):
-    *count, logs = arguments
+def note(*arguments, **named):
+    *count, logs = *arguments, *named.values()
     CALLS.append((*count, "loss" in (logs or {})))
 
 
