@@ -252,9 +252,10 @@ def value_and_grad(function: Function, *, wrt: Any = None, has_aux: bool = False
                 f"With has_aux=True the function must return (loss, anything else), not {value!r}."
             )
         scalar = _scalar(value[0] if has_aux else value)
+        found = backpropagate(scalar, leaves(sources))
         if wrt is not None:
-            _refuse_earlier_result(scalar, leaves(sources))
-        gradients = iter(backpropagate(scalar, leaves(sources)))
+            _refuse_earlier_result(scalar, leaves(sources), found)
+        gradients = iter(found)
         if state := recording.current():
             state.differentiated.append(scalar.node)
         return value, map_leaves(lambda _: next(gradients), sources)
@@ -308,13 +309,24 @@ def _call_marking(wrt: Any, function: Callable[[], Any]) -> tuple[Any, Any]:
     return value, map_leaves(marks.__getitem__, wrt)
 
 
-def _refuse_earlier_result(scalar: Tracer, marks: Sequence[Tracer]) -> None:
-    """Refuse a value that owes all it has of some Variables to code outside the function."""
-    used = set(ancestors([scalar.node]))
-    if used.isdisjoint(x.node for x in marks) and any(x.node.operands[0] in used for x in marks):
+def _refuse_earlier_result(
+    scalar: Tracer, marks: Sequence[Tracer], gradients: Sequence[Tracer]
+) -> None:
+    """Refuse a forward pass from before the function, in which at most penalties have a slope."""
+    marked = {x.node for x in marks}
+    earlier = {x.operands[0] for x in marked}
+
+    def sources(ends: Sequence[Tracer]) -> set[Node]:
+        return {*ancestors((x.node for x in ends), ends_at=marked)}
+
+    if earlier.isdisjoint(sources([scalar])):
+        return
+    if not any(
+        x in earlier or x.op in (Primitive.INPUT, Primitive.READ) for x in sources(gradients)
+    ):
         raise TraceError(
-            "The function uses the Variables in wrt= only through a value that was computed "
-            "before it was called, so every gradient would be 0. Call the model inside it."
+            "The function uses a value that was computed from the Variables in wrt= before it was "
+            "called, so the gradients would ignore the data. Call the model inside it."
         )
 
 

@@ -389,16 +389,127 @@ def test_logs_must_be_a_dict_of_numbers(logs, error, words):
         model.fit(X)
 
 
-def test_a_forward_pass_outside_the_differentiated_function_is_refused():
+@pytest.mark.parametrize("regularizer", [None, "l2"])
+def test_a_forward_pass_outside_the_differentiated_function_is_refused(regularizer):
     class Early(xpnet.Sequential):
         def train_step(self, x):
             y = self(x)
-            return {"loss": descend(self.optimizer, lambda: ops.mean(y), self)}
+            return {"loss": descend(self.optimizer, lambda: self.compute_loss(x, x, y), self)}
 
-    model = Early([layers.Dense(1)])
-    model.compile()
+    model = Early([layers.Dense(4, kernel_regularizer=regularizer)])
+    model.compile(loss="mse")
     with pytest.raises(TraceError, match="Call the model inside it"):
         model.fit(X)
+
+
+def test_targets_may_come_from_an_earlier_forward_pass():
+    weight = xpnet.Variable(np.float32(2))
+
+    @xpnet.jit
+    def slopes(x):
+        start, target = weight.value, weight * x + 1
+        ends = (lambda: (weight * x - target) ** 2, lambda: (weight - start + 1) ** 2)
+        return [xpnet.grad(end, wrt=weight)() for end in ends]
+
+    assert slopes(np.float32(3)) == [-6, 2]
+
+
+def test_labels_out_of_range_are_named_as_the_cause():
+    model = Plain([layers.Dense(3)])
+    model.compile("sgd", "crossentropy", jit=False)
+    with pytest.raises(DivergenceError, match=r"in the data.*labels from 0 to 2\.$"):
+        model.fit(X, LABELS + 1, **QUIET)
+
+
+class Phased(xpnet.Model):
+    """It trains a second network, with another optimizer and metric, from the second epoch."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.late = mlp(1), mlp(1), False
+        self.other = optimizers.SGD(0.1, gradient_accumulation_steps=2)
+
+    def train_step(self, x):
+        logs = {"loss": descend(self.optimizer, lambda: ops.mean(self.first(x) ** 2), self.first)}
+        if self.late:
+            descend(self.other, lambda: ops.mean(self.second(x) ** 2), self.second)
+            self.rows[0].update_state(ops.ones_like(x[:, 0]))
+            logs["rows"] = self.rows[0].result()
+        return logs
+
+
+class Phases(callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs):
+        if epoch == 1 or (epoch and not self.model.late):
+            self.model.late = True
+
+
+def phased():
+    xpnet.seed(0)
+    model = Phased()
+    model.rows = [metrics.Sum(name="rows")]
+    model.compile("sgd", jit=False)
+    return model
+
+
+def test_a_callback_may_bring_in_another_metric_and_optimizer():
+    def replace(epoch, logs):
+        if epoch == 0:
+            model.rows = [metrics.Sum(name="rows")]
+
+    model = phased()
+    hooks = [Phases(), callbacks.LambdaCallback(on_epoch_end=replace)]
+    assert model.fit(X, epochs=3, callbacks=hooks, **QUIET).history["rows"] == [70, 70]
+    assert not model.other.pending  # Three steps, of which the last ends the accumulation.
+
+
+@pytest.mark.parametrize("anew", [False, True])
+def test_a_run_in_phases_resumes(tmp_path, anew):
+    countdown = []
+
+    def interrupt(batch, logs):
+        if countdown and countdown.pop():
+            raise KeyboardInterrupt
+
+    def fit(model, **options):
+        hooks = [Phases(), callbacks.LambdaCallback(on_train_batch_end=interrupt)]
+        return model.fit(X, epochs=3, callbacks=hooks, **options, **QUIET).history
+
+    expected, options = fit(whole := phased()), {"checkpoint": tmp_path, "checkpoint_every": 0}
+    countdown += [True, *[False] * 7]
+    with pytest.raises(KeyboardInterrupt):
+        fit(model := phased(), **options)
+    model = phased() if anew else model
+    assert fit(model, **options) == expected
+    assert all(map(np.array_equal, model.get_weights(), whole.get_weights()))
+
+
+def test_a_step_can_call_the_compiled_loss():
+    class Direct(xpnet.Sequential):
+        def test_step(self, data):
+            return {"loss": self.loss(data[1], self(data[0]))}
+
+    model = Direct([layers.Dense(2)])
+    assert model.loss is None
+    model.compile("sgd", losses.MeanAbsoluteError(), jit=False)
+    assert model.evaluate(X, Y)["loss"] == pytest.approx(abs(model.predict(X) - Y).mean())
+    with pytest.raises(AttributeError, match="compute_loss"):
+        model.compiled_loss(Y, Y)
+
+
+def test_one_array_of_targets_goes_to_the_only_output_with_a_loss():
+    hidden = layers.Dense(3)(x := xpnet.Input((4,)))
+    model = xpnet.Model(x, [hidden, layers.Dense(2)(hidden)])
+    model.compile("sgd", [None, "mse"], jit=False)
+    assert model.evaluate(X, Y)["loss"] == pytest.approx(((model.predict(X)[1] - Y) ** 2).mean())
+
+
+def test_a_model_without_call_is_told_what_it_lacks(tmp_path):
+    model = gan(jit=False)
+    with pytest.raises(TypeError, match="test_step"):
+        model.fit(X, validation_split=0.2)
+    with pytest.raises(ValueError, match="train_on_batch"):
+        VAE().load_weights(tmp_path / "weights")
 
 
 def test_divergence_restores_both_networks_and_names_the_cause():
@@ -429,10 +540,15 @@ def test_evaluating_in_a_batch_hook_leaves_the_training_scores_alone():
 
 def test_the_built_in_step_says_that_its_metrics_hold_nothing():
     model = mlp(2)
-    model.compile("sgd", "mse", jit=False)
+    model.compile("sgd", "mse", [error := metrics.MeanAbsoluteError()], jit=False)
     model.fit(X, Y, verbose=0)
-    with pytest.raises(ValueError, match="Read the history"):
-        model.get_metrics_result()
+    for result in (model.get_metrics_result, model.metrics[1].result):
+        with pytest.raises(ValueError, match="Read the history"):
+            result()
+    with pytest.raises(ValueError, match="fit or evaluate"):
+        error.result()
+    error.update_state(Y, Y + 2)
+    assert error.result() == pytest.approx(2)
 
 
 def test_the_steps_can_be_called_by_hand():

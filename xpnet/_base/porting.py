@@ -73,6 +73,8 @@ _NAMES = {
     "CustomObjectScope custom_object_scope get_custom_objects": (
         "Pass load_model custom_objects=, or use @register_keras_serializable()."
     ),
+    "compiled_loss": "Call self.compute_loss(x, y, y_pred, sample_weight), which adds penalties.",
+    "compiled_metrics": "Call self.compute_metrics(x, y, y_pred, sample_weight), which gives logs.",
     "fit_generator": "fit takes a source of batches.",
     "predict_generator": "predict takes a source of batches.",
     "evaluate_generator": "evaluate takes a source of batches.",

@@ -20,6 +20,8 @@ class Fault(NamedTuple):
     node: Node
     value: float
     operands: list[float]
+    demand: str | None = None
+    """What is needed of the data, if the node is NaN only to say that this is not so."""
 
 
 def first_fault(graph: Graph, backend: Backend, inputs: Sequence[Array]) -> Fault | None:

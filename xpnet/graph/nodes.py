@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -41,15 +41,19 @@ class Node:
         return f"%{self.serial}:{self.op.name.lower()}:{self.dtype}{list(self.shape)}"
 
 
-def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
-    """Return `roots` and what they depend on, from serial `since` on, operands first."""
+def ancestors(roots: Iterable[Node], since: int = 0, ends_at: Container[Node] = ()) -> list[Node]:
+    """Return `roots` and what they depend on, from serial `since` on, operands first.
+
+    The search does not go on to the operands of the nodes in `ends_at`.
+    """
     found: set[Node] = set()
     stack = list(roots)
     while stack:
         node = stack.pop()
         if node not in found and node.serial >= since:
             found.add(node)
-            stack.extend(node.operands)
+            if node not in ends_at:
+                stack.extend(node.operands)
     return sorted(found, key=lambda node: node.serial)
 
 

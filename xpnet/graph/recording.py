@@ -201,6 +201,7 @@ class Recording:
     shapes: dict[Node, Shape] = field(default_factory=dict)  # Without the padding.
     added_losses: dict[Any, list[Node]] = field(default_factory=dict)  # By layer.
     differentiated: list[Node] = field(default_factory=list)  # What `grad` was taken of.
+    demands: dict[Node, str] = field(default_factory=dict)  # Each is NaN if the data fails it.
     optimizers: list[Any] = field(default_factory=list)  # One entry for each update.
     taps: list[Tap] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)

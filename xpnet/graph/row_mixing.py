@@ -5,9 +5,8 @@ by which the batch's axis is recognised wherever reshaping has taken it. A layer
 one of the two among its own sizes, but hardly both. Where that leaves a doubt, the function is run.
 """
 
-import collections
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -17,39 +16,25 @@ from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.variable import Variable
 
-TRIAL_ROWS = (53, 59)
+_TRIAL_ROWS = (53, 59)
 _PLACING = (Primitive.IOTA, Primitive.CONSTANT, Primitive.TAKE, Primitive.SCATTER_ADD)
-
-
-class Mixing(NamedTuple):
-    """The origins of the nodes at fault, for each way in which the batch can matter."""
-
-    combining: set[str]
-    counting: set[str]
-    """These use the number of rows as a number."""
-    placing: set[str]
-    """These count or pick rows, which is harmless if each row only gets its own parts."""
 
 
 def mixes_rows(graph_for: Callable[[int], Graph]) -> bool:
     """Tell whether a function, which `graph_for` traces for any number of rows, mixes them."""
-    graphs = list(map(graph_for, TRIAL_ROWS))
-    found = find_mixing(graphs)
-    if found.combining or found.counting:
+    first, second = traces = [graph_for(rows).nodes() for rows in _TRIAL_ROWS]
+
+    def in_both(matches: Callable[[Node, int], bool]) -> bool:
+        """Tell whether some layer has a matching node for each number of rows."""
+        pairs = zip(traces, _TRIAL_ROWS, strict=True)
+        a, b = ({x.origin for x in nodes if matches(x, rows)} for nodes, rows in pairs)
+        return not a.isdisjoint(b)
+
+    if in_both(_combines) or _float_constants(first) != _float_constants(second):
         return True
-    moved = any(_moves_rows(node, TRIAL_ROWS[0]) for node in graphs[0].nodes())
-    suspect = found.placing or moved or constants_differ(*graphs)
-    return bool(suspect) and others_matter(graph_for(3), graph_for(5))
-
-
-def find_mixing(graphs: Sequence[Graph]) -> Mixing:
-    """Compare the graphs of one function for each of `TRIAL_ROWS`."""
-    traces = [(graph.nodes(), rows) for graph, rows in zip(graphs, TRIAL_ROWS, strict=True)]
-    combining = [{n.origin for n in nodes if _combines(n, rows)} for nodes, rows in traces]
-    placing = [{n.origin for n in nodes if _places(n, rows)} for nodes, rows in traces]
-    first, second = (constants_by_origin(nodes) for nodes, _ in traces)
-    counting = {origin for origin in first | second if first[origin] != second[origin]}
-    return Mixing(set.intersection(*combining), counting, set.intersection(*placing))
+    moved = any(_moves_rows(node, _TRIAL_ROWS[0]) for node in first)
+    suspect = in_both(_places) or moved or _constants(first) != _constants(second)
+    return suspect and _others_matter(graph_for(3), graph_for(5))
 
 
 def _combines(node: Node, rows: int) -> bool:
@@ -65,14 +50,14 @@ def _combines(node: Node, rows: int) -> bool:
     return not node.size % rows**2
 
 
-def constants_by_origin(nodes: Iterable[Node]) -> dict[str, set[bytes]]:
-    """Return each layer's constants, apart from integers that stay such, as indices do."""
-    found = collections.defaultdict(set)
-    for node in nodes:
-        for operand in node.operands if node.dtype.kind == "f" else ():
-            if operand.op is Primitive.CONSTANT:
-                found[operand.origin].add(np.unique(operand.param).tobytes())
-    return found
+def _constants(nodes: Iterable[Node]) -> set[tuple[str, bytes]]:
+    """Return the values in each layer's constants, however often each occurs."""
+    return {(x.origin, np.unique(x.param).tobytes()) for x in nodes if x.op is Primitive.CONSTANT}
+
+
+def _float_constants(nodes: Iterable[Node]) -> set[tuple[str, bytes]]:
+    """Leave out integers that stay such, as indices do. The rest show a use of the row count."""
+    return _constants(x for node in nodes if node.dtype.kind == "f" for x in node.operands)
 
 
 def _places(node: Node, rows: int) -> bool:
@@ -87,16 +72,7 @@ def _moves_rows(node: Node, rows: int) -> bool:
     return moves and not node.operands[0].shape[0] % rows
 
 
-def constants_differ(first: Graph, second: Graph) -> bool:
-    """Tell whether the values in the constants of two graphs differ, however often each occurs."""
-
-    def values(graph: Graph) -> set[bytes]:
-        return {np.unique(x.param).tobytes() for x in graph.nodes() if x.op is Primitive.CONSTANT}
-
-    return values(first) != values(second)
-
-
-def others_matter(three: Graph, five: Graph) -> bool:
+def _others_matter(three: Graph, five: Graph) -> bool:
     """Run random rows between different neighbours, and tell whether their results differ.
 
     Two keep their places in the batch, and so their random draws. A third moves, and counts if

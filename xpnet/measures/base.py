@@ -16,7 +16,7 @@ from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import masking, recording
 from xpnet.graph.primitives import Shape
-from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracer import array_namespace, node_of
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
 from xpnet.measures.endings import Link, ending_of, link_of, split_link
@@ -99,6 +99,7 @@ class Measure(Checked, Configurable, extensible=True):
     __xpnet_same_rank__: ClassVar[bool] = False  # See `pairing.paired`.
     __xpnet_later__ = frozenset({"axis", "dtype", "ignore_class", "reduction", "top_k"})
     __xpnet_by_unit__: ClassVar[bool] = False  # Whether its function keeps the last axis.
+    __xpnet_built_in__: ClassVar[bool] = False  # Whether a class of ours has its formula.
     dtype = "float32"
     """What it computes in."""
 
@@ -106,6 +107,11 @@ class Measure(Checked, Configurable, extensible=True):
         if dtype is not None and np.dtype(dtype) != np.float32:
             raise ValueError(f"Losses and metrics are float32, not {dtype!r}. Leave dtype out.")
         self.__name = None if name is None else label(name)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_ours(cls) and ("call" in vars(cls) or "observe" in vars(cls)):
+            cls.__xpnet_built_in__ = True
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind: type = type(self)
@@ -235,9 +241,10 @@ class Measure(Checked, Configurable, extensible=True):
             raise NotImplementedError(f"{type(self).__name__} needs a method `result()`.")
         if vars(self).get("_xpnet_updated") is False:
             raise ValueError(
-                f"{self.name!r} has only been called, which scores one batch and keeps nothing. "
-                "For a score of many batches, pass each to metric.update_state(y_true, y_pred) "
-                "before metric.result(). For one batch, use what metric(y_true, y_pred) returns."
+                f"{self.name!r} has only been called, or used by fit or evaluate, which keep "
+                "nothing in it. For a score of many batches, pass each to "
+                "metric.update_state(y_true, y_pred) before metric.result(). Otherwise use what "
+                "metric(y_true, y_pred), fit or evaluate returns."
             )
         if recording.current() and isinstance(running, Pooled):
             deferred.collector(self)
@@ -438,6 +445,11 @@ def take_in(measure: Measure, arrays: list[Array], weights: Array | None) -> Non
         running.add(measure.tally(), arrays, weights)
 
 
+def note_bypassed(measure: Measure) -> None:
+    """Note that a score did not reach the measure's state, so that an empty `result` is refused."""
+    vars(measure).setdefault("_xpnet_updated", False)
+
+
 def running_of(measure: Measure) -> Summed | Pooled | None:
     """Return where `take_in` adds up. A subclass that computes nothing by row has no such place."""
     # It is made on first use, out of sight of the traces that watch the measure's attributes.
@@ -463,14 +475,14 @@ def overrides_state(measure: Measure) -> bool:
 
 def takes_any_targets(measure: Measure) -> bool:
     """Tell whether a user's code decides what the targets mean."""
+    if is_ours(type(measure)):  # The quick way, as `train_on_batch` asks in each step.
+        return _is_custom(measure) or measure.__xpnet_takes_values__
     return _is_custom(measure) or overrides_state(measure)
 
 
 def _is_custom(measure: Measure) -> bool:
     """Tell whether a user's `call` is all there is, and no built-in class computes the values."""
-    ours = [base for base in type(measure).__mro__ if is_ours(base) and base is not Measure]
-    built_in = any("call" in vars(base) or "observe" in vars(base) for base in ours)
-    return measure.takes_indices and (measure.__xpnet_same_rank__ or not built_in)
+    return measure.takes_indices and (measure.__xpnet_same_rank__ or not measure.__xpnet_built_in__)
 
 
 def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:
@@ -550,9 +562,10 @@ def validate(measure: Measure, conditions: Iterable[Condition], weights: Array |
         conditions = [(_or_unused(valid, weights), needs) for valid, needs in conditions]
         conditions.append((xp.isfinite(weights) & (weights >= 0), "weights of at least 0"))
     for valid, needs in conditions:
-        if recording.current():
+        if state := recording.current():
             xp = array_namespace()
             factor = factor * xp.where(xp.all(valid), 1.0, xp.nan)
+            state.demands[node_of(factor)] = f"{measure.name!r} needs {needs}."
         elif not to_numpy(valid).all():
             raise DataError(f"{measure.name!r} needs {needs}.")
     return factor

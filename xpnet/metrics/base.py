@@ -21,6 +21,7 @@ from xpnet.measures.base import (
     Targets,
     aligned_targets,
     keeps_own_state,
+    note_bypassed,
     note_users_code,
     observed,
     running_of,
@@ -141,7 +142,7 @@ class Metric(Measure):
         if keeps_own_state(self):
             self.update_state(*args, **kwargs)
             return map_leaves(value_of, self.result())
-        vars(self).setdefault("_xpnet_updated", False)
+        note_bypassed(self)
         return self.__xpnet_score__(*args, **kwargs)
 
     def __xpnet_score__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:

@@ -90,6 +90,7 @@ class Model(Layer):
     stop_evaluating = stop_predicting = False
     fit_generator, evaluate_generator, predict_generator = Absent(), Absent(), Absent()
     export, to_json = Absent(), Absent()
+    compiled_loss, compiled_metrics = Absent(), Absent()
     _xpnet: Network
     __xpnet_internals__ = Network
     __xpnet_unsaved__ = frozenset(
@@ -208,7 +209,12 @@ class Model(Layer):
             network.connect_for(input_shape)
 
     def count_params(self) -> int:
-        if not self._xpnet.is_called and (weights := self.weights):
+        if not self._xpnet.is_called:
+            if not (weights := self.weights):
+                raise ValueError(
+                    f"{self!r} has no weights yet. Start each model inside it with "
+                    "xpnet.Input(shape), or take a step with train_on_batch first."
+                )
             return sum(math.prod(weight.shape) for weight in weights)
         if self.built and not all(layer.built for layer in self.layers):
             self._xpnet.wired()
@@ -258,7 +264,13 @@ class Model(Layer):
 
     def call(self, inputs: Any) -> Any:
         if (wiring := self._xpnet.wiring) is None or wiring.opaque:
-            raise TypeError("A Model needs inputs and outputs, or a subclass with a `call` method.")
+            message = "A Model needs inputs and outputs, or a subclass with a `call` method."
+            if self._xpnet.has_own("train_step"):
+                message += (
+                    " Beside your train_step, validation and evaluate need that or a test_step, "
+                    "and predict needs that or a predict_step."
+                )
+            raise TypeError(message)
         return wiring.run(inputs)
 
     # The backend
@@ -676,6 +688,12 @@ class Model(Layer):
         """
         self._xpnet.scores.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
+
+    @assignable_property
+    def loss(self) -> Any:
+        """The compiled loss as an object, or `None`. Several keep their list or dict."""
+        settings = self._xpnet.settings
+        return settings.arguments()["loss"] if settings else None
 
     @assignable_property
     def metrics(self) -> list[Any]:

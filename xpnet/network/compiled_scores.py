@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpnet.backends import Array
+from xpnet.backends import Array, is_array
 from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import leaves
@@ -52,10 +52,13 @@ class CompiledScores(Metric):
     def is_empty(self) -> bool:
         return not (self.__losses or self.__network.require_settings().metrics)
 
-    @property
-    def is_used(self) -> bool:
-        """Whether any step has reported through the model's metrics."""
-        return bool(self.__updated) or self.__network.trainer.step.keeps_state
+    def require_results(self) -> None:
+        """Refuse to give results unless some step reports through the model's metrics."""
+        if not (recording.current() or self.__updated or self.__network.trainer.step.keeps_state):
+            raise ValueError(
+                "The metrics have no results, as only a step of your own keeps those in them. Read "
+                "the history or a callback's logs, or use evaluate(..., return_dict=True)."
+            )
 
     def directions(self) -> dict[str, Direction]:
         found: dict[str, Direction] = dict.fromkeys(self.__losses, "min")
@@ -96,6 +99,7 @@ class CompiledScores(Metric):
             take_in(metric, observations(metric, heads[score.output], y, values, ndim), weights)
 
     def result(self) -> Any:
+        self.require_results()
         return {name: each.result() for name, each in (self.__losses | self.__metrics).items()}
 
     def reset_state(self) -> None:
@@ -124,9 +128,12 @@ class CompiledScores(Metric):
         if not self.__shared or self.__shared[0][0] != ports.names:
             with recording.recording(None):
                 self.__share_out(ports)
-        columns = (_matched(ports, *each) for each in ((y, "y"), (weights, "sample_weight")))
-        targets, factors = columns
-        return self.__shared[0][1], list(zip(targets, outputs, factors, strict=True))
+        objective = self.__shared[0][1]
+        trained = [output.name for output in objective.per_output if output.loss is not None]
+        if len(trained) == 1 < len(outputs) and is_array(y):
+            y = {trained[0]: y}
+        targets, factors = _matched(ports, y, "y"), _matched(ports, weights, "sample_weight")
+        return objective, list(zip(targets, outputs, factors, strict=True))
 
     def __share_out(self, ports: Ports) -> None:
         objective = self.__network.require_settings().objective(ports)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
-from xpnet.graph import recording
 from xpnet.graph.tracing import leaves
 from xpnet.network.network import network_of
 from xpnet.objectives.step_logs import flattened
@@ -79,9 +78,6 @@ def compute_loss(model: Model, y: Any, y_pred: Any, sample_weight: Any) -> Array
 
 def metrics_result(model: Model) -> dict[str, Any]:
     network = network_of(model)
-    if network.settings and not (recording.current() or network.scores.is_used):
-        raise ValueError(
-            "The metrics have no results, as only a step of your own keeps those in them. Read "
-            "the history or a callback's logs, or use evaluate(..., return_dict=True)."
-        )
+    if network.settings:
+        network.scores.require_results()
     return dict(flattened({metric.name: metric.result() for metric in model.metrics}))

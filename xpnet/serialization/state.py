@@ -43,6 +43,8 @@ def other_optimizers(network: Network) -> list[Optimizer]:
 
 def outside_of(network: Network, variables: Sequence[Variable]) -> list[Variable]:
     """Return those of some Variables that the model's state leaves out."""
+    if not variables:
+        return []
     models = map(network_of, filter(is_model, layers_of(network.layer)))
     inside = {*variables_of(network.layer), *(model.learned.stream.state for model in models)}
     inside.update(v for optimizer in network.held_optimizers() for v in optimizer.variables)

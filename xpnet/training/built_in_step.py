@@ -10,7 +10,7 @@ from xpnet.backends import Array, to_numpy
 from xpnet.graph import taps
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Trace
-from xpnet.measures.base import Direction
+from xpnet.measures.base import Direction, note_bypassed
 from xpnet.measures.tallies import Host
 from xpnet.objectives.objective import Objective
 from xpnet.objectives.tracker import ScoreTracker
@@ -28,6 +28,8 @@ class BuiltInStep(Step):
     def __init__(self, network: ScoredNetwork, objective: Objective) -> None:
         super().__init__(network, len(objective.means))
         self._objective = objective
+        for score in objective.metrics:
+            note_bypassed(score.metric)
 
     @property
     def optimizers(self) -> Mapping[Optimizer, int]:

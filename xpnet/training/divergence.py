@@ -66,6 +66,8 @@ def row_at_fault(rows: Rows, losses: np.ndarray[Any, Any]) -> int | None:
 
 def explain(fault: Fault | None, rate: float, row: int | None = None) -> str:
     """Say why training diverged. `row` has no finite loss under the earlier weights either."""
+    if fault and fault.demand:
+        return f"The cause is in the data: {fault.demand}"
     sentences = [_describe(fault)] if fault else []
     if row is not None:
         sentences.insert(0, f"Row {row} has no finite loss with those either.")

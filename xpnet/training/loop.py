@@ -51,6 +51,8 @@ class Loop:
     """How far the epoch under way has come."""
     logs: Logs = field(default_factory=dict)
     """Those of the last finished epoch."""
+    names: Sequence[str] = field(init=False)
+    """Those of the scores at the start. A model's own step may log others later."""
 
     @property
     def finished(self) -> bool:
@@ -64,7 +66,7 @@ class Loop:
         return f"epoch {self.epoch}" if self.epoch else "no step"
 
     def run(self) -> None:
-        self.epoch = self.epochs.start
+        self.epoch, self.names = self.epochs.start, self.model.metrics_names
         try:
             self.trainer.drop_rollback()
             if self.checkpoint:
@@ -89,17 +91,17 @@ class Loop:
         self.model.stop_training = False
         self.callbacks.notify("on_train_begin", {})
 
-    def plan(self, steps: int, begun_at: Sequence[int | None] = ()) -> None:
-        """Place each optimizer's schedule. `begun_at` has their iterations at the first start."""
-        optimizers = self.trainer.step.optimizers
-        for optimizer, start in zip(optimizers, begun_at or [None] * len(optimizers), strict=True):
-            optimizer.plan(self.epochs, steps * optimizers[optimizer], start)
+    def plan(self, steps: int, begun_at: Sequence[int] = ()) -> None:
+        """Place each optimizer's schedule. `begun_at` has the held ones' first iterations."""
+        step = self.trainer.step
+        starts = dict(zip(step.held_optimizers(), begun_at, strict=False))
+        for optimizer, updates in step.optimizers.items():
+            optimizer.plan(self.epochs, steps * updates, starts.get(optimizer))
 
     def get_state(self) -> dict[str, Any]:
         """Return how far the loop has come, as plain data."""
         current = self.current and self.trainer.epoch_state(self.current)
-        names = self.model.metrics_names
-        state = {"epoch": self.epoch, "current": current, "logs": self.logs, "names": names}
+        state = {"epoch": self.epoch, "current": current, "logs": self.logs, "names": self.names}
         return state | {"variables": [variable.numpy() for variable in self.variables]}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -109,7 +111,7 @@ class Loop:
             variable.assign(value)
         self.current = state["current"] and self.trainer.resumed_epoch(self.epoch, state["current"])
         # Scores carry the names of outputs, and automatic ones depend on the models made before.
-        pairs = zip(state["names"], self.model.metrics_names, strict=True)
+        pairs = zip(state["names"], self.names, strict=True)
         names = {f"{p}{old}": f"{p}{new}" for old, new in pairs for p in ("", "val_")}
         history = self.model.history
         self.logs = {names.get(name, name): value for name, value in self.logs.items()}

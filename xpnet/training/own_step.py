@@ -14,7 +14,7 @@ from xpnet.graph import recording
 from xpnet.graph.nodes import ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import Tracer, array_namespace
-from xpnet.graph.tracing import Trace, trace
+from xpnet.graph.tracing import Spec, Trace, trace
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
 from xpnet.measures.base import Direction, Measure
@@ -68,15 +68,21 @@ class OwnStep(Step):
         # A trace's result names its entry, as an object there would rule out padding.
         self._traced: list[_Findings] = []
         self._latest: dict[bool, _Findings] = {}  # By whether it trains.
+        self._batches: dict[bool, tuple[Layout | None, Sequence[Spec]]] = {}  # Those prepared for.
 
     # What the steps use
 
     def prepare(self, samples: Samples, rows: int, training: bool) -> None:
+        self._latest[training] = self._findings(training, samples.layout, samples.specs(rows))
+        self._batches[training] = samples.layout, samples.specs(rows)
+
+    def _findings(self, training: bool, layout: Layout | None, specs: Sequence[Spec]) -> _Findings:
         """Trace the step on trial, which builds its layers and shows what it uses."""
-        network, specs = self._network, samples.specs(rows)
-        key = self, "prepared", training, samples.layout, *samples.specs(1)
+        network = self._network
+        key = self, "prepared", training, layout, *((x.shape[1:], x.dtype) for x in specs)
+        findings: _Findings | None
         if (findings := network.cache.recall(key)) is None:
-            step = functools.partial(self._run, samples.layout, training)
+            step = functools.partial(self._run, layout, training)
             with _on_trial(self._methods.optimizers()):
                 traced = self._with_layers_built(lambda: trace(step, specs, network.backend))
             findings = self._traced[traced.result[0]]
@@ -84,7 +90,7 @@ class OwnStep(Step):
             if training and not findings.changed:
                 warn(f"The train_step of {network.layer!r} changes nothing. Apply an optimizer.")
             network.cache.remember(key, findings, traced.assumptions)
-        self._latest[training] = findings
+        return findings
 
     def _with_layers_built(self, attempt: Callable[[], Trace]) -> Trace:
         """A step lists its weights before it calls the layers that make them, so try again."""
@@ -166,6 +172,8 @@ class OwnStep(Step):
     # Scores
 
     def new_scores(self, training: bool) -> StepLogs:
+        # A callback may have made the step use other metrics or optimizers.
+        self._latest[training] = self._findings(training, *self._batches[training])
         metrics = self._latest[training].metrics
         for metric in metrics:
             metric.reset_state()
@@ -189,6 +197,9 @@ class OwnStep(Step):
         for traced, outputs, rows in strategy.sweeps(compiled, samples, size):
             self.record(scores, traced, outputs, rows, ())
             yield self.bookkeeping.issuperset(traced.graph.updates)
+
+    def held_optimizers(self) -> Sequence[Optimizer]:
+        return self._methods.optimizers()
 
     def held_metrics(self) -> Sequence[Measure]:
         return self._latest[True].metrics

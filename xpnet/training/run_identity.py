@@ -43,7 +43,7 @@ class RunIdentity:
         self._history = loop.training.watch()
         self._origin: dict[str, Any] = {
             "iterations": _iterations(model),
-            "each": [int(optimizer.iterations) for optimizer in model.training_optimizers()],
+            "each": [int(each.iterations) for each in loop.trainer.step.held_optimizers()],
             "seed": given_seed(),
             "drawn": seed,
             "weights": _sample(model),
@@ -150,12 +150,13 @@ def _iterations(model: Trainable) -> int:
 def _outline(model: Trainable) -> dict[str, str]:
     optimizers = model.training_optimizers()
     schedules = [
-        getattr(schedule, "__name__", type(schedule).__name__ if schedule else "None")
-        for schedule in (optimizer.schedule for optimizer in optimizers)
+        getattr(schedule, "__name__", type(schedule).__name__)
+        for optimizer in optimizers
+        if (schedule := optimizer.schedule)
     ]
     rates = ["scheduled" if x.schedule else repr(float(x.learning_rate)) for x in optimizers]
     return model.outline() | {
-        "the schedule": ", ".join(schedules),
+        "the schedule": ", ".join(schedules) or "None",
         "the learning rate": ", ".join(rates),
     }
 

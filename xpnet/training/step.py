@@ -10,7 +10,9 @@ from xpnet.backends import Array, Backend
 from xpnet.callbacks import Logs
 from xpnet.calls import Call, prepare
 from xpnet.compiled import CompiledFunction, FunctionCache
+from xpnet.graph import recording
 from xpnet.graph.first_fault import Fault, first_fault
+from xpnet.graph.nodes import Node
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, Trace, trace_once
 from xpnet.graph.variable import Variable
@@ -105,6 +107,10 @@ class Step(abc.ABC):
         """What a step assigns to, if that may be more than the model and its optimizers."""
         return ()
 
+    def held_optimizers(self) -> Sequence[Optimizer]:
+        """List those that it may use at some time, in an order that stays the same."""
+        return list(self.optimizers)
+
     def held_metrics(self) -> Sequence[Measure]:
         """List the metrics that hold the scores of the epoch under way themselves."""
         return ()
@@ -159,12 +165,18 @@ class Step(abc.ABC):
 
     def fault_in(self, steps: Steps) -> Fault | None:
         """Run a batch an operation at a time, and find what spoils its loss or a gradient."""
+        demands: dict[Node, str] = {}
 
         def results(*columns: Array) -> list[Array]:
-            batch = steps.check.encode(columns) if steps.check else columns
-            return self._suspects(steps.layout, batch)
+            batch, state = (
+                steps.check.encode(columns) if steps.check else columns,
+                recording.current(),
+            )
+            suspects = self._suspects(steps.layout, batch)
+            demands.update(state.demands if state else {})
+            return suspects
 
         batch, backend = steps.first_batch(), self._network.backend
-        return first_fault(
-            trace_once(results, [*map(Spec.of, batch)], backend).graph, backend, batch
-        )
+        graph = trace_once(results, [*map(Spec.of, batch)], backend).graph
+        fault = first_fault(graph, backend, batch)
+        return fault and fault._replace(demand=demands.get(fault.node))
