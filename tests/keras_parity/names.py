@@ -53,8 +53,12 @@ def signature(thing):
         thing = thing.__init__
     if thing is object.__init__:
         return []
+    # On JAX alone, Keras's steps take the model's state first.
+    state = ["state"] if getattr(thing, "__name__", "").endswith("_step") else []
     return [
-        p for p in inspect.signature(thing).parameters.values() if p.name not in ("self", "cls")
+        p
+        for p in inspect.signature(thing).parameters.values()
+        if p.name not in ("self", "cls", *state)
     ]
 
 

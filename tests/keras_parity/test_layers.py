@@ -100,7 +100,8 @@ VALUES = {
     "Embedding": {"weights": [[np.arange(15.0).reshape(5, 3)]]},
     "GroupNormalization": {"groups": [1, -1], "axis": [2]},
     "Lambda": {"arguments": [{"by": 3.0}], "output_shape": [(7, 6, 4)]},
-    "LayerNormalization RMSNormalization UnitNormalization": {"axis": [1, (1, 2)]},
+    "LayerNormalization UnitNormalization": {"axis": [1, (1, 2)]},
+    "RMSNormalization": {"axis": [(2, 3)]},  # On JAX, Keras takes only the last axes.
     "Normalization": {
         "axis": [None],
         "invert": [True],

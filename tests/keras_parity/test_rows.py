@@ -192,9 +192,12 @@ def with_step(k, step):
     """Compile a model that trains and tests by `step(model, x)`."""
 
     class Own(k.Model):
-        def train_step(self, *given):  # On JAX, Keras passes its state through.
-            logs = step(self, given[-1][0])
-            return (logs, given[0]) if len(given) == 2 else logs
+        def train_step(self, *given):
+            if len(given) == 1:
+                return step(self, given[0][0])
+            state, data = given  # On JAX, Keras hands its Variables' values over.
+            with keras.StatelessScope(zip(self.metrics_variables, state[-1], strict=True)):
+                return step(self, data[0]), state
 
         test_step = train_step
 
