@@ -359,3 +359,12 @@ def test_tracebacks_can_keep_our_frames(monkeypatch):
         with pytest.raises(ShapeError) as caught:
             ops.split([1, 2, 3], 2)
         assert any(entry.name == "split" for entry in caught.traceback) == kept
+
+
+def test_a_score_of_nan_is_not_among_the_top():
+    scores = [[np.nan, np.nan, np.nan], [1.0, 2.0, 0.0]]
+    assert ops.in_top_k([0, 0], scores, 2).tolist() == [False, True]
+
+
+def test_boolean_weights_are_counted():
+    assert ops.bincount([0, 0, 1], np.array([True, True, False])).tolist() == [2, 0]

@@ -644,7 +644,7 @@ def _(k):
     return flat(k.activations.softmax(tensor(k, [3])))
 
 
-@row("Arithmetic on an `Input` of uint8 or bool", ours="float32", theirs="uint8")
+@row("Arithmetic on an `Input` of integers or bool", ours="float32", theirs="uint8")
 def _(k):
     return str((k.Input((1,), dtype="uint8") * 2).dtype)
 

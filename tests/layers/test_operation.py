@@ -9,8 +9,9 @@ import pytest
 
 import xpnet
 from numerics import require, sample
+from saved_models import rewrite
 from xpnet import activations, layers, ops
-from xpnet.errors import ShapeError
+from xpnet.errors import ModelFileError, ShapeError, TraceError
 
 TABLE = sample((5, 4), seed=1)
 # Each means the same for a symbol and for NumPy's arrays.
@@ -18,7 +19,7 @@ EXPRESSIONS = [
     *("x[:, 0]", "x[..., ::-2, None]", "x[:, [3, 0]]", "-x", "abs(x)", "x ** 2", "2 ** x", "1 / x"),
     *("x + TABLE", "TABLE - x", "TABLE * x", "x / x[:, :1]", "x // 0.5", "x % 0.5", "x @ TABLE.T"),
     *("TABLE.T @ x", "x > 0", "0.5 >= x", "(x < 0) & ~(x < -1)", "x.round() == 0", "x != -x"),
-    *("x.reshape(-1, 20)", "x.astype('int32') * 2 + 1", "x.transpose(0, 2, 1).sum(axis=-1)"),
+    *("x.reshape(-1, 20)", "x.astype('int32') // 2", "x.transpose(0, 2, 1).sum(axis=-1)"),
 ]
 
 
@@ -103,3 +104,58 @@ def test_mistakes_are_explained():
             mistake(x)
     with pytest.raises(ShapeError, match=r"Operation 'matmul.*cannot be multiplied"):
         x @ x
+
+
+def test_arithmetic_on_integers_makes_the_layers_that_the_manual_names():
+    a, b = (xpnet.Input((1,), dtype="int32") for _ in range(2))
+    model = xpnet.Model([a, b], (a * b) * 100_000)
+    assert [type(layer) for layer in model.layers[2:]] == [layers.Multiply, layers.Rescaling]
+    assert model([np.int32([[2**16]])] * 2).item() == 2**32 * 100_000
+    assert ops.add(a, 1).dtype == "int32"
+
+
+def file_that_calls(path, function, *args):
+    xpnet.Model(x := xpnet.Input((10**6,)), ops.negative(x)).save(path)
+
+    def change(document):
+        (step,) = (s for s in document["steps"] if s.get("class") == "layers.Operation")
+        step["args"] = [function, list(args), {"dict": []}, [args.index(None)]]
+
+    rewrite(path, change)
+    return path
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("fori_loop", 0, 10**12, {"name": "ops.add"}, None),
+        ("array_split", None, 10**12),
+        ("unstack", None, 10**6, 1),
+    ],
+)
+def test_a_file_cannot_ask_for_a_long_loop(call, tmp_path):
+    with pytest.raises(ModelFileError, match="too many operations"):
+        xpnet.load(file_that_calls(tmp_path / "m", *call))
+
+
+@pytest.mark.parametrize("function", ["os.system", "arguments.array", {"name": "layers.Dense"}])
+def test_a_file_can_call_only_listed_functions(function, tmp_path):
+    with pytest.raises(ModelFileError, match=r"does not have|takes a function of xpnet\.ops"):
+        xpnet.load(file_that_calls(tmp_path / "m", function, None))
+
+
+def test_a_long_loop_of_the_users_own_is_loaded(tmp_path):
+    def looping(x):
+        return ops.fori_loop(0, 200_000, lambda _, y: y, x)
+
+    xpnet.Sequential([xpnet.Input((1,)), layers.Lambda(looping)]).save(tmp_path / "m")
+    assert xpnet.load(tmp_path / "m", custom_objects=[looping])(np.ones((1, 1))).item() == 1
+
+
+def test_a_kernel_for_each_row_is_not_exported_for_any_number_of_rows(tmp_path):
+    def own_kernels(x):
+        return ops.vectorized_map(lambda row: ops.conv(row[None], row[:2, :, None])[0], x)
+
+    model = xpnet.Sequential([xpnet.Input((5, 3)), layers.Lambda(own_kernels)])
+    with pytest.raises(TraceError, match="convolution's kernels changes with the size"):
+        xpnet.interop.to_onnx(model, tmp_path / "model.onnx")

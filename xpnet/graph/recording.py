@@ -207,6 +207,7 @@ class Recording:
     stores: list[Store] = field(default_factory=list)
     broadcasts: list[Sequence[Node]] | None = None  # The operands of each, if someone asks.
     entering: Callable[[Any], Any] | None = None  # What a branch of a choice does to each operand.
+    counting: Callable[[], None] | None = None  # Is called for each node, and may refuse it.
     fold: Callable[[Node], Any] | None = None  # Computes a node, if it depends on constants alone.
     evaluate: Callable[[Node], Any] | None = None  # If it is for one call, whose inputs are known.
 

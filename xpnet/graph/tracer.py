@@ -189,6 +189,8 @@ def emit(
     if state is None or any(tracer.state is not state for tracer in tracers):
         raise TraceError(_ESCAPED)
     shape = room = tuple(shape)
+    if state.counting:
+        state.counting()
     if state.entering:
         tracers = list(map(state.entering, tracers))
     if state.tape:

@@ -233,9 +233,9 @@ def _record(
 
 
 def _folded(padded: Container[Node], node: Node) -> Any:
-    """Compute a node that depends on constants alone, such as a shape that was made an array."""
+    """Compute a node that depends on small constants alone, such as a shape made an array."""
     varying = Primitive.INPUT, Primitive.READ
-    if any(each.op in varying or each in padded for each in ancestors([node])):
+    if any(n.op in varying or n in padded or n.size > 2**24 for n in ancestors([node])):
         return None
     with recording.recording(None):
         return Interpreter(Graph([], [node], {}), NUMPY)()[0]

@@ -42,6 +42,10 @@ class Operation(Layer):
     ) -> None:
         super().__init__(**options)
         self.function = names.built_in(f"ops.{function}") if isinstance(function, str) else function
+        if isinstance(self.function, type) or not names.name_of(self.function):
+            raise TypeError(
+                f"An Operation takes a function of xpnet.ops, not {function!r}. Use layers.Lambda."
+            )
         self.args, self.kwargs, self.places = tuple(args), dict(kwargs or {}), tuple(places)
         if not options.get("name"):
             self.name = next_name(self.function)
@@ -54,7 +58,7 @@ class Operation(Layer):
             raise ShapeError(f"it takes {len(self.places)} arrays, not {len(given)}.")
         arguments = self.args, self.kwargs
         recording.note_possible_mixing()
-        if not all(map(is_ours, filter(callable, leaves([self.function, arguments])))):
+        if not all(map(is_ours, filter(callable, leaves(arguments)))):
             recording.note_users_code()
         values, place = dict(zip(self.places, given, strict=True)), itertools.count()
         args, kwargs = map_leaves(lambda leaf: values.get(next(place), leaf), arguments)

@@ -68,26 +68,21 @@ def _arithmetic(
 ) -> Callable[[Symbol, Any], Any]:
     """Make an operator that uses a merging layer, or `Rescaling` for a number, if it can.
 
-    Those compute in floats, so bytes do not wrap around. Indices stay integers.
+    Those compute in floats, so bytes do not wrap around.
     """
 
     @entry_point
     def apply(symbol: Symbol, other: Any) -> Any:
         from xpnet import layers  # Layers make symbols, so they import this module.
 
-        whole = name != "divide" and all(map(_is_index, (symbol, other)))
-        if isinstance(other, numbers.Real) and not whole:
+        if isinstance(other, numbers.Real):
             return layers.Rescaling(*by_number(other))(symbol)
         alike = isinstance(other, Symbol) and other.ndim == symbol.ndim
-        if alike and not whole and name != "divide":
+        if alike and name != "divide":
             return getattr(layers, name)([symbol, other])
         return _function(name, reflected)(symbol, other)
 
     return apply
-
-
-def _is_index(x: Any) -> bool:
-    return x.dtype in ("int32", "int64") if isinstance(x, Symbol) else type(x) is int
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -34,6 +34,7 @@ from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable, value_of
 from xpnet.ops.dispatch import as_array, home
 from xpnet.ops.glossary import described
+from xpnet.storage import rebuilding
 
 Floats: TypeAlias = Array
 Operand: TypeAlias = Array
@@ -93,8 +94,13 @@ def op(function: Function) -> Function:
             return symbol.__xpnet_wire__(public, args, kwargs)
         if tf_graphs.is_symbolic(given):
             return tf_graphs.deferred(lambda both: public(*both[0], **both[1]), (args, kwargs))
-        if recording.current() is not None:
-            return run(*args, **kwargs)
+        if (state := recording.current()) is not None:
+            outer = state.counting
+            state.counting = rebuilding.check_loop if rebuilding.current() else None
+            try:
+                return run(*args, **kwargs)
+            finally:
+                state.counting = outer
         given = [x for x in given if is_array(x) or isinstance(x, Variable)]
         array_namespace(_NO_VALUES, *(x for x in given if isinstance(x, Tracer)))  # It escaped.
         homes = (x.backend if isinstance(x, Variable) else backend_of(x) for x in given)

@@ -16,6 +16,7 @@ from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import value_of
 from xpnet.ops.arguments import array, op
 from xpnet.ops.shaping import reshape, stack
+from xpnet.storage import rebuilding
 
 
 @op
@@ -61,6 +62,7 @@ def fori_loop(lower: int, upper: int, body_fun: Callable[[int, Any], Any], init_
         body_fun: Takes `i` and the value, and returns the next value.
         init_val: The first value.
     """
+    rebuilding.check_loop(upper - lower)
     return functools.reduce(lambda value, i: body_fun(i, value), range(lower, upper), init_val)
 
 
@@ -85,6 +87,7 @@ def map(f: Callable[[Any], Any], xs: Any) -> Any:
     xs, count = _rows(xs)
     if not count:
         raise ShapeError("There are no rows to map over, so the result's shape is unknown.")
+    rebuilding.check_loop(count)
     results = [f(map_leaves(lambda x, n=row: x[n, ...], xs)) for row in range(count)]  # type: ignore[misc]
     columns = zip(*(leaves(result) for result in results), strict=True)
     return map_leaves(lambda _: stack(next(columns)), results[0])

@@ -234,6 +234,7 @@ def bincount(
     traced = isinstance(x, Tracer) and minlength
     length = minlength if traced else max(minlength, setting(reductions.max(x, initial=-1)) + 1)
     weights = ones_like(x, "int32") if weights is None else weights
+    weights = cast(weights, "int32") if dtype_of(weights).kind == "b" else weights
     rows = math.prod(x.shape[:-1])
     ids = reshape(_indices(x), (rows, x.shape[-1]))
     ids = where((ids >= 0) & (ids < length), add(ids, counting(rows, 0, 2) * length), -1)
@@ -269,7 +270,7 @@ def top_k(x: Array, k: int, sorted: bool = True, is_stable: bool = True) -> tupl
 
 @op
 def in_top_k(targets: Array, predictions: Array, k: int) -> Array:
-    """Tell for each row whether fewer than `k` classes score higher than its target.
+    """Tell for each row whether fewer than `k` classes score higher than its target. NaN is no hit.
 
     Args:
         targets: A class index for each row.
@@ -277,7 +278,7 @@ def in_top_k(targets: Array, predictions: Array, k: int) -> Array:
         k: How many classes count.
     """
     own = take_along_axis(predictions, targets[..., None], -1)
-    return reductions.sum(predictions > where(own != own, -math.inf, own), -1) < k
+    return (reductions.sum(predictions > own, -1) < k) & (own == own)[..., 0]
 
 
 @op

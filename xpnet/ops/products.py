@@ -46,6 +46,8 @@ def tensordot(x1: Operand, x2: Operand, axes: int | tuple[Any, Any] = 2) -> Arra
     Args:
         axes: A number of last axes of `x1` and first axes of `x2`, or a pair with the axes of each.
     """
+    if isinstance(axes, int) and not 0 <= axes <= min(x1.ndim, x2.ndim):
+        raise ShapeError(f"Shapes {tuple(x1.shape)} and {tuple(x2.shape)} have no {axes} axes.")
     return xp.tensordot(x1, x2, axes=axes if isinstance(axes, int) else tuple(map(as_shape, axes)))
 
 

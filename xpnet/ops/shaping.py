@@ -114,8 +114,9 @@ def repeat(x: Array, repeats: Lengths, axis: int | None = None) -> Array:
     x, axis = (ravel(x), 0) if axis is None else (x, axis)
     if isinstance(repeats, int):
         return xp.repeat(x, repeats, axis=axis)
-    rebuilding.check_table(sum(repeats) * (x.shape[axis] if len(repeats) == 1 else 1))
-    return xp.take(x, array(np.arange(x.shape[axis]).repeat(repeats), "int32"), axis=axis)
+    length = x.shape[axis]
+    rebuilding.check_table(length + sum(repeats) * (length if len(repeats) == 1 else 1))
+    return xp.take(x, array(np.arange(length).repeat(repeats), "int32"), axis=axis)
 
 
 @op
@@ -224,6 +225,7 @@ def array_split(x: Array, indices_or_sections: Lengths, axis: int = 0) -> list[A
     if isinstance(cuts, int):
         if cuts < 1:
             raise ValueError(f"An array is split into at least 1 part, not {cuts}.")
+        rebuilding.check_loop(cuts)
         each, extra = divmod(x.shape[axis], cuts)
         cuts = [part * each + min(part, extra) for part in range(1, cuts)]
     return [along(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
@@ -289,7 +291,7 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
 @op
 def diagflat(x: Array, k: int = 0) -> Array:
     """Return a matrix with the elements of `x` on a diagonal."""
-    values = concatenate([ravel(x), array([0] * abs(k), dtype_of(x))])
+    values = concatenate([ravel(x), xp.broadcast_to(array(0, dtype_of(x)), (abs(k),))])
     rows, columns = counting(values.shape[0], 0, 2), counting(values.shape[0])
     return where(rows + k == columns, values[:, None] if k > 0 else values, False)
 

@@ -18,17 +18,21 @@ import numpy as np
 
 from xpnet.backends import NUMPY, Array
 from xpnet.errors import ModelFileError
+from xpnet.graph import recording
 from xpnet.graph.creation import checked_dtype
 from xpnet.graph.variable import Variable
 
 
 @dataclasses.dataclass
 class Allowance:
-    """The bytes of memory, and the calls of layers by models, that a file may still ask for."""
+    """The bytes of memory, calls of layers and array operations that a file may still ask for."""
 
     memory: int
     calls: int
     numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def __post_init__(self) -> None:
+        self.operations = self.memory // 1024 + 5 * self.calls
 
     def blank(self, shape: tuple[int, ...], dtype: Any, trainable: bool, name: str) -> Variable:
         """Make a Variable of zeros, which take no memory until they are written to."""
@@ -70,6 +74,15 @@ def check_table(entries: int) -> None:
         raise ModelFileError(
             f"it asks for a table of {entries:,} numbers, over the limit of 2**24."
         )
+
+
+def check_loop(rounds: int = 1) -> None:
+    """Keep a file from having a long loop traced. The loops of users' own code are theirs."""
+    allowance, state = current(), recording.current()
+    if allowance and state and not state.ran_users_code:
+        allowance.operations -= max(rounds, 0)
+        if allowance.operations < 0:
+            raise ModelFileError("its functions of xpnet.ops ask for too many operations.")
 
 
 @contextlib.contextmanager

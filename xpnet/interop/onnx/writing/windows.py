@@ -27,6 +27,14 @@ def _pads(windows: Windows) -> list[int]:
     return [window.before for window in windows] + [window.after for window in windows]
 
 
+def _groups(term: Term) -> int:
+    """Return the number of groups, which ONNX needs to be the same at every size."""
+    first, *others = set(map(count_groups, term.nodes))
+    if others:
+        raise term.refusal("the number of a convolution's kernels")
+    return first
+
+
 def _sliding(term: Term) -> dict[str, Any]:
     """Return the attributes that place the windows, at whatever size."""
     first = term.nodes[0].param
@@ -51,15 +59,13 @@ def _sliding(term: Term) -> dict[str, Any]:
 def conv(add: Builder, term: Term) -> Stored:
     (x, kernel), order = term.operands, channels_first(term.rank)
     operands = add.get(x, order), add.get(kernel, _kernel_order(term.rank))
-    return Stored(
-        add("Conv", *operands, group=count_groups(term.nodes[0]), **_sliding(term)), order
-    )
+    return Stored(add("Conv", *operands, group=_groups(term), **_sliding(term)), order)
 
 
 def conv_transpose(add: Builder, term: Term) -> Stored:
     (x, kernel), order = term.operands, channels_first(term.rank)
     operands = add.get(x, order), add.get(kernel, _kernel_order(term.rank))
-    return Stored(_spread(add, term, *operands, count_groups(term.nodes[0])), order)
+    return Stored(_spread(add, term, *operands, _groups(term)), order)
 
 
 def _spread(add: Builder, term: Term, x: str, kernel: str, groups: int) -> str:
@@ -76,7 +82,7 @@ def _spread(add: Builder, term: Term, x: str, kernel: str, groups: int) -> str:
 
 def conv_kernel_grad(add: Builder, term: Term) -> Stored:
     """Slide `dy` over `x`, with the batch as channels, and strides and dilations swapped."""
-    (x, dy), windows, groups = term.operands, term.param, count_groups(term.nodes[0])
+    (x, dy), windows, groups = term.operands, term.param, _groups(term)
     swapped = (term.rank - 1, *range(term.rank - 1))
     halves = [add.get(side, swapped) for side in (x, dy)]
     steps, parts = _steps(windows), []
