@@ -528,3 +528,9 @@ def test_a_small_cache_that_keeps_losing_tables_outdates_nothing():
         for length in range(1, 6):
             scale(np.ones(length, "float32"))
     assert not traces
+
+
+def test_traced_code_may_use_an_alias_of_a_type():
+    shape = tuple[int, ...]
+    twos = xpnet.jit(lambda x: x * shape(x.shape).count(2))
+    assert twos(np.ones((2, 2))).tolist() == [[2, 2], [2, 2]]

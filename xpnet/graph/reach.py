@@ -328,6 +328,8 @@ class Reach:
             if not isinstance(value, (*_CONTAINERS, type)):  # Such as sys.modules.
                 self._pending.append((value, rest, label))
             return
+        if not isinstance(attributes, dict):  # An alias such as `list[int]` shows its class's.
+            return
         value = self._entry(attributes, name, label)
         if inspect.ismemberdescriptor(getattr(type(owner), name, None)):  # One of `__slots__`.
             value = self._guard(owner, name, label, lambda x: getattr(x, name, None), owner)
