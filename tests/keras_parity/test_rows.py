@@ -130,17 +130,6 @@ def _(k):
     return type(Own()(X)).__name__
 
 
-@row(
-    "`Model.fit` with one array as `y`, if one of two outputs has no loss",
-    ours=ValueError("list of 2"),
-    theirs=1,
-)
-def _(k):
-    model = k.Model(x := k.Input((1,)), [k.layers.Dense(1)(x), k.layers.Dense(1)(x)])
-    model.compile("sgd", ["mse", None], **eagerly(k))
-    return len(fit(model)["loss"])
-
-
 @row("`Model.save`", ours=False, theirs=True)
 def _(k):
     line(k).save("model.keras")
@@ -196,7 +185,7 @@ def with_step(k, step):
             if len(given) == 1:
                 return step(self, given[0][0])
             state, data = given  # On JAX, Keras hands its Variables' values over.
-            with keras.StatelessScope(zip(self.metrics_variables, state[-1], strict=True)):
+            with k.StatelessScope(zip(self.metrics_variables, state[-1], strict=True)):
                 return step(self, data[0]), state
 
         test_step = train_step
