@@ -1,5 +1,6 @@
 """`tf.data.Dataset`, `PyDataset` and generators give what the same rows give from memory."""
 
+import functools
 import itertools
 import signal
 import sys
@@ -146,13 +147,17 @@ def test_a_normalization_adapts_to_a_dataset():
         np.testing.assert_allclose(layer(X), (X - X.mean(0)) / X.std(0), atol=1e-5)
 
 
-def test_layers_run_on_each_element_of_a_map(monkeypatch):
-    class Symbolic:
-        def __init__(self, *shape):
-            self.shape, self.dtype = Shape(*shape), SimpleNamespace(as_numpy_dtype=np.uint8)
+class Symbolic:
+    def __init__(self, *shape):
+        self.shape, self.dtype = Shape(*shape), SimpleNamespace(as_numpy_dtype=np.uint8)
 
-        def set_shape(self, shape):
-            self.shape = shape
+    def set_shape(self, shape):
+        self.shape = shape
+
+
+@pytest.fixture
+def deferred(monkeypatch):
+    """Stand in for TensorFlow, and list each function that it is handed, with its dtypes."""
 
     def numpy_function(function, tensors, dtypes):
         deferred.extend([function, dtypes])
@@ -163,6 +168,25 @@ def test_layers_run_on_each_element_of_a_map(monkeypatch):
         is_symbolic_tensor=lambda x: isinstance(x, Symbolic), numpy_function=numpy_function
     )
     monkeypatch.setitem(sys.modules, "tensorflow", tf)
+    return deferred
+
+
+@pytest.mark.parametrize("mapped", [None, xpnet.ops.map, xpnet.ops.vectorized_map])
+def test_a_layer_in_a_map_learns_from_the_elements_alone(deferred, mapped):
+    class Shifted(layers.BatchNormalization):
+        def build(self, input_shape):
+            super().build(input_shape)
+            self.beta.assign([3, 3])
+
+    layer, rows = Shifted(), np.uint8([[[1, 10], [3, 30]]])
+    training = functools.partial(layer, training=True)
+    mapped(training, Symbolic(None, 2, 2)) if mapped else training(Symbolic(None, 2, 2))
+    assert np.array(layer.get_weights()).tolist() == [[1, 1], [3, 3], [0, 0], [1, 1]]
+    deferred[0](rows)
+    np.testing.assert_allclose(layer.moving_mean, [2, 20], rtol=1e-5)
+
+
+def test_layers_run_on_each_element_of_a_map(deferred):
     stack = xpnet.Sequential([layers.RandomFlip("horizontal"), layers.Rescaling(0.5)])
     assert layers.CenterCrop(4, 5)(Symbolic(None, None, 3)).shape == [4, 5, 3]
     assert stack(Symbolic(None, 1, 2, 1)).shape == [None, 1, 2, 1]

@@ -219,6 +219,9 @@ class Recording:
 
 _current: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("trace", default=None)
 current = _current.get
+undo_log: contextvars.ContextVar[dict[Variable, Any] | None]
+undo_log = contextvars.ContextVar("undo", default=None)
+"""What Variables held before a trial on real arrays. What a trace would not record is not in it."""
 _open: list[Recording] = []  # In any thread.
 _switching = fork_safe_lock()
 
@@ -228,11 +231,12 @@ def recording(state: Recording | None) -> Iterator[None]:
     """Record into `state` within the block; with `None`, compute on real arrays."""
     if state:
         _watch(state, True)
-    token = _current.set(state)
+    token, log = _current.set(state), undo_log.set(None)
     try:
         yield
     finally:
         _current.reset(token)
+        undo_log.reset(log)
         if state:
             _watch(state, False)
 

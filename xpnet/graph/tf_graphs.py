@@ -9,6 +9,7 @@ import numpy as np
 from xpnet.backends import to_numpy
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import leaves, map_leaves
+from xpnet.graph.variable import assignments_undone
 
 _TRIALS = ((2, 96), (3, 128))  # What to try for an unknown batch size, and for other lengths.
 _CHANNELS = 3
@@ -24,6 +25,7 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
     """Have TensorFlow make the call on each element, with NumPy arrays.
 
     It needs the results' dtypes and shapes now. Two calls on zeros show those, and build the layer.
+    Nothing that it keeps, such as a moving average, learns from them.
     """
     tf = sys.modules["tensorflow"]
     tensors = list(filter(tf.is_symbolic_tensor, leaves(inputs)))
@@ -41,9 +43,10 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
     # Three axes may be one image's, and four are a batch's. All tensors must agree on the rows.
     rank = max(tensor.shape.rank for tensor in tensors)
     trials = ((other if rank == 3 else rows, other) for rows, other in _TRIALS)
-    first, second = (
-        run(*(_zeros_for(x, x.shape.rank == rank, *trial) for x in tensors)) for trial in trials
-    )
+    with assignments_undone():
+        first, second = (
+            run(*(_zeros_for(x, x.shape.rank == rank, *trial) for x in tensors)) for trial in trials
+        )
     dtypes = [y.dtype for y in leaves(first)]
     results = tf.numpy_function(lambda *arrays: leaves(run(*arrays)), tensors, dtypes)
     guessed = any(None in tuple(x.shape)[1:][-1:] for x in tensors if x.shape.rank == rank)

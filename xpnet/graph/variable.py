@@ -1,8 +1,9 @@
 """Variables: the state that outlives a step."""
 
+import contextlib
 import importlib
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -189,6 +190,8 @@ class Variable(recording.Watched):
         """
         state, value = recording.current(), value_of(value)
         if state is None:
+            if (log := recording.undo_log.get()) is not None and self not in log:
+                log[self] = self.value
             self.store(self._fitting(self.backend.allocate(value, self.dtype)))
         else:
             self.value  # noqa: B018 - As above.
@@ -286,6 +289,19 @@ class Versions:
             for version in self.current:
                 version[0] += 1
             self._advanced_for = latest
+
+
+@contextlib.contextmanager
+def assignments_undone() -> Iterator[None]:
+    """Run a block on real arrays, and undo its assignments, except those that build a layer."""
+    log: dict[Variable, Array] = {}
+    token = recording.undo_log.set(log)
+    try:
+        yield
+    finally:
+        recording.undo_log.reset(token)
+        for variable, value in log.items():
+            variable.assign(value)
 
 
 def assign_only_if(condition: Array) -> None:
