@@ -2,19 +2,16 @@
 
 import functools
 import operator
-import os
 
 import numpy as np
 import pytest
 
 import xpnet
+from keras_parity.names import keras
+from keras_parity.ops_cases import CASES, Eager, Value
 from numerics import require
-from ops_cases import CASES, Eager, Value
 from xpnet import ops
 from xpnet.graph.tracing import leaves, map_leaves
-
-os.environ.setdefault("KERAS_BACKEND", "torch")
-keras = require("keras")
 
 NO_CALLS = {"activations.get", "random.SeedGenerator"}  # They return no arrays.
 NAMES = [f"{part}.{name}" for part, cases in CASES.items() for name in cases]

@@ -3,26 +3,18 @@
 Where docs/keras-differences.md lists a difference, a case says what makes the two agree.
 """
 
-import importlib
 import inspect
-import os
 
 import numpy as np
 import pytest
 
+from keras_parity.names import keras
 from xpnet import losses, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 
 RNG = np.random.default_rng(0)
 SHAPES = [(12, 4), (6, 5, 4), (3, 2, 5, 4), (12, 1), (3, 2, 5, 1)]
-
-
-@pytest.fixture(scope="module")
-def keras():
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    in_ci = os.environ.get("CI") == "true"
-    return importlib.import_module("keras") if in_ci else pytest.importorskip("keras")
 
 
 def data(kind, shape, seed=0):
@@ -163,7 +155,7 @@ def assert_same(keras, found, expected, context):
 
 
 @pytest.mark.parametrize("module", CASES, ids=["losses", "metrics"])
-def test_every_shared_name_has_a_case(keras, module):
+def test_every_shared_name_has_a_case(module):
     theirs = getattr(keras, module.__name__.removeprefix("xpnet."))
     shared = {name for name in module.__all__ if hasattr(theirs, name)} - OWN_TEST
     assert shared == {*walk(module, True), *walk(module, False)}
@@ -174,7 +166,7 @@ def test_every_shared_name_has_a_case(keras, module):
     [(m, n) for m in CASES for n in walk(m, False)],
     ids=lambda x: getattr(x, "__name__", x),
 )
-def test_functions(keras, module, name):
+def test_functions(module, name):
     theirs = getattr(getattr(keras, module.__name__.removeprefix("xpnet.")), name)
     for options, ours, (batch, _) in examples(module, name):
         found = getattr(module, name)(*batch, **ours)
@@ -182,7 +174,7 @@ def test_functions(keras, module, name):
 
 
 @pytest.mark.parametrize("name", walk(losses, True))
-def test_losses(keras, name):
+def test_losses(name):
     for options, ours, ((y, p), _) in examples(losses, name):
         shape = np.shape(getattr(losses, name)(**ours, reduction=None)(y, p))
         some = (
@@ -199,7 +191,7 @@ def test_losses(keras, name):
 
 
 @pytest.mark.parametrize("name", walk(metrics, True))
-def test_metrics(keras, name):
+def test_metrics(name):
     for options, ours, batches in examples(metrics, name):
         # Keras takes weights of other shapes for some metrics only, and rounds those of IoU.
         weighable = batches[0][1].ndim == 2 and batches[0][0].ndim == batches[0][1].ndim
@@ -216,7 +208,7 @@ def test_metrics(keras, name):
 
 
 @pytest.mark.parametrize("name", ["Mean", "Sum"])
-def test_means_and_sums(keras, name):
+def test_means_and_sums(name):
     metric, theirs = getattr(metrics, name)(), getattr(keras.metrics, name)()
     for shape in [(), (3,), (3, 2), (3, 2, 4)]:
         for ndim in [None, *range(1, len(shape) + 1)]:
@@ -225,14 +217,14 @@ def test_means_and_sums(keras, name):
             assert_same(keras, metric(values, weights), theirs(values, weights), (shape, ndim))
 
 
-def test_accuracy_of_two_classes(keras):
+def test_accuracy_of_two_classes():
     y, p = data("one bit", (12, 1))
     found = metrics.Accuracy()(y, p.round())
     assert_same(keras, found, keras.metrics.Accuracy()(y, p.round()), "")
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_a_subclass_of_loss(keras, reduction):
+def test_a_subclass_of_loss(reduction):
     def made(module):
         call = lambda self, y, p: abs(y[..., 0] - p[..., 1]) * p[..., 0]  # noqa: E731
         return type("Mine", (module.Loss,), {"call": call})("mine", reduction)
@@ -243,7 +235,7 @@ def test_a_subclass_of_loss(keras, reduction):
         assert_same(keras, made(losses)(*batch), made(keras.losses)(*batch), shape)
 
 
-def test_a_subclass_of_metric(keras):
+def test_a_subclass_of_metric():
     def run(module):
         class Total(module.Metric):
             def __init__(self):
@@ -267,7 +259,7 @@ def test_a_subclass_of_metric(keras):
 
 @pytest.mark.parametrize("module", CASES, ids=["losses", "metrics"])
 @pytest.mark.parametrize("name", ["mse", "mae", "mape", "msle", "MeanSquaredError"])
-def test_get(keras, module, name):
+def test_get(module, name):
     theirs, batch = getattr(keras, module.__name__.removeprefix("xpnet.")), data("counts", (12, 4))
     expected = keras.ops.mean(theirs.get(name)(*batch))
     assert_same(keras, module.get(name)(*batch), expected, name)
