@@ -126,8 +126,8 @@ def test_what_is_missing_names_what_to_use():
         from xpnet.layers import LSTM  # noqa: F401
     with pytest.raises(ImportError, match="needs no Graphviz"):
         from xpnet.utils import model_to_dot  # noqa: F401
-    with pytest.raises(ImportError, match="ImageFolder"):
-        from xpnet.preprocessing.image import ImageDataGenerator  # noqa: F401
+    with pytest.raises(ImportError, match="Resizing"):
+        from xpnet.preprocessing.image import smart_resize  # noqa: F401
     with pytest.raises(AttributeError, match="fit takes a source"):
         Sequential().fit_generator([])
     with pytest.raises(TypeError, match="always traced"):

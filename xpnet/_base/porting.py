@@ -9,11 +9,6 @@ from typing import Any, NoReturn
 
 from xpnet._base.arguments import suggestion
 
-_FOLDER = (
-    "Read a folder with train, test = xpnet.data.ImageFolder.train_test(path, size=...), pass it "
-    "to fit, and scale and augment with layers such as Rescaling and RandomFlip."
-)
-
 _ARGUMENTS = {
     "batch_input_shape": "Leave the batch out: begin with xpnet.Input(shape).",
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
@@ -49,7 +44,6 @@ _NAMES = {
         "of your own."
     ),
     "InputSpec": "Leave it out, and check the shape in build.",
-    "ImageDataGenerator": _FOLDER,
     "smart_resize": "Use layers.Resizing(height, width, crop_to_aspect_ratio=True).",
     "ConvNeXt* EfficientNet* Inception* MobileNet MobileNetV3* NASNet* ResNet101 ResNet152 "
     "convnext efficientnet* inception_* mobilenet mobilenet_v3 nasnet": (

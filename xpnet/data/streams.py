@@ -51,6 +51,10 @@ def _is_indexed(value: Any) -> bool:
     return isinstance(value, Sized) and hasattr(value, "__getitem__")
 
 
+def _is_read_once(value: Any) -> bool:
+    return isinstance(value, Iterator) and not isinstance(value, PyDataset)
+
+
 class _Pass(NamedTuple):
     """A pass over a source, of which only the first batch has been taken."""
 
@@ -63,7 +67,7 @@ class BatchSource:
     """Something to iterate over or index, or a function that returns an iterable of batches."""
 
     def __init__(self, given: Any, what: str, *, repeated: bool = False) -> None:
-        if repeated and isinstance(given, Iterator):
+        if repeated and _is_read_once(given):
             raise DataError(
                 f"{what} must be arrays, or batches that can be read again in each epoch, not a "
                 f"{type(given).__name__}. Pass the function that makes it, without calling it, "
@@ -170,6 +174,8 @@ def _iterable(given: Any) -> Any:
         return given.batches()
     if hasattr(given, "on_epoch_begin"):
         given.on_epoch_begin()
+    if isinstance(given, PyDataset) and isinstance(given, Iterator):  # Its `next` may never end.
+        return PyDataset.__iter__(given)
     if isinstance(given, Iterable):
         return given
     return map(given.__getitem__, range(len(given))) if _is_indexed(given) else given()
@@ -229,7 +235,7 @@ def for_fit(given: Any, steps: int | None, option: str, epochs: int, shuffle: bo
         return given
     if shuffle and isinstance(given, PyDataset) and given.num_batches is not None:
         given = ShuffledBatches(given)
-    if steps is None and epochs <= 1 and isinstance(given, Iterator):
+    if steps is None and epochs <= 1 and _is_read_once(given):
         return _Once(given)
     return in_steps(given, steps, option)
 
