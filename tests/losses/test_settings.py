@@ -206,3 +206,28 @@ def test_a_dropped_optimizer_is_freed_at_once(name, prepare, no_collector):
         return [weakref.ref(each) for each in (optimizer, schedule, loss)]
 
     assert [reference() for reference in train()] == [None] * 3
+
+
+@pytest.mark.parametrize("reduction", ["sum", "none", "mean_with_sample_weight"])
+def test_a_reduction_that_only_a_subclass_assigns_is_refused(reduction):
+    class Mine(losses.Loss):
+        def __init__(self, reduction):
+            super().__init__()
+            self.reduction = reduction
+
+        def call(self, y_true, y_pred):
+            return abs(y_true - y_pred)
+
+    class Passed(Mine):
+        def __init__(self):
+            losses.Loss.__init__(self, reduction=reduction)
+            self.reduction = reduction
+
+    arrays = np.zeros(2), np.array([1.0, 2.0])
+    with pytest.raises(ValueError, match=r"super\(\).__init__\(reduction=.*another name"):
+        Mine(reduction)(*arrays)
+    assigned = Passed()
+    assert Mine("of my own")(*arrays) == 1.5
+    assigned.reduction = "sum"
+    assert assigned(*arrays) == 3
+    assert np.sum(Passed()(*arrays)) == (1.5 if reduction.startswith("mean") else 3)

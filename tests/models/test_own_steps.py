@@ -43,6 +43,13 @@ def with_added_loss(k):
     return model, (X, Y)
 
 
+def with_a_metric_in_an_inner_model(k):
+    inner, data = with_added_loss(k)
+    model = k.Sequential([k.Input((4,)), inner])
+    model.compile(k.optimizers.SGD(0.05), "mse", metrics=[k.losses.cosine_similarity])
+    return model, data
+
+
 def with_activity(k):
     first = k.layers.Dense(
         5, "tanh", activity_regularizer=k.regularizers.L1L2(0.02, 0.05), kernel_regularizer="l2"
@@ -127,6 +134,7 @@ def with_called_loss(k):
 
 CASES = [
     with_added_loss,
+    with_a_metric_in_an_inner_model,
     with_activity,
     with_only_added_loss,
     with_compute_loss,
@@ -186,6 +194,67 @@ def test_a_subclass_may_still_use_the_names_losses_and_metrics():
     model.compile("sgd", "mse")
     expected = np.mean((model.predict(X) - Y) ** 2) + 0.01 * np.sum(model.get_weights()[0] ** 2)
     assert model.evaluate(X, Y)[0] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["kept", "metrics"])
+def test_metrics_that_no_step_updates_leave_the_logs_alone(name):
+    model = mlp(3)
+    model.compile("sgd", "crossentropy", ["accuracy"], jit=False)
+    expected = model.evaluate(X, LABELS, return_dict=True)
+    setattr(model, name, kept := [metrics.Accuracy(), metrics.F1Score(), metrics.AUC()])
+    model.compile("sgd", "crossentropy", ["accuracy"], jit=False)
+    kept[0].update_state(LABELS, model.predict_proba(X))
+    kept[1](LABELS, model.predict_proba(X))
+    assert model.evaluate(X, LABELS, return_dict=True) == pytest.approx(expected)
+
+
+def test_the_weights_penalties_alone_are_no_loss():
+    model = xpnet.Sequential([layers.Dense(2, kernel_regularizer="l2")])
+    model.compile("sgd", metrics=["mae"], jit=False)
+    with pytest.raises(ValueError, match="Give compile a loss"):
+        model.fit(X, Y, verbose=0)
+
+
+class Worst(metrics.Metric):
+    def __init__(self, errors):
+        super().__init__(name="worst")
+        self.errors, self.largest = errors, self.add_variable()
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.largest.assign(ops.maximum(self.largest, ops.max(self.errors(y_true, y_pred))))
+
+    def result(self):
+        return self.largest
+
+
+@pytest.mark.parametrize("errors", [lambda t, p: abs(t - p), lambda t, p: abs(t - p[:, 0])])
+def test_whole_methods_do_not_set_each_target_against_every_row(errors, backend):
+    class Called(losses.Loss):
+        def __call__(self, y_true, y_pred, sample_weight=None):
+            return ops.mean(errors(y_true, y_pred))
+
+    model = mlp(1)
+    model.compile("sgd", Called(), [Worst(errors)], jit=backend.jit)
+    model.fit(X, Y[:, 0], verbose=0)
+    expected = np.abs(model.predict(X)[:, 0] - Y[:, 0])
+    assert model.evaluate(X, Y[:, 0]) == pytest.approx((expected.mean(), expected.max()), rel=1e-5)
+    model.compile("sgd", "mse", [Worst(lambda t, p: abs(t[:, 0] - p))], jit=backend.jit)
+    with pytest.raises(ShapeError, match="pairs each of the n rows with every other"):
+        model.evaluate(X, Y[:, :1])
+
+
+def test_a_contrastive_loss_takes_a_last_batch_of_one_row():
+    class Contrastive(xpnet.Sequential):
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            loss = losses.SparseCategoricalCrossentropy(from_logits=True)
+            return loss(ops.arange(x.shape[0]), y_pred @ x.T)
+
+    model = Contrastive([layers.Dense(4)])
+    model.compile("sgd", jit=False)
+    model.fit(X[:33], verbose=0)
+    logits = model.predict(X[:32]) @ X[:32].T
+    total = np.sum(np.log(np.exp(logits).sum(axis=1)) - np.diag(logits))
+    assert model.evaluate(X[:33])[0] == pytest.approx(total / 33, rel=1e-5)
 
 
 # train_step

@@ -72,20 +72,20 @@ def all_layers(layer: Layer) -> list[Layer]:
     return list(found)
 
 
-def held(layer: Layer, kind: type[T], into_models: bool = True) -> list[T]:
+def held(layer: Layer, kind: type[T], of_models: bool = True) -> list[T]:
     """List the objects of a kind in the attributes of a layer and of those inside it.
 
-    Unless `into_models`, the models inside it keep theirs to themselves.
+    Unless `of_models`, the models inside it keep theirs to themselves, though their layers do not.
     """
     found: dict[int, T] = {}
     seen, pending = set(), [layer]
     while pending:
         if (current := pending.pop()) not in seen:
             seen.add(current)
-            own = leaves(list(vars(current).values()))
-            found |= {id(each): each for each in own if isinstance(each, kind)}
-            inner = reversed(internals(current).sublayers())
-            pending += [x for x in inner if into_models or type(internals(x)) is Internals]
+            if of_models or current is layer or type(internals(current)) is Internals:
+                own = leaves(list(vars(current).values()))
+                found |= {id(each): each for each in own if isinstance(each, kind)}
+            pending += reversed(internals(current).sublayers())
     return list(found.values())
 
 

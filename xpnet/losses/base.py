@@ -17,6 +17,7 @@ from xpnet.measures.base import (
     weighted_rows,
 )
 from xpnet.storage.checked import Check, one_of, optional
+from xpnet.storage.recorded import record_of
 
 MEAN = "sum_over_batch_size"
 
@@ -50,12 +51,26 @@ class Loss(Measure):
     }
     direction: Direction = "min"
     reduction: str | None = MEAN
+    __given: str | None = MEAN
 
     def __init__(
         self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None
     ) -> None:
         super().__init__(name=name, dtype=dtype)
         keep_settings(self, reduction=reduction)
+        self.__given = reduction
+
+    def __reduces_by(self, *names: str | None) -> bool:
+        """Tell whether `reduction` is one of these. A subclass may mean something else by it."""
+        if self.reduction not in names:
+            return False
+        if (record_of(self).made or {}).get("reduction", self.__given) != self.__given:
+            raise ValueError(
+                f"{type(self).__name__} assigns self.reduction itself. To have its values combined "
+                f"that way, as in Keras, call super().__init__(reduction={self.reduction!r}). For "
+                "a setting that only its own code reads, use another name, as in self.how = ..."
+            )
+        return True
 
     def check_ending(self, y_pred: Array) -> None:
         """Refuse a traced output whose last steps do not suit this loss.
@@ -71,12 +86,12 @@ class Loss(Measure):
     def rows(self, y_true: Array, y_pred: Array, weights: Array | None = None) -> Array:
         """Return a value for each row, so that their mean is the loss under its `reduction`."""
         xp, (rows, shape) = array_namespace(y_pred), weighted_rows(self, y_true, y_pred, weights)
-        if self.reduction == "sum":
+        if self.__reduces_by("sum"):
             recording.note_possible_mixing()
             return rows * math.prod(shape)
         shares = self.__xpnet_counted__(y_true, y_pred)
         # By default a batch of one class would cancel its weights if their sum divided it.
-        if self.reduction == "mean_with_sample_weight" and weights is not None:
+        if self.__reduces_by("mean_with_sample_weight") and weights is not None:
             extra = [None] * (0 if shares is None else shares.ndim - weights.ndim)
             shares = weights if shares is None else shares * weights[..., *extra]
         if shares is None:
@@ -96,7 +111,7 @@ class Loss(Measure):
             sample_weight: A weight of at least 0 for each row, or for each vector along the
                 output's last axis.
         """
-        if self.reduction in ("none", None):
+        if self.__reduces_by("none", None):
             return unreduced(self, y_true, y_pred, sample_weight)
         with checked_arrays(self, y_true, y_pred, sample_weight) as (arrays, factor):
             return array_namespace(arrays[1]).mean(self.rows(*arrays) * factor)

@@ -22,6 +22,7 @@ from xpnet.measures.base import (
     any_label,
     is_called_directly,
     keep_settings,
+    units_of,
 )
 from xpnet.measures.pairing import holds_indices
 from xpnet.storage.checked import Check, fraction, optional
@@ -277,12 +278,16 @@ class CategoricalCrossentropy(Crossentropy):
     """
 
     def is_binary(self, units: int, link: endings.Link | None) -> bool:
-        if units == 1:
+        return False
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        # A contrastive loss has a unit for each row, and an epoch's last batch may have one row.
+        if units_of(y_pred) == 1 and not (is_called_directly() and tuple(y_pred.shape) == (1, 1)):
             raise ShapeError(
                 "Categorical cross-entropy over one output unit is always 0, so nothing can be "
                 "learned. Use loss='crossentropy', or one unit for each class."
             )
-        return False
+        return super().call(y_true, y_pred)
 
 
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):

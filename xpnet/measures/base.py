@@ -20,7 +20,13 @@ from xpnet.graph.tracer import array_namespace, node_of
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
 from xpnet.measures.endings import Link, ending_of, link_of, split_link
-from xpnet.measures.pairing import common_shape, holds_indices, paired, same_but_for_last_axis
+from xpnet.measures.pairing import (
+    common_shape,
+    holds_indices,
+    in_safe_shapes,
+    paired,
+    same_but_for_last_axis,
+)
 from xpnet.measures.running import Pooled, Summed, zero
 from xpnet.measures.tallies import Mean, Tally
 from xpnet.storage.checked import Check, Checked, checks_of, run_check
@@ -450,6 +456,17 @@ def note_bypassed(measure: Measure) -> None:
     vars(measure).setdefault("_xpnet_updated", False)
 
 
+def is_idle(measure: Measure) -> bool:
+    """Tell whether a metric that goes by row has taken nothing in, or nothing in this trace."""
+    if keeps_own_state(measure) or not (running := running_of(measure)):
+        return False
+    if not (state := recording.current()):
+        return not vars(measure).get("_xpnet_updated")
+    if isinstance(running, Pooled):
+        return all(update.metric is not measure for update in deferred.collector(measure))
+    return all(state.values.get(v) is state.reads.get(v) for v in running.variables)
+
+
 def running_of(measure: Measure) -> Summed | Pooled | None:
     """Return where `take_in` adds up. A subclass that computes nothing by row has no such place."""
     # It is made on first use, out of sight of the traces that watch the measure's attributes.
@@ -483,6 +500,24 @@ def takes_any_targets(measure: Measure) -> bool:
 def _is_custom(measure: Measure) -> bool:
     """Tell whether a user's `call` is all there is, and no built-in class computes the values."""
     return measure.takes_indices and (measure.__xpnet_same_rank__ or not measure.__xpnet_built_in__)
+
+
+def by_own_method(
+    measure: Measure, method: Callable[..., Any], y_true: Any, y_pred: Any, weights: Any
+) -> Any:
+    """Call a user's `update_state` or `__call__`, on targets whose shape `pairing` has tried."""
+    row = tuple(weights.shape[1:]) if getattr(weights, "ndim", 0) else None
+
+    def trial(y_true: Array, y_pred: Array) -> Array:
+        ones = None if row is None else array_namespace(y_pred).ones((y_pred.shape[0], *row))
+        with deferred.collecting():
+            method(y_true, y_pred, ones)
+        return y_pred
+
+    if is_array(y_true):
+        known = vars(measure).setdefault("_xpnet_pairings", {}).setdefault(("weights", row), {})
+        y_true, y_pred = in_safe_shapes(trial, measure.name, y_true, y_pred, False, known)
+    return method(y_true, y_pred, weights)
 
 
 def aligned_targets(measure: Measure, y_true: Array, y_pred: Array) -> Array:

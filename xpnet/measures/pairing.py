@@ -60,21 +60,33 @@ def paired(
     With `same_rank`, arrays that differ only by a last axis of 1 get the same shape.
     """
     xp, dtype = array_namespace(y_pred), dtype_of(y_true)
-    alike = same_but_for_last_axis(y_true.shape, y_pred.shape)
-    if alike or dtype.kind == "f":
+    if same_but_for_last_axis(y_true.shape, y_pred.shape) or dtype.kind == "f":
         y_true = xp.astype(y_true, xp.float32, copy=False)
     elif dtype.itemsize < 4:  # In uint8, 0 - 1 is 255.
         y_true = xp.astype(y_true, xp.int32)
+    return in_safe_shapes(call, name, y_true, y_pred, same_rank, known)
+
+
+def in_safe_shapes(
+    call: Callable[[Array, Array], Array],
+    name: str,
+    y_true: Array,
+    y_pred: Array,
+    same_rank: bool,
+    known: dict[object, Pairing],
+) -> tuple[Array, Array]:
+    """Like `paired`, but the targets keep their dtype."""
+    xp, dtype = array_namespace(y_pred), dtype_of(y_true)
     if not (y_true.ndim and y_pred.ndim) or y_true.shape[0] != y_pred.shape[0]:
         return y_true, y_pred
     given = fitted = Pairing(tuple(y_true.shape[1:]), tuple(y_pred.shape[1:]))
-    if alike:
+    if same_but_for_last_axis(y_true.shape, y_pred.shape):
         fitted = Pairing(given.pred, given.pred)
         if same_rank:
             given = Pairing(*[common_shape(y_true.shape, y_pred.shape)[1:]] * 2)
     elif dtype.kind != "f" and holds_indices(y_true.shape, y_pred.shape):
         fitted = Pairing(given.pred[:-1], given.pred)
-    if (chosen := known.get(key := (given, fitted, dtype_of(y_true)))) is None:
+    if (chosen := known.get(key := (given, fitted, dtype))) is None:
         # No layer, trace or collector that is under way may notice the trials.
         if chosen := contextvars.Context().run(_choose, call, name, *key):
             known[key] = chosen

@@ -191,6 +191,8 @@ def get(metric: MetricLike) -> Measure:
         metric = metric()
     if isinstance(metric, Measure):
         return metric
+    if metric is losses.cosine_similarity:  # The metric of that name has the other sign.
+        return losses.get(metric)
     metric = losses.name_of(metric)
     return FromFunction(metric) if callable(metric) else named(metric, _NAMED, "metric")
 

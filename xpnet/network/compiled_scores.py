@@ -13,7 +13,7 @@ from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
-from xpnet.measures.base import Direction, overrides_state, take_in, weight_shape
+from xpnet.measures.base import Direction, by_own_method, overrides_state, take_in, weight_shape
 from xpnet.metrics import Mean, Metric
 from xpnet.network.wiring import Ports
 from xpnet.objectives.head import OutputHead
@@ -72,7 +72,11 @@ class CompiledScores(Metric):
         terms = []
         for output, (y_true, values, weights) in zip(objective.per_output, columns, strict=True):
             if output.loss is not None:
-                loss = output.loss(_required(y_true, output.name), values, weights)
+                given = _required(y_true, output.name), values, weights
+                own = overrides_state(output.loss)
+                loss = (
+                    by_own_method(output.loss, output.loss, *given) if own else output.loss(*given)
+                )
                 loss = array_namespace(loss).mean(loss) if getattr(loss, "ndim", 0) else loss
                 if tracker := self.__losses.get(f"{output.name}_loss"):
                     tracker.update_state(loss, sample_weight=values.shape[0])
@@ -88,8 +92,11 @@ class CompiledScores(Metric):
         for score in objective.metrics:
             metric, (y, values, weights) = self.__metrics[score.name], columns[score.output]
             y, weights = _required(y, score.name), weights if score.weighted else None
-            if heads is None or overrides_state(metric):
-                metric.update_state(y, values, sample_weight=weights)
+            if overrides_state(metric):
+                by_own_method(metric, functools.partial(_update, metric), y, values, weights)
+                continue
+            if heads is None:
+                _update(metric, y, values, weights)
                 continue
             xp = array_namespace(values)
             if weights is not None:
@@ -146,6 +153,10 @@ class CompiledScores(Metric):
         for score in objective.metrics:  # Each use of a metric needs a state of its own.
             taken = any(score.metric is metric for metric in self.__metrics.values())
             self.__metrics[score.name] = copy.deepcopy(score.metric) if taken else score.metric
+
+
+def _update(metric: Any, y_true: Any, y_pred: Any, weights: Any) -> None:
+    metric.update_state(y_true, y_pred, sample_weight=weights)
 
 
 def _matched(ports: Ports, given: Any, what: str) -> list[Any]:

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
 from xpnet.graph.tracing import leaves
+from xpnet.layers import added_losses
+from xpnet.layers.internals import all_layers
+from xpnet.measures.base import is_idle
 from xpnet.network.network import network_of
+from xpnet.network.own_methods import OwnMethods
 from xpnet.objectives.step_logs import flattened
 from xpnet.transforms import jit, value_and_grad
 
@@ -66,8 +70,11 @@ def _rows(x: Any) -> Any:
 
 def compute_loss(model: Model, y: Any, y_pred: Any, sample_weight: Any) -> Array:
     network = network_of(model)
-    terms = [network.scores.compute_loss(y, y_pred, sample_weight), model.penalty()]
-    if not (terms := [term for term in terms if term is not None]):
+    compiled = network.scores.compute_loss(y, y_pred, sample_weight)
+    terms = [term for term in (compiled, model.penalty()) if term is not None]
+    # The weights' penalties alone would only shrink the weights, whatever the data.
+    sees_data = compiled is not None or any(map(added_losses.terms_of, all_layers(model)))
+    if not (terms and (sees_data or network.has_own("compute_loss"))):
         raise ValueError(
             f"{model!r} has no loss to compute. Give compile a loss, such as 'crossentropy' or "
             "'mse', call add_loss in a layer, or override compute_loss. With a train_step of "
@@ -80,4 +87,5 @@ def metrics_result(model: Model) -> dict[str, Any]:
     network = network_of(model)
     if network.settings:
         network.scores.require_results()
-    return dict(flattened({metric.name: metric.result() for metric in model.metrics}))
+    found = (each for each in OwnMethods(network).reported_metrics() if not is_idle(each))
+    return dict(flattened({metric.name: metric.result() for metric in found}))

@@ -38,7 +38,7 @@ class OwnMethods:
             network.takes_any_data
             or any(map(network.has_own, _SCORING))
             or any(map(overrides_state, [*settings.losses, *settings.metrics]))
-            or bool(held(network.layer, Metric, into_models=False))
+            or bool(held(network.layer, Metric, of_models=False))
         )
 
     def call(self, method: str, batch: Sequence[Array], layout: Layout | None) -> Any:
@@ -63,16 +63,21 @@ class OwnMethods:
 
     def listed_metrics(self) -> list[Metric]:
         """Return `Model.metrics`, unless a subclass says otherwise."""
-        own = held(self._network.layer, Metric, into_models=False)
+        own = held(self._network.layer, Metric, of_models=False)
         if self._network.settings is None:
             return own
         scores = self._network.scores
         return [scores.loss, *([] if scores.is_empty else [scores]), *own]
 
+    def reported_metrics(self) -> list[Metric]:
+        """Return `Model.metrics`, unless a subclass keeps something of its own under that name."""
+        model = self._network.layer
+        found = self.listed_metrics() if "metrics" in vars(model) else leaves(model.metrics)
+        return [each for each in found if isinstance(each, Metric)]
+
     def metrics(self) -> list[Metric]:
         """List the metrics that each pass over the rows resets."""
-        found = [*leaves(self._network.layer.metrics), *self.listed_metrics()]
-        return list({id(x): x for x in found if isinstance(x, Metric)}.values())
+        return list({id(x): x for x in (*self.reported_metrics(), *self.listed_metrics())}.values())
 
     def directions(self) -> dict[str, Direction]:
         """Say which way the compiled scores improve."""
@@ -80,8 +85,7 @@ class OwnMethods:
 
     def in_order(self, logs: Logs) -> Logs:
         """Order scores as Keras's `evaluate` does: as the metrics are listed, and then by name."""
-        listed = [x for x in leaves(self._network.layer.metrics) if isinstance(x, Metric)]
-        scores = self._network.scores
+        listed, scores = self.reported_metrics(), self._network.scores
         names = [n for x in listed for n in (scores.directions() if x is scores else [x.name])]
         return {name: logs[name] for name in (*names, *sorted(logs)) if name in logs}
 
