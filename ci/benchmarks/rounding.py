@@ -11,15 +11,22 @@ from xpnet.compiler.cpu.winograd import patches
 
 from .report import print_table
 
-CASES = [((32, 32, 32, 32), 3), ((32, 8, 8, 256), 3), ((32, 16, 16, 64), 5), ((32, 200, 64), 5)]
+CASES = [  # The input's shape, the kernel's size and the stride.
+    ((32, 32, 32, 32), 3, 1),
+    ((32, 8, 8, 256), 3, 1),
+    ((32, 16, 16, 64), 5, 1),
+    ((32, 200, 64), 5, 1),
+    ((32, 28, 28, 64), 4, 2),
+    ((32, 16, 16, 64), 4, 2),
+]
 
 
-def ours(x, kernel, dy):
+def ours(stride, x, kernel, dy):
     def all_three(x, kernel, dy):
         def total(pair):
-            return xpnet.array_namespace(x).sum(xpnet.ops.conv(*pair, padding="same") * dy)
+            return xpnet.array_namespace(x).sum(xpnet.ops.conv(*pair, stride, "same") * dy)
 
-        return xpnet.ops.conv(x, kernel, padding="same"), *xpnet.grad(total)((x, kernel))
+        return xpnet.ops.conv(x, kernel, stride, "same"), *xpnet.grad(total)((x, kernel))
 
     return xpnet.jit(all_three, compile=True)(x, kernel, dy)
 
@@ -29,29 +36,30 @@ def direct(*arrays):
         return ours(*arrays)
 
 
-def theirs(*arrays):
+def theirs(stride, *arrays):
     x, kernel, dy = (torch.from_numpy(array).requires_grad_() for array in arrays)
     convolve = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
-    y = convolve(x.movedim(-1, 1), kernel.permute(-1, -2, *range(x.ndim - 2)), padding="same")
-    y = y.movedim(1, -1)
+    filters, padding = kernel.permute(-1, -2, *range(x.ndim - 2)), (len(kernel) - stride) // 2
+    y = convolve(x.movedim(-1, 1), filters, None, stride, padding).movedim(1, -1)
     return [each.detach().numpy() for each in (y, *torch.autograd.grad(y, (x, kernel), dy))]
 
 
 def main():
     rng, table = np.random.default_rng(0), []
-    for shape, size in CASES:
+    for shape, size, stride in CASES:
         window = (size,) * (len(shape) - 2)
         x, dy = rng.normal(size=(2, *shape))
+        dy = dy[:, *(slice(None, None, stride) for _ in window)]
         arrays = np.maximum(x, 0), rng.normal(size=(*window, shape[-1], shape[-1])), dy
         arrays = [array.astype(np.float32) for array in arrays]
-        exact = theirs(*(array.astype(np.float64) for array in arrays))
-        table.append(["x".join(map(str, each)) for each in (shape, window)])
+        exact = theirs(stride, *(array.astype(np.float64) for array in arrays))
+        table.append([*("x".join(map(str, each)) for each in (shape, window)), str(stride)])
         for method in (ours, direct, theirs):
-            pairs = zip(method(*arrays), exact, strict=True)
+            pairs = zip(method(stride, *arrays), exact, strict=True)
             table[-1].append(
                 f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.1e}"
             )
-    header = ["Input", "Kernel", "Winograd", "Direct", "PyTorch"]
+    header = ["Input", "Kernel", "Stride", "Winograd", "Direct", "PyTorch"]
     print_table("Relative RMS error against float64, the worst of the three results", header, table)
 
 

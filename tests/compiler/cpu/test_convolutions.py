@@ -76,9 +76,63 @@ def test_winograd_convolution_is_accurate(by_patches, images, kernel, padding):
     assert len(by_patches) == 3
 
 
+@pytest.fixture
+def always_by_patches(by_patches, monkeypatch):
+    from xpnet.compiler.cpu import convolutions
+
+    monkeypatch.setattr(convolutions, "_direct_cycles", lambda *_: np.inf)
+    return by_patches
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "padding", "stride"),
+    [
+        ((3, 28, 28, 32), (4, 4, 32, 80), "same", 2),
+        ((40, 13, 18, 19), (3, 3, 19, 37), "same", 2),
+        ((2, 16, 15, 70), (5, 5, 70, 16), "same", 2),
+        ((3, 14, 17, 21), (3, 2, 21, 20), "valid", 2),
+        ((3, 22, 21, 16), (7, 4, 16, 24), "valid", 3),
+        ((50, 101, 24), (9, 24, 17), "same", 4),
+        ((2, 6, 7, 9, 16), (3, 4, 3, 16, 16), "valid", 2),
+    ],
+)
+def test_strided_winograd_convolution(always_by_patches, images, kernel, padding, stride):
+    assert max(worst_errors(images, kernel, padding, stride)) < 5e-6
+    assert len(always_by_patches) == 3
+
+
+@pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
+@pytest.mark.parametrize("size", [(3, 3), (4, 5)])
+def test_an_outlier_stays_in_its_strided_windows(always_by_patches, operation, size):
+    x, kernel = sample((4, 19, 22, 24)), sample((*size, 24, 24)) / 16
+    odd = np.random.default_rng(0).random(x.shape[:-1]) < 0.01
+    clean = operation(odd[..., None] * 1.0, np.ones((*size, 1, 1)), 2)[..., 0] == 0
+    expected = operation(x.astype(float), kernel.astype(float), 2)[clean]
+    convolve = xpnet.jit(lambda *arrays: operation(*arrays, 2), compile=True)
+    for outlier in (1e3, 1e30, np.nan):
+        x[odd, 7] = outlier
+        np.testing.assert_allclose(convolve(x, kernel)[clean], expected, atol=1e-4)
+    assert always_by_patches
+
+
+@pytest.mark.parametrize("end", range(20, 28))
+def test_a_phase_with_fewer_taps_reads_nothing_past_them(always_by_patches, end):
+    x, kernel, dy = sample((2, 81, 16)), sample((3, 16, 16)), sample((2, 40, 16))
+    x[:, 2 * end + 1 :], dy[:, end:] = np.nan, 0
+    dw = compiled(x, kernel, dy, strides=2)[2]
+    expected = [np.einsum("nti,nto->io", x[:, t : t + 2 * end : 2], dy[:, :end]) for t in range(3)]
+    np.testing.assert_allclose(dw, expected, atol=1e-4)
+    assert len(always_by_patches) == 3
+
+
 def test_winograd_convolution_on_every_instruction_set(instruction_set, by_patches):
     assert max(worst_errors((11, 13, 11, 37), (3, 3, 37, 70), "same")) < 5e-6
     assert by_patches
+
+
+def test_strided_winograd_on_every_instruction_set(instruction_set, always_by_patches):
+    assert max(worst_errors((3, 13, 11, 19), (3, 4, 19, 37), "same", 2)) < 5e-6
+    assert len(always_by_patches) == 3
 
 
 @pytest.mark.parametrize("kernel", [(3, 3, 37, 70), (5, 5, 48, 40)])

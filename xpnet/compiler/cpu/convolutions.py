@@ -36,4 +36,6 @@ def _direct_cycles(kernel: Kernel, target: Target) -> float:
         for window, length in zip(root.param, images.shape[1:], strict=False)
     )
     depth = math.prod(weights.shape[-2:]) // root.shape[-1]
-    return 1.2 * products * depth * ceil_div(root.shape[-1], target.lanes()) / 2
+    # With a stride, patches take about a fifth longer than their estimate too.
+    slack = 1.2 if all(window.stride == 1 for window in root.param) else 1
+    return slack * products * depth * ceil_div(root.shape[-1], target.lanes()) / 2

@@ -1,7 +1,7 @@
 """A convolution's kernel gradient: patches of `x` times patches of `dy`, summed, then taken back.
 
-A unit of work has a block of input channels, a block of output channels and a group of patches.
-With several groups, a second stage adds them up in order.
+A unit of work has a phase, a block of input channels, a block of output channels and a group of
+patches. With several groups, a second stage adds them up in order.
 """
 
 import math
@@ -21,6 +21,9 @@ from xpnet.compiler.cpu.winograd.patches import (
     Patches,
     Planes,
     in_image,
+    in_phase,
+    interleaved,
+    is_tap,
     possible_patches,
     transform,
 )
@@ -50,8 +53,8 @@ def plans(kernel: Kernel, target: Target) -> Iterator[KernelGradPlan]:
     """Yield the ways to compute `kernel` by patches."""
     channels, lanes = kernel.shape[-2:], target.lanes()
     inputs, outputs = (even_block(n, _CHANNELS, lanes) for n in channels)
-    pairs = ceil_div(channels[0], inputs) * ceil_div(channels[1], outputs)
     for patches in possible_patches(kernel.roots[0], kernel.shape, kernel.operands[1].shape):
+        pairs = patches.phases * ceil_div(channels[0], inputs) * ceil_div(channels[1], outputs)
         tiling = choose_tiling(target, FLOAT, min(inputs, channels[0]), outputs)
         fitting = _BLOCK_BYTES // (patches.positions * (inputs + outputs) * FLOAT.itemsize)
         capacity = max(1, min(fitting, 64, patches.total))
@@ -71,22 +74,22 @@ def conv_kernel_grad(kernel: Kernel, plan: KernelGradPlan, target: Target) -> It
     sizes, stage = (plan.inputs, plan.outputs), Stage(target)
     blocks = [ceil_div(n, size) for n, size in zip(kernel.shape[-2:], sizes, strict=True)]
     step = math.prod(sizes) + CACHE_LINE // FLOAT.itemsize
-    shape = (plan.groups, *blocks, plan.patches.positions, step)
+    shape = (plan.groups, *plan.patches.strides, *blocks, plan.patches.positions, step)
     partials = Buffer(math.prod(shape), FLOAT).view(shape)
     finishing = math.prod(kernel.shape) * element_cycles(kernel, target)
     alone = plan.groups == 1
     stage.literal_strides = is_heavy_batch(plan.patches.grid[0], plan.cycles)
-    for group, down, across in stage.units(shape[:3], plan.cycles + finishing * alone):
+    for group, *phase, down, across in stage.units(shape[:-2], plan.cycles + finishing * alone):
         top, left = down * plan.inputs, across * plan.outputs
         if alone:
-            sums = Planes(stage.scratch(math.prod(shape[3:]), FLOAT), step)
+            sums = Planes(stage.scratch(math.prod(shape[-2:]), FLOAT), step)
         else:
-            sums = Planes(stage.address(partials, [group, down, across]), step)
-        _Unit(stage, kernel, plan, top, left, sums).add_patches(group)
+            sums = Planes(stage.address(partials, [group, *phase, down, across]), step)
+        _Unit(stage, kernel, plan, top, left, sums).add_patches(group, phase)
         if alone:
             for row in stage.loop(0, stage.minimum(plan.inputs, kernel.shape[-2] - top)):
                 of_row = Planes(sums.start + row * plan.outputs, step)
-                _finish(stage, kernel, plan, of_row, top + row, left)
+                _finish(stage, kernel, plan, of_row, phase, top + row, left)
     yield stage
     if not alone:
         yield _add_groups(kernel, plan, partials, finishing, target)
@@ -105,29 +108,31 @@ class _Unit:
             for channels in (plan.inputs, plan.outputs)
         )
 
-    def add_patches(self, group: Int) -> None:
+    def add_patches(self, group: Int, phase: Sequence[Int]) -> None:
         stage, plan = self.stage, self.plan
         start, stop = stage.part(group, plan.groups, plan.patches.total)
         rows = stage.minimum(plan.inputs, self.kernel.shape[-2] - self.top)
         for first in stage.loop(start, stop, stage.size(plan.block)):
             count = stage.minimum(plan.block, stop - first)
             for n in stage.loop(0, count):
-                self._transform(n, plan.patches.corner(first + n))
+                self._transform(n, plan.patches.corner(first + n), phase)
             for position in stage.loop(0, plan.patches.positions):
                 self._multiply(position, rows, count, first, start)
 
-    def _transform(self, n: Int, corner: Sequence[Int]) -> None:
+    def _transform(self, n: Int, corner: Sequence[Int], phase: Sequence[Int]) -> None:
         """Put the patches of x and dy at `corner` in row `n` of the block."""
         stage, plan, patches = self.stage, self.plan, self.plan.patches
         (x, dy), windows = self.kernel.operands, self.kernel.roots[0].param
-        used = UsedPositions(stage, patches)
+        used = UsedPositions(stage, patches, windows, phase)
         source = in_image(stage, dy, corner, [0] * len(windows), self.left, patches.lead)
         sink = self.rights.laid_out(patches.shape, n * plan.outputs)
         for channels in stage.piece(self.left, plan.outputs, dy.shape[-1]):
             transform(stage, [axis.result.T for axis in patches.axes], source, sink, channels)
             used.find(source, channels)
-        source = in_image(stage, x, corner, [w.before for w in windows], self.top, patches.lead)
-        source = used.only(source, plan.inputs)
+        first = [corner[0], *interleaved(corner[1:], patches.strides, [0] * len(windows))]
+        lead = patches.lead * patches.strides[0]
+        source = in_image(stage, x, first, [w.before for w in windows], self.top, lead)
+        source = used.only(in_phase(source, patches.strides, phase), plan.inputs)
         sink = self.lefts.laid_out(patches.shape, n * plan.inputs)
         for channels in stage.piece(self.top, plan.inputs, x.shape[-1]):
             transform(stage, [axis.patch for axis in patches.axes], source, sink, channels)
@@ -161,10 +166,11 @@ def _add_groups(
 ) -> Stage:
     stage, whole = Stage(target), Lanes(target.lanes(), target.lanes())
     cycles = finishing + partials.buffer.nbytes / CACHE_LINE * STREAM_CYCLES
-    for across, row in stage.units([partials.shape[2], kernel.shape[-2]], cycles):
+    units = [*plan.patches.strides, partials.shape[-3], kernel.shape[-2]]
+    for *phase, across, row in stage.units(units, cycles):
         totals = Planes.reserve(stage, plan.patches.positions, plan.outputs)
         for position in stage.loop(0, plan.patches.positions):
-            parts = stage.address(partials, [0, row // plan.inputs, across, position])
+            parts = stage.address(partials, [0, *phase, row // plan.inputs, across, position])
             parts += row % plan.inputs * plan.outputs
             for column in stage.loop(0, plan.outputs, whole.width):
                 total = Register(Vector.constant(stage, 0, FLOAT, whole.width))
@@ -173,17 +179,25 @@ def _add_groups(
                         total.get() + load(parts + (group * partials.strides[0] + column), whole)
                     )
                 store(total.get(), totals.at(position, column))
-        _finish(stage, kernel, plan, totals, row, across * plan.outputs)
+        _finish(stage, kernel, plan, totals, phase, row, across * plan.outputs)
     return stage
 
 
 def _finish(
-    stage: Stage, kernel: Kernel, plan: KernelGradPlan, sums: Planes, row: Int, left: Int
+    stage: Stage,
+    kernel: Kernel,
+    plan: KernelGradPlan,
+    sums: Planes,
+    phase: Sequence[Int],
+    row: Int,
+    left: Int,
 ) -> None:
     """Take one input channel's sums back to taps, and run the rest of the kernel on them."""
-    taps, matrices = kernel.shape[:-2], [axis.kernel.T for axis in plan.patches.axes]
+    taps, matrices = plan.patches.taps, [axis.kernel.T for axis in plan.patches.axes]
     results = Planes.reserve(stage, math.prod(taps), plan.outputs).laid_out(taps)
     transform(stage, matrices, sums.laid_out(plan.patches.shape), results, plan.outputs)
-    for tap in stage.nest(taps):
-        for width in stage.piece(left, plan.outputs, kernel.shape[-1]):
-            finish_row(stage, kernel, results(tap), [*tap, row, left], width, stage.target.lanes())
+    for index in stage.nest(taps):
+        tap, lanes = interleaved(index, plan.patches.strides, phase), stage.target.lanes()
+        with stage.when(is_tap(tap, kernel.roots[0].param)):
+            for width in stage.piece(left, plan.outputs, kernel.shape[-1]):
+                finish_row(stage, kernel, results(index), [*tap, row, left], width, lanes)

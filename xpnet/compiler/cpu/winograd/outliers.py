@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from xpnet.compiler.cpu.vectors import Lanes, Register, Vector, load
 from xpnet.compiler.cpu.winograd.patches import FLOAT, Locate, Patches, zero_row
 from xpnet.compiler.kernels import Buffer, View
 from xpnet.graph.nodes import Node
+from xpnet.graph.primitives import Windows
 
 # A result stands if it is about this share of its patch's products, which leaves it four digits.
 _LEAST_SHARE = 2**-5
@@ -78,25 +79,39 @@ def convolve_directly(
 class UsedPositions:
     """A bit for each position of a patch that some result whose gradient is not 0 has read."""
 
-    def __init__(self, stage: Stage, patches: Patches) -> None:
+    def __init__(
+        self, stage: Stage, patches: Patches, windows: Windows, phase: Sequence[Int]
+    ) -> None:
         self._stage, self._patches, self._bits = stage, patches, stage.scratch(1, INT64)
         self._strides = Buffer(patches.positions, INT64).view(patches.shape).strides
+        taps = [
+            [len(range(at, w.size, w.stride)) for at, w in zip(each, windows, strict=True)]
+            for each in np.ndindex(*patches.strides)
+        ]
+        self._fewest_taps = taps[-1]
+        reach = [np.add(each, patches.results) - 1 for each in taps]
+        table = [(self._box(one), self._box(every)) for one, every in zip(taps, reach, strict=True)]
+        number = dot(phase, View.fresh(patches.strides, INT64).strides)
+        self._window, self._all_windows = stage.look_up(table, number)
+
+    def _box(self, shape: Iterable[int]) -> int:
+        """Return the bits of the positions inside `shape`, as a signed number."""
+        bits = sum(1 << int(np.dot(index, self._strides)) for index in np.ndindex(*shape))
+        return bits - (bits >> 63 << 64)
 
     def find(self, dy: Locate, channels: int) -> None:
-        stage, results = self._stage, self._patches.results
-        taps = [n - m + 1 for n, m in zip(self._patches.shape, results, strict=True)]
-        window = sum(1 << int(np.dot(tap, self._strides)) for tap in np.ndindex(*taps))
+        stage, results, taps = self._stage, self._patches.results, self._fewest_taps
         # The windows of these few results cover the patch, and usually each has a gradient.
         probes = ([*range(0, m - 1, r), m - 1] for r, m in zip(taps, results, strict=True))
         covered: Condition = True
         for index in itertools.product(*probes):
             covered &= _is_filled(stage, dy(index), min(channels, 2 * stage.target.lanes()))
-        self._bits.put(-1)
+        self._bits.put(self._all_windows)
         with stage.when(~covered if isinstance(covered, Flag) else not covered):
             self._bits.put(0)
             for result in stage.nest(results):
                 with stage.when(_is_filled(stage, dy(result), channels)):
-                    read = Index(stage, str(window)).apply("shl", dot(result, self._strides))
+                    read = Index(stage, str(self._window)).apply("shl", dot(result, self._strides))
                     self._bits.put(self._bits.index().apply("or", read))
 
     def only(self, x: Locate, channels: int) -> Locate:

@@ -14,7 +14,7 @@ from xpnet.compiler.cpu.winograd.matrices import POINTS, Matrix, Transforms, mul
 from xpnet.compiler.kernels import Buffer, Storage, View
 from xpnet.compiler.rounding import ceil_div
 from xpnet.graph.nodes import Node
-from xpnet.graph.primitives import Shape
+from xpnet.graph.primitives import Shape, Windows
 
 FLOAT = np.dtype("float32")
 TRANSFORM_CYCLES = 3.5  # For a vector at one position of a patch.
@@ -27,10 +27,20 @@ Locate = Callable[[Sequence[Int]], Pointer]
 
 
 class Patches(NamedTuple):
-    """The patches that cover a batch of results. `grid` counts images, then patches by axis."""
+    """The patches that cover one phase's results. `grid` counts images, then patches by axis."""
 
     axes: list[Transforms]
     grid: Shape
+    strides: Shape
+
+    @property
+    def phases(self) -> int:
+        return math.prod(self.strides)
+
+    @property
+    def taps(self) -> Shape:
+        """The size of a phase's kernel. Some phases may lack their last taps."""
+        return tuple(axis.kernel.shape[1] for axis in self.axes)
 
     @property
     def shape(self) -> Shape:
@@ -60,18 +70,20 @@ class Patches(NamedTuple):
 
 
 def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patches]:
-    """Yield each way to cut up a convolution, given the shapes of its kernel and its results."""
+    """Yield each way to cut up a convolution, given the shapes of its kernel and of one phase."""
     # Not even in its last digit may a causal convolution's past depend on its future.
-    plain = all(w.stride == w.dilation == 1 and (w.after or not w.before) for w in root.param)
+    plain = all(
+        w.dilation == 1 and w.stride <= w.size and (w.after or not w.before) for w in root.param
+    )
     if root.dtype != FLOAT or not plain or min(kernel[-2:]) < _LEAST_CHANNELS:
         return
     options = [
         [transforms(size, taps) for size in POINTS if size > taps > 1 or size == taps == 1]
-        for taps in kernel[:-2]
+        for taps in (ceil_div(w.size, w.stride) for w in root.param)
     ]
     for axes in itertools.product(*options):
         grid = (ceil_div(n, len(axis.result)) for axis, n in zip(axes, results[1:], strict=False))
-        patches = Patches(list(axes), (results[0], *grid))
+        patches = Patches(list(axes), (results[0], *grid), tuple(w.stride for w in root.param))
         if 1 < patches.positions <= (8 if 8 in patches.shape else _MOST_POSITIONS):
             yield patches
 
@@ -104,6 +116,23 @@ def zero_row(stage: Stage, length: int) -> Pointer:
     return stage.pointer(Buffer(length, FLOAT, Storage.CONSTANT, np.zeros(length, FLOAT)))
 
 
+def interleaved(index: Sequence[Int], strides: Sequence[int], phase: Sequence[Int]) -> list[Int]:
+    """Turn an index in one phase into an index in the whole kernel or image."""
+    return [n * stride + at for n, stride, at in zip(index, strides, phase, strict=True)]
+
+
+def in_phase(whole: Locate, strides: Sequence[int], phase: Sequence[Int]) -> Locate:
+    return lambda index: whole(interleaved(index, strides, phase))
+
+
+def is_tap(tap: Sequence[Int], windows: Windows) -> Condition:
+    """Tell whether an interleaved tap lies inside the kernel."""
+    inside: Condition = True
+    for at, window in zip(tap, windows, strict=True):
+        inside = inside & (window.size % window.stride == 0 or at < window.size)
+    return inside
+
+
 def in_image(
     stage: Stage,
     images: View,
@@ -112,7 +141,7 @@ def in_image(
     channel: Int,
     lead: int,
 ) -> Locate:
-    """Locate the positions of a patch. Those beyond the image read zeros."""
+    """Locate the positions from `corner` on. Those beyond the image read zeros."""
     nothing = zero_row(stage, images.shape[-1])
     lengths = [stage.size(n, ("length", images, axis)) for axis, n in enumerate(images.shape[1:-1])]
 
