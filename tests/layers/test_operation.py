@@ -159,3 +159,33 @@ def test_a_kernel_for_each_row_is_not_exported_for_any_number_of_rows(tmp_path):
     model = xpnet.Sequential([xpnet.Input((5, 3)), layers.Lambda(own_kernels)])
     with pytest.raises(TraceError, match="convolution's kernels changes with the size"):
         xpnet.interop.to_onnx(model, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x - x.mean(axis=0, keepdims=True)",
+        "x[:1] * x",
+        "x + -np.inf",
+        "(x @ x.transpose(1, 0)) @ x",
+        "x @ (x.transpose(1, 0) @ x)",
+        "abs(x.reshape(-1, 1)).reshape(-1, 4)",
+    ],
+)
+def test_symbols_may_compute_across_the_batch_and_with_infinities(expression):
+    symbol, rows = xpnet.Input((4,)), sample((7, 4))
+    found, expected = (eval(expression, {"x": x, "np": np}) for x in (symbol, rows))
+    assert found.shape == (None, 4)
+    np.testing.assert_allclose(xpnet.Model(symbol, found).predict(rows), expected, 1e-4, 1e-5)
+
+
+def test_steps_may_be_folded_into_the_batch_and_out_again(tmp_path):
+    x, dense, rows = xpnet.Input((5, 3)), layers.Dense(2), sample((7, 5, 3))
+    y = ops.reshape(dense(layers.Dropout(0.5)(ops.reshape(x, (-1, 3)))), (-1, 5, 2))
+    assert y.shape == (None, 5, 2)
+    (model := xpnet.Model(x, y)).compile("sgd", "mse")
+    model.fit(rows, rows[..., :2], verbose=0)
+    model.save(tmp_path / "m")
+    kernel, bias = dense.get_weights()
+    found = xpnet.load(tmp_path / "m").predict(rows)
+    np.testing.assert_allclose(found, rows @ kernel + bias, 1e-4, 1e-5)

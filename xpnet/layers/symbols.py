@@ -75,10 +75,10 @@ def _arithmetic(
     def apply(symbol: Symbol, other: Any) -> Any:
         from xpnet import layers  # Layers make symbols, so they import this module.
 
-        if isinstance(other, numbers.Real):
+        if isinstance(other, numbers.Real) and math.isfinite(other):
             return layers.Rescaling(*by_number(other))(symbol)
         alike = isinstance(other, Symbol) and other.ndim == symbol.ndim
-        if alike and name != "divide":
+        if alike and name != "divide" and other.shape[:1] == symbol.shape[:1]:
             return getattr(layers, name)([symbol, other])
         return _function(name, reflected)(symbol, other)
 
@@ -257,13 +257,37 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
         raise
 
 
+def _trial_results(inputs: Sequence[Symbol], calls: Sequence[Call]) -> list[Any]:
+    """Trace some calls in order, and return the last one's results in each of two trials."""
+
+    def run(*arrays: Any) -> Any:
+        values = dict(zip(inputs, arrays, strict=True))
+        for call in calls[:-1]:
+            values.update(zip(leaves(call.result), leaves(call.run(values)), strict=True))
+        return calls[-1].run(values)
+
+    return [traced.result for traced in trace_open(run, inputs, trials=2)]
+
+
 def connect(layer: Layer, arguments: Any) -> Call:
     """Record a call on symbols, finding the result's shapes by tracing."""
     # The caller's lists may change, so they are copied.
     call = Call(layer, CallSite(map_leaves(lambda leaf: leaf, arguments)))
-    sources = call.sources
-    run: Callable[..., Any] = lambda *xs: call.run(dict(zip(sources, xs, strict=True)))  # noqa: E731
-    first, second = (traced.result for traced in trace_open(run, sources, trials=2))
+    try:
+        first, second = _trial_results(call.sources, [call])
+    except ShapeError as error:
+        # Open lengths may be related, as after a transpose or a reshape that takes in the batch.
+        # They agree if all is traced from the Inputs.
+        earlier = calls_between(None, call.sources)
+        if not earlier:
+            raise
+        inputs = [x for each in (*earlier, call) for x in each.sources if not x.call.sources]
+        if allowance := rebuilding.current():
+            allowance.spend(len(earlier))
+        try:
+            first, second = _trial_results(list(dict.fromkeys(inputs)), [*earlier, call])
+        except ShapeError:
+            raise error from None
     others = iter(leaves(second))
 
     def opened(spec: Any) -> Spec:
@@ -277,15 +301,17 @@ def connect(layer: Layer, arguments: Any) -> Call:
     return call
 
 
-def calls_between(inputs: Iterable[Symbol], outputs: Iterable[Symbol]) -> list[Call]:
-    """List the calls that lead from `inputs` to `outputs`, in the order they were made."""
-    given, pending = set(inputs), list(outputs)
+def calls_between(inputs: Iterable[Symbol] | None, outputs: Iterable[Symbol]) -> list[Call]:
+    """List the calls that lead from `inputs`, or else any Input, to `outputs`, oldest first."""
+    given, pending = set(inputs or ()), list(outputs)
     found: set[Call] = set()
     while pending:
         symbol = pending.pop()
         if symbol in given or symbol.call in found:
             continue
         if not symbol.call.sources:
+            if inputs is None:
+                continue
             raise ValueError(
                 f"The outputs depend on the Input {symbol.name!r}, which is not among the model's "
                 "inputs. Add it to them."
