@@ -13,7 +13,7 @@ from xpnet.graph.symbolic import NeedsConcrete, SymbolicNumber, plain
 from xpnet.graph.taps import Tap
 from xpnet.graph.tracer import node_of
 from xpnet.graph.tracing import Spec, fill, map_leaves
-from xpnet.graph.variable import Variable
+from xpnet.graph.variable import value_of
 
 __all__ = ["callback", "print"]
 
@@ -37,7 +37,7 @@ def callback(function: Callable[..., object], *values: Any) -> None:
         >>> seen[0].tolist()
         [2.0, 3.0]
     """
-    values = map_leaves(lambda x: x.value if isinstance(x, Variable) else x, values)
+    values = map_leaves(value_of, values)
     if (state := recording.current()) is None:
         function(*map_leaves(lambda x: to_numpy(x) if is_array(x) else plain(x), values))
         return

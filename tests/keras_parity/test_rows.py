@@ -695,6 +695,12 @@ def _(k):
     return k.utils.array_to_img(np.full((1, 1, 3), 300), scale=False).getpixel((0, 0))[0]
 
 
+@row("`pack_x_y_sample_weight` of weights without targets", ours=[1, 0, 2], theirs=[1, 0, 0])
+def _(k):
+    batch = k.utils.pack_x_y_sample_weight(1, None, 2)
+    return [part or 0 for part in k.utils.unpack_x_y_sample_weight(batch)]
+
+
 @row("`get_file(extract)` of a file that is no archive", ours=ValueError("archive"), theirs=True)
 def _(k):
     Path("plain.txt").write_text("text")

@@ -87,5 +87,5 @@ def test_the_names_of_keras_save_and_load_a_model(tmp_path):
     xpnet.saving.save_model(model, filepath=tmp_path / "model")
     again = xpnet.models.load_model(tmp_path / "model", safe_mode=False)
     np.testing.assert_equal(again.get_weights(), model.get_weights())
-    with pytest.raises(TypeError, match="one file"):
+    with pytest.raises(TypeError, match="filepath"):
         model.save(tmp_path / "one", path=tmp_path / "another")

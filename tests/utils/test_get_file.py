@@ -58,7 +58,8 @@ def packed(kind, name="inner/a.txt", link=None):
 
 
 def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".origin")
+    return sorted(str(path.relative_to(folder)) for path in files)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,14 @@ def test_a_file_is_downloaded_again_only_if_its_checksum_differs(server, algorit
         get(b"two")
     server.body = b"two"
     assert [get(), get(b"two")] == [(b"one", 2), (b"two", 3)]
+
+
+def test_two_addresses_with_one_name_give_their_own_files(server):
+    first, server.body = utils.get_file(origin=server.url), b"two"
+    second = utils.get_file(origin=(other := server.url.replace("files", "others")))
+    assert [Path(path).read_bytes() for path in (first, second)] == [b"one", b"two"]
+    assert [utils.get_file(origin=url) for url in (server.url, other)] == [first, second]
+    assert server.requests == 2
 
 
 def test_a_reply_that_is_cut_short_leaves_nothing(server, tmp_path):

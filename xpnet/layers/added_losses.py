@@ -10,7 +10,7 @@ from xpnet.backends import Array, is_array
 from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace, node_of
 from xpnet.graph.tracing import leaves
-from xpnet.graph.variable import Variable
+from xpnet.graph.variable import value_of
 from xpnet.layers import precision
 from xpnet.regularizers import Regularizer
 
@@ -35,8 +35,7 @@ def terms_of(layer: Layer) -> list[Array]:
 def add(layer: Layer, loss: Any) -> None:
     """Keep each array in `loss`."""
     recording.note_possible_mixing()
-    for term in leaves(loss):
-        term = term.value if isinstance(term, Variable) else term
+    for term in map(value_of, leaves(loss)):
         if not (is_array(term) or isinstance(term, int | float)):
             raise TypeError(
                 f"add_loss takes an array that `call` has computed, not {term!r}. Put the "

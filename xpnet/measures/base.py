@@ -17,7 +17,7 @@ from xpnet.errors import DataError, ShapeError
 from xpnet.graph import masking, recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace, node_of
-from xpnet.graph.variable import Variable
+from xpnet.graph.variable import Variable, value_of
 from xpnet.measures import deferred
 from xpnet.measures.endings import Link, ending_of, link_of, split_link
 from xpnet.measures.pairing import (
@@ -633,11 +633,6 @@ def on_one_backend(like: Any) -> Iterator[Callable[[Any], Array]]:
     place = array_namespace().asarray if traced else backend.asarray
     with backend.scope():
         yield lambda data: place(value_of(data))
-
-
-def value_of(data: Any) -> Any:
-    """Return a Variable's value, and anything else as it is."""
-    return data.value if isinstance(data, Variable) else data
 
 
 def function_name(function: MeasureFunction) -> str:

@@ -14,7 +14,7 @@ from xpnet.errors import DataError
 from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
-from xpnet.graph.variable import Variable
+from xpnet.graph.variable import Variable, value_of
 from xpnet.measures.base import (
     Condition,
     Measure,
@@ -26,7 +26,6 @@ from xpnet.measures.base import (
     observed,
     running_of,
     units_of,
-    value_of,
     weighted_mean,
 )
 from xpnet.measures.deferred import DeferredResult, collector, needs_real_arrays

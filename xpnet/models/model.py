@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsIndex, cast
 
 from xpnet import optimizers, random
-from xpnet._base.arguments import choose, flag, integer, number
+from xpnet._base.arguments import also_named, choose, flag, integer, number
 from xpnet._base.attributes import assignable_property
 from xpnet._base.porting import Absent
 from xpnet._base.tracebacks import entry_point, shorten
 from xpnet.backends import Backend, BackendLike, get_backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
+from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
@@ -654,7 +655,7 @@ class Model(Layer):
         Args:
             data: `x`, which is alone in a tuple if it is a list, or one batch of a source as it is.
         """
-        return self(default_steps.unpacked(data)[0], training=False)
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
 
     def compute_loss(
         self,
@@ -798,14 +799,14 @@ class Model(Layer):
     # Saving
 
     @entry_point
+    @also_named(path="filepath")
     def save(
         self,
-        filepath: PathLike | None = None,
+        filepath: PathLike,
         *,
         include_optimizer: bool = True,
         partial: bool = False,
         overwrite: bool | None = None,
-        path: PathLike | None = None,
     ) -> None:
         """Write everything that `xpnet.load` needs to one safetensors file, whole or not at all.
 
@@ -816,49 +817,39 @@ class Model(Layer):
             partial: Whether to leave out objects that no file can hold. You must then keep them.
             overwrite: By default only an empty file, or one that xpnet wrote, is replaced. `True`
                 replaces any, and `False` none.
-            path: Another name for `filepath`.
         """
-        path = _one_path(filepath, path)
         options = flag(include_optimizer, "include_optimizer"), flag(partial, "partial")
-        check_model_path(path, overwrite)
-        files.save(self, path, *options)
+        check_model_path(filepath, overwrite)
+        files.save(self, filepath, *options)
 
     @entry_point
+    @also_named(path="filepath")
     def save_weights(
         self,
-        filepath: PathLike | None = None,
+        filepath: PathLike,
         *,
         overwrite: bool | None = None,
-        path: PathLike | None = None,
     ) -> None:
         """Write the weights alone. Unlike `save`, this works whatever the layers hold.
 
         Args:
             filepath: The file.
             overwrite: As for `save`.
-            path: Another name for `filepath`.
         """
-        path = _one_path(filepath, path)
-        check_model_path(path, overwrite)
-        weights.save_weights(self, path)
+        check_model_path(filepath, overwrite)
+        weights.save_weights(self, filepath)
 
     @entry_point
-    def load_weights(
-        self,
-        filepath: PathLike | None = None,
-        skip_mismatch: bool = False,
-        *,
-        path: PathLike | None = None,
-    ) -> None:
+    @also_named(path="filepath")
+    def load_weights(self, filepath: PathLike, skip_mismatch: bool = False) -> None:
         """Take the weights from a file, by position. If any does not fit, none is used.
 
         Args:
             filepath: A file that `save_weights` or `save` wrote.
             skip_mismatch: Whether to leave, with a warning, each layer whose weights have other
                 shapes than the file's, such as a new last layer. The number of weights must match.
-            path: Another name for `filepath`.
         """
-        weights.load_weights(self, _one_path(filepath, path), flag(skip_mismatch, "skip_mismatch"))
+        weights.load_weights(self, filepath, flag(skip_mismatch, "skip_mismatch"))
 
     def get_state(self, *, copy: bool = True) -> State:
         """Return all that training changes, as `(arrays by name, values for JSON)`.
@@ -1123,10 +1114,3 @@ def _scores(network: Network, logs: dict[str, float]) -> Scores:
 
 def _batch_scores(network: Network, logs: dict[str, float]) -> Scores | float:
     return next(iter(logs.values())) if len(logs) == 1 else _scores(network, logs)
-
-
-def _one_path(filepath: PathLike | None, path: PathLike | None) -> PathLike:
-    given = [each for each in (filepath, path) if each is not None]
-    if len(given) != 1:
-        raise TypeError("Name one file, as the first argument or as filepath=.")
-    return given[0]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
+from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.graph.tracing import leaves
 from xpnet.layers import added_losses
 from xpnet.layers.internals import all_layers
@@ -20,20 +21,8 @@ if TYPE_CHECKING:
     from xpnet.models import Model
 
 
-def unpacked(data: Any) -> tuple[Any, Any, Any]:
-    """Return the x, y and sample weights of a step's `data`."""
-    if not isinstance(data, tuple | list):
-        return data, None, None
-    if not 0 < len(data) < 4:
-        raise ValueError(
-            f"The data must be x, (x, y) or (x, y, sample_weight), not {len(data)} things."
-        )
-    x, y, sample_weight = (*data, None, None)[:3]
-    return x, y, sample_weight
-
-
 def train_step(model: Model, data: Any) -> dict[str, Any]:
-    (x, y, sample_weight), weights = unpacked(data), model.trainable_weights
+    (x, y, sample_weight), weights = unpack_x_y_sample_weight(data), model.trainable_weights
     scored = value_and_grad(_scored, wrt=weights, has_aux=True)
     (loss, y_pred), gradients = scored(x, y, sample_weight, model=model, training=True)
     if len(model.trainable_weights) > len(weights):  # That call has built the model.
@@ -46,7 +35,7 @@ def train_step(model: Model, data: Any) -> dict[str, Any]:
 
 
 def test_step(model: Model, data: Any) -> dict[str, Any]:
-    x, y, sample_weight = unpacked(data)
+    x, y, sample_weight = unpack_x_y_sample_weight(data)
     # Also on real arrays, only a trace shows whether the model gives logits.
     loss, y_pred = jit(_scored, compile=False)(x, y, sample_weight, model, False)
     return _logs(model, loss, x, y, y_pred, sample_weight)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xpnet.backends import Array
 from xpnet.callbacks import CallbackList, Logs
 from xpnet.data import arrays, split_rows
+from xpnet.data.batch_parts import pack_x_y_sample_weight
 from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.streams import BatchSource, is_source
@@ -224,7 +225,7 @@ def check_rows(
     Data `for_training` may bring new class names, and needs a model that is fit to train.
     """
     if network.takes_any_data:
-        whole = raw.x if raw.whole else own_data.packed(raw.x, raw.y, raw.sample_weight)
+        whole = raw.x if raw.whole else pack_x_y_sample_weight(raw.x, raw.y, raw.sample_weight)
         labels = like.labels if like else network.learned.classes
         labels = None if isinstance(labels, dict) else labels
         samples, labels = own_data.check(network, whole, labels, prefix, for_training)

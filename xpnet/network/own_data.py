@@ -21,13 +21,6 @@ Classes = Sequence[Any] | None
 _TITLES = ("x", "y", "sample_weight")
 
 
-def packed(x: Any, y: Any, sample_weight: Any) -> Any:
-    """Arrange the arguments of `fit` as a step's `data`."""
-    if y is None and sample_weight is None:
-        return (x,) if isinstance(x, tuple | list) else x
-    return (x, y) if sample_weight is None else (x, y, sample_weight)
-
-
 def check(
     network: Network, data: Any, classes: Classes, prefix: str, for_training: bool
 ) -> tuple[Samples, Classes]:

@@ -8,6 +8,7 @@ from typing import Any
 from xpnet.backends import NUMPY, Array, backend_of, is_array
 from xpnet.callbacks import CallbackList
 from xpnet.data import arrays, streams
+from xpnet.data.batch_parts import pack_x_y_sample_weight
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import Spec, fill, leaves, map_leaves
@@ -48,7 +49,7 @@ def _blocks(network: Network, x: Any, one_batch: bool) -> Any:
     for given in source or (streams.inputs_of(x, count) if batched else [x]):
         given = given.x if isinstance(given, Labelled) else given
         if own:
-            data = given if batched else own_data.packed(given, None, None)
+            data = given if batched else pack_x_y_sample_weight(given)
             samples, _ = own_data.check(network, data, None, "", False)
         else:
             samples = inputs.placed(inputs.columns_of(network, given), network.backend)

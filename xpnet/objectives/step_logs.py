@@ -12,7 +12,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.nodes import ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import array_namespace
-from xpnet.graph.variable import Variable
+from xpnet.graph.variable import value_of
 from xpnet.measures.base import Measure, take_in
 from xpnet.measures.deferred import DeferredResult, Update
 from xpnet.measures.tallies import add_in_order
@@ -46,7 +46,7 @@ class Report:
             if isinstance(value, DeferredResult):
                 entries[name] = value.metric
                 continue
-            value = value.value if isinstance(value, Variable) else value
+            value = value_of(value)
             if not (is_array(value) or isinstance(value, int | float)):
                 raise TypeError(f"The logs must hold numbers, but {name!r} is {value!r}.")
             value = xp.astype(xp.asarray(value), xp.float32)

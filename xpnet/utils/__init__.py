@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from xpnet._base.lazy import on_first_use
+from xpnet.data.batch_parts import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from xpnet.data.pydataset import PyDataset
 from xpnet.models.loading import register_keras_serializable
 from xpnet.utils.seeding import set_random_seed
@@ -11,10 +12,8 @@ if TYPE_CHECKING:
     from xpnet.backend import clear_session
     from xpnet.utils.arrays import (
         normalize,
-        pack_x_y_sample_weight,
         split_dataset,
         to_categorical,
-        unpack_x_y_sample_weight,
     )
     from xpnet.utils.files import get_file
     from xpnet.utils.image_folders import image_dataset_from_directory
@@ -25,8 +24,7 @@ else:
         globals(),
         {
             "..backend": "clear_session",
-            ".arrays": "normalize pack_x_y_sample_weight split_dataset to_categorical "
-            "unpack_x_y_sample_weight",
+            ".arrays": "normalize split_dataset to_categorical",
             ".files": "get_file",
             ".image_folders": "image_dataset_from_directory",
             ".images": "array_to_img img_to_array load_img save_img",

@@ -1,4 +1,4 @@
-"""Encoding, scaling and splitting arrays, and the parts of a batch."""
+"""Encoding, scaling and splitting arrays."""
 
 import numbers
 from typing import Any
@@ -69,35 +69,6 @@ def normalize(x: Any, axis: int | None = -1, order: int = 2) -> Array:
     x = np.asarray(x)
     lengths = np.linalg.norm(x, order, axis, keepdims=True)
     return x / np.where(lengths == 0, 1, lengths)
-
-
-def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    """Make a batch, as `train_step` gets it: `x`, `(x, y)` or `(x, y, sample_weight)`.
-
-    Args:
-        x: The inputs. A list or a tuple of them without targets becomes `(x,)`.
-        y: The targets, if there are any.
-        sample_weight: The weights of the rows, if there are any. They need targets.
-    """
-    if y is not None:
-        return (x, y) if sample_weight is None else (x, y, sample_weight)
-    return (x,) if isinstance(x, tuple | list) else x
-
-
-def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
-    """Return a batch's `(x, y, sample_weight)`, with `None` for what it lacks.
-
-    Args:
-        data: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`.
-    """
-    parts = list(data) if isinstance(data, tuple | list) else [data]
-    if not 1 <= len(parts) <= 3:
-        raise DataError(
-            f"A batch is x, (x, y) or (x, y, sample_weight), but this has {len(parts)} parts. Put "
-            "several inputs in a tuple of their own, as in ((a, b), y)."
-        )
-    x, y, sample_weight = parts + [None] * (3 - len(parts))
-    return x, y, sample_weight
 
 
 @entry_point

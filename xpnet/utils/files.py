@@ -1,5 +1,6 @@
 """Downloading any file once, and unpacking it."""
 
+import hashlib
 import os
 import shutil
 import tarfile
@@ -63,7 +64,10 @@ def get_file(
     algorithm = choose(hash_algorithm, algorithms, "hash_algorithm")
     formats = choose("tar" if untar else archive_format, _FORMATS, "archive_format")
     top = Path(default_root(), "downloads") if cache_dir is None else Path(cache_dir)
-    path = result = top.expanduser() / cache_subdir / name
+    folder, source = top.expanduser() / cache_subdir, hashlib.sha256(origin.encode()).hexdigest()
+    if (note := folder / f".{name}.origin").is_file() and note.read_text("ascii") != source:
+        folder /= source[:16]  # Another address has taken the name.
+    path = result = folder / name
     if extract or untar:  # These are the names that Keras gives the archive and its contents.
         if fname and "." in name:
             result = path.with_name(f"{name.partition('.')[0]}_extracted")
@@ -79,6 +83,8 @@ def get_file(
             f"Could not download {name!r}:\n{faults}Check the address and your connection, or copy "
             f"the file to {str(path)!r}."
         )
+    if needed and not note.exists():
+        note.write_text(source, "ascii")
     if result != path:
         _unpack(path, result, formats)
     return str(result)

@@ -12,7 +12,7 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers.augmentation.base import IMAGES, ImageLayer, as_range, draw_within
 from xpnet.layers.base import LayerOptions
-from xpnet.storage.checked import Checks, finite, optional
+from xpnet.storage.checked import Checks, finite, optional, share
 
 Factor: TypeAlias = float | Sequence[float]
 Span: TypeAlias = tuple[float, float]
@@ -23,17 +23,11 @@ _TINY = 1e-7
 def _shares(factor: Any, what: str, both_ways: bool = False) -> Span:
     """Read two numbers from 0 to 1. One number stands for both, or else for the second after 0."""
     pair = factor if isinstance(factor, tuple | list) else (factor if both_ways else 0, factor)
-    shares = [number(share, what) for share in pair]
+    shares = [number(each, what) for each in pair]
     if len(shares) != 2 or max(shares) > 1 or not (both_ways or shares[0] <= shares[1]):
         order = "(down, up)" if both_ways else "(least, most)"
         raise ValueError(f"{what} is a number from 0 to 1, or a pair {order}, not {factor!r}.")
     return shares[0], shares[1]
-
-
-def _probability(factor: Any, what: str) -> float:
-    if (chance := number(factor, what)) > 1:
-        raise ValueError(f"{what} is a probability from 0 to 1, not {factor!r}.")
-    return chance
 
 
 def _value_range(pair: Any, what: str) -> Span:
@@ -70,10 +64,10 @@ def _contrast(x: Array, factor: Span, black: float, white: float) -> Array:
 
 def _saturation(x: Array, factor: Span, black: float, white: float) -> Array:
     """Scale the S of HSV. That moves each channel to or from the brightest, which stays."""
-    xp, share = array_namespace(x), _drawn(factor, x)
+    xp, drawn = array_namespace(x), _drawn(factor, x)
     top, bottom = (end(_in_colour(x), axis=3, keepdims=True) for end in (xp.max, xp.min))
     to_full = (top - black) / (top - bottom + _TINY * (white - black))
-    return top - (top - x) * xp.minimum(share / (1 - share + _TINY), to_full)
+    return top - (top - x) * xp.minimum(drawn / (1 - drawn + _TINY), to_full)
 
 
 def _hue(x: Array, factor: Span, black: float, white: float) -> Array:
@@ -251,7 +245,7 @@ class RandomGrayscale(Colouring):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
-    checks: ClassVar[Checks] = {"factor": _probability}
+    checks: ClassVar[Checks] = {"factor": share}
 
     def __init__(
         self, factor: float = 0.5, *, seed: int | None = None, **options: Unpack[LayerOptions]
