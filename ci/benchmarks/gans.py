@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import peak
 from . import workloads as spec
 from .engines import AVX2, KEEP_MEMORY
 from .report import print_table
@@ -40,6 +41,15 @@ class Gan(NamedTuple):
         image = spec.shape_after(self.tail, self.seed)
         runs = ((self.noise,), self.head), (self.seed, self.tail), (image, self.judge)
         return [spec.Workload(*run, self.batch_size, "adam", 0, 0, RATE) for run in runs]
+
+    def matrix_flops(self):
+        """Count a step's arithmetic. The judge sees real and fake rows, then the fakes again."""
+        head, tail, judge = self.parts()
+        back_to_seed, back_to_image = (
+            spec.matrix_flops(part._replace(layers=part.layers[:1])) / 2 for part in (tail, judge)
+        )
+        head, tail, judge = map(spec.matrix_flops, (head, tail, judge))
+        return head + tail + back_to_seed + 2 * judge + (judge + back_to_image) * 2 / 3
 
 
 def _dense(*widths):
@@ -273,6 +283,7 @@ def main():
         command = [sys.executable, "-m", __spec__.name, *arguments]
         return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
+    flops = peak.cpu_flops()
     for name in options.gans:
         # On the CPU, XLA's convolutions are many times slower inside a loop.
         engines = [e for e in options.engines if e != "jax-scan" or len(GANS[name].seed) == 1]
@@ -283,9 +294,10 @@ def main():
             ms[engine] = min(ms[engine], timed(name, engine)[1])
         ratios.append(min(ms[e] for e in ms.keys() - {"xpnet"} or ms) / ms["xpnet"])
         cells = (f"{ms[e]:.3g} ({found[e][0]:.1f} s)" if e in ms else "-" for e in options.engines)
-        rows.append([name, *cells, f"{ratios[-1]:.2f}x"])
+        limit = 1000 * GANS[name].matrix_flops() / flops
+        rows.append([name, *cells, f"{ratios[-1]:.2f}x", f"{limit:.2g}"])
     title = "Milliseconds per step (and the first epoch, with imports and compiling)"
-    print_table(title, ["GAN", *options.engines, "speed-up"], rows)
+    print_table(title, ["GAN", *options.engines, "speed-up", "limit"], rows)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; the goal is {GOAL}x.")
 
 
