@@ -155,3 +155,17 @@ def test_a_lone_loss_computes_as_a_number():
     model.compile("sgd", "mse", ["mae"], jit=False)
     with pytest.raises(TypeError, match="Pick one"):
         100 * model.evaluate([[3.0]], [[0.0]])
+
+
+def test_a_key_that_no_input_has_is_left_out_with_a_warning():
+    inputs = {name: keras.Input((4,), name=name) for name in "ab"}
+    model = keras.Model(inputs, layers.Dense(1)(inputs["a"] - 2 * inputs["b"]))
+    model.compile("sgd", "mse", jit=False)
+    x, y = {"id": np.arange(64), "b": X, "a": X**2}, X[:, :1]
+    for data in (x, y), ([(x, y)],):
+        with pytest.warns(UserWarning, match=r"the keys \['id'\]"):
+            model.fit(*data, verbose=0)
+    with pytest.warns(UserWarning, match=r"the keys \['id'\]"):
+        np.testing.assert_array_equal(model.predict(x), model.predict({"a": X**2, "b": X}))
+    with pytest.raises(ValueError, match="has the key 'B'"):
+        model.predict({"a": X, "B": X})

@@ -108,16 +108,6 @@ def _(k):
     return " ".join(line(k, metrics=["mae"]).metrics_names)
 
 
-@row(
-    "`Model.predict` or `fit` on a dict with a key that no input has",
-    ours=ValueError("extra"),
-    theirs=[1],
-)
-def _(k):
-    model = k.Model({"x": (x := k.Input((1,), name="x"))}, k.layers.Identity()(x))
-    return flat(model.predict({"x": X[:1], "extra": X[:1]}, verbose=0))
-
-
 @row("A `Layer` whose `call` returns a Variable", ours="ndarray", theirs="Variable")
 def _(k):
     class Own(k.Layer):

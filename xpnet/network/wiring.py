@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from xpnet._base.arguments import label
+from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import leaves, map_leaves
@@ -58,6 +59,10 @@ class Ports:
     def match(self, given: Any, what: str) -> list[Any]:
         """Return one array for each port, from a dict by name or a list by position."""
         if isinstance(given, Mapping):
+            if self.kind == "input" and given.keys() > set(self.names):
+                unused = [key for key in given if key not in self.names]
+                warn(f"{what} has the keys {unused}, which no input has, so they are not used.")
+                return [given[name] for name in self.names]
             return self.by_name(given, what)
         if len(self.names) == 1:
             alone = isinstance(given, list | tuple) and len(given) == 1
