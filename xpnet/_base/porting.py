@@ -76,10 +76,12 @@ _NAMES = {
     "BackupAndRestore": "Pass fit checkpoint='a folder'. The same call then resumes.",
     "SwapEMAWeights": "Leave it out: with use_ema=True, fit validates the averages.",
     "ProgbarLogger": "Leave it out: fit shows its progress unless verbose=0.",
-    "imdb reuters boston_housing california_housing": "xpnet.datasets.names() lists its data sets.",
+    "imdb reuters": "xpnet.datasets.names() lists its data sets.",
     "associative_scan scan while_loop": "Write a Python loop of a fixed length, or use fori_loop.",
-    "angle conj conjugate eig fft fft2 ifft2 imag irfft isreal istft polar real rfft stft "
-    "view_as_complex view_as_real": "xpnet has no complex numbers or Fourier transforms.",
+    "angle conj conjugate eig imag isreal polar real view_as_complex view_as_real": (
+        "xpnet has no complex numbers."
+    ),
+    "istft stft": "Cut the signal up with ops.extract_sequences, and use ops.rfft and ops.irfft.",
     "custom_gradient": "Write y + ops.stop_gradient(value - y), which has the gradient of y.",
     "CTC ctc ctc_decode ctc_loss": "It has no functions for sequence models.",
     "grad jvp": "Use xpnet.grad.",

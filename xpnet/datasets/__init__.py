@@ -1,4 +1,4 @@
-"""Public image data sets, loaded by name."""
+"""Public image data sets, loaded by name, and two tables of house prices."""
 
 import os
 from dataclasses import dataclass
@@ -10,11 +10,21 @@ from numpy.typing import NDArray
 
 from xpnet._base.arguments import choose
 from xpnet._base.porting import missing_from
-from xpnet.datasets import catalogue
+from xpnet.datasets import catalogue, housing
 from xpnet.datasets.idx import read_idx
 from xpnet.errors import DataError
 
-__all__ = ["Dataset", "cifar10", "cifar100", "fashion_mnist", "load", "mnist", "names"]
+__all__ = [
+    "Dataset",
+    "boston_housing",
+    "california_housing",
+    "cifar10",
+    "cifar100",
+    "fashion_mnist",
+    "load",
+    "mnist",
+    "names",
+]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,6 +131,7 @@ class _Cifar100:
         return _with_label_columns(load(choose(label_mode, names, "label_mode")))
 
 
+boston_housing, california_housing = housing.Boston(), housing.California()
 cifar10, cifar100 = _Cifar10(), _Cifar100()
 mnist, fashion_mnist = _KerasLoader("mnist"), _KerasLoader("fashion-mnist")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class File(NamedTuple):
     name: str
-    size: int
+    size: int | None
     sha256: str
 
 

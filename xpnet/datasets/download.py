@@ -28,7 +28,7 @@ def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
     """The path of a checked copy of `file` in `folder`, downloaded if it is not there."""
 
     def is_right(path: Path) -> bool:
-        return path.stat().st_size == file.size and digest(path, "sha256") == file.sha256
+        return file.size in (None, path.stat().st_size) and digest(path, "sha256") == file.sha256
 
     path = folder / file.name
     try:

@@ -20,6 +20,9 @@ _MODULES = {
     "batch": (
         "batch_mean", "batch_size",
     ),
+    "fourier": (
+        "fft", "fft2", "ifft2", "irfft", "rfft",
+    ),
     "functions": (
         "erf", "erfc", "erfinv", "log_softmax", "logsumexp", "one_hot", "pad", "relu", "sigmoid",
         "softmax", "softplus", "stop_gradient",
@@ -94,6 +97,7 @@ if TYPE_CHECKING:
     from xpnet.ops.control import *  # noqa: F403
     from xpnet.ops.creation import *  # noqa: F403
     from xpnet.ops.elementwise import *  # noqa: F403
+    from xpnet.ops.fourier import *  # noqa: F403
     from xpnet.ops.functions import *  # noqa: F403
     from xpnet.ops.indexing import *  # noqa: F403
     from xpnet.ops.linalg import *  # noqa: F403

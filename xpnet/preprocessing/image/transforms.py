@@ -45,11 +45,11 @@ def _read(image: Image, rows: Image, columns: Image, linear: bool, fill: str) ->
         return at(top, left)
     down, right = (x.astype(image.dtype)[:, None] for x in (rows - top, columns - left))
     upper, lower = (at(r, left) * (1 - right) + at(r, left + 1) * right for r in (top, top + 1))
-    return upper * (1 - down) + lower * down
+    return np.asarray(upper * (1 - down) + lower * down)
 
 
 def brightened(image: Image, factor: float) -> Image:
     """Scale the distance from black, which is 0 unless the image leaves the range of bytes."""
     low, high = float(image.min()), float(image.max())
     black, white = (low, high) if low < 0 or high > 255 else (0, 255)
-    return np.minimum(black + (image - black) * float(factor), white)
+    return np.asarray(np.minimum(black + (image - black) * float(factor), white))
