@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class Gan(NamedTuple):
         """Count a step's arithmetic. The judge sees real and fake rows, then the fakes again."""
         head, tail, judge = self.parts()
         back_to_seed, back_to_image = (
-            spec.matrix_flops(part._replace(layers=part.layers[:1])) / 2 for part in (tail, judge)
+            spec.matrix_flops(replace(part, layers=part.layers[:1])) / 2 for part in (tail, judge)
         )
         head, tail, judge = map(spec.matrix_flops, (head, tail, judge))
         return head + tail + back_to_seed + 2 * judge + (judge + back_to_image) * 2 / 3
