@@ -243,6 +243,74 @@ def test_whole_methods_do_not_set_each_target_against_every_row(errors, backend)
         model.evaluate(X, Y[:, :1])
 
 
+@pytest.mark.parametrize("make", [metrics.Accuracy, metrics.F1Score])
+def test_results_that_are_dicts_do_not_hide_each_other(make):
+    class Named(metrics.Metric):
+        def __init__(self):
+            super().__init__(name="named")
+            self.inner = make()
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            self.inner.update_state(y_true, y_pred, sample_weight)
+
+        def result(self):
+            return {"score": self.inner.result()}
+
+    model = xpnet.Sequential([layers.Dense(3, "softmax")])
+    model.compile("sgd", "crossentropy", [Named()], weighted_metrics=[Named()], jit=False)
+    logs, p = model.evaluate(X, LABELS, sample_weight=WEIGHTS, return_dict=True), model.predict(X)
+    assert logs["named_score"] == pytest.approx(make()(LABELS, p))
+    assert logs["weighted_named_score"] == pytest.approx(make()(LABELS, p, WEIGHTS))
+
+
+def test_a_mean_of_numbers_is_no_metric_for_compile():
+    with pytest.raises(ValueError, match="'sum' takes numbers"):
+        mlp(2).compile("sgd", "mse", [metrics.Sum()])
+
+
+def test_the_diagnostics_follow_a_called_loss_beside_a_stateful_metric():
+    model, _ = with_called_loss(xpnet)
+    model.compile("sgd", model.loss, [Worst(lambda t, p: abs(t - p))], jit=False)
+    errors = model.predict(X) - Y
+    gradients = [2 * X.T @ errors / 70, 2 * errors.mean(axis=0)]  # Of twice the mean of 140.
+    size = np.sqrt(np.mean(np.concatenate([each.ravel() for each in gradients]) ** 2))
+    assert model.layer_statistics(X, Y)[0].gradient == pytest.approx(size, rel=1e-4)
+    assert model.find_learning_rate(X, Y, steps=20).losses[0] == pytest.approx(
+        2 * np.mean(errors**2), rel=1e-3
+    )
+
+
+class Watching(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.recall = metrics.Mean(), metrics.Recall()
+
+    def call(self, x):
+        self.mean.update_state(x)
+        self.recall.update_state(ops.ones_like(x[:, 0]), ops.sigmoid(x[:, 0]))
+        return x
+
+
+def test_only_steps_feed_the_metrics_of_layers(backend, tmp_path):
+    model = xpnet.Sequential([xpnet.Input((4,)), Watching(), layers.Dense(2)])
+    model.compile("sgd", "mse", jit=backend.jit)
+    hook = callbacks.LambdaCallback(on_train_batch_end=lambda *_: model.predict(X + 9))
+    logs = model.fit(X, Y, callbacks=hook, verbose=0).history
+    assert logs["mean"] + logs["recall"] == pytest.approx([X.mean(), np.mean(X[:, 0] > 0)], 1e-4)
+    xpnet.interop.to_onnx(model, path := tmp_path / "model.onnx")
+    kernel, bias = model.get_weights()
+    found = xpnet.interop.from_onnx(path).predict(X)
+    np.testing.assert_allclose(found, X @ kernel + bias, atol=1e-5)
+
+
+def test_a_step_that_is_assigned_after_training_is_obeyed():
+    model = mlp(2)
+    model.compile("sgd", "mse", jit=False)
+    model.fit(X, Y, verbose=0)
+    model.test_step = lambda data: {"mean": ops.mean(data[0])}
+    assert model.evaluate(X, Y, return_dict=True) == pytest.approx({"mean": X.mean()}, 1e-4)
+
+
 def test_a_contrastive_loss_takes_a_last_batch_of_one_row():
     class Contrastive(xpnet.Sequential):
         def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):

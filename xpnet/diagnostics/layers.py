@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,14 +14,16 @@ from xpnet.backends import Array, is_array, to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.compiler import build_program
 from xpnet.data import arrays
+from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.layers import Dense, Layer, ReLU
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from xpnet.layers.internals import internals, observing
 from xpnet.measures.tallies import Host
-from xpnet.network import examples, inputs
+from xpnet.network import default_steps, examples, inputs
 from xpnet.network.network import Network, is_model
+from xpnet.network.own_methods import OwnMethods
 from xpnet.training.batches import RowFunction
 from xpnet.transforms import grad
 
@@ -111,7 +113,12 @@ class TrainingSample:
 
     def loss(self, *batch: Array) -> Array:
         """Return the loss as a training step would find it."""
-        (losses, *_), _ = self._network.row_scores(batch, True)
+        network = self._network
+        if network.trainer.step.keeps_state:
+            with network.drawing():
+                data = unpack_x_y_sample_weight(OwnMethods(network).as_data(batch))
+                return default_steps.loss_and_outputs(*data, cast(Any, network.layer), True)[0]
+        (losses, *_), _ = network.row_scores(batch, True)
         return array_namespace(losses).mean(losses)
 
     def program(self, function: Callable[..., Any]) -> Callable[[], Any]:

@@ -18,6 +18,7 @@ from xpnet.graph.methods import METHODS, method_of
 from xpnet.graph.nodes import DType
 from xpnet.graph.recording import note_reachable
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace, trace_once
+from xpnet.measures import deferred
 from xpnet.storage import rebuilding
 
 if TYPE_CHECKING:
@@ -239,7 +240,8 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
 
     def attempt(factor: float) -> list[Trace]:
         sizes = [(batch, round(n * factor)) for batch, n in _TRIALS[:trials]]
-        return [record(run, [symbol.spec(*size) for symbol in symbols]) for size in sizes]
+        with deferred.collecting():  # A layer may update a metric.
+            return [record(run, [symbol.spec(*size) for symbol in symbols]) for size in sizes]
 
     count = max(symbol.shape[1:].count(None) for symbol in symbols)
     largest = max(math.prod(symbol.spec(1, _TRIALS[0][1]).shape) for symbol in symbols)

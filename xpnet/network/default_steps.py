@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def train_step(model: Model, data: Any) -> dict[str, Any]:
     (x, y, sample_weight), weights = unpack_x_y_sample_weight(data), model.trainable_weights
-    scored = value_and_grad(_scored, wrt=weights, has_aux=True)
+    scored = value_and_grad(loss_and_outputs, wrt=weights, has_aux=True)
     (loss, y_pred), gradients = scored(x, y, sample_weight, model=model, training=True)
     if len(model.trainable_weights) > len(weights):  # That call has built the model.
         return train_step(model, data)
@@ -37,11 +37,13 @@ def train_step(model: Model, data: Any) -> dict[str, Any]:
 def test_step(model: Model, data: Any) -> dict[str, Any]:
     x, y, sample_weight = unpack_x_y_sample_weight(data)
     # Also on real arrays, only a trace shows whether the model gives logits.
-    loss, y_pred = jit(_scored, compile=False)(x, y, sample_weight, model, False)
+    loss, y_pred = jit(loss_and_outputs, compile=False)(x, y, sample_weight, model, False)
     return _logs(model, loss, x, y, y_pred, sample_weight)
 
 
-def _scored(x: Any, y: Any, sample_weight: Any, model: Model, training: bool) -> tuple[Array, Any]:
+def loss_and_outputs(
+    x: Any, y: Any, sample_weight: Any, model: Model, training: bool
+) -> tuple[Array, Any]:
     y_pred = model(x, training=training)
     takes_training = "training" in inspect.signature(model.compute_loss).parameters
     options = {"training": training} if takes_training else {}
@@ -77,4 +79,4 @@ def metrics_result(model: Model) -> dict[str, Any]:
     if network.settings:
         network.scores.require_results()
     found = (each for each in OwnMethods(network).reported_metrics() if not is_idle(each))
-    return dict(flattened({metric.name: metric.result() for metric in found}))
+    return flattened({metric.name: metric.result() for metric in found})

@@ -82,15 +82,16 @@ def preparing_for(network: Network, x: Any) -> Iterator[None]:
     brought = getattr(x, "preprocessing", None) if isinstance(x, Labelled) else None
     adopts = brought is not None and network.preprocessing is None
     with network.undone_on_error(adopts or network.wiring is None):
-        _gather(network)
+        _get_ready(network)
         if adopts:
             inputs.check_preprocessing(network, brought)
             network.preprocessing = brought
         yield
 
 
-def _gather(network: Network) -> None:
-    """Bring the inner layers to one backend, as a call of the model itself would."""
+def _get_ready(network: Network) -> None:
+    """Choose the step, and bring the layers to one backend, as a call of the model would."""
+    network.review_step()
     if network.takes_any_data:
         network.adopt(network.sublayers())
         network.home(None)
@@ -151,7 +152,7 @@ def score(
     """Check data, and return its scores. `one_batch` matters only to code that compares rows."""
     network.require_settings()
     with network.unbuilt_on_error():
-        _gather(network)
+        _get_ready(network)
         data = check(network, given)
         samples = data.samples.as_one_batch() if one_batch or data.loader else data.samples
         network.trainer.step.prepare(samples, samples.first_rows(batch_size), False)

@@ -20,6 +20,7 @@ from xpnet.layers import Embedding, Input, Layer
 from xpnet.layers.internals import Internals, all_layers, held, internals, observing
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
+from xpnet.measures import deferred
 from xpnet.measures.base import Measure
 from xpnet.measures.endings import split_link
 from xpnet.network.compiled_scores import CompiledScores
@@ -260,7 +261,18 @@ class Network(Internals):
         if self.preprocessing is not None:
             batch = list(map(self.preprocessing.transform, batch))
         inputs = dict(zip(self.wired().inputs.names, batch, strict=True))
-        return leaves(self.layer(inputs, training=training))
+        with self._sparing_metrics():
+            return leaves(self.layer(inputs, training=training))
+
+    @contextlib.contextmanager
+    def _sparing_metrics(self) -> Iterator[None]:
+        """Drop what a traced block adds to the layers' metrics, which only steps are to feed."""
+        with deferred.collecting():
+            yield
+        if (state := recording.current()) and state.values:
+            with recording.recording(None):
+                variables = [v for each in held(self.layer, Measure) for v in each.variables]
+            state.values.update({v: state.reads[v] for v in variables if v in state.values})
 
     # The outputs
 
@@ -416,6 +428,12 @@ class Network(Internals):
                 step = OwnStep(me, own) if own.are_needed() else BuiltInStep(me, self.objective)
                 self._trainer = self._trainer or Trainer(me, step)
         return self._trainer
+
+    def review_step(self) -> None:
+        """Give up the built-in step if a method or a metric has been assigned since it was made."""
+        trainer = None if self.running_fits else self._trainer
+        if trainer and not trainer.step.keeps_state and OwnMethods(self).are_needed():
+            self._trainer = None
 
     def held_optimizers(self) -> list[Optimizer]:
         """List its own optimizer, those of the models inside it, and those in attributes."""

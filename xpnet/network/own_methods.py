@@ -47,11 +47,16 @@ class OwnMethods:
         with network.drawing():
             if method == "train_step" and network.augment:
                 batch = network.augment(batch)
-            if network.preprocessing is not None:
-                batch = [network.preprocessing.transform(batch[0]), *batch[1:]]
-                layout = layout and layout.with_first(batch[0].dtype.name)
+            data = self.as_data(batch, layout)
             recording.note_reachable(step := getattr(network.layer, method))
-            return step(layout.arrange(batch) if layout else self._as_declared(batch))
+            return step(data)
+
+    def as_data(self, batch: Sequence[Array], layout: Layout | None = None) -> Any:
+        """Preprocess a traced batch, and arrange it as a step's `data`."""
+        if (preprocessing := self._network.preprocessing) is not None:
+            batch = [preprocessing.transform(batch[0]), *batch[1:]]
+            layout = layout and layout.with_first(batch[0].dtype.name)
+        return layout.arrange(batch) if layout else self._as_declared(batch)
 
     def _as_declared(self, batch: Sequence[Array]) -> tuple[Any, ...]:
         """Arrange checked inputs, targets and weights as the model's inputs and outputs are."""

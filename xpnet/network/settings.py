@@ -21,6 +21,12 @@ class CompileSettings:
             what: map_leaves(metrics.get, () if given is None else given)
             for what, given in (("metrics", measures), ("weighted_metrics", weighted))
         }
+        for metric in self.metrics:
+            if type(metric).update_state is metrics.Mean.update_state:
+                raise ValueError(
+                    f"{metric.name!r} takes numbers, and not targets and outputs. Give compile a "
+                    "function f(y_true, y_pred), or keep it in an attribute and update it yourself."
+                )
         weights = 1.0 if loss_weights is None else loss_weights
         self._weights = map_leaves(lambda weight: number(weight, "A loss weight"), weights)
 

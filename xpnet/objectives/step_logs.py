@@ -1,6 +1,7 @@
 """The logs of a user's own step: what it returns for each batch, and that over a whole pass."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import collections
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -38,11 +39,11 @@ class Report:
     def of(
         cls, logs: Mapping[str, Any], updates: Sequence[Update], metrics: Sequence[Measure]
     ) -> tuple["Report", list[Array]]:
-        """Read what a step returned while it was traced. Also return the outputs to keep."""
+        """Read the flattened logs of a step that is traced. Also return the outputs to keep."""
         xp, kept = array_namespace(), {v for metric in metrics for v in metric.variables}
         entries: dict[str, Any] = {}
         numbers = []
-        for name, value in flattened(logs):
+        for name, value in logs.items():
             if isinstance(value, DeferredResult):
                 entries[name] = value.metric
                 continue
@@ -63,15 +64,20 @@ class Report:
         return cls(entries, observed), [xp.stack(numbers or [xp.zeros(())]), *outputs]
 
 
-def flattened(logs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each name and value. A metric's result may itself be a dict."""
-    for name, value in dict(_pairs(logs)).items():
-        yield str(name), value
+def flattened(logs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return each value by its name. A metric's result may itself be a dict.
 
-
-def _pairs(logs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    A name that several such dicts share gets each one's own name in front.
+    """
+    inner = {name: flattened(x) for name, x in logs.items() if isinstance(x, Mapping)}
+    uses = collections.Counter(key for each in inner.values() for key in each)
+    found = {}
     for name, value in logs.items():
-        yield from _pairs(value) if isinstance(value, Mapping) else [(name, value)]
+        if name in inner:
+            found |= {f"{name}_{k}" if uses[k] > 1 else k: v for k, v in inner[name].items()}
+        else:
+            found[str(name)] = value
+    return found
 
 
 class StepLogs:
@@ -110,12 +116,13 @@ class StepLogs:
         """Return the logs. Unless `complete`, leave out those that take a sort of all rows."""
         if self._final is not None:
             return dict(self._final)
-        found: Logs = {}
+        found: dict[str, Any] = {}
         for name in self._names:
             if name in self._sums:
                 found[name] = self._sums[name][0] / self._sums[name][1]
             elif complete or self._pooled[name].tally().running:
-                found |= {k: float(v) for k, v in flattened({name: self._pooled[name].result()})}
+                found[name] = self._pooled[name].result()
+        found = {name: float(value) for name, value in flattened(found).items()}
         self._final = dict(found) if complete else None
         return found
 

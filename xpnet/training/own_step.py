@@ -146,7 +146,7 @@ class OwnStep(Step):
         read = (owner for owner, _ in state.assumptions.read() if isinstance(owner, Measure))
         changed = [v for v, node in state.values.items() if node is not state.reads[v]]
         updated = [each for each in read if not {*each.variables}.isdisjoint(changed)]
-        logs = dict(flattened(logs))
+        logs = flattened(logs)
         pooled = [x for x in (*updates, *logs.values()) if isinstance(x, _POOLED)]
         metrics = [*methods.metrics(), *updated, *(each.metric for each in pooled)]
         metrics = list({id(metric): metric for metric in metrics}.values())
