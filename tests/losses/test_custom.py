@@ -23,7 +23,8 @@ CHOSEN = P[np.arange(11), LABELS].mean()
         (T[:, 0], 2, (), "float32"),
         (T, 1, (2,), "float32"),
         (T[:, 0], 1, (1,), "float32"),
-        (LABELS[:, None], 2, (1,), "int64"),
+        (LABELS[:, None], 2, (1,), "int32"),
+        (LABELS[:, None] * 2**40, 2, (1,), "int64"),
         (np.uint8(LABELS * 255), 2, (), "int32"),
         (np.zeros((11, 3, 4), bool), 2, (3, 4), "int32"),
         (np.array(["a", "b"])[LABELS], 2, (), "int32"),
@@ -171,3 +172,18 @@ def test_logits_from_elsewhere_do_not_pass_for_probabilities():
     with pytest.raises(DataError, match="from_logits=True"):
         losses.binary_crossentropy(T, P - 0.5)
     assert np.isnan(xpnet.jit(losses.BinaryCrossentropy())(T, P - 0.5))
+
+
+def test_a_checkpoint_knows_labels_in_the_form_that_the_first_release_kept(tmp_path):
+    def loss(y_true, y_pred):
+        return -ops.sum(ops.one_hot(ops.reshape(y_true, (-1,)), 3) * ops.log_softmax(y_pred), -1)
+
+    def train(y, epochs, folder):
+        xpnet.seed(0)
+        model = xpnet.Sequential([layers.Dense(3)])
+        model.compile("adam", loss, jit=False)
+        return model.fit(x, y, epochs=epochs, checkpoint=tmp_path / folder, verbose=0).history
+
+    x, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 3
+    train(y.astype("int32"), 1, "resumed")
+    assert train(y[:, None], 2, "resumed") == train(y[:, None], 2, "unbroken")

@@ -151,12 +151,16 @@ def _are_labels(y: Array, head: OutputHead) -> bool:
     """Tell whether integers for a user's loss must be checked as class labels.
 
     They may be counts, or hold marks such as -1 and 255. But labels that are numbered from 1, and
-    made one-hot, would silently lose their last class.
+    made one-hot, would silently lose their last class. Those that are all in range get the dtype of
+    class indices, which checkpoints compare.
     """
     if head.classes is not None or not holds_indices(y.shape, (y.shape[0], *head.shape)):
         return head.classes is not None
     assert head.loss is not None
-    return arrays.bounds(y)[1] == head.units and one_hots(head.loss.call, head.shape)
+    low, high = arrays.bounds(y)
+    if high == head.units:
+        return one_hots(head.loss.call, head.shape)
+    return bool(low >= 0 and high < head.units)
 
 
 def _as_indices(

@@ -14,6 +14,7 @@ from xpnet.training.source_history import Match
 from xpnet.training.strategy import Trainable
 
 _SAMPLED = 64
+_LAST_ONE = re.compile(r"(, |(?<=\[))1\]")
 _WHOLE = re.compile(r"(?<=\d)\.0\b")
 
 
@@ -76,7 +77,7 @@ class RunIdentity:
         known = old, old | found["outline"], old | (left.outline if left else {})
         # Release 0.1.0 left some of a subclass's private attributes out.
         names = (k for k in old | new if k in old or ") _" not in k)
-        return [k for k in names if not any(_agree(facts.get(k), new.get(k)) for facts in known)]
+        return [k for k in names if not any(_agree(k, facts.get(k), new.get(k)) for facts in known)]
 
     def mismatch(self, found: dict[str, Any]) -> str | None:
         """Complete "The checkpoint ...", or else leave a source of batches where that run was."""
@@ -133,10 +134,12 @@ class RunIdentity:
         return None
 
 
-def _agree(old: str | None, new: str | None) -> bool:
+def _agree(name: str, old: str | None, new: str | None) -> bool:
     """Compare two facts. Release 0.1.0 kept a setting as it was assigned, such as 0 or 'l2'."""
     if old is None or new is None:
         return (old or "None") == (new or "None")  # An older release lacked the setting.
+    if name.startswith("the shape of"):  # That release dropped the last axis of (n, 1) labels.
+        return _LAST_ONE.sub("]", old) == _LAST_ONE.sub("]", new)
     named = re.fullmatch(r"'(\w+)'", old)
     if named and new.lower().startswith(f"{named[1].replace('_', '').lower()}("):
         return True
