@@ -368,3 +368,8 @@ def test_a_score_of_nan_is_not_among_the_top():
 
 def test_boolean_weights_are_counted():
     assert ops.bincount([0, 0, 1], np.array([True, True, False])).tolist() == [2, 0]
+
+
+def test_padding_may_be_in_capitals():
+    sums = ops.conv(np.ones((1, 3, 1)), np.ones((2, 1, 1)), padding="SAME")
+    assert sums.ravel().tolist() == [2, 2, 1]

@@ -618,6 +618,20 @@ def _(k):
     return k.layers.Lambda(lambda x: k.ops.qr(x)[0])(k.Input((2, 2))).shape[1:]
 
 
+@row(
+    "`ops.conv` with a kernel for a part of the channels",
+    ours=ValueError("pass groups="),
+    theirs=[3, 8],
+)
+def _(k):
+    return flat(k.ops.conv(tensor(k, [[[1, 2]]]), tensor(k, [[[3, 4]]])))
+
+
+@row("`ops.image.resize` of integers", ours=[1.25, 1.75], theirs=[1, 2])
+def _(k):
+    return flat(k.ops.image.resize(np.uint8([[[1], [2]]]), (1, 4)))[1:3]
+
+
 @row("`activations.softmax` over one unit", ours=ValueError("sigmoid"), theirs=[1])
 def _(k):
     return flat(k.activations.softmax(tensor(k, [3])))

@@ -128,6 +128,8 @@ def _converted(kinds: dict[str, str], names: list[str], values: list[Any]) -> li
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         if name in _ONLY and value not in _ONLY[name][0]:
             raise ValueError(f"{name}={value!r} is not supported. {_ONLY[name][1]}")
+        if name == "padding" and isinstance(value, str):
+            value = value.lower()  # Scripts that began on TensorFlow write "SAME".
         kind = kinds.get(name, "Any")
         if value is None:
             if kind in ("Array", "Arrays", "Floats", "Operand"):

@@ -58,6 +58,8 @@ def conv(
     fits = kernel.ndim == x.ndim >= 3 and groups >= 1 and kernel.shape[-2] * groups == x.shape[-1]
     if not fits or kernel.shape[-1] % groups:
         rule = "(*size, in, out) goes with (batch, *space, in)"
+        if kernel.ndim == x.ndim >= 3 and 0 < kernel.shape[-2] < x.shape[-1]:
+            rule += ". For a grouped convolution, pass groups="
         if groups != 1:
             rule = f"{groups} groups need (*size, in / groups, out), and must divide in and out"
         raise ShapeError(f"{_shape_mismatch(x, kernel)}: {rule}.")
