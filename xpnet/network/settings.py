@@ -9,6 +9,7 @@ from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.measures.base import Measure
 from xpnet.network.wiring import Ports
 from xpnet.objectives.objective import Objective, OutputObjective
+from xpnet.storage.composites import is_ours
 
 
 class CompileSettings:
@@ -22,7 +23,7 @@ class CompileSettings:
             for what, given in (("metrics", measures), ("weighted_metrics", weighted))
         }
         for metric in self.metrics:
-            if type(metric).update_state is metrics.Mean.update_state:
+            if metric.__xpnet_takes_values__ and is_ours(type(metric).update_state):
                 raise ValueError(
                     f"{metric.name!r} takes numbers, and not targets and outputs. Give compile a "
                     "function f(y_true, y_pred), or keep it in an attribute and update it yourself."

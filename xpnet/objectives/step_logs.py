@@ -71,7 +71,7 @@ def flattened(logs: Mapping[str, Any]) -> dict[str, Any]:
     """
     inner = {name: flattened(x) for name, x in logs.items() if isinstance(x, Mapping)}
     uses = collections.Counter(key for each in inner.values() for key in each)
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in logs.items():
         if name in inner:
             found |= {f"{name}_{k}" if uses[k] > 1 else k: v for k, v in inner[name].items()}

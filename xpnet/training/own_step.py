@@ -85,7 +85,7 @@ class OwnStep(Step):
             step = functools.partial(self._run, layout, training)
             with _on_trial(self._methods.optimizers()):
                 traced = self._with_layers_built(lambda: trace(step, specs, network.backend))
-            findings = self._traced[traced.result[0]]
+            findings = self._traced[int(traced.result[0])]
             self._methods.check_holds(findings.optimizers, findings.changed)
             if training and not findings.changed:
                 warn(f"The train_step of {network.layer!r} changes nothing. Apply an optimizer.")
