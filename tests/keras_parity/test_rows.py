@@ -699,6 +699,11 @@ def _(k):
     return k.utils.array_to_img(np.full((1, 1, 3), 300), scale=False).getpixel((0, 0))[0]
 
 
+@row("`metrics.Hinge` of `(n,)` targets and an `(n, 1)` output", ours=0, theirs=1)
+def _(k):
+    return float(k.metrics.Hinge()(np.float32([1, -1]), np.float32([[1], [-1]])))
+
+
 @row("`pack_x_y_sample_weight` of weights without targets", ours=[1, 0, 2], theirs=[1, 0, 0])
 def _(k):
     batch = k.utils.pack_x_y_sample_weight(1, None, 2)

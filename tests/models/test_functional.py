@@ -61,7 +61,7 @@ def test_unknown_and_missing_keys_are_refused():
         model.compile("sgd", {"z": "mse"})
     model.compile("sgd", "mse")
     with pytest.raises(ValueError, match="key 'c'"):
-        model.predict({"q": [1], "b": [1], "c": [1]})
+        model.predict({"q": [1], "c": [1]})
     with pytest.raises(ValueError, match="y has no entry for the output 'z'"):
         model.fit([[1], [1]], {"a": [1]})
     with pytest.raises(ShapeError, match="list of 2"):

@@ -862,3 +862,21 @@ def test_a_loss_of_none_leaves_an_output_untrained():
     model.compile("sgd", [losses.MeanSquaredError(), None], jit=False)
     expected = np.mean((model.predict(X)[0] - Y) ** 2)
     assert model.evaluate(X, {"a": Y})["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_metric_may_keep_its_own_attribute_named_variables():
+    class Chosen(xpnet.metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.variables = [1]
+
+        def call(self, y_true, y_pred):
+            return y_true[:, self.variables[0]]
+
+    class Own(xpnet.Sequential):
+        def test_step(self, data):
+            return super().test_step(data)
+
+    model, y = Own([xpnet.layers.Dense(2)]), np.float32([[1, 2], [3, 8]])
+    model.compile("sgd", "mse", [Chosen()])
+    assert model.evaluate(y, y)["chosen"] == 5

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpnet import ops
 from xpnet._base.arguments import choose, integer, label, snake_case
+from xpnet._base.attributes import assignable_property
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError, ShapeError
@@ -267,12 +268,10 @@ class Measure(Checked, Configurable, extensible=True):
         for part in self.__xpnet_parts__():
             part.reset_state()
 
-    @property
+    @assignable_property
     def variables(self) -> list[Variable]:
         """The Variables that `update_state` changes, with those of the metrics that it holds."""
-        own = running.variables if (running := running_of(self)) else ()
-        inner = (variable for part in self.__xpnet_parts__() for variable in part.variables)
-        return list(dict.fromkeys([*own, *self.__xpnet_variables__(), *inner]))
+        return state_of(self)
 
     def __xpnet_variables__(self) -> list[Variable]:
         """Return the Variables of a user's subclass that are state."""
@@ -449,6 +448,13 @@ def take_in(measure: Measure, arrays: list[Array], weights: Array | None) -> Non
         deferred.collector(measure).append(deferred.Update(measure, list(arrays), weights))
     else:
         running.add(measure.tally(), arrays, weights)
+
+
+def state_of(measure: Measure) -> list[Variable]:
+    """Return `measure.variables`, whatever a subclass has done with that name."""
+    own = running.variables if (running := running_of(measure)) else ()
+    inner = (variable for part in measure.__xpnet_parts__() for variable in state_of(part))
+    return list(dict.fromkeys([*own, *measure.__xpnet_variables__(), *inner]))
 
 
 def note_bypassed(measure: Measure) -> None:

@@ -12,7 +12,6 @@ from xpnet.backends import Array, is_array
 from xpnet.graph import recording
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import leaves
-from xpnet.graph.variable import Variable
 from xpnet.measures.base import Direction, by_own_method, overrides_state, take_in, weight_shape
 from xpnet.metrics import Mean, Metric
 from xpnet.network.wiring import Ports
@@ -44,9 +43,8 @@ class CompiledScores(Metric):
         """The mean loss of each output if there are several, and then the compiled metrics."""
         return [*self.__losses.values(), *self.__metrics.values()]
 
-    @property
-    def variables(self) -> list[Variable]:
-        return [variable for metric in self.metrics for variable in metric.variables]
+    def __xpnet_parts__(self) -> list[Any]:
+        return self.metrics
 
     @property
     def is_empty(self) -> bool:
@@ -108,17 +106,6 @@ class CompiledScores(Metric):
     def result(self) -> Any:
         self.require_results()
         return {name: each.result() for name, each in (self.__losses | self.__metrics).items()}
-
-    def reset_state(self) -> None:
-        for metric in self.metrics:
-            metric.reset_state()
-
-    def get_state(self) -> dict[str, Any]:
-        return {"metrics": [metric.get_state() for metric in self.metrics]}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        for metric, saved in zip(self.metrics, state["metrics"], strict=True):
-            metric.set_state(saved)
 
     def __heads(self, objective: Objective, outputs: Sequence[Array]) -> list[OutputHead] | None:
         """Say what the outputs mean. Real arrays do not show that, though the wiring may."""

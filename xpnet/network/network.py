@@ -21,7 +21,7 @@ from xpnet.layers.internals import Internals, all_layers, held, internals, obser
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
 from xpnet.measures import deferred
-from xpnet.measures.base import Measure
+from xpnet.measures.base import Measure, state_of
 from xpnet.measures.endings import split_link
 from xpnet.network.compiled_scores import CompiledScores
 from xpnet.network.learned import Learned, PixelScale
@@ -133,10 +133,9 @@ class Network(Internals):
 
     def _move_held(self, backend: Backend) -> None:
         """Move the optimizers and the metrics that are in attributes."""
-        holders: list[Optimizer | Measure] = [*self.held_optimizers(), *held(self.layer, Measure)]
-        for each in holders:
-            for variable in each.variables:
-                variable.move(backend)
+        states = [optimizer.variables for optimizer in self.held_optimizers()]
+        for variable in leaves([*states, *map(state_of, held(self.layer, Measure))]):
+            variable.move(backend)
 
     def move_own(self, backend: Backend) -> None:
         super().move_own(backend)
@@ -271,7 +270,7 @@ class Network(Internals):
             yield
         if (state := recording.current()) and state.values:
             with recording.recording(None):
-                variables = [v for each in held(self.layer, Measure) for v in each.variables]
+                variables = [v for each in held(self.layer, Measure) for v in state_of(each)]
             state.values.update({v: state.reads[v] for v in variables if v in state.values})
 
     # The outputs

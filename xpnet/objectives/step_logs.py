@@ -14,7 +14,7 @@ from xpnet.graph.nodes import ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import value_of
-from xpnet.measures.base import Measure, take_in
+from xpnet.measures.base import Measure, state_of, take_in
 from xpnet.measures.deferred import DeferredResult, Update
 from xpnet.measures.tallies import add_in_order
 
@@ -40,7 +40,7 @@ class Report:
         cls, logs: Mapping[str, Any], updates: Sequence[Update], metrics: Sequence[Measure]
     ) -> tuple["Report", list[Array]]:
         """Read the flattened logs of a step that is traced. Also return the outputs to keep."""
-        xp, kept = array_namespace(), {v for metric in metrics for v in metric.variables}
+        xp, kept = array_namespace(), {v for metric in metrics for v in state_of(metric)}
         entries: dict[str, Any] = {}
         numbers = []
         for name, value in logs.items():

@@ -17,7 +17,7 @@ from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import Spec, Trace, trace
 from xpnet.graph.variable import Variable
 from xpnet.measures import deferred
-from xpnet.measures.base import Direction, Measure
+from xpnet.measures.base import Direction, Measure, state_of
 from xpnet.objectives.step_logs import Report, StepLogs, flattened
 from xpnet.optimizers import Optimizer
 from xpnet.schedules import FiniteSchedule, Span
@@ -145,7 +145,7 @@ class OwnStep(Step):
             )
         read = (owner for owner, _ in state.assumptions.read() if isinstance(owner, Measure))
         changed = [v for v, node in state.values.items() if node is not state.reads[v]]
-        updated = [each for each in read if not {*each.variables}.isdisjoint(changed)]
+        updated = [each for each in read if not {*state_of(each)}.isdisjoint(changed)]
         logs = flattened(logs)
         pooled = [x for x in (*updates, *logs.values()) if isinstance(x, _POOLED)]
         metrics = [*methods.metrics(), *updated, *(each.metric for each in pooled)]
@@ -153,7 +153,7 @@ class OwnStep(Step):
         idle = methods.unused_tracker(changed)
         logs = {k: v for k, v in logs.items() if not _is_result_of(v, idle)}
         report, outputs = Report.of(logs, updates, metrics)
-        self.bookkeeping.update(v for metric in metrics for v in metric.variables)
+        self.bookkeeping.update(v for metric in metrics for v in state_of(metric))
         findings = _Findings(report, metrics, collections.Counter(state.optimizers), changed)
         if findings not in self._traced:
             self._traced.append(findings)
