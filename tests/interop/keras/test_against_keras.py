@@ -299,6 +299,15 @@ def test_differences_in_training_are_a_warning_and_change_no_prediction(keras, t
     assert isinstance(ours.layers[2], xpnet.layers.RandomRotation)
 
 
+def test_fourier_transforms_are_imported(keras, tmp_path):
+    x, k = keras.Input((3, 4)), keras.ops
+    y = k.irfft(k.fft2(k.fft(k.rfft(x, fft_length=6))), fft_length=5)
+    (theirs := keras.Model(x, y)).save(tmp_path / "m.keras")
+    data = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
+    ours = from_keras(tmp_path / "m.keras").predict(data)
+    np.testing.assert_allclose(ours, theirs.predict(data, verbose=0), atol=1e-4)
+
+
 def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
     class Dense(keras.layers.Dense):
         """Not Keras's, though it has its name."""
@@ -311,7 +320,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         k.Dense(2, lambda x: x * 2, name="d")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
         k.Dense(2, lora_rank=1, name="h")(x),
-        keras.ops.rfft(x)[0],
+        keras.ops.imag(x),
     ]
     keras.Model(x, outputs).save(tmp_path / "m.keras")
     with pytest.raises(ModelFileError) as caught:
@@ -323,7 +332,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'d' (Dense): xpnet lacks a custom activation",
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
-        "(RFFT): xpnet.ops has no such function",
+        "(Imag): xpnet.ops has no such function",
     ]:
         assert line in str(caught.value)
 

@@ -38,7 +38,7 @@ def _read(image: Image, rows: Image, columns: Image, linear: bool, fill: str) ->
     fold, table = FILLS[fill], image.reshape(height * width, -1)
 
     def at(row: Image, column: Image) -> Image:
-        return np.take(table, fold(np, row, height) * width + fold(np, column, width), axis=0)
+        return np.asarray(table.take(fold(np, row, height) * width + fold(np, column, width), 0))
 
     top, left = (np.floor(x if linear else x + 0.5).astype(np.intp) for x in (rows, columns))
     if not linear:
