@@ -373,3 +373,10 @@ def test_boolean_weights_are_counted():
 def test_padding_may_be_in_capitals():
     sums = ops.conv(np.ones((1, 3, 1)), np.ones((2, 1, 1)), padding="SAME")
     assert sums.ravel().tolist() == [2, 2, 1]
+
+
+@pytest.mark.parametrize(("name", "args"), [("tril", ()), ("triu", (1,)), ("roll", ((1, 3), 0))])
+def test_a_traced_vector_is_rearranged_as_by_numpy(name, args):
+    x = np.arange(1.0, 6.0)
+    found = xpnet.jit(lambda x: getattr(ops, name)(x, *args))(x)
+    np.testing.assert_array_equal(found, getattr(np, name)(x, *args))

@@ -120,7 +120,7 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, axis=0), x.shape)
     axes = checked_axes(axis, x.shape)
-    for a, by in zip(axes, np.broadcast_to(shift, len(axes)).tolist(), strict=True):
+    for a, by in np.transpose(np.broadcast_arrays(axes, shift)).tolist():
         cut, before = -by % max(x.shape[a], 1), (slice(None),) * a
         x = concat([x[*before, cut:, ...], x[*before, :cut, ...]], axis=a)
     return x
@@ -156,8 +156,8 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
-    return where(arange(x.shape[-2])[:, None] + k >= arange(x.shape[-1]), x, False)
+    return where(arange(x.shape[-2:][0])[:, None] + k >= arange(x.shape[-1]), x, False)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
-    return where(arange(x.shape[-2])[:, None] + k <= arange(x.shape[-1]), x, False)
+    return where(arange(x.shape[-2:][0])[:, None] + k <= arange(x.shape[-1]), x, False)

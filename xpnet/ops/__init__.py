@@ -108,6 +108,7 @@ if TYPE_CHECKING:
     from xpnet.ops.spatial import *  # noqa: F403
 else:
     __all__ = sorted(_HOMES)
+    _HOMES["Padding"] = "spatial"  # A type for annotations, and no function.
 
     def __getattr__(name: str) -> Any:
         if name in _PARTS:
