@@ -218,6 +218,19 @@ def test_a_model_reads_each_batch_once(steps, taken):
     np.testing.assert_allclose(model.predict(flow), model.predict(X / 255), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"steps": 2}, {"callbacks": [xpnet.callbacks.Callback()]}],
+    ids=lambda o: "".join(o),
+)
+def test_predictions_are_in_the_order_of_the_rows_or_refused(options):
+    model, maker = classifier(), ImageDataGenerator(rescale=1 / 255)
+    with pytest.raises(DataError, match="shuffle=False"):
+        model.predict(maker.flow(X, Y, 5), **options)
+    ordered = model.predict(maker.flow(X, Y, 5, shuffle=False), **options)
+    np.testing.assert_allclose(ordered, model.predict(X / 255), atol=1e-5)
+
+
 def test_a_checkpoint_resumes_the_order_and_the_changes(tmp_path):
     def trained(epochs, **options):
         model, maker = classifier(), ImageDataGenerator(rescale=1 / 255, rotation_range=30)

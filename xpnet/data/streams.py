@@ -256,14 +256,21 @@ def in_steps(given: Any, steps: int | None, option: str) -> Any:
     return _Steps(given, steps, option, onward=option == "steps_per_epoch")
 
 
+def in_row_order(given: Any) -> Any:
+    """Return the `x` of `predict` so that its rows keep their order. Raise if they would not."""
+    if not is_source(given):
+        return given
+    loader = "Random" in type(getattr(given, "sampler", None)).__name__
+    if loader or (hasattr(given, "index_array") and getattr(given, "shuffle", False)):
+        raise DataError(
+            "x shuffles its rows, so no prediction could be matched with its row. Make it with "
+            "shuffle=False."
+        )
+    return given.cache() if isinstance(given, RowDataset) else given
+
+
 def inputs_of(given: Any, inputs: int, what: str = "x") -> Generator[Any, None, None]:
     """Yield the x of each batch, for a model with so many `inputs`. Errors call it `what`."""
-    if "Random" in type(getattr(given, "sampler", None)).__name__:
-        raise DataError(
-            f"{what} shuffles its rows, so no prediction could be matched with its row. Make the "
-            "loader with shuffle=False."
-        )
-    given = given.cache() if isinstance(given, RowDataset) else given  # It keeps the rows' order.
     for batch in BatchSource(given, what).read():
         head = batch[0] if isinstance(batch, tuple | list) and 0 < len(batch) < 4 else None
         if inputs == 1:

@@ -19,7 +19,7 @@ from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.data.streams import first_steps, for_fit
+from xpnet.data.streams import first_steps, for_fit, in_row_order
 from xpnet.diagnostics import layers as inspection
 from xpnet.diagnostics import learning_rate, reports
 from xpnet.diagnostics.profile import Profile, profile_prediction, profile_training
@@ -734,7 +734,7 @@ class Model(Layer):
             if verbose != "auto":
                 verbosity(verbose)
             if steps is not None:
-                x = first_steps(x, steps)
+                x = first_steps(in_row_order(x), steps)
             if callbacks or _predicts_itself(self):
                 size = _optional_size(batch_size)
                 return own_predict.predict(self._xpnet, x, size, _hooks(callbacks))

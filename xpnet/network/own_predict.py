@@ -28,7 +28,7 @@ def predict(
     model, parts = network.layer, []
     hooks.begin(model, "predict")
     stepwise = hooks.watches("predict")
-    with contextlib.closing(_blocks(network, x, one_batch)) as blocks:
+    with contextlib.closing(_blocks(network, streams.in_row_order(x), one_batch)) as blocks:
         batches = (b for s in blocks for b in (s.batches(batch_size) if stepwise else [s]))
         for number, batch in enumerate(batches):
             hooks.notify("on_predict_batch_begin", number, {})

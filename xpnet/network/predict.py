@@ -52,7 +52,7 @@ def predict(
         refuse_tracing()
     if type(x) is not np.ndarray or network.preprocessing is not None:
         if streams.is_source(x):
-            return _from_source(network, wanted, x, batch_size)
+            return _from_source(network, wanted, streams.in_row_order(x), batch_size)
         x = inputs.preprocessed(network, x, "x")
     return predict_preprocessed(network, wanted, x, batch_size, one_batch)
 

@@ -67,9 +67,7 @@ class Calibration:
         """Keep a source's batches in temporary files, since a generator can be read only once."""
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in self._inputs]
-            # Behind a function, a loader may shuffle. The order does not matter here.
-            given = (lambda: source) if hasattr(source, "sampler") else source
-            batches = streams.inputs_of(given, len(files), "calibration")
+            batches = streams.inputs_of(source, len(files), "calibration")
             for number, batch in enumerate(stack.enter_context(contextlib.closing(batches)), 1):
                 columns = [
                     x.take(np.arange(len(x))) if isinstance(x, LazyRows) else x
