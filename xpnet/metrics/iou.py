@@ -161,7 +161,7 @@ class OneHotMeanIoU(MeanIoU):
 
 
 class BinaryIoU(IoU):
-    """`IoU` of two classes, from the probability of the second.
+    """The `IoU` of two classes, from the probability of the second.
 
     Args:
         target_class_ids: The classes to average over: 0, 1 or both.
