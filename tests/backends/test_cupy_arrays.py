@@ -3,14 +3,18 @@
 They are on the last GPU, which is not the current one if there are two.
 """
 
+import operator
+
 import numpy as np
 import pytest
 
+import emulator
 import xpnet
+from keras_parity.ops_cases import CASES
 from numerics import sample
 from xpnet import activations, layers, losses, metrics, ops, schedules
 from xpnet.backends import backend_of, is_array, to_numpy
-from xpnet.graph.tracing import leaves
+from xpnet.graph.tracing import leaves, map_leaves
 
 # With peer access, CuPy only warns about an array on another GPU.
 pytestmark = pytest.mark.filterwarnings("error:.*device where the array resides")
@@ -36,14 +40,35 @@ def of_x(function):
     return lambda put: function(put(X))
 
 
+def up_to_sign(call):
+    return lambda put: map_leaves(ops.abs, call(put))
+
+
+def as_in_keras(name, call):
+    def placed(put):
+        given = call.args, call.kwargs
+        args, kwargs = map_leaves(lambda x: put(x) if is_array(x) else x, given)
+        return operator.attrgetter(name)(xpnet)(*args, **kwargs)
+
+    return placed
+
+
+# These make an array from nothing, or say something about one.
+NO_DEVICE = {
+    *("zeros", "ones", "empty", "full", "arange", "linspace", "logspace", "eye", "tri", "identity"),
+    *("shape", "ndim", "size", "dtype", "is_tensor", "batch_size", "convert_to_numpy"),
+}
+SHARED = {
+    f"{part}.{name}": calls[0]
+    for part in ("ops", "ops.image")
+    for name, calls in CASES[part].items()
+    if name not in NO_DEVICE
+}
+FACTORISATIONS = {f"ops.{name}" for name in ("svd", "qr", "eigh", "pinv", "lstsq", "matrix_rank")}
 ON_THE_DEVICE = {
-    **{
-        f"ops.{name}": of_x(getattr(ops, name))
-        for name in (
-            *("batch_mean", "erf", "log_softmax", "relu", "sigmoid", "softmax"),
-            *("softplus", "stop_gradient", "exp", "mean", "ones_like"),
-        )
-    },
+    **{name: as_in_keras(name, call) for name, call in SHARED.items()},
+    "ops.batch_mean": of_x(ops.batch_mean),
+    "ops.cond": lambda put: ops.cond(put(X[0, 0] > 9), lambda: put(X), lambda: -put(X)),
     **{
         f"activations.{name}": of_x(activations.get(name))
         for name in activations.__all__
@@ -227,8 +252,10 @@ def compare(call, backend):
 
 @pytest.mark.parametrize("name", ON_THE_DEVICE)
 def test_results_stay_on_the_arguments_gpu(last_gpu, cupy, name):
-    current = cupy.cuda.runtime.getDevice()
-    results = compare(ON_THE_DEVICE[name], last_gpu)
+    current, call = cupy.cuda.runtime.getDevice(), ON_THE_DEVICE[name]
+    if name in FACTORISATIONS and emulator.computer.switched_on:
+        pytest.skip("The emulator has no cuSOLVER.")
+    results = compare(up_to_sign(call) if name in FACTORISATIONS else call, last_gpu)
     assert all(is_array(result) and last_gpu.owns(result) for result in results)
     assert cupy.cuda.runtime.getDevice() == current
 
@@ -240,10 +267,7 @@ def test_cupy_arrays_give_what_numpy_arrays_do(last_gpu, name):
 
 
 def test_every_function_of_ops_has_a_case():
-    assert {f"ops.{name}" for name in ops.__all__} - {*ON_THE_DEVICE} == {
-        "ops.Padding",
-        "ops.batch_size",
-    }
+    assert {name for name in ops.__all__ if f"ops.{name}" not in ON_THE_DEVICE} == NO_DEVICE
 
 
 def test_int8_export_calibrates_on_cupy_rows(last_gpu, tmp_path):

@@ -129,6 +129,11 @@ def test_grey_images_without_a_channel_are_not_taken_for_one_image():
         layers.RandomHue(0.1)(X[..., :1])
 
 
+def test_a_random_crop_enlarges_an_image_that_is_too_small(keras):
+    expected = keras.ops.convert_to_numpy(keras.layers.RandomCrop(12, 20)(X))
+    np.testing.assert_allclose(layers.RandomCrop(12, 20)(X), expected, atol=1e-3)
+
+
 def test_masks_follow_a_resizing_and_keep_their_values():
     masks = RNG.choice([3, 200], X.shape[:3]).astype("uint8")
     stack = [layers.Resizing(12, 20), layers.CenterCrop(8, 8), *(make() for make in COLOURS)]

@@ -87,7 +87,6 @@ def test_ceil_mode_drops_a_window_that_holds_only_padding(backend):
         (lambda: layers.ZeroPadding2D((1, 2, 3)), "each of 2 axes"),
         (lambda: layers.Permute((0, 1, 2)), "each axis from 1"),
         (lambda: layers.GroupNormalization(2), "must divide its 3 channels"),
-        (lambda: layers.RandomCrop(7, 2), "7x2 crop does not fit"),
         (lambda: layers.RandomTranslation(4, 4), "share of the image"),
     ],
 )

@@ -132,7 +132,7 @@ CASES = {
     "patches": _conv((2, 24, 25, 4), (8, 8, 4, 36), 8),
     "as many phases as rows": (with_gradients(_fixed_conv), sample((2, 32, 4))),
     "many phases": _conv((2, 43, 6), (9, 6, 40), 5, "same"),
-    "strided and dilated": _conv((2, 17, 20, 3), (3, 4, 3, 8), (2, 4), "same", (3, 2)),
-    "dilated conv in three axes": _conv((2, 7, 6, 9, 3), (2, 3, 2, 3, 4), 1, "same", 2),
+    "strided and dilated": _conv((2, 17, 20, 3), (3, 4, 3, 8), (2, 4), "same", None, (3, 2)),
+    "dilated conv in three axes": _conv((2, 7, 6, 9, 3), (2, 3, 2, 3, 4), 1, "same", None, 2),
     "conv in float64": _conv((2, 9, 4), (3, 4, 8), 2, "same", dtype="float64"),
 }
