@@ -65,7 +65,7 @@ class Step:
             x = self.made[-1] if rng.random() < 0.85 else rng.choice(self.made)
             sizes = range(15_000 if self.large else max(1, x.size // 70), self.limit + 1)
             moves = PRODUCTS if rng.random() < 0.25 or (self.large and turn % 2 == 0) else MOVES
-            while (y := rng.choice(moves)(self, x)) is None or y.size not in sizes:
+            while (y := rng.choice(moves)(self, x)) is None or int(y.size) not in sizes:
                 moves = MOVES if rng.random() < 0.1 else moves
             self.made.append(y)
         ends = [self.made[-1], rng.choice(self.made)]
