@@ -31,11 +31,14 @@ class Spec(NamedTuple):
         return cls(tuple(array.shape), dtype_of(array))
 
 
+_NESTS = (dict, tuple, list)
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` to everything inside nested tuples, lists and dicts."""
     if isinstance(tree, dict):
         return {key: map_leaves(function, value) for key, value in tree.items()}
-    if isinstance(tree, tuple | list) and not isinstance(tree, Spec):
+    if isinstance(tree, _NESTS) and not isinstance(tree, Spec):
         items = [map_leaves(function, item) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     return function(tree)
@@ -44,8 +47,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaves(tree: Any) -> list[Any]:
     """List everything inside nested tuples, lists and dicts."""
     found: list[Any] = []
-    map_leaves(found.append, tree)
+    _collect((tree,), found)  # `map_leaves` would build a copy of the tree, which is slow.
     return found
+
+
+def _collect(items: Iterable[Any], found: list[Any]) -> None:
+    for item in items:
+        if isinstance(item, _NESTS) and not isinstance(item, Spec):
+            _collect(item.values() if isinstance(item, dict) else item, found)
+        else:
+            found.append(item)
 
 
 def fill(tree: Any, arrays: Iterable[Array]) -> Any:

@@ -82,11 +82,16 @@ def held(layer: Layer, kind: type[T], of_models: bool = True) -> list[T]:
     while pending:
         if (current := pending.pop()) not in seen:
             seen.add(current)
+            own = internals(current).contents()
             if of_models or current is layer or type(internals(current)) is Internals:
-                own = leaves(list(vars(current).values()))
                 found |= {id(each): each for each in own if isinstance(each, kind)}
-            pending += reversed(internals(current).sublayers())
+            pending += reversed(_layers_among(own))
     return list(found.values())
+
+
+def _layers_among(values: list[Any]) -> list[Layer]:
+    found: list[Any] = [x for x in values if isinstance(x, Recorded) and "_xpnet" in vars(x)]
+    return list(dict.fromkeys(found))
 
 
 def is_enclosed() -> bool:
@@ -149,12 +154,13 @@ class Internals(recording.Watched):
         """Return the layers that it holds other than in attributes. Only a model has any."""
         return ()
 
+    def contents(self) -> list[Any]:
+        """List its wired layers and all in its attributes, also inside lists, tuples and dicts."""
+        return leaves([self.wired_layers() if v is self else v for v in vars(self.layer).values()])
+
     def sublayers(self) -> list[Layer]:
-        """Find the layers in its attributes, also inside lists, tuples and dicts."""
-        values = [self.wired_layers() if v is self else v for v in vars(self.layer).values()]
-        found = (leaf for leaf in leaves(values) if isinstance(leaf, Recorded))
-        layers: list[Any] = [leaf for leaf in found if "_xpnet" in vars(leaf)]
-        return list(dict.fromkeys(layers))
+        """Find the layers among its `contents`."""
+        return _layers_among(self.contents())
 
     def own_weights(self) -> list[Variable]:
         """Return its weights without those of its sublayers. Some may be listed twice."""
