@@ -12,6 +12,7 @@ import numpy as np
 from xpnet import activations, ops, random
 from xpnet.backends import Array
 from xpnet.graph.variable import Variable
+from xpnet.layers.merging import dot_by_row
 from xpnet.ops.glossary import documented
 
 _LEAST_SQUARE = 1e-12
@@ -254,15 +255,11 @@ def batch_dot(x: Array, y: Array, axes: int | Sequence[int] | None = None) -> Ar
         axes: Those axes. By default the last of `x`, and the last but one of `y` unless that is
             the batch.
     """
-    left, right = ([*letters[: len(v.shape)]] for letters, v in (("abcdefg", x), ("ahijklm", y)))
-    axes = (-1, max(len(right) - 2, 1)) if axes is None else axes
+    axes = (-1, max(y.ndim - 2, 1)) if axes is None else axes
     first, second = (axes, axes) if isinstance(axes, int) else axes
-    if "a" in (left[first], right[second]):
+    if 0 in (range(x.ndim)[first], range(y.ndim)[second]):
         raise ValueError(f"axes={axes} names the batch's axis, which batch_dot keeps.")
-    left[first] = right[second] = "z"
-    kept = "".join(letter for letter in left + right[1:] if letter != "z")
-    product = ops.einsum(f"{''.join(left)},{''.join(right)}->{kept}", x, y)
-    return product if len(kept) > 1 else ops.expand_dims(product, 1)
+    return dot_by_row(x, y, first, second)
 
 
 @documented

@@ -173,10 +173,15 @@ class Dot(Merge):
             raise ShapeError(f"axes={self.axes} have lengths {x.shape[i]} and {y.shape[j]}.")
         if self.normalize:
             x, y = unit_vectors(x, i, 1e-7), unit_vectors(y, j, 1e-7)
-        left, right = string.ascii_lowercase[: x.ndim], string.ascii_uppercase[: y.ndim]
-        right = left[0] + right[1:].replace(right[j], left[i])
-        product = ops.einsum(f"{left},{right}->{(left + right[1:]).replace(left[i], '')}", x, y)
-        return product[:, None] if product.ndim == 1 else product
+        return dot_by_row(x, y, i, j)
+
+
+def dot_by_row(x: Array, y: Array, i: int, j: int) -> Array:
+    """Multiply `x` and `y` row by row, and sum along their axes `i` and `j`."""
+    left, right = string.ascii_lowercase[: x.ndim], string.ascii_uppercase[: y.ndim]
+    right = left[0] + right[1:].replace(right[j], left[i])
+    product = ops.einsum(f"{left},{right}->{(left + right[1:]).replace(left[i], '')}", x, y)
+    return ops.expand_dims(product, 1) if product.ndim == 1 else product
 
 
 def dot(

@@ -24,7 +24,7 @@ from xpnet.measures.endings import Link, ending_of, link_of, split_link
 from xpnet.measures.pairing import (
     common_shape,
     holds_indices,
-    in_safe_shapes,
+    in_safe_dtype,
     paired,
     same_but_for_last_axis,
 )
@@ -522,7 +522,7 @@ def by_own_method(
 
     if is_array(y_true):
         known = vars(measure).setdefault("_xpnet_pairings", {}).setdefault(("weights", row), {})
-        y_true, y_pred = in_safe_shapes(trial, measure.name, y_true, y_pred, False, known)
+        y_true, y_pred = paired(trial, measure.name, y_true, y_pred, False, known)
     return method(y_true, y_pred, weights)
 
 
@@ -546,9 +546,8 @@ def _values(measure: Measure, y_true: Array, y_pred: Array) -> tuple[Array, int]
     xp, custom = array_namespace(y_pred), _is_custom(measure)
     if custom:
         known = vars(measure).setdefault("_xpnet_pairings", {})
-        pair = paired(
-            measure.call, measure.name, y_true, y_pred, measure.__xpnet_same_rank__, known
-        )
+        safe = in_safe_dtype(y_true, y_pred)
+        pair = paired(measure.call, measure.name, safe, y_pred, measure.__xpnet_same_rank__, known)
     else:
         pair = aligned_targets(measure, y_true, y_pred), y_pred
     try:

@@ -47,6 +47,14 @@ def common_shape(a: Shape, b: Shape) -> Shape:
     return longer if len(shorter) == 1 else shorter
 
 
+def in_safe_dtype(y_true: Array, y_pred: Array) -> Array:
+    """Return the targets in the dtype that a user's `call` gets them in."""
+    xp, dtype = array_namespace(y_pred), dtype_of(y_true)
+    if same_but_for_last_axis(y_true.shape, y_pred.shape) or dtype.kind == "f":
+        return xp.astype(y_true, xp.float32, copy=False)
+    return xp.astype(y_true, xp.int32) if dtype.itemsize < 4 else y_true  # In uint8, 0 - 1 is 255.
+
+
 def paired(
     call: Callable[[Array, Array], Array],
     name: str,
@@ -55,27 +63,10 @@ def paired(
     same_rank: bool,
     known: dict[object, Pairing],
 ) -> tuple[Array, Array]:
-    """Return the arguments for a user's `call`. Its choices so far are `known`.
+    """Shape the arguments for a user's `call`. Its choices so far are `known`.
 
     With `same_rank`, arrays that differ only by a last axis of 1 get the same shape.
     """
-    xp, dtype = array_namespace(y_pred), dtype_of(y_true)
-    if same_but_for_last_axis(y_true.shape, y_pred.shape) or dtype.kind == "f":
-        y_true = xp.astype(y_true, xp.float32, copy=False)
-    elif dtype.itemsize < 4:  # In uint8, 0 - 1 is 255.
-        y_true = xp.astype(y_true, xp.int32)
-    return in_safe_shapes(call, name, y_true, y_pred, same_rank, known)
-
-
-def in_safe_shapes(
-    call: Callable[[Array, Array], Array],
-    name: str,
-    y_true: Array,
-    y_pred: Array,
-    same_rank: bool,
-    known: dict[object, Pairing],
-) -> tuple[Array, Array]:
-    """Like `paired`, but the targets keep their dtype."""
     xp, dtype = array_namespace(y_pred), dtype_of(y_true)
     if not (y_true.ndim and y_pred.ndim) or y_true.shape[0] != y_pred.shape[0]:
         return y_true, y_pred

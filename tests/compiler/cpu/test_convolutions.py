@@ -101,17 +101,22 @@ def test_strided_winograd_convolution(always_by_patches, images, kernel, padding
     assert len(always_by_patches) == 3
 
 
+def check_outliers(operation, images, size, stride, outliers):
+    """Require that the windows which hold no outlier give what they gave without any."""
+    x, kernel = sample(images), sample((*size, images[-1], images[-1])) / 16
+    odd = np.random.default_rng(0).random(images[:-1]) < 0.01
+    clean = operation(odd[..., None] * 1.0, np.ones((*size, 1, 1)), stride)[..., 0] == 0
+    expected = operation(x.astype(float), kernel.astype(float), stride)[clean]
+    convolve = xpnet.jit(lambda *arrays: operation(*arrays, stride), compile=True)
+    for outlier in outliers:
+        x[odd, 7] = outlier
+        np.testing.assert_allclose(convolve(x, kernel)[clean], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
 @pytest.mark.parametrize("size", [(3, 3), (4, 5)])
 def test_an_outlier_stays_in_its_strided_windows(always_by_patches, operation, size):
-    x, kernel = sample((4, 19, 22, 24)), sample((*size, 24, 24)) / 16
-    odd = np.random.default_rng(0).random(x.shape[:-1]) < 0.01
-    clean = operation(odd[..., None] * 1.0, np.ones((*size, 1, 1)), 2)[..., 0] == 0
-    expected = operation(x.astype(float), kernel.astype(float), 2)[clean]
-    convolve = xpnet.jit(lambda *arrays: operation(*arrays, 2), compile=True)
-    for outlier in (1e3, 1e30, np.nan):
-        x[odd, 7] = outlier
-        np.testing.assert_allclose(convolve(x, kernel)[clean], expected, atol=1e-4)
+    check_outliers(operation, (4, 19, 22, 24), size, 2, (1e3, 1e30, np.nan))
     assert always_by_patches
 
 
@@ -166,14 +171,7 @@ def test_a_window_of_zeros_gives_exactly_zero(instruction_set, by_patches, size)
 @pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
 @pytest.mark.parametrize(("images", "size"), [((8, 200, 40), (5,)), ((8, 19, 22, 40), (3, 3))])
 def test_an_outlier_reaches_only_the_windows_that_hold_it(by_patches, operation, images, size):
-    x, kernel = sample(images), sample((*size, 40, 40)) / 16
-    odd = np.random.default_rng(0).random(images[:-1]) < 0.01
-    clean = operation(odd[..., None] * 1.0, np.ones((*size, 1, 1)))[..., 0] == 0
-    expected = operation(x.astype(float), kernel.astype(float))[clean]
-    convolve = xpnet.jit(operation, compile=True)
-    for outlier in (30, 1e3, 1e6, 1e30, np.inf, np.nan):
-        x[odd, 7] = outlier
-        np.testing.assert_allclose(convolve(x, kernel)[clean], expected, atol=1e-4)
+    check_outliers(operation, images, size, 1, (30, 1e3, 1e6, 1e30, np.inf, np.nan))
     assert by_patches
 
 
