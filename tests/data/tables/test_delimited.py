@@ -122,7 +122,7 @@ def test_a_faulty_row_is_named_and_can_be_skipped(read, row, message):
         ("a,b\n" + "1,x\n" * 150 + '2,"open\nand cut short\n', "line 152 has a quote"),
         ('[{"a": 1}]', "holds JSON"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a CSV, Excel or Parquet table"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PK\x03\x04 and no more", "not a workbook"),
         (b"PAR1\x15 and no more", "damaged Parquet"),
     ],
