@@ -115,7 +115,9 @@ def check_outliers(operation, images, size, stride, outliers):
 
 @pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
 @pytest.mark.parametrize("size", [(3, 3), (4, 5)])
-def test_an_outlier_stays_in_its_strided_windows(always_by_patches, operation, size):
+def test_an_outlier_stays_in_its_strided_windows(
+    instruction_set, always_by_patches, operation, size
+):
     check_outliers(operation, (4, 19, 22, 24), size, 2, (1e3, 1e30, np.nan))
     assert always_by_patches
 
@@ -170,7 +172,9 @@ def test_a_window_of_zeros_gives_exactly_zero(instruction_set, by_patches, size)
 
 @pytest.mark.parametrize("operation", [ops.conv, ops.conv_transpose])
 @pytest.mark.parametrize(("images", "size"), [((8, 200, 40), (5,)), ((8, 19, 22, 40), (3, 3))])
-def test_an_outlier_reaches_only_the_windows_that_hold_it(by_patches, operation, images, size):
+def test_an_outlier_reaches_only_the_windows_that_hold_it(
+    instruction_set, by_patches, operation, images, size
+):
     check_outliers(operation, images, size, 1, (30, 1e3, 1e6, 1e30, np.inf, np.nan))
     assert by_patches
 

@@ -77,8 +77,10 @@ def possible_patches(root: Node, kernel: Shape, results: Shape) -> Iterator[Patc
     )
     if root.dtype != FLOAT or not plain or min(kernel[-2:]) < _LEAST_CHANNELS:
         return
+    # Patches of 5 round worse than those of 6. They are for the few taps that a stride leaves.
+    sizes = [size for size in POINTS if size != 5 or any(w.stride > 1 for w in root.param)]
     options = [
-        [transforms(size, taps) for size in POINTS if size > taps > 1 or size == taps == 1]
+        [transforms(size, taps) for size in sizes if size > taps > 1 or size == taps == 1]
         for taps in (ceil_div(w.size, w.stride) for w in root.param)
     ]
     for axes in itertools.product(*options):
