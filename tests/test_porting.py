@@ -169,3 +169,18 @@ def test_a_key_that_no_input_has_is_left_out_with_a_warning():
         np.testing.assert_array_equal(model.predict(x), model.predict({"a": X**2, "b": X}))
     with pytest.raises(ValueError, match="has the key 'B'"):
         model.predict({"a": X, "B": X})
+
+
+@pytest.mark.parametrize("kind", ["subclass", "stack"])
+def test_a_key_that_the_first_call_lacked_is_refused(kind):
+    def masked(x):
+        return x["a"] * x.get("mask", 1)
+
+    class Masked(keras.Model):
+        def call(self, x):
+            return masked(x)
+
+    model = Masked() if kind == "subclass" else keras.Sequential([layers.Lambda(masked)])
+    np.testing.assert_allclose(model.predict({"a": X}), X)
+    with pytest.raises(ValueError, match="has the key 'mask'"):
+        model.predict({"a": X, "mask": 0 * X})

@@ -108,6 +108,21 @@ def _(k):
     return " ".join(line(k, metrics=["mae"]).metrics_names)
 
 
+@row(
+    "A subclassed `Model` on a dict with a key that its first data lacked",
+    ours=ValueError("extra"),
+    theirs=[2],
+)
+def _(k):
+    class Counting(k.Model):
+        def call(self, x):
+            return x["x"] * 0 + len(x)
+
+    model = Counting()
+    model.predict({"x": X[:1]}, verbose=0)
+    return flat(model.predict({"x": X[:1], "extra": X[:1]}, verbose=0))
+
+
 @row("A `Layer` whose `call` returns a Variable", ours="ndarray", theirs="Variable")
 def _(k):
     class Own(k.Layer):

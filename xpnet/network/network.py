@@ -192,6 +192,7 @@ class Network(Internals):
             self.rewire(Wiring.around(self.layer, inputs))
         else:
             self.wire(inputs, self.layer.call(inputs))
+        self.wired().inputs.inferred = isinstance(inputs, dict)
 
     def connect_for(self, input_shape: Any) -> None:
         """Connect the model to new Inputs of this shape, unless it has inputs."""

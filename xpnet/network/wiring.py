@@ -18,6 +18,9 @@ from xpnet.layers.symbols import Call, OpenShape, Symbol, calls_between, substit
 class Ports:
     """A model's inputs or outputs: one symbol, or a list or dict. Keys or layers name them."""
 
+    inferred = False
+    """Whether they are the keys of the first data. The layers may then read other keys too."""
+
     def __init__(self, structure: Any, kind: str) -> None:
         self.structure, self.kind = map_leaves(lambda leaf: leaf, structure), kind
         several = structure.values() if isinstance(structure, dict) else structure
@@ -59,9 +62,9 @@ class Ports:
     def match(self, given: Any, what: str) -> list[Any]:
         """Return one array for each port, from a dict by name or a list by position."""
         if isinstance(given, Mapping):
-            if self.kind == "input" and given.keys() > set(self.names):
+            if self.kind == "input" and not self.inferred and given.keys() > set(self.names):
                 unused = [key for key in given if key not in self.names]
-                warn(f"{what} has the keys {unused}, which no input has, so they are not used.")
+                warn(f"{what} has the keys {unused}, which no input has, so no layer gets them.")
                 return [given[name] for name in self.names]
             return self.by_name(given, what)
         if len(self.names) == 1:
