@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import weakref
@@ -11,8 +12,15 @@ pytest_plugins = ["lacking", "gpus", "xpnet.testing"]
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compile_cache(tmp_path_factory):
-    """Keep tests from reading or filling the user's own cache."""
-    os.environ["XPNET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Keep tests from reading or filling the user's own cache. The workers of a run share one."""
+    folder = tmp_path_factory.getbasetemp()
+    run_folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["XPNET_CACHE"] = str(run_folder / "cache")
+
+
+def pytest_sessionstart():
+    """Collect garbage less often: a full pass over the oracles' objects takes most of a second."""
+    gc.set_threshold(20_000)
 
 
 def pytest_configure():
