@@ -231,6 +231,35 @@ def test_predictions_are_in_the_order_of_the_rows_or_refused(options):
     np.testing.assert_allclose(ordered, model.predict(X / 255), atol=1e-5)
 
 
+@pytest.mark.parametrize("forget_order", [False, True])
+def test_shuffling_can_be_switched_off_later(forget_order):
+    model, flow = classifier(), ImageDataGenerator(rescale=1 / 255).flow(X, Y, 4)
+    flow.shuffle = False
+    if forget_order:
+        flow.index_array = None
+    np.testing.assert_allclose(model.predict(flow), model.predict(X / 255), atol=1e-5)
+    assert flow.index_array.tolist() == list(range(10))
+
+
+@pytest.mark.parametrize("kept", [2**26, 100], ids=["small", "large"])
+def test_validating_on_the_training_flow_scores_each_image_once(kept, monkeypatch):
+    monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", kept)
+    model, flow = classifier(), ImageDataGenerator(rescale=1 / 255).flow(X, Y, 2)
+    history = model.fit(flow, epochs=2, validation_data=flow, verbose=0).history
+    assert history["val_loss"][-1] == pytest.approx(model.evaluate(X / 255, Y)[0], 1e-4)
+
+
+@pytest.mark.parametrize("steps", [None, 2])
+def test_a_large_validation_subset_gets_the_same_changes_in_each_epoch(steps, monkeypatch):
+    monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
+    maker = ImageDataGenerator(rescale=1 / 255, rotation_range=30, validation_split=0.5)
+    rest, held = (maker.flow(X, Y, 2, subset=name) for name in ("training", "validation"))
+    model = classifier()
+    model.optimizer.learning_rate = 0.0
+    history = model.fit(rest, epochs=3, validation_data=held, validation_steps=steps, verbose=0)
+    assert len({*history.history["val_loss"]}) == 1 < len({*history.history["loss"]})
+
+
 def test_a_checkpoint_resumes_the_order_and_the_changes(tmp_path):
     def trained(epochs, **options):
         model, maker = classifier(), ImageDataGenerator(rescale=1 / 255, rotation_range=30)

@@ -24,13 +24,19 @@ _AHEAD = 2
 _DATA_MARKS = ("__array__", "__dlpack__", "toarray", "columns", "ndim")
 
 
-def prefetched(items: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """Yield `items`, which another thread makes a little ahead. Its errors are raised here."""
+def prefetched(items: Iterator[_Item], peek: bool = False) -> Generator[_Item, None, None]:
+    """Yield `items`, which another thread makes a little ahead. Its errors are raised here.
+
+    With `peek`, the first item comes twice, and no other is made until it is asked for again.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(1, "xpnet-prefetch", gpu_inheritance())
     try:
-        ahead = collections.deque(pool.submit(next, items, _END) for _ in range(_AHEAD))
+        ahead = collections.deque([pool.submit(next, items, _END)])
+        if peek:
+            yield ahead[0].result()
+        ahead.extend(pool.submit(next, items, _END) for _ in range(_AHEAD - 1))
         while (item := ahead.popleft().result()) is not _END:
             ahead.append(pool.submit(next, items, _END))
             yield item
@@ -56,11 +62,10 @@ def _is_read_once(value: Any) -> bool:
 
 
 class _Pass(NamedTuple):
-    """A pass over a source, of which only the first batch has been taken."""
+    """A pass over a source, of which only the first batch has been read."""
 
     epoch: int | None
-    first: Any
-    rest: Generator[Any, None, None]
+    batches: Generator[Any, None, None]
 
 
 class BatchSource:
@@ -93,6 +98,10 @@ class BatchSource:
         self.after: dict[str, Any] = {}
         """The one from when such a pass last reached its end."""
         self.length = _length(given)
+        self.origin = _origin(given)
+        self.starts_afresh = not (self.onward or _is_read_once(self.origin))
+        """Whether a pass can be given up without losing its batches."""
+        self._first_draws = self.draws() if repeated else {}
 
     def peek(self, epoch: int | None = None) -> Any:
         """Begin a pass, and return its first batch. `read` goes on with that pass."""
@@ -100,21 +109,37 @@ class BatchSource:
         self._reach(epoch)
         if epoch is not None:
             self.before = self.snapshot()
-        rest = prefetched(self._batches(epoch))
-        self._begun = _Pass(epoch, next(rest), rest)
-        return self._begun.first
+        first = next(batches := prefetched(self._batches(epoch), peek=True))
+        self._begun = _Pass(epoch, batches)
+        return first
 
     def read(self, epoch: int | None = None) -> Generator[Any, None, None]:
         """Yield the batches of one pass."""
         if self._begun is None or self._begun.epoch != epoch:
             self.peek(epoch)
         assert self._begun is not None
-        (_, first, rest), self._begun = self._begun, None
-        with contextlib.closing(rest):
-            yield from itertools.chain([first], rest)
+        (_, batches), self._begun = self._begun, None
+        yield from batches
         if epoch is not None:
             self._reach(epoch + 1)
             self.after = self.snapshot()
+
+    def draws(self) -> dict[str, Any]:
+        """Return the state of the random generators that the source may use."""
+        return random_state.generator_states(self.origin)
+
+    @contextlib.contextmanager
+    def drawing_as_at_first(self) -> Iterator[None]:
+        """Let a new pass draw what the first drew, and then put the generators back."""
+        if self._begun is not None or not self.starts_afresh:
+            yield
+            return
+        present = self.draws()
+        random_state.restore(self.origin, self._first_draws)
+        try:
+            yield
+        finally:
+            random_state.restore(self.origin, present)
 
     def snapshot(self) -> dict[str, Any]:
         """Return the state of what the source may shuffle and augment with."""
@@ -129,7 +154,7 @@ class BatchSource:
     def close(self) -> None:
         """End a pass that was only peeked at."""
         if self._begun is not None:
-            self._begun.rest.close()
+            self._begun.batches.close()
             self._begun = None
 
     def _reach(self, epoch: int | None) -> None:
@@ -150,6 +175,12 @@ class BatchSource:
             raise DataError(
                 f"{self.what} gave no batches. It must start afresh each time that it is read."
             )
+
+
+def _origin(given: Any) -> Any:
+    """Return the source that the user gave to `for_fit`."""
+    given = given.source if isinstance(given, _Steps) else given
+    return given.dataset if isinstance(given, ShuffledBatches) else given
 
 
 def _length(given: Any) -> int | None:
@@ -185,7 +216,7 @@ class _Steps:
     """So many batches in each pass. With `onward`, a pass goes on where the last one ended."""
 
     def __init__(self, given: Any, steps: int, option: str, onward: bool) -> None:
-        self._given, self._steps, self._option, self.onward = given, steps, option, onward
+        self.source, self._steps, self._option, self.onward = given, steps, option, onward
         self._stream: Iterator[Any] | None = None
 
     def __len__(self) -> int:
@@ -198,18 +229,18 @@ class _Steps:
 
     def _endless(self) -> Iterator[Any]:
         for turn in itertools.count():
-            if self.onward and hasattr(self._given, "set_epoch"):
-                self._given.set_epoch(turn)
+            if self.onward and hasattr(self.source, "set_epoch"):
+                self.source.set_epoch(turn)
             batch = _END
-            for batch in _iterable(self._given):  # `yield from` would close the user's generator.
+            for batch in _iterable(self.source):  # `yield from` would close the user's generator.
                 yield batch
             if batch is _END:
                 raise DataError(
                     f"The batches ran out before {self._option}={self._steps} in each epoch. Make "
                     "the generator endless, or pass the function that makes it, without calling it."
                 )
-            if self.onward and hasattr(self._given, "on_epoch_end"):
-                self._given.on_epoch_end()
+            if self.onward and hasattr(self.source, "on_epoch_end"):
+                self.source.on_epoch_end()
 
 
 class _Once:

@@ -139,6 +139,8 @@ def loaders_for(
     if held is None:
         return data, [loader]
     other = check(network, held, data, repeated=True)
+    if other.loader:
+        other.loader.keep_apart_from(loader)
     return data, [loader, other.loader or validation(other.samples)]
 
 

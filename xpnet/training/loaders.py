@@ -3,6 +3,7 @@
 import abc
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.streams import BatchSource
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
-from xpnet.training.checksums import checksum, of_columns
+from xpnet.training.checksums import checksum, digest, of_columns
 from xpnet.training.samples import Samples
 from xpnet.training.source_history import Blocks, SourceHistory, row_sum
 
@@ -119,7 +120,7 @@ class SourceLoader(Loader):
         first: Samples,
         epoch: int | None,
     ) -> None:
-        self._source, self._prepare, self.steps = source, prepare, source.length
+        self.source, self._prepare, self.steps = source, prepare, source.length
         self.titles = [source.what]
         self.sample, self._epoch = first, epoch
         self._kept: list[Samples] | None = None
@@ -142,7 +143,7 @@ class SourceLoader(Loader):
 
     def count(self) -> int:
         """Read the first epoch to count its batches, and go back to its start."""
-        source, start = self._source, self._source.before
+        source, start = self.source, self.source.before
         count = sum(1 for _ in source.read(None))
         source.rewind(self._epoch, start)
         return count
@@ -153,9 +154,9 @@ class SourceLoader(Loader):
             yield from self._kept
             return
         kept, size, total = [], 0, 0
-        with contextlib.closing(self._read(None)) as blocks:
+        with self.source.drawing_as_at_first(), contextlib.closing(self._read(None)) as blocks:
             for samples in blocks:
-                size += sum(to_numpy(column).nbytes for column in samples.columns)
+                size += _bytes(samples)
                 total += row_sum(samples)
                 kept.append(samples)
                 if size > _KEPT_BYTES:
@@ -163,13 +164,34 @@ class SourceLoader(Loader):
                 yield samples
         if self._checksum not in (None, total):
             raise DataError(
-                f"{self._source.what} gave other rows than in the last epoch, so its scores cannot "
+                f"{self.source.what} gave other rows than in the last epoch, so its scores cannot "
                 "be compared. Leave random augmentation and drop_last out of it."
             )
         self._kept, self._checksum = kept or None, total
 
+    def keep_apart_from(self, training: Loader) -> None:
+        """End the validation pass that was peeked at, as training may shuffle what it reads.
+
+        Rows that are few enough to keep are read now. So are rows that take random draws, or else
+        training would get the same draws as a later pass.
+        """
+        source = self.source
+        if not source.starts_afresh:
+            return
+        undrawn = digest(source.draws())
+        with contextlib.closing(self.blocks()) as blocks:
+            sizes = itertools.accumulate(map(_bytes, blocks))
+            for size in itertools.islice(sizes, 1, None):  # The first batch was read before.
+                if size > _KEPT_BYTES and digest(source.draws()) == undrawn:
+                    break
+        if self._kept is None:
+            self._checksum = None  # Only passes that are scored have to agree.
+        other = training.source if isinstance(training, SourceLoader) else None
+        if other and other.origin is source.origin and other.starts_afresh:
+            other.close()
+
     def identity(self) -> dict[str, Any]:
-        what = self._source.what
+        what = self.source.what
         if self._epoch is None:  # It is for validation, so every pass has the same rows.
             collections.deque(self.blocks(), maxlen=0)
         return {
@@ -179,14 +201,14 @@ class SourceLoader(Loader):
         }
 
     def watch(self) -> SourceHistory:
-        self._history = SourceHistory(self._source, self._read, self.sample, self._epoch or 0)
+        self._history = SourceHistory(self.source, self._read, self.sample, self._epoch or 0)
         return self._history
 
     def close(self) -> None:
-        self._source.close()
+        self.source.close()
 
     def _read(self, epoch: int | None) -> Blocks:
-        with contextlib.closing(self._source.read(epoch)) as batches:
+        with contextlib.closing(self.source.read(epoch)) as batches:
             for index, batch in enumerate(batches):
                 yield self._checked(index, batch)
 
@@ -194,9 +216,13 @@ class SourceLoader(Loader):
         try:
             samples = self._prepare(batch)
         except (DataError, ShapeError) as error:
-            error.args = (f"In batch {index + 1} of {self._source.what}: {error}",)
+            error.args = (f"In batch {index + 1} of {self.source.what}: {error}",)
             raise
         return samples.as_one_batch()
+
+
+def _bytes(samples: Samples) -> int:
+    return sum(to_numpy(column).nbytes for column in samples.columns)
 
 
 def _digest(column: Array) -> int:

@@ -64,11 +64,20 @@ class Iterator(PyDataset):
         if not len(rows.numbers):
             raise DataError("There are no images to read. Check the data and validation_split.")
         self.n = self.samples = len(rows.numbers)
-        self.batch_size, self.shuffle = integer(batch_size, "batch_size"), flag(shuffle, "shuffle")
-        self.seed, self.batch_index, self.index_array = seed, 0, np.arange(self.n)
+        self.batch_size, self.seed, self.batch_index = integer(batch_size, "batch_size"), seed, 0
         self._rows, self._change, self._copies = rows, change, copies
         self._random = np.random.default_rng(next_seed() if seed is None else seed)
         self._lock = threading.Lock()
+        self.shuffle = shuffle
+
+    @property
+    def shuffle(self) -> bool:
+        """Whether each pass has a new order. Setting it to `False` restores the rows' own."""
+        return self._shuffle
+
+    @shuffle.setter
+    def shuffle(self, shuffle: bool) -> None:
+        self._shuffle = flag(shuffle, "shuffle")
         self.on_epoch_end()
 
     def __len__(self) -> int:
@@ -95,13 +104,14 @@ class Iterator(PyDataset):
         self.batch_index = 0
 
     def on_epoch_end(self) -> None:
-        if self.shuffle:
-            self.index_array = self._random.permutation(self.n)
+        self.index_array = self._random.permutation(self.n) if self.shuffle else np.arange(self.n)
 
     def _draw(self, index: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return a batch's rows, and a seed for each. So images and masks get the same changes."""
         if not 0 <= index < len(self):
             raise IndexError(f"There is no batch {index}: there are {len(self)}.")
+        if self.index_array is None:  # That is how a Keras script asks for a new order.
+            self.on_epoch_end()
         places = self.index_array[index * self.batch_size :][: self.batch_size]
         return self._rows.numbers[places], self._random.integers(2**32, size=len(places))
 
