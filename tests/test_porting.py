@@ -171,7 +171,7 @@ def test_a_key_that_no_input_has_is_left_out_with_a_warning():
         model.predict({"a": X, "B": X})
 
 
-@pytest.mark.parametrize("kind", ["subclass", "stack"])
+@pytest.mark.parametrize("kind", ["subclass", "stack", "grown"])
 def test_a_key_that_the_first_call_lacked_is_refused(kind):
     def masked(x):
         return x["a"] * x.get("mask", 1)
@@ -182,5 +182,7 @@ def test_a_key_that_the_first_call_lacked_is_refused(kind):
 
     model = Masked() if kind == "subclass" else keras.Sequential([layers.Lambda(masked)])
     np.testing.assert_allclose(model.predict({"a": X}), X)
+    if kind == "grown":
+        model.add(layers.ReLU())
     with pytest.raises(ValueError, match="has the key 'mask'"):
         model.predict({"a": X, "mask": 0 * X})

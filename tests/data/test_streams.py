@@ -166,80 +166,79 @@ def test_validation_sees_the_same_rows_in_each_epoch(backend, monkeypatch):
     def shuffled():
         yield X[order := rng.permutation(90)], Y[order]
 
-    def globally_noisy():
-        yield X + np.random.random(X.shape), Y
-
-    def unrepeatable():
-        yield X + np.random.default_rng().random(X.shape), Y
-
-    losses = model.fit(X, Y, validation_data=unrepeatable, **QUIET).history["val_loss"]
+    losses = model.fit(X, Y, validation_data=noisy, **QUIET).history["val_loss"]
     assert losses[0] == losses[1]
     monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
-    for source in (noisy, globally_noisy, shuffled):
-        losses = model.fit(X, Y, validation_data=source, **QUIET).history["val_loss"]
-        assert losses[0] == losses[1]
+    model.fit(X, Y, validation_data=shuffled, **QUIET)
     with pytest.raises(DataError, match="other rows than in the last epoch"):
-        model.fit(X, Y, validation_data=unrepeatable, **QUIET)
+        model.fit(X, Y, validation_data=noisy, **QUIET)
 
 
-def test_validation_does_not_make_training_repeat_its_draws(monkeypatch):
-    monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
-    rng, model = np.random.default_rng(0), xpnet.Sequential([layers.Dense(4)])
-    model.compile(xpnet.optimizers.SGD(0.0), "crossentropy", jit=False)
+class Tape:
+    """Has one position for all its readers, as an open file has."""
 
-    def noisy():
-        yield X + rng.random(X.shape), Y
-
-    history = model.fit(noisy, epochs=4, validation_data=noisy, verbose=0).history
-    assert (len({*history["loss"]}), len({*history["val_loss"]})) == (4, 1)
+    def __iter__(self):
+        self.position = 0
+        while (start := self.position) < len(X):
+            self.position += 9
+            yield X[start : start + 9], Y[start : start + 9]
 
 
-def test_rows_that_are_drawn_for_validation_are_never_trained_on(monkeypatch):
-    monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
-    rng, model = np.random.default_rng(0), xpnet.Sequential([layers.Dense(4)])
+class Reshuffling(xpnet.utils.PyDataset):
+    def __init__(self):
+        self.rng, self.order = np.random.default_rng(0), np.arange(90)
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return X[rows := self.order[9 * index :][:9]], Y[rows]
+
+    def on_epoch_end(self):
+        self.rng.shuffle(self.order)
+
+
+def assert_validates_on_each_row(*data, **options):
+    model = xpnet.Sequential([layers.Dense(4)])
     model.compile("sgd", "crossentropy", jit=False)
-
-    def drawn(seen, rng):
-        for _ in range(10):
-            x = rng.random(X[:9].shape)
-            seen.add(x[0, 0])
-            yield x, Y[:9]
-
-    trained, scored = set(), set()
-    model.fit(lambda: drawn(trained, rng), validation_data=lambda: drawn(scored, rng), **QUIET)
-    assert (len(trained), len(scored), len(trained & scored)) == (20, 10, 0)
+    history = model.fit(*data, **QUIET | options).history
+    assert history["val_loss"][-1] == pytest.approx(model.evaluate(X, Y)[0], 1e-5)
+    return model
 
 
 @pytest.mark.parametrize("kept", [2**26, 100], ids=["small", "large"])
 @pytest.mark.parametrize("checkpoint", [False, True])
-def test_passes_over_one_source_do_not_overlap(kept, checkpoint, monkeypatch, tmp_path):
+@pytest.mark.parametrize("kind", ["object", "method", "reshuffling"])
+def test_one_source_serves_to_train_and_to_validate(kind, checkpoint, kept, monkeypatch, tmp_path):
     monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", kept)
-
-    class Tape:
-        """Has one position for all its readers, as an open file has."""
-
-        def __iter__(self):
-            self.position = 0
-            while (start := self.position) < len(X):
-                self.position += 9
-                yield X[start : start + 9], Y[start : start + 9]
-
-    tape, model = Tape(), xpnet.Sequential([layers.Dense(4)])
-    model.compile("sgd", "crossentropy", jit=False)
+    source = Reshuffling() if kind == "reshuffling" else Tape()
+    x, held = (source.__iter__ if kind == "method" else source for _ in range(2))
     folder = tmp_path / "run" if checkpoint else None
-    history = model.fit(tape, validation_data=tape, checkpoint=folder, **QUIET).history
+    model = assert_validates_on_each_row(x, validation_data=held, checkpoint=folder)
     assert model.optimizer.iterations == 20
-    assert history["val_loss"][-1] == pytest.approx(model.evaluate(X, Y)[0], 1e-5)
 
 
-def test_a_large_generator_for_validation_loses_no_batch(monkeypatch):
+def test_a_validation_source_that_cannot_start_again_loses_no_batch(monkeypatch):
     monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
-    model = xpnet.Sequential([layers.Dense(4)])
-    model.compile("sgd", "crossentropy", jit=False)
-    for steps in (None, 10):
-        held = {"validation_data": iter(Batches()), "validation_steps": steps}
-        (loss,) = model.fit(X, Y, **held, verbose=0).history["val_loss"]
-        assert loss == pytest.approx(model.evaluate(X, Y)[0], 1e-5)
+    rest = iter(Batches())
+    assert_validates_on_each_row(Batches(), validation_data=lambda: rest, epochs=1)
+    assert_validates_on_each_row(Batches(), validation_data=iter(Batches()), epochs=1)
+
+
+def test_counting_the_batches_of_a_source_leaks_no_validation_rows():
+    rng, model = np.random.default_rng(0), xpnet.Sequential([layers.Dense(4)])
+    schedule = xpnet.schedules.ExponentialDecay(0.1, 10, 0.5)
+    model.compile(xpnet.optimizers.SGD(schedule), "crossentropy", jit=False)
+
+    def drawn(seen, rng):
+        for _ in range(10):
+            seen.add((x := rng.random(X[:9].shape))[0, 0])
+            yield x, Y[:9]
+
+    trained, scored = set(), set()
+    held = {"validation_data": lambda: drawn(scored, rng)}
+    model.fit(lambda: drawn(trained, rng), initial_epoch=1, **held, **QUIET)
+    assert len(scored) == 10 and trained.isdisjoint(scored)
 
 
 def test_predictions_keep_the_order_of_the_source(backend):

@@ -249,12 +249,13 @@ def test_validating_on_the_training_flow_scores_each_image_once(kept, monkeypatc
     assert history["val_loss"][-1] == pytest.approx(model.evaluate(X / 255, Y)[0], 1e-4)
 
 
+@pytest.mark.parametrize("shared", [False, True], ids=["subset", "the training flow"])
 @pytest.mark.parametrize("steps", [None, 2])
-def test_a_large_validation_subset_gets_the_same_changes_in_each_epoch(steps, monkeypatch):
+def test_a_large_flow_to_validate_on_gets_the_same_changes_each_epoch(steps, shared, monkeypatch):
     monkeypatch.setattr("xpnet.training.loaders._KEPT_BYTES", 100)
     maker = ImageDataGenerator(rescale=1 / 255, rotation_range=30, validation_split=0.5)
     rest, held = (maker.flow(X, Y, 2, subset=name) for name in ("training", "validation"))
-    model = classifier()
+    model, held = classifier(), rest if shared else held
     model.optimizer.learning_rate = 0.0
     history = model.fit(rest, epochs=3, validation_data=held, validation_steps=steps, verbose=0)
     assert len({*history.history["val_loss"]}) == 1 < len({*history.history["loss"]})

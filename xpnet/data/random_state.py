@@ -40,13 +40,9 @@ def set_generator_state(generator: Any, state: Any) -> None:
 
 def snapshot(source: Any) -> dict[str, Any]:
     """Return the state of the global generators, and the source's own and its order of rows."""
-    return generator_states(source) | {name: np.array(order) for name, order in _orders(source)}
-
-
-def generator_states(source: Any) -> dict[str, Any]:
-    """Return a `snapshot` without the order of rows."""
     found = {name: generator_state(value) for name, value in _reachable(source)}
-    return {name: state for name, state in found.items() if state is not None}
+    orders = {name: np.array(order) for name, order in _orders(source)}
+    return {name: state for name, state in found.items() if state is not None} | orders
 
 
 def restore(source: Any, states: dict[str, Any]) -> None:
@@ -55,7 +51,7 @@ def restore(source: Any, states: dict[str, Any]) -> None:
         if name in states and generator_state(value) is not None:
             set_generator_state(value, states[name])
     for name, order in _orders(source):
-        if name in states and len(states[name]) == len(order):
+        if len(states.get(name, ())) == len(order):
             order[:] = states[name].tolist()
 
 

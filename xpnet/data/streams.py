@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import inspect
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from typing import Any, NamedTuple, TypeVar
@@ -24,19 +25,13 @@ _AHEAD = 2
 _DATA_MARKS = ("__array__", "__dlpack__", "toarray", "columns", "ndim")
 
 
-def prefetched(items: Iterator[_Item], peek: bool = False) -> Generator[_Item, None, None]:
-    """Yield `items`, which another thread makes a little ahead. Its errors are raised here.
-
-    With `peek`, the first item comes twice, and no other is made until it is asked for again.
-    """
+def prefetched(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+    """Yield `items`, which another thread makes a little ahead. Its errors are raised here."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(1, "xpnet-prefetch", gpu_inheritance())
     try:
-        ahead = collections.deque([pool.submit(next, items, _END)])
-        if peek:
-            yield ahead[0].result()
-        ahead.extend(pool.submit(next, items, _END) for _ in range(_AHEAD - 1))
+        ahead = collections.deque(pool.submit(next, items, _END) for _ in range(_AHEAD))
         while (item := ahead.popleft().result()) is not _END:
             ahead.append(pool.submit(next, items, _END))
             yield item
@@ -62,10 +57,11 @@ def _is_read_once(value: Any) -> bool:
 
 
 class _Pass(NamedTuple):
-    """A pass over a source, of which only the first batch has been read."""
+    """A pass over a source, of which only the first batch has been taken."""
 
     epoch: int | None
-    batches: Generator[Any, None, None]
+    first: Any
+    rest: Generator[Any, None, None]
 
 
 class BatchSource:
@@ -98,10 +94,6 @@ class BatchSource:
         self.after: dict[str, Any] = {}
         """The one from when such a pass last reached its end."""
         self.length = _length(given)
-        self.origin = _origin(given)
-        self.starts_afresh = not (self.onward or _is_read_once(self.origin))
-        """Whether a pass can be given up without losing its batches."""
-        self._first_draws = self.draws() if repeated else {}
 
     def peek(self, epoch: int | None = None) -> Any:
         """Begin a pass, and return its first batch. `read` goes on with that pass."""
@@ -109,37 +101,21 @@ class BatchSource:
         self._reach(epoch)
         if epoch is not None:
             self.before = self.snapshot()
-        first = next(batches := prefetched(self._batches(epoch), peek=True))
-        self._begun = _Pass(epoch, batches)
-        return first
+        rest = prefetched(self._batches(epoch))
+        self._begun = _Pass(epoch, next(rest), rest)
+        return self._begun.first
 
     def read(self, epoch: int | None = None) -> Generator[Any, None, None]:
         """Yield the batches of one pass."""
         if self._begun is None or self._begun.epoch != epoch:
             self.peek(epoch)
         assert self._begun is not None
-        (_, batches), self._begun = self._begun, None
-        yield from batches
+        (_, first, rest), self._begun = self._begun, None
+        with contextlib.closing(rest):
+            yield from itertools.chain([first], rest)
         if epoch is not None:
             self._reach(epoch + 1)
             self.after = self.snapshot()
-
-    def draws(self) -> dict[str, Any]:
-        """Return the state of the random generators that the source may use."""
-        return random_state.generator_states(self.origin)
-
-    @contextlib.contextmanager
-    def drawing_as_at_first(self) -> Iterator[None]:
-        """Let a new pass draw what the first drew, and then put the generators back."""
-        if self._begun is not None or not self.starts_afresh:
-            yield
-            return
-        present = self.draws()
-        random_state.restore(self.origin, self._first_draws)
-        try:
-            yield
-        finally:
-            random_state.restore(self.origin, present)
 
     def snapshot(self) -> dict[str, Any]:
         """Return the state of what the source may shuffle and augment with."""
@@ -154,8 +130,15 @@ class BatchSource:
     def close(self) -> None:
         """End a pass that was only peeked at."""
         if self._begun is not None:
-            self._begun.batches.close()
+            self._begun.rest.close()
             self._begun = None
+
+    def make_way_for(self, other: Any) -> None:
+        """End a pass that was only peeked at, if reading `other` could shuffle or move its rows."""
+        mine, theirs = _origin(self._given), _origin(other)
+        same = mine == theirs if inspect.ismethod(mine) else mine is theirs
+        if same and not (self.onward or _is_read_once(mine)):
+            self.close()
 
     def _reach(self, epoch: int | None) -> None:
         """Call the source's `on_epoch_end` for each epoch up to this one, skipped ones too."""
@@ -264,6 +247,8 @@ def for_fit(given: Any, steps: int | None, option: str, epochs: int, shuffle: bo
     """Apply the arguments of `fit` that say how a source is read. `option` names the `steps`."""
     if not is_source(given, lists=True):
         return given
+    if option == "validation_steps" and hasattr(given, "__xpnet_repeating__"):
+        given = given.__xpnet_repeating__()
     if shuffle and isinstance(given, PyDataset) and given.num_batches is not None:
         given = ShuffledBatches(given)
     if steps is None and epochs <= 1 and _is_read_once(given):

@@ -56,7 +56,7 @@ from xpnet.storage.composites import is_ours
 from xpnet.storage.overwriting import check_model_path
 from xpnet.storage.recorded import amend_record, record_of
 from xpnet.storage.state import State
-from xpnet.training.loaders import SourceLoader
+from xpnet.training.loaders import Loader, SourceLoader
 from xpnet.training.loop import Loop
 from xpnet.training.progress import describe, verbosity
 from xpnet.training.samples import Samples
@@ -487,7 +487,8 @@ class Model(Layer):
                 stack.enter_context(network.augmented(moves))
                 logged = network.trainer.prepare(*unshared)
                 if data.loader and training.steps is None:
-                    _plan_without_length(network.trainer.step.optimizers, span, data.loader)
+                    updates = network.trainer.step.optimizers
+                    _plan_without_length(updates, span, data.loader, *unshared[1:])
                 hooks.attach(self, logged, strategy.taken_by_others)
                 facts = {  # Other ranks, and a run that resumes, must have the same.
                     "classes": data.classes,
@@ -1085,7 +1086,10 @@ def _augmentation(network: Network, layers: Any, told: Any, data: Samples) -> Au
 
 
 def _plan_without_length(
-    updates: Mapping[optimizers.Optimizer, int], epochs: range, source: SourceLoader
+    updates: Mapping[optimizers.Optimizer, int],
+    epochs: range,
+    source: SourceLoader,
+    validation: Loader | None = None,
 ) -> None:
     """Place the schedules for a source that does not say how many batches it has."""
     for optimizer, count in updates.items():
@@ -1096,7 +1100,7 @@ def _plan_without_length(
                 "the source a __len__, or the schedule a number of steps."
             )
         if schedule is not None and not optimizer.iterations:
-            optimizer.plan(epochs, count * source.count() if epochs.start else 0)
+            optimizer.plan(epochs, count * source.count(validation) if epochs.start else 0)
 
 
 def _predicts_itself(model: Model) -> bool:

@@ -138,9 +138,11 @@ def loaders_for(
     loader = data.loader or training(data.samples)
     if held is None:
         return data, [loader]
+    if data.loader:
+        data.loader.source.make_way_for(held.x)
     other = check(network, held, data, repeated=True)
     if other.loader:
-        other.loader.keep_apart_from(loader)
+        other.loader.source.make_way_for(given.x)
     return data, [loader, other.loader or validation(other.samples)]
 
 

@@ -178,6 +178,8 @@ class Network(Internals):
     def rewire(self, wiring: Wiring | None) -> None:
         """Replace the wiring. The losses and metrics are then shared out again."""
         self.wiring, self._objective = wiring, None
+        if wiring and (wiring.opaque or self.stack is not None):
+            wiring.inputs.inferred = isinstance(wiring.inputs.structure, dict)
         if not self.takes_any_data:
             self._trainer = None
 
@@ -192,7 +194,6 @@ class Network(Internals):
             self.rewire(Wiring.around(self.layer, inputs))
         else:
             self.wire(inputs, self.layer.call(inputs))
-        self.wired().inputs.inferred = isinstance(inputs, dict)
 
     def connect_for(self, input_shape: Any) -> None:
         """Connect the model to new Inputs of this shape, unless it has inputs."""

@@ -3,7 +3,6 @@
 import abc
 import collections
 import contextlib
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from xpnet.data.lazy import LazyRows
 from xpnet.data.streams import BatchSource
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.program import Rows
-from xpnet.training.checksums import checksum, digest, of_columns
+from xpnet.training.checksums import checksum, of_columns
 from xpnet.training.samples import Samples
 from xpnet.training.source_history import Blocks, SourceHistory, row_sum
 
@@ -141,11 +140,12 @@ class SourceLoader(Loader):
         """Yield the rows to score, for the only time."""
         return self._read(None)
 
-    def count(self) -> int:
+    def count(self, validation: Loader | None) -> int:
         """Read the first epoch to count its batches, and go back to its start."""
         source, start = self.source, self.source.before
         count = sum(1 for _ in source.read(None))
-        source.rewind(self._epoch, start)
+        if not isinstance(validation, SourceLoader):  # Or training could repeat that one's draws.
+            source.rewind(self._epoch, start)
         return count
 
     def blocks(self) -> Blocks:
@@ -154,9 +154,9 @@ class SourceLoader(Loader):
             yield from self._kept
             return
         kept, size, total = [], 0, 0
-        with self.source.drawing_as_at_first(), contextlib.closing(self._read(None)) as blocks:
+        with contextlib.closing(self._read(None)) as blocks:
             for samples in blocks:
-                size += _bytes(samples)
+                size += sum(to_numpy(column).nbytes for column in samples.columns)
                 total += row_sum(samples)
                 kept.append(samples)
                 if size > _KEPT_BYTES:
@@ -168,27 +168,6 @@ class SourceLoader(Loader):
                 "be compared. Leave random augmentation and drop_last out of it."
             )
         self._kept, self._checksum = kept or None, total
-
-    def keep_apart_from(self, training: Loader) -> None:
-        """End the validation pass that was peeked at, as training may shuffle what it reads.
-
-        Rows that are few enough to keep are read now. So are rows that take random draws, or else
-        training would get the same draws as a later pass.
-        """
-        source = self.source
-        if not source.starts_afresh:
-            return
-        undrawn = digest(source.draws())
-        with contextlib.closing(self.blocks()) as blocks:
-            sizes = itertools.accumulate(map(_bytes, blocks))
-            for size in itertools.islice(sizes, 1, None):  # The first batch was read before.
-                if size > _KEPT_BYTES and digest(source.draws()) == undrawn:
-                    break
-        if self._kept is None:
-            self._checksum = None  # Only passes that are scored have to agree.
-        other = training.source if isinstance(training, SourceLoader) else None
-        if other and other.origin is source.origin and other.starts_afresh:
-            other.close()
 
     def identity(self) -> dict[str, Any]:
         what = self.source.what
@@ -219,10 +198,6 @@ class SourceLoader(Loader):
             error.args = (f"In batch {index + 1} of {self.source.what}: {error}",)
             raise
         return samples.as_one_batch()
-
-
-def _bytes(samples: Samples) -> int:
-    return sum(to_numpy(column).nbytes for column in samples.columns)
 
 
 def _digest(column: Array) -> int:

@@ -1,5 +1,6 @@
 """What the `flow` methods of `ImageDataGenerator` return."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -67,6 +68,7 @@ class Iterator(PyDataset):
         self.batch_size, self.seed, self.batch_index = integer(batch_size, "batch_size"), seed, 0
         self._rows, self._change, self._copies = rows, change, copies
         self._random = np.random.default_rng(next_seed() if seed is None else seed)
+        self._each_pass: np.random.Generator | None = None  # What each pass begins to draw with.
         self._lock = threading.Lock()
         self.shuffle = shuffle
 
@@ -103,8 +105,19 @@ class Iterator(PyDataset):
         """Make `next` start again from the first batch."""
         self.batch_index = 0
 
+    def on_epoch_begin(self) -> None:
+        if self._each_pass is not None:
+            self._random = copy.deepcopy(self._each_pass)
+
     def on_epoch_end(self) -> None:
         self.index_array = self._random.permutation(self.n) if self.shuffle else np.arange(self.n)
+
+    def __xpnet_repeating__(self) -> "Iterator":
+        """Return a copy to validate on, whose passes all have the same order and changes."""
+        twin = copy.copy(self)
+        twin.index_array = copy.copy(self.index_array)
+        twin._each_pass = copy.deepcopy(self._random)  # noqa: SLF001
+        return twin
 
     def _draw(self, index: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return a batch's rows, and a seed for each. So images and masks get the same changes."""
