@@ -213,3 +213,26 @@ def test_a_source_without_a_length_is_counted_and_gives_the_same_batches(backend
     model.fit(batches, initial_epoch=2, epochs=3, verbose=0)
     assert fall(model) == pytest.approx(sum(map(CURVES["cycle"](), range(6, 9))), abs=1e-5)
     assert drawn[-5:] == np.random.default_rng(0).random(5).tolist()
+
+
+def test_a_source_is_counted_once_for_all_optimizers():
+    class Twice(xpnet.Sequential):
+        def train_step(self, data):
+            for optimizer in self.optimizer, self.other:
+                optimizer.apply([weight.value for weight in self.weights], self.weights)
+            return {"loss": xpnet.ops.mean(self(data[0]))}
+
+    def batches():
+        passes.append(None)
+        yield np.zeros((2, 1)), np.zeros(2)
+
+    def passes_from(epoch):
+        passes.clear()
+        model = Twice([xpnet.Input((1,)), xpnet.layers.Dense(1)])
+        first, model.other = (SGD(schedules.ExponentialDecay(0.1, 10, 0.5)) for _ in range(2))
+        model.compile(first, jit=False)
+        model.fit(batches, initial_epoch=epoch, epochs=epoch + 1, verbose=0)
+        return len(passes)
+
+    passes = []
+    assert (passes_from(0), passes_from(1)) == (1, 3)  # A first look, the count and the epoch.

@@ -1092,6 +1092,7 @@ def _plan_without_length(
     validation: Loader | None = None,
 ) -> None:
     """Place the schedules for a source that does not say how many batches it has."""
+    batches = 0
     for optimizer, count in updates.items():
         schedule = optimizer.schedule
         if isinstance(schedule, FiniteSchedule) and schedule.length is None:
@@ -1100,7 +1101,9 @@ def _plan_without_length(
                 "the source a __len__, or the schedule a number of steps."
             )
         if schedule is not None and not optimizer.iterations:
-            optimizer.plan(epochs, count * source.count(validation) if epochs.start else 0)
+            if epochs.start and not batches:
+                batches = source.count(validation)
+            optimizer.plan(epochs, count * batches)
 
 
 def _predicts_itself(model: Model) -> bool:
