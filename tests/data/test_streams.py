@@ -184,18 +184,8 @@ class Tape:
             yield X[start : start + 9], Y[start : start + 9]
 
 
-class Reshuffling(xpnet.utils.PyDataset):
-    def __init__(self):
-        self.rng, self.order = np.random.default_rng(0), np.arange(90)
-
-    def __len__(self):
-        return 10
-
-    def __getitem__(self, index):
-        return X[rows := self.order[9 * index :][:9]], Y[rows]
-
-    def on_epoch_end(self):
-        self.rng.shuffle(self.order)
+class Reshuffling(Indexed, xpnet.utils.PyDataset):
+    """`fit` also shuffles its batches."""
 
 
 def assert_validates_on_each_row(*data, **options):
