@@ -55,6 +55,7 @@ nav:
   - Models:
       - models.md
       - layers.md
+      - attention.md
       - pretrained.md
       - custom.md
       - ops.md

@@ -217,6 +217,10 @@ _OPS = {
     ],
     "adaptive_average_pool adaptive_max_pool": [Call(IMAGES, (3, 2)), Call(IMAGES, 1)],
     "space_to_depth": [Call(IMAGES, 2)],
+    "dot_product_attention": [
+        Call(normal(2, 3, 2, 4), normal(2, 5, 2, 4), normal(2, 5, 2, 4), normal(2, 2, 3, 5)),
+        Call(normal(2, 3, 2, 4), normal(2, 3, 2, 4), normal(2, 3, 2, 4), scale=0.3, is_causal=True),
+    ],
     "depth_to_space": [Call(normal(2, 1, 3, 8), 2)],
     "moments": [Call(T, [0, 1]), Call(X, [1], True)],
     "normalize": [Call(X), Call(X, 0, 1), Value(0 * X)],

@@ -22,6 +22,8 @@ USUAL = {
     "Dense": {"units": 3},
     "Dot": {"axes": 2},
     "EinsumDense": {"equation": "abcd,de->abce", "output_shape": (7, 6, 3), "bias_axes": "e"},
+    "MultiHeadAttention": {"num_heads": 2, "key_dim": 3},
+    "AdditiveAttention Attention": {},
     "RepeatVector": {"n": 2},
     "SpectralNormalization": {"layer": Per(lambda k: k.layers.Dense(3))},
     "*Dropout*": {"rate": 0.3},
@@ -94,6 +96,21 @@ VALUES = {
     "ActivityRegularization": {"l1": [0.2], "l2": [0.3]},
     "Dot": {"axes": [(1, 1)], "normalize": [True]},
     "EinsumDense": {"bias_axes": [None, "ce"]},
+    "*Attention": {"dropout": [0.0]},  # The tests of attention have the draws.
+    "AdditiveAttention": {"use_scale": [False], "score_mode": []},  # Keras ignores it.
+    "Attention": {
+        "score_mode": ["concat"],
+        "use_scale": [True, Also(use_scale=True, score_mode="concat")],
+    },
+    "MultiHeadAttention": {
+        "activity_regularizer": ["l2"],
+        "attention_axes": [1, -2, (2, 1)],
+        "flash_attention": [False],
+        "output_shape": [5, (2, 3)],
+        "sliding_window": [Also(sliding_window=2, attention_axes=1)],
+        "use_gate": [True],
+        "value_dim": [5],
+    },
     "SpectralNormalization": {"power_iterations": [3]},
     "AlphaDropout Dropout": {"noise_shape": [(None, 1, 4, 1)]},
     "ELU": {"alpha": [0.3]},
@@ -165,11 +182,15 @@ def inputs_for(shared, rng, rows=3):
     if shared.matches(COLOURS):
         return [rng.uniform(20, 200, (rows, *shape)).astype("float32")]
     return list(
-        rng.normal(size=(2 if shared.matches(f"{MERGES} Dot") else 1, rows, *shape)).astype("f4")
+        rng.normal(
+            size=(2 if shared.matches(f"{MERGES} Dot *Attention") else 1, rows, *shape)
+        ).astype("f4")
     )
 
 
 def call(layer, inputs, training=False):
+    if type(layer).__name__ == "MultiHeadAttention":
+        return layer(*inputs, training=training)
     return layer(inputs if len(inputs) > 1 else inputs[0], training=training)
 
 
@@ -246,6 +267,9 @@ def observe(case, library):
     dy = rng.normal(size=y.shape).astype("float32")
     training = not (random or case.shared.matches("SpectralNormalization"))  # It must repeat.
     seen["gradients"] = steps = [numpy(g) for g in gradients(library, layer, inputs, dy, training)]
+    if case.shared.matches("MultiHeadAttention") and layer.use_bias:
+        # The keys' bias adds the same to all of a query's scores, so its gradient is rounding.
+        seen["gradients"] = [*steps[:5], bool(abs(steps[5]).max() < 1e-4), *steps[6:]]
     if weights := layer.trainable_weights:
         steps = [library.ops.multiply(step, 1.0) for step in steps[-len(weights) :]]
         library.optimizers.SGD(0.1).apply(steps, weights)

@@ -32,6 +32,11 @@ VALUES = {
     **dict.fromkeys(["ceil_mode", "keepdims", "invert"], True),
     **dict.fromkeys(["axis", "shared_axes"], 1),
     **dict.fromkeys(["antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"], True),
+    **dict.fromkeys(["num_heads", "key_dim", "value_dim"], 3),
+    **dict.fromkeys(["use_gate", "use_scale", "flash_attention"], True),
+    **dict.fromkeys(["attention_axes", "sliding_window"], 2),
+    ("AdditiveAttention", "use_scale"): False,
+    "score_mode": "concat",
     "value_range": [-1, 1],
     "filters": 6,
     **dict.fromkeys(["n", "power_iterations"], 3),
@@ -73,6 +78,7 @@ FIRST = {
     **dict.fromkeys(["rate", "stddev", "factor", "height_factor", "width_factor", "scale"], 0.1),
     **dict.fromkeys(["kernel_size", "cropping"], 1),
     "activation": "relu",
+    **dict.fromkeys(["num_heads", "key_dim"], 2),
     "target_shape": [-1],
     **dict.fromkeys(["n", "axes", "output_shape"], 1),
     "equation": "...a,ab->...b",
@@ -80,10 +86,12 @@ FIRST = {
     "function": activations.elu,
 }
 BY_CLASS = {layers.GroupNormalization: {"groups": 1}}
+BY_CLASS[layers.MultiHeadAttention] = {"attention_axes": 1}
 NO_SETTINGS = [
     (layers.LeakyReLU, "alpha"),
     (layers.Lambda, "output_shape"),
     (layers.EinsumDense, "output_shape"),
+    (layers.MultiHeadAttention, "output_shape"),
     (layers.BatchNormalization, "moving_mean_initializer"),
     (layers.BatchNormalization, "moving_variance_initializer"),
     (layers.BatchNormalization, "synchronized"),
@@ -94,6 +102,7 @@ NO_SETTINGS = [
 ]
 FIXED = {"units", "filters", "kernel_size", "depth_multiplier", "use_bias", "center", "seed"}
 FIXED |= {"equation", "bias_axes"}
+FIXED |= {"num_heads", "key_dim", "value_dim", "use_gate", "use_scale", "score_mode"}
 FIXED |= {"input_dim", "output_dim", "shared_axes", "members", "hidden", "edges"}
 
 
@@ -153,7 +162,8 @@ def result(thing):
     x = x if isinstance(thing, layers.Embedding) else x - 1
     if isinstance(thing, layers.Normalization):
         thing.adapt(x)
-    y = thing([x, x] if isinstance(thing, layers.merging.Merge) else x, training=True)
+    given = [[x, x] if isinstance(thing, layers.merging.Merge | layers.Attention) else x]
+    y = thing(*given * (2 if isinstance(thing, layers.MultiHeadAttention) else 1), training=True)
     return [y, thing.penalty(), *thing.get_weights()]
 
 

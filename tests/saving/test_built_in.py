@@ -23,6 +23,9 @@ LAYERS = {
     "Activation": (["mish"], {}),
     "ActivityReg": ([0.1, 0.2], {}),
     "AlphaDropout": ([0.4], {"seed": 3}),
+    "Attention": ([True, "concat", 0.3], {"seed": 3}),
+    "AdditiveAttention": ([], {"dropout": 0.3}),
+    "MultiHeadAttention": ([2, 3, 4, 0.3], {"use_gate": True, "kernel_regularizer": "l2"}),
     "Dot": ([(1, 2)], {"normalize": True}),
     "EinsumDense": (["...a,abc->...bc", (3, 2)], {"bias_axes": "b"}),
     "GaussianDropout": ([0.4], {}),
@@ -84,8 +87,9 @@ def test_layers(kind, tmp_path):
     channels = 3 if issubclass(kind, layers.augmentation.colours.Colouring) else 2
     x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, channels))
     inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
-    merges = isinstance(layer, layers.merging.Merge)
-    model = xpnet.Model(inputs, layer([inputs, layers.ELU()(inputs)] if merges else inputs))
+    merges = isinstance(layer, layers.merging.Merge | layers.Attention)
+    given = [[inputs, layers.ELU()(inputs)] if merges else inputs]
+    model = xpnet.Model(inputs, layer(*given * (2 if kind is layers.MultiHeadAttention else 1)))
     model(x, training=True)
     loaded = reloaded(model, tmp_path)
     assert loaded.outline() == model.outline()

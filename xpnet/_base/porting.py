@@ -24,7 +24,7 @@ _ARGUMENTS = {
 
 # Patterns of names, of any module. The first that matches holds.
 _NAMES = {
-    "*LSTM* GRU* *RNN* Bidirectional *Attention dot_product_attention": (
+    "*LSTM* GRU* *RNN* Bidirectional": (
         "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
     ),
     "Masking": _ARGUMENTS["mask"],
@@ -38,6 +38,7 @@ _NAMES = {
     "pad_sequences": "Pad each sequence with numpy.pad.",
     "timeseries_dataset_from_array": "Use numpy.lib.stride_tricks.sliding_window_view.",
     "Adaptive*Pooling?D": "Call ops.adaptive_average_pool or ops.adaptive_max_pool in a Lambda.",
+    "GroupQueryAttention": "Use MultiHeadAttention, or call ops.dot_product_attention.",
     "Pipeline": "Put the layers in a Sequential.",
     "AugMix CutMix MixUp RandAugment RandomErasing RandomShear RandomSharpness": (
         "Augment with RandomFlip, RandomRotation, RandomColorJitter and the like, or with a layer "

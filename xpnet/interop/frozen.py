@@ -16,6 +16,7 @@ from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.network.inputs import check_ready
 from xpnet.network.network import network_of
+from xpnet.ops.attention import all_at_once
 
 Values: TypeAlias = np.ndarray[Any, Any]
 
@@ -77,7 +78,8 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
 
 def trace_prediction(model: Model, specs: Sequence[Spec]) -> Graph:
     """Return the graph of a prediction as it is recorded."""
-    return trace(lambda *batch: network_of(model).forward(batch, False), specs).graph
+    with all_at_once():
+        return trace(lambda *batch: network_of(model).forward(batch, False), specs).graph
 
 
 def constant_value(node: Node) -> Values | None:

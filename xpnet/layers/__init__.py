@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpnet._base.porting import missing_from
 from xpnet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
+from xpnet.layers.attention import AdditiveAttention, Attention, MultiHeadAttention
 from xpnet.layers.augmentation import (
     CenterCrop,
     RandomBrightness,
@@ -121,7 +122,9 @@ __all__ = [
     "Activation",
     "ActivityRegularization",
     "Add",
+    "AdditiveAttention",
     "AlphaDropout",
+    "Attention",
     "Average",
     "AveragePooling1D",
     "AveragePooling2D",
@@ -186,6 +189,7 @@ __all__ = [
     "MaxPooling3D",
     "Maximum",
     "Minimum",
+    "MultiHeadAttention",
     "Multiply",
     "Normalization",
     "Operation",

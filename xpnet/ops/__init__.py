@@ -17,6 +17,9 @@ _MODULES = {
         "softsign", "sparse_plus", "sparse_sigmoid", "sparsemax", "squareplus", "swish", "tanh",
         "tanh_shrink", "threshold",
     ),
+    "attention": (
+        "dot_product_attention",
+    ),
     "batch": (
         "batch_mean", "batch_size",
     ),
@@ -93,6 +96,7 @@ _PARTS = ("image", "linalg", "nn")
 if TYPE_CHECKING:
     from xpnet.ops import image as image
     from xpnet.ops.activation import *  # noqa: F403
+    from xpnet.ops.attention import *  # noqa: F403
     from xpnet.ops.batch import *  # noqa: F403
     from xpnet.ops.control import *  # noqa: F403
     from xpnet.ops.creation import *  # noqa: F403

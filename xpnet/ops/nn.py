@@ -34,6 +34,7 @@ from xpnet.ops.activation import (  # noqa: F401
     threshold,
 )
 from xpnet.ops.arguments import Axes, DType, Floats, op, xp
+from xpnet.ops.attention import dot_product_attention  # noqa: F401
 from xpnet.ops.creation import cast
 from xpnet.ops.elementwise import clip, maximum, where
 from xpnet.ops.functions import log_softmax, one_hot, relu, sigmoid, softmax, softplus  # noqa: F401

@@ -48,6 +48,24 @@ def side_by_side(keras, shape, branches, path):
 
 
 @both_formats
+def test_attention(keras, tmp_path, suffix):
+    k, x, memory = keras.layers, keras.Input((5, 4)), keras.Input((None, 4))
+    shared = k.MultiHeadAttention(2, 3, value_dim=2, dropout=0.1)
+    seen = keras.ops.expand_dims(memory[..., 0] > -1, 1)
+    outputs = [
+        shared(x, x, use_causal_mask=True),
+        shared(query=x, value=memory, attention_mask=seen),
+        *k.MultiHeadAttention(1, 2, use_bias=False)(x, value=x, return_attention_scores=True),
+        k.MultiHeadAttention(3, 2, output_shape=(2, 3), use_gate=True)(x, memory, memory * 2),
+        k.Attention(True, "concat")([x, memory]),
+        k.Attention()([x, x, -x], use_causal_mask=True),
+        k.AdditiveAttention()([x, memory]),
+    ]
+    data = [RNG.normal(size=(3, steps, 4)).astype("float32") for steps in (5, 7)]
+    check(keras.Model([x, memory], outputs), tmp_path / f"model{suffix}", data)
+
+
+@both_formats
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_spatial_layers(keras, tmp_path, suffix, data_format, rank):

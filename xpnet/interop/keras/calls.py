@@ -1,7 +1,10 @@
 """The arguments that a functional model records for each call of a layer."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any, TypeAlias
+
+from xpnet.layers import Layer
 
 Call: TypeAlias = tuple[list[Any], dict[str, Any]]
 
@@ -43,11 +46,17 @@ def _references(value: Any) -> Any:
     return {key: _references(item) for key, item in value.items()}
 
 
-def unsupported_arguments(calls: list[Call]) -> Iterator[str]:
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the keyword arguments that hold nothing but `None`."""
+    return {k: v for k, v in options.items() if any(x is not None for x in references_in(v))}
+
+
+def unsupported_arguments(calls: list[Call], layer: Layer | None) -> Iterator[str]:
+    """List what cannot be passed to a layer, or with `None` to a nested model."""
+    taken = {*inspect.signature(layer.call).parameters} - {"training"} if layer else set()
     for given, options in calls:
         if not all(map(is_reference, references_in(given))):
             yield "a constant as an argument"
-        for key, value in options.items():
-            unset = all(item is None for item in references_in(value))
-            if not unset and not (key == "training" and value is False):
+        for key, value in given_options(options).items():
+            if key not in taken and not (key == "training" and value is False):
                 yield f"{key!r} set to {value!r:.60}"

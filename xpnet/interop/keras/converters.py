@@ -30,6 +30,7 @@ _NOT_IN_FILES = ("Layer", "Operation", "Wrapper")
 _ACTIVATION_LAYERS = ("ELU", "LeakyReLU", "ReLU", "Softmax")
 # These say where data enters, or how to compute the same result.
 _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
+_WITHOUT_EFFECT |= {"query_shape", "key_shape", "value_shape"}
 # Keys that xpnet's layer may lack, with the values at which they do nothing.
 NEUTRAL = {
     **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),

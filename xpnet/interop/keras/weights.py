@@ -11,7 +11,7 @@ from xpnet.errors import ModelFileError
 from xpnet.interop.keras.converters import floored
 from xpnet.interop.keras.files import KerasFile, listed
 from xpnet.interop.keras.parts import Part
-from xpnet.layers import Layer, Normalization, SpectralNormalization
+from xpnet.layers import Layer, MultiHeadAttention, Normalization, SpectralNormalization
 
 Found: TypeAlias = Iterator[tuple[Layer, list[Any]]]
 
@@ -84,6 +84,8 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
                 datasets = _variables(group)
                 if isinstance(child.converted.layer, SpectralNormalization):
                     datasets = [*_variables(group["layer"]), datasets[-1]]
+                if isinstance(child.converted.layer, MultiHeadAttention):
+                    datasets = _of_projections(group)
                 yield child.converted.layer, datasets
             else:
                 yield from _by_class(child, group, seen)
@@ -92,7 +94,15 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
 
 
 def _variables(group: dict[str, Any]) -> list[Any]:
-    return [group["vars"][key] for key in sorted(group["vars"], key=int)]
+    found = group.get("vars", {})
+    return [found[key] for key in sorted(found, key=int)]
+
+
+def _of_projections(group: dict[str, Any]) -> list[Any]:
+    """List an attention layer's weights. Some versions begin its groups' names with "_"."""
+    inner = {name.strip("_"): each for name, each in group.items()}
+    names = (f"{role}_dense" for role in ("query", "key", "gate", "value", "output"))
+    return [dataset for name in names if name in inner for dataset in _variables(inner[name])]
 
 
 def _by_name(model: Part, root: Any) -> Found:

@@ -7,7 +7,7 @@ from typing import Any
 from xpnet import layers
 from xpnet.errors import ModelFileError
 from xpnet.graph.tracing import leaves
-from xpnet.interop.keras.calls import is_reference, references_in
+from xpnet.interop.keras.calls import given_options, is_reference, references_in
 from xpnet.interop.keras.converters import plain
 from xpnet.interop.keras.parts import Part
 from xpnet.layers import Input, Layer
@@ -79,13 +79,17 @@ def _functional(part: Part) -> Model:
         for child, made in waiting:  # A shared layer's later calls may need later layers.
             for given, options in made[len(results[child.name]) :]:
                 try:
-                    x = substitute((given, options)) if child.function else resolve(given, inner)
+                    if child.function:
+                        args, kwargs = substitute((given, options))
+                    else:
+                        args = [resolve(each, inner) for each in given]
+                        kwargs = substitute(given_options(options))
                 except IndexError:
                     break
                 if child.function:
-                    y = _apply(child, x[0], x[1], len(results[child.name]))
+                    y = _apply(child, args, kwargs, len(results[child.name]))
                 else:
-                    y = _call(child, x, options.get("training"))
+                    y = _call(child, *args, **kwargs)
                 results[child.name].append(leaves(y))
         if sum(map(len, results.values())) == before:
             raise ModelFileError(f"it is damaged: {waiting[0][0].name!r} never gets its input.")
@@ -105,10 +109,13 @@ def _apply(part: Part, args: list[Any], kwargs: dict[str, Any], number: int) -> 
     return result
 
 
-def _call(part: Part, x: Any, training: bool | None = None) -> Any:
+def _call(part: Part, x: Any = ..., /, *args: Any, training: Any = None, **kwargs: Any) -> Any:
+    """Call a part's layers in turn. Further arguments are for the one that the file describes."""
     part.built = part.built or _layers_for(part, x)
     for layer in part.built:
-        x = _checked(layer(x, training=training))
+        is_main = part.converted and layer is part.converted.layer
+        more, named = (args, kwargs) if is_main else ((), {})
+        x = _checked(layer(x, *more, training=training, **named))
     return x
 
 
