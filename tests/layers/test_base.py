@@ -186,4 +186,4 @@ def test_common_keras_arguments_are_refused_with_what_to_write():
     with pytest.raises(TypeError, match="Permute"):
         layers.Conv2D(1, 1, data_format="channels_first")
     with pytest.raises(TypeError, match="Leave it out"):
-        layers.Embedding(3, 2, mask_zero=True)
+        layers.Embedding(3, 2, dtype="float16")

@@ -15,8 +15,6 @@ _ARGUMENTS = {
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
     "lr": "Write learning_rate=.",
-    "mask": "xpnet has no masking. Apply the mask yourself, with ops.where.",
-    "mask_zero": "xpnet has no masking. Leave it out, and id 0 is learned like any other.",
     "nb_epoch": "Write epochs=.",
     "use_multiprocessing": "Leave it out: data is read ahead in threads.",
     "workers": "Leave it out: data is read ahead in threads.",
@@ -27,7 +25,6 @@ _NAMES = {
     "*LSTM* GRU* *RNN* Bidirectional": (
         "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
     ),
-    "Masking": _ARGUMENTS["mask"],
     "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
     "StringLookup IntegerLookup CategoryEncoding Discretization Hashing FeatureSpace": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."

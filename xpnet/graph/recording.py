@@ -192,6 +192,7 @@ class Recording:
     weighted: set[Node] = field(default_factory=set)  # Values whose weight may be 0.
     logits: set[Node] = field(default_factory=set)  # Values that may be masked with -inf.
     outputs: set[Node] = field(default_factory=set)  # What losses take.
+    masks: dict[Node, Node | None] = field(default_factory=dict)  # See `attached`.
     may_mix_rows: bool = False
     findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.

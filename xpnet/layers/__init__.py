@@ -34,7 +34,7 @@ from xpnet.layers.convolution import (
     SeparableConv1D,
     SeparableConv2D,
 )
-from xpnet.layers.core import ActivityRegularization, Dense, Identity, Lambda
+from xpnet.layers.core import ActivityRegularization, Dense, Identity, Lambda, Masking
 from xpnet.layers.einsum_dense import EinsumDense
 from xpnet.layers.embedding import Embedding
 from xpnet.layers.ensemble import MLPEnsemble
@@ -181,6 +181,7 @@ __all__ = [
     "LayerNormalization",
     "LeakyReLU",
     "MLPEnsemble",
+    "Masking",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",

@@ -33,6 +33,7 @@ class Activation(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"activation": as_activation}
 
     def __init__(
@@ -55,6 +56,7 @@ class ReLU(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {
         "max_value": optional(number),
         "negative_slope": number,
@@ -111,6 +113,7 @@ class PReLU(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {
         "shared_axes": fixed_once_built(as_axes),
         **weight_checks("alpha"),
@@ -153,6 +156,7 @@ class ELU(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"alpha": finite}
 
     def __init__(self, alpha: float = 1.0, **options: Unpack[LayerOptions]) -> None:
@@ -171,6 +175,7 @@ class Softmax(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"axis": as_axis}
 
     def __init__(self, axis: int = -1, **options: Unpack[LayerOptions]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from xpnet.backends import Array, is_array
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracer import Tracer, array_namespace, node_of
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import value_of
@@ -47,6 +47,7 @@ def add(layer: Layer, loss: Any) -> None:
 
 
 def add_activity(layer: Layer, regularizer: Regularizer, outputs: Any) -> None:
-    """Charge each output's penalty, as a mean over its rows."""
+    """Charge each output's penalty, as a mean over its rows. Masked steps are free."""
     for y in filter(is_array, leaves(outputs)):
-        add(layer, regularizer(precision.cast(y, "float32")) / (y.shape[0] if y.ndim else 1))
+        kept = attached.filled(precision.cast(y, "float32"), attached.mask_of(y), 0.0)
+        add(layer, regularizer(kept) / (y.shape[0] if y.ndim else 1))

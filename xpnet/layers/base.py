@@ -20,11 +20,11 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, Backend, backend_of, is_array
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.eager_array import like_inputs
-from xpnet.graph import recording, tf_graphs
+from xpnet.graph import attached, recording, tf_graphs
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, map_leaves
 from xpnet.graph.variable import Variable
-from xpnet.layers import added_losses, precision
+from xpnet.layers import added_losses, masks, precision
 from xpnet.layers.arguments import as_shape, take_first_argument
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, held, internals, is_enclosed
@@ -34,6 +34,7 @@ from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.metrics import Metric
 from xpnet.storage import rebuilding
 from xpnet.storage.checked import Checked, Checks, checks_of
+from xpnet.storage.composites import is_ours
 from xpnet.storage.configs import given_arguments
 from xpnet.storage.recorded import reassigned_attributes
 
@@ -52,7 +53,6 @@ class LayerOptions(TypedDict, total=False):
 _ANYWAY: dict[str, tuple[Any, ...]] = {
     "data_format": (None, "channels_last"),
     "dtype": (None, "float32", np.float32, np.dtype(np.float32)),
-    "mask_zero": (False,),
 }
 
 
@@ -89,6 +89,8 @@ class Layer(Checked, extensible=True):
     }
     name: str
     built = False
+    supports_masking = False
+    """Whether its output gets the mask from `compute_mask`. Defining that method sets this."""
     dtype = compute_dtype = variable_dtype = "float32"
     declared_shape: OpenShape | None = None
     activity_regularizer: Any = None
@@ -139,6 +141,8 @@ class Layer(Checked, extensible=True):
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
             cls.build = _building(cls.build)  # type: ignore[method-assign]
+        if masks.decides_masks(cls) and "supports_masking" not in vars(cls):
+            cls.supports_masking = True
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -159,8 +163,20 @@ class Layer(Checked, extensible=True):
         Args:
             *args: The input, and whatever else the layer is called with.
             **kwargs: Further arguments. One named `training` says whether this is a training step.
+                One named `mask` gets the input's mask, and `value_mask` that of `value`.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method `call(self, x)`.")
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """Return the output's mask or `None`, or a list of those for several outputs.
+
+        A mask is true for the steps that count. It has its array's first axes: `(batch, steps)`.
+
+        Args:
+            inputs: The first argument of `call`.
+            mask: The mask of `inputs` or `None`, or a list or dict of those.
+        """
+        return mask
 
     @entry_point
     def __call__(
@@ -175,7 +191,7 @@ class Layer(Checked, extensible=True):
             training: By default that of the enclosing layer, and otherwise false. If nothing in
                 the outermost layer has parameters, each `call` goes by its own default, which is
                 true for augmentation.
-            **kwargs: Passed on to `call`.
+            **kwargs: Passed on to `call`. If that takes no `mask`, one becomes that of `inputs`.
         """
         if inputs is ...:
             inputs = take_first_argument(self, kwargs)
@@ -201,7 +217,7 @@ class Layer(Checked, extensible=True):
             caller, home = backend_of(leaves(inputs)[0]), own.home(inputs)
             with home.scope():
                 result = own.invoke(_moved(inputs, home), args, kwargs, training)
-            return like_inputs(_moved(result, caller), given)
+            return attached.carry(result, like_inputs(_moved(result, caller), given))
 
     # Wiring
 
@@ -449,6 +465,10 @@ class Layer(Checked, extensible=True):
         """Check the inputs, and return them as `call` should see them. Floats become float32."""
         return precision.single_precision(inputs)
 
+    def __xpnet_begins_masks__(self) -> bool:
+        """Tell whether to ask `compute_mask` even if the inputs have no mask."""
+        return not is_ours(type(self).compute_mask)
+
     def __xpnet_namesake__(self) -> Any:
         """Return the class or the function that automatic names are made from."""
         return type(self)
@@ -501,7 +521,9 @@ def _total(term: Array) -> Array:
 
 
 def _moved(tree: Any, backend: Backend) -> Any:
-    return map_leaves(lambda x: backend.asarray(x) if is_array(x) else x, tree)
+    return attached.carry(
+        tree, map_leaves(lambda x: backend.asarray(x) if is_array(x) else x, tree)
+    )
 
 
 def _first_call(layer: Layer) -> Call:

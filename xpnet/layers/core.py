@@ -1,15 +1,16 @@
 """The basic layers: Dense, with what it shares with convolutions, and those without weights."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Unpack
 
-from xpnet import activations, constraints, initializers, regularizers
+from xpnet import activations, constraints, initializers, ops, regularizers
 from xpnet._base.arguments import flag, integer, number, takes
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracer import array_namespace
-from xpnet.layers import added_losses
+from xpnet.layers import added_losses, masks
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import (
     as_activation,
@@ -22,6 +23,8 @@ from xpnet.layers.symbols import OpenShape
 from xpnet.layers.weights import add_configured
 from xpnet.storage.checked import (
     Checks,
+    finite,
+    optional,
 )
 
 
@@ -93,6 +96,7 @@ class Dense(Projection):
         (5, 3)
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"units": fixed_once_built(integer), **weight_checks("kernel")}
 
     def __init__(
@@ -132,8 +136,40 @@ class Identity(Layer):
     The arguments are those of `Layer`.
     """
 
+    supports_masking = True
+
     def call(self, x: Any) -> Any:
         return x
+
+
+class Masking(Layer):
+    """Mask the steps whose features all equal `mask_value`, and set those to 0.
+
+    Later layers, losses and metrics leave such steps out.
+
+    Args:
+        mask_value: The number that the sequences are padded with.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Examples:
+        >>> steps = xpnet.layers.Masking(-1)(np.array([[[2.0], [4.0], [-1.0]]]))
+        >>> xpnet.layers.GlobalAveragePooling1D()(steps).tolist()
+        [[3.0]]
+    """
+
+    checks: ClassVar[Checks] = {"mask_value": finite}
+
+    def __init__(self, mask_value: float = 0.0, **options: Unpack[LayerOptions]) -> None:
+        super().__init__(**options)
+        self.mask_value = mask_value
+
+    def call(self, x: Array) -> Array:
+        check_rank((x := as_float(x)).shape, "(batch, steps, features)", at_least=2)
+        mask = self.compute_mask(x)
+        return attached.attach(attached.filled(x, mask, 0.0), mask)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return ops.any(ops.not_equal(inputs, self.mask_value), axis=-1)
 
 
 class ActivityRegularization(Layer):
@@ -145,6 +181,7 @@ class ActivityRegularization(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"l1": number, "l2": number}
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **options: Unpack[LayerOptions]) -> None:
@@ -167,8 +204,10 @@ class Lambda(Layer):
 
     Args:
         function: Takes the layer's input and returns its output. If it has an argument
-            `training`, that says whether this is a training step.
+            `training`, that says whether this is a training step. One named `mask` gets the
+            input's mask.
         output_shape: Changes nothing, as tracing finds the shape.
+        mask: Takes the input and its mask, and returns the output's mask.
         arguments: Further keyword arguments for `function`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
@@ -177,21 +216,38 @@ class Lambda(Layer):
         "function": _as_function,
         "arguments": lambda value, _: dict(value or {}),
         "output_shape": not_a_setting("Tracing finds the shape."),
+        "mask": optional(_as_function),
     }
+    mask: Callable[[Any, Any], Any] | None = None
 
     def __init__(
         self,
         function: Callable[..., Any],
         output_shape: Any = None,
+        mask: Callable[[Any, Any], Any] | None = None,
         *,
         arguments: Mapping[str, Any] | None = None,
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.function = function
+        self.function, self.mask = function, mask
         self.arguments: Any = arguments
 
     def call(self, x: Any, training: bool = False) -> Any:
         recording.note_users_code()
-        mode = {"training": training} if takes(self.function, "training") else {}
+        mode: dict[str, Any] = {"training": training} if takes(self.function, "training") else {}
+        if takes(self.function, "mask"):
+            # Without a mask, the function's own default stands.
+            mask, declared = masks.masks_of(x), inspect.signature(self.function).parameters["mask"]
+            mode |= {"mask": mask} if mask is not None or declared.default is declared.empty else {}
         return self.function(x, **mode | self.arguments)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if self.mask is not None:
+            return self.mask(inputs, mask)
+        if mask is not None and not takes(self.function, "mask"):
+            masks.note_dropped(self)
+        return None
+
+    def __xpnet_begins_masks__(self) -> bool:
+        return self.mask is not None or super().__xpnet_begins_masks__()

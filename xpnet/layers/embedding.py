@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpnet import constraints, initializers, regularizers
-from xpnet._base.arguments import integer
+from xpnet import constraints, initializers, ops, regularizers
+from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array, dtype_of, to_numpy
 from xpnet.errors import DataError
 from xpnet.graph import recording
@@ -60,6 +60,7 @@ class Embedding(Layer):
             function.
         embeddings_regularizer: A penalty on the table: a name, a regularizer, a function or `None`.
         embeddings_constraint: A limit on the table: a name, a constraint, a function or `None`.
+        mask_zero: Whether the id 0 is padding, which later layers, losses and metrics leave out.
         weights: A table of shape `(input_dim, output_dim)` to start from, or a list that holds one.
         input_length: Keras 2's spelling of `input_shape=(input_length,)`.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
@@ -72,9 +73,11 @@ class Embedding(Layer):
     checks: ClassVar[Checks] = {
         "input_dim": fixed_once_built(integer),
         "output_dim": fixed_once_built(integer),
+        "mask_zero": flag,
         "input_length": not_a_setting("Give the length to the model's Input."),
         **weight_checks("embeddings"),
     }
+    mask_zero = False
 
     def __init__(
         self,
@@ -84,6 +87,7 @@ class Embedding(Layer):
         embeddings_regularizer: regularizers.RegularizerLike = None,
         *,
         embeddings_constraint: constraints.ConstraintLike = None,
+        mask_zero: bool = False,
         weights: Any = None,
         input_length: int | None = None,
         **options: Any,
@@ -95,6 +99,7 @@ class Embedding(Layer):
         self.embeddings_initializer = embeddings_initializer
         self.embeddings_regularizer = embeddings_regularizer
         self.embeddings_constraint = embeddings_constraint
+        self.mask_zero = mask_zero
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
                 amend_record(self, kwargs=record_of(self).kwargs | {"weights": None})
@@ -116,6 +121,12 @@ class Embedding(Layer):
         rows = xp.reshape(xp.where(known, rows, xp.full_like(rows, self.input_dim)), (-1,))
         vectors = xp.take(self.embeddings.value, rows, axis=0)
         return xp.reshape(vectors, (*ids.shape, self.output_dim))
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return ops.not_equal(inputs, 0) if self.mask_zero else mask
+
+    def __xpnet_begins_masks__(self) -> bool:
+        return self.mask_zero or super().__xpnet_begins_masks__()
 
     def knows(self, ids: Array) -> Array:
         """Tell which of `ids` have a vector.

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from xpnet._base.arguments import flag
 from xpnet.backends import NUMPY, Backend, backend_of, get_backend, use_backend
 from xpnet.errors import TraceError, XpnetError
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
-from xpnet.layers import added_losses, precision
+from xpnet.layers import added_losses, masks, precision
 from xpnet.layers.arguments import build_arguments
 from xpnet.layers.symbols import CallSite, shapes_of
 from xpnet.ops.dispatch import home
@@ -227,6 +227,8 @@ class Internals(recording.Watched):
         """Check the inputs, build if need be, and run `call` on real or traced arrays."""
         layer, outermost = self.layer, _frame.get() is None
         with self.entered(inputs, training) as frame, precision.remembering():
+            if "mask" in kwargs:
+                inputs = masks.with_given_mask(layer, inputs, kwargs := dict(kwargs))
             inputs = layer.__xpnet_accept__(inputs)
             self.ensure_built(inputs, *args, **kwargs)
             if (default := _default_training(type(layer).call)) is not None:
@@ -239,7 +241,7 @@ class Internals(recording.Watched):
             if outermost and (earlier := added_losses.by_layer()):
                 for each in all_layers(layer):
                     earlier.pop(each, None)
-            result = layer.call(inputs, *args, **kwargs)
+            result = self._call_with_masks(inputs, args, kwargs)
             if (regularizer := layer.activity_regularizer) is not None:
                 added_losses.add_activity(layer, regularizer, result)
             if outermost:
@@ -249,6 +251,15 @@ class Internals(recording.Watched):
                 for observer in _observers.get():
                     observer(frame.prefix[:-1], layer, result)
             return precision.single_precision(result)
+
+    def _call_with_masks(self, inputs: Any, args: Any, kwargs: Any) -> Any:
+        layer, incoming = self.layer, masks.Incoming()
+        if attached.any_masks() or any(name.endswith("mask") for name in kwargs):
+            incoming = masks.hand_in(layer, (inputs, *args), kwargs := dict(kwargs))
+        result = layer.call(inputs, *args, **kwargs)
+        if incoming.arrays or attached.any_masks() or masks.may_begin(layer):
+            return masks.hand_out(self, inputs, incoming, result)
+        return result
 
     @contextlib.contextmanager
     def entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:

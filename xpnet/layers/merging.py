@@ -1,17 +1,22 @@
 """Layers that join several arrays into one."""
 
 import functools
+import math
 import string
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
+
+import array_api_compat as compat
 
 from xpnet import ops
 from xpnet._base.arguments import flag, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
+from xpnet.graph.attached import filled, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
+from xpnet.layers.masks import checked_mask, either, note_dropped
 from xpnet.layers.normalization import unit_vectors
 from xpnet.layers.precision import rearranged
 from xpnet.storage.checked import (
@@ -31,6 +36,33 @@ class Merge(Layer):
         return parts
 
 
+def _masks_for(parts: Sequence[Array], masks: Any) -> list[Array | None]:
+    """Check the masks of some arrays."""
+    if not isinstance(masks, list | tuple) or len(masks) != len(parts):
+        raise ShapeError(f"mask is a list with an array or None for each of {len(parts)} inputs.")
+    return [None if m is None else checked_mask(m, x) for x, m in zip(parts, masks, strict=True)]
+
+
+def _joined(parts: Sequence[Array], masks: Any) -> Array | None:
+    """Keep each step of broadcast arrays that any of their masks keeps."""
+    xp, rank = array_namespace(*parts), max(x.ndim for x in parts)
+    pairs = zip(parts, _masks_for(parts, masks), strict=True)
+    found = [_with_rank(m, m.ndim + rank - x.ndim) for x, m in pairs if m is not None]
+    if not found:
+        return None
+    deepest = max(found, key=lambda m: m.ndim)
+    mask = either(m if m.ndim == deepest.ndim else spread(m, deepest) for m in found)
+    shapes = ((x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]) for x in parts)
+    shape = (deepest.shape[0], *map(max, [*zip(*shapes, strict=True)][1 : deepest.ndim]))
+    return mask if mask is None or mask.shape == shape else xp.broadcast_to(mask, shape)
+
+
+def _with_rank(x: Array, rank: int) -> Array:
+    """Add axes of length 1 after the batch."""
+    shape = (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])
+    return x if x.ndim == rank else array_namespace(x).reshape(x, shape)
+
+
 class _Elementwise(Merge):
     """An axis of length 1, other than the batch, is repeated to fit.
 
@@ -41,17 +73,28 @@ class _Elementwise(Merge):
 
     def call(self, parts: Sequence[Array]) -> Array:
         xp, rank = array_namespace(*parts), max(x.ndim for x in parts)
-        parts = [
-            x
-            if x.ndim == rank
-            else xp.reshape(x, (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]))
-            for x in parts
-        ]
+        parts = [_with_rank(x, rank) for x in parts]
         if any(
             len({*lengths} - {1}) > 1 for lengths in zip(*(x.shape for x in parts), strict=True)
         ):
             raise ShapeError("the shapes differ. Bring one to fit with a Dense or 1x1 Conv2D.")
         return functools.reduce(getattr(xp, self.function), parts)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return None if mask is None else _joined(inputs, mask)
+
+
+class _Skipping(_Elementwise):
+    """If all inputs have masks, a masked step is left out. Where all are, the result is 0."""
+
+    neutral: ClassVar[float]
+
+    def call(self, parts: Sequence[Array], mask: Any = None) -> Array:
+        if mask is None or any(m is None for m in _masks_for(parts, mask)):
+            return super().call(parts)
+        pairs = zip(parts, _masks_for(parts, mask), strict=True)
+        y = super().call([filled(x, m, self.neutral) for x, m in pairs])
+        return filled(y, _joined(parts, mask), 0.0)
 
 
 class Add(_Elementwise):
@@ -87,31 +130,31 @@ class Subtract(_Elementwise):
         return super().call(parts)
 
 
-class Multiply(_Elementwise):
+class Multiply(_Skipping):
     """Multiply a list of arrays, element by element.
 
     The arguments are those of `Layer`.
     """
 
-    function = "multiply"
+    function, neutral = "multiply", 1.0
 
 
-class Maximum(_Elementwise):
+class Maximum(_Skipping):
     """Take the greatest of a list of arrays, element by element.
 
     The arguments are those of `Layer`.
     """
 
-    function = "maximum"
+    function, neutral = "maximum", -math.inf
 
 
-class Minimum(_Elementwise):
+class Minimum(_Skipping):
     """Take the least of a list of arrays, element by element.
 
     The arguments are those of `Layer`.
     """
 
-    function = "minimum"
+    function, neutral = "minimum", math.inf
 
 
 class Concatenate(Merge):
@@ -139,6 +182,18 @@ class Concatenate(Merge):
             )
         return rearranged(lambda *xs: array_namespace(*xs).concat(xs, axis=axis), *parts)
 
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        masks = [] if mask is None else _masks_for(inputs, mask)
+        xp, axis = array_namespace(*inputs), feature_axis(self.axis, inputs[0].ndim)
+        if axis >= (ndim := max((m.ndim for m in masks if m is not None), default=0)):
+            return _joined(inputs, masks) if ndim else None
+
+        def whole(x: Array, m: Array | None) -> Array:
+            ones = xp.ones(x.shape[:ndim], dtype=xp.bool, device=compat.device(x))
+            return ones if m is None else ones & spread(m, ones)
+
+        return xp.concat(list(map(whole, inputs, masks)), axis=axis)
+
 
 class Dot(Merge):
     """Multiply two arrays row by row, and sum over one axis of each.
@@ -164,16 +219,27 @@ class Dot(Merge):
         self.axes: Any = axes
         self.normalize = normalize
 
-    def call(self, parts: Sequence[Array]) -> Array:
+    def call(self, parts: Sequence[Array], mask: Any = None) -> Array:
         if len(parts) != 2:
             raise ShapeError(f"it takes two arrays, not {len(parts)}.")
-        x, y = parts
+        x, y = parts if mask is None else map(filled, parts, _masks_for(parts, mask), [0.0] * 2)
         i, j = feature_axis(self.axes[0], x.ndim), feature_axis(self.axes[1], y.ndim)
         if x.shape[i] != y.shape[j]:
             raise ShapeError(f"axes={self.axes} have lengths {x.shape[i]} and {y.shape[j]}.")
         if self.normalize:
             x, y = unit_vectors(x, i, 1e-7), unit_vectors(y, j, 1e-7)
         return dot_by_row(x, y, i, j)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        first, second = [None] * 2 if mask is None else _masks_for(inputs, mask)
+        i, j = (feature_axis(axis, x.ndim) for axis, x in zip(self.axes, inputs, strict=True))
+        if first is not None and i >= first.ndim:
+            return first
+        if second is not None and j >= second.ndim:
+            if inputs[0].ndim == 2:  # The second array's steps come first in the result.
+                return second
+            note_dropped(self)
+        return None
 
 
 def dot_by_row(x: Array, y: Array, i: int, j: int) -> Array:

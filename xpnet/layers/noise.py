@@ -70,6 +70,7 @@ class Dropout(Stochastic):
         [1.0]
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"rate": fraction, "noise_shape": optional(_as_noise_shape)}
 
     def __init__(
@@ -128,6 +129,7 @@ class GaussianDropout(Stochastic):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"rate": fraction}
 
     def __init__(
@@ -175,6 +177,7 @@ class GaussianNoise(Stochastic):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"stddev": number}
 
     def __init__(

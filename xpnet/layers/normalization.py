@@ -54,6 +54,7 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 class _Affine(Layer):
     """Owns `gamma` and `beta`, with one value for each position along some axes."""
 
+    supports_masking = True
     checks: ClassVar[Checks] = {
         "epsilon": positive,
         "center": fixed_once_built(flag),
@@ -158,6 +159,7 @@ class RMSNormalization(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"axis": fixed_once_built(as_axes), "epsilon": positive}
 
     def __init__(
@@ -193,6 +195,7 @@ class UnitNormalization(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"axis": as_axes}
 
     def __init__(self, axis: int | Sequence[int] = -1, **options: Unpack[LayerOptions]) -> None:

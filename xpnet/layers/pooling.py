@@ -1,14 +1,17 @@
 """Pooling, written once for any number of spatial axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Unpack
 
 from xpnet import ops
 from xpnet._base.arguments import choose, flag, integers
 from xpnet.backends import Array
+from xpnet.graph.attached import filled, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import check_images, per_axis
+from xpnet.layers.masks import checked_mask
 from xpnet.storage.checked import (
     Checks,
     OwnerCheck,
@@ -55,6 +58,8 @@ class _Pooling(Layer):
 
 
 class _GlobalPooling(Layer):
+    """Reduces each channel over the steps that are not masked. With none, the result is 0."""
+
     rank: ClassVar[int]
     reduction: ClassVar[str]
     checks: ClassVar[Checks] = {"keepdims": flag}
@@ -63,11 +68,21 @@ class _GlobalPooling(Layer):
         super().__init__(**options)
         self.keepdims = keepdims
 
-    def call(self, x: Array) -> Array:
+    def call(self, x: Array, mask: Array | None = None) -> Array:
         x = as_float(x)
         check_images(x.shape, self.rank)
-        reduce = getattr(array_namespace(x), self.reduction)
-        return reduce(x, axis=tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+        xp = array_namespace(x)
+        over = {"axis": tuple(range(1, self.rank + 1)), "keepdims": self.keepdims}
+        if mask is None:
+            return getattr(xp, self.reduction)(x, **over)
+        mask = checked_mask(mask, x)
+        share = xp.mean(xp.astype(spread(mask, x), x.dtype), **over)
+        if self.reduction == "max":
+            return xp.where(share > 0, xp.max(filled(x, mask, -math.inf), **over), 0.0)
+        return xp.mean(filled(x, mask, 0.0), **over) / xp.where(share > 0, share, 1.0)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
 
 
 class MaxPooling(_Pooling):

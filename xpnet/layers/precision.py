@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xpnet.backends import Array, dtype_of, is_array
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import map_leaves
 from xpnet.graph.variable import value_of
@@ -38,7 +38,7 @@ def cast(x: Array, dtype: Any) -> Array:
     source, known = dtype_of(x), _rounded.get({})
     if source == dtype:
         return x
-    y = _as(x, dtype)
+    y = attached.carry(x, _as(x, dtype))
     if id(x) in known or not np.can_cast(source, dtype):
         known[id(y)] = y, lambda: exact(x)
     return y

@@ -63,6 +63,7 @@ class Rescaling(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"scale": _as_floats, "offset": _as_floats}
 
     def __init__(
@@ -127,6 +128,7 @@ class Normalization(Layer):
         [[1.0, -2.0]]
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {
         "axis": fixed_once_built(as_axes),
         "invert": flag,

@@ -49,6 +49,7 @@ class Reshape(Layer):
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
     """
 
+    supports_masking = True
     checks: ClassVar[Checks] = {"target_shape": _as_target_shape}
 
     def __init__(self, target_shape: Sequence[int], **options: Unpack[LayerOptions]) -> None:

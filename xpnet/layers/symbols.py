@@ -14,9 +14,11 @@ from xpnet import ops
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import is_array
 from xpnet.errors import ShapeError
+from xpnet.graph import attached
 from xpnet.graph.methods import METHODS, method_of
 from xpnet.graph.nodes import DType
 from xpnet.graph.recording import note_reachable
+from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace, trace_once
 from xpnet.measures import deferred
 from xpnet.storage import rebuilding
@@ -104,6 +106,11 @@ class Symbol:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def mask_ndim(self) -> int:
+        """How many axes the array's mask will have, or 0 if it will have none."""
+        return self.call.site.mask_ndims[self.position] if self.call.site.mask_ndims else 0
+
     def __repr__(self) -> str:
         return f"<symbolic {self.dtype} array of shape {self.shape} from {self.name!r}>"
 
@@ -174,6 +181,7 @@ class CallSite:
     arguments: Any
     results: Any = None
     serial: int = field(default_factory=_serials.__next__)
+    mask_ndims: Sequence[int] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Another process has counted differently. A call's sources are restored before it.
@@ -260,13 +268,20 @@ def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int =
 
 
 def _trial_results(inputs: Sequence[Symbol], calls: Sequence[Call]) -> list[Any]:
-    """Trace some calls in order, and return the last one's results in each of two trials."""
+    """Trace some calls in order, and return the last one's results in each of two trials.
+
+    With each comes the number of axes of each result's mask.
+    """
 
     def run(*arrays: Any) -> Any:
         values = dict(zip(inputs, arrays, strict=True))
+        for symbol, x in values.items():
+            if symbol.mask_ndim:
+                attached.attach(x, array_namespace(x).ones(x.shape[: symbol.mask_ndim]))
         for call in calls[:-1]:
             values.update(zip(leaves(call.result), leaves(call.run(values)), strict=True))
-        return calls[-1].run(values)
+        result = calls[-1].run(values)
+        return result, [getattr(attached.mask_of(y), "ndim", 0) for y in leaves(result)]
 
     return [traced.result for traced in trace_open(run, inputs, trials=2)]
 
@@ -290,7 +305,7 @@ def connect(layer: Layer, arguments: Any) -> Call:
             first, second = _trial_results(list(dict.fromkeys(inputs)), [*earlier, call])
         except ShapeError:
             raise error from None
-    others = iter(leaves(second))
+    (first, call.site.mask_ndims), others = first, iter(leaves(second[0]))
 
     def opened(spec: Any) -> Spec:
         if not isinstance(spec, Spec):
