@@ -1,7 +1,5 @@
 """Attention against PyTorch, in values and gradients. `keras_parity` compares it with Keras."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch

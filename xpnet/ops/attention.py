@@ -160,8 +160,8 @@ def dot_product_attention(
         or query.shape[2] % key.shape[2]
     ):
         raise ShapeError(
-            f"query, key and value have the shapes {shapes}, but they need (batch, queries, heads, "
-            "features), (batch, keys, n, features) and (batch, keys, n, any), where n divides heads."
+            f"query, key and value have the shapes {shapes}, but need (batch, queries, heads, "
+            "features), (batch, keys, n, features) and (batch, keys, n, any). n must divide heads."
         )
     (batch, queries, heads, features), (_, keys, shared, _) = shapes[:2]
     dtype, cap = dtype_of(query), attn_logits_soft_cap
