@@ -32,6 +32,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Input, Layer
 from xpnet.models import Model, Sequential
 from xpnet.models.loading import load
+from xpnet.ops import scan
 from xpnet.random import seed
 from xpnet.transforms import grad, jit, value_and_grad
 
@@ -64,6 +65,7 @@ __all__ = [
     "random",
     "regularizers",
     "saving",
+    "scan",
     "schedules",
     "seed",
     "set_backend",

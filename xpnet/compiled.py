@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from xpnet._base.locks import ProcessLocks
 from xpnet.backends import Backend
 from xpnet.compiler import Jit, build_program
-from xpnet.graph.nodes import Graph
+from xpnet.graph.nodes import Graph, with_bodies
 from xpnet.graph.program import Program
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.repeatability import first_difference
@@ -184,7 +184,8 @@ def _has_same_program(old: CompiledFunction, new: Trace) -> bool:
 
 
 def _graph_bytes(traced: Trace) -> int:
-    return sum(_NODE_BYTES + getattr(node.param, "nbytes", 0) for node in traced.graph.nodes())
+    nodes = with_bodies(traced.graph.nodes())
+    return sum(_NODE_BYTES + getattr(node.param, "nbytes", 0) for node in nodes)
 
 
 class _Budget:

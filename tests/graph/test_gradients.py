@@ -78,6 +78,7 @@ def test_every_differentiable_primitive_has_a_rule_and_a_case():
     integral = {op for op in P if op.name.startswith("BITWISE")} | {P.FLOOR_DIVIDE, P.POOL_ARGMAX}
     differentiable = set(P) - LEAVES - COMPARISONS - NOT_DIFFERENTIABLE - integral
     differentiable -= {P.ALL_REDUCE}  # It is added to finished graphs.
+    differentiable -= {P.SCAN, P.RESULT}  # They have test_loops.py.
     assert {*CASES} == differentiable == {*GRADIENTS, P.CONCAT}
 
 

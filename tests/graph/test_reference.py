@@ -86,7 +86,7 @@ def check_elementwise(backend, a, b):
 
 
 def test_every_primitive_has_a_reference_and_every_elementwise_one_a_meaning():
-    assert set(REFERENCE) == set(P) - {P.INPUT, P.READ}
+    assert set(REFERENCE) == set(P) - {P.INPUT, P.READ, P.SCAN}  # The interpreter runs those.
     apart = {P.CAST, P.WHERE, P.BITWISE_LEFT_SHIFT, P.BITWISE_RIGHT_SHIFT}
     assert set(MEANINGS) == ELEMENTWISE - apart
     assert (len(LEAVES), len(VIEWS), len(REDUCTIONS)) == (4, 4, 4)

@@ -195,6 +195,10 @@ _OPS = {
     "lstsq": [Eager(X.T, V)],
     "cond": [Call(np.array(flag), lambda: 1.0, lambda: 2.0) for flag in (True, False)],
     "switch": [Call(np.array(1, "int32"), [lambda x: x, lambda x: x * x, lambda x: -x], X)],
+    "scan": [
+        Call(lambda total, x: (0.5 * total + x, total * x), X[0], X),
+        Call(lambda total, x: (0.5 * total + x, total * x), X[0], X, reverse=True),
+    ],
     "fori_loop": [Call(1, 4, lambda i, x: x * x * 0.1 + i, X)],
     "map vectorized_map": [Call(lambda x: x[0] * x[1:], T), Call(lambda x: x * 2, V)],
     "softmax log_softmax": [Call(X), Call(T, 0), Call(T, (1, 2)), Call(X, None)],

@@ -75,7 +75,7 @@ _NAMES = {
     "SwapEMAWeights": "Leave it out: with use_ema=True, fit validates the averages.",
     "ProgbarLogger": "Leave it out: fit shows its progress unless verbose=0.",
     "imdb reuters": "xpnet.datasets.names() lists its data sets.",
-    "associative_scan scan while_loop": "Write a Python loop of a fixed length, or use fori_loop.",
+    "associative_scan while_loop": "Use ops.scan, with a fixed number of steps.",
     "angle conj conjugate eig imag isreal polar real view_as_complex view_as_real": (
         "xpnet has no complex numbers."
     ),

@@ -16,15 +16,18 @@ The rules, none of which knows about layers:
 """
 
 import collections
-from collections.abc import Iterable, Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
-from xpnet.graph.nodes import Graph, Node
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, Track, View
+from xpnet.compiler.simplify import Rule, simplify
+from xpnet.graph.nodes import Graph, Loop, Node
 from xpnet.graph.primitives import ELEMENTWISE, LEAVES, MATH_FUNCTIONS, REDUCTIONS, VIEWS, Primitive
 
-_TINY = 1024  # Elements.
+TINY = 1024  # Elements.
+_KEPT_CARRY = 4  # Elements. A counter keeps all its values, so threads may be at different steps.
 _CHEAP = 12  # Operations.
 _REPEATED = 24  # Operations, to store one array in place of several.
 # Without these three limits, the time to compile an unrolled loop would grow with its square.
@@ -40,13 +43,10 @@ _STORAGE = {
 }
 
 
-def fuse(graph: Graph, tiny: int = _TINY) -> list[Kernel]:
+def fuse(graph: Graph, tiny: int = TINY) -> list[Kernel]:
     """Return the kernels that compute a simplified graph, in an order in which they can run."""
     fuser = _Fuser(tiny)
-    nodes = [node for node in graph.nodes() if node.size]
-    uses = collections.Counter(operand for node in nodes for operand in set(node.operands))
-    for node in nodes:
-        fuser.visit(node, shared=uses[node] > 1)
+    nodes = fuser.visit_all(graph.nodes())
     for position, node in enumerate(graph.outputs):
         if node.size:
             output = Buffer(node.size, node.dtype, Storage.OUTPUT, position)
@@ -56,13 +56,39 @@ def fuse(graph: Graph, tiny: int = _TINY) -> list[Kernel]:
     for variable, node, kernel in updates:
         buffer = buffers.get(variable) or Buffer(node.size, node.dtype, Storage.VARIABLE, variable)
         fuser.update(kernel, node, buffer.view(node.shape))
-    # A barrier writes nothing. Nor does the end of a long chain, that its users computed again.
-    return [kernel for kernel in _in_order(fuser.kernels) if kernel.writes()]
+    return _in_order(fuser.kernels)
+
+
+def fuse_step(kernel: Kernel, rules: Sequence[Rule] = (), tiny: int = TINY) -> list[Kernel]:
+    """Return the kernels of one step of a SCAN's kernel, simplified with a generator's `rules`.
+
+    Besides constants and the step's own temporaries, they use buffers whose storage is TRACK. Such
+    a buffer starts where its `Track` is in that step. It is `invariant` if the loop captured it.
+    """
+    loop: Loop = kernel.roots[0].param
+    body, fuser = simplify(loop.body, rules), _Fuser(tiny)
+    captured, targets = loop.parted(body.inputs)[2], []
+    for number, node in enumerate([*body.inputs, *body.outputs]):
+        if track := kernel.tracks[number]:
+            buffer = Buffer(track.view.elements, node.dtype, Storage.TRACK, track)
+            view = View(buffer, node.shape, track.view.strides)
+            if number < len(body.inputs):
+                fuser.views[node], buffer.invariant = view, node in captured
+            else:
+                targets.append((node, view))
+    fuser.targets = dict(targets)
+    fuser.visit_all(node for node in body.nodes() if node.op is not Primitive.INPUT)
+    for node, view in targets:
+        if fuser.views.get(node) != view:
+            fuser.store(fuser.place(node), node, view)
+    return _in_order(fuser.kernels)
 
 
 class _Fuser:
     def __init__(self, tiny: int) -> None:
         self._tiny = tiny
+        self.targets: dict[Node, View] = {}  # Where nodes go, if they must be in memory anyway.
+        self._results: dict[Node, list[View]] = {}  # Of each SCAN.
         self.kernels: dict[Kernel, int] = {}  # Each with its number.
         self.views: dict[Node, View] = {}  # The nodes that are in memory.
         self._homes: dict[Node, Kernel] = {}  # The kernel that first computes a node.
@@ -73,7 +99,15 @@ class _Fuser:
         self._max_pools: dict[object, Kernel] = {}
         self._chains: dict[Node, int] = {}  # The longest chain of waiting nodes that ends in each.
 
-    def visit(self, node: Node, shared: bool) -> None:
+    def visit_all(self, nodes: Iterable[Node]) -> list[Node]:
+        """Visit the nodes that have elements, and return those."""
+        nodes = [node for node in nodes if node.size]
+        uses = collections.Counter(operand for node in nodes for operand in set(node.operands))
+        for node in nodes:
+            self._visit(node, shared=uses[node] > 1)
+        return nodes
+
+    def _visit(self, node: Node, shared: bool) -> None:
         if node.op in LEAVES:
             buffer = Buffer(node.size, node.dtype, _STORAGE[node.op], node.param)
             self.views[node] = buffer.view(node.shape)
@@ -87,6 +121,10 @@ class _Fuser:
             self._assemble(node)
         elif node.op is Primitive.ALL_REDUCE:
             self._exchange(node)
+        elif node.op is Primitive.SCAN:
+            self._loop(node)
+        elif node.op is Primitive.RESULT:
+            self.views[node] = self._results[node.operands[0]][node.param]
         else:
             self._start_root(node)
 
@@ -151,8 +189,11 @@ class _Fuser:
     def _in_memory(self, node: Node) -> View:
         if node not in self.views:
             kernel = self._homes.get(node) or self.place(node)
-            self.views[node] = self.store(kernel, node, View.fresh(node.shape, node.dtype))
+            self.views[node] = self.store(kernel, node, self._room_for(node))
         return self.views[node]
+
+    def _room_for(self, node: Node) -> View:
+        return self.targets.get(node) or View.fresh(node.shape, node.dtype)
 
     def _contiguous(self, node: Node, strided: bool = False) -> View:
         """Return `node` in real memory, row-major unless `strided` is allowed."""
@@ -197,6 +238,44 @@ class _Fuser:
         kernel = self._new(Kernel(node.shape, [node], [source]))
         self.views[node] = self.store(kernel, node, View.fresh(node.shape, node.dtype))
 
+    def _loop(self, scan: Node) -> None:
+        """Give each carry two slots, or if it is stacked too, one more than there are steps."""
+        loop: Loop = scan.param
+        (firsts, sequences, captured), body = loop.parted(scan.operands), loop.body
+        ys, reads, writes = body.outputs[loop.carries :], list[Track](), list[Track | None]()
+        results, stacks, operands = [], dict[Node, View](), []
+        start, end = (loop.length, 0) if loop.reverse else (0, loop.length)
+        for first, old, new in zip(firsts, body.inputs, body.outputs, strict=False):
+            wraps = old not in ys and new not in ys and first.size > _KEPT_CARRY
+            slots = View.fresh((2 if wraps else loop.length + 1, *first.shape), first.dtype)
+            track = Track(slots.buffer.view(first.shape), first.size, wraps=wraps)
+            self.store(self.place(first), first, track.at(start))
+            operands.append(slots)
+            results.append(track.at(end))
+            for node, tracks, ahead in (
+                (old, reads, loop.reverse),
+                (new, writes, not loop.reverse),
+            ):
+                tracks.append(dataclasses.replace(track, ahead=int(ahead)))
+                if not wraps:
+                    shape = (loop.length, *first.shape)
+                    stacks[node] = View.of(slots.buffer, shape, slots.strides, ahead * first.size)
+        stores = [(scan, slots) for slots in operands]
+        for number, x in enumerate([*sequences, *captured]):
+            operands.append(view := self._contiguous(x, strided=True))
+            reads.append(Track.along(view) if number < loop.sequences else Track(view))
+        for y in ys:
+            if y in stacks:
+                writes.append(None)
+            else:
+                stacks[y] = View.fresh((loop.length, *y.shape), y.dtype)
+                writes.append(Track.along(stacks[y]))
+                stores.append((scan, stacks[y]))
+        kernel = self._new(Kernel((), [scan], operands, tracks=[*reads, *writes]))
+        for _, view in stores:
+            self.store(kernel, scan, view)
+        self._results[scan] = [*results, *(stacks[y] for y in ys)]
+
     def _reduce(self, node: Node) -> None:
         kernel = self.place(node.operands[0], node.param)
         self.views[node] = view = View.fresh(node.shape, node.dtype)
@@ -219,6 +298,7 @@ class _Fuser:
             self.store(kernel, node.operands[0], whole.slice(node.param))
             self._order([filler], kernel)
         else:
+            whole = self._room_for(node)
             spans, start = [range(length) for length in node.shape], 0
             for part in node.operands:
                 spans[node.param] = range(start, start := start + part.shape[node.param])
@@ -333,4 +413,5 @@ def _in_order(kernels: Iterable[Kernel]) -> list[Kernel]:
             stack.extend(reversed(waiting))
         else:
             ordered[stack.pop()] = None
-    return list(ordered)
+    # A barrier writes nothing. Nor does the end of a long chain, that its users computed again.
+    return [kernel for kernel in ordered if kernel.writes()]

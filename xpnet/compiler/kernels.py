@@ -23,6 +23,7 @@ class Storage(enum.Enum):
     VARIABLE = enum.auto()  # the Variable
     CONSTANT = enum.auto()  # a contiguous NumPy array
     IOTA = enum.auto()  # none, and no memory either: each element equals its offset
+    TRACK = enum.auto()  # in a loop's body: the Track
 
 
 @dataclass(eq=False)
@@ -103,6 +104,29 @@ class View:
         return View.of(self.buffer, shape, strides[::-1], self.offset)
 
 
+@dataclass(frozen=True)
+class Track:
+    """Where each step of a loop has an array: in slots like `view` that lie `stride` apart.
+
+    The step at position `p` uses slot `p + ahead`. If the track `wraps`, two slots take turns.
+    """
+
+    view: View
+    stride: int = 0
+    ahead: int = 0
+    wraps: bool = False
+
+    @classmethod
+    def along(cls, sequence: View) -> Track:
+        """Return the track along an array's first axis."""
+        one = View(sequence.buffer, sequence.shape[1:], sequence.strides[1:], sequence.offset)
+        return cls(one, sequence.strides[0])
+
+    def at(self, position: int) -> View:
+        slot = (position + self.ahead) % 2 if self.wraps else position + self.ahead
+        return dataclasses.replace(self.view, offset=self.view.offset + slot * self.stride)
+
+
 def merged_axes(shape: Shape, strides: Sequence[Sequence[int]]) -> list[tuple[int, list[int]]]:
     """Join neighbouring axes that every one of `strides` steps through evenly.
 
@@ -134,6 +158,10 @@ class Kernel:
     Every view but the operands has the kernel's shape. `after` holds the kernels that must have
     finished before this one starts. An empty one among them never runs: it stands for its own
     `after`, the writers of one CONCAT.
+
+    A kernel whose root is a SCAN does nothing else. Its `operands` and `stores` are the whole
+    arrays that it reads and writes. It has a `Track` for each input of its body and then for each
+    output, or `None` for an output that lies on another's track. `fuse_step` gives its kernels.
     """
 
     shape: Shape
@@ -145,6 +173,7 @@ class Kernel:
     axes: tuple[int, ...] = ()
     reductions: list[tuple[Node, View]] = field(default_factory=list)
     after: dict[Kernel, None] = field(default_factory=dict)
+    tracks: list[Track | None] = field(default_factory=list)
 
     def __contains__(self, node: Node) -> bool:
         return node in self.body or node in self.loads or node in self.roots

@@ -6,6 +6,7 @@ node that depends on a stand-in is then recorded again, for all inputs at once. 
 that is the graph which code for any batch size would have given.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Container, Iterator
 from typing import Any
@@ -57,8 +58,12 @@ class Batching:
     def stand_in(self, x: Array, shape: Shape) -> Array:
         """Return a tracer for the part of `x` that one input has, whose shape is `shape`."""
         part = emit(Op.INPUT, (), shape, x.dtype)
-        self._joined[part.node] = xp.reshape(x, self._shape(shape))
+        self.bind(part.node, x)
         return part
+
+    def bind(self, part: Node, x: Array) -> None:
+        """Make a node stand for the part of `x` that one input has."""
+        self._joined[part] = xp.reshape(x, self._shape(tracer_of(part).shape))
 
     def new_input(self, part: Node) -> Array:
         """Make a graph's input a stand-in, and return the input for all that replaces it."""
@@ -106,6 +111,10 @@ class Batching:
         op, shape, param = node.op, self._shape(node.shape), node.param
         if op in (Op.TAKE, Op.SCATTER_ADD):
             return self._picked(node, varies)
+        if op is Op.SCAN:
+            return self._loop(node, varies)
+        if op is Op.RESULT:
+            return self._result(node)
         if op in CONVOLUTIONS and varies[1]:
             return self._with_own_kernels(node)
         if op in CONVOLUTIONS or (op is Op.MATMUL and len(shape) == 2 and not varies[1]):
@@ -119,6 +128,32 @@ class Batching:
         operands = list(map(self._stacked, node.operands))
         param = _one_axis_later(node, operands[0].node.shape[0])
         return xp.reshape(emit(op, operands, (self._count, *node.shape), node.dtype, param), shape)
+
+    def _loop(self, scan: Node, varies: list[bool]) -> Array:
+        """Run one loop, whose body is for all inputs. Every carry may come to vary."""
+        loop, each, inputs, operands = scan.param, Batching(self._count), [], []
+        for number, (part, x) in enumerate(zip(loop.body.inputs, scan.operands, strict=True)):
+            if not (varies[number] or number < loop.carries):
+                inputs.append(part)
+                operands.append(tracer_of(x))
+                continue
+            inputs.append(each.new_input(part).node)
+            if loop.carries <= number < loop.carries + loop.sequences:
+                by_step = xp.moveaxis(self._stacked(x), 1, 0)
+                operands.append(xp.reshape(by_step, (loop.length, *self._shape(part.shape))))
+            else:
+                operands.append(self._for_each(x))
+        body = Graph(inputs, [each.real(tracer_of(y)).node for y in loop.body.outputs], {})
+        return emit(Op.SCAN, operands, (), scan.dtype, dataclasses.replace(loop, body=body))
+
+    def _result(self, node: Node) -> Array:
+        loop, scan = node.operands[0].param, self._for_each(node.operands[0])
+        if node.param < loop.carries:
+            return emit(Op.RESULT, [scan], self._shape(node.shape), node.dtype, node.param)
+        length, *shape = node.shape
+        y = emit(Op.RESULT, [scan], (length, *self._shape((*shape,))), node.dtype, node.param)
+        by_input = xp.moveaxis(xp.reshape(y, (length, self._count, *shape)), 1, 0)
+        return xp.reshape(by_input, self._shape(node.shape))
 
     def _picked(self, node: Node, varies: list[bool]) -> Array:
         """Take from, or add into, each input's own part of a joined table."""

@@ -27,14 +27,15 @@ def either(chosen: Array, first: Callable[[], Any], second: Callable[[], Any]) -
         nodes = (values.get(variable, state.reads[variable]) for values in (a_values, b_values))
         if (one := next(nodes)) is not (other := next(nodes)):
             variable.assign(where(chosen, Tracer(one, state), Tracer(other, state)))
-    others = iter(leaves(_ordered_like(a, b)))
+    others = iter(leaves(ordered_like(a, b)))
     return map_leaves(lambda x: y if (y := next(others)) is None else where(chosen, x, y), a)
 
 
-def _ordered_like(first: Any, tree: Any) -> Any:
+def ordered_like(first: Any, tree: Any) -> Any:
+    """Return `tree` as nested lists, with the values of its dicts in the order of `first`'s."""
     if isinstance(first, dict):
-        return [_ordered_like(first[key], tree[key]) for key in first]
-    return list(map(_ordered_like, first, tree)) if isinstance(first, list | tuple) else tree
+        return [ordered_like(first[key], tree[key]) for key in first]
+    return list(map(ordered_like, first, tree)) if isinstance(first, list | tuple) else tree
 
 
 def _branch(

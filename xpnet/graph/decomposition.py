@@ -1,9 +1,11 @@
 """Replacing the nodes that an engine cannot take as they are with several that it can."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
 from xpnet.backends import Array
+from xpnet.errors import TraceError
 from xpnet.graph import groups, namespace, recording
 from xpnet.graph.creation import astype
 from xpnet.graph.long_sums import DEEPEST_PRODUCT, LONGEST_RUN, blocked_product
@@ -17,6 +19,11 @@ Decomposition = Callable[..., Array]
 
 def decomposition_of(node: Node, keep_channelwise: bool = False) -> Decomposition | None:
     """Return what must replace a node, if anything."""
+    if node.op is Primitive.SCAN:
+        if (body := decomposed(node.param.body, keep_channelwise)) is node.param.body:
+            return None
+        loop = dataclasses.replace(node.param, body=body)
+        return lambda node, *operands: emit(node.op, operands, (), node.dtype, loop)
     if groups.count_groups(node) > 1:
         return None if keep_channelwise and groups.is_channelwise(node) else groups.ungrouped
     if node.op is Primitive.MATMUL and node.operands[0].shape[-1] > DEEPEST_PRODUCT:
@@ -29,6 +36,11 @@ def decomposition_of(node: Node, keep_channelwise: bool = False) -> Decompositio
 def decomposed(graph: Graph, keep_channelwise: bool = False) -> Graph:
     """Return a graph that computes the same with no grouped convolution and no overlong sum."""
     nodes = graph.nodes()
+    if {node for node in nodes if node.op is Primitive.INPUT} - {*graph.inputs}:
+        raise TraceError(
+            "An array from within a step of scan or vectorized_map was used outside that step, or "
+            "by NumPy. Return it from the step, instead of keeping it in an attribute or a list."
+        )
     found = {node: each for node in nodes if (each := decomposition_of(node, keep_channelwise))}
     if not found:
         return graph

@@ -1,5 +1,7 @@
 """Reverse-mode differentiation: a table of rules, and the pass that chains them."""
 
+import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -7,7 +9,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from xpnet.backends import Array
 from xpnet.graph import creation, elementwise, masking, recording, reducing, shaping
 from xpnet.graph.accumulation import Totals
+from xpnet.graph.batching import tracer_of
 from xpnet.graph.elementwise import where
+from xpnet.graph.loops.gradient import loop_parts
 from xpnet.graph.nodes import Node, ancestors
 from xpnet.graph.primitives import Primitive, Shape, as_slice, taps
 from xpnet.graph.tracer import Tracer, emit
@@ -162,22 +166,38 @@ def _parts(
 
 def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
     """Record the gradient of the scalar `output` by each of `sources`."""
-    state = output.state
-    active = {source.node for source in sources}
-    nodes, risky = [], masking.at_risk(state)
-    for node in ancestors([output.node], since=min((node.serial for node in active), default=0)):
+    seeds = [(output.node, creation.ones_like(output))]
+    found = _pull_back(masking.at_risk(output.state), seeds, [x.node for x in sources])
+    return [found[x.node] if x.node in found else creation.zeros_like(x) for x in sources]
+
+
+def _pull_back(
+    risky: Container[Node], seeds: Sequence[tuple[Node, Array]], sources: Sequence[Node]
+) -> dict[Node, Array]:
+    """Given the gradients of some nodes, record those of the `sources` that they depend on."""
+    active, nodes = set(sources), []
+    for node in ancestors((y for y, _ in seeds), min((x.serial for x in active), default=0)):
         differentiable = node.dtype.kind == "f" and node.op not in NOT_DIFFERENTIABLE
         if differentiable and not active.isdisjoint(node.operands):
             active.add(node)
             nodes.append(node)
 
     totals = Totals(nodes)
-    totals.add(output.node, creation.ones_like(output))
+    for node, dy in seeds:
+        totals.add(node, dy)
+    of_results: dict[Node, dict[int, Array]] = collections.defaultdict(dict)  # By SCAN.
     for node in reversed(nodes):
-        if node not in totals:
+        if node not in totals and node not in of_results:
             continue
-        arguments = [Tracer(each, state) for each in (node, *node.operands)]
         with recording.origin(node.origin, node.op):
-            for operand, part in _parts(active, risky, totals[node], *arguments):
+            if node.op is Primitive.RESULT:
+                of_results[node.operands[0]][node.param] = totals[node]
+                continue
+            if node.op is Primitive.SCAN:
+                in_body = functools.partial(_pull_back, risky)
+                parts = loop_parts(node, of_results[node], active, in_body)
+            else:
+                parts = _parts(active, risky, totals[node], *map(tracer_of, (node, *node.operands)))
+            for operand, part in parts:
                 totals.add(operand, part)
-    return [totals[s.node] if s.node in totals else creation.zeros_like(s) for s in sources]
+    return {x: totals[x] for x in sources if x in totals}

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet.backends import Array, Backend
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import Graph, Loop, Node
 from xpnet.graph.primitives import LEAVES, VIEWS, Primitive
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.reference import REFERENCE
@@ -33,6 +33,8 @@ class Interpreter(Program):
                 fixed[node] = None
             else:
                 computed.append(node)
+        loops = (node for node in computed if node.op is Primitive.SCAN)
+        self._bodies = {node: Interpreter(node.param.body, backend) for node in loops}
         needed = {*graph.outputs, *graph.updates.values()}
         self._steps: list[tuple[Node, set[Node]]] = []
         for node in reversed(computed):
@@ -75,19 +77,39 @@ class Interpreter(Program):
     def _compute(self, node: Node, *operands: Array) -> Array:
         return REFERENCE[node.op](self.backend, node, *operands)
 
+    def _values(self, inputs: Sequence[Array], compute: Callable[..., Array]) -> dict[Node, Array]:
+        """Return the outputs and the updates, which may be views of anything."""
+        values = self._constants | dict(zip(self.graph.inputs, inputs, strict=True))
+        values.update((node, node.param.storage) for node in self._reads)
+        for node, finished in self._steps:
+            operands = [values[operand] for operand in node.operands]
+            if node.op is Primitive.SCAN:
+                values[node] = self._bodies[node].repeated(node.param, operands, compute)
+            else:
+                values[node] = compute(node, *operands)
+            for operand in finished:
+                del values[operand]
+        return values
+
+    def repeated(
+        self, loop: Loop, operands: list[Array], compute: Callable[..., Array]
+    ) -> list[Array]:
+        """Run this graph as a loop's body, and return the loop's results."""
+        (carries, sequences, captured), steps = loop.parted(operands), {}
+        for position in loop.positions:
+            parts = (x[position, ...] for x in sequences)
+            values = self._values([*carries, *parts, *captured], compute)
+            outputs = [values[node] for node in self.graph.outputs]
+            carries, steps[position] = outputs[: loop.carries], outputs[loop.carries :]
+        columns = zip(*(steps[position] for position in range(loop.length)), strict=True)
+        return [*carries, *map(self.backend.xp.stack, columns)]
+
     def _run(
         self, inputs: Sequence[Array], compute: Callable[..., Array] | None = None
     ) -> list[Array]:
-        compute = compute or self._compute
         graph, backend = self.graph, self.backend
-        values = self._constants | dict(zip(graph.inputs, inputs, strict=True))
-        values.update((node, node.param.storage) for node in self._reads)
         with backend.scope():
-            for node, finished in self._steps:
-                operands = [values[operand] for operand in node.operands]
-                values[node] = compute(node, *operands)
-                for operand in finished:
-                    del values[operand]
+            values = self._values(inputs, compute or self._compute)
             outputs = [backend.allocate(values[node], node.dtype) for node in graph.outputs]
             updates = [
                 backend.allocate(values[node], node.dtype) if _may_alias(node) else values[node]
@@ -119,4 +141,4 @@ def _may_alias(node: Node) -> bool:
     shares = {Primitive.IDENTITY, Primitive.STOP_GRADIENT, Primitive.PAD, *VIEWS}
     while node.op in shares or node.op in (Primitive.MAX_POOL, Primitive.SUM_POOL):
         node = node.operands[0]
-    return node.op in LEAVES
+    return node.op in LEAVES or node.op is Primitive.RESULT

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from xpnet.backends import Array
 from xpnet.graph.elementwise import isfinite, isnan, where
-from xpnet.graph.nodes import Node, ancestors
+from xpnet.graph.nodes import Node, ancestors, with_bodies
 from xpnet.graph.primitives import LEAVES, MATH_FUNCTIONS, VIEWS, Primitive
 from xpnet.graph.recording import Recording
 from xpnet.graph.tracer import Tracer, array_namespace
@@ -55,6 +55,10 @@ def at_risk(state: Recording) -> set[Node]:
     for node in ancestors(state.weighted):
         if node.op not in _AS_GIVEN or not computed.isdisjoint(node.operands):
             computed.add(node)
+        if node.op is Primitive.SCAN:
+            inputs = node.param.body.inputs
+            given = {x for x, y in zip(inputs, node.operands, strict=True) if y not in computed}
+            computed |= {*with_bodies([node])} - (given - {*inputs[: node.param.carries]})
     return masked | computed
 
 

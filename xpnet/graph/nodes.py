@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xpnet.graph.variable import Variable
 
 DType: TypeAlias = np.dtype[Any]
+_Item = TypeVar("_Item")
 
 _serials = itertools.count()
 
@@ -73,6 +74,42 @@ class Graph:
         """Return the Variables read or written, in a stable order."""
         read = [node.param for node in self.nodes() if node.op is Primitive.READ]
         return list(dict.fromkeys([*read, *self.updates]))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """What a SCAN repeats, for each of `length` positions along its sequences' first axis.
+
+    The body's inputs go with the SCAN's operands: the carries, one position of each sequence, and
+    the captured arrays, which are the same in every step. Its outputs are the next carries, and
+    then the values to stack by position. It reads no Variable and updates none.
+    """
+
+    body: Graph
+    carries: int
+    sequences: int
+    length: int
+    reverse: bool
+    recompute: bool
+    """Whether to keep memory low: the gradient stores only carries, and no work leaves the loop."""
+
+    @property
+    def positions(self) -> range:
+        """The positions, in the order of the steps."""
+        return range(self.length)[:: -1 if self.reverse else 1]
+
+    def parted(self, items: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
+        """Divide what goes with the operands into carries, sequences and captured arrays."""
+        first, second = self.carries, self.carries + self.sequences
+        return [*items[:first]], [*items[first:second]], [*items[second:]]
+
+
+def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield `nodes`, and before each SCAN among them all the nodes of its body."""
+    for node in nodes:
+        if node.op is Primitive.SCAN:
+            yield from with_bodies(node.param.body.nodes())
+        yield node
 
 
 def neutral(reduction: Node) -> float:

@@ -20,6 +20,8 @@ from xpnet.graph.symbolic import NeedsConcrete, rows_in
 from xpnet.graph.timing import matrix_flops
 from xpnet.graph.tracer import Tracer
 
+# A loop's body has been checked and masked already.
+_AS_THEY_ARE = LEAVES | {Primitive.TRANSPOSE, Primitive.SCAN, Primitive.RESULT}
 _PER_IMAGE = {
     *(Primitive.CONV, Primitive.CONV_INPUT_GRAD, Primitive.UNPOOL),
     *(Primitive.MAX_POOL, Primitive.SUM_POOL, Primitive.POOL_ARGMAX),
@@ -43,7 +45,7 @@ class Padding:
     ) -> list[Tracer]:
         """Return what an operation must be given, so that padding does not reach its result."""
         result, axes = _padded_axes(shape), [_padded_axes(x.shape) for x in xs]
-        if not (result or any(axes)) or op in LEAVES or op is Primitive.TRANSPOSE:
+        if not (result or any(axes)) or op in _AS_THEY_ARE:
             return list(xs)
         if op in REDUCTIONS:
             return [self._mask(xs[0], param, neutral(Node(op, (), (), xs[0].dtype)))]

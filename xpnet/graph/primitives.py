@@ -86,6 +86,10 @@ class Primitive(enum.Enum):
     POOL_ARGMAX = enum.auto()  # the row-major number of each window's first maximum, or first NaN
     UNPOOL = enum.auto()  # (dy, argmax) adds dy at that tap of its window; (dy,) at every tap
 
+    # Loops. No operand or result is without elements, and there is at least one step.
+    SCAN = enum.auto()  # (*first carries, *sequences, *captured); the Loop. It is no array.
+    RESULT = enum.auto()  # (scan,); which one: the last carries come first, then stacked outputs
+
     ALL_REDUCE = enum.auto()  # the Ranks, over which the operand is summed
 
     __hash__ = object.__hash__

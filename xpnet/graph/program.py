@@ -13,6 +13,7 @@ from xpnet.backends.gpu import CupyBackend, free_bytes_after
 from xpnet.errors import BackendError, ShapeError
 from xpnet.graph.decomposition import decomposed
 from xpnet.graph.exhaustion import out_of_memory
+from xpnet.graph.loops.motion import lean_loops
 from xpnet.graph.nodes import Graph
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.timing import Timing
@@ -38,7 +39,7 @@ class Program(abc.ABC):
     _has_channelwise_convolution = False
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph = decomposed(graph, self._has_channelwise_convolution)
+        self.graph = decomposed(lean_loops(graph), self._has_channelwise_convolution)
         self.backend = backend
         self.variables = graph.variables()
         for variable in self.variables:

@@ -140,5 +140,6 @@ REFERENCE: dict[Primitive, Implementation] = {
     Primitive.SUM_POOL: sliding.sum_pool,
     Primitive.POOL_ARGMAX: sliding.pool_argmax,
     Primitive.UNPOOL: sliding.unpool,
+    Primitive.RESULT: lambda on, node, results: results[node.param],
     Primitive.ALL_REDUCE: lambda on, node, x: node.param.all_reduce(on, x),
 }

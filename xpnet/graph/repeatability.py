@@ -138,6 +138,8 @@ def first_difference(a: Graph, b: Graph) -> Node | None:
             return old
         if tuple(twins[x] for x in old.operands) != new.operands or _param(old) != _param(new):
             return old
+        if old.op is Primitive.SCAN and (node := first_difference(old.param.body, new.param.body)):
+            return node
     ends = [*a.outputs, *a.updates.values()], [*b.outputs, *b.updates.values()]
     if [twins.get(node) for node in ends[0]] != ends[1] or len(a.inputs) != len(b.inputs):
         return next(iter([*ends[0], *ends[1], *a.inputs, *b.inputs]))
@@ -147,4 +149,6 @@ def first_difference(a: Graph, b: Graph) -> Node | None:
 def _param(node: Node) -> Any:
     if node.op is Primitive.READ:
         return None
+    if node.op is Primitive.SCAN:
+        return vars(node.param) | {"body": None}
     return node.param.tobytes() if node.op is Primitive.CONSTANT else node.param

@@ -12,7 +12,7 @@ import numpy as np
 
 from xpnet.backends import NUMPY
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph, Node, ancestors
+from xpnet.graph.nodes import Graph, Node, ancestors, with_bodies
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.variable import Variable
 
@@ -22,7 +22,7 @@ _PLACING = (Primitive.IOTA, Primitive.CONSTANT, Primitive.TAKE, Primitive.SCATTE
 
 def mixes_rows(graph_for: Callable[[int], Graph]) -> bool:
     """Tell whether a function, which `graph_for` traces for any number of rows, mixes them."""
-    first, second = traces = [graph_for(rows).nodes() for rows in _TRIAL_ROWS]
+    first, second = traces = [[*with_bodies(graph_for(rows).nodes())] for rows in _TRIAL_ROWS]
 
     def in_both(matches: Callable[[Node, int], bool]) -> bool:
         """Tell whether some layer has a matching node for each number of rows."""
@@ -39,6 +39,8 @@ def mixes_rows(graph_for: Callable[[int], Graph]) -> bool:
 
 def _combines(node: Node, rows: int) -> bool:
     """Tell whether a node does away with the batch's axis, pairs it with itself, or reverses it."""
+    if node.op is Primitive.SCAN:
+        return node.param.carries > 0 and not node.param.length % rows
     if node.op is Primitive.SLICE:
         lengths = zip(node.param, node.operands[0].shape, strict=True)
         if any(span != range(length) and not length % rows for span, length in lengths):

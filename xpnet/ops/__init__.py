@@ -34,7 +34,7 @@ _MODULES = {
         "average_pool", "conv", "conv_transpose", "max_pool",
     ),
     "control": (
-        "cond", "fori_loop", "map", "switch", "vectorized_map",
+        "cond", "fori_loop", "map", "scan", "switch", "vectorized_map",
     ),
     "creation": (
         "arange", "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype",

@@ -10,11 +10,12 @@ from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
 from xpnet.compiler.cpu.matmul import matmul
 from xpnet.compiler.cpu.narrow_conv import widen
+from xpnet.compiler.cpu.scan import scan
 from xpnet.compiler.cpu.small_matmul import is_small, small_matmul
 from xpnet.compiler.cpu.split_k import halve_depth
 from xpnet.compiler.cpu.stage import Stage
 from xpnet.compiler.cpu.target import Target
-from xpnet.compiler.fuse import fuse
+from xpnet.compiler.fuse import fuse, fuse_step
 from xpnet.compiler.invariants import mark_invariant
 from xpnet.compiler.kernels import Kernel
 from xpnet.compiler.simplify import Rule, simplify
@@ -52,6 +53,9 @@ def kernel_stages(
     if _is_product(kernel):
         product = small_matmul if is_small(kernel) else matmul
         stages = product(kernel, target, None if invariant else lookahead)
+    elif kernel.tracks:
+        step = fuse_step(kernel, _rules(target))
+        stages = iter([scan(kernel, step, functools.partial(kernel_stages, target=target), target)])
     elif kernel.roots:
         stages = GENERATORS[kernel.roots[0].op](kernel, target)
     else:
@@ -62,13 +66,13 @@ def kernel_stages(
         yield stage
 
 
+def _rules(target: Target) -> list[Rule]:
+    return [functools.partial(widen, target.lanes()), pad_few_channels]
+
+
 def generate(graph: Graph, target: Target) -> list[Stage]:
     """Return the stages that compute `graph`, in order."""
-    rules: list[Rule] = [
-        functools.partial(widen, target.lanes()),
-        pad_few_channels,
-        functools.partial(halve_depth, graph.updates),
-    ]
+    rules: list[Rule] = [*_rules(target), functools.partial(halve_depth, graph.updates)]
     kernels = fuse(simplify(graph, rules))
     mark_invariant(kernels, graph.updates)
     groups = {kernel: list(kernel_stages(kernel, target)) for kernel in kernels}

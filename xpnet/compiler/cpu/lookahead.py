@@ -28,7 +28,9 @@ class Lookahead:
     @classmethod
     def find(cls, kernels: Sequence[Kernel]) -> "Lookahead | None":
         """Return the lookahead for the widest column that `kernels` gather from, if any."""
-        gathers = [k.operands for k in kernels if k.roots and k.operands[0].shape[0] == ANY_LENGTH]
+        gathers = [
+            k.operands for k in kernels if k.operands and k.operands[0].shape[:1] == (ANY_LENGTH,)
+        ]
         wide = [
             (t, rows) for t, rows in gathers if t.strides[0] * t.buffer.dtype.itemsize >= _WIDE_ROW
         ]
