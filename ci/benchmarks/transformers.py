@@ -4,24 +4,13 @@ Half are language models with a causal mask, and half classify padded sentences.
 from the same weights, and their first epochs must give the same loss.
 """
 
-import argparse
-import json
-import math
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from . import peak
+from . import race
 from .drawn import _Draw
-from .engines import AVX2, KEEP_MEMORY
-from .report import print_table
 from .workloads import ADAM_EPSILON
 
 RATE, NORM_EPSILON, GOAL = 1e-3, 1e-5, 1.5
@@ -297,59 +286,6 @@ ENGINES = {
 }
 
 
-def measure(seed, engine, seconds):
-    """Return the first step's seconds, the next epoch's loss, and a step's best milliseconds."""
-    net, start = draw(int(seed)), time.perf_counter()
-    train, times, losses = ENGINES[engine](net), [], []
-    train(1)
-    first = time.perf_counter() - start
-    while len(times) < 2 or sum(times) < seconds:
-        start = time.perf_counter()
-        losses.append(train(net.steps))
-        times.append(time.perf_counter() - start)
-    return first, losses[0], 1000 * min(times) / net.steps
-
-
-def main():
-    parser = argparse.ArgumentParser("python -m ci.benchmarks.transformers", description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(6))
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--seconds", type=float, default=1.5, help="time spent timing each case")
-    parser.add_argument("--rounds", type=int, default=2, help="for xpnet and its fastest rival")
-    parser.add_argument("--avx2", action="store_true", help="restrict every library to AVX2")
-    parser.add_argument("--case", nargs=2, help=argparse.SUPPRESS)
-    options, rows, ratios = parser.parse_args(), [], []
-    if options.case:
-        return print(json.dumps(measure(*options.case, options.seconds)))
-
-    def timed(seed, engine):
-        environment = os.environ | KEEP_MEMORY | (AVX2 if options.avx2 else {})
-        arguments = ["--case", str(seed), engine, "--seconds", str(options.seconds)]
-        command = [sys.executable, "-m", __spec__.name, *arguments]
-        with tempfile.TemporaryDirectory() as environment["XPNET_CACHE"]:
-            return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
-
-    flops = peak.cpu_flops()
-    for seed in options.seeds:
-        net, found = draw(seed), {engine: timed(seed, engine) for engine in options.engines}
-        losses = {engine: loss for engine, (_, loss, _) in found.items()}
-        # With dropout, each library draws its own bits.
-        tolerance = 0.1 if net.dropout else 0.005
-        if not math.isclose(min(losses.values()), max(losses.values()), rel_tol=tolerance):
-            raise ArithmeticError(f"The losses for seed {seed} differ: {losses}")
-        ms = {engine: step for engine, (*_, step) in found.items()}
-        rival = min(ms.keys() - {"xpnet"}, key=ms.get, default="xpnet")
-        for engine in ("xpnet", rival) * (options.rounds - 1):
-            ms[engine] = min(ms[engine], timed(seed, engine)[2])
-        ratios.append(ms[rival] / ms["xpnet"])
-        cells = (f"{ms[e]:.3g} ({found[e][0]:.1f} s)" for e in options.engines)
-        limit = 1000 * net.matrix_flops() / flops
-        rows.append([str(seed), str(net), *cells, f"{ratios[-1]:.2f}x", f"{limit:.2g}"])
-    title = "Milliseconds per step (and the first step, with imports and compiling)"
-    shape = "batch x length, blocks x (heads x size, hidden)"
-    print_table(title, ["seed", shape, *options.engines, "speed-up", "limit"], rows)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; the goal is {GOAL}x.")
-
-
 if __name__ == "__main__":
-    main()
+    SHAPE = "batch x length, blocks x (heads x size, hidden)"
+    race.main(__spec__.name, __doc__, draw, ENGINES, SHAPE, GOAL, seeds=range(6))
