@@ -1,11 +1,17 @@
 import functools
 
+import numpy as np
 import pytest
 
 import loop_cases
 import xpnet
 from loop_cases import CASES, arrays, assert_close, expected
 from numerics import run
+from xpnet.errors import ShapeError, TraceError
+from xpnet.graph.loops.motion import lean_loops
+from xpnet.graph.nodes import with_bodies
+from xpnet.graph.primitives import Primitive
+from xpnet.graph.tracing import Spec, trace
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -27,3 +33,148 @@ def test_second_gradients_match_pytorch(case):
 def test_real_arrays_take_a_python_loop(backend, case):
     ys = loop_cases.results(case, *map(backend.asarray, arrays()))
     assert_close(map(backend.to_numpy, ys), expected(case)[0])
+
+
+def graph_of(function, *given):
+    return lean_loops(trace(function, [Spec.of(x) for x in given]).graph)
+
+
+def loops_in(graph):
+    return [node.param for node in graph.nodes() if node.op is Primitive.SCAN]
+
+
+def test_the_graph_does_not_grow_with_the_length():
+    function = functools.partial(loop_cases.gradients, loop_cases.lstm)
+    counts = [len([*with_bodies(graph_of(function, *arrays(n)).nodes())]) for n in (3, 300)]
+    assert counts[0] == counts[1]
+
+
+def test_an_lstm_keeps_one_product_in_each_loop_and_stores_only_gates_and_states():
+    function = functools.partial(loop_cases.gradients, loop_cases.lstm)
+    forward, backward = loops_in(graph_of(function, *arrays(units=6)))
+    for loop in (forward, backward):
+        assert sum(node.op is Primitive.MATMUL for node in loop.body.nodes()) == 1
+    stacked = [y.shape[1] for y in forward.body.outputs[forward.carries :]]
+    assert sum(stacked) == (4 + 2 + 1) * 6  # The last is the output.
+
+
+def test_a_loop_that_recomputes_stores_nothing_as_long_as_the_sequence_for_each_step():
+    function = functools.partial(loop_cases.gradients, loop_cases.recomputed_attention)
+    graph = graph_of(function, *arrays(length=100))
+    assert max(node.size for node in graph.nodes()) == 100 * 5 * 3
+
+
+def test_a_variable_that_a_step_assigns_is_carried(backend):
+    total = xpnet.Variable(1.0, backend=backend.backend)
+
+    def function(xs):
+        ys = xpnet.scan(lambda _, x: (None, total.assign_add(total * x)), None, xs)[1]
+        return ys, total.value
+
+    ys, last = run(backend, function, np.float32([1, 2, 3]))
+    assert (ys.tolist(), last, total.numpy()) == ([2, 6, 24], 24, 24)
+
+
+def test_each_step_draws_what_a_python_loop_would(backend):
+    def drawn(count):
+        seeds = xpnet.random.SeedGenerator(3)
+
+        def draw(*_):
+            return None, xpnet.random.uniform((64, 300), seed=seeds)
+
+        if count:
+            return run(backend, lambda: xpnet.scan(draw, None, length=count)[1])
+        return np.stack([backend.to_numpy(draw()[1]) for _ in range(3)])
+
+    np.testing.assert_array_equal(drawn(3), drawn(0))
+
+
+def test_losses_that_a_step_adds_are_summed(backend):
+    class Charged(xpnet.Layer):
+        def call(self, x):
+            def step(total, x):
+                self.add_loss(xpnet.ops.mean(x * x))
+                return total + x, None
+
+            return xpnet.scan(step, 0 * x[:, 0], x.T)[0][:, None]
+
+    model = xpnet.Sequential([xpnet.Input((3,)), Charged()])
+    model.compile("sgd", "mse", jit=backend.jit)
+    x = np.float32([[1, 2, 3], [0, 1, 0]])
+    assert model.evaluate(x, x.sum(1), verbose=0) == pytest.approx((x * x).sum() / 2)
+
+
+def test_debug_sees_every_step_in_order():
+    seen = []
+
+    def step(total, x):
+        xpnet.debug.callback(lambda total: seen.append(float(total)), total)
+        return total + x, None
+
+    xpnet.jit(lambda xs: xpnet.scan(step, 0, xs, reverse=True)[0])(np.float32([1, 2, 4]))
+    assert seen == [0, 4, 6]
+
+
+@pytest.mark.parametrize("case", [loop_cases.backwards_with_a_readout, loop_cases.nested])
+def test_vectorized_map_of_a_loop_is_each_rows_loop(case):
+    x, w, u = arrays()
+    xs = np.stack([x, -x, 2 * x])
+    one = lambda x: loop_cases.results(case, x, *map(xpnet.ops.array, (w, u)))  # noqa: E731
+    actual = xpnet.jit(lambda xs: xpnet.ops.vectorized_map(one, xs), compile=False)(xs)
+    assert_close(actual, map(np.stack, zip(*map(one, xs), strict=True)))
+
+
+def test_the_branch_that_is_not_taken_gives_a_loop_no_nan():
+    def step(total, x):
+        return xpnet.ops.cond(x > 0, lambda: total + xpnet.ops.sqrt(x), lambda: total), None
+
+    slope = xpnet.grad(lambda xs: xpnet.scan(step, 0, xs)[0])(np.float32([4, -1, 1]))
+    assert slope.tolist() == [0.25, 0, 0.5]
+
+
+def test_a_loop_over_the_batch_is_not_padded_or_cut():
+    class Running(xpnet.Layer):
+        def call(self, x):
+            return xpnet.scan(lambda total, row: (total + row,) * 2, 0 * x[0], x, reverse=True)[1]
+
+    x = np.arange(22, dtype="float32").reshape(11, 2)
+    model = xpnet.Sequential([xpnet.Input((2,)), Running()])
+    np.testing.assert_array_equal(model.predict(x, verbose=0), x[::-1].cumsum(0)[::-1])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, xpnet.jit], ids=["real", "traced"])
+@pytest.mark.parametrize(
+    ("step", "options", "error", "message"),
+    [
+        (lambda c, x: c, {}, TypeError, r"must return \(carry, output"),
+        (lambda c, x: (x, x), {}, ShapeError, r"got the carry .*\(\).* returned .*\(2,\)"),
+        (lambda c, x: ([c, c], x), {}, ShapeError, "got the carry"),
+        (lambda c, x: (c, x), {"length": 4}, ShapeError, "xs has 3 rows and length=4"),
+    ],
+)
+def test_mistakes_are_named(wrap, step, options, error, message):
+    with pytest.raises(error, match=message):
+        wrap(lambda xs: xpnet.scan(step, 0.0, xs, **options))(np.ones((3, 2), "float32"))
+
+
+def test_an_array_that_leaves_a_step_by_another_way_is_refused():
+    def function(xs):
+        kept = []
+        xpnet.scan(lambda c, x: (c, kept.append(2 * x)), 0, xs)
+        return kept[0]
+
+    with pytest.raises(TraceError, match="outside that step"):
+        xpnet.jit(function)(np.ones(3, "float32"))
+
+
+def test_a_changed_constant_in_a_step_gives_a_new_program():
+    class Settings:
+        factor = 2.0
+
+    settings = Settings()
+    power = xpnet.jit(
+        lambda x: xpnet.scan(lambda c, _: (c * settings.factor, None), x, length=3)[0]
+    )
+    assert power(np.float32(1)) == 8
+    settings.factor = 3.0
+    assert power(np.float32(1)) == 27
