@@ -122,8 +122,8 @@ def test_an_import_keeps_the_advice(module):
 
 
 def test_what_is_missing_names_what_to_use():
-    with pytest.raises(ImportError, match="use Conv1D"):
-        from xpnet.layers import LSTM  # noqa: F401
+    with pytest.raises(ImportError, match="a cell of your own"):
+        from xpnet.layers import ConvLSTM2D  # noqa: F401
     with pytest.raises(ImportError, match="needs no Graphviz"):
         from xpnet.utils import model_to_dot  # noqa: F401
     with pytest.raises(ImportError, match="Resizing"):
@@ -132,7 +132,7 @@ def test_what_is_missing_names_what_to_use():
         Sequential().fit_generator([])
     with pytest.raises(TypeError, match="always traced"):
         Sequential().compile("adam", "mse", run_eagerly=True)
-    assert not hasattr(layers, "LSTM")
+    assert not hasattr(layers, "ConvLSTM2D")
 
 
 def test_a_list_of_one_output_gives_an_array():

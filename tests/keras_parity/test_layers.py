@@ -11,6 +11,7 @@ MERGES = "Add Average Concatenate Maximum Minimum Multiply Subtract"
 WINDOWS = "Conv?D Conv?DTranspose SeparableConv?D DepthwiseConv?D"
 POOLS = "MaxPooling?D AveragePooling?D"
 COLOURS = "RandomBrightness RandomColorJitter RandomContrast RandomHue RandomSaturation"
+CELLS = "SimpleRNNCell LSTMCell GRUCell"
 RANDOM = "*Dropout* Gaussian* Random*"
 
 USUAL = {
@@ -25,6 +26,10 @@ USUAL = {
     "MultiHeadAttention": {"num_heads": 2, "key_dim": 3},
     "AdditiveAttention Attention": {},
     "RepeatVector": {"n": 2},
+    f"SimpleRNN LSTM GRU {CELLS}": {"units": 3},
+    "RNN": {"cell": Per(lambda k: k.layers.GRUCell(3))},
+    "StackedRNNCells": {"cells": Per(lambda k: [k.layers.GRUCell(2), k.layers.SimpleRNNCell(3)])},
+    "Bidirectional": {"layer": Per(lambda k: k.layers.GRU(3, return_sequences=True))},
     "SpectralNormalization": {"layer": Per(lambda k: k.layers.Dense(3))},
     "*Dropout*": {"rate": 0.3},
     "Embedding": {"input_dim": 5, "output_dim": 3},
@@ -49,6 +54,7 @@ USUAL = {
 }
 
 WEIGHTS = "alpha beta bias depthwise embeddings gamma kernel moving_mean moving_variance pointwise"
+WEIGHTS += " recurrent"
 VALUES = {
     "*": {
         **{
@@ -111,6 +117,23 @@ VALUES = {
         "use_gate": [True],
         "value_dim": [5],
     },
+    f"SimpleRNN LSTM GRU RNN {CELLS}": {
+        **{name: [True] for name in ("return_sequences", "unroll")},
+        # Several outputs, masks and draws are compared in tests/layers/test_recurrent.py.
+        **{name: [] for name in ("return_state", "zero_output_for_mask", "seed")},
+        **{name: [] for name in ("dropout", "recurrent_dropout", "stateful")},
+        "go_backwards": [True],
+        "recurrent_activation": ["hard_sigmoid"],
+        "reset_after": [False, Also(reset_after=False, use_bias=False)],
+        "unit_forget_bias": [False],
+        "use_cudnn": [False],
+    },
+    "Bidirectional": {
+        "backward_layer": [
+            Per(lambda k: k.layers.LSTM(2, return_sequences=True, go_backwards=True))
+        ],
+        "merge_mode": ["sum", "mul", "ave"],
+    },
     "SpectralNormalization": {"power_iterations": [3]},
     "AlphaDropout Dropout": {"noise_shape": [(None, 1, 4, 1)]},
     "ELU": {"alpha": [0.3]},
@@ -160,7 +183,8 @@ INPUTS = {
     "SpatialDropout3D": (2, 2, 2, 3),
     "Random*": (5, 4, 3),
     "AlphaDropout Dropout Gaussian* SpatialDropout2D": (2, 4, 3),
-    "RepeatVector": (4,),
+    "RepeatVector *Cell *Cells": (4,),
+    "*RNN LSTM GRU Bidirectional": (3, 4),
     "*1D* Dot": (7, 4),
     "*3D*": (5, 6, 5, 4),
     "*": (7, 6, 4),
@@ -189,6 +213,9 @@ def inputs_for(shared, rng, rows=3):
 
 
 def call(layer, inputs, training=False):
+    if "Cell" in type(layer).__name__:  # Two steps, so that the states count.
+        states = layer.get_initial_state(batch_size=inputs[0].shape[0])
+        return layer(inputs[0], layer(inputs[0], states)[1], training=training)[0]
     if type(layer).__name__ == "MultiHeadAttention":
         return layer(*inputs, training=training)
     return layer(inputs if len(inputs) > 1 else inputs[0], training=training)

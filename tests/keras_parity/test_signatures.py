@@ -15,10 +15,12 @@ EMPTY = inspect.Parameter.empty
 REQUIRED = {
     "activation": "relu",
     "boundaries": [1],
+    "cell": xpnet.layers.GRUCell(1),
+    "cells": [xpnet.layers.GRUCell(1)],
     "dims": (1,),
     "function": abs,
     "inputs": [np.ones((1, 2))] * 2,
-    "layer": xpnet.layers.Dense(1),
+    "layer": xpnet.layers.GRU(1),
     "target_shape": (1,),
     "values": [0.2, 0.1],
     "y_pred": np.full((1, 2), 0.5),

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from xpnet._base.arguments import suggestion
 
 _ARGUMENTS = {
-    "batch_input_shape": "Leave the batch out: begin with xpnet.Input(shape).",
+    "batch_input_shape": "Begin with xpnet.Input(shape), or Input(batch_shape=...) if stateful.",
     "data_format": "Channels always come last. If yours come first, begin with layers.Permute.",
     "decay": "Pass a schedule as learning_rate, such as xpnet.schedules.ExponentialDecay.",
     "dtype": "xpnet computes in float32. Leave it out.",
@@ -22,9 +22,8 @@ _ARGUMENTS = {
 
 # Patterns of names, of any module. The first that matches holds.
 _NAMES = {
-    "*LSTM* GRU* *RNN* Bidirectional": (
-        "It builds MLPs and CNNs. For sequences, use Conv1D and GlobalAveragePooling1D."
-    ),
+    "ConvLSTM?D": "Write its step as a cell of your own, and run that with layers.RNN.",
+    "CuDNNLSTM CuDNNGRU": "Use LSTM or GRU.",
     "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
     "StringLookup IntegerLookup CategoryEncoding Discretization Hashing FeatureSpace": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."

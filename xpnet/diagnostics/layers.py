@@ -20,6 +20,8 @@ from xpnet.graph.tracing import Spec, fill, leaves, trace
 from xpnet.layers import Dense, Layer, ReLU
 from xpnet.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from xpnet.layers.internals import internals, observing
+from xpnet.layers.stateful import states_kept
+from xpnet.layers.symbols import on_trial
 from xpnet.measures.tallies import Host
 from xpnet.network import default_steps, examples, inputs
 from xpnet.network.network import Network, is_model
@@ -57,7 +59,7 @@ def outputs(
     network: Network, x: Any, layers: str | Sequence[str] | None, rows: Any
 ) -> dict[str, Host]:
     """Return what each layer gives in inference, by its path."""
-    samples = inputs.placed(inputs.columns_of(network, x), network.backend)
+    samples = inputs.to_predict(network, inputs.columns_of(network, x))
     count = len(samples.rows)
     chosen = samples.rows if rows is None else np.ravel(off_the_gpu(rows))
     if chosen.dtype.kind not in "iu" or not 0 <= chosen.min() <= chosen.max() < count:
@@ -68,7 +70,8 @@ def outputs(
             network.forward(batch, False)
         return {name: y for name, (_, y) in found.items() if y.shape[:1] == batch[0].shape[:1]}
 
-    known = {name: name for name in trace(every, samples.specs(2), network.backend).result}
+    with on_trial():
+        known = {name: name for name in trace(every, samples.specs(2), network.backend).result}
     wanted = [layers] if isinstance(layers, str) else layers or known
     names = tuple(choose(name, known, "layer") for name in wanted)
 
@@ -76,7 +79,8 @@ def outputs(
         return list(map(every(*batch).__getitem__, names))
 
     function = RowFunction(network.cache, ("layers", names), named, network.backend)
-    parts = function.map(replace(samples, rows=chosen), None)
+    with states_kept(network.layer):
+        parts = list(function.map(replace(samples, rows=chosen), None))
     joined = map(np.concatenate, zip(*(map(to_numpy, part) for part in parts), strict=True))
     return dict(zip(names, joined, strict=True))
 
@@ -123,7 +127,8 @@ class TrainingSample:
 
     def program(self, function: Callable[..., Any]) -> Callable[[], Any]:
         """Prepare `function` for these rows, without its assignments. It returns NumPy arrays."""
-        traced = trace(function, list(map(Spec.of, self._batch)), self._network.backend)
+        with on_trial():
+            traced = trace(function, list(map(Spec.of, self._batch)), self._network.backend)
         program = build_program(replace(traced.graph, updates={}), traced.backend)
         return lambda: fill(traced.result, map(to_numpy, program(*self._batch)))
 

@@ -11,13 +11,14 @@ from xpnet.data import arrays, labels
 from xpnet.data.lazy import Labelled
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph.tracing import leaves
+from xpnet.layers.stateful import states_kept
 from xpnet.losses import Hinge
 from xpnet.measures.base import lacks_one_class
 from xpnet.measures.pairing import same_but_for_last_axis
 from xpnet.measures.tallies import Host
 from xpnet.network import inputs
 from xpnet.network.network import Network
-from xpnet.network.predict import predict, predict_classes
+from xpnet.network.predict import Wanted, predict, predict_classes
 
 
 class Mistake(NamedTuple):
@@ -60,7 +61,7 @@ def compare_values(
     index, (x, y) = _output_index(network, x, output), _unpacked(x, y)
     truth = to_numpy(arrays.as_numbers(arrays.as_array(y, "y"), "y"))
     arrays.check_fits(truth, "y")
-    answers = to_numpy(leaves(predict(network, "outputs", x, None))[index])
+    answers = to_numpy(_predicted(network, "outputs", x)[index])
     if len(truth) != len(answers) or truth.size != answers.size:
         raise ShapeError(f"y has shape {truth.shape}, but the predictions {answers.shape}.")
     return truth.reshape(len(truth), -1).astype(float), answers.reshape(len(truth), -1)
@@ -93,7 +94,7 @@ def compare_labels(
         arrays.check_fits(y := arrays.as_numbers(y, "y"), "y")
         several = arrays.find(y, lacks_one_class) is not None
         if several or (head.loss_link == "sigmoid" and not prefer_one):
-            flags = predict_classes(network, x, None, multi_label=True)[index]
+            flags = _classes(network, x, multi_label=True)[index]
             return ComparedLabels(y > 0.5, flags, classes), True
         truth = y.argmax(axis=-1)
     else:
@@ -101,7 +102,7 @@ def compare_labels(
         truth = labels.to_indices(
             np.where(y == -1, 0, y) if signs else y, classes, len(classes), "y"
         )
-    found = predict_classes(network, x, None, multi_label=False)[index]
+    found = _classes(network, x, multi_label=False)[index]
     if not same_but_for_last_axis(truth.shape, found.shape):
         raise ShapeError(
             f"y has shape {y.shape}, but the predicted classes have {tuple(found.shape)}."
@@ -124,11 +125,11 @@ def worst_mistakes(
         if truth.size != len(truth):
             raise ShapeError(f"worst_mistakes needs one class a row, not shape {truth.shape}.")
         truth, answers, targets = truth.ravel(), answers.ravel(), np.zeros(len(truth), int)
-        found = leaves(predict(network, "confidences", x, None))[index]
+        found = _predicted(network, "confidences", x)[index]
         found = to_numpy(found).reshape(len(truth), -1)
         sizes = found.max(axis=1) if found.shape[1] > 1 else 0.5 + np.abs(found[:, 0] - 0.5)
         if network.learned.threshold:  # The answer need not be the likeliest class.
-            chosen = to_numpy(leaves(predict(network, "one class", x, None))[index])
+            chosen = to_numpy(_predicted(network, "one class", x)[index])
             sizes = found[np.arange(len(found)), chosen]
     wrong = np.flatnonzero(truth != answers)
     rows = wrong[np.argsort(-sizes[wrong], kind="stable")[:count]]
@@ -156,3 +157,13 @@ def _unpacked(x: Any, y: Any) -> tuple[Any, Any]:
     if y is not None:
         raise DataError("x has its own labels, so leave y out.")
     return x.x, x.y if x.classes is None else np.asarray(off_the_gpu(x.classes))[off_the_gpu(x.y)]
+
+
+def _predicted(network: Network, wanted: Wanted, x: Any) -> list[Any]:
+    with states_kept(network.layer):
+        return leaves(predict(network, wanted, x, None))
+
+
+def _classes(network: Network, x: Any, multi_label: bool) -> list[Any]:
+    with states_kept(network.layer):
+        return predict_classes(network, x, None, multi_label)

@@ -12,6 +12,7 @@ from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracing import Spec, trace
+from xpnet.layers.internals import is_stateful
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
 from xpnet.network.inputs import check_ready
@@ -78,6 +79,11 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
 
 def trace_prediction(model: Model, specs: Sequence[Spec]) -> Graph:
     """Return the graph of a prediction as it is recorded."""
+    if is_stateful(model):
+        raise ValueError(
+            f"{model!r} is stateful, and an exported model has no state. Copy the weights to a "
+            "model that takes the states as initial_state, and gives them with return_state=True."
+        )
     with all_at_once():
         return trace(lambda *batch: network_of(model).forward(batch, False), specs).graph
 

@@ -48,6 +48,15 @@ def build_arguments(
     return [], named
 
 
+def with_batch(shapes: Any, rows: int | None) -> Any:
+    """Put a number of rows in the place of the batch's `None`, in nested shapes."""
+    if isinstance(shapes, dict):
+        return {key: with_batch(each, rows) for key, each in shapes.items()}
+    if shapes and shapes[0] is None:
+        return rows, *shapes[1:]
+    return type(shapes)(x if isinstance(x, int) else with_batch(x, rows) for x in shapes)
+
+
 def as_shape(given: Any) -> Any:
     """Make a tuple of a list of lengths. Any other list holds several shapes."""
     is_flat = isinstance(given, list) and all(isinstance(n, int | None) for n in given)

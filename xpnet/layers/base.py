@@ -476,6 +476,10 @@ class Layer(Checked, extensible=True):
     def __xpnet_check_ready__(self) -> None:
         """Raise if the layer cannot take data yet."""
 
+    def __xpnet_stateful__(self) -> bool:
+        """Tell whether it carries states between batches. `build` is then told their size."""
+        return False
+
     def __xpnet_variances__(self) -> list[Variable]:
         """Return the weights of this layer's own that cannot be negative."""
         return []

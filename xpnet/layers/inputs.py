@@ -17,10 +17,10 @@ class InputLayer(Layer):
 
     Args:
         shape: One row's shape, with `None` for any length.
-        batch_size: Changes nothing, as a model takes batches of any size.
+        batch_size: How many rows stateful layers keep states for. Others take any number.
         dtype: What data is cast to.
         name: The input's key in a dict of data.
-        batch_shape: The shape with the batch first, in place of `shape`. That length is ignored.
+        batch_shape: The shape with the batch first, in place of `shape`.
         input_shape: Another name for `shape`.
     """
 
@@ -42,8 +42,7 @@ class InputLayer(Layer):
             if shape is not None or not isinstance(batch_shape, tuple | list) or not batch_shape:
                 raise ValueError("batch_shape is a tuple such as (None, 784), in place of shape.")
             batch_size, *shape = batch_shape
-        if batch_size is not None:
-            integer(batch_size, "batch_size")
+        self.batch_size = None if batch_size is None else integer(batch_size, "batch_size")
         if not isinstance(shape, tuple | list):
             raise ValueError(
                 f"An input's shape is a tuple that leaves out the batch, such as (784,) or "
@@ -73,10 +72,10 @@ def Input(
 
     Args:
         shape: One row's shape, without the batch, and with `None` for any length.
-        batch_size: Changes nothing, as a model takes batches of any size.
+        batch_size: How many rows stateful layers keep states for. Others take any number.
         dtype: What data is cast to.
         name: The input's key in a dict of data.
-        batch_shape: The shape with the batch first, in place of `shape`. That length is ignored.
+        batch_shape: The shape with the batch first, in place of `shape`.
 
     Returns:
         A symbol, to start a `Sequential` with or to call layers on.

@@ -22,8 +22,8 @@ from xpnet.graph import attached, recording
 from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, masks, precision
-from xpnet.layers.arguments import build_arguments
-from xpnet.layers.symbols import CallSite, shapes_of
+from xpnet.layers.arguments import build_arguments, with_batch
+from xpnet.layers.symbols import CallSite, declared_batch, shapes_of, symbols_in, trial_inputs
 from xpnet.ops.dispatch import home
 from xpnet.random import SeedGenerator
 from xpnet.regularizers import Penalty
@@ -109,11 +109,28 @@ def observing(observer: Observer) -> Iterator[None]:
         _observers.reset(token)
 
 
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Tell no observer of the calls in the block, whose results may exist only inside a loop."""
+    token = _observers.set(())
+    try:
+        yield
+    finally:
+        _observers.reset(token)
+
+
+def is_stateful(outer: Layer) -> bool:
+    """Tell whether any layer inside carries states from one batch to the next, or will."""
+    return any(layer.__xpnet_stateful__() for layer in all_layers(outer))
+
+
 class Internals(recording.Watched):
     """One layer's bookkeeping. It refers to the layer weakly, so that the two form no cycle."""
 
     built_with: tuple[list[Any], dict[str, Any]] | None = None
     """The arguments that `build` got, unless they were `built_for` alone."""
+    carried: Sequence[Variable] = ()
+    """Those of `state_variables` that take each row's state from one batch to the next."""
 
     def __init__(self, layer: Layer) -> None:
         self._layer = weakref.ref(layer)
@@ -213,6 +230,8 @@ class Internals(recording.Watched):
             frame = _frame.get()
             with use_backend(frame and frame.backend):
                 shapes, named = build_arguments(layer, (inputs, *args), kwargs)
+                if is_stateful(layer):
+                    shapes, named = with_batch((shapes, named), _batch_size(inputs))
                 layer.build(*shapes, **named)
 
     def home(self, inputs: Any) -> Backend:
@@ -303,6 +322,13 @@ def _default_training(call: Callable[..., Any]) -> bool | None:
     """Return whether `training` is true by default, or `None` if `call` has no such argument."""
     found = inspect.signature(call).parameters.get("training")
     return None if found is None else found.default is True
+
+
+def _batch_size(inputs: Any) -> int | None:
+    """Return the number of rows that symbols were declared with, or that arrays have."""
+    if (symbols := symbols_in(inputs) or trial_inputs()) is not None:
+        return declared_batch(symbols)
+    return int(leaves(inputs)[0].shape[0])
 
 
 def _has_parameters(outer: Layer) -> bool:

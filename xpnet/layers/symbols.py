@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -39,6 +40,9 @@ _SHORTER = (1 / 12, 1 / 96)  # For a table of positions that ends before those l
 _LARGE_ROW = 2**19
 
 _serials = itertools.count()
+_trial: contextvars.ContextVar[Sequence[Symbol] | None]
+_trial = contextvars.ContextVar("trial", default=None)
+trial_inputs = _trial.get
 
 
 class NeedsMultiple(ShapeError):
@@ -242,13 +246,33 @@ def substitute(tree: Any, values: dict[Symbol, Any]) -> Any:
     return map_leaves(lambda leaf: values[leaf] if isinstance(leaf, Symbol) else leaf, tree)
 
 
+@contextlib.contextmanager
+def on_trial(inputs: Sequence[Symbol] = ()) -> Iterator[None]:
+    """Run layers on rows that are no batch of theirs. Stateful ones start afresh, and keep nothing.
+
+    The rows may stand for some symbols, which `trial_inputs` then returns.
+    """
+    token = _trial.set(inputs)
+    try:
+        yield
+    finally:
+        _trial.reset(token)
+
+
+def declared_batch(symbols: Sequence[Symbol]) -> int | None:
+    """Return the `batch_size` of the Inputs that lead to some symbols, if any has one."""
+    earlier = (x for call in calls_between(None, symbols) for x in call.sources)
+    inputs = (x.call.layer for x in (*symbols, *earlier) if not x.call.sources)
+    return next(filter(None, (getattr(layer, "batch_size", None) for layer in inputs)), None)
+
+
 def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int = 1) -> list[Trace]:
     """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
     record = trace_once if rebuilding.current() else trace  # A file opens, whatever its code draws.
 
     def attempt(factor: float) -> list[Trace]:
         sizes = [(batch, round(n * factor)) for batch, n in _TRIALS[:trials]]
-        with deferred.collecting():  # A layer may update a metric.
+        with deferred.collecting(), on_trial(symbols):  # A layer may update a metric.
             return [record(run, [symbol.spec(*size) for symbol in symbols]) for size in sizes]
 
     count = max(symbol.shape[1:].count(None) for symbol in symbols)

@@ -8,7 +8,8 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import use_backend
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Input, InputLayer, Layer
-from xpnet.layers.internals import internals
+from xpnet.layers.internals import all_layers, internals
+from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, substitute, symbols_in
 from xpnet.models.model import Model
 from xpnet.network.network import network_of
@@ -119,8 +120,9 @@ class _Cloner:
         old = model.inputs
         if given is None:
             names = (x.name if isinstance(x.call.layer, InputLayer) else None for x in old)
+            rows = fixed_batch(all_layers(model))
             new = [
-                Input(x.shape[1:], dtype=x.dtype, name=n) for x, n in zip(old, names, strict=True)
+                Input(x.shape[1:], rows, x.dtype, name=n) for x, n in zip(old, names, strict=True)
             ]
         else:
             new = network_of(model).wired().inputs.match(given, "input_tensors")

@@ -6,6 +6,8 @@ from typing import Any
 
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import InputLayer, Layer
+from xpnet.layers.internals import all_layers
+from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.network.network import Network
 from xpnet.storage.configs import from_description, serialize
@@ -20,10 +22,11 @@ def config_of(network: Network) -> dict[str, Any]:
     inputs = wiring.inputs.symbols if wiring else []
     calls = wiring.calls if wiring and network.stack is None else []
     layers = network.stack or list(dict.fromkeys(call.layer for call in calls))
+    rows = fixed_batch(all_layers(layer))
     config = {
         "name": layer.name,
         "trainable": layer.trainable,
-        "layers": [*map(_declared, inputs), *map(_described, layers)],
+        "layers": [*(_declared(x, rows) for x in inputs), *map(_described, layers)],
     }
     if wiring is None or network.stack is not None:
         return config
@@ -59,8 +62,9 @@ def arguments_for(
     return ends | {"name": config["name"]}
 
 
-def _declared(symbol: Symbol) -> dict[str, Any]:
+def _declared(symbol: Symbol, rows: int | None) -> dict[str, Any]:
     settings = {"shape": symbol.shape[1:], "dtype": symbol.dtype.name}
+    settings |= {"batch_size": rows} if rows else {}
     return {"class_name": "InputLayer", "config": settings, "name": symbol.name}
 
 

@@ -11,7 +11,7 @@ from xpnet import optimizers, random
 from xpnet._base.arguments import also_named, choose, flag, integer, number
 from xpnet._base.attributes import assignable_property
 from xpnet._base.porting import Absent
-from xpnet._base.tracebacks import entry_point, shorten
+from xpnet._base.tracebacks import entry_point, shorten, warn
 from xpnet.backends import Backend, BackendLike, get_backend
 from xpnet.callbacks import Callback, CallbackList, History
 from xpnet.compiler import Jit, choose_engine
@@ -27,9 +27,9 @@ from xpnet.diagnostics.summary import show, summarize
 from xpnet.distributed.strategy import fitting, strategy_for
 from xpnet.graph import tf_graphs
 from xpnet.graph.tracing import leaves, map_leaves
-from xpnet.layers import Layer
+from xpnet.layers import RNN, Layer
 from xpnet.layers.arguments import take_first_argument
-from xpnet.layers.internals import is_enclosed
+from xpnet.layers.internals import all_layers, is_enclosed, is_stateful
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.measures.base import Direction
 from xpnet.measures.tallies import Host
@@ -444,6 +444,9 @@ class Model(Layer):
         network, strategy = self._xpnet, strategy_for(distributed)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         shuffle = flag(shuffle, "shuffle")
+        if is_stateful(self):
+            _check_stateful_fit(self, shuffle, strategy.size)
+            shuffle, split = False, "tail" if split == "random" else split
         steps = _optional_size(steps_per_epoch, "steps_per_epoch")
         held_steps = _optional_size(validation_steps, "validation_steps")
         if y is None:
@@ -710,6 +713,14 @@ class Model(Layer):
         """Reset each of `metrics`. `fit` does so before each epoch and each validation."""
         for metric in OwnMethods(self._xpnet).metrics():
             metric.reset_state()
+
+    def reset_states(self) -> None:
+        """Make each stateful layer inside start its next batch afresh."""
+        for layer in all_layers(self):
+            if isinstance(layer, RNN):
+                layer.reset_state()
+
+    reset_state = reset_states
 
     # Predicting
 
@@ -1057,6 +1068,16 @@ def _held_out(
     if data is not None:
         return examples.validation_examples(network, data)
     return examples.Split(fraction, tail) if fraction else None
+
+
+def _check_stateful_fit(model: Model, shuffle: bool, ranks: int) -> None:
+    if ranks > 1:
+        raise ValueError(f"{model!r} is stateful, so it cannot be distributed. Use one process.")
+    if shuffle:
+        warn(
+            f"{model!r} is stateful, so fit keeps the rows in order: each batch goes on from the "
+            "one before. Pass shuffle=False."
+        )
 
 
 def _validation_epochs(given: int | Sequence[int]) -> Callable[[int], bool]:

@@ -115,12 +115,15 @@ def loaders_for(
 
     def training(samples: Samples) -> Loader:
         order = network.learned.shuffled if shuffle else None
-        size = batch_size or (-(-len(samples.rows) // steps) if steps else samples.natural_batch)
+        divided = -(-len(samples.rows) // steps) if steps else samples.natural_batch
+        size = batch_size or samples.fixed_batch or divided
         titles = _titles(network, samples)
         return ArrayLoader(samples.resident(network.backend), size, titles, order, steps)
 
     def validation(samples: Samples) -> Loader:
-        if validation_steps and (size := validation_batch_size or batch_size):
+        if validation_steps and (
+            size := validation_batch_size or batch_size or samples.fixed_batch
+        ):
             samples = dataclasses.replace(samples, rows=samples.rows[: validation_steps * size])
         natural = batch_size or samples.natural_batch
         samples = dataclasses.replace(samples, natural_batch=natural).resident(network.backend)
@@ -270,7 +273,9 @@ def check_rows(
             for column, head, *more in zip(given, heads, titles, weights, strict=True)
         ]
     encoded = map(weighting.encode_targets, given, heads, per_output, titles, weights)
-    return CheckedData(x, inputs.placed([*columns, *encoded], network.backend), heads)
+    return CheckedData(
+        x, inputs.placed([*columns, *encoded], network.backend).fixed(signature.fixed_batch), heads
+    )
 
 
 def weighted(
@@ -298,7 +303,7 @@ def weighted(
             _targets_in(network, samples), data.heads, *given, titles, strict=True
         )
     ]
-    return Samples([*samples.columns, *columns], samples.rows)
+    return dataclasses.replace(samples, columns=[*samples.columns, *columns])
 
 
 def learn_from(network: Network, data: CheckedData) -> None:
@@ -355,6 +360,9 @@ def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, 
     # No seed of the model's: one that reuses another's layers would validate on their rows.
     kept, held = split_rows(len(data.samples.rows), split.fraction, strata=strata, tail=split.tail)
     samples = data.samples.resident(network.backend)
+    if (size := samples.fixed_batch) and len(kept) > size:  # Each held row must meet its state.
+        cut = len(kept) // size * size
+        kept, held = samples.rows[:cut], samples.rows[cut:]
     return dataclasses.replace(samples, rows=kept), dataclasses.replace(samples, rows=held)
 
 

@@ -21,7 +21,7 @@ from xpnet.layers.embedding import lookups, unknown_ids
 from xpnet.layers.internals import internals
 from xpnet.layers.merging import Merge
 from xpnet.layers.preprocessing import Adaptation
-from xpnet.layers.symbols import Symbol
+from xpnet.layers.symbols import Symbol, on_trial
 from xpnet.network.network import Network, Signature, encoded_shape, first_use, is_model, network_of
 from xpnet.network.wiring import Ports, fitted_shape
 from xpnet.training.batches import RowFunction
@@ -84,6 +84,11 @@ def check_ready(signature: Signature) -> None:
 def is_checked(network: Network, symbol: Symbol) -> bool:
     """Tell whether an input refuses NaN, infinity and values that its dtype cannot hold."""
     return not (network.accepts_nan and symbol.dtype.kind == "f")
+
+
+def to_predict(network: Network, columns: Sequence[Array]) -> Samples:
+    """Return all rows of checked inputs, in the batches that the model needs."""
+    return placed(columns, network.backend).fixed(network.signature(columns).fixed_batch)
 
 
 def placed(columns: Sequence[Array], backend: Backend) -> Samples:
@@ -188,7 +193,7 @@ def _shapes_in(network: Network, x: Any, what: str) -> Any:
         return [_shapes_in(network, part, what) for part in x]
     with _naming_columns(x):
         arrays.check_fits(column := _as_numbers(x, what), what)
-    return tuple(column.shape)
+    return None, *column.shape[1:]
 
 
 def _may_take_several(network: Network) -> bool:
@@ -213,7 +218,7 @@ def _check_ids(network: Network, columns: Sequence[Array], what: str) -> None:
     """
 
     def wrong_rows(*batch: Array) -> list[Array]:
-        with lookups() as found:
+        with lookups() as found, on_trial():
             network.forward(batch, False)
         return [unknown_ids(found, batch[0].shape[0])]
 
@@ -225,9 +230,8 @@ def _check_ids(network: Network, columns: Sequence[Array], what: str) -> None:
     if wrong.any():
         row = int(rows[wrong.argmax()])
         try:  # On real arrays, the layer says what is wrong.
-            network.forward(
-                [arrays.take(column, np.array([row])) for column in samples.columns], False
-            )
+            with on_trial():
+                network.forward([arrays.take(c, np.array([row])) for c in samples.columns], False)
         except DataError as error:
             raise DataError(f"Row {row} of {what} does not suit {error}") from None
         raise DataError(f"Row {row} of {what} gives an Embedding an id that it does not have.")

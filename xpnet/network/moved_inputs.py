@@ -10,6 +10,7 @@ from xpnet.graph.primitives import Shape
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.augmentation import IMAGES, MASKS, Geometric, moved_alone
 from xpnet.layers.internals import all_layers
+from xpnet.layers.symbols import on_trial
 from xpnet.network.network import Network
 from xpnet.objectives.head import OutputHead
 
@@ -24,7 +25,7 @@ def refuse_moved_inputs(network: Network, batch: Sequence[Array], told: Mapping[
     signature = network.signature(columns)
 
     def check(*inputs: Array) -> None:
-        with moved_alone() as moved:
+        with moved_alone() as moved, on_trial():
             outputs = network.forward(inputs, True)
         per_output = network.objective.per_output
         for y, head, objective in zip(outputs, signature.heads, per_output, strict=True):

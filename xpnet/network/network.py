@@ -18,6 +18,7 @@ from xpnet.graph import recording
 from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers import Embedding, Input, Layer
 from xpnet.layers.internals import Internals, all_layers, held, internals, observing
+from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.losses import Loss
 from xpnet.measures import deferred
@@ -51,6 +52,8 @@ class Signature(NamedTuple):
     logits_in_training: list[str]
     """The outputs that give probabilities, but would be read as logits in a training step."""
     assumptions: recording.Assumptions
+    fixed_batch: int | None = None
+    """How many rows the stateful layers that ran keep states for."""
 
 
 def network_of(model: Layer) -> "Network":
@@ -342,7 +345,9 @@ class Network(Internals):
         plain = Layer.__xpnet_check_ready__
         checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]
         takes_ids = any(isinstance(layer, Embedding) for layer in ran)
-        return Signature(traced.result, checked, takes_ids, changing, traced.assumptions)
+        return Signature(
+            traced.result, checked, takes_ids, changing, traced.assumptions, fixed_batch(ran)
+        )
 
     # Training
 
@@ -466,7 +471,12 @@ def encoded_shape(preprocessing: Preprocessing) -> tuple[Any, ...]:
 def _inputs_for(shapes: Any) -> Any:
     """Make an Input for a shape, or for each in a list or dict."""
     if isinstance(shapes, dict):
-        return {name: Input(shape[1:], name=name) for name, shape in shapes.items()}
+        return {name: _input_for(shape, name) for name, shape in shapes.items()}
     if isinstance(shapes[0], tuple | list):
-        return [Input(shape[1:]) for shape in shapes]
-    return Input(shapes[1:] or (1,))
+        return list(map(_input_for, shapes))
+    return _input_for(shapes if shapes[1:] else (None, 1))
+
+
+def _input_for(shape: Any, name: str | None = None) -> Symbol:
+    rows = shape[0] if shape and isinstance(shape[0], int) and shape[0] > 0 else None
+    return Input(shape[1:], rows, name=name)

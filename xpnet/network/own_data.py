@@ -13,6 +13,8 @@ from xpnet.data.lazy import Labelled
 from xpnet.data.weights import as_weights, balanced, class_weights
 from xpnet.errors import DataError
 from xpnet.graph.tracing import leaves
+from xpnet.layers.internals import all_layers
+from xpnet.layers.stateful import fixed_batch
 from xpnet.network import inputs
 from xpnet.network.network import Network
 from xpnet.training.samples import Layout, Samples
@@ -61,6 +63,7 @@ def check(
     template += [keep(part, what, False) for part, what in zip(parts[1:], titles[1:], strict=True)]
     arrays.count_rows(columns)
     samples = inputs.placed(list(columns.values()), network.backend)
+    samples = samples.fixed(fixed_batch(all_layers(network.layer)))
     layout = Layout.of(tuple(template) if several else template[0])
     return dataclasses.replace(samples, layout=layout), classes
 

@@ -52,7 +52,7 @@ def _blocks(network: Network, x: Any, one_batch: bool) -> Any:
             data = given if batched else pack_x_y_sample_weight(given)
             samples, _ = own_data.check(network, data, None, "", False)
         else:
-            samples = inputs.placed(inputs.columns_of(network, given), network.backend)
+            samples = inputs.to_predict(network, inputs.columns_of(network, given))
         yield samples.as_one_batch() if batched or one_batch else samples
 
 

@@ -13,8 +13,11 @@ from xpnet.data import arrays, streams
 from xpnet.data.lazy import LazyRows
 from xpnet.errors import DivergenceError, TraceError
 from xpnet.graph import recording
+from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves
+from xpnet.graph.variable import assign_only_if
 from xpnet.layers.embedding import lookups, unknown_ids
+from xpnet.layers.internals import is_stateful
 from xpnet.layers.symbols import Symbol
 from xpnet.network import advice, inputs
 from xpnet.network.network import Network
@@ -86,7 +89,9 @@ def predict_preprocessed(
     columns = inputs.checked(network, x, "x", values=False)
     advice.check_same_scale(network.learned.pixel_scale, columns[0], "x")
     caller = NUMPY if isinstance(columns[0], LazyRows) else backend_of(columns[0])
-    samples = inputs.placed(columns, network.backend)
+    samples = inputs.to_predict(network, columns)
+    if samples.fixed_batch and len(samples.rows) > samples.fixed_batch:
+        inputs.checked(network, x, "x")  # A bad row must be found before any state moves on.
     samples = samples.as_one_batch() if one_batch else samples
     size = batch_size if batch_size is None else integer(batch_size, "batch_size")
     function, parts = _function(network, wanted), []
@@ -137,6 +142,8 @@ def _traced(network: Network, wanted: Wanted, *batch: Array) -> list[Array]:
         for column, symbol in zip(batch, network.raw_inputs(), strict=True):
             if inputs.is_checked(network, symbol):
                 invalid = invalid | arrays.unfit_rows(column, symbol.dtype)
+    if is_stateful(network.layer):
+        assign_only_if(~array_namespace().any(invalid))
     network.classes_by_output()  # Reading them makes the fast path stale when they change.
     if wanted != "outputs":
         heads = network.heads_of(outputs)

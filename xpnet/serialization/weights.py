@@ -103,8 +103,8 @@ def _matched(
 
 
 def _bookkeeping(model: Layer) -> list[Variable]:
-    layers = (layer for layer in layers_of(model) if not isinstance(layer, Stochastic))
-    return [variable for layer in layers for variable in internals(layer).state_variables]
+    owners = (internals(layer) for layer in layers_of(model) if not isinstance(layer, Stochastic))
+    return [v for own in owners for v in own.state_variables if v not in own.carried]
 
 
 def _adaptations(model: Layer) -> list[Stateful]:

@@ -34,6 +34,7 @@ UNLISTED = {
     "interop.Operator": "xpnet.interop.onnx.reading.model",
     "interop.Resizing": "xpnet.interop.keras.extra_layers",
     "interop.Stack": "xpnet.interop.keras.extra_layers",
+    "interop.SteepHardSigmoid": "xpnet.interop.keras.extra_layers",
     "interop.StochasticDepth": "xpnet.interop.keras.extra_layers",
     "losses.FunctionLoss": "xpnet.losses",
     "measures.FromFunction": "xpnet.measures.base",

@@ -86,13 +86,12 @@ class RowFunction:
 
     def compile(self, samples: Samples, batch_size: int | None) -> tuple[CompiledFunction, bool]:
         """Return the function for a whole batch of `samples`, and whether it takes no padding."""
-        compiled = self._padded(samples, batch_size)
-        mixes = compiled.trace.may_mix_rows and self._mixes_rows(samples, compiled)
-        if not (mixes or compiled.trace.taps):  # A tap must see no padding either.
-            return compiled, False
-        return self._sized(
-            samples, min(batch_size or samples.natural_batch, len(samples.rows))
-        ), True
+        if not samples.fixed_batch:
+            compiled = self._padded(samples, batch_size)
+            mixes = compiled.trace.may_mix_rows and self._mixes_rows(samples, compiled)
+            if not (mixes or compiled.trace.taps):  # A tap must see no padding either.
+                return compiled, False
+        return self._sized(samples, samples.first_rows(batch_size)), True
 
     def _sized(self, samples: Samples, rows: int) -> CompiledFunction:
         return self.cache.compile(self.key, self.function, samples.specs(rows), self.backend)

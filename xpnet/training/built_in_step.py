@@ -10,6 +10,7 @@ from xpnet.backends import Array, to_numpy
 from xpnet.graph import taps
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Trace
+from xpnet.layers.stateful import states_kept
 from xpnet.measures.base import Direction, note_bypassed
 from xpnet.measures.tallies import Host
 from xpnet.objectives.objective import Objective
@@ -85,7 +86,7 @@ class BuiltInStep(Step):
             yield not draws
 
     def row_losses(self, samples: Samples) -> Host:
-        with taps.muted():
+        with taps.muted(), states_kept(self._network.layer):
             parts = [to_numpy(part[0]) for part in self._scoring().map(samples, None)]
         return np.concatenate(parts)
 

@@ -173,9 +173,8 @@ class Loop:
         if self.validation is None or not self.validates(self.epoch + 1):
             return {}
         with contextlib.closing(self.validation.blocks()) as blocks:
-            scores = self.trainer.score(
-                blocks, self.validation.batch_size, self.callbacks, self.strategy, self._pause
-            )
+            size, hooks = self.validation.batch_size, self.callbacks
+            scores = self.trainer.score(blocks, size, hooks, self.strategy, self._pause, aside=True)
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _agree_to_stop(self) -> bool:

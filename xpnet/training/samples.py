@@ -15,6 +15,7 @@ from xpnet.data import arrays
 from xpnet.data.lazy import LazyRows
 from xpnet.data.mapped import large_map
 from xpnet.data.streams import prefetched
+from xpnet.errors import ShapeError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, leaves, map_leaves
@@ -61,6 +62,8 @@ class Samples:
     """How many rows go together for a function that compares rows, unless the caller says."""
     layout: Layout | None = None
     """If the columns are not the model's inputs, targets and weights, their arrangement."""
+    fixed_batch: int | None = None
+    """How many rows a stateful model keeps states for. Its batches are never padded."""
 
     @cached_property
     def streamed(self) -> bool:
@@ -73,7 +76,17 @@ class Samples:
 
     def first_rows(self, batch_size: int | None) -> int:
         """Count the rows of the first batch, which by default has the natural size."""
+        if self.fixed_batch and batch_size not in (None, self.fixed_batch):
+            raise ShapeError(
+                f"The model is stateful, with states for batches of {self.fixed_batch} rows, so "
+                f"the batch size cannot be {batch_size}. Leave it out, or copy the weights to a "
+                "model whose Input has that batch_size."
+            )
         return min(batch_size or self.natural_batch, len(self.rows))
+
+    def fixed(self, rows: int | None) -> "Samples":
+        """Return the samples for a model that keeps states for so many `rows`, or for none."""
+        return replace(self, natural_batch=rows, fixed_batch=rows) if rows else self
 
     def as_one_batch(self) -> "Samples":
         """Return the samples as rows that all go together."""
@@ -117,7 +130,7 @@ class Samples:
 
     def batches(self, batch_size: int | None) -> Iterator["Samples"]:
         """Yield one batch after another. By default they have their natural size."""
-        size = batch_size or self.natural_batch
+        size = self.first_rows(batch_size)
         for run in self.runs(size):
             for start in range(0, len(run.rows), size):
                 yield replace(run, rows=run.rows[start : start + size]).as_one_batch()

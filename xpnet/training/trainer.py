@@ -16,6 +16,7 @@ from xpnet.errors import DivergenceError
 from xpnet.graph.first_fault import Fault
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import Trace
+from xpnet.layers.stateful import states_kept
 from xpnet.measures.base import Direction
 from xpnet.training import divergence, rollback
 from xpnet.training.batches import Pace
@@ -185,12 +186,15 @@ class Trainer:
         hooks: CallbackList,
         strategy: Strategy = LOCAL,
         pause: Callable[[], object] = lambda: None,
+        aside: bool = False,
     ) -> Logs:
         """Return each score over the rows, in inference mode. Call `pause` now and then.
 
-        The step has been prepared for these rows.
+        The step has been prepared for these rows. A pass `aside` from training leaves the states
+        of stateful layers as training had them.
         """
-        with self._scoring():
+        kept = states_kept(self._network.layer) if aside else contextlib.nullcontext()
+        with self._scoring(), kept:
             scores = self.step.new_scores(False)
             hooks.begin(self._network.layer, "test")
             if stepwise := strategy.any(hooks.watches("test"), "starting to validate"):

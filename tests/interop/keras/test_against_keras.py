@@ -48,6 +48,38 @@ def side_by_side(keras, shape, branches, path):
 
 
 @both_formats
+def test_recurrent_layers(keras, tmp_path, suffix):
+    k, x = keras.layers, keras.Input((None, 3))
+    everything = {"return_sequences": True, "return_state": True}
+    masked = k.Masking()(x)
+    y, *states = k.LSTM(2, dropout=0.1, **everything)(masked)
+    backward = k.GRU(2, go_backwards=True, **everything)
+    inner = [k.Bidirectional(k.GRU(2, return_sequences=True)), k.LSTM(2, trainable=False)]
+    outputs = [
+        y,
+        k.LSTM(2, recurrent_activation="hard_sigmoid")(x, initial_state=states),
+        k.GRU(2, reset_after=False, use_bias=False, go_backwards=True)(masked),
+        k.SimpleRNN(2, "softmax", return_sequences=True)(x),
+        k.RNN([k.GRUCell(3), k.LSTMCell(2), k.GRUCell(2)])(x),
+        k.RNN(k.GRUCell(2), return_sequences=True, zero_output_for_mask=True)(masked),
+        *k.Bidirectional(k.SimpleRNN(2, **everything), None, backward_layer=backward)(x, states),
+        k.Bidirectional(k.LSTM(2, return_sequences=True), "ave")(masked),
+        keras.Sequential([*inner, k.Dense(2)])(x),
+    ]
+    data = RNG.normal(size=(3, 4, 3)) * np.array([[1, 1, 1, 0], [0, 1, 0, 1], [0] * 4])[..., None]
+    ours = check(keras.Model(x, outputs), tmp_path / f"model{suffix}", data.astype("float32"))
+    ours.save(tmp_path / "model.xpnet")
+    np.testing.assert_array_equal(xpnet.load(tmp_path / "model.xpnet")(data)[-1], ours(data)[-1])
+
+
+@both_formats
+def test_a_stateful_layer_keeps_its_batch_size(keras, tmp_path, suffix):
+    model = keras.Sequential([keras.Input((3, 2), 2), keras.layers.GRU(2, stateful=True)])
+    ours, x = imported(model, tmp_path / f"model{suffix}"), RNG.normal(size=(6, 3, 2))
+    np.testing.assert_allclose(ours.predict(x), model.predict(x, 2, verbose=0), 1e-4, 1e-5)
+
+
+@both_formats
 def test_attention(keras, tmp_path, suffix):
     k, x, memory = keras.layers, keras.Input((5, 4)), keras.Input((None, 4))
     shared = k.MultiHeadAttention(2, 3, value_dim=2, dropout=0.1)
@@ -333,7 +365,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
     k, x = keras.layers, keras.Input((3, 2))
     outputs = [
         k.Lambda(lambda x: x * 2, name="a")(x),
-        keras.Sequential([k.GRU(2, name="b")])(x),
+        keras.Sequential([k.AdaptiveMaxPooling1D(2, name="b")])(x),
         Dense(2, name="c")(x),
         k.Dense(2, lambda x: x * 2, name="d")(x),
         k.Embedding(5, 2, mask_zero=True, name="f")(x),
@@ -345,7 +377,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         from_keras(tmp_path / "m.keras")
     for line in [
         "'a' (Lambda): it holds Python code",
-        "'b' (GRU): xpnet has no such layer",
+        "'b' (AdaptiveMaxPooling1D): xpnet has no such layer",
         "'c' (Dense): xpnet has no such layer",
         "'d' (Dense): xpnet lacks a custom activation",
         "'f' (Embedding): xpnet lacks 'mask_zero' set to True",

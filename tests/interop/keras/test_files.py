@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+import xpnet
 from real_data import load_or_skip, outside_file
 from xpnet.errors import ModelFileError
 from xpnet.interop import from_keras
@@ -58,6 +59,21 @@ def test_keras_2_spellings_and_its_steeper_hard_sigmoid(tmp_path):
     assert model(np.float32([[-4, 0]])).tolist() == [[-1, -2]]
     model = from_keras(write_h5(tmp_path / "m.h5", dense(activation="hard_sigmoid")))
     np.testing.assert_allclose(model(np.float32([[1, 0], [2, 0]])), [[0.7, 0.9], [0.9, 1]], 1e-6)
+
+
+def test_an_early_gru_has_that_sigmoid_as_gates_and_resets_first(tmp_path):
+    settings = {"name": "g", "units": 1, "activation": "linear", "use_bias": False}
+    settings |= {"recurrent_activation": "hard_sigmoid", "implementation": 1}
+    gru = {"class_name": "GRU", "config": settings}
+    both = {"name": "d", "layer": gru, "merge_mode": "concat", "batch_input_shape": [None, 1, 1]}
+    names = (f"d/{way}_g/{w}:0" for way in ("forward", "backward") for w in ("kernel", "recurrent"))
+    weights = {"d": {name: np.float32([[1, 0, 2]]) * n for n, name in enumerate(names, 1)}}
+    entry = {"class_name": "Bidirectional", "config": both}
+    model = from_keras(write_h5(tmp_path / "m.h5", entry, version="2.1.2", weights=weights))
+    assert not model.layers[0].forward_layer.reset_after
+    model.save(tmp_path / "m.xpnet")
+    for each in (model, xpnet.load(tmp_path / "m.xpnet")):
+        np.testing.assert_allclose(each(np.full((1, 1, 1), 0.5)), [[0.4 * 1, 0.2 * 3]], 1e-6)
 
 
 def test_keras_2_numbers_a_nested_models_calls_from_1_and_lists_frozen_weights_last(tmp_path):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from xpnet import activations, constraints, layers, regularizers
-from xpnet.interop.keras.extra_layers import ADDITIONS
+from xpnet.interop.keras.extra_layers import ADDITIONS, SteepHardSigmoid
 from xpnet.interop.keras.files import KerasFile
 from xpnet.layers import Layer
+from xpnet.layers.recurrent.cells import Cell
 
 _RENAMED = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -28,6 +29,8 @@ _ONLY_IN_TRAINING = {
 }
 _NOT_IN_FILES = ("Layer", "Operation", "Wrapper")
 _ACTIVATION_LAYERS = ("ELU", "LeakyReLU", "ReLU", "Softmax")
+_ACTIVATIONS = ("activation", "recurrent_activation")
+_RECURRENT = (layers.RNN, layers.Bidirectional, layers.StackedRNNCells, Cell)
 # These say where data enters, or how to compute the same result.
 _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
 _WITHOUT_EFFECT |= {"query_shape", "key_shape", "value_shape"}
@@ -36,6 +39,7 @@ NEUTRAL = {
     **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
     **dict.fromkeys(("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"), False),
     "autocast": True,
+    "time_major": False,
     "data_format": "channels_last",
     "fill_mode": "constant",
     "fill_value": 0,
@@ -97,6 +101,8 @@ def _convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]
         held = convert(config["layer"], f"{name}.layer", file, notes)
         config["layer"], after = held.layer, held.after
         layout = "channels_first" if held.channels_first else layout
+    recurrent = issubclass(maker, _RECURRENT)
+    made = _recurrent_parts(kind, config, name, file, notes) if recurrent else {}
     inner = config.get("activation")
     if isinstance(inner, dict) and inner["class_name"] in _ACTIVATION_LAYERS:
         after.append(convert(inner, f"{name}.activation", file, notes).layer)
@@ -111,7 +117,32 @@ def _convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]
     if kind == "Normalization" and settings.get("variance") is not None:
         settings["variance"] = floored(settings["variance"]).tolist()
     after += _split_activation(settings, name, layout, file)
-    return Converted(maker(**settings | {"name": name}), layout == "channels_first", after)
+    return Converted(maker(**settings | made | {"name": name}), layout == "channels_first", after)
+
+
+def _recurrent_parts(
+    kind: str, config: dict[str, Any], name: str, file: KerasFile, notes: list[str]
+) -> dict[str, Any]:
+    """Take out the arguments that become layers, activations too: they run inside the loop."""
+
+    def held(entry: Any) -> Any:
+        if isinstance(entry, list):
+            return list(map(held, entry))
+        inner = entry["config"].get("name", name).replace("/", ".")
+        return convert(entry, inner, file, notes).layer
+
+    if kind in ("GRU", "GRUCell"):
+        config.setdefault("reset_after", False)  # Early Keras had no other form.
+    if kind.endswith("Cell"):
+        config.pop("implementation", None)
+    keys = [key for key in ("cell", "cells", "layer", "backward_layer") if config.get(key)]
+    made = {key: held(config.pop(key)) for key in keys}
+    for key in _ACTIVATIONS:
+        if isinstance(given := config.get(key), dict) and given["class_name"] in _ACTIVATION_LAYERS:
+            made[key] = held(config.pop(key))
+        elif given == "hard_sigmoid" and file.version < (3, 0):
+            made[key] = SteepHardSigmoid(name=config.pop(key))
+    return made
 
 
 def _refuse_code_and_crops(kind: str, config: dict[str, Any]) -> None:
@@ -135,7 +166,7 @@ def _accepted_settings(
                 settings[key] = limit
             else:
                 notes.append(f"its {key!r} is dropped, which matters only in training")
-        elif key == "activation" and not _is_activation(value):
+        elif key in _ACTIVATIONS and not _is_activation(value):
             problems.append(
                 "a custom activation" if isinstance(value, dict) else f"{key}={value!r}"
             )

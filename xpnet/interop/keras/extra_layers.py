@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Unpack
 import array_api_compat as compat
 import numpy as np
 
-from xpnet import initializers
+from xpnet import activations, initializers
 from xpnet._base.arguments import integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
@@ -150,6 +150,16 @@ class Resizing(Layer):
             share = (at % 1).reshape(-1, *[1] * (3 - axis))
             x = low + (high - low) * xp.asarray(share, dtype=x.dtype, device=device)
         return x
+
+
+class SteepHardSigmoid(Layer):
+    """Keras 2's `hard_sigmoid`, with a slope of 1/5, which its recurrent layers long had as gates.
+
+    The arguments are those of `Layer`.
+    """
+
+    def call(self, x: Array) -> Array:
+        return activations.hard_sigmoid(x * (6 / 5))
 
 
 ADDITIONS = {kind.__name__: kind for kind in (LayerScale, StochasticDepth, CustomScaleLayer)}

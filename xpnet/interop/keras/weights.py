@@ -1,6 +1,7 @@
 """Finding each layer's weights in a file."""
 
 import collections
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -11,7 +12,16 @@ from xpnet.errors import ModelFileError
 from xpnet.interop.keras.converters import floored
 from xpnet.interop.keras.files import KerasFile, listed
 from xpnet.interop.keras.parts import Part
-from xpnet.layers import Layer, MultiHeadAttention, Normalization, SpectralNormalization
+from xpnet.layers import (
+    RNN,
+    Bidirectional,
+    Layer,
+    MultiHeadAttention,
+    Normalization,
+    SpectralNormalization,
+    StackedRNNCells,
+)
+from xpnet.layers.internals import internals
 
 Found: TypeAlias = Iterator[tuple[Layer, list[Any]]]
 
@@ -68,20 +78,16 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
 
     The numbers rise with the layers, but Keras 2.12 and 2.13 skip some.
     """
-    groups = collections.defaultdict(list)
     stored = tree.get("layers") or tree.get("_layer_checkpoint_dependencies", {})
-    for name, group in stored.items():
-        stem, number = re.split(r"_(?=\d+$)", name) if re.search(r"_\d+$", name) else (name, "0")
-        groups[stem.replace("_", "")].append((int(number), group))
-    queues = {stem: iter(sorted(found, key=lambda pair: pair[0])) for stem, found in groups.items()}
+    queues = {stem: iter(groups) for stem, groups in _by_stem(stored).items()}
     for child, _ in model.children:
         if any(part not in seen for part, _ in child.weighted()):
-            _, group = next(queues.get(child.kind.lower(), iter(())), (0, None))
+            group = next(queues.get(child.kind.lower(), iter(())), None)
             if group is None:
                 raise ModelFileError(f"it is damaged: it has no weights for {child.name!r}.")
             if child.converted:
                 seen.add(child)
-                datasets = _variables(group)
+                datasets = _of_cells(child.converted.layer, group)
                 if isinstance(child.converted.layer, SpectralNormalization):
                     datasets = [*_variables(group["layer"]), datasets[-1]]
                 if isinstance(child.converted.layer, MultiHeadAttention):
@@ -96,6 +102,30 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
 def _variables(group: dict[str, Any]) -> list[Any]:
     found = group.get("vars", {})
     return [found[key] for key in sorted(found, key=int)]
+
+
+def _of_cells(layer: Layer, group: dict[str, Any]) -> list[Any]:
+    """List a recurrent layer's weights. Those of stacked cells are named after their classes."""
+    if isinstance(layer, Bidirectional):
+        inner = [(getattr(layer, key), group[key]) for key in ("forward_layer", "backward_layer")]
+    elif isinstance(layer, RNN):
+        inner = [(layer.cell, group["cell"])]
+    elif isinstance(layer, StackedRNNCells):
+        queues = _by_stem(group["cells"])
+        inner = [(cell, queues[type(cell).__name__.lower()].pop(0)) for cell in layer.cells]
+    else:
+        return _variables(group)
+    return [dataset for pair in inner for dataset in _of_cells(*pair)]
+
+
+def _by_stem(stored: dict[str, Any]) -> dict[str, list[Any]]:
+    """Sort groups such as dense, dense_1 and conv2d by their class, and then by their number."""
+    groups = collections.defaultdict(list)
+    for name, group in stored.items():
+        stem, number = re.split(r"_(?=\d+$)", name) if re.search(r"_\d+$", name) else (name, "0")
+        groups[stem.replace("_", "")].append((int(number), group))
+    by_number = operator.itemgetter(0)
+    return {stem: [g for _, g in sorted(found, key=by_number)] for stem, found in groups.items()}
 
 
 def _of_projections(group: dict[str, Any]) -> list[Any]:
@@ -123,9 +153,12 @@ def _by_name(model: Part, root: Any) -> Found:
 def _nested(model: Part, datasets: dict[str, Any]) -> Found:
     """Share out a nested model's weights, which are listed together, the trainable ones first."""
     scopes = collections.defaultdict(list)
-    for name, dataset in datasets.items():
-        scopes[name.rpartition("/")[0]].append(dataset)
     owners = dict(model.weighted())
+    holders = {part.name for part, layer in owners.items() if internals(layer).sublayers()}
+    for name, dataset in datasets.items():
+        steps = name.split("/")[:-1]  # Those below a layer that holds others do not count.
+        depth = max((n for n, step in enumerate(steps, 1) if step in holders), default=None)
+        scopes["/".join(steps[:depth])].append(dataset)
     named = [[s for s in scopes if f"/{s}".endswith(f"/{part.name}")] for part in owners]
     if len(scopes) == len(owners) and all(len(found) == 1 for found in named):
         yield from zip(owners.values(), (scopes[found[0]] for found in named), strict=True)

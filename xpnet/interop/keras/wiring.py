@@ -32,7 +32,7 @@ def _sequential(part: Part, given: Symbol | None) -> Model:
     while first.children and not _declared(first):
         first = first.children[0][0]
     if shape := (_declared(inputs[0]) if inputs else None) or _declared(first):
-        x = _input(inputs[0]) if inputs else _checked(Input(shape[1:]))
+        x = _input(inputs[0]) if inputs else _checked(Input(shape[1:], shape[0]))
     elif given:
         x = Input(given.shape[1:], dtype=given.dtype)
     else:
@@ -146,7 +146,7 @@ def _declared(part: Part) -> Any:
 def _input(part: Part) -> Symbol:
     dtype = part.config.get("dtype") or "float32"
     dtype = "float32" if "float16" in dtype else dtype
-    symbol: Symbol = _checked(Input(_declared(part)[1:], dtype=dtype, name=part.safe_name))
+    symbol: Symbol = _checked(Input(batch_shape=_declared(part), dtype=dtype, name=part.safe_name))
     return symbol
 
 
