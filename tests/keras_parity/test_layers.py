@@ -122,6 +122,7 @@ VALUES = {
         # Several outputs, masks and draws are compared in tests/layers/test_recurrent.py.
         **{name: [] for name in ("return_state", "zero_output_for_mask", "seed")},
         **{name: [] for name in ("dropout", "recurrent_dropout", "stateful")},
+        "cell": [],
         "go_backwards": [True],
         "recurrent_activation": ["hard_sigmoid"],
         "reset_after": [False, Also(reset_after=False, use_bias=False)],

@@ -48,6 +48,7 @@ def side_by_side(keras, shape, branches, path):
 
 
 @both_formats
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
 def test_recurrent_layers(keras, tmp_path, suffix):
     k, x = keras.layers, keras.Input((None, 3))
     everything = {"return_sequences": True, "return_state": True}
