@@ -13,7 +13,7 @@ from xpnet.calls import Call, may_pad, prepare
 from xpnet.compiled import FunctionCache, program_for, trace_at_home
 from xpnet.compiler import Jit
 from xpnet.errors import ShapeError, TraceError
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.creation import asarray
 from xpnet.graph.elementwise import elementwise
 from xpnet.graph.gradients import backpropagate
@@ -62,6 +62,8 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
             if type(x) is int or (type(x) is np.ndarray and x.flags.c_contiguous)
         ]
         key = (active_stream(), *kinds) if args and not kwargs and len(kinds) == len(args) else None
+        if attached.any_masks() and any(attached.mask_of(x) is not None for x in args):
+            key = None
         if key and (known := cache.recall(key)):
             call, direct = known
             if call.trace.tape is None:
@@ -71,7 +73,7 @@ def jit(function: Function, *, compile: Jit = "auto") -> Function:
                 return _result(call.trace, *found)
         call, result = _call(cache, function, args, kwargs)
         arrays = [x for x in args if type(x) is np.ndarray]
-        if key and arrays and all(x.dtype.isnative for x in arrays):
+        if key and arrays and all(x.dtype.isnative for x in arrays) and not call.trace.has_masks:
             cache.remember(key, (call, call.program.on_numpy()), call.trace.assumptions)
         return result
 
@@ -86,6 +88,7 @@ class _Arguments:
     """A call's arguments, as arrays, integers and a `template` that holds all the rest."""
 
     def __init__(self, args: Any, kwargs: Any, symbolic: bool) -> None:
+        args, kwargs = attached.packed((args, kwargs))
         given = leaves((args, kwargs))
         arrays = [leaf for leaf in given if is_array(leaf) and not isinstance(leaf, float)]
         precision = "f8" if any(dtype_of(array) == np.float64 for array in arrays) else "f4"
@@ -118,8 +121,8 @@ class _Arguments:
     def call(self, function: Function, *values: Any) -> Any:
         """Call `function` on `filled(values)`, while tracing."""
         recording.note_reachable(function, *(x for x in leaves(self.template) if x is not _Integer))
-        args, kwargs = self.filled(values)
-        return function(*args, **kwargs)
+        args, kwargs = attached.unpacked(self.filled(values))
+        return attached.packed(function(*args, **kwargs))
 
     def by_name(self, function: Function, wanted: set[int]) -> dict[str, Any]:
         numbers = [n if place in wanted else None for place, n in enumerate(self.numbers)]
@@ -186,7 +189,7 @@ def _interpret_once(function: Function, args: Any, kwargs: Any) -> Any:
 
     traced = trace_at_home(functools.partial(trace_once, call, given.specs), given.caller)
     outputs = program_for(traced, jit=False)(*given.arrays)
-    return fill(traced.result, given.for_caller(outputs, traced.backend))
+    return _result(traced, given.for_caller(outputs, traced.backend), [])
 
 
 def _result(traced: Trace, outputs: list[Array], values: list[Any]) -> Any:
@@ -194,7 +197,8 @@ def _result(traced: Trace, outputs: list[Array], values: list[Any]) -> Any:
     result, tape = traced.result, traced.tape
     if tape and values:
         result = map_leaves(lambda leaf: tape.value_of(leaf, values), result)
-    return fill(result, outputs)
+    result = fill(result, outputs)
+    return attached.unpacked(result) if traced.has_masks else result
 
 
 def _key(tree: Any) -> Hashable:
@@ -294,7 +298,7 @@ def _marked(value: Any) -> Array:
     tracer = asarray(value)
     if tracer.dtype.kind != "f":
         raise TraceError(f"Only floats have gradients, not {tracer.dtype}. Convert it to float32.")
-    return elementwise(Primitive.IDENTITY)(tracer)
+    return attached.carry(tracer, elementwise(Primitive.IDENTITY)(tracer))
 
 
 def _call_marking(wrt: Any, function: Callable[[], Any]) -> tuple[Any, Any]:

@@ -24,7 +24,6 @@ _ARGUMENTS = {
 _NAMES = {
     "ConvLSTM?D": "Write its step as a cell of your own, and run that with layers.RNN.",
     "CuDNNLSTM CuDNNGRU": "Use LSTM or GRU.",
-    "TimeDistributed": "Dense already acts on the last axis, so use it alone.",
     "StringLookup IntegerLookup CategoryEncoding Discretization Hashing FeatureSpace": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."
     ),

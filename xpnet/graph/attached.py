@@ -7,14 +7,14 @@ lives. What is computed from the array has no mask until one is attached to that
 
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from xpnet.backends import Array, backend_of, dtype_of, is_array
 from xpnet.graph import recording
 from xpnet.graph.nodes import ancestors
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracer import Tracer, array_namespace, emit
-from xpnet.graph.tracing import leaves
+from xpnet.graph.tracing import leaves, map_leaves
 
 _on_real_arrays: dict[int, tuple[weakref.ref[Any], Array]] = {}
 
@@ -57,6 +57,30 @@ def carry(old: Any, new: Any) -> Any:
             if after is not before and fits(mask := mask_of(before), after):
                 attach(after, mask)
     return new
+
+
+class _Packed(NamedTuple):
+    array: Any
+    mask: Any
+
+
+def packed(tree: Any) -> Any:
+    """Put each mask into `tree` beside its array, to take it into a trace or out of one."""
+    if not any_masks():
+        return tree
+    return map_leaves(lambda x: x if (mask := mask_of(x)) is None else _Packed(x, mask), tree)
+
+
+def unpacked(tree: Any) -> Any:
+    """Undo `packed`."""
+    if isinstance(tree, _Packed):
+        return attach(*tree)
+    if isinstance(tree, dict):
+        return {key: unpacked(value) for key, value in tree.items()}
+    if not isinstance(tree, list | tuple):
+        return tree
+    items = list(map(unpacked, tree))
+    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
 
 
 def twin(x: Array) -> Array:

@@ -83,6 +83,7 @@ class Trace:
     padded_cycles: float
     """An estimate of the work that grows with a padded batch's capacity."""
     taps: list[Tap]
+    has_masks: bool = False
 
 
 class Symbols(NamedTuple):
@@ -239,6 +240,7 @@ def _record(
         output_rows,
         padded_cycles(graph, state.shapes) if state.shapes else 0,
         state.taps,
+        bool(state.masks),
     )
     return traced, state
 

@@ -112,7 +112,7 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
-from xpnet.layers.wrappers import SpectralNormalization, Wrapper
+from xpnet.layers.wrappers import SpectralNormalization, TimeDistributed, Wrapper
 from xpnet.storage.configs import from_description, serialize
 
 Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
@@ -243,6 +243,7 @@ __all__ = [
     "SpectralNormalization",
     "StackedRNNCells",
     "Subtract",
+    "TimeDistributed",
     "UnitNormalization",
     "UpSampling1D",
     "UpSampling2D",

@@ -1,5 +1,6 @@
 """Activations as layers, for those with settings or weights."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Unpack
 
@@ -7,6 +8,7 @@ from xpnet import activations, constraints, initializers, regularizers
 from xpnet._base.arguments import number
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
+from xpnet.graph.attached import as_mask, is_same, mask_of, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import (
@@ -170,6 +172,9 @@ class ELU(Layer):
 class Softmax(Layer):
     """`exp(x)` scaled to sum to 1 along `axis`.
 
+    Masked steps along `axis` get 0, as do the places where a call's `mask` is false. That mask
+    broadcasts against `x`.
+
     Args:
         axis: The axis of the classes. It cannot be the batch's.
         **options: `name`, `trainable` and `input_shape`, as for `Layer`.
@@ -182,6 +187,18 @@ class Softmax(Layer):
         super().__init__(**options)
         self.axis = axis
 
-    def call(self, x: Array) -> Array:
+    def call(self, x: Array, mask: Array | None = None) -> Array:
         x = as_float(x)
-        return activations.softmax(x, feature_axis(self.axis, x.ndim))
+        xp, axis = array_namespace(x), feature_axis(self.axis, x.ndim)
+        if mask is not None and is_same(mask, mask_of(x)):
+            mask = spread(mask, x) if axis < mask.ndim else None
+        if mask is None:
+            return activations.softmax(x, axis)
+        mask = as_mask(mask, x)
+        lengths = zip(mask.shape[::-1], x.shape[::-1], strict=False)
+        if mask.ndim > x.ndim or any(n != m and n != 1 for n, m in lengths):
+            raise ShapeError(f"a mask of shape {tuple(mask.shape)} does not broadcast to that.")
+        mask = xp.broadcast_to(mask, x.shape)
+        some = xp.any(mask, axis=axis, keepdims=True)
+        logits = xp.where(some, xp.where(mask, x, -math.inf), 0.0)
+        return xp.where(some, activations.softmax(logits, axis), 0.0)

@@ -13,6 +13,7 @@ from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_activation, check_rank, fixed_once_built, weight_checks
+from xpnet.layers.masks import note_dropped
 from xpnet.layers.symbols import OpenShape
 from xpnet.layers.weights import add_configured
 from xpnet.storage.checked import Checks, optional
@@ -138,6 +139,15 @@ class EinsumDense(Layer):
     def call(self, x: Array) -> Array:
         y = ops.einsum(self.equation, as_float(x), self.kernel.value)
         return self.activation(y if self.bias is None else y + self.bias.value)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        given, _, output = re.split(",|->", self.equation)
+        elided = "." * (inputs.ndim - len(given.strip(".")))
+        given, output = (letters.replace("...", elided) for letters in (given, output))
+        if mask is None or given[: mask.ndim] == output[:-1][: mask.ndim]:
+            return mask
+        note_dropped(self)
+        return None
 
 
 def _with_fans(initializer: Any, is_output: list[bool]) -> Any:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xpnet._base.tracebacks import warn
-from xpnet.backends import Array, is_array
+from xpnet.backends import Array, dtype_of, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph.attached import as_mask, attach, fits, is_same, mask_of, masks_behind, twin
 from xpnet.graph.tracer import Tracer
@@ -92,7 +92,8 @@ def hand_in(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Incomi
         if given.get(name) is None and not by_position and (found := carried(value)) is not None:
             given[name] = kwargs[name] = found
     handed = any(name.endswith("mask") and value is not None for name, value in given.items())
-    if not handed and any(_has_lost_mask(x) for x in leaves([*places.values()])):
+    for x in [] if handed else filter(_has_lost_mask, leaves([*places.values()])):
+        attach(x, None)  # No later layer reports it again.
         _warn_once(
             layer,
             "gets no mask, so it counts padded steps: its input was computed from a masked array "
@@ -134,7 +135,7 @@ def hand_out(own: Internals, inputs: Any, incoming: Incoming, result: Any) -> An
                 checked_mask(mask, y)
         elif not (behind := _behind(own, y, incoming)):
             return y  # If it has lost a mask, that was before this layer.
-        elif not incoming.handed or any(fits(each, y) for each in behind):
+        elif dtype_of(y).kind == "f" and (not incoming.handed or any(fits(m, y) for m in behind)):
             note_dropped(layer)
         return attach(y, None) if incoming.mask is not None or not decides else y
 
@@ -177,6 +178,8 @@ def note_dropped(layer: Layer) -> None:
             "define compute_mask(self, inputs, mask=None), and return the output's mask, such as "
             "self.embedding.compute_mask(inputs), or None if it needs none."
         )
+    elif vars(layer).get("supports_masking") is False:
+        fix = "A layer from a Keras file does as it did there. Set its supports_masking to True."
     elif type(layer).__name__ == "Lambda":
         fix = "If it keeps the steps, give it mask=lambda inputs, mask: mask."
     _warn_once(layer, f"drops a mask, so padded steps count from there on. {fix}")

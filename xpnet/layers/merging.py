@@ -12,7 +12,7 @@ from xpnet import ops
 from xpnet._base.arguments import flag, integers
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
-from xpnet.graph.attached import filled, spread
+from xpnet.graph.attached import filled, mask_of, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
@@ -85,16 +85,18 @@ class _Elementwise(Merge):
 
 
 class _Skipping(_Elementwise):
-    """If all inputs have masks, a masked step is left out. Where all are, the result is 0."""
+    """A masked step is left out, unless all inputs have it masked."""
 
     neutral: ClassVar[float]
 
-    def call(self, parts: Sequence[Array], mask: Any = None) -> Array:
-        if mask is None or any(m is None for m in _masks_for(parts, mask)):
-            return super().call(parts)
-        pairs = zip(parts, _masks_for(parts, mask), strict=True)
-        y = super().call([filled(x, m, self.neutral) for x, m in pairs])
-        return filled(y, _joined(parts, mask), 0.0)
+    def call(self, parts: Sequence[Array]) -> Array:
+        masks = list(map(mask_of, parts))
+        y = super().call([filled(x, m, self.neutral) for x, m in zip(parts, masks, strict=True)])
+        if any(m is None for m in masks):
+            return y
+        # Keras's values, for the layers that count masked steps.
+        blank = 0.0 if self.function == "multiply" else _with_rank(parts[0], y.ndim)
+        return array_namespace(y).where(spread(_joined(parts, masks), y), y, blank)
 
 
 class Add(_Elementwise):

@@ -8,6 +8,7 @@ from xpnet import constraints, initializers, ops, regularizers
 from xpnet._base.arguments import flag, integer, positive
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
+from xpnet.graph.attached import filled, mask_of, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers.base import Layer, LayerOptions, as_float
@@ -21,6 +22,7 @@ from xpnet.layers.checks import (
     not_a_setting,
     weight_checks,
 )
+from xpnet.layers.masks import checked_mask
 from xpnet.layers.symbols import OpenShape
 from xpnet.layers.weights import add_configured
 from xpnet.storage.checked import (
@@ -40,15 +42,24 @@ class _AffineOptions(LayerOptions, total=False):
     gamma_constraint: constraints.ConstraintLike
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def _average(x: Array, axes: tuple[int, ...], mask: Array | None = None) -> Array:
+    """Return the mean over `axes`, which are kept. It is 0 where all steps are masked."""
+    xp = array_namespace(x)
+    mean = (ops.batch_mean if 0 in axes else xp.mean)(filled(x, mask, 0), axis=axes, keepdims=True)
+    if mask is None:
+        return mean
+    share = _average(xp.astype(spread(mask, x), x.dtype), axes)
+    return mean / xp.where(share > 0, share, 1.0)
+
+
+def _moments(x: Array, axes: tuple[int, ...], mask: Array | None = None) -> tuple[Array, Array]:
     """Return the mean and the variance over `axes`, which are kept."""
-    average = ops.batch_mean if 0 in axes else array_namespace(x).mean
-    mean = average(x, axis=axes, keepdims=True)
+    mean = _average(x, axes, mask)
     # Any constant serves as the centre. With one, the gradient by the mean does not wait for the
     # gradient by the variance, which saves a pass over x.
     centre = ops.stop_gradient(mean)
     deviations, offset = x - centre, mean - centre
-    return mean, average(deviations * deviations, axis=axes, keepdims=True) - offset * offset
+    return mean, _average(deviations * deviations, axes, mask) - offset * offset
 
 
 class _Affine(Layer):
@@ -100,13 +111,15 @@ def _checked_axes(x: Array, axes: Sequence[int], built_shape: OpenShape) -> tupl
     return found
 
 
-def _standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+def _standardise(
+    x: Array, axes: tuple[int, ...], epsilon: float, mask: Array | None = None
+) -> Array:
     if math.prod(x.shape[axis] for axis in axes) == 1:
         raise ShapeError(
             "it would standardise each value alone, which always gives 0. Normalise over "
             "more values, or remove the layer."
         )
-    mean, variance = _moments(x, axes)
+    mean, variance = _moments(x, axes, mask)
     return (x - mean) * (1 / array_namespace(x).sqrt(variance + epsilon))
 
 
@@ -204,7 +217,9 @@ class UnitNormalization(Layer):
 
     def call(self, x: Array) -> Array:
         x = as_float(x)
-        return unit_vectors(x, feature_axes(self.axis, x.ndim))
+        axes, mask = feature_axes(self.axis, x.ndim), mask_of(x)
+        over_steps = mask is not None and min(axes) < mask.ndim
+        return unit_vectors(filled(x, mask, 0) if over_steps else x, axes)
 
 
 class GroupNormalization(_Affine):
@@ -253,13 +268,16 @@ class GroupNormalization(_Affine):
         if channels is None or channels % self.groups:
             raise ShapeError(f"groups={self.groups} must divide its {channels} channels.")
 
-    def call(self, x: Array) -> Array:
+    def call(self, x: Array, mask: Array | None = None) -> Array:
         x = as_float(x)
         xp, (axis,) = array_namespace(x), _checked_axes(x, [self.axis], self.__shape)
         groups = x.shape[axis] if self.groups == -1 else self.groups
         grouped = xp.reshape(x, (*x.shape[:axis], groups, -1, *x.shape[axis + 1 :]))
         within = tuple(a for a in range(1, grouped.ndim) if a != axis)
-        y = xp.reshape(_standardise(grouped, within, self.epsilon), x.shape)
+        if mask is not None:
+            mask = spread(checked_mask(mask, x), x)
+            mask = xp.reshape(xp.broadcast_to(mask, x.shape), grouped.shape)
+        y = xp.reshape(_standardise(grouped, within, self.epsilon, mask), x.shape)
         return _scale_and_shift(self, y, (axis,))
 
 
@@ -268,7 +286,8 @@ class BatchNormalization(_Affine):
 
     Training uses the batch's statistics, and keeps moving averages of its mean and unbiased
     variance. The averages are debiased, so they are right from the first step. Prediction, a frozen
-    layer, or a batch with one value for each channel uses them and changes nothing.
+    layer, or a batch with one value for each channel uses them and changes nothing. Masked steps
+    are left out.
 
     Args:
         axis: The axis of the channels. Statistics are taken over all other axes.
@@ -334,7 +353,7 @@ class BatchNormalization(_Affine):
         )
         self.mass = self.add_state(shape, name="mass")  # 1 - momentum**steps
 
-    def call(self, x: Array, training: bool = False) -> Array:
+    def call(self, x: Array, training: bool = False, mask: Array | None = None) -> Array:
         x = as_float(x)
         xp, axes = array_namespace(x), _checked_axes(x, [self.axis], self.__shape)
         others = tuple(a for a in range(x.ndim) if a not in axes)
@@ -344,10 +363,17 @@ class BatchNormalization(_Affine):
             return broadcast_along(per_channel, axes, x.ndim)
 
         if training and self.trainable and count > 1:
-            mean, variance = (xp.reshape(each, self.__shape) for each in _moments(x, others))
+            mask = mask_of(x) if mask is None else checked_mask(mask, x)
+            mean, variance = (xp.reshape(each, self.__shape) for each in _moments(x, others, mask))
+            enough = None
+            if mask is not None:
+                count *= xp.reshape(_average(xp.astype(spread(mask, x), x.dtype), others), (-1,))
+                count = xp.where(enough := count > 1.5, count, 2.0)
+                mean = xp.where(enough, mean, self.moving_mean.value)
+                variance = xp.where(enough, variance, self.moving_variance.value)
             centred = x - along(mean)
             self.__update_averages(
-                ops.stop_gradient(mean), ops.stop_gradient(variance) * (count / (count - 1))
+                ops.stop_gradient(mean), ops.stop_gradient(variance) * (count / (count - 1)), enough
             )
         else:
             centred, variance = x - along(self.moving_mean.value), self.moving_variance.value
@@ -358,7 +384,7 @@ class BatchNormalization(_Affine):
     def __xpnet_variances__(self) -> list[Variable]:
         return [self.moving_variance] if self.built else []
 
-    def __update_averages(self, mean: Array, variance: Array) -> None:
+    def __update_averages(self, mean: Array, variance: Array, only: Array | None) -> None:
         xp = array_namespace(mean)
         old_mean, old_variance = self.moving_mean.value, self.moving_variance.value
         mass = self.mass.value
@@ -367,6 +393,8 @@ class BatchNormalization(_Affine):
         mass = xp.where(known & (mass > 0), mass, xp.astype(known, xp.float32))
         mass = mass * self.momentum + (1 - self.momentum)
         share = (1 - self.momentum) / mass
+        if only is not None:
+            mass, share = xp.where(only, mass, self.mass.value), xp.where(only, share, 0.0)
         self.mass.assign(mass)
         self.moving_mean.assign(old_mean * (1 - share) + mean * share)
         self.moving_variance.assign(old_variance * (1 - share) + variance * share)

@@ -13,6 +13,7 @@ from xpnet.layers.checks import (
     check_rank,
     one_array,
 )
+from xpnet.layers.masks import note_dropped
 from xpnet.layers.precision import rearranged, reshaped
 from xpnet.storage.checked import (
     Checks,
@@ -85,6 +86,12 @@ class Permute(Layer):
         if one_array(x).ndim != len(self.dims) + 1:
             raise ShapeError(f"dims={self.dims} must name all {x.ndim - 1} axes after the batch.")
         return rearranged(lambda x: array_namespace(x).permute_dims(x, (0, *self.dims)), x)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if mask is None or (*self.dims[: mask.ndim - 1],) == (*range(1, mask.ndim),):
+            return mask
+        note_dropped(self)
+        return None
 
 
 class RepeatVector(Layer):

@@ -4,13 +4,20 @@ from typing import Any, ClassVar, Unpack
 
 from xpnet import initializers, ops
 from xpnet._base.arguments import integer
-from xpnet.backends import Array
+from xpnet.backends import Array, is_array
+from xpnet.errors import ShapeError
+from xpnet.graph import attached
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers.base import Layer, LayerOptions
-from xpnet.layers.checks import fixed_once_built
+from xpnet.layers.checks import check_rank, fixed_once_built
+from xpnet.layers.masks import checked_mask, either
 from xpnet.layers.normalization import unit_vectors
+from xpnet.layers.precision import reshaped
 from xpnet.storage.checked import Checks
+
+_STEPS = "(batch, steps, ..., features)"
 
 
 def _as_layer(layer: Any, what: str) -> Layer:
@@ -35,6 +42,60 @@ class Wrapper(Layer):
 
     def build(self, input_shape: Any = None) -> None:
         self.layer.build(input_shape)
+
+
+class TimeDistributed(Wrapper):
+    """Apply a layer to each step of `(batch, steps, ...)`, with the same weights.
+
+    The layer is called once, with a row for each step. So `BatchNormalization` inside it takes its
+    statistics over all steps that are not masked.
+
+    Args:
+        layer: The layer or model to apply.
+        **options: `name`, `trainable` and `input_shape`, as for `Layer`.
+
+    Examples:
+        >>> frames = np.ones((2, 5, 8, 8, 3))
+        >>> xpnet.layers.TimeDistributed(xpnet.layers.Conv2D(4, 3))(frames).shape
+        (2, 5, 6, 6, 4)
+    """
+
+    supports_masking = True
+
+    def build(self, input_shape: Any = None) -> None:
+        if isinstance(input_shape, tuple) and not isinstance(input_shape[0], tuple):
+            check_rank(input_shape, _STEPS, at_least=3)
+            super().build((None, *input_shape[2:]))
+
+    def call(self, x: Any, mask: Any = None) -> Any:
+        parts = leaves(x)
+        for part in parts:
+            check_rank(part.shape, _STEPS, at_least=3)
+            if part.shape[:2] != parts[0].shape[:2]:
+                raise ShapeError("its inputs need equally many rows and steps.")
+        rows, steps = parts[0].shape[:2]
+        if mask is None or is_array(x):  # One array's mask may be given as a nested list.
+            masks = list(map(attached.mask_of, parts)) if mask is None else [mask]
+        else:
+            masks = leaves(mask)
+        xp, folded, kept = array_namespace(*parts), [], []
+        for part, given in zip(parts, masks, strict=True):
+            folded.append(reshaped(part, (rows * steps, *part.shape[2:])))
+            if given is not None and (given := checked_mask(given, part)).ndim > 1:
+                attached.attach(folded[-1], xp.reshape(given, (rows * steps, *given.shape[2:])))
+                kept.append(xp.any(given, axis=tuple(range(2, given.ndim))))
+
+        def unfolded(y: Array) -> Array:
+            whole = reshaped(y, (rows, steps, *y.shape[1:]))
+            if (inner := attached.mask_of(y)) is None or inner.ndim == 1:
+                found = either(kept)
+            else:
+                found = xp.reshape(inner, (rows, steps, *inner.shape[1:]))
+            keeps = self.supports_masking and attached.fits(found, whole)
+            return attached.attach(whole, found) if keeps else whole
+
+        supply = iter(folded)
+        return map_leaves(unfolded, self.layer(map_leaves(lambda _: next(supply), x)))
 
 
 class SpectralNormalization(Wrapper):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array
 from xpnet.graph import recording
+from xpnet.graph.attached import spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.measures.base import (
     Direction,
@@ -15,6 +16,7 @@ from xpnet.measures.base import (
     keep_settings,
     unreduced,
     weighted_rows,
+    with_mask,
 )
 from xpnet.storage.checked import Check, one_of, optional
 from xpnet.storage.recorded import record_of
@@ -85,15 +87,17 @@ class Loss(Measure):
 
     def rows(self, y_true: Array, y_pred: Array, weights: Array | None = None) -> Array:
         """Return a value for each row, so that their mean is the loss under its `reduction`."""
+        weights = with_mask(weights, y_pred)
         xp, (rows, shape) = array_namespace(y_pred), weighted_rows(self, y_true, y_pred, weights)
         if self.__reduces_by("sum"):
             recording.note_possible_mixing()
             return rows * math.prod(shape)
-        shares = self.__xpnet_counted__(y_true, y_pred)
+        shares = with_mask(self.__xpnet_counted__(y_true, y_pred), y_pred)
         # By default a batch of one class would cancel its weights if their sum divided it.
         if self.__reduces_by("mean_with_sample_weight") and weights is not None:
-            extra = [None] * (0 if shares is None else shares.ndim - weights.ndim)
-            shares = weights if shares is None else shares * weights[..., *extra]
+            shares = (
+                weights if shares is None else spread(shares, weights) * spread(weights, shares)
+            )
         if shares is None:
             return rows
         recording.note_possible_mixing()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from xpnet._base.arguments import integer, number
 from xpnet.backends import Array
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses.base import MEAN, Loss
 from xpnet.measures.base import Targets, true_shares
@@ -64,6 +64,8 @@ class Tversky(Loss):
         self.check_ending(y_pred)
         recording.note_possible_mixing()
         xp, wanted = array_namespace(y_pred), true_shares(y_true, y_pred)
+        mask = attached.mask_of(y_pred)
+        wanted, y_pred = (attached.filled(x, mask, 0) for x in (wanted, y_pred))
         hits, true, predicted = (
             xp.sum(x, axis=self.axis) for x in (wanted * y_pred, wanted, y_pred)
         )

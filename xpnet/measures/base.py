@@ -15,7 +15,7 @@ from xpnet._base.attributes import assignable_property
 from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import Array, backend_of, dtype_of, is_array, to_numpy
 from xpnet.errors import DataError, ShapeError
-from xpnet.graph import masking, recording
+from xpnet.graph import attached, masking, recording
 from xpnet.graph.primitives import Shape
 from xpnet.graph.tracer import array_namespace, node_of
 from xpnet.graph.variable import Variable, value_of
@@ -224,7 +224,8 @@ class Measure(Checked, Configurable, extensible=True):
             y_pred: The model's output, with the rows along the first axis.
         """
         with checked_arrays(self, y_true, y_pred, None) as (arrays, factor):
-            return Measure.rows(self, *arrays) * factor
+            rows = Measure.rows(self, *arrays) * factor
+            return rows if arrays[2] is None else _divided(rows, mean_beyond(arrays[2], 1))
 
     @entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -370,19 +371,42 @@ def checked_arrays(
     token = _direct.set(True)
     try:
         with on_one_backend(y_pred) as place:
+            given = y_pred
             xp = array_namespace(y_pred := place(y_pred))
             y_true, y_pred = measure.__xpnet_arranged__(
                 place(y_true), xp.astype(y_pred, xp.float32)
             )
+            if attached.fits(mask := attached.mask_of(given), y_pred):
+                attached.attach(y_pred, mask)
             if weights is not None:
                 weights = xp.astype(place(weights), xp.float32)
                 if not weights.ndim:
                     weights = xp.broadcast_to(weights, y_pred.shape[:1])
                 weights = xp.reshape(weights, weight_shape(weights.shape, y_pred.shape))
+            weights = with_mask(weights, y_pred)
             factor = validate(measure, measure.conditions(y_true, y_pred), weights)
             yield (y_true, y_pred, weights), factor
     finally:
         _direct.reset(token)
+
+
+def with_mask(weights: Array | None, y_pred: Array) -> Array | None:
+    """Return weights along the first axes of an output, which are 0 for its masked steps."""
+    if (mask := attached.mask_of(y_pred)) is None:
+        return weights
+    xp = array_namespace(y_pred)
+    if weights is None:
+        return xp.astype(mask, xp.float32)
+    weights = xp.astype(weights, xp.float32)
+    deeper = max(weights, mask, key=lambda each: each.ndim)
+    return xp.where(attached.spread(mask, deeper), attached.spread(weights, deeper), 0.0)
+
+
+def count_cases(y_pred: Any) -> Array | None:
+    """Count each row's steps that are not masked, if the output has a mask."""
+    if (kept := with_mask(None, y_pred)) is None:
+        return None
+    return array_namespace(kept).sum(kept, axis=tuple(range(1, kept.ndim)))
 
 
 def weighted_mean(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
@@ -390,7 +414,13 @@ def weighted_mean(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any
     with checked_arrays(measure, y_true, y_pred, sample_weight) as (arrays, factor):
         xp, weights = array_namespace(arrays[1]), arrays[2]
         mean = xp.mean(measure.rows(*arrays) * factor)
+        if attached.mask_of(arrays[1]) is not None:
+            return _divided(mean, xp.mean(weights))
         return mean if weights is None else mean / xp.mean(weights)
+
+
+def _divided(total: Array, share: Array) -> Array:
+    return total / array_namespace(share).where(share > 0, share, 1.0)
 
 
 def unreduced(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
@@ -562,6 +592,15 @@ def _values(measure: Measure, y_true: Array, y_pred: Array) -> tuple[Array, int]
             f"{measure.name!r} must give one value for each row, or their mean, not {values!r}."
         )
     values = xp.astype(xp.asarray(values), xp.float32)
+    if (mask := attached.mask_of(y_pred)) is not None and values.shape[: mask.ndim] != mask.shape:
+        if custom:
+            warn(
+                f"{measure.name!r} gives no value for each step, so it counts the masked ones, "
+                "unless it leaves them out itself. Reduce over the last axis only, as in "
+                "xp.mean(errors, axis=-1)."
+            )
+        rows = _by_case(measure, values, y_pred.shape[:1], False)
+        return xp.broadcast_to(attached.spread(rows, mask), mask.shape), mask.ndim
     if custom or values.ndim < y_pred.ndim or not is_ours(type(measure).call):
         return values, values.ndim
     alike = same_but_for_last_axis(y_true.shape, y_pred.shape)

@@ -9,10 +9,18 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xpnet.backends import Array, is_array
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracer import Tracer, array_namespace
 from xpnet.graph.tracing import leaves
-from xpnet.measures.base import Direction, by_own_method, overrides_state, take_in, weight_shape
+from xpnet.measures.base import (
+    Direction,
+    by_own_method,
+    count_cases,
+    overrides_state,
+    take_in,
+    weight_shape,
+    with_mask,
+)
 from xpnet.metrics import Mean, Metric
 from xpnet.network.wiring import Ports
 from xpnet.objectives.head import OutputHead
@@ -77,9 +85,18 @@ class CompiledScores(Metric):
                 )
                 loss = array_namespace(loss).mean(loss) if getattr(loss, "ndim", 0) else loss
                 if tracker := self.__losses.get(f"{output.name}_loss"):
-                    tracker.update_state(loss, sample_weight=values.shape[0])
+                    tracker.update_state(loss, sample_weight=_cases(output.loss, values))
                 terms += [loss * output.weight] if output.weight else []
         return functools.reduce(operator.add, terms) if terms else None
+
+    def add_loss(self, loss: Array, y_pred: Any, rows: int) -> None:
+        """Take in a batch's whole loss. It counts by its steps, if all outputs have one mask."""
+        outputs = leaves(y_pred)
+        masks = list(map(attached.mask_of, outputs))
+        if masks and masks[0] is not None and all(attached.is_same(m, masks[0]) for m in masks):
+            first = self.__shared[0][1].per_output[0].loss if self.__shared else None
+            rows = _cases(first, outputs[0])
+        self.loss.update_state(loss, sample_weight=rows)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         self.__updated.add(True)  # An assignment would make traces stale.
@@ -90,17 +107,17 @@ class CompiledScores(Metric):
         for score in objective.metrics:
             metric, (y, values, weights) = self.__metrics[score.name], columns[score.output]
             y, weights = _required(y, score.name), weights if score.weighted else None
+            if attached.mask_of(values) is not None:
+                weights = with_mask(_shaped(weights, values), values)
             if overrides_state(metric):
                 by_own_method(metric, functools.partial(_update, metric), y, values, weights)
                 continue
             if heads is None:
                 _update(metric, y, values, weights)
                 continue
-            xp = array_namespace(values)
-            if weights is not None:
-                weights = xp.reshape(weights, weight_shape(weights.shape, values.shape))
-                weights = xp.astype(weights, xp.float32)
-            values, ndim = xp.astype(values, xp.float32), 1 if weights is None else weights.ndim
+            xp, weights = array_namespace(values), _shaped(weights, values)
+            values = attached.carry(values, xp.astype(values, xp.float32))
+            ndim = 1 if weights is None else weights.ndim
             take_in(metric, observations(metric, heads[score.output], y, values, ndim), weights)
 
     def result(self) -> Any:
@@ -140,6 +157,20 @@ class CompiledScores(Metric):
         for score in objective.metrics:  # Each use of a metric needs a state of its own.
             taken = any(score.metric is metric for metric in self.__metrics.values())
             self.__metrics[score.name] = copy.deepcopy(score.metric) if taken else score.metric
+
+
+def _shaped(weights: Array | None, values: Array) -> Array | None:
+    """Return weights as float32, along the first axes of an output."""
+    if weights is None:
+        return None
+    xp = array_namespace(values)
+    return xp.astype(xp.reshape(weights, weight_shape(weights.shape, values.shape)), xp.float32)
+
+
+def _cases(loss: Any, values: Array) -> Any:
+    """Return how much a batch's loss counts beside that of other batches."""
+    counts = None if getattr(loss, "reduction", None) == "sum" else count_cases(values)
+    return values.shape[0] if counts is None else array_namespace(counts).sum(counts)
 
 
 def _update(metric: Any, y_true: Any, y_pred: Any, weights: Any) -> None:

@@ -51,7 +51,7 @@ def loss_and_outputs(
 
 
 def _logs(model: Model, loss: Array, x: Any, y: Any, y_pred: Any, weights: Any) -> dict[str, Any]:
-    network_of(model).scores.loss.update_state(loss, sample_weight=_rows(x))
+    network_of(model).scores.add_loss(loss, y_pred, _rows(x))
     return model.compute_metrics(x, y, y_pred, sample_weight=weights)
 
 

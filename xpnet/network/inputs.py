@@ -14,6 +14,7 @@ from xpnet.data.labels import listed
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DataError, ShapeError
+from xpnet.graph import attached
 from xpnet.graph.tracing import leaves
 from xpnet.layers import precision
 from xpnet.layers.base import as_arrays
@@ -118,7 +119,7 @@ def as_declared(ports: Ports, x: Any) -> Any:
     ):
         if isinstance(part, list | tuple):
             raise ShapeError(f"{what} must be one array, not {len(part)}. Join rows with stack.")
-        part = precision.reshaped(part, fitted_shape(part, symbol, what))
+        part = attached.carry(part, precision.reshaped(part, fitted_shape(part, symbol, what)))
         found.append(precision.cast(part, symbol.dtype))
     return ports.pack(found)
 

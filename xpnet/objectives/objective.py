@@ -1,6 +1,7 @@
 """The losses and metrics of every output, as values for each row."""
 
 import functools
+import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -8,9 +9,18 @@ from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
 from xpnet.backends import Array
+from xpnet.graph.attached import carry, mask_of
 from xpnet.graph.tracer import array_namespace
 from xpnet.losses import Crossentropy, Loss
-from xpnet.measures.base import Direction, Measure, Targets, mean_beyond, note_users_code
+from xpnet.measures.base import (
+    Direction,
+    Measure,
+    Targets,
+    count_cases,
+    mean_beyond,
+    note_users_code,
+    with_mask,
+)
 from xpnet.measures.endings import Link
 from xpnet.metrics.base import Metric, PooledMetric
 from xpnet.objectives.head import OutputHead
@@ -96,14 +106,16 @@ class Objective:
     ) -> tuple[list[Array], list[Array]]:
         """Return a vector for each of `means`, and what the tallies of the other scores take in.
 
-        `columns` holds each output's targets, and then perhaps each output's weights.
+        `columns` holds each output's targets, and then perhaps each output's weights. If an output
+        has a mask, every tally gets weights, and the second list ends in the terms for `pooled`.
         """
         xp, count = array_namespace(), len(self.per_output)
         for each in self.per_output:
             for measure in each.measures:
                 note_users_code(measure)
-        outputs = [xp.astype(y, xp.float32) for y in outputs]
-        weights = columns[count:] or [None] * count
+        outputs = [carry(y, xp.astype(y, xp.float32)) for y in outputs]
+        weights = list(map(with_mask, columns[count:] or [None] * count, outputs))
+        masked = any(mask_of(y) is not None for y in outputs)
         losses = [
             output.loss.rows(*arrays)
             for output, *arrays in zip(
@@ -120,20 +132,54 @@ class Objective:
         for score in self.metrics:
             i, metric = score.output, score.metric
             if not score.tallied:
-                values = metric.rows(columns[i], _as_seen_by(metric, heads[i], outputs[i]))
+                seen, kept = _as_seen_by(metric, heads[i], outputs[i]), with_mask(None, outputs[i])
+                values = metric.rows(columns[i], seen, *([] if kept is None else [kept]))
                 # A row of NaN would pass for class 0. In training, its loss stops `fit`.
                 # A weight of 0 hides it from the loss.
                 spoiled = losses[i] if weights[i] is None else _nan_by_row(outputs[i]) + losses[i]
                 means.append(values if training else xp.where(xp.isnan(spoiled), xp.nan, values))
-            elif score.weighted:
-                each = xp.ones_like(total) if weights[i] is None else xp.asarray(weights[i])
+            elif score.weighted or masked:
+                each = weights[i] if score.weighted else with_mask(None, outputs[i])
+                each = xp.ones_like(total) if each is None else xp.asarray(each)
                 observed += [
                     *observations(metric, heads[i], columns[i], outputs[i], each.ndim),
                     each,
                 ]
             else:
                 observed += observations(metric, heads[i], columns[i], outputs[i], 1)
+        if masked:
+            observed.append(self._terms(outputs, losses, means, penalty))
         return means, observed
+
+    def _terms(
+        self, outputs: Sequence[Array], losses: list[Array], means: list[Array], penalty: Any
+    ) -> Array:
+        """Return each row's total and count for the penalty, each loss and each plain metric.
+
+        Batches have different numbers of steps that count, so their means cannot be averaged.
+        """
+        xp, ones = array_namespace(), array_namespace().ones_like(means[0])
+        counts, pairs = (
+            list(map(count_cases, outputs)),
+            [(ones * (0 if penalty is None else penalty), ones)],
+        )
+        for output, loss, count in zip(self.per_output, losses, counts, strict=True):
+            by_row = count is None or output.loss.reduction == "sum"
+            pairs.append((loss, ones) if by_row else (loss * xp.mean(count), count))
+        plain = [score.output for score in self.metrics if not score.tallied]
+        for i, values in zip(plain, means[len(means) - len(plain) :], strict=True):
+            mask = mask_of(outputs[i])
+            pairs.append(
+                (values, ones) if mask is None else (values * math.prod(mask.shape[1:]), counts[i])
+            )
+        return xp.stack([xp.stack(pair, axis=1) for pair in pairs], axis=1)
+
+    def pooled(self, terms: Sequence[Sequence[float]]) -> list[float]:
+        """Return each of `means`, given the sum over all rows of what `_terms` returns."""
+        penalty, *scores = (total / (count or 1) for total, count in terms)
+        pairs = zip(self.per_output, scores, strict=False)
+        loss = penalty + sum(output.weight * score for output, score in pairs if output.weight)
+        return [loss, *scores[len(self.per_output) == 1 :]]
 
 
 def observations(
@@ -157,7 +203,9 @@ def _as_seen_by(metric: Measure, head: OutputHead, y_pred: Array) -> Array:
         # These scores must not depend on whether the model applies its softmax or sigmoid itself.
         guesses = isinstance(metric, Crossentropy) and metric.from_logits is None
         wanted |= not metric.takes_indices or (guesses and head.kind == "logits")
-    return head.confidences(y_pred, f"The metric {metric.name!r}") if wanted else y_pred
+    return (
+        carry(y_pred, head.confidences(y_pred, f"The metric {metric.name!r}")) if wanted else y_pred
+    )
 
 
 def _as_number(name: str) -> Callable[..., Any]:

@@ -28,6 +28,8 @@ class ScoreTracker:
         self._objective = objective
         self._tallies = [(s, s.metric.tally()) for s in objective.metrics if s.tallied]
         self._waiting: list[Host] = []
+        self._arrays = sum(tally.arrays + score.weighted for score, tally in self._tallies)
+        self._terms: Host | None = None  # Their sums, if the outputs have masks.
         self.means: Logs = {}
         self._sums, self._rows = [0.0] * len(objective.means), 0
 
@@ -43,6 +45,12 @@ class ScoreTracker:
         if not observed:
             return
         arrays = [to_numpy(array).reshape(-1, *array.shape[leading:]) for array in observed]
+        if len(arrays) > self._arrays:
+            terms = arrays.pop().astype(np.float64)
+            terms[0] += 0 if self._terms is None else self._terms
+            self._terms = np.add.accumulate(terms)[-1]
+            if not arrays:
+                return
         if self._waiting:
             arrays = list(map(np.concatenate, zip(self._waiting, arrays, strict=True)))
         size = min(_GROUP_ROWS, max(1, _GROUP_ELEMENTS // max(a[0].size for a in arrays)))
@@ -53,8 +61,10 @@ class ScoreTracker:
 
     def set_sums(self, sums: Sequence[float], rows: int) -> None:
         """Note the sum so far of each of the objective's `means`."""
-        pairs = zip(self._objective.means, sums, strict=True)
-        self.means = {name: total / rows for name, total in pairs}
+        means = [total / rows for total in sums]
+        if self._terms is not None:
+            means = self._objective.pooled(self._terms.tolist())
+        self.means = dict(zip(self._objective.means, means, strict=True))
 
     def logs(self, complete: bool = True) -> Logs:
         """Return the scores. Unless `complete`, leave out those that take a sort of all rows."""
@@ -73,11 +83,12 @@ class ScoreTracker:
 
     def get_state(self) -> dict[str, Any]:
         tallies = [vars(tally) for _, tally in self._tallies]
-        return {"means": list(self.means.values()), "waiting": self._waiting, "tallies": tallies}
+        state = {"means": list(self.means.values()), "waiting": self._waiting, "tallies": tallies}
+        return state | {"terms": self._terms}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.means = dict(zip(self._objective.means, state["means"], strict=True))
-        self._waiting = state["waiting"]
+        self._waiting, self._terms = state["waiting"], state.get("terms")
         for (_, tally), attributes in zip(self._tallies, state["tallies"], strict=True):
             vars(tally).update(attributes)
 
@@ -87,7 +98,7 @@ class ScoreTracker:
         for score, tally in self._tallies:
             if observed:
                 arrays = list(itertools.islice(supply, tally.arrays))
-                weights = next(supply) if score.weighted else None
+                weights = next(supply) if score.weighted or self._terms is not None else None
                 if for_good or tally.running:
                     tally = tally if for_good else copy.deepcopy(tally)
                     tally.add(arrays, weights)

@@ -36,7 +36,7 @@ _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", 
 _WITHOUT_EFFECT |= {"query_shape", "key_shape", "value_shape"}
 # Keys that xpnet's layer may lack, with the values at which they do nothing.
 NEUTRAL = {
-    **dict.fromkeys(("mask_zero", "renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
+    **dict.fromkeys(("renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
     **dict.fromkeys(("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"), False),
     "autocast": True,
     "time_major": False,
