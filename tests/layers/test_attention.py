@@ -16,7 +16,7 @@ def normal(*shape):
     return RNG.normal(size=shape).astype("float32")
 
 
-@pytest.fixture(params=["whole"])
+@pytest.fixture(params=["whole", "blocks"])
 def cut(request, monkeypatch):
     """Make even short sequences take the loop over blocks, the last of which is not full."""
     if request.param == "blocks":
@@ -165,3 +165,22 @@ def test_masks_and_scores_along_several_axes():
 def test_inputs_that_do_not_fit(call, message):
     with pytest.raises(ShapeError, match=message):
         call(layers.MultiHeadAttention(2, 3), normal(2, 3, 4))
+
+
+def masked_model(length=None):
+    ids = xpnet.Input((length,), dtype="int32")
+    x = layers.Embedding(9, 4, mask_zero=True)(ids)
+    x, _ = layers.MultiHeadAttention(2, 2, dropout=0.1)(x, x, return_attention_scores=True)
+    x = layers.MultiHeadAttention(2, 2, dropout=0.1)(x, x, use_causal_mask=True)
+    x = layers.GlobalAveragePooling1D()(layers.Attention()([x, x]))
+    return xpnet.Model(ids, layers.Dense(1)(x))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_passes_its_masks_through_attention(cut):
+    model, ids = masked_model(), np.array([[3, 1, 4, 1, 5], [2, 7, 0, 0, 0], [0, 0, 0, 0, 0]])
+    model.compile("adam", "mse", jit=False)
+    assert np.isfinite(model.fit(ids, np.ones(3), batch_size=2, verbose=0).history["loss"])
+    y = model.predict(ids)
+    np.testing.assert_allclose(y[1], model.predict(ids[1:2, :2])[0], atol=1e-6)
+    assert np.isfinite(y).all()

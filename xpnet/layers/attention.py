@@ -169,6 +169,7 @@ class MultiHeadAttention(_Attending):
             layer = EinsumDense(
                 equation, lengths, bias_axes=bias or None, name=name, **shared, **more
             )
+            layer.supports_masking = True
             layer.build(shape)
             return layer
 
@@ -374,6 +375,15 @@ class Attention(_Attending):
         if query_mask is not None:
             y = ops.where(_per_step(query_mask, query, "The query's mask"), y, 0)
         return y if scores is None else (y, scores)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Array | None:
+        """Return the query's mask.
+
+        Args:
+            inputs: What the layer is called on.
+            mask: A mask or `None` for each of those.
+        """
+        return None if mask is None else mask[0]
 
 
 def _check_list(shapes: Any) -> list[OpenShape]:

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from xpnet.backends import Array, dtype_of
 from xpnet.errors import ShapeError
 from xpnet.ops.arguments import Floats, counting, op, xp
+from xpnet.ops.control import scan
 from xpnet.ops.creation import cast
 from xpnet.ops.elementwise import where
 from xpnet.ops.functions import stop_gradient
 
 _BLOCK = 128  # Queries.
-_MOST_AT_ONCE = math.inf  # With no more queries or no more keys, all scores are computed together.
+_MOST_AT_ONCE = 256  # With no more queries or no more keys, all scores are computed together.
 
 _in_blocks = contextvars.ContextVar("in_blocks", default=True)
 
@@ -93,8 +94,6 @@ def attend(
 
 def _blockwise(block: Callable[..., tuple[Array, Array]], arrays: list[Array | None]) -> Array:
     """Run `block` on each block of queries. An array that is the same for all is not cut."""
-    from xpnet.ops.control import scan
-
     queries = arrays[0].shape[-2]
     count = math.ceil(queries / _BLOCK)
     size = math.ceil(queries / count)
