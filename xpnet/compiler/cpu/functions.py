@@ -10,6 +10,9 @@ from xpnet.compiler.cpu.vectors import INT32, Vector
 _LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
+_BIAS = 127  # Of a float32's exponent.
+# (expm1(r) - r) / r**2 for |r| up to log(2) / 2, with the least largest error, from the constant up.
+_EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836659595, 0.00138825073)
 LARGEST_ANGLE = 2.0**20  # For `sine`.
 LARGEST_QUOTIENT = 2.0**28  # For `fmod`. Its product with a float32 is exact in float64.
 _HALF_PI_HIGH = 1.5707963267341256  # 33 bits, so its product with any quadrant is exact.
@@ -35,34 +38,38 @@ def _clamp(x: Vector, low: float, high: float) -> Vector:
     return (x > high).select(x.lift(high), x)
 
 
-def _split(x: Vector) -> tuple[Vector, Vector]:
-    """Return the integer `n` and the small `p` for which `exp(x) = 2**n * (1 + p)`."""
-    shifted = x * math.log2(math.e) + _ROUNDER
-    n = shifted - _ROUNDER
+def _split(x: Vector, bias: int) -> tuple[Vector, Vector]:
+    """For `exp(x) = 2**n * (1 + p)`, return an integer whose low bits are `n + bias`, and `p`."""
+    shifted = x * math.log2(math.e) + (_ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
     r = x - n * _LN2_HIGH - n * _LN2_LOW
-    p = r + r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
-    return shifted.convert("bitcast", INT32) - x.lift(_ROUNDER).convert("bitcast", INT32), p
+    # Loops of these wait for results more than they compute, so the terms are summed in pairs.
+    square, (a, b, c, d, e) = r * r, _EXPM1
+    p = r + square * (r * b + a + square * (r * d + c + square * e))
+    return shifted.convert("bitcast", INT32), p
 
 
-def _power_of_two(n: Vector, like: Vector) -> Vector:
-    return ((n + 127) << 23).convert("bitcast", like.dtype)
+def _power_of_two(biased: Vector, like: Vector) -> Vector:
+    return (biased << 23).convert("bitcast", like.dtype)
 
 
 def exp(x: Vector) -> Vector:
-    n, p = _split(_clamp(x, -104, 89))
-    half = n >> 1  # 2**n itself may be out of range where the result is not.
-    return (p + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+    n, p = _split(_clamp(x, -104, 89), 2 * _BIAS)
+    half = _power_of_two(n >> 1, x)  # 2**n itself may be out of range where the result is not.
+    return (half * p + half) * _power_of_two(n - (n >> 1), x)
 
 
 def expm1(x: Vector) -> Vector:
-    n, p = _split(_clamp(x, -20, 89))
-    half_scale = _power_of_two(n - 1, x)
+    n, p = _split(_clamp(x, -20, 89), _BIAS - 1)
+    half_scale = _power_of_two(n, x)
     # Halving p would lose it near the smallest normal number.
-    return n.equals(0).select(p, (half_scale * p + (half_scale - 0.5)) * 2)
+    return half_scale.equals(0.5).select(p, (half_scale * p + (half_scale - 0.5)) * 2)
 
 
 def tanh(x: Vector) -> Vector:
-    grown = expm1(_clamp(x.intrinsic("fabs") * 2, 0, 20))
+    size = x.intrinsic("fabs") * 2
+    n, p = _split((size > 20).select(x.lift(20), size), _BIAS)
+    grown = (scale := _power_of_two(n, x)) * p + (scale - 1)
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 

@@ -2,7 +2,8 @@
 
 1. Loops that differ only in their results, as one and its gradient's copy do, become one.
 2. Results that nothing reads are dropped, and so are the carries and operands that only they need.
-3. A product that depends on no carry is done before the loop, for all steps at once.
+3. A product that depends on no carry is done before the loop, for all steps at once, and so is
+   the elementwise work behind it.
 4. A product on which no carry depends is done after it, likewise.
 5. So is a carry that only adds up products or sums, as the gradient of a weight does.
 
@@ -19,7 +20,7 @@ from xpnet.graph import recording, shaping
 from xpnet.graph.batching import CONVOLUTIONS, Batching, tracer_of
 from xpnet.graph.loops.body import Body, dependents, substituted
 from xpnet.graph.nodes import Graph, Loop, Node, ancestors
-from xpnet.graph.primitives import Primitive
+from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracer import Tracer, emit
 
 _PRODUCTS = (Primitive.MATMUL, *CONVOLUTIONS)
@@ -143,7 +144,8 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
 
     for part, xs in body.slices.items():
         each.bind(part, xs)
-    before = (x for x in dict.fromkeys([*products, *ys]) if x in varying and x not in recurrent)
+    fused = dependents((x for x in nodes if x.op in ELEMENTWISE), products) | {*ys}
+    before = (x for x in nodes if x in fused and x not in recurrent)
     ends = substituted([*updates.values(), *kept], {x: body.slice(stack(x)).node for x in before})
     finals, stacks = body.close(ends[: len(updates)], ends[len(updates) :])
     for part, xs in zip(kept, stacks, strict=True):

@@ -22,7 +22,7 @@ def residuals(needed: Iterable[Node], carries: Container[Node]) -> list[Node]:
     room: _Capacities = collections.defaultdict(lambda: collections.defaultdict(float))
     nodes = ancestors(needed := list(needed))
     for node in nodes:
-        room[node, "made"][node] = node.size * node.dtype.itemsize
+        room[node, "made"][node] = node.size * node.dtype.itemsize + 1  # One array beats its parts.
         if node.op in _CHEAP:
             for x in node.operands:
                 room[x][node, "made"] = math.inf
@@ -41,7 +41,7 @@ def residuals(needed: Iterable[Node], carries: Container[Node]) -> list[Node]:
         for start, end in path:
             room[start][end] -= flow
             room[end][start] += flow
-    return [x for x in nodes if x.size and x in towards and (x, "made") not in towards]
+    return [x for x in nodes if x in towards and (x, "made") not in towards]
 
 
 def _ways_to_sink(room: _Capacities) -> dict[Hashable, Hashable]:

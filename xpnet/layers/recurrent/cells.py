@@ -267,7 +267,9 @@ class GRUCell(Cell):
         else:
             from_h = _product(h, recurrent[:, :cut], of_h[:2])
             from_x = from_x if self.bias is None else from_x + self.bias.value
-        z, r = map(gate, _split(from_x[:, :cut] + from_h[:, :cut], 2))
+        z, r = (
+            gate(from_x[:, at] + from_h[:, at]) for at in (slice(cut // 2), slice(cut // 2, cut))
+        )
         if self.reset_after:
             recalled = r * from_h[:, cut:]
         else:
