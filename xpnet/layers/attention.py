@@ -26,7 +26,15 @@ _OF_WEIGHTS = weight_checks("kernel") | weight_checks("bias")
 class _Attending(Stochastic):
     checks: ClassVar[Checks] = {"dropout": fraction}
     dropout: float
-    supports_masking = True
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Array | None:
+        """Return the query's mask, which the output carries.
+
+        Args:
+            inputs: What the layer's first argument is.
+            mask: Its mask, or for a list one or `None` for each array.
+        """
+        return mask[0] if isinstance(inputs, list | tuple) and mask is not None else mask
 
     def __xpnet_dropout__(self, training: bool) -> Callable[[Array, Array], Array] | None:
         """Draw one seed for all blocks of queries. The gradient then draws a block's bits again."""
@@ -375,15 +383,6 @@ class Attention(_Attending):
         if query_mask is not None:
             y = ops.where(_per_step(query_mask, query, "The query's mask"), y, 0)
         return y if scores is None else (y, scores)
-
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Array | None:
-        """Return the query's mask.
-
-        Args:
-            inputs: What the layer is called on.
-            mask: A mask or `None` for each of those.
-        """
-        return None if mask is None else mask[0]
 
 
 def _check_list(shapes: Any) -> list[OpenShape]:
