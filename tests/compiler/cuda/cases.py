@@ -87,6 +87,17 @@ def _fixed_conv(xp, x):
     return xp.tanh(ops.conv(x, xp.asarray(sample((2, 4, 8))), 2))
 
 
+def _loop(xp, x, w):
+    """Slots of an odd size hold vectors of four, and the sequence runs backwards in both axes."""
+
+    def step(h, x):
+        new = xp.tanh(h + xp.concat([x[:4] * h[:4] @ w, x[:1]]))
+        return new, new[:4] * x[4:8]
+
+    last, ys = xpnet.scan(step, x[0, :5], xp.tanh(x)[::-1], reverse=True)
+    return ys * last[:4] + xpnet.scan(lambda h, x: (h * x, None), w[0], x[:, 4:0:-1])[0]
+
+
 def _rows(count, length):
     return np.random.default_rng(count).integers(-2, length + 2, count)
 
@@ -121,6 +132,7 @@ CASES = {
         *map(sample, [(37, 3), (3, 5), (5, 4)]),
         np.arange(37) % 4,
     ),
+    "loop": (with_gradients(_loop), sample((5, 9)), sample((4, 4))),
     "matmul": (_matmul, sample((67, 531)), sample((531, 131))),
     "matmul of many terms": (_matmul, sample((3, 9001)), sample((9001, 2))),
     "batched matmul": (_matmul, sample((3, 36, 68)), sample((3, 68, 44))),

@@ -18,7 +18,6 @@ from xpnet.backends import NUMPY
 from xpnet.compiler import choose_engine
 from xpnet.compiler.cuda import instructions, plan, selftest
 from xpnet.compiler.cuda.exchange import Exchange
-from xpnet.compiler.cuda.lowering import lower
 from xpnet.compiler.cuda.program import CudaProgram
 from xpnet.compiler.cuda.tasks import GpuTarget, Task
 from xpnet.compiler.simplify import gathering
@@ -36,7 +35,7 @@ def descendants(kind):
 def test_it_has_every_kind_of_task(processors, tf32):
     step, product = selftest.SampleWorkload(NUMPY).graphs()
     graphs, target = (gathering(step), product), GpuTarget(processors, tf32)
-    tasks = [t for graph in graphs for k in plan._kernels(graph) for t in lower(k, target)]
+    tasks = [t for graph in graphs for k in plan._kernels(graph) for t in plan._tasks(k, target)]
     launches = [each for graph in graphs for each in plan.plan(graph, target).launches]
     kinds = {kind for kind in descendants(Task) if not kind.__subclasses__()}
     # The last needs other ranks.

@@ -51,7 +51,7 @@ def spills(sources, capability):
 
 def sources_of(graphs, capability, tf32=False):
     target = GpuTarget.of(capability, CARDS[capability], tf32)
-    waves = [w for graph in graphs for w in plan(graph, target).launches if isinstance(w, Wave)]
+    waves = [w for graph in graphs for w in plan(graph, target).distinct() if isinstance(w, Wave)]
     assert max(wave.shared_bytes for wave in waves) <= target.shared_bytes
     return list({wave.source: None for wave in waves})
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda.instructions import c_type, instruction, literal
-from xpnet.compiler.kernels import Buffer, Kernel, Storage, View, merged_axes
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, Track, View, merged_axes
 from xpnet.graph.nodes import Node
 
 THREADS = 256
@@ -30,6 +30,14 @@ def digits(index: str, lengths: Sequence[int]) -> list[str]:
 def width_for(*counts: int) -> int:
     """Return the vector width that divides all of `counts`."""
     return 1 if any(count % VECTOR for count in counts) else VECTOR
+
+
+def alignment(view: View) -> int:
+    """Return a number that divides a view's offset in its memory, in each step of a loop."""
+    if view.buffer.storage is not Storage.TRACK:
+        return view.offset
+    track: Track = view.buffer.source
+    return math.gcd(view.offset, track.stride, alignment(track.view))
 
 
 class Address(NamedTuple):
@@ -68,7 +76,7 @@ class Position(NamedTuple):
             places = digits(name, [length for length, _ in runs])
             terms += [f"{place} * {s}" for place, (_, s) in zip(places, runs, strict=True) if s]
             strides += [stride for _, stride in runs]
-        aligned = width_for(view.offset, *strides[:-1]) > 1
+        aligned = width_for(alignment(view), *strides[:-1]) > 1
         return Address(view.buffer, " + ".join(terms), strides[-1], aligned)
 
 

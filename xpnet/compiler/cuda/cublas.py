@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnet.compiler.cuda.code import alignment
 from xpnet.compiler.cuda.tasks import Task, Use
 from xpnet.compiler.kernels import Buffer, Storage, View
 from xpnet.errors import CompileError
@@ -47,6 +48,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "MatmulAlgoGetHeuristic": [*[c_void_p] * 7, c_int, c_void_p, c_void_p],
     "Matmul": [*[c_void_p] * 14, c_size_t, c_void_p],
 }
+ALIGNMENT = 256  # The bytes that the library assumes.
 _WORKSPACE_BYTES = 32 * 2**20
 
 
@@ -68,7 +70,8 @@ def transposed(view: View) -> bool | None:
     A captured call holds its addresses, so it cannot read a graph's inputs where they are.
     """
     *batch, rows, columns = range(len(view.shape))
-    if view.offset or view.buffer.storage is Storage.INPUT:
+    misaligned = alignment(view) * view.buffer.dtype.itemsize % ALIGNMENT
+    if view.offset or misaligned or view.buffer.storage is Storage.INPUT:
         return None
     if view.contiguous:
         return False

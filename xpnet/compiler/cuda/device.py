@@ -17,7 +17,7 @@ from xpnet.backends.gpu import CupyBackend
 from xpnet.compiler.cuda import cublas, driver
 from xpnet.compiler.cuda.code import THREADS
 from xpnet.compiler.cuda.exchange import Exchange
-from xpnet.compiler.cuda.plan import Launch, Wave
+from xpnet.compiler.cuda.plan import Launch, Wave, unrolled
 from xpnet.compiler.cuda.streaming import stream_batches
 from xpnet.compiler.cuda.switches import Switches
 from xpnet.compiler.cuda.tasks import GpuTarget
@@ -121,11 +121,12 @@ class Device:
     ) -> None:
         """Queue so many steps on the current stream, one launch after another."""
         stream, after_wave = cupy.cuda.get_current_stream().ptr, False
-        for step, each in itertools.product(range(steps), launches):
+        queue = ((step, *pair) for step in range(steps) for pair in unrolled(launches, addresses))
+        for step, each, places in queue:
             if isinstance(each, Wave):
                 driver.launch(
                     self._kernels[each].ptr,
-                    [frame.data.ptr, step, *(addresses[buffer] for buffer in each.buffers)],
+                    [frame.data.ptr, step, *(places[buffer] for buffer in each.buffers)],
                     blocks=each.blocks,
                     threads=THREADS,
                     stream=stream,
@@ -133,9 +134,9 @@ class Device:
                     early=self._overlaps and after_wave,
                 )
             elif isinstance(each, Exchange):
-                each.launch(self._backend, addresses, stream)
+                each.launch(self._backend, places, stream)
             else:
-                self._matmuls[each].launch(addresses, stream)
+                self._matmuls[each].launch(places, stream)
             after_wave = isinstance(each, Wave)
 
     def capture(self, launch: Callable[[], None]) -> Callable[[], None]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from xpnet.compiler.cuda.code import Address, CudaCode, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, alignment, width_for
 from xpnet.compiler.cuda.instructions import literal
 from xpnet.compiler.cuda.loops import Map
 from xpnet.compiler.cuda.tasks import GpuTarget
@@ -31,6 +31,6 @@ class Take(Map):
         else:
             offset = f"{table.offset} + Index({row}) * {length} + o % {length}"
             with code.block(f"if ({row} < {table.shape[0]})"):
-                address = Address(table.buffer, offset, 1, width_for(table.offset) > 1)
+                address = Address(table.buffer, offset, 1, width_for(alignment(table)) > 1)
                 code.line(f"{result} = {code.load(address, width)};")
         return [result]

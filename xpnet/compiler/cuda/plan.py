@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 from xpnet.compiler.cuda.chains import Chain
 from xpnet.compiler.cuda.code import THREADS, CudaCode
-from xpnet.compiler.cuda.cublas import LibraryProduct
+from xpnet.compiler.cuda.cublas import ALIGNMENT, LibraryProduct
 from xpnet.compiler.cuda.exchange import Exchange
 from xpnet.compiler.cuda.instructions import c_type
 from xpnet.compiler.cuda.loops import LoopTask
 from xpnet.compiler.cuda.lowering import lower
+from xpnet.compiler.cuda.scan import Repeat, with_copies
 from xpnet.compiler.cuda.schedule import Group, schedule
 from xpnet.compiler.cuda.tasks import Generated, GpuTarget, Task
 from xpnet.compiler.cuda.tiles import TiledProduct
-from xpnet.compiler.fuse import fuse
-from xpnet.compiler.kernels import Buffer, Kernel, Storage
+from xpnet.compiler.fuse import fuse, fuse_step
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.compiler.memory import Arena, plan_memory
 from xpnet.compiler.simplify import ANY_LENGTH, simplify
 from xpnet.graph.nodes import Graph
+from xpnet.graph.primitives import Primitive
 from xpnet.graph.timing import Work
 
-_ALIGNMENT = 256  # What cuBLASLt assumes.
 _MOST_BUFFERS = 256  # Their addresses are a kernel's arguments, which have limited room.
 _ACCUMULATORS_IN_128_REGISTERS = 16  # With 32, ptxas spills now and then; with 64, often.
 _LARGE = 8  # Blocks for each processor.
@@ -56,7 +57,7 @@ class Wave(NamedTuple):
         return self.prelude + self.body
 
 
-Launch = Wave | LibraryProduct | Exchange
+Launch = Wave | LibraryProduct | Exchange | Repeat
 
 
 class LaunchPlan(NamedTuple):
@@ -66,15 +67,38 @@ class LaunchPlan(NamedTuple):
     buffers: list[Buffer]
     arena: Arena
 
+    def distinct(self) -> Iterator[Launch]:
+        """Yield the launches, with those of one step in place of each loop."""
+        for each in self.launches:
+            yield from each.step.distinct() if isinstance(each, Repeat) else [each]
+
+    def queued(self) -> int:
+        """Count the launches that are queued."""
+        return sum(
+            len(each.positions) * each.step.queued() if isinstance(each, Repeat) else 1
+            for each in self.launches
+        )
+
+
+def unrolled(
+    launches: Sequence[Launch], addresses: Mapping[Buffer, int]
+) -> Iterator[tuple[Wave | LibraryProduct | Exchange, Mapping[Buffer, int]]]:
+    """Yield what to queue, in order, each with the addresses that its buffers then have."""
+    for each in launches:
+        if isinstance(each, Repeat):
+            for inner in each.addresses(addresses):
+                yield from unrolled(each.step.launches, inner)
+        else:
+            yield each, addresses
+
 
 def plan(graph: Graph, target: GpuTarget) -> LaunchPlan:
-    tasks = [task for kernel in _kernels(graph) for task in lower(kernel, target)]
-    return _with_memory(_launches(tasks, _count_uses(tasks), len(graph.inputs), target))
+    return _planned(_kernels(graph), len(graph.inputs), target)
 
 
 def plan_apart(graph: Graph, target: GpuTarget) -> tuple[LaunchPlan, dict[Work, list[Launch]]]:
     """Give each of the fuser's kernels launches of its own, so that they can be timed."""
-    tasks = {kernel.work(): lower(kernel, target) for kernel in _kernels(graph)}
+    tasks = {kernel.work(): _tasks(kernel, target) for kernel in _kernels(graph)}
     uses = _count_uses([task for each in tasks.values() for task in each])
     pieces = {
         work: _launches(each, uses, len(graph.inputs), target) for work, each in tasks.items()
@@ -87,6 +111,19 @@ def _kernels(graph: Graph) -> list[Kernel]:
     return fuse(simplify(graph), tiny=0)
 
 
+def _planned(kernels: Sequence[Kernel], inputs: int, target: GpuTarget) -> LaunchPlan:
+    tasks = [task for kernel in kernels for task in _tasks(kernel, target)]
+    return _with_memory(_launches(tasks, _count_uses(tasks), inputs, target))
+
+
+def _tasks(kernel: Kernel, target: GpuTarget) -> Sequence[Task]:
+    if not kernel.roots or kernel.roots[0].op is not Primitive.SCAN:
+        return lower(kernel, target)
+    *copies, scan = with_copies(kernel)
+    repeat = Repeat(scan, _planned(fuse_step(scan, tiny=0), 0, target))
+    return [*(task for copy in copies for task in lower(copy, target)), repeat]
+
+
 def _count_uses(tasks: Sequence[Task]) -> Mapping[Buffer, int]:
     return collections.Counter(buffer for task in tasks for buffer in task.buffers())
 
@@ -97,7 +134,7 @@ def _launches(
     launches: list[Launch] = []
     for groups in schedule(tasks):
         ready = [task for group in groups for task in group.stages]
-        launches += [task for task in ready if isinstance(task, LibraryProduct | Exchange)]
+        launches += [task for task in ready if isinstance(task, LibraryProduct | Exchange | Repeat)]
         for together in _launch_sets(list(_generated(groups, uses)), target):
             launches.append(_wave(together, inputs, target))
     return launches
@@ -106,7 +143,7 @@ def _launches(
 def _with_memory(launches: list[Launch]) -> LaunchPlan:
     steps = [each.buffers if isinstance(each, Wave) else each.buffers() for each in launches]
     buffers = list(dict.fromkeys(buffer for step in steps for buffer in step))
-    return LaunchPlan(launches, buffers, plan_memory(steps, _ALIGNMENT))
+    return LaunchPlan(launches, buffers, plan_memory(steps, ALIGNMENT))
 
 
 @functools.cache
@@ -147,6 +184,14 @@ def _launch_sets(tasks: Sequence[Generated], target: GpuTarget) -> Iterator[list
             yield together
 
 
+def _span(buffer: Buffer) -> int:
+    """Count the elements from a buffer's first to its last. A track may skip some between them."""
+    if buffer.storage is not Storage.TRACK:
+        return buffer.size
+    view: View = buffer.source.view
+    return 1 + sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True))
+
+
 def _wave(tasks: Sequence[Generated], inputs: int, target: GpuTarget) -> Wave:
     code, blocks = CudaCode(), 0
     for task in tasks:
@@ -167,7 +212,7 @@ def _wave(tasks: Sequence[Generated], inputs: int, target: GpuTarget) -> Wave:
             address = f"{name}_address"
             parameters.append(f"{kind}* {address}")
             passed.append(buffer)
-        size = min(buffer.size, ANY_LENGTH)
+        size = min(_span(buffer), ANY_LENGTH)
         declarations.append(f"  const Array<{kind}, {size}> {name}{{{address}, 0}};")
 
     # Two blocks on a processor hide each other's waits, but leave a thread only 128 registers.
@@ -182,7 +227,7 @@ def _wave(tasks: Sequence[Generated], inputs: int, target: GpuTarget) -> Wave:
         *code.lines,
         "}\n",
     ]
-    counts = [*(b.size for b in used if b.size < ANY_LENGTH), *(task.extent for task in tasks)]
+    counts = [*(_span(b) for b in used if b.size < ANY_LENGTH), *(task.extent for task in tasks)]
     return Wave(
         label=" | ".join(task.label for task in tasks),
         body="\n".join(lines),

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from xpnet.compiler.cuda import windows
-from xpnet.compiler.cuda.code import Address, CudaCode, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, alignment, width_for
 from xpnet.compiler.cuda.instructions import c_type, literal
 from xpnet.compiler.cuda.loops import Map
 from xpnet.compiler.cuda.tasks import GpuTarget
@@ -29,7 +29,7 @@ class _PoolingTask(Map):
 
     def _load(self, code: CudaCode, view: View, pixel: windows.Pixel, width: int) -> str:
         offset = f"{view.offset} + {pixel.number} * {self.channels} + o % {self.channels}"
-        return code.load(Address(view.buffer, offset, 1, width_for(view.offset) > 1), width)
+        return code.load(Address(view.buffer, offset, 1, width_for(alignment(view)) > 1), width)
 
 
 class Pool(_PoolingTask):

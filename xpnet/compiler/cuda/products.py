@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xpnet.compiler.cuda import phases, windows
-from xpnet.compiler.cuda.code import Address, CudaCode, Position, digits, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, Position, alignment, digits, width_for
 from xpnet.compiler.cuda.instructions import multiply_add
 from xpnet.compiler.cuda.loops import Sum
 from xpnet.compiler.cuda.phases import Phases
@@ -60,7 +60,8 @@ def _strided(view: View, transposed: bool = False) -> Factor:
     along_k = view.strides[rows] != 1
     inner = terms if along_k else rows
     others = [stride for axis, stride in enumerate(view.strides) if axis != inner]
-    width = width_for(view.offset, view.shape[inner], *others) if view.strides[inner] == 1 else 1
+    counts = alignment(view), view.shape[inner], *others
+    width = width_for(*counts) if view.strides[inner] == 1 else 1
     return Factor(view.buffer, locate, along_k, width, view.strides[rows])
 
 
@@ -79,7 +80,7 @@ def _patches(images: View, find: Callable[[str, str], windows.Pixel]) -> Factor:
         return f"{images.offset} + {number} * {channels} + {term} % {channels}", real
 
     # With very few channels, the next pixel is nearer than the next tap.
-    return Factor(images.buffer, locate, channels >= 4, width_for(images.offset, channels))
+    return Factor(images.buffer, locate, channels >= 4, width_for(alignment(images), channels))
 
 
 def _matmul(kernel: Kernel) -> Product:
@@ -111,7 +112,7 @@ def _conv_input_grad(part: Kernel, axes: Sequence[Phases]) -> Product:
         row = f"{windows.row_major(tap, size)} * {n} + {channel}"
         return f"{weights.offset} + ({row}) * {filters} + {term} % {filters}", "true"
 
-    right = Factor(weights.buffer, locate, True, width_for(weights.offset, filters), filters)
+    right = Factor(weights.buffer, locate, True, width_for(alignment(weights), filters), filters)
     m, k = math.prod(pixels[:-1]), math.prod(taps) * filters
     return Product(math.prod(counts), m, n, k, left, right, by_row=max(counts) == 1)
 

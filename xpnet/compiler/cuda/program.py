@@ -135,18 +135,18 @@ class _Step:
             else:
                 memory.append(backend.allocate(buffer.source, buffer.dtype))
             self._addresses[buffer] = device.address(memory[-1])
-        device.load(self.plan.launches)
+        device.load([*self.plan.distinct()])
         device.keep(memory)
         self._replays: dict[int, Callable[[], None]] = {}
 
     def run(self, columns: Sequence[Array], stacks: Sequence[Array], steps: int) -> None:
         """Queue steps that all read `columns`, and each use their own part of each of `stacks`."""
-        device, launches = self._device, self.plan.launches
+        device, launches, queued = self._device, self.plan.launches, self.plan.queued()
         fixed = [device.address(column) for column in columns]
         moving = [(device.address(stack), stack.nbytes // steps) for stack in stacks]
         done = 0
         for count in _STEPS_PER_GRAPH:
-            if not launches or (count > 1 and count * len(launches) > _LAUNCHES_PER_GRAPH):
+            if not launches or (count > 1 and count * queued > _LAUNCHES_PER_GRAPH):
                 continue
             while steps - done >= count:
                 if count not in self._replays:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnet.compiler.cuda.code import Address, CudaCode, width_for
+from xpnet.compiler.cuda.code import Address, CudaCode, alignment, width_for
 from xpnet.compiler.cuda.instructions import c_type, instruction
 from xpnet.compiler.cuda.loops import LoopTask, Map
 from xpnet.compiler.cuda.tasks import GpuTarget, Use
@@ -51,7 +51,7 @@ class _Level(NamedTuple):
         values, length = self.values, math.prod(self.values.shape[1:])
         number = order.origin(code, place) if self.span == 1 else f"{place} / {self.span}"
         offset = f"{values.offset} + {number} * {length} + o % {length}"
-        term = code.load(Address(values.buffer, offset, 1, width_for(values.offset) > 1), width)
+        term = code.load(Address(values.buffer, offset, 1, width_for(alignment(values)) > 1), width)
         added = instruction(Primitive.ADD, values.buffer.dtype, [f"{total}[j]", f"{term}[j]"])
         code.line(f"EACH(j, {width}) {total}[j] = {added};")
 

@@ -11,12 +11,14 @@ from xpnet.graph.interpreter import Interpreter
 from xpnet.graph.nodes import Graph
 from xpnet.graph.primitives import Primitive, Window
 from xpnet.graph.program import Program
+from xpnet.graph.scanning import traced_scan
 from xpnet.graph.tracer import array_namespace, emit
 from xpnet.graph.tracing import Spec, trace_once
 from xpnet.graph.variable import Variable
 
 _ROWS, _BATCH, _SIDE, _CHANNELS, _FILTERS, _IDS = 24, 8, 16, 16, 64, 9
 _STEPS = 5  # One graph of four steps, and one of a single step.
+_TIMES = 4  # The steps of a loop.
 _LARGE = 1024  # The side of a product that goes to cuBLASLt.
 _WEIGHTS = {
     "a scale": (_CHANNELS,),
@@ -72,7 +74,15 @@ class SampleWorkload:
         pooled = _halve(Primitive.MAX_POOL, images * scale)
         seen = _halve(Primitive.SUM_POOL, xp.tanh(_halve(Primitive.CONV, pooled, kernel) / 4))
         words = xp.reshape(xp.take(table, xp.reshape(ids, (-1,)), axis=0), (*ids.shape, -1))
-        logits = (xp.mean(seen, axis=(1, 2)) + xp.mean(words, axis=1)) @ dense
+        words = xp.mean(xp.reshape(words, (_BATCH, _TIMES, -1, _FILTERS)), axis=2)
+        (state,), _ = traced_scan(
+            words.state,
+            lambda carries, xs: ([xp.tanh(carries[0] + xs[0])], []),
+            [xp.mean(seen, axis=(1, 2))],
+            [xp.permute_dims(words, (1, 0, 2))],
+            (_TIMES, False, False),
+        )
+        logits = state @ dense
         shifted = logits - xp.max(logits, axis=1, keepdims=True)
         loss = xp.mean(xp.log(xp.sum(xp.exp(shifted), axis=1)) - shifted[:, 0])
         for weight, gradient in zip(self._weights, backpropagate(loss, weights), strict=True):
