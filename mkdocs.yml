@@ -55,6 +55,7 @@ nav:
   - Models:
       - models.md
       - layers.md
+      - sequences.md
       - attention.md
       - pretrained.md
       - custom.md

@@ -318,6 +318,45 @@ def _(k):
     return str(k.Input((2,), batch_size=8).shape)
 
 
+def adding(k, **options):
+    """Make a recurrent layer whose output is the sum of its inputs so far."""
+    ones = {"kernel_initializer": "ones", "recurrent_initializer": "ones"}
+    return k.layers.SimpleRNN(1, None, **ones, **options)
+
+
+def stateful_sum(k, rows):
+    model = k.Sequential([k.Input((1, 1), rows), adding(k, stateful=True)])
+    model.compile(k.optimizers.SGD(0.0), "mse", **eagerly(k))
+    return model
+
+
+@row("A stateful `LSTM` or other `RNN` in `fit`", ours=[10], theirs=[20])
+def _(k):
+    model = stateful_sum(k, 1)
+    fit(model, X[..., None], Y, batch_size=1, validation_data=(X[..., None], Y))
+    return flat(model.layers[0].states[0])
+
+
+@row("A stateful `RNN` on a short batch", ours=[1, 2, 3, 5], theirs=ValueError("batch size"))
+def _(k):
+    return flat(stateful_sum(k, 3).predict(X[..., None], batch_size=3, verbose=0))
+
+
+@row(
+    "The mask of the sequence that an `RNN` returns with `go_backwards`",
+    ours=[0, 1],
+    theirs=[1, 0],
+)
+def _(k):
+    layer = adding(k, go_backwards=True, return_sequences=True)
+    return flat(layer.compute_mask(X[None, :2], np.array([[True, False]])).astype(int))
+
+
+@row("An `RNN` with `zero_output_for_mask` that returns only its last output", ours=[1], theirs=[0])
+def _(k):
+    return flat(adding(k, zero_output_for_mask=True)(X[None, :2], mask=np.array([[True, False]])))
+
+
 @row("`Lambda(output_shape)`, or your own `compute_output_shape`", ours=2, theirs=5)
 def _(k):
     return k.layers.Lambda(lambda x: x, output_shape=(5,))(k.Input((2,))).shape[1]

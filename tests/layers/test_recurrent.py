@@ -195,7 +195,10 @@ def test_settings_reach_the_cell_and_its_copies():
     )
     for cell in (layer.cell, model.layers[2].backward_layer.cell):
         assert (cell.units, cell.dropout) == (4, 0.25)
-    assert xpnet.models.clone_model(model).layers[0].cell.dropout == 0.25
+    model.layers[2].forward_layer.dropout = 0.5
+    for twin in (xpnet.models.clone_model(model), Sequential.from_config(model.get_config())):
+        assert (twin.layers[0].cell.units, twin.layers[0].cell.dropout) == (4, 0.25)
+        assert twin.layers[2].forward_layer.cell.dropout == 0.5
     assert len(model.losses) == 3
     recurrent = layer.cell.recurrent_kernel.numpy()
     close(recurrent @ recurrent.T, np.eye(4))

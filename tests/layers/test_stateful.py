@@ -8,7 +8,7 @@ import pytest
 import xpnet
 from numerics import sample
 from xpnet import Input, Sequential, layers
-from xpnet.errors import DataError, ShapeError
+from xpnet.errors import DataError, DivergenceError, ShapeError
 
 WHOLE = sample((3, 20, 2))
 # Five batches of three rows, of which the last lacks one.
@@ -117,6 +117,13 @@ def test_a_checkpoint_resumes_with_the_states(tmp_path):
     np.testing.assert_array_equal(resumed.predict(X), straight.predict(X))
 
 
+def test_a_diverged_fit_takes_the_states_back_with_the_weights():
+    model = network(rate=1e30)
+    with pytest.raises(DivergenceError):
+        model.fit(X, Y, shuffle=False, verbose=0)
+    assert np.isfinite(states(model)).all()
+
+
 class Subclass(xpnet.Model):
     def __init__(self):
         super().__init__()
@@ -135,6 +142,9 @@ def test_the_batch_size_may_come_from_build_or_a_first_call():
     assert built.gru.states[0].shape == called.gru.states[0].shape == (3, 2)
     assert not built.gru.states[0].numpy().any()
     assert called.predict(X).shape == (14, 2)
+    outer = Sequential([Input((4, 2), 3), Sequential([layers.GRU(2, stateful=True)])])
+    assert xpnet.models.clone_model(outer).layers[0].layers[0].states[0].shape == (3, 2)
+    assert layers.GRU(2, stateful=True).compute_output_shape((3, 4, 2)) == (3, 2)
 
 
 @pytest.mark.parametrize(

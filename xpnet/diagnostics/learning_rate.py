@@ -12,6 +12,7 @@ from xpnet._base.extras import need
 from xpnet.callbacks import Callback, Logs
 from xpnet.diagnostics.layers import TrainingSample
 from xpnet.errors import DivergenceError
+from xpnet.layers.internals import is_stateful
 from xpnet.measures.tallies import Host
 from xpnet.network.examples import RawData
 from xpnet.network.network import Network
@@ -82,7 +83,8 @@ def search(
     network.optimizer.use_ema, network.optimizer.learning_rate = False, low
     with contextlib.suppress(DivergenceError):
         weights = {"sample_weight": given.sample_weight, "class_weight": given.class_weight}
-        fit(given.x, given.y, batch_size, steps, callbacks=ramp, verbose=0, **weights)
+        options = {"callbacks": ramp, "verbose": 0, "shuffle": not is_stateful(network.layer)}
+        fit(given.x, given.y, batch_size, steps, **options, **weights)
     losses, places = np.array(ramp.losses), np.arange(len(ramp.losses))
     bells = np.exp(-0.5 * (np.subtract.outer(places, places) / (_SMOOTHING * steps)) ** 2)
     smoothed = bells @ np.fmin(losses, ramp.ceiling) / bells.sum(axis=1)

@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypedDict
 
@@ -33,10 +34,9 @@ from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, 
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.metrics import Metric
 from xpnet.storage import rebuilding
-from xpnet.storage.checked import Checked, Checks, checks_of
+from xpnet.storage.checked import Checked, Checks, assigned_settings, checks_of
 from xpnet.storage.composites import is_ours
 from xpnet.storage.configs import given_arguments
-from xpnet.storage.recorded import reassigned_attributes
 
 
 class LayerOptions(TypedDict, total=False):
@@ -249,6 +249,7 @@ class Layer(Checked, extensible=True):
             input_shape: The input's shape with the batch first, or a list or dict of shapes.
         """
         shapes: list[OpenShape] = []
+        source: Any = types.SimpleNamespace(name=self.name, batch_size=1)  # In place of an Input.
 
         def symbols(given: Any) -> Any:
             if isinstance(given, dict):
@@ -257,7 +258,7 @@ class Layer(Checked, extensible=True):
                 return list(map(symbols, given))
             shapes.append(tuple(given))
             shape: OpenShape = (None, *given[1:])
-            return Call(self, CallSite(((), {}), Spec(shape, np.dtype("float32")))).result
+            return Call(source, CallSite(((), {}), Spec(shape, np.dtype("float32")))).result
 
         def shape_of(x: Any) -> OpenShape:
             return (shapes[0][0], *x.shape[1:]) if x.shape[:1] == (None,) else x.shape
@@ -275,7 +276,7 @@ class Layer(Checked, extensible=True):
         Saving a model does not use this.
         """
         config, settings = given_arguments(self), checks_of(type(self))
-        assigned = reassigned_attributes(self)
+        assigned = assigned_settings(self)
         for name in config.keys() & settings.keys():
             held = vars(self).get(name, config[name])
             if name in assigned or isinstance(held, tuple):  # Such as kernel_size=(5, 5) for 5.

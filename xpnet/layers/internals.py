@@ -121,7 +121,8 @@ def unobserved() -> Iterator[None]:
 
 def is_stateful(outer: Layer) -> bool:
     """Tell whether any layer inside carries states from one batch to the next, or will."""
-    return any(layer.__xpnet_stateful__() for layer in all_layers(outer))
+    with recording.recording(None):
+        return any(layer.__xpnet_stateful__() for layer in all_layers(outer))
 
 
 class Internals(recording.Watched):
@@ -230,9 +231,12 @@ class Internals(recording.Watched):
             frame = _frame.get()
             with use_backend(frame and frame.backend):
                 shapes, named = build_arguments(layer, (inputs, *args), kwargs)
-                if is_stateful(layer):
-                    shapes, named = with_batch((shapes, named), _batch_size(inputs))
+                shapes, named = self.with_batch((shapes, named), inputs)
                 layer.build(*shapes, **named)
+
+    def with_batch(self, shapes: Any, inputs: Any) -> Any:
+        """Put the batch size into the shapes to build for, if a stateful layer needs it."""
+        return with_batch(shapes, _batch_size(inputs)) if is_stateful(self.layer) else shapes
 
     def home(self, inputs: Any) -> Backend:
         """Return where the layer computes when no other layer encloses it."""

@@ -13,8 +13,8 @@ from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, substitute, symbols_in
 from xpnet.models.model import Model
 from xpnet.network.network import network_of
-from xpnet.storage.checked import checks_of
-from xpnet.storage.recorded import reassigned_attributes, record_of
+from xpnet.storage.checked import assigned_settings
+from xpnet.storage.recorded import record_of
 
 Clone = Callable[[Layer], Layer]
 _Layer = TypeVar("_Layer", bound=Layer)
@@ -138,12 +138,21 @@ class _Cloner:
 
         record = record_of(layer)
         twin = type(layer)(*map_leaves(swap, record.args), **map_leaves(swap, record.kwargs))
-        for name in checks_of(type(layer)).keys() & (record.early | reassigned_attributes(layer)):
-            setattr(twin, name, getattr(layer, name))
+        _copy_settings(layer, twin)
         twin.name = layer.name
         if not isinstance(layer, Model):
             _copy_freezing(layer, twin)
         return twin
+
+
+def _copy_settings(layer: Layer, twin: Layer) -> None:
+    """Assign what was assigned to a layer, and to the layers that its constructor made."""
+    for name, value in assigned_settings(layer).items():
+        setattr(twin, name, value)
+    pairs = zip(internals(layer).sublayers(), internals(twin).sublayers(), strict=False)
+    for part, new in () if isinstance(layer, Model) else pairs:
+        if type(part) is type(new) and record_of(new).serial > record_of(twin).serial:
+            _copy_settings(part, new)
 
 
 def _copy_freezing(layer: Layer, twin: Layer) -> None:

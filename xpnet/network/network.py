@@ -248,7 +248,7 @@ class Network(Internals):
         if self.has_own("build"):
             super().ensure_built(inputs, *args, **kwargs)
         if not self.layer.built:
-            self.layer.built, self.built_for = True, shapes_of(inputs)
+            self.layer.built, self.built_for = True, self.with_batch(shapes_of(inputs), inputs)
 
     def invoke(self, inputs: Any, args: Any, kwargs: Any, training: bool | None) -> Any:
         if allowance := rebuilding.current():

@@ -12,6 +12,7 @@ from xpnet.graph.recording import Watched
 from xpnet.graph.variable import Variable
 from xpnet.storage import Recorded, rebuilding
 from xpnet.storage.composites import is_ours
+from xpnet.storage.recorded import reassigned_attributes, record_of
 
 Check = Callable[[Any, str], Any]
 """Takes a value and the words that name it. Returns the value to keep, or raises.
@@ -80,6 +81,12 @@ def checks_of(kind: type) -> Checks:
     """Merge the tables of a class and its bases."""
     tables = (vars(base).get("checks", {}) for base in reversed(kind.__mro__) if is_ours(base))
     return {name: check for table in tables for name, check in table.items()}
+
+
+def assigned_settings(thing: Checked) -> dict[str, Any]:
+    """Return the settings that were assigned after the constructor, before `build` or after it."""
+    assigned = record_of(thing).early | reassigned_attributes(thing)
+    return {name: getattr(thing, name) for name in checks_of(type(thing)) if name in assigned}
 
 
 @functools.cache

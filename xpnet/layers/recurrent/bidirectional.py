@@ -54,6 +54,11 @@ class Bidirectional(Layer):
         for each in (self.forward_layer, self.backward_layer):
             each.zero_output_for_mask = True
 
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        held = {"layer": self.forward_layer, "backward_layer": self.backward_layer}
+        return config | held if held.keys() <= config.keys() else config
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**remade(config))

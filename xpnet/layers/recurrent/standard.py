@@ -1,5 +1,6 @@
 """SimpleRNN, LSTM and GRU: each is an `RNN` that makes its own cell."""
 
+import inspect
 from typing import Any, ClassVar, Unpack
 
 from xpnet import activations, constraints, initializers, regularizers
@@ -7,7 +8,8 @@ from xpnet.layers.base import Layer
 from xpnet.layers.naming import stem
 from xpnet.layers.recurrent.cells import Cell, CellOptions, GRUCell, LSTMCell, SimpleRNNCell
 from xpnet.layers.recurrent.rnn import RNN
-from xpnet.storage.checked import Checks, OwnerCheck, checks_of
+from xpnet.storage.checked import Checks, OwnerCheck, assigned_settings, checks_of
+from xpnet.storage.composites import is_ours
 
 
 class RecurrentOptions(CellOptions, total=False):
@@ -66,9 +68,13 @@ class Recurrent(RNN):
             setattr(self, name, getattr(cell, name))
 
     def get_config(self) -> dict[str, Any]:
-        settings = checks_of(type(self)).keys() & vars(self).keys() - {"cell"}
-        is_plain = type(self).__init__.__module__ == __name__  # A subclass may not take them all.
-        return super().get_config() | {k: vars(self)[k] for k in sorted(settings) if is_plain}
+        config = super().get_config()
+        if not is_ours(type(self).__init__):  # A subclass may not take the others.
+            return config
+        inits = (inspect.signature(kind).parameters.values() for kind in (Recurrent, RNN))
+        defaults = {p.name: p.default for init in inits for p in init if p.default is not p.empty}
+        assigned = assigned_settings(self)
+        return defaults | config | {name: assigned[name] for name in defaults if name in assigned}
 
 
 class SimpleRNN(Recurrent):
