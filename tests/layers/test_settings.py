@@ -37,6 +37,11 @@ VALUES = {
     **dict.fromkeys(["attention_axes", "sliding_window"], 2),
     ("AdditiveAttention", "use_scale"): False,
     "score_mode": "concat",
+    **dict.fromkeys(["return_sequences", "return_state", "go_backwards", "stateful"], True),
+    **dict.fromkeys(["unroll", "zero_output_for_mask"], True),
+    **dict.fromkeys(["unit_forget_bias", "reset_after", "use_cudnn"], False),
+    "implementation": 1,
+    "merge_mode": "sum",
     "value_range": [-1, 1],
     "filters": 6,
     **dict.fromkeys(["n", "power_iterations"], 3),
@@ -101,6 +106,7 @@ NO_SETTINGS = [
     (layers.Embedding, "input_length"),
 ]
 FIXED = {"units", "filters", "kernel_size", "depth_multiplier", "use_bias", "center", "seed"}
+FIXED |= {"stateful", "unit_forget_bias", "reset_after"}
 FIXED |= {"equation", "bias_axes"}
 FIXED |= {"num_heads", "key_dim", "value_dim", "use_gate", "use_scale", "score_mode"}
 FIXED |= {"input_dim", "output_dim", "shared_axes", "members", "hidden", "edges"}
@@ -128,11 +134,13 @@ SETTINGS = [
     pytest.param(kind, name, id=f"{kind.__name__}.{name}")
     for kind in sorted(KINDS, key=str)
     for name in arguments(kind)
-    if (kind, name) not in NO_SETTINGS and name != "layer"
+    if (kind, name) not in NO_SETTINGS and name not in ("layer", "backward_layer", "cell", "cells")
 ]
 
 
 def make(kind, **given):
+    if kind in (layers.RNN, layers.Bidirectional):
+        return kind((layers.GRUCell if kind is layers.RNN else layers.GRU)(3), **given)
     if issubclass(kind, layers.Wrapper):
         return kind(layers.Dense(3), **given)
     parameters = inspect.signature(kind).parameters.items()
@@ -152,11 +160,14 @@ def result(thing):
     if not isinstance(thing, layers.Layer):
         is_penalty = isinstance(thing, regularizers.Regularizer)
         return [thing(np.linspace(-1, 2, 6).reshape(2, 3) if is_penalty else (2, 3))]
+    if isinstance(thing, layers.recurrent.cells.Cell):
+        return result(layers.RNN(thing))
     rank = (
         0
         if isinstance(thing, layers.MLPEnsemble | layers.RepeatVector)
         else getattr(thing, "rank", 2)
     )
+    rank = 1 if isinstance(thing, layers.RNN | layers.Bidirectional) else rank
     shape = (2, *[6] * rank, 3 if isinstance(thing, layers.augmentation.colours.Colouring) else 4)
     x = np.random.default_rng(0).integers(3, size=shape).astype("float32")
     x = x if isinstance(thing, layers.Embedding) else x - 1

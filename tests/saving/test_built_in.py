@@ -26,6 +26,12 @@ LAYERS = {
     "Attention": ([True, "concat", 0.3], {"seed": 3}),
     "AdditiveAttention": ([], {"dropout": 0.3}),
     "MultiHeadAttention": ([2, 3, 4, 0.3], {"use_gate": True, "kernel_regularizer": "l2"}),
+    "Bidirectional": ([layers.LSTM(2, dropout=0.3), "mul"], {}),
+    "GRU": ([2, "relu"], {"reset_after": False, "recurrent_dropout": 0.3, "seed": 3}),
+    "LSTM": ([2], {"recurrent_regularizer": "l2", "unit_forget_bias": False}),
+    "RNN": ([layers.GRUCell(2), True], {"go_backwards": True}),
+    "SimpleRNN": ([2, None, False], {"dropout": 0.3}),
+    "StackedRNNCells": ([[layers.GRUCell(2), layers.LSTMCell(3)]], {}),
     "Dot": ([(1, 2)], {"normalize": True}),
     "EinsumDense": (["...a,abc->...bc", (3, 2)], {"bias_axes": "b"}),
     "GaussianDropout": ([0.4], {}),
@@ -84,9 +90,12 @@ def test_layers(kind, tmp_path):
     starts = (entry for start, entry in LAYERS.items() if kind.__name__.startswith(start))
     args, options = next(starts, ([], {}))
     rank = 0 if kind in (layers.MLPEnsemble, layers.RepeatVector) else getattr(kind, "rank", 2)
+    is_cell = "Cell" in kind.__name__
+    rank = 1 if is_cell or issubclass(kind, layers.RNN | layers.Bidirectional) else rank
     channels = 3 if issubclass(kind, layers.augmentation.colours.Colouring) else 2
     x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, channels))
     inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
+    layer = layers.RNN(layer) if is_cell else layer
     merges = isinstance(layer, layers.merging.Merge | layers.Attention)
     given = [[inputs, layers.ELU()(inputs)] if merges else inputs]
     model = xpnet.Model(inputs, layer(*given * (2 if kind is layers.MultiHeadAttention else 1)))

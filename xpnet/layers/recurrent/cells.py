@@ -333,6 +333,12 @@ def as_cell(cell: Any, what: str) -> Any:
     return cell
 
 
+def _as_cells(cells: Any, what: str) -> list[Any]:
+    if not isinstance(cells, list | tuple) or not cells:
+        raise TypeError(f"{what} must be a list of one or more cells, not {cells!r}.")
+    return [as_cell(cell, "Each of the cells") for cell in cells]
+
+
 def first_states(cell: Any, rows: int) -> Any:
     """Return the states that a cell starts from."""
     if hasattr(cell, "get_initial_state"):
@@ -378,10 +384,10 @@ class StackedRNNCells(Layer):
         **options: `name` and `trainable`, as for `Layer`.
     """
 
+    checks: ClassVar[Checks] = {"cells": fixed_once_built(_as_cells)}
+
     def __init__(self, cells: Sequence[Layer], **options: Unpack[LayerOptions]) -> None:
-        if not isinstance(cells, list | tuple) or not cells:
-            raise TypeError(f"StackedRNNCells takes a list of one or more cells, not {cells!r}.")
-        self.cells = [as_cell(cell, "Each of the cells") for cell in cells]
+        self.cells: Sequence[Any] = cells
         super().__init__(**options)
 
     @property

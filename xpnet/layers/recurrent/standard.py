@@ -4,6 +4,7 @@ import inspect
 from typing import Any, ClassVar, Unpack
 
 from xpnet import activations, constraints, initializers, regularizers
+from xpnet._base.arguments import flag, integer
 from xpnet.layers.base import Layer
 from xpnet.layers.naming import stem
 from xpnet.layers.recurrent.cells import Cell, CellOptions, GRUCell, LSTMCell, SimpleRNNCell
@@ -40,6 +41,10 @@ class Recurrent(RNN):
 
     units: int
     __xpnet_cell__: ClassVar[type[Cell]]
+    checks: ClassVar[Checks] = {  # Keras's ways to compute the same result.
+        "use_cudnn": lambda value, what: value if value == "auto" else flag(value, what),
+        "implementation": lambda value, what: integer(value, what, minimum=0),
+    }
 
     def __init__(
         self,
@@ -64,6 +69,7 @@ class Recurrent(RNN):
         names = _settings_of(kind)
         cell = kind(**{name: given[name] for name in names}, name=stem(kind))
         super().__init__(cell, **{key: options[key] for key in options if key not in names})
+        self.use_cudnn, self.implementation = use_cudnn, implementation
         for name in names:
             setattr(self, name, getattr(cell, name))
 
