@@ -10,7 +10,8 @@ from xpnet.compiler import build_program
 from xpnet.distributed.division import even_shares
 from xpnet.distributed.partition import partitioned
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph
+from xpnet.graph.loops.motion import lean_loops
+from xpnet.graph.nodes import Graph, with_bodies
 from xpnet.graph.primitives import Primitive
 from xpnet.graph.timing import matrix_flops
 from xpnet.graph.tracing import Spec, trace_once
@@ -68,5 +69,6 @@ def assert_same_on_ranks(size, graph, *inputs, tolerance=1e-5, jit=False):
 def costs(graph, size=2):
     """Return a rank's share of the products' arithmetic, and the size of each of its exchanges."""
     nodes = partitioned(graph, Rank(0, size), NUMPY).nodes()
-    share = sum(map(matrix_flops, nodes)) / (sum(map(matrix_flops, graph.nodes())) or 1)
-    return share, [node.size for node in nodes if node.op is Primitive.ALL_REDUCE]
+    whole = lean_loops(graph, batch=False).nodes()
+    share = sum(map(matrix_flops, nodes)) / (sum(map(matrix_flops, whole)) or 1)
+    return share, [node.size for node in with_bodies(nodes) if node.op is Primitive.ALL_REDUCE]

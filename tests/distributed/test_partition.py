@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+import loop_cases
 import random_graphs
 import xpnet
 from simulated_ranks import Rank, assert_same_on_ranks, costs, graph_of, on_ranks
@@ -14,6 +15,8 @@ from xpnet.backends import NUMPY
 from xpnet.distributed.index_ranges import stays_in_block
 from xpnet.distributed.partition import partitioned
 from xpnet.graph import namespace as xp
+from xpnet.graph.primitives import Primitive
+from xpnet.ops import attention
 
 
 def sample(*shape, seed=0):
@@ -242,3 +245,70 @@ def test_a_gan_with_a_gradient_penalty(rows):
 def test_a_rank_draws_only_its_own_mask():
     graph = graph_of(lambda x: xp.sum(layers.Dropout(0.5)(x, training=True)), sample(8, 100))
     assert max(node.size for node in partitioned(graph, Rank(0, 4), NUMPY).nodes()) == 200
+
+
+@pytest.mark.parametrize("case", loop_cases.CASES)
+def test_loops(case):
+    def both(x):
+        given = xp.permute_dims(x, (1, 0, 2)), xp.asarray(w), xp.asarray(u)
+        return loop_cases.results(case, *given), loop_cases.gradients(case, *given)
+
+    x, w, u = loop_cases.arrays()
+    x = x.transpose(1, 0, 2)
+    assert_same_on_ranks(3, graph_of(both, x), x, jit=case is loop_cases.rows_that_mix)
+
+
+class Nested(layers.Layer):
+    """Each step draws noise, and has a loop of its own, which is computed again."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense, self.dropout = layers.Dense(4, "tanh"), layers.Dropout(0.5)
+
+    def call(self, x, training=False):
+        def step(h, x):
+            h, _ = xpnet.scan(lambda h, _: (self.dense(h + x), None), h, length=2, recompute=True)
+            return self.dropout(h, training=training), None
+
+        return xpnet.scan(step, xp.ones((len(x), 4)), xp.moveaxis(x, 1, 0))[0]
+
+
+class SelfAttention(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.attention = layers.MultiHeadAttention(2, 3, dropout=0.3)
+
+    def call(self, x, training=False):
+        return self.attention(x, x, use_causal_mask=True, training=training)
+
+
+SEQUENCES = {
+    "lstm": lambda: [layers.LSTM(3, dropout=0.3, recurrent_dropout=0.3)],
+    "masked": lambda: [
+        layers.Masking(),
+        layers.Dropout(0.2),
+        layers.Bidirectional(layers.GRU(3, return_sequences=True)),
+        layers.SimpleRNN(2, go_backwards=True),
+    ],
+    "decoder": lambda: [
+        layers.GRU(2),
+        layers.RepeatVector(3),
+        layers.GRU(2, return_sequences=True),
+    ],
+    "nested": lambda: [Nested()],
+    "attention": lambda: [SelfAttention()],
+}
+
+
+@pytest.mark.parametrize("rows", [8, 7])
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_a_loop_s_gradients_join_the_one_exchange(name, rows, monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_AT_ONCE", 2)
+    monkeypatch.setattr(attention, "_BLOCK", 2)
+    model = xpnet.Sequential([xpnet.Input((5, 4)), *SEQUENCES[name](), layers.Dense(3)])
+    x = sample(rows, 5, 4)
+    x[::2, 3:] = 0
+    graph = graph_of(training_step(model), x)
+    assert any(node.op is Primitive.SCAN for node in graph.nodes())
+    assert costs(graph) == (4 / rows, [count(model) + 1])
+    assert_same_on_ranks(2, graph, x, jit=rows == 7 and name == "nested")

@@ -4,14 +4,18 @@ A node is *whole* on every rank, *divided* along one axis, or a *partial* sum th
 yet to add up. Where no plan fits, the operands are gathered and every rank computes the whole node.
 So a choice of plan affects the speed and the rounding, and nothing else.
 
+A loop's body is divided by the same rules. It makes no exchange: a carry that adds up partial sums,
+as a weight's gradient does, stays partial, and a loop whose steps would need one is computed whole.
+
 Every rank gets the same graph, with its number in a Variable. They therefore make the same
 exchanges in the same order, and round whole values alike.
 """
 
 import collections
+import dataclasses
 import functools
 import math
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
@@ -21,7 +25,9 @@ from xpnet.distributed.exchanges import packed
 from xpnet.distributed.plans import Plan, plan_for, plan_from, separate_reads
 from xpnet.graph import namespace, recording
 from xpnet.graph.batching import tracer_of
-from xpnet.graph.nodes import Graph, Node, neutral
+from xpnet.graph.loops.body import Body, substituted
+from xpnet.graph.loops.motion import lean_loops
+from xpnet.graph.nodes import Graph, Loop, Node, ancestors, neutral
 from xpnet.graph.primitives import REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracer import emit
@@ -32,6 +38,8 @@ _LINEAR = (Op.NEGATIVE, Op.ADD, Op.SUBTRACT, Op.RESHAPE, Op.TRANSPOSE, Op.SLICE,
 _REARRANGING = (Op.RESHAPE, Op.TRANSPOSE)
 _PRODUCTS = (Op.MATMUL, Op.CONV, Op.CONV_INPUT_GRAD)
 _DEEPEST = 100  # Nodes to go back through for a share, before taking it from the whole array.
+_Form = Division | Literal["partial"] | None  # What a rank has of a node. `None` is the whole.
+_AnyForm = TypeVar("_AnyForm", Division, _Form)
 
 
 class Ranks(Protocol):
@@ -45,6 +53,7 @@ class Ranks(Protocol):
 
 def partitioned(graph: Graph, ranks: Ranks, backend: Backend) -> Graph:
     """Return a graph with the same outputs and updates, whose inputs are a rank's `even_shares`."""
+    graph = lean_loops(graph, batch=False)  # Later, a loop and its gradient's copy would differ.
     with recording.recording(recording.Recording(backend=backend)):
         divided = _Partition(graph, ranks, rank_variable(ranks, backend).value).graph()
     return packed(divided)
@@ -70,16 +79,14 @@ class _Partition:
         self._from_wholes: set[Node] = set()
         self._with_rows: set[Node] = set()  # Whole, but made from random draws or gathered rows.
         self._own_rows: dict[tuple[Any, ...], Array] = {}
+        self._slices: dict[Node, tuple[Body, Node]] = {}  # Of a step, with loop and sequence.
+        self._results: dict[Node, list[tuple[Array, _Form, bool]]] = {}  # And if `_with_rows`.
         self._uses = collections.Counter([*graph.outputs, *graph.updates.values()])
 
     def graph(self) -> Graph:
         old, nodes = self._old, self._old.nodes()
-        self._uses.update(x for node in nodes for x in node.operands)
         inputs = [self._input(node).node for node in old.inputs]
-        for node in nodes:
-            if node.op is not Op.INPUT:
-                with recording.origin(node.origin, node.gradient_of):
-                    self._place(node)
+        self._place_all(nodes)
         updates = {variable: self._whole(node).node for variable, node in old.updates.items()}
         return Graph(inputs, [self._whole(node).node for node in old.outputs], updates)
 
@@ -97,9 +104,22 @@ class _Partition:
         rows = length if length % self._rows or self._rows == 1 else self._rows
         return Division.of(0, length // rows, even_shares(rows, self._ranks.size))
 
+    def _place_all(self, nodes: list[Node]) -> None:
+        self._uses.update(x for node in nodes for x in node.operands)
+        for node in nodes:
+            if node.op is not Op.INPUT:
+                with recording.origin(node.origin, node.gradient_of):
+                    self._place(node)
+
     def _place(self, node: Node) -> None:
         operands = node.operands
-        if node.op in _LINEAR and all(x in self._partials and self._uses[x] == 1 for x in operands):
+        if node.op is Op.SCAN and (results := self._loop(node)):
+            self._results[node] = results
+        elif node.op is Op.RESULT and operands[0] in self._results:
+            self._keep(node, *self._results[operands[0]][node.param])
+        elif node.op in _LINEAR and all(
+            x in self._partials and self._uses[x] == 1 for x in operands
+        ):
             self._partials[node] = _again(node, [self._partials[x] for x in operands])
         elif not (plan := self._plan(node)):
             arrays = [*map(self._whole, operands)]
@@ -119,6 +139,81 @@ class _Partition:
             each = Division.of(plan.operands[0].axis, 1, np.arange(self._ranks.size)[:, None])
             every = self._gathered(self._carry_out(node, plan), each)
             self._wholes[node] = emit(node.op, [every], node.shape, node.dtype, (each.axis,))
+
+    def _loop(self, scan: Node) -> list[tuple[Array, _Form, bool]] | None:
+        """Record a SCAN on shares, unless its steps would have to exchange.
+
+        A carry that starts whole may end a step divided or partial. Then it has to start so too.
+        """
+        loop: Loop = scan.param
+        firsts = scan.operands[: loop.carries]
+        forms: list[_Form] = [*map(self._divisions.get, firsts)]
+        while True:
+            body = Body(loop.length, loop.reverse, loop.recompute)
+            carries, ends = self._place_step(scan, body, forms)
+            found = [f or self._next_form(*p) for f, *p in zip(forms, carries, ends, strict=False)]
+            if found == forms:
+                break
+            forms = found
+        forms += map(self._form, ends[loop.carries :])
+        made = [self._in_form(y, form).node for y, form in zip(ends, forms, strict=True)]
+        lasts, stacks = body.close(made[: loop.carries], made[loop.carries :])
+        arrays = [*lasts, *stacks]
+        if any(x.op is Op.ALL_REDUCE for x in arrays[0].node.operands[0].param.body.nodes()):
+            return None
+        forms[loop.carries :] = (_moved(form, 1) for form in forms[loop.carries :])
+        return [*zip(arrays, forms, map(self._with_rows.__contains__, ends), strict=True)]
+
+    def _place_step(
+        self, scan: Node, body: Body, forms: list[_Form]
+    ) -> tuple[list[Node], list[Node]]:
+        """Place a copy of a loop's body that reads the captured nodes themselves.
+
+        Return that copy's carries and outputs.
+        """
+        loop: Loop = scan.param
+        firsts, sequences, captured = loop.parted(scan.operands)
+        carries, slices, _ = loop.parted([dataclasses.replace(x) for x in loop.body.inputs])
+        for x, first, form in zip(carries, firsts, forms, strict=True):
+            self._keep(x, body.carry(self._in_form(first, form)), form, first in self._with_rows)
+        for x, xs in zip(slices, sequences, strict=True):
+            self._slices[x], division = (body, xs), self._divisions.get(xs)
+            if division and division.axis:
+                self._divisions[x] = division = _moved(division, -1)
+                self._share(x, division, 0)
+            elif division or xs in self._with_rows:
+                self._with_rows.add(x)
+        given = dict(zip(loop.body.inputs, [*carries, *slices, *captured], strict=True))
+        ends = substituted(loop.body.outputs, given)
+        self._uses.update(ends)
+        self._place_all([x for x in ancestors(ends, ends_at={*captured}) if x not in captured])
+        return carries, ends
+
+    def _next_form(self, carry: Node, following: Node) -> _Form:
+        adds = following.op is Op.ADD and carry in following.operands
+        adds &= self._uses[carry] == self._uses[following] == 1
+        if adds and any(x in self._partials for x in following.operands):
+            return "partial"
+        return self._divisions.get(following)
+
+    def _form(self, node: Node) -> _Form:
+        return "partial" if node in self._partials else self._divisions.get(node)
+
+    def _in_form(self, node: Node, form: _Form) -> Array:
+        if form != "partial":
+            return self._share(node, form, 0) if form else self._whole(node)
+        if node in self._partials:
+            return self._partials[node]
+        return xp.where(self._rank[0] == 0, self._whole(node), xp.asarray(0, dtype=node.dtype))
+
+    def _keep(self, node: Node, x: Array, form: _Form, with_rows: bool) -> None:
+        if form == "partial":
+            self._partials[node] = x
+        elif form:
+            self._divisions[node], self._shares[node, form] = form, x
+        else:
+            self._wholes[node] = x
+            self._with_rows.update([node] * with_rows)
 
     def _plan(self, node: Node) -> Plan | None:
         if not all(x.size for x in (node, *node.operands)):
@@ -148,7 +243,10 @@ class _Partition:
 
     def _whole(self, node: Node) -> Array:
         if node not in self._wholes:
-            if node.op in _REARRANGING and node.operands[0] in self._divisions:  # Gather it once.
+            if node in self._slices:
+                body, xs = self._slices[node]
+                self._wholes[node] = body.slice(self._whole(xs))
+            elif node.op in _REARRANGING and node.operands[0] in self._divisions:  # Gather it once.
                 self._wholes[node] = _again(node, [self._whole(node.operands[0])])
             elif division := self._divisions.get(node):
                 self._wholes[node] = self._gathered(self._shares[node, division], division)
@@ -162,7 +260,10 @@ class _Partition:
             may_go_back = node in self._from_wholes and depth < _DEEPEST
             may_go_back &= all(x.size for x in node.operands)
             with recording.origin(node.origin, node.gradient_of):
-                if node.op is Op.IOTA:
+                if node in self._slices:
+                    body, xs = self._slices[node]
+                    share = body.slice(self._share(xs, _moved(division, 1), depth))
+                elif node.op is Op.IOTA:
                     starts = self._own(division.table * division.unit)[:, None]
                     share = starts + xp.arange(division.unit, dtype=xp.int32)
                 elif may_go_back and (plan := plan_for(node, division)):
@@ -223,6 +324,11 @@ def _again(node: Node, operands: list[Array]) -> Array:
         axes = tuple(axis for axis in node.param if operands[0].shape[axis] != 1)
         return emit(node.op, operands, node.shape, node.dtype, axes) if axes else operands[0]
     return emit(node.op, operands, node.shape, node.dtype, node.param)
+
+
+def _moved(form: _AnyForm, axes: int) -> _AnyForm:
+    """Return the form of an array that has so many more axes in front."""
+    return dataclasses.replace(form, axis=form.axis + axes) if isinstance(form, Division) else form
 
 
 def _in_blocks(x: Array, division: Division) -> Array:

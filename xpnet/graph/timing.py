@@ -32,8 +32,13 @@ class Timing(NamedTuple):
 
 
 def matrix_flops(node: Node) -> int:
-    """Count the operations of a matrix product, or of a convolution done directly."""
+    """Count the operations of a matrix product, or of a convolution done directly.
+
+    A loop counts those of all its steps.
+    """
     match node.op:
+        case Primitive.SCAN:
+            return int(node.param.length) * sum(map(matrix_flops, node.param.body.nodes()))
         case Primitive.MATMUL:
             return 2 * node.size * node.operands[0].shape[-1]
         case Primitive.CONV:
