@@ -11,7 +11,7 @@ _LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be 
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
 _BIAS = 127  # Of a float32's exponent.
-# (expm1(r) - r) / r**2 for |r| up to log(2) / 2, with the least largest error, from the constant up.
+# (expm1(r) - r) / r**2 for |r| up to log(2) / 2, a minimax fit, from the constant term up.
 _EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836659595, 0.00138825073)
 LARGEST_ANGLE = 2.0**20  # For `sine`.
 LARGEST_QUOTIENT = 2.0**28  # For `fmod`. Its product with a float32 is exact in float64.

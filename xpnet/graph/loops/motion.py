@@ -117,7 +117,7 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
     """Close a loop as `body.close` would, under rules 3 to 5."""
     firsts, updates = dict(body.carries), dict(zip(body.carries, nexts, strict=True))
     parts = [*body.carries, *body.slices]
-    nodes = ancestors([*nexts, *ys], min((x.serial for x in parts), default=0))
+    nodes = ancestors([*nexts, *ys], since := min((x.serial for x in parts), default=0))
     varying = dependents(nodes, parts)
     uses = collections.Counter([*nexts, *ys, *(x for node in nodes for x in node.operands)])
     totals = {
@@ -128,10 +128,10 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
     for carry in totals:
         del updates[carry], body.carries[carry]
     later = [*ys, *(x for terms in totals.values() for term in terms for x in _factors(term))]
-    nodes = [x for x in ancestors([*updates.values(), *later], nodes[0].serial) if x in varying]
+    nodes = [x for x in ancestors([*updates.values(), *later], since) if x in varying]
     inner = [x for x in nodes if x.op is Primitive.SCAN]
     recurrent = dependents(nodes, [*updates, *inner])
-    stepwise = {*ancestors([*updates.values(), *inner], min(x.serial for x in parts or ys))}
+    stepwise = {*ancestors([*updates.values(), *inner], since)}
     products = [x for x in nodes if x.op in _PRODUCTS]
     after = dependents(nodes, (x for x in products if x in recurrent and x not in stepwise))
     read_after = [*later, *(x for node in nodes if node in after for x in node.operands)]
@@ -172,11 +172,11 @@ def _summed_terms(carry: Node, following: Node, varying: set[Node]) -> list[Node
 
 
 def _terms(node: Node) -> Iterator[Node]:
-    if node.op is Primitive.ADD:
-        for x in node.operands:
-            yield from _terms(x)
-    else:
-        yield node
+    """Yield what a node adds up. Gradients are summed from the left, so this follows that side."""
+    while node.op is Primitive.ADD:
+        node, term = node.operands
+        yield term
+    yield node
 
 
 def _factors(term: Node) -> Sequence[Node]:
