@@ -20,6 +20,7 @@ USUAL = {
     POOLS: {"pool_size": 2},
     "Activation": {"activation": "tanh"},
     "Cropping?D": {"cropping": 1},
+    "CategoryEncoding": {"num_tokens": 5},
     "Dense": {"units": 3},
     "Dot": {"axes": 2},
     "EinsumDense": {"equation": "abcd,de->abce", "output_shape": (7, 6, 3), "bias_axes": "e"},
@@ -100,6 +101,7 @@ VALUES = {
     "Cropping1D": {"cropping": [(0, 2)]},
     "Cropping2D": {"cropping": [(0, 2), ((0, 1), (2, 0))]},
     "ActivityRegularization": {"l1": [0.2], "l2": [0.3]},
+    "CategoryEncoding": {"output_mode": ["one_hot", "count"], "sparse": [False]},
     "Dot": {"axes": [(1, 1)], "normalize": [True]},
     "EinsumDense": {"bias_axes": [None, "ce"]},
     "*Attention": {"dropout": [0.0]},  # The tests of attention have the draws.
@@ -197,12 +199,14 @@ LAYERS = [
     if not each.matches("Model Sequential InputLayer Wrapper")
 ]
 FUNCTIONS = {name: {} for name in MERGES.lower().split()} | {"dot": {"axes": 1}}
+# Keras's lookups need TensorFlow. tests/layers/test_lookups.py has worked-out values for them.
+LAYERS = [each for each in LAYERS if not each.matches("*Lookup TextVectorization")]
 TABLE = Table(LAYERS, USUAL, VALUES)
 
 
 def inputs_for(shared, rng, rows=3):
     shape = next(shape for names, shape in INPUTS.items() if shared.matches(names))
-    if shared.matches("Embedding"):
+    if shared.matches("CategoryEncoding Embedding"):
         return [rng.integers(5, size=(rows, 4), dtype="int32")]
     if shared.matches(COLOURS):
         return [rng.uniform(20, 200, (rows, *shape)).astype("float32")]

@@ -864,6 +864,11 @@ def _(k):
     return flat(weight)
 
 
+@row("`pad_sequences` of values that its `dtype` cannot hold", ours=ValueError("0.5"), theirs=[0])
+def _(k):
+    return flat(k.utils.pad_sequences([[0.5]]))
+
+
 @row("A schedule at `Model.fit(initial_epoch)`, with a fresh optimizer", ours=1e-4, theirs=1e-2)
 def _(k):
     optimizer = k.optimizers.SGD(k.optimizers.schedules.ExponentialDecay(0.1, 1, 0.1))

@@ -24,14 +24,9 @@ _ARGUMENTS = {
 _NAMES = {
     "ConvLSTM?D": "Write its step as a cell of your own, and run that with layers.RNN.",
     "CuDNNLSTM CuDNNGRU": "Use LSTM or GRU.",
-    "StringLookup IntegerLookup CategoryEncoding Discretization Hashing FeatureSpace": (
+    "Discretization Hashing FeatureSpace": (
         "Set model.preprocessing = xpnet.data.TableEncoder.fit(table, target)."
     ),
-    "TextVectorization text_dataset_from_directory": (
-        "Turn the texts into numbers first, as scikit-learn's CountVectorizer does."
-    ),
-    "pad_sequences": "Pad each sequence with numpy.pad.",
-    "timeseries_dataset_from_array": "Use numpy.lib.stride_tricks.sliding_window_view.",
     "Adaptive*Pooling?D": "Call ops.adaptive_average_pool or ops.adaptive_max_pool in a Lambda.",
     "GroupQueryAttention": "Use MultiHeadAttention, or call ops.dot_product_attention.",
     "Pipeline": "Put the layers in a Sequential.",
@@ -72,7 +67,6 @@ _NAMES = {
     "BackupAndRestore": "Pass fit checkpoint='a folder'. The same call then resumes.",
     "SwapEMAWeights": "Leave it out: with use_ema=True, fit validates the averages.",
     "ProgbarLogger": "Leave it out: fit shows its progress unless verbose=0.",
-    "imdb reuters": "xpnet.datasets.names() lists its data sets.",
     "associative_scan while_loop": "Use ops.scan, with a fixed number of steps.",
     "angle conj conjugate eig imag isreal polar real view_as_complex view_as_real": (
         "xpnet has no complex numbers."

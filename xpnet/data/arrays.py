@@ -104,6 +104,7 @@ class _NumericRows(LazyRows):
     def __init__(self, source: Array, what: str) -> None:
         self.__source, self.__what, self.shape = source, what, tuple(source.shape)
         self.dtype = dtype_of(as_numbers(np.zeros(1, source.dtype), what))
+        self.__xpnet_reach__ = getattr(source, "__xpnet_reach__", None)
 
     def take(self, rows: Rows) -> np.ndarray[Any, Any]:
         block: np.ndarray[Any, Any] = as_numbers(take(self.__source, rows), self.__what)

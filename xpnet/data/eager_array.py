@@ -14,7 +14,7 @@ class EagerArray(np.ndarray[Any, Any]):
         return np.asarray(self)[()]
 
     def __getitem__(self, key: Any) -> Any:
-        return np.asarray(super().__getitem__(key)).view(EagerArray)
+        return np.asarray(super().__getitem__(key), self.dtype).view(EagerArray)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.numpy())

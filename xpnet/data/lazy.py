@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class LazyRows(abc.ABC):
     shape: tuple[int, ...]
     """The number of rows, and then the shape of each."""
     dtype: np.dtype[Any]
+    __xpnet_reach__: int | None = None
+    """For windows of a series, how many later ones begin before one ends."""
 
     @abc.abstractmethod
     def take(self, rows: Rows) -> np.ndarray[Any, Any]:
@@ -70,6 +72,16 @@ class LazyRows(abc.ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+
+class ComputedRows(LazyRows):
+    """Rows that a function makes from their numbers."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, make: Callable[[Rows], Any]) -> None:
+        self.shape, self.dtype, self.__make = shape, np.dtype(dtype), make
+
+    def take(self, rows: Rows) -> np.ndarray[Any, Any]:
+        return np.asarray(self.__make(rows), self.dtype)
 
 
 class Labelled:

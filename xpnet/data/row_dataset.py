@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from xpnet.backends import to_numpy
 from xpnet.data import arrays
 from xpnet.data.eager_array import EagerArray
 from xpnet.data.tf_data import INFINITE
+from xpnet.data.windows import Windows, reach_of
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 from xpnet.graph.tracing import leaves, map_leaves
@@ -22,11 +23,16 @@ class RowDataset:
     """What `image_dataset_from_directory` and `split_dataset` return: a source of batches.
 
     Its methods return new datasets, as those of `tf.data` do. `take` and `skip` choose the same
-    rows in every pass, so parts that are made with them never overlap.
+    rows in every pass, so parts that are made with them never overlap. Of windows that overlap,
+    they choose by time, even after `shuffle`.
     """
 
     class_names: list[str] | None = None
-    """The classes that the labels index, for images."""
+    """The classes that the labels index, for the files of a folder."""
+    paths: Sequence[str] = ()
+
+    reach = 0
+    """If the rows are windows in the order of time, how many later ones each overlaps."""
 
     def __init__(self, data: Any, rows: Rows, seed: int | None = None) -> None:
         self._data, self.rows = data, rows
@@ -52,17 +58,44 @@ class RowDataset:
 
         data = read(data)
         parts = {f"array {n + 1}": x for n, x in enumerate(leaves(data))}
-        return cls(data, np.arange(arrays.count_rows(parts)))
+        dataset = cls(data, np.arange(arrays.count_rows(parts)))
+        dataset.reach = reach_of(parts.values())
+        return dataset
 
     @property
     def file_paths(self) -> list[str]:
-        """The file of each image, in the order in which `predict` takes them."""
-        sources = leaves(self._data)[0].sources
-        return [sources[row] for row in self.rows]
+        """The file of each row, in the order in which `predict` takes them."""
+        if not self.paths:
+            raise AttributeError("This dataset was not read from files.")
+        return [self.paths[row] for row in self.rows]
 
     def subset(self, rows: Rows) -> Self:
         """Keep only these of `rows`, in this order."""
         return self._with(rows=rows)
+
+    def part(self, span: slice) -> Self:
+        """Keep a span of the rows. For windows that overlap, it is a span of time."""
+        if not self.reach:
+            return self.subset(self.rows[span])
+        return self.subset(self.rows[np.isin(self.rows, np.sort(self.rows)[span])])
+
+    def in_order(self) -> Self:
+        """Give the rows in the order of `rows`, or windows of a series in the order of time."""
+        return self.cache().subset(np.sort(self.rows) if self._windows() else self.rows)
+
+    def as_windows(self) -> tuple[Any, Any, int, bool] | None:
+        """Return x, y, the batch size and whether to shuffle, if those describe these windows."""
+        plain = not (self._for_rows or self._for_batches or self._drops) and self._passes == 1
+        if not (plain and self._size and self._windows() and isinstance(self._data, tuple)):
+            return None
+        rows = np.sort(self.rows) if self._shuffles else self.rows
+        if not len(rows) or (np.diff(rows) != 1).any():
+            return None
+        (x, y), span = self._data, slice(rows[0], rows[-1] + 1)
+        return x.part(span), y[span], self._size, self._shuffles
+
+    def _windows(self) -> bool:
+        return isinstance(leaves(self._data)[0], Windows)
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Self:
         """Join single examples into batches."""
@@ -90,11 +123,11 @@ class RowDataset:
 
     def take(self, count: int) -> Self:
         """Keep the first `count` elements, or all for -1."""
-        return self if count == -1 else self.subset(self.rows[: self._rows_in(count)])
+        return self if count == -1 else self.part(slice(self._rows_in(count)))
 
     def skip(self, count: int) -> Self:
         """Leave the first `count` elements out."""
-        return self.subset(self.rows[self._rows_in(count) :])
+        return self.part(slice(self._rows_in(count), None))
 
     def shuffle(
         self,
@@ -186,7 +219,7 @@ class RowDataset:
 
 
 def _row(batch: Any, number: int) -> Any:
-    return map_leaves(lambda x: x[number], batch)
+    return map_leaves(lambda x: x[number, ...] if x.dtype == object else x[number], batch)
 
 
 def _mapped(functions: tuple[Callable[..., Any], ...], element: Any) -> Any:

@@ -6,8 +6,11 @@ import numpy as np
 
 from xpnet._base.arguments import number
 from xpnet.backends.cupy_arrays import off_the_gpu
+from xpnet.data.windows import apart_from
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
+
+_LONG_RUN = 10  # In lengths of a window.
 
 
 def split_rows(
@@ -47,6 +50,26 @@ def split_rows(
             f"{'train on' if held.any() else 'validate on'}. Use more data or another fraction."
         )
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def split_windows(count: int, fraction: float, reach: int, strata: Any) -> tuple[Rows, Rows]:
+    """Hold out the last windows, and train on none that overlaps those.
+
+    Where the classes come in long runs, as recordings sorted by class do, each gives its last.
+    """
+    kept, held = split_rows(count, fraction, tail=True)
+    if strata is not None:
+        labels = np.asarray(off_the_gpu(strata))
+        if (1 + np.count_nonzero(labels[1:] != labels[:-1])) * _LONG_RUN * reach < count:
+            backwards = _stratified(labels[::-1], len(held))[: len(held)]
+            held = np.sort(count - 1 - backwards) if len(backwards) else held
+            kept = np.setdiff1d(np.arange(count), held)
+    if not len(kept := apart_from(kept, held, reach)):
+        raise DataError(
+            f"The {count} rows are windows that each overlap the next {reach}, so all that would "
+            "be trained on overlap held-out ones. Use more data, or pass split='tail' to allow it."
+        )
+    return kept, held
 
 
 def split_groups(first: Rows, fraction: float, seed: int, strata: Any) -> tuple[Rows, Rows]:

@@ -282,7 +282,7 @@ def in_row_order(given: Any) -> Any:
             "x shuffles its rows, so no prediction could be matched with its row. Make it with "
             "shuffle=False."
         )
-    return given.cache() if isinstance(given, RowDataset) else given
+    return given.in_order() if isinstance(given, RowDataset) else given
 
 
 def inputs_of(given: Any, inputs: int, what: str = "x") -> Generator[Any, None, None]:

@@ -1,4 +1,4 @@
-"""Public image data sets, loaded by name, and two tables of house prices."""
+"""Public image data sets, loaded by name, two tables of house prices and two sets of texts."""
 
 import os
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xpnet._base.arguments import choose
 from xpnet._base.porting import missing_from
-from xpnet.datasets import catalogue, housing
+from xpnet.datasets import catalogue, housing, texts
 from xpnet.datasets.idx import read_idx
 from xpnet.errors import DataError
 
@@ -21,9 +21,11 @@ __all__ = [
     "cifar10",
     "cifar100",
     "fashion_mnist",
+    "imdb",
     "load",
     "mnist",
     "names",
+    "reuters",
 ]
 
 
@@ -133,6 +135,7 @@ class _Cifar100:
 
 boston_housing, california_housing = housing.Boston(), housing.California()
 cifar10, cifar100 = _Cifar10(), _Cifar100()
+imdb, reuters = texts.Imdb(), texts.Reuters()
 mnist, fashion_mnist = _KerasLoader("mnist"), _KerasLoader("fashion-mnist")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class File(NamedTuple):
     name: str
     size: int | None
-    sha256: str
+    sha256: str  # Or an MD5, where nothing better is published.
 
 
 class DatasetSource(NamedTuple):

@@ -27,8 +27,10 @@ def default_root() -> str | Path:
 def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
     """The path of a checked copy of `file` in `folder`, downloaded if it is not there."""
 
+    algorithm, title = ("md5", "MD5") if len(file.sha256) == 32 else ("sha256", "SHA-256")
+
     def is_right(path: Path) -> bool:
-        return file.size in (None, path.stat().st_size) and digest(path, "sha256") == file.sha256
+        return file.size in (None, path.stat().st_size) and digest(path, algorithm) == file.sha256
 
     path = folder / file.name
     try:
@@ -42,7 +44,7 @@ def fetch(file: File, folder: Path, mirrors: Sequence[str]) -> Path:
                 )
         elif not is_right(path):
             raise DataError(
-                f"{str(path)!r} is damaged or is not the published file: its SHA-256 should be "
+                f"{str(path)!r} is damaged or is not the published file: its {title} should be "
                 f"{file.sha256}. Delete it to have it downloaded again."
             )
     except OSError as error:

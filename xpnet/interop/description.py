@@ -22,6 +22,7 @@ from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.preprocessing import Adaptation
 from xpnet.models import Model
 from xpnet.network.network import Network, network_of
+from xpnet.network.text_inputs import TextInput
 from xpnet.objectives.head import Kind, OutputHead
 
 _WIDTH = 92
@@ -200,13 +201,22 @@ def _notes_on_ids(model: Model, graph: Graph) -> list[list[str]]:
         node = source = ids.node
         while source.op in VIEWS or source.op is Primitive.CAST:
             source = source.operands[0]
-        if source in notes:
+        if source in notes and hasattr(layer, "input_dim"):
             which = "The numbers" if node.size == source.size else "Some of the numbers"
             notes[source].append(
                 f"{which} are ids for {quote(layer.name)}: whole numbers from 0 to "
                 f"{layer.input_dim - 1}. They are not checked, and any other spoils the result."
             )
     return [list(dict.fromkeys(each)) for each in notes.values()]
+
+
+def _note_on_text(text: TextInput) -> str:
+    if len(text.readers) != 1:
+        raise ValueError(
+            f"An exported model takes the result of the one layer that reads a string input, but "
+            f"{len(text.readers)} read {text.symbol.name!r}. Give each an Input of its own."
+        )
+    return f"No text, but what the layer {quote(text.readers[0].name)} makes of it in Python."
 
 
 def _input(
@@ -220,6 +230,8 @@ def _input(
     if preprocessing is not None:
         note = f"A row of the numbers that {quote(type(preprocessing).__name__)} makes in Python."
         return InputMeaning(name, "array", [note], list(map(Column, preprocessing.features)))
+    if text := network.text_inputs().get(place):
+        return InputMeaning(name, "array", [_note_on_text(text), *ids])
     notes = [
         "Give what model.predict takes. The model's own layers, such as Rescaling and "
         "Normalization, are included. Anything else that was done to the training data is not.",

@@ -22,6 +22,7 @@ from xpnet.layers.augmentation import (
     Resizing,
 )
 from xpnet.layers.base import Layer
+from xpnet.layers.categories import CategoryEncoding, IntegerLookup
 from xpnet.layers.convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -112,6 +113,7 @@ from xpnet.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from xpnet.layers.text import StringLookup, TextVectorization
 from xpnet.layers.wrappers import SpectralNormalization, TimeDistributed, Wrapper
 from xpnet.storage.configs import from_description, serialize
 
@@ -148,6 +150,7 @@ __all__ = [
     "AvgPool3D",
     "BatchNormalization",
     "Bidirectional",
+    "CategoryEncoding",
     "CenterCrop",
     "Concatenate",
     "Conv1D",
@@ -192,6 +195,7 @@ __all__ = [
     "Identity",
     "Input",
     "InputLayer",
+    "IntegerLookup",
     "LSTMCell",
     "Lambda",
     "Layer",
@@ -242,7 +246,9 @@ __all__ = [
     "SpatialDropout3D",
     "SpectralNormalization",
     "StackedRNNCells",
+    "StringLookup",
     "Subtract",
+    "TextVectorization",
     "TimeDistributed",
     "UnitNormalization",
     "UpSampling1D",

@@ -30,6 +30,7 @@ from xpnet.layers.arguments import as_shape, take_first_argument
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, held, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
+from xpnet.layers.strings import Strings
 from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.metrics import Metric
@@ -504,7 +505,8 @@ def as_arrays(inputs: Any) -> Any:
         return {key: as_arrays(value) for key, value in inputs.items()}
     if isinstance(inputs, list | tuple) and any(getattr(x, "ndim", 0) for x in leaves(inputs)):
         return [as_arrays(value) for value in inputs]
-    return inputs if is_array(inputs) else np.asarray(off_the_gpu(inputs))
+    ready = is_array(inputs) or isinstance(inputs, Strings)
+    return inputs if ready else np.asarray(off_the_gpu(inputs))
 
 
 def _loss_terms(outer: Layer) -> list[Array]:

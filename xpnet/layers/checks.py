@@ -12,6 +12,7 @@ from xpnet.backends import Array, is_array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.internals import internals
+from xpnet.layers.strings import NOT_NUMBERS, Strings
 from xpnet.layers.symbols import OpenShape
 from xpnet.storage.checked import (
     Check,
@@ -97,6 +98,8 @@ def as_axes(axes: int | Sequence[int] | None, what: str) -> tuple[int, ...]:
 
 def one_array(x: Array) -> Array:
     """Return `x`, unless it is a list or anything else that is not an array."""
+    if isinstance(x, Strings):
+        raise ShapeError(NOT_NUMBERS)
     if not is_array(x):
         raise ShapeError(f"it takes one array, not a {type(x).__name__}.")
     return x

@@ -23,13 +23,13 @@ from xpnet.storage.recorded import amend_record, record_of
 
 _FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
 
-_lookups: contextvars.ContextVar[list[tuple["Embedding", Array]]]
+_lookups: contextvars.ContextVar[list[tuple[Any, Array]]]
 _lookups = contextvars.ContextVar("lookups")
 
 
 @contextlib.contextmanager
-def lookups() -> Iterator[list[tuple["Embedding", Array]]]:
-    """List each Embedding that is called within the block, with the ids that it gets."""
+def lookups() -> Iterator[list[tuple[Any, Array]]]:
+    """List each layer that calls `check_ids` within the block, with the ids that it gets."""
     token = _lookups.set([])
     try:
         yield _lookups.get()
@@ -37,13 +37,22 @@ def lookups() -> Iterator[list[tuple["Embedding", Array]]]:
         _lookups.reset(token)
 
 
-def unknown_ids(found: Iterable[tuple["Embedding", Array]], count: int) -> Array:
+def check_ids(layer: Any, ids: Array) -> Array:
+    """Tell which ids a layer knows. Real ids are refused now, and traced ones by their model."""
+    _lookups.get([]).append((layer, ids))
+    known = layer.__xpnet_knows__(ids)
+    if recording.current() is None and not array_namespace(known).all(known):
+        raise DataError(layer.__xpnet_refusal__(to_numpy(ids)[~to_numpy(known)][0]))
+    return known
+
+
+def unknown_ids(found: Iterable[tuple[Any, Array]], count: int) -> Array:
     """Mark which of `count` rows made a look-up of an id that has no vector."""
     xp = array_namespace()
     wrong = xp.zeros(count, dtype=xp.bool)
     for layer, ids in found:
         rows = count if ids.shape[:1] == (count,) else 1  # Positions are the same for all.
-        wrong = wrong | xp.any(~xp.reshape(layer.knows(ids), (rows, -1)), axis=1)
+        wrong = wrong | xp.any(~xp.reshape(layer.__xpnet_knows__(ids), (rows, -1)), axis=1)
     return wrong
 
 
@@ -113,10 +122,7 @@ class Embedding(Layer):
         ids, xp = precision.exact(one_array(x)), array_namespace(x)
         if dtype_of(ids).itemsize < 4:
             ids = xp.astype(ids, xp.float32)
-        _lookups.get([]).append((self, ids))
-        known = self.knows(ids)
-        if recording.current() is None and not xp.all(known):
-            raise DataError(self.refusal(to_numpy(ids)[~to_numpy(known)][0]))
+        known = check_ids(self, ids)
         rows = xp.astype(ids, xp.int32)
         rows = xp.reshape(xp.where(known, rows, xp.full_like(rows, self.input_dim)), (-1,))
         vectors = xp.take(self.embeddings.value, rows, axis=0)
@@ -127,6 +133,12 @@ class Embedding(Layer):
 
     def __xpnet_begins_masks__(self) -> bool:
         return self.mask_zero or super().__xpnet_begins_masks__()
+
+    def __xpnet_knows__(self, ids: Array) -> Array:
+        return self.knows(ids)
+
+    def __xpnet_refusal__(self, bad: Any) -> str:
+        return self.refusal(bad)
 
     def knows(self, ids: Array) -> Array:
         """Tell which of `ids` have a vector.

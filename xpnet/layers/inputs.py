@@ -9,6 +9,7 @@ from xpnet.backends import Array
 from xpnet.graph.creation import checked_dtype
 from xpnet.graph.tracing import Spec
 from xpnet.layers.base import Layer
+from xpnet.layers.strings import STRING, names_strings
 from xpnet.layers.symbols import CallSite, OpenShape, Symbol
 
 
@@ -18,7 +19,7 @@ class InputLayer(Layer):
     Args:
         shape: One row's shape, with `None` for any length.
         batch_size: How many rows stateful layers keep states for. Others take any number.
-        dtype: What data is cast to.
+        dtype: What data is cast to, or "string" for text.
         name: The input's key in a dict of data.
         batch_shape: The shape with the batch first, in place of `shape`.
         input_shape: Another name for `shape`.
@@ -50,9 +51,9 @@ class InputLayer(Layer):
             )
         lengths = (n if n is None else integer(n, f"Each length in {shape}") for n in shape)
         row: OpenShape = (None, *lengths)
-        self._xpnet.first_call = CallSite(
-            ((), {}), Spec(row, checked_dtype("float32" if dtype is None else dtype))
-        )
+        dtype = "float32" if dtype is None else dtype
+        dtype = STRING if names_strings(dtype) else checked_dtype(dtype)
+        self._xpnet.first_call = CallSite(((), {}), Spec(row, dtype))
         self.built = True
 
     def call(self, x: Array) -> Array:
@@ -73,7 +74,7 @@ def Input(
     Args:
         shape: One row's shape, without the batch, and with `None` for any length.
         batch_size: How many rows stateful layers keep states for. Others take any number.
-        dtype: What data is cast to.
+        dtype: What data is cast to, or "string" for text.
         name: The input's key in a dict of data.
         batch_shape: The shape with the batch first, in place of `shape`.
 

@@ -21,6 +21,7 @@ from xpnet.graph.nodes import DType
 from xpnet.graph.recording import note_reachable
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import Spec, Trace, leaves, map_leaves, trace, trace_once
+from xpnet.layers import strings
 from xpnet.measures import deferred
 from xpnet.storage import rebuilding
 
@@ -116,7 +117,8 @@ class Symbol:
         return self.call.site.mask_ndims[self.position] if self.call.site.mask_ndims else 0
 
     def __repr__(self) -> str:
-        return f"<symbolic {self.dtype} array of shape {self.shape} from {self.name!r}>"
+        dtype = "string" if self.dtype == strings.STRING else self.dtype
+        return f"<symbolic {dtype} array of shape {self.shape} from {self.name!r}>"
 
     def spec(self, batch: int, other: int) -> Spec:
         """Close the shape, with `batch` rows and `other` for each remaining open axis."""
@@ -268,6 +270,7 @@ def declared_batch(symbols: Sequence[Symbol]) -> int | None:
 
 def trace_open(run: Callable[..., Any], symbols: Sequence[Symbol], trials: int = 1) -> list[Trace]:
     """Trace `run` with made-up lengths on the open axes of `symbols`, others in each trial."""
+    run, symbols = strings.as_numbers(run, symbols)
     record = trace_once if rebuilding.current() else trace  # A file opens, whatever its code draws.
 
     def attempt(factor: float) -> list[Trace]:

@@ -19,6 +19,7 @@ from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
+from xpnet.data.row_dataset import RowDataset
 from xpnet.data.streams import first_steps, for_fit, in_row_order
 from xpnet.diagnostics import layers as inspection
 from xpnet.diagnostics import learning_rate, reports
@@ -402,6 +403,7 @@ class Model(Layer):
             shuffle: Whether each epoch takes the rows in a new order.
             validation_split: The share of the rows to hold out, and to score after each epoch.
             split: "random" holds out the same rows for every model, keeping each class's share.
+                Of overlapping windows it holds out the last, and trains on none that overlaps them.
                 "tail" holds out the last rows.
             validation_data: Other rows to score: `(x, y)`, `(x, y, sample_weight)`, a `Labelled`
                 or a source of batches.
@@ -449,6 +451,9 @@ class Model(Layer):
             shuffle, split = False, "tail" if split == "random" else split
         steps = _optional_size(steps_per_epoch, "steps_per_epoch")
         held_steps = _optional_size(validation_steps, "validation_steps")
+        windows = x.as_windows() if y is None and isinstance(x, RowDataset) else None
+        if windows and steps is None and batch_size in (None, 32, windows[2]):
+            x, y, batch_size, shuffle = windows  # As rows, many steps go into one call.
         if y is None:
             x = for_fit(x, steps, "steps_per_epoch", len(span), shuffle)
         given = RawData(x, y, sample_weight, class_weight)

@@ -9,6 +9,7 @@ from xpnet.layers import Input, InputLayer, Layer
 from xpnet.layers.internals import all_layers
 from xpnet.layers.naming import check_names
 from xpnet.layers.symbols import Symbol
+from xpnet.layers.text import reads_text
 from xpnet.models.model import Model
 from xpnet.network.learned import Classes
 from xpnet.network.network import Network, network_of
@@ -115,7 +116,8 @@ def _input_for(network: Network, layer: Layer) -> Any:
         return None
     if isinstance(layer, Model) and network_of(layer).wiring and len(layer.inputs) == 1:
         return Input(layer.inputs[0].shape[1:], dtype=layer.inputs[0].dtype)
-    return None if layer.declared_shape is None else Input(layer.declared_shape)
+    dtype = "string" if reads_text(layer) else None
+    return None if layer.declared_shape is None else Input(layer.declared_shape, dtype=dtype)
 
 
 def _chain(layers: Iterable[Layer], x: Any) -> Any:

@@ -11,7 +11,9 @@ from xpnet.data import arrays, split_rows
 from xpnet.data.batch_parts import pack_x_y_sample_weight
 from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
+from xpnet.data.splitting import split_windows
 from xpnet.data.streams import BatchSource, is_source
+from xpnet.data.windows import reach_of
 from xpnet.errors import DataError
 from xpnet.network import advice, inputs, own_data
 from xpnet.network.learned import PixelScale, checked_classes
@@ -357,8 +359,11 @@ def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, 
         )
         found = map(targets.strata, columns, data.heads, per_output)
         strata = next((each for each in found if each is not None), None)
-    # No seed of the model's: one that reuses another's layers would validate on their rows.
-    kept, held = split_rows(len(data.samples.rows), split.fraction, strata=strata, tail=split.tail)
+    count = len(data.samples.rows)
+    if not split.tail and (reach := reach_of(data.samples.columns)):
+        kept, held = split_windows(count, split.fraction, reach, strata)
+    else:  # No seed of the model's: one that reuses another's layers would validate on their rows.
+        kept, held = split_rows(count, split.fraction, strata=strata, tail=split.tail)
     samples = data.samples.resident(network.backend)
     if (size := samples.fixed_batch) and len(kept) > size:  # Each held row must meet its state.
         cut = len(kept) // size * size

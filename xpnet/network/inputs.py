@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,18 @@ from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import DataError, ShapeError
 from xpnet.graph import attached
-from xpnet.graph.tracing import leaves
+from xpnet.graph.tracing import Spec, leaves
 from xpnet.layers import precision
 from xpnet.layers.base import as_arrays
 from xpnet.layers.embedding import lookups, unknown_ids
-from xpnet.layers.internals import internals
+from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.merging import Merge
 from xpnet.layers.preprocessing import Adaptation
+from xpnet.layers.strings import STRING, Strings, as_strings, holds_text
 from xpnet.layers.symbols import Symbol, on_trial
+from xpnet.layers.text import reads_text
 from xpnet.network.network import Network, Signature, encoded_shape, first_use, is_model, network_of
+from xpnet.network.text_inputs import TextInput
 from xpnet.network.wiring import Ports, fitted_shape
 from xpnet.training.batches import RowFunction
 from xpnet.training.samples import Samples
@@ -39,6 +42,8 @@ def columns_of(network: Network, x: Any, what: str = "x") -> list[Array]:
 def preprocessed(network: Network, x: Any, what: str) -> Any:
     """Do the part of the preprocessing that runs on the host, such as reading files."""
     x = x.x if isinstance(x, Labelled) else x
+    if _takes_text(network, x):
+        return _with_text_read(network, x, what, TextInput.column)
     if network.preprocessing is None and isinstance(x, str | os.PathLike):
         raise DataError(
             f"{what} is the path or text {os.fspath(x)!r}, not data. Read a table with "
@@ -59,7 +64,7 @@ def checked(network: Network, x: Any, what: str, values: bool = True) -> list[Ar
                 network.connect_for(network.built_for or _shapes_in(network, x, what))
     ports, columns = network.wired().inputs, {}
     given = ports.match(in_order(network, x, network.learned.headers, what), what)
-    for value, symbol, title in zip(given, ports.symbols, ports.titles(what), strict=True):
+    for value, symbol, title in zip(given, network.raw_inputs(), ports.titles(what), strict=True):
         if network.preprocessing is not None:
             columns[title] = value
             continue
@@ -103,7 +108,9 @@ def placed(columns: Sequence[Array], backend: Backend) -> Samples:
 
 def for_direct_call(network: Network, x: Any) -> Any:
     """Match frames by name, and refuse NaN wherever no device has to be waited for."""
-    if network.wiring is not None:
+    if _takes_text(network, x):
+        x = _with_text_read(network, x, "x", lambda text, given, what: Strings.of(given, what))
+    elif network.wiring is not None:
         x = in_order(network, x, network.learned.headers, "x")
     for part in leaves(as_arrays(x)):
         if isinstance(part, np.ndarray) and not network.accepts_nan:
@@ -119,6 +126,12 @@ def as_declared(ports: Ports, x: Any) -> Any:
     ):
         if isinstance(part, list | tuple):
             raise ShapeError(f"{what} must be one array, not {len(part)}. Join rows with stack.")
+        if isinstance(part, Strings) != (symbol.dtype == STRING):
+            kinds = ("text", "numbers") if isinstance(part, Strings) else ("numbers", "text")
+            raise DataError(f"{what} holds {kinds[0]}, but its Input takes {kinds[1]}.")
+        if isinstance(part, Strings):
+            found.append(part.reshaped(fitted_shape(part, symbol, what)))
+            continue
         part = attached.carry(part, precision.reshaped(part, fitted_shape(part, symbol, what)))
         found.append(precision.cast(part, symbol.dtype))
     return ports.pack(found)
@@ -131,6 +144,8 @@ def check_preprocessing(network: Network, given: Any) -> None:
             "preprocessing takes a Preprocessing, such as xpnet.data.TableEncoder.fit(table), "
             f"not {given!r}."
         )
+    if network.wiring is not None and network.wiring.inputs.has_text:
+        raise ValueError("A model with a string input reads its text itself. Set no preprocessing.")
     if network.wiring is not None:
         shape, (first, *others) = encoded_shape(given), network.wiring.inputs.symbols
         fits = all(wanted in (None, n) for wanted, n in zip(first.shape, shape, strict=False))
@@ -139,6 +154,38 @@ def check_preprocessing(network: Network, given: Any) -> None:
                 f"The preprocessing gives one array of shape {shape}, but the model takes "
                 f"{network.layer.input_shape}. Start it with xpnet.Input({shape[1:]})."
             )
+
+
+# Text
+
+
+def _takes_text(network: Network, x: Any) -> bool:
+    """Tell whether the model has a string input. One without Inputs gets them from text in `x`."""
+    if network.wiring is None and network.preprocessing is None:
+        callable_ = network.stack is not None or network.has_own("call")
+        if callable_ and any(map(reads_text, all_layers(network.layer))):
+            with first_use:
+                network.connect_for(_specs_in(x, _may_take_several(network)))
+    return network.wiring is not None and network.wiring.inputs.has_text
+
+
+def _specs_in(x: Any, several: bool) -> Any:
+    if isinstance(x, Mapping):
+        return {name: _specs_in(part, False) for name, part in x.items()}
+    if several and isinstance(x, list | tuple) and any(getattr(part, "ndim", 0) for part in x):
+        return [_specs_in(part, False) for part in x]
+    if holds_text(x):
+        return Spec(np.atleast_1d(as_strings(x, "x")).shape, STRING)
+    shape = arrays.as_array(x, "x").shape
+    return shape if shape[1:] else (*shape, 1)
+
+
+def _with_text_read(network: Network, x: Any, what: str, read: Callable[..., Any]) -> Any:
+    """Arrange `x` as the inputs are, with `read(text_input, given, title)` for each string one."""
+    ports, texts = network.wired().inputs, network.text_inputs()
+    given = ports.match(in_order(network, x, network.learned.headers, what), what)
+    parts = enumerate(zip(given, ports.titles(what), strict=True))
+    return ports.pack([read(texts[n], x, title) if n in texts else x for n, (x, title) in parts])
 
 
 # Data frames
@@ -235,4 +282,4 @@ def _check_ids(network: Network, columns: Sequence[Array], what: str) -> None:
                 network.forward([arrays.take(c, np.array([row])) for c in samples.columns], False)
         except DataError as error:
             raise DataError(f"Row {row} of {what} does not suit {error}") from None
-        raise DataError(f"Row {row} of {what} gives an Embedding an id that it does not have.")
+        raise DataError(f"Row {row} of {what} gives a layer an id that it does not have.")

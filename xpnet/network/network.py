@@ -16,10 +16,12 @@ from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.tracing import Spec, leaves, trace
-from xpnet.layers import Embedding, Input, Layer
+from xpnet.layers import Input, Layer
 from xpnet.layers.internals import Internals, all_layers, held, internals, observing
 from xpnet.layers.stateful import fixed_batch
+from xpnet.layers.strings import Strings
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
+from xpnet.layers.text import reads_text
 from xpnet.losses import Loss
 from xpnet.measures import deferred
 from xpnet.measures.base import Measure, state_of
@@ -28,6 +30,7 @@ from xpnet.network.compiled_scores import CompiledScores
 from xpnet.network.learned import Learned, PixelScale
 from xpnet.network.own_methods import OwnMethods
 from xpnet.network.settings import CompileSettings
+from xpnet.network.text_inputs import TextInput
 from xpnet.network.wiring import Wiring
 from xpnet.objectives.head import OutputHead
 from xpnet.objectives.objective import Objective
@@ -48,7 +51,7 @@ class Signature(NamedTuple):
     layers: list[Layer]
     """The layers that ran, and that have something to check before they take data."""
     takes_ids: bool
-    """Whether an Embedding ran."""
+    """Whether a layer ran that refuses some ids, as an Embedding does."""
     logits_in_training: list[str]
     """The outputs that give probabilities, but would be read as logits in a training step."""
     assumptions: recording.Assumptions
@@ -202,7 +205,8 @@ class Network(Internals):
         """Connect the model to new Inputs of this shape, unless it has inputs."""
         if self.wiring is None:
             with recording.recording(None), use_backend(self.backend), self.undone_on_error():
-                self.connect(_inputs_for(input_shape))
+                text = self.stack and reads_text(self.stack[0])
+                self.connect(_inputs_for(input_shape, "string" if text else None))
 
     def wired(self) -> Wiring:
         """Return the wiring, or raise if the input's shape is not known yet."""
@@ -218,7 +222,8 @@ class Network(Internals):
     def raw_inputs(self) -> list[Symbol]:
         """Describe the arrays that `forward` takes: the inputs, before any preprocessing."""
         if (preprocessing := self.preprocessing) is None:
-            return self.wired().inputs.symbols
+            texts, symbols = self.text_inputs(), self.wired().inputs.symbols
+            return [texts[n].as_symbol() if n in texts else x for n, x in enumerate(symbols)]
         if self.wiring is None:
             self.connect_for(encoded_shape(preprocessing))
         first = self.wired().inputs.symbols[0]
@@ -227,6 +232,31 @@ class Network(Internals):
                 first, shape=(None, *preprocessing.shape), dtype=preprocessing.dtype
             )
         ]
+
+    def text_inputs(self) -> dict[int, TextInput]:
+        """Return the string inputs by position. A trace shows which layers read each."""
+        if not (ports := self.wired().inputs).has_text:
+            return {}
+        found: dict[int, TextInput] | None = self.cache.recall("text inputs")
+        if found is None:
+            found = {}
+
+            def note(*batch: Any) -> None:
+                with self._sparing_metrics():
+                    self.layer(ports.pack(batch), training=False)
+                for n, x in enumerate(batch):
+                    if isinstance(x, Strings):
+                        found[n] = TextInput(self.wired().inputs.symbols[n], list(x.readers))
+
+            with first_use, recording.recording(None):
+                (traced,) = trace_open(note, ports.symbols)
+            self.cache.remember("text inputs", found, traced.assumptions)
+        return found
+
+    def with_strings(self, batch: Sequence[Array]) -> list[Any]:
+        """Replace the column of each string input with what stands for its text."""
+        texts = self.text_inputs() if self.wiring else {}
+        return [texts[n].strings(x) if n in texts else x for n, x in enumerate(batch)]
 
     def has_own(self, method: str) -> bool:
         """Tell whether a subclass has replaced this method of Model and Sequential."""
@@ -264,7 +294,7 @@ class Network(Internals):
         """Run the preprocessing and the layers on arrays that are shaped like `raw_inputs`."""
         if self.preprocessing is not None:
             batch = list(map(self.preprocessing.transform, batch))
-        inputs = dict(zip(self.wired().inputs.names, batch, strict=True))
+        inputs = dict(zip(self.wired().inputs.names, self.with_strings(batch), strict=True))
         with self._sparing_metrics():
             return leaves(self.layer(inputs, training=training))
 
@@ -344,7 +374,7 @@ class Network(Internals):
             changing = trace_open(in_training, symbols)[0].result if implied else []
         plain = Layer.__xpnet_check_ready__
         checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]
-        takes_ids = any(isinstance(layer, Embedding) for layer in ran)
+        takes_ids = any(hasattr(layer, "__xpnet_knows__") for layer in ran)
         return Signature(
             traced.result, checked, takes_ids, changing, traced.assumptions, fixed_batch(ran)
         )
@@ -468,15 +498,18 @@ def encoded_shape(preprocessing: Preprocessing) -> tuple[Any, ...]:
     ).result.shape[1:]
 
 
-def _inputs_for(shapes: Any) -> Any:
-    """Make an Input for a shape, or for each in a list or dict."""
+def _inputs_for(shapes: Any, dtype: Any) -> Any:
+    """Make an Input for a shape or a `Spec`, or for each in a list or dict."""
+
+    def one(given: Any, name: str | None = None) -> Symbol:
+        shape, kind = given if isinstance(given, Spec) else (given, dtype)
+        rows = shape[0] if shape and isinstance(shape[0], int) and shape[0] > 0 else None
+        return Input(shape[1:], rows, kind, name=name)
+
     if isinstance(shapes, dict):
-        return {name: _input_for(shape, name) for name, shape in shapes.items()}
+        return {name: one(shape, name) for name, shape in shapes.items()}
+    if isinstance(shapes, Spec):
+        return one(shapes)
     if isinstance(shapes[0], tuple | list):
-        return list(map(_input_for, shapes))
-    return _input_for(shapes if shapes[1:] else (None, 1))
-
-
-def _input_for(shape: Any, name: str | None = None) -> Symbol:
-    rows = shape[0] if shape and isinstance(shape[0], int) and shape[0] > 0 else None
-    return Input(shape[1:], rows, name=name)
+        return list(map(one, shapes))
+    return one(shapes if shapes[1:] else (None, 1))

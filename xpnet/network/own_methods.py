@@ -56,6 +56,7 @@ class OwnMethods:
         if (preprocessing := self._network.preprocessing) is not None:
             batch = [preprocessing.transform(batch[0]), *batch[1:]]
             layout = layout and layout.with_first(batch[0].dtype.name)
+        batch = self._network.with_strings(batch)
         return layout.arrange(batch) if layout else self._as_declared(batch)
 
     def _as_declared(self, batch: Sequence[Array]) -> tuple[Any, ...]:

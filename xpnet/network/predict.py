@@ -53,7 +53,8 @@ def predict(
     """Return what is `wanted` of each output, as the kind of array that `x` is."""
     if recording.current() is not None:
         refuse_tracing()
-    if type(x) is not np.ndarray or network.preprocessing is not None:
+    text = network.wiring is None or network.wiring.inputs.has_text
+    if type(x) is not np.ndarray or network.preprocessing is not None or text:
         if streams.is_source(x):
             return _from_source(network, wanted, streams.in_row_order(x), batch_size)
         x = inputs.preprocessed(network, x, "x")

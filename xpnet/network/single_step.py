@@ -97,7 +97,7 @@ def _on_the_gpu(network: Network, x: Any, y: Any) -> Samples | None:
     backend, wiring = network.backend, network.wiring
     if not isinstance(backend, CupyBackend) or network.preprocessing is not None:
         return None
-    if wiring is None or not all(map(backend.owns, leaves((x, y)))):
+    if wiring is None or wiring.inputs.has_text or not all(map(backend.owns, leaves((x, y)))):
         return None
     if network.trainer.step.keeps_state:  # A suspect batch would leave its mark on the metrics.
         return None

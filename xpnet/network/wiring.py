@@ -12,6 +12,7 @@ from xpnet.errors import ShapeError
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Layer
 from xpnet.layers.naming import check_names
+from xpnet.layers.strings import STRING
 from xpnet.layers.symbols import Call, OpenShape, Symbol, calls_between, substitute, symbols_in
 
 
@@ -20,6 +21,8 @@ class Ports:
 
     inferred = False
     """Whether they are the keys of the first data. The layers may then read other keys too."""
+    has_text = False
+    """Whether any of them is a string input."""
 
     def __init__(self, structure: Any, kind: str) -> None:
         self.structure, self.kind = map_leaves(lambda leaf: leaf, structure), kind
@@ -32,6 +35,7 @@ class Ports:
                 f"A model's {kind}s are what xpnet.Input and layers called on it return: one, or a "
                 f"flat list or dict. These are {structure!r}."
             )
+        self.has_text = any(symbol.dtype == STRING for symbol in self.symbols)
         names = list(structure) if isinstance(structure, dict) else [s.name for s in self.symbols]
         self.names = [
             f"{name}_{names[:i].count(name)}"

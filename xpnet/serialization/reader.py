@@ -233,7 +233,8 @@ class Reader(Decoder):
         self._settings[id(layer)].append(assign)
 
     def _do_input(self, step: Step) -> Symbol:
-        return Input(step["shape"], dtype=self._as_dtype(step["dtype"]), name=step["name"])
+        dtype = "string" if step["dtype"] == "str" else self._as_dtype(step["dtype"])
+        return Input(step["shape"], dtype=dtype, name=step["name"])
 
     def _do_call(self, step: Step) -> Any:
         layer, args = self._object(step["object"], Layer), self.decode(step["args"])

@@ -1,8 +1,11 @@
 """Weights alone, matched to an existing model by position."""
 
 import functools
+import json
 from collections.abc import Container, Mapping
 from typing import Any
+
+import xxhash
 
 from xpnet._base.interrupts import uninterrupted
 from xpnet._base.tracebacks import warn
@@ -11,6 +14,7 @@ from xpnet.graph.variable import Variable
 from xpnet.layers import Layer, Normalization
 from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.noise import Stochastic
+from xpnet.layers.vocabulary import Lookup
 from xpnet.serialization.faults import refusing
 from xpnet.serialization.state import layers_of, on_host
 from xpnet.storage import read_tensors, write_tensors
@@ -25,7 +29,7 @@ def listing(model: Layer, keys: Mapping[Variable, str]) -> dict[str, Any]:
         "weights": [keys[weight] for weight in model.weights],
         "state": [keys[variable] for variable in _bookkeeping(model)],
         "normalizations": [each.get_state() for each in _adaptations(model)],
-    }
+    } | ({"vocabularies": list(map(_vocabulary, found))} if (found := _lookups(model)) else {})
 
 
 def save_weights(model: Layer, path: PathLike) -> None:
@@ -63,6 +67,14 @@ def load_weights(model: Layer, path: PathLike, skip_mismatch: bool = False) -> N
             for each, entry in zip(_adaptations(model), document["normalizations"], strict=True)
             if not any(each is internals(layer).learned for layer in skipped)
         ]
+        vocabularies = zip(_lookups(model), document.get("vocabularies", ()), strict=False)
+        for layer, checksum in () if skip_mismatch else vocabularies:
+            if _vocabulary(layer) != checksum:
+                raise ModelFileError(
+                    f"its weights were trained with another vocabulary than {layer!r} has. Adapt "
+                    "it to the same data, read a whole model with xpnet.load, or pass "
+                    "skip_mismatch=True to load them anyway. Nothing was changed."
+                )
     if skipped:
         names = ", ".join(repr(layer.name) for layer in skipped)
         warn(f"The file's weights do not fit {names}, whose own weights were kept.")
@@ -110,3 +122,12 @@ def _bookkeeping(model: Layer) -> list[Variable]:
 def _adaptations(model: Layer) -> list[Stateful]:
     layers = (layer for layer in layers_of(model) if isinstance(layer, Normalization))
     return [learned for layer in layers if (learned := internals(layer).learned)]
+
+
+def _lookups(model: Layer) -> list[Lookup]:
+    return [layer for layer in layers_of(model) if isinstance(layer, Lookup)]
+
+
+def _vocabulary(layer: Lookup) -> str:
+    """Return a checksum of a vocabulary, which the weights after it depend on."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(layer.get_vocabulary()).encode())

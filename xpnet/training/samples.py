@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.locks import cached_property
-from xpnet.backends import Array, Backend, dtype_of
+from xpnet.backends import Array, Backend, dtype_of, is_array
 from xpnet.data import arrays
 from xpnet.data.lazy import LazyRows
 from xpnet.data.mapped import large_map
@@ -43,9 +43,11 @@ class Layout:
     def arrange(self, columns: Sequence[Array]) -> Any:
         """Return traced columns in their places, with those dtypes."""
         xp, supply = array_namespace(), iter(columns)
-        return map_leaves(
-            lambda dtype: dtype and xp.astype(next(supply), getattr(xp, dtype)), self.template
-        )
+
+        def cast(x: Any, dtype: str) -> Any:
+            return xp.astype(x, getattr(xp, dtype)) if is_array(x) else x  # Or it stands for text.
+
+        return map_leaves(lambda dtype: dtype and cast(next(supply), dtype), self.template)
 
 
 @dataclass(frozen=True)

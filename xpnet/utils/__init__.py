@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from xpnet.utils.files import get_file
     from xpnet.utils.image_folders import image_dataset_from_directory
     from xpnet.utils.images import array_to_img, img_to_array, load_img, save_img
+    from xpnet.utils.sequences import pad_sequences, timeseries_dataset_from_array
     from xpnet.utils.showing import Progbar, plot_model
+    from xpnet.utils.text_folders import text_dataset_from_directory
 else:
     on_first_use(
         globals(),
@@ -28,7 +30,9 @@ else:
             ".files": "get_file",
             ".image_folders": "image_dataset_from_directory",
             ".images": "array_to_img img_to_array load_img save_img",
+            ".sequences": "pad_sequences timeseries_dataset_from_array",
             ".showing": "Progbar plot_model",
+            ".text_folders": "text_dataset_from_directory",
         },
     )
 
@@ -46,11 +50,14 @@ __all__ = [
     "load_img",
     "normalize",
     "pack_x_y_sample_weight",
+    "pad_sequences",
     "plot_model",
     "register_keras_serializable",
     "save_img",
     "set_random_seed",
     "split_dataset",
+    "text_dataset_from_directory",
+    "timeseries_dataset_from_array",
     "to_categorical",
     "unpack_x_y_sample_weight",
 ]

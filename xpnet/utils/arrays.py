@@ -12,6 +12,7 @@ from xpnet.backends import Array, backend_of, is_array
 from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.data.row_dataset import RowDataset
 from xpnet.data.streams import is_source
+from xpnet.data.windows import apart_from
 from xpnet.errors import DataError
 from xpnet.random import next_seed
 
@@ -87,7 +88,8 @@ def split_dataset(
         left_size: The first part's number of rows, or its share if that is a float. By default all
             that the second leaves.
         right_size: The same for the second part.
-        shuffle: Whether to shuffle the rows first.
+        shuffle: Whether to shuffle the rows first. Windows that overlap are split by time all the
+            same, and the first part loses those that overlap the second.
         seed: Fixes that shuffle. With `None` it follows `xpnet.seed`.
 
     Examples:
@@ -118,7 +120,13 @@ def split_dataset(
         )
     if flag(shuffle, "shuffle"):
         rows = np.random.default_rng(next_seed() if seed is None else seed).permutation(rows)
-    return dataset.subset(rows[:left]), dataset.subset(rows[-right:])
+    dataset = dataset.subset(rows)
+    first, last = dataset.part(slice(left)), dataset.part(slice(-right, None))
+    if dataset.reach and (np.diff(rows) < 0).any():  # In place of a random split of windows.
+        first = first.subset(apart_from(first.rows, last.rows, dataset.reach))
+        if not len(first.rows):
+            raise DataError("All windows of the first part overlap the second. Make it larger.")
+    return first, last
 
 
 def _rows_in(size: float | None, total: int, what: str) -> int | None:

@@ -1,6 +1,5 @@
 """A folder of images as batches, with the arguments, the pixels and the splits of Keras."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,23 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpnet import ops
-from xpnet._base.arguments import choose, flag, integers, number
+from xpnet._base.arguments import choose, integers
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import to_numpy, use_backend
 from xpnet.data.images.decoding import Shape, picture
-from xpnet.data.images.listing import Listing, PathLike, class_name, subfolders
+from xpnet.data.images.listing import Listing, PathLike
 from xpnet.data.images.rows import CACHE_BYTES, ImageRows
 from xpnet.data.images.tones import Tones
-from xpnet.data.labels import listed
-from xpnet.data.row_dataset import RowDataset
-from xpnet.errors import DataError
-from xpnet.random import given_seed
-from xpnet.utils.arrays import to_categorical
+from xpnet.utils.folders import batched, folder_dataset
 from xpnet.utils.images import MODES, channel_axis
 
 _ROUNDING = 1e-6
-_SUBSETS = {"training": ["training"], "validation": ["validation"]}
-_SUBSETS["both"] = list(_SUBSETS)
 
 
 class _ResizedRows(ImageRows):
@@ -107,90 +100,21 @@ def image_dataset_from_directory(
     height, width = integers(image_size, 2, "image_size")
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise ValueError("Choose one of crop_to_aspect_ratio and pad_to_aspect_ratio.")
-    share = number(validation_split or 0, "validation_split", below=1)
-    if bool(share) != bool(subset):
-        raise ValueError("Pass validation_split and subset together, or neither.")
-    # In sorted order, the last files are all of the last classes.
-    by_class = isinstance(labels, str) and label_mode is not None
-    if (flag(shuffle, "shuffle") or by_class) and share and seed is None:
-        raise ValueError(
-            "Pass a seed with validation_split, the same for both subsets, so that they never "
-            "overlap and each has all classes."
-        )
-    parts = choose(subset, _SUBSETS, "subset") if subset else []
-    paths, y, names = _find(directory, None if label_mode is None else labels, class_names)
     options = {
         "interpolation": interpolation.lower(),
         "crop_to_aspect_ratio": crop_to_aspect_ratio,
         "pad_to_aspect_ratio": pad_to_aspect_ratio,
     }
-    x = _ResizedRows(paths, (height, width, len(mode)), mode, options)
-    x.resized(np.zeros((height + 1, 1, 1), np.uint8))  # This checks the options.
-    rows = np.arange(len(paths))
-    if shuffle or (share and seed is not None):
-        np.random.RandomState(((given_seed() or 0) if seed is None else seed) % 2**32).shuffle(rows)
-    whole = RowDataset(x if y is None else (x, _encoded(y, label_mode, len(names))), rows, seed)
-    whole.class_names = names or None
-    if first:
-        whole = whole.map(_channels_first)
-    if batch_size is not None:
-        whole = whole.batch(batch_size)
-    say = print if verbose else lambda text: None
-    say(f"Found {len(paths)} files{f' in {len(names)} classes' if names else ''}.")
-    cut, datasets = len(rows) - int(share * len(rows)), []
-    for part in parts:
-        chosen = rows[:cut] if part == "training" else rows[cut:]
-        datasets.append(whole.subset(chosen if shuffle else np.sort(chosen)))
-        if not (count := len(datasets[-1].rows)):
-            raise DataError(f"validation_split={share} leaves none of the images for {part}.")
-        say(f"Using {count} files for {part}.")
-    dataset, *others = datasets or [whole]
-    dataset = dataset.reshuffled() if shuffle else dataset
-    return [dataset, *others] if others else dataset
 
+    def read(paths: list[str]) -> ImageRows:
+        x = _ResizedRows(paths, (height, width, len(mode)), mode, options)
+        x.resized(np.zeros((height + 1, 1, 1), np.uint8))  # This checks the options.
+        return x
 
-def _find(
-    directory: PathLike, labels: Any, class_names: Sequence[str] | None
-) -> tuple[list[str], NDArray[Any] | None, list[str]]:
-    """Return the images' paths, and their labels and the classes if they have any."""
-    root, listing = os.path.expanduser(directory), Listing()
-    if not os.path.isdir(root):
-        raise DataError(f"There is no folder {root!r}.")
-    y: NDArray[Any] | None
-    if isinstance(labels, str):
-        choose(labels, {"inferred": None}, "labels")
-        found = listing.classes(root)
-        # An empty folder keeps its place, so that the labels of training and test images agree.
-        present = subfolders(root)
-        names = present if class_names is None else list(class_names)
-        if unknown := [name for name in names if class_name(name) not in present]:
-            raise DataError(f"{root!r} has the folders {listed(present)}, but no {unknown[0]!r}.")
-        groups = [sorted(found.get(class_name(name), []), key=os.path.split) for name in names]
-        paths = [path for group in groups for path in group]
-        y = np.repeat(np.arange(len(names), dtype=np.int32), list(map(len, groups)))
-        listing.report()
-    elif class_names is not None:
-        raise ValueError("class_names goes with labels='inferred' and a label_mode. Leave it out.")
-    else:
-        paths = sorted(listing.images(root), key=os.path.split)
-        if labels is not None and len(labels) != len(paths):
-            raise DataError(
-                f"There are {len(labels)} labels for the {len(paths)} images in {root!r}."
-            )
-        y = None if labels is None else np.asarray(labels)
-        names = [] if y is None else list(map(str, np.unique(y)))
-    if not paths:
-        raise DataError(f"{root!r} has no images.")
-    return paths, y, names
-
-
-def _encoded(y: NDArray[Any], label_mode: str | None, classes: int) -> Any:
-    choose(label_mode, dict.fromkeys(["int", "categorical", "binary"]), "label_mode")
-    if label_mode == "binary":
-        if classes != 2:
-            raise DataError(f"label_mode='binary' needs 2 classes, but there are {classes}.")
-        return y.astype(np.float32)[:, None]
-    return y if label_mode == "int" else to_categorical(y, classes)
+    found, split = (directory, labels, label_mode, class_names), (validation_split, subset)
+    whole = folder_dataset(read, Listing(), *found, shuffle, seed, *split, verbose)
+    datasets = [each.map(_channels_first) if first else each for each in whole]
+    return batched(datasets, batch_size)
 
 
 def _channels_first(image: NDArray[Any], *label: Any) -> Any:

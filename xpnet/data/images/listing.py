@@ -25,6 +25,9 @@ class Listing:
     """The images found so far, and what was passed over that a user might have counted on."""
 
     ignored: list[str] = field(default_factory=list)
+    suffixes: tuple[str, ...] = SUFFIXES
+    kind: str = "image"
+    """What messages call a file with one of the `suffixes`."""
 
     def images(self, folder: str, above: tuple[str, ...] = ()) -> list[str]:
         """Return the images at any depth, sorted by name in each folder."""
@@ -35,7 +38,8 @@ class Listing:
             if entry.is_dir():
                 found += self.images(entry.path, (*above, real))
             else:
-                (found if is_image(entry.name) else self.ignored).append(entry.path)
+                wanted = entry.name.lower().endswith(self.suffixes)
+                (found if wanted else self.ignored).append(entry.path)
         return found
 
     def classes(self, root: str) -> dict[str, list[str]]:
@@ -47,9 +51,10 @@ class Listing:
             else:
                 self.ignored.append(entry.path)
         if not found:
+            end = self.suffixes[0]
             raise DataError(
-                f"{root!r} has no subfolders with images. Put the images of each class in a folder "
-                "of its name, such as photos/cat/1.jpg and photos/dog/1.jpg."
+                f"{root!r} has no subfolders with {self.kind}s. Put the {self.kind}s of each class "
+                f"in a folder of its name, such as data/cat/1{end} and data/dog/1{end}."
             )
         return found
 
@@ -57,7 +62,8 @@ class Listing:
         """Warn about what was passed over."""
         if self.ignored:
             named = first_few(self.ignored, 3)
-            warn(f"Left out {named}: not an image, or outside a class's folder of images.")
+            one = "an image" if self.kind == "image" else f"a {self.kind}"
+            warn(f"Left out {named}: not {one}, or outside a class's folder of {self.kind}s.")
 
 
 def is_image(name: str) -> bool:

@@ -12,6 +12,7 @@ from xpnet.interop.keras.extra_layers import ADDITIONS, SteepHardSigmoid
 from xpnet.interop.keras.files import KerasFile
 from xpnet.layers import Layer
 from xpnet.layers.recurrent.cells import Cell
+from xpnet.layers.vocabulary import Lookup
 
 _RENAMED = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -89,6 +90,8 @@ def _convert(entry: dict[str, Any], name: str, file: KerasFile, notes: list[str]
     maker = getattr(layers, kind) if kind in layers.__all__ else ADDITIONS.get(kind)
     if not isinstance(maker, type) or kind in _NOT_IN_FILES or not is_built_in(entry):
         raise ValueError("xpnet has no such layer")
+    if issubclass(maker, Lookup):
+        _check_lookup(kind, config)
     layout = config.pop("data_format", None) or "channels_last"
     problems = [] if layout in ("channels_last", "channels_first") else [f"data_format={layout!r}"]
     problems += _precision(config.pop("dtype", None), notes) + _outdated(kind, config, file)
@@ -150,6 +153,19 @@ def _refuse_code_and_crops(kind: str, config: dict[str, Any]) -> None:
         raise ValueError("it holds Python code, which is never run")
     if kind == "RandomCrop":
         raise ValueError("what it predicts differs between versions of Keras")
+
+
+def _check_lookup(kind: str, config: dict[str, Any]) -> None:
+    """Refuse what a lookup cannot follow, and drop the keys that repeat other facts."""
+    if any(isinstance(config.get(key), dict) for key in ("standardize", "split")):
+        raise ValueError("it standardizes or splits with Python code, which is never run")
+    if not isinstance(config.get("vocabulary"), list | None):
+        raise ValueError("its vocabulary is in another file, which is never read")
+    hashed = config.pop("oov_method", None) == "farmhash" or kind == "StringLookup"
+    if hashed and config.get("num_oov_indices", 1) > 1:
+        raise ValueError("xpnet shares unknown tokens out among several ids by another hash")
+    for key in ("dtype", "salt", "vocabulary_size", "has_input_vocabulary"):
+        config.pop(key, None)
 
 
 def _accepted_settings(

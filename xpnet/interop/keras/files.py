@@ -35,6 +35,7 @@ class KerasFile:
     backend: str
     datasets: dict[str, Any]
     legacy: Any  # The group of an `.h5` file that holds each layer's weights, or else `None`.
+    assets: dict[str, bytes] = dataclasses.field(default_factory=dict)  # Vocabularies, by path.
 
     @property
     def weight_bytes(self) -> int:
@@ -48,10 +49,11 @@ def opened(handle: io.BufferedReader, path: Path) -> Iterator[KerasFile]:
     h5py = need("h5py", "keras")
     limit = _limit(path)
     if handle.peek(4).startswith(b"PK\x03\x04"):
-        metadata, config, weights = _members(handle, limit)
+        members = _members(handle, limit)
+        metadata, config, weights = map(members.pop, _MEMBERS)
         with h5py.File(io.BytesIO(weights), "r") as file:
             version = _version(json.loads(metadata)["keras_version"])
-            yield KerasFile(json.loads(config), version, "", _datasets(file, limit), None)
+            yield KerasFile(json.loads(config), version, "", _datasets(file, limit), None, members)
         return
     if not h5py.is_hdf5(path):
         raise ModelFileError(
@@ -116,18 +118,19 @@ def _version(given: str) -> tuple[int, ...]:
     return version
 
 
-def _members(handle: io.BufferedReader, limit: int) -> list[bytes]:
+def _members(handle: io.BufferedReader, limit: int) -> dict[str, bytes]:
     with zipfile.ZipFile(handle) as archive:
         if missing := [name for name in _MEMBERS if name not in archive.namelist()]:
             raise ModelFileError(f"it is a zip archive without {missing[0]}. {_SAVE_AGAIN}")
-        members = [archive.getinfo(name) for name in _MEMBERS]
+        assets = [name for name in archive.namelist() if name.endswith("/vocabulary.txt")]
+        members = [archive.getinfo(name) for name in (*_MEMBERS, *assets)]
         _check_size(sum(member.file_size for member in members), limit)
         # zipfile unpacks other methods without a bound, whatever size they declare.
         if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise ModelFileError(
                 f"it is compressed in a way that Keras does not use. {_SAVE_AGAIN}"
             )
-        return [archive.open(member).read(member.file_size) for member in members]
+        return {m.filename: archive.open(m).read(m.file_size) for m in members}
 
 
 def _datasets(file: Any, limit: int) -> dict[str, Any]:

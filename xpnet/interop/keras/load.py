@@ -15,6 +15,7 @@ from xpnet.backends import BackendLike, get_backend, use_backend
 from xpnet.errors import ModelFileError, XpnetError
 from xpnet.interop.keras import files
 from xpnet.interop.keras.parts import parse
+from xpnet.interop.keras.vocabularies import load_vocabularies
 from xpnet.interop.keras.weights import load_in_order, load_weights
 from xpnet.interop.keras.wiring import build_model
 from xpnet.layers import Layer
@@ -88,7 +89,9 @@ def _read(file: files.KerasFile) -> Model:
     # A trial build without weights stops a description that asks for more than the file holds.
     with rebuilding.within(rebuilding.Allowance(4 * file.weight_bytes + _SPARE_BYTES, _MOST_CALLS)):
         trial, _ = parse(file)
+        load_vocabularies(trial, file)
         build_model(trial)
+    load_vocabularies(root, file)
     model = build_model(root)
     load_weights(root, file)
     if problems.changed:

@@ -12,6 +12,7 @@ from xpnet.errors import ModelFileError
 from xpnet.interop.keras.converters import floored
 from xpnet.interop.keras.files import KerasFile, listed
 from xpnet.interop.keras.parts import Part
+from xpnet.interop.keras.vocabularies import IDF
 from xpnet.layers import (
     RNN,
     Bidirectional,
@@ -65,6 +66,8 @@ def _assign(found: Found) -> None:
 def _tree(datasets: dict[str, Any]) -> dict[str, Any]:
     root: dict[str, Any] = {}
     for path, dataset in datasets.items():
+        if path.endswith(IDF):  # It belongs to a vocabulary.
+            continue
         *groups, name = path.split("/")
         tree = root
         for group in groups:

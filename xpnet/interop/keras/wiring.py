@@ -12,6 +12,7 @@ from xpnet.interop.keras.converters import plain
 from xpnet.interop.keras.parts import Part
 from xpnet.layers import Input, Layer
 from xpnet.layers.symbols import Symbol
+from xpnet.layers.text import reads_text
 from xpnet.models import Model, Sequential
 
 _MOST_VALUES = 2**28  # In one row of any layer's output.
@@ -37,6 +38,8 @@ def _sequential(part: Part, given: Symbol | None) -> Model:
         x = Input(given.shape[1:], dtype=given.dtype)
     else:
         raise ModelFileError("it does not give its input's shape. Build it before saving it.")
+    if any(c.converted and reads_text(c.converted.layer) for c in children[len(inputs) :][:1]):
+        x = Input(x.shape[1:], dtype="string", name=x.name)  # Keras may have noted float32.
     stack: list[Any] = [x]
     for child in children[len(inputs) :]:
         x = _call(child, x)

@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import xpnet
+from keras_parity.names import keras
+from xpnet import layers
+from xpnet.data.windows import reach_of
+from xpnet.errors import DataError
+from xpnet.utils import pad_sequences, split_dataset, timeseries_dataset_from_array
+
+RNG = np.random.default_rng(0)
+SERIES = RNG.normal(size=(200, 2)).astype("float32")
+
+
+def windows(series, length, stride=1):
+    return np.stack([series[n : n + length] for n in range(0, len(series) - length + 1, stride)])
+
+
+def test_padding_is_that_of_keras():
+    ids, steps = [[1, 2, 3], [], np.array([4])], [np.ones((3, 2)) / 2, np.ones((1, 2))]
+    sides = ["pre", "post"]
+    for maxlen, padding, truncating in itertools.product([None, 2, 5], sides, sides):
+        for given, dtype, value in ((ids, "int32", 0.0), (steps, "float32", -1.5)):
+            arguments = given, maxlen, dtype, padding, truncating, value
+            expected = keras.utils.pad_sequences(*arguments)
+            np.testing.assert_array_equal(pad_sequences(*arguments), expected, strict=True)
+    for dtype in (object, str):
+        words = pad_sequences([["a", "long"], []], dtype=dtype, value="-")
+        assert words.tolist() == [["a", "long"], ["-", "-"]]
+    for given, words in (([1, 2], "item 0"), ([[2**40]], "no int32"), ([["a"]], "'a'")):
+        with pytest.raises(DataError, match=words):
+            pad_sequences(given)
+
+
+def test_windows_and_their_targets():
+    frame = pd.DataFrame({"up": range(20), "down": -np.arange(20.0)})
+    options = {"sequence_stride": 4, "sampling_rate": 2, "start_index": 1, "end_index": 18}
+    batches = list(
+        timeseries_dataset_from_array(frame, 10 * frame["up"], 3, **options, batch_size=3)
+    )
+    assert [y.tolist() for _, y in batches] == [[10, 50, 90], [130]]
+    assert batches[1][0].tolist() == [[[13, -13], [15, -15], [17, -17]]]
+    assert len(timeseries_dataset_from_array(frame, [1, 2], 3, batch_size=None)) == 2
+    with pytest.raises(DataError, match="No window of 21 steps"):
+        timeseries_dataset_from_array(frame, None, 21)
+
+
+def test_windows_are_not_copied():
+    series = np.arange(2_000_000, dtype="float32")  # All windows would take 4 TB.
+    dataset = timeseries_dataset_from_array(series, None, 1_000_000, batch_size=1)
+    assert next(iter(dataset.skip(7)))[0, :2].tolist() == [7, 8]
+
+
+def forecaster(**options):
+    xpnet.seed(0)
+    model = xpnet.Sequential([layers.Flatten(), layers.Dense(1)], backend=options.get("backend"))
+    model.compile("sgd", "mse", jit=options.get("jit", False))
+    return model
+
+
+def test_a_dataset_trains_as_its_arrays_do(backend):
+    dataset = timeseries_dataset_from_array(SERIES, SERIES[5:, 0], 5, batch_size=16).skip(1)
+    x, y = windows(SERIES, 5)[16:-1], SERIES[21:, 0]
+    one, other = (forecaster(backend=backend.backend, jit=backend.jit) for _ in "ab")
+    xpnet.seed(0)
+    found = one.fit(dataset, validation_data=dataset, verbose=0).history
+    xpnet.seed(0)
+    expected = other.fit(x, y, 16, validation_data=(x, y), shuffle=False, verbose=0).history
+    assert all(found[name] == pytest.approx(expected[name], rel=1e-5) for name in expected)
+    np.testing.assert_allclose(one.predict(dataset.shuffle()), other.predict(x), atol=1e-5)
+
+
+def rows_used(x, y=None, units=1, **options):
+    """Return the numbers of the rows that fit trains on, and of those that it validates on."""
+    model = xpnet.Sequential([layers.Flatten(), layers.Dense(units)])
+    model.compile("sgd", "mse" if units == 1 else "crossentropy", jit=False)
+    examples, network = xpnet.network.examples, xpnet.network.network.network_of(model)
+    given = examples.RawData(x, np.zeros(len(x)) if y is None else y)
+    split = examples.Split(0.25, options.get("tail", False))
+    _, loaders = examples.loaders_for(network, given, split, 8, None, False, 0, None, None)
+    return [loader.sample.rows.tolist() for loader in loaders]
+
+
+def test_validation_split_holds_out_the_last_windows_and_drops_those_that_overlap():
+    x = windows(SERIES[:49], 10)
+    assert rows_used(x) == [[*range(21)], [*range(30, 40)]]
+    assert rows_used(x, tail=True) == [[*range(30)], [*range(30, 40)]]
+    with pytest.raises(DataError, match="split='tail'"):
+        rows_used(windows(SERIES[:60], 40))
+    kept, held = rows_used(windows(SERIES[:161], 2), np.arange(160) // 80, units=2)
+    assert held == [*range(60, 80), *range(140, 160)] and kept == [*range(59), *range(81, 139)]
+
+
+def test_fit_splits_a_shuffled_dataset_by_time():
+    time = np.arange(100.0)
+    dataset = timeseries_dataset_from_array(0 * time, time[:80], 4, sampling_rate=2, shuffle=True)
+    model = forecaster()
+    model.compile(xpnet.optimizers.SGD(0.0), "mae", jit=False)
+    logs = model.fit(dataset, validation_split=0.25, verbose=0).history
+    assert logs == {"loss": [time[:54].mean()], "val_loss": [time[60:80].mean()]}
+
+
+def test_datasets_of_windows_are_split_by_time():
+    def times(dataset):
+        return [int(y) for _, y in dataset]
+
+    made = timeseries_dataset_from_array(SERIES, np.arange(40), 5, batch_size=None, shuffle=True)
+    assert times(made) != sorted(times(made))
+    assert sorted(times(made.take(30))) + sorted(times(made.skip(30))) == [*range(40)]
+    for dataset in (made, (windows(SERIES[:44], 5), np.arange(40))):
+        left, right = map(times, split_dataset(dataset, 0.75, shuffle=True))
+        assert sorted(left) == [*range(26)] != left and sorted(right) == [*range(30, 40)]
+
+
+IDS = RNG.integers(0, 4, 300)
+WINDOWS = {
+    "steps and features": (windows(SERIES, 12), 11),
+    "a stride": (windows(SERIES, 12, 5), 2),
+    "two lags": (sliding_window_view(SERIES[:, 0], 2), 1),
+    "flattened": (windows(SERIES, 6).reshape(-1, 12), 5),
+    "time last": (sliding_window_view(SERIES, 7, axis=0), 6),
+    "newest first": (windows(SERIES, 4)[::-1], 3),
+    "one-hot characters": (np.eye(4, dtype=bool)[windows(IDS, 20, 3)], 6),
+    "several series": (np.concatenate([windows(part, 5) for part in np.split(SERIES, 8)]), 4),
+    "end to end": (windows(SERIES, 5, 5), 0),
+    "noise": (RNG.normal(size=(50, 6, 2)), 0),
+    "flags": (RNG.integers(0, 2, (500, 3)), 0),
+    "sorted flags": (np.c_[np.sort(IDS), SERIES.ravel()[:300], np.sort(IDS)], 0),
+    "repeated rows": (np.repeat(np.tile(SERIES[:5], 3), 20, axis=0), 0),
+    "padded texts": (pad_sequences([[1, *IDS[n : n + n % 7], 1] for n in range(99)]), 0),
+}
+
+
+@pytest.mark.parametrize("kind", WINDOWS)
+def test_overlap_is_recognised(kind):
+    x, reach = WINDOWS[kind]
+    assert reach_of([x]) == reach
+
+
+def test_images_are_no_windows():
+    fashion = xpnet.datasets.load("fashion-sample")
+    x = fashion.x_train[np.argsort(fashion.y_train)]
+    assert reach_of([x, x.reshape(len(x), -1), x > 100, np.eye(10)[np.sort(fashion.y_train)]]) == 0
