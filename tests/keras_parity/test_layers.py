@@ -197,10 +197,10 @@ LAYERS = [
     each
     for each in subclasses(keras.Layer)
     if not each.matches("Model Sequential InputLayer Wrapper")
+    # Keras's lookups need TensorFlow. tests/layers/test_lookups.py has worked-out values.
+    and not each.matches("*Lookup TextVectorization")
 ]
 FUNCTIONS = {name: {} for name in MERGES.lower().split()} | {"dot": {"axes": 1}}
-# Keras's lookups need TensorFlow. tests/layers/test_lookups.py has worked-out values for them.
-LAYERS = [each for each in LAYERS if not each.matches("*Lookup TextVectorization")]
 TABLE = Table(LAYERS, USUAL, VALUES)
 
 
@@ -230,6 +230,8 @@ def gradients(library, layer, inputs, dy, training):
     """Return the gradients of `sum(dy * output)`, by each float input and each trainable weight."""
     floats = [x for x in inputs if x.dtype.kind == "f"]
     weights = layer.trainable_weights
+    if not (floats or weights):
+        return []
 
     def total(xs):
         return library.ops.sum(library.ops.multiply(call(layer, xs or inputs, training), dy))
