@@ -1,5 +1,6 @@
 """The layers with a vocabulary, on their own. Keras's need TensorFlow, so values are worked out."""
 
+import inspect
 import json
 
 import numpy as np
@@ -163,3 +164,15 @@ def test_a_vocabulary_comes_from_a_file_and_goes_into_a_config(tmp_path):
 def test_mistakes_are_named(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [layers.TextVectorization, layers.StringLookup, layers.IntegerLookup, layers.CategoryEncoding],
+)
+def test_every_setting_is_checked_when_it_is_assigned(kind):
+    layer = kind(5)
+    for name in inspect.signature(kind).parameters.keys() - {"options"}:
+        with pytest.raises((TypeError, ValueError)):
+            setattr(layer, name, 1.5)
+        setattr(layer, name, getattr(layer, name))

@@ -19,6 +19,13 @@ def classes(module):
 
 KINDS = classes(layers) | classes(initializers) | classes(regularizers)
 KINDS -= {layers.Layer, layers.InputLayer, layers.Wrapper}
+# These take text or ids, and test_lookups.py has their settings.
+KINDS -= {
+    layers.TextVectorization,
+    layers.StringLookup,
+    layers.IntegerLookup,
+    layers.CategoryEncoding,
+}
 
 # A valid value for each argument, spelled as a user would. None of them is a default.
 VALUES = {

@@ -39,6 +39,10 @@ LAYERS = {
     "RepeatVector": ([2], {}),
     "Spectral": ([layers.Conv2D(2, 3), 2], {}),
     "UnitNorm": ([1], {}),
+    "CategoryEncoding": ([4, "one_hot"], {}),
+    "IntegerLookup": ([], {"vocabulary": [3, 1], "mask_token": 0, "output_mode": "one_hot"}),
+    "StringLookup": ([], {"vocabulary": ["3", "1"], "num_oov_indices": 2}),
+    "TextVectorization": ([], {"vocabulary": ["3", "1 2"], "split": None, "ngrams": 2}),
     "AveragePooling": ([3], {"strides": 2, "padding": "same"}),
     "MaxPooling": ([3], {"strides": 2, "ceil_mode": True}),
     "BatchNorm": ([], {"momentum": 0.5, "center": False}),
@@ -94,7 +98,8 @@ def test_layers(kind, tmp_path):
     rank = 1 if is_cell or issubclass(kind, layers.RNN | layers.Bidirectional) else rank
     channels = 3 if issubclass(kind, layers.augmentation.colours.Colouring) else 2
     x = np.random.default_rng(0).integers(4, size=(2, *[4] * rank, channels))
-    inputs, layer = xpnet.Input(x.shape[1:]), kind(*args, **options)
+    x = x[:, 0, 0].astype(str) if (text := issubclass(kind, layers.text.TextReader)) else x
+    inputs, layer = xpnet.Input(x.shape[1:], dtype=str if text else None), kind(*args, **options)
     layer = layers.RNN(layer) if is_cell else layer
     merges = isinstance(layer, layers.merging.Merge | layers.Attention)
     given = [[inputs, layers.ELU()(inputs)] if merges else inputs]
