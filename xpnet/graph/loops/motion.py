@@ -24,6 +24,7 @@ from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracer import Tracer, emit
 
 _PRODUCTS = (Primitive.MATMUL, *CONVOLUTIONS)
+_FUSED = ELEMENTWISE | {Primitive.CONCAT}  # What costs nothing behind a product.
 _WHOLE_VIEWS = (Primitive.BROADCAST, Primitive.RESHAPE, Primitive.TRANSPOSE)
 _Result = int | Node  # A carry's number, or the node of the body that is stacked.
 
@@ -144,7 +145,7 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
 
     for part, xs in body.slices.items():
         each.bind(part, xs)
-    fused = dependents((x for x in nodes if x.op in ELEMENTWISE), products) | {*ys}
+    fused = dependents((x for x in nodes if x.op in _FUSED), products) | {*ys}
     before = (x for x in nodes if x in fused and x not in recurrent)
     ends = substituted([*updates.values(), *kept], {x: body.slice(stack(x)).node for x in before})
     finals, stacks = body.close(ends[: len(updates)], ends[len(updates) :])
