@@ -57,6 +57,7 @@ nav:
       - layers.md
       - sequences.md
       - attention.md
+      - masking.md
       - pretrained.md
       - custom.md
       - ops.md

@@ -464,6 +464,66 @@ def _(k):
     return flat(k.regularizers.get("L1L2")(floats(3)))
 
 
+# Masks
+
+PADDED = floats([[-2], [-4], [0]])
+
+
+def after_masking(k, function, data=PADDED, pool="Average"):
+    """Pool what a function makes of symbols for the masked steps and for the plain ones."""
+    x, pool = k.Input((3, 1)), getattr(k.layers, f"Global{pool}Pooling1D")()
+    return flat(k.Model(x, pool(function(k.layers.Masking()(x), x)))(data))[0]
+
+
+@row("`GlobalMaxPooling1D`, `GroupNormalization` and the like, given a mask", ours=-2, theirs=0)
+def _(k):
+    return after_masking(k, lambda x, _: x, pool="Max")
+
+
+@row("`GlobalAveragePooling1D` of a row that is all padding", ours=False, theirs=True)
+def _(k):
+    return bool(np.isnan(after_masking(k, lambda x, _: x, 0 * PADDED)))
+
+
+@row("`Add`, `Concatenate` and the like, if only some inputs have a mask", ours=-6, theirs=-4)
+def _(k):
+    return after_masking(k, lambda *both: k.layers.Add()(list(both)))
+
+
+@row("An operator on a symbol with a mask", ours=-6, theirs=-4)
+def _(k):
+    return after_masking(k, lambda x, _: 2 * x)
+
+
+@row(
+    "`TimeDistributed`, `LSTM`, `Reshape` and the like, on a sequence with a mask",
+    ours=-3,
+    theirs=-2,
+)
+def _(k):
+    return after_masking(k, lambda x, _: k.layers.TimeDistributed(k.layers.Identity())(x))
+
+
+@row("A masked input of `MultiHeadAttention` that is used again", ours=-3, theirs=-2)
+def _(k):
+    k.layers.MultiHeadAttention(1, 1)(x := k.layers.Masking()(PADDED), x)
+    return flat(k.layers.GlobalAveragePooling1D()(x))[0]
+
+
+@row("`BatchNormalization` inside `TimeDistributed`, in training", ours=True, theirs=False)
+def _(k):
+    layer = k.layers.TimeDistributed(k.layers.BatchNormalization())
+    return flat(layer(floats([[0], [2]], [[0], [2]]), training=True))[1] > 0.5
+
+
+@row("The loss of masked outputs over several batches", ours=4, theirs=4.5)
+def _(k):
+    model = k.Sequential([k.Input((3, 1)), k.layers.Masking()])
+    model.compile("sgd", "mae", **eagerly(k))
+    x = floats([[2], [4], [0]], [[6], [0], [0]])
+    return float(model.evaluate(x, 0 * x, batch_size=1, verbose=0))
+
+
 # Losses and metrics
 
 CLASSES = [[1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]

@@ -92,6 +92,8 @@ class Layer(Checked, extensible=True):
     built = False
     supports_masking = False
     """Whether its output gets the mask from `compute_mask`. Defining that method sets this."""
+    reads_masks = True
+    """Whether `call` is handed the masks that it has arguments for."""
     dtype = compute_dtype = variable_dtype = "float32"
     declared_shape: OpenShape | None = None
     activity_regularizer: Any = None

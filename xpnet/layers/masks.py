@@ -84,9 +84,7 @@ def hand_in(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Incomi
     # A mask of whole rows means nothing to our layers, which expect one of steps.
     carried = functools.partial(masks_of, find=_of_steps if ours else mask_of)
     places = {"mask": args[0]} | {f"{name}_mask": value for name, value in given.items()}
-    places = {name: value for name, value in places.items() if name in names}
-    if ours and vars(layer).get("supports_masking") is False:
-        places = {}
+    places = {name: value for name, value in places.items() if name in names and layer.reads_masks}
     for name, value in places.items():
         by_position = name in given and name not in kwargs
         if given.get(name) is None and not by_position and (found := carried(value)) is not None:
@@ -179,7 +177,7 @@ def note_dropped(layer: Layer) -> None:
             "self.embedding.compute_mask(inputs), or None if it needs none."
         )
     elif vars(layer).get("supports_masking") is False:
-        fix = "A layer from a Keras file does as it did there. Set its supports_masking to True."
+        fix = "It does so in Keras too. To pass the mask on, set its supports_masking to True."
     elif type(layer).__name__ == "Lambda":
         fix = "If it keeps the steps, give it mask=lambda inputs, mask: mask."
     _warn_once(layer, f"drops a mask, so padded steps count from there on. {fix}")

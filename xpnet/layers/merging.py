@@ -27,6 +27,9 @@ from xpnet.storage.checked import (
 class Merge(Layer):
     """A layer that is called on a list of arrays."""
 
+    needs_every_mask = False
+    """Whether an input without a mask leaves the result without one, as in Keras 3."""
+
     def __xpnet_accept__(self, inputs: Sequence[Array]) -> list[Array]:
         if not isinstance(inputs, list | tuple) or not inputs:
             raise ShapeError("it takes a list of arrays, as in layer([a, b]).")
@@ -57,6 +60,12 @@ def _joined(parts: Sequence[Array], masks: Any) -> Array | None:
     return mask if mask is None or mask.shape == shape else xp.broadcast_to(mask, shape)
 
 
+def _merged_mask(layer: Merge, parts: Sequence[Array], masks: Any) -> Array | None:
+    if masks is None or (layer.needs_every_mask and any(m is None for m in masks)):
+        return None
+    return _joined(parts, masks)
+
+
 def _with_rank(x: Array, rank: int) -> Array:
     """Add axes of length 1 after the batch."""
     shape = (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])
@@ -81,7 +90,7 @@ class _Elementwise(Merge):
         return functools.reduce(getattr(xp, self.function), parts)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return None if mask is None else _joined(inputs, mask)
+        return _merged_mask(self, inputs, mask)
 
 
 class _Skipping(_Elementwise):
@@ -188,7 +197,7 @@ class Concatenate(Merge):
         masks = [] if mask is None else _masks_for(inputs, mask)
         xp, axis = array_namespace(*inputs), feature_axis(self.axis, inputs[0].ndim)
         if axis >= (ndim := max((m.ndim for m in masks if m is not None), default=0)):
-            return _joined(inputs, masks) if ndim else None
+            return _merged_mask(self, inputs, mask)
 
         def whole(x: Array, m: Array | None) -> Array:
             ones = xp.ones(x.shape[:ndim], dtype=xp.bool, device=compat.device(x))

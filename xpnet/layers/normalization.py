@@ -215,9 +215,12 @@ class UnitNormalization(Layer):
         super().__init__(**options)
         self.axis: Any = axis
 
-    def call(self, x: Array) -> Array:
+    def call(self, x: Array, mask: Array | None = None) -> Array:
         x = as_float(x)
-        axes, mask = feature_axes(self.axis, x.ndim), mask_of(x)
+        axes, mask = (
+            feature_axes(self.axis, x.ndim),
+            mask if mask is None else checked_mask(mask, x),
+        )
         over_steps = mask is not None and min(axes) < mask.ndim
         return unit_vectors(filled(x, mask, 0) if over_steps else x, axes)
 

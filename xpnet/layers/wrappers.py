@@ -74,10 +74,7 @@ class TimeDistributed(Wrapper):
             if part.shape[:2] != parts[0].shape[:2]:
                 raise ShapeError("its inputs need equally many rows and steps.")
         rows, steps = parts[0].shape[:2]
-        if mask is None or is_array(x):  # One array's mask may be given as a nested list.
-            masks = list(map(attached.mask_of, parts)) if mask is None else [mask]
-        else:
-            masks = leaves(mask)
+        masks = [mask] * len(parts) if mask is None or is_array(x) else leaves(mask)
         xp, folded, kept = array_namespace(*parts), [], []
         for part, given in zip(parts, masks, strict=True):
             folded.append(reshaped(part, (rows * steps, *part.shape[2:])))

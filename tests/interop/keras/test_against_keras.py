@@ -369,7 +369,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         keras.Sequential([k.AdaptiveMaxPooling1D(2, name="b")])(x),
         Dense(2, name="c")(x),
         k.Dense(2, lambda x: x * 2, name="d")(x),
-        k.Embedding(5, 2, mask_zero=True, name="f")(x),
+        k.TimeDistributed(k.Dense(2, lora_rank=1), name="f")(x),
         k.Dense(2, lora_rank=1, name="h")(x),
         keras.ops.imag(x),
     ]
@@ -381,7 +381,7 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
         "'b' (AdaptiveMaxPooling1D): xpnet has no such layer",
         "'c' (Dense): xpnet has no such layer",
         "'d' (Dense): xpnet lacks a custom activation",
-        "'f' (Embedding): xpnet lacks 'mask_zero' set to True",
+        "'f' (Dense): xpnet lacks 'lora_rank' set to 1",
         "'h' (Dense): xpnet lacks 'lora_rank' set to 1",
         "(Imag): xpnet.ops has no such function",
     ]:
@@ -391,3 +391,47 @@ def test_everything_unsupported_is_listed_at_once(keras, tmp_path):
 @both_formats
 def test_more_than_ten_layers_of_one_class_keep_their_order(keras, tmp_path, suffix):
     side_by_side(keras, (3,), [keras.layers.Dense(2) for _ in range(12)], tmp_path / f"m{suffix}")
+
+
+@both_formats
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_masks_reach_the_layers_that_they_reach_in_keras(keras, tmp_path, suffix):
+    k, ids, steps = keras.layers, keras.Input((4,), dtype="int32"), keras.Input((4, 3))
+    a, b = k.Embedding(6, 3, mask_zero=True)(ids), k.Masking(-1)(steps)
+    inner = keras.Input((4, 3))
+    sequences = [a, b, k.Dense(2)(a), k.LSTM(2, return_sequences=True)(b), k.Conv1D(2, 2)(a)]
+    sequences += [merge()([a, x]) for merge in (k.Add, k.Multiply, k.Maximum) for x in (b, steps)]
+    sequences += [k.TimeDistributed(k.Dense(2))(a), k.Reshape((4, 3))(a), k.Dot(2)([a, b])]
+    sequences += [keras.Sequential([k.Dense(2), k.ReLU()])(b), k.GroupNormalization(1)(a)]
+    sequences += [keras.Model(inner, k.GRU(2, return_sequences=True)(inner))(a)]
+    if suffix == ".keras":
+        sequences += [k.Concatenate(axis)([a, x]) for axis in (1, 2) for x in (b, steps)]
+        sequences += [a + b, k.Bidirectional(k.GRU(1, return_sequences=True))(a)]
+    pools = k.GlobalAveragePooling1D, k.GlobalMaxPooling1D
+    outputs = [pool()(x) for x in sequences for pool in pools]
+    if suffix == ".keras":
+        query, value = k.Dense(3)(a), k.Dense(3)(b)
+        attended = k.MultiHeadAttention(1, 2)(query, value)
+        attended = k.Add()([query, k.Multiply()([attended, steps])])
+        outputs.append(pools[0]()(attended))
+    model = keras.Model([ids, steps], outputs)
+    data = [np.array([[1, 2, 0, 0], [0, 3, 4, 0]]), RNG.normal(size=(2, 4, 3)).astype("float32")]
+    data[1][0, 3:] = data[1][1, 2:] = -1
+    ours = check(model, tmp_path / f"m{suffix}", data)
+    ours.save(tmp_path / "m.xpnet")
+    for again, first in zip(xpnet.load(tmp_path / "m.xpnet")(data), ours(data), strict=True):
+        np.testing.assert_array_equal(again, first)
+
+
+@both_formats
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_time_distributed_holds_layers_and_models(keras, tmp_path, suffix):
+    k = keras.layers
+    frame = keras.Sequential([k.Conv2D(2, 2), k.BatchNormalization(), k.MaxPooling2D()])
+    inner = [frame, k.Conv2D(3, 1, data_format="channels_first"), k.Flatten(), k.Dense(2)]
+    stack = [*map(k.TimeDistributed, inner)]
+    model = keras.Sequential([keras.Input((3, 5, 5, 1)), *stack[:3], keras.Sequential(stack[3:])])
+    check(model, tmp_path / f"m{suffix}", RNG.normal(size=(2, 3, 5, 5, 1)).astype("float32"))
+    stack = [k.Embedding(6, 2, mask_zero=True), k.TimeDistributed(k.LSTM(2)), k.GRU(2)]
+    model = keras.Sequential([keras.Input((2, 3)), *stack])
+    check(model, tmp_path / f"m{suffix}", np.array([[[1, 2, 0], [0, 0, 0]]]))

@@ -54,6 +54,7 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
 def unsupported_arguments(calls: list[Call], layer: Layer | None) -> Iterator[str]:
     """List what cannot be passed to a layer, or with `None` to a nested model."""
     taken = {*inspect.signature(layer.call).parameters} - {"training"} if layer else set()
+    taken.add("mask")
     for given, options in calls:
         if not all(map(is_reference, references_in(given))):
             yield "a constant as an argument"

@@ -14,6 +14,7 @@ from xpnet._base.tracebacks import entry_point, warn
 from xpnet.backends import BackendLike, get_backend, use_backend
 from xpnet.errors import ModelFileError, XpnetError
 from xpnet.interop.keras import files
+from xpnet.interop.keras.masks import follow_keras
 from xpnet.interop.keras.parts import parse
 from xpnet.interop.keras.vocabularies import load_vocabularies
 from xpnet.interop.keras.weights import load_in_order, load_weights
@@ -94,6 +95,7 @@ def _read(file: files.KerasFile) -> Model:
     load_vocabularies(root, file)
     model = build_model(root)
     load_weights(root, file)
+    problems.changed += follow_keras(model, file.version)
     if problems.changed:
         warn(_listed("The imported model differs from Keras's.", problems.changed))
     return model

@@ -76,6 +76,10 @@ def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
                     part.children.append(_operation(inner, calls, file, problems))
                 else:
                     part.children.append((visit(inner), calls))
+        elif kind == "TimeDistributed" and is_built_in(entry):
+            inner = config["layer"]  # An `.h5` file lists a layer's weights under the outer name.
+            named = inner if inner["class_name"] in _MODELS else inner | {"name": name}
+            part.children.append((visit(named), []))
         elif kind == "InputLayer":
             odd = [key for key in ("sparse", "ragged", "optional") if config.get(key)]
             problems.refused += [f"{part.title}: xpnet lacks {key} inputs" for key in odd]

@@ -82,6 +82,8 @@ def _by_class(model: Part, tree: dict[str, Any], seen: set[Part]) -> Found:
     The numbers rise with the layers, but Keras 2.12 and 2.13 skip some.
     """
     stored = tree.get("layers") or tree.get("_layer_checkpoint_dependencies", {})
+    if model.kind == "TimeDistributed":
+        stored = {model.children[0][0].kind.lower(): tree["layer"]}
     queues = {stem: iter(groups) for stem, groups in _by_stem(stored).items()}
     for child, _ in model.children:
         if any(part not in seen for part, _ in child.weighted()):

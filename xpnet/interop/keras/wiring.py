@@ -116,7 +116,7 @@ def _call(part: Part, x: Any = ..., /, *args: Any, training: Any = None, **kwarg
     """Call a part's layers in turn. Further arguments are for the one that the file describes."""
     part.built = part.built or _layers_for(part, x)
     for layer in part.built:
-        is_main = part.converted and layer is part.converted.layer
+        is_main = layer is (part.converted.layer if part.converted else part.built[0])
         more, named = (args, kwargs) if is_main else ((), {})
         x = _checked(layer(x, *more, training=training, **named))
     return x
@@ -124,6 +124,12 @@ def _call(part: Part, x: Any = ..., /, *args: Any, training: Any = None, **kwarg
 
 def _layers_for(part: Part, x: Any) -> list[Layer]:
     """Data keeps the file's layout, so a layer for channels first sits between Permutes."""
+    if part.kind == "TimeDistributed":
+        step = _checked(Input(x.shape[2:], dtype=x.dtype))
+        inner = _layers_for(part.children[0][0], step)
+        held = inner[0] if len(inner) == 1 else Sequential(inner)
+        trainable = part.config.get("trainable", True)
+        return [layers.TimeDistributed(held, name=part.safe_name, trainable=trainable)]
     if part.converted is None:
         return [build_model(part, x)]
     layer, after = part.converted.layer, part.converted.after
