@@ -9,7 +9,7 @@ import pytest
 import xpnet
 from numerics import assert_matches, magnitude, require, run, sample
 from xpnet import Input, Model, Sequential, layers, ops
-from xpnet.errors import ShapeError
+from xpnet.errors import DataError, DivergenceError, ShapeError
 from xpnet.graph.tracing import leaves
 
 torch = require("torch")
@@ -233,6 +233,32 @@ def test_a_model_trains_and_is_saved_cloned_and_described(tmp_path):
     model.summary(print_fn=(text := []).append)
     assert "(None, None, 2)" in text[0]
     close(model.layer_outputs(X)[both.name], both(X))
+
+
+def test_ids_that_a_cell_looks_up_are_checked():
+    class Summing(xpnet.Layer):
+        state_size = 2
+
+        def __init__(self):
+            super().__init__()
+            self.table = layers.Embedding(5, 2)
+
+        def call(self, x, states):
+            return (h := states[0] + self.table(x[:, 0])), h
+
+    model = Sequential([Input((3, 1), dtype="int32"), layers.RNN(Summing())])
+    ids = np.arange(6).reshape(2, 3, 1)
+    close(model.predict(ids % 5), model.get_weights()[0][ids[..., 0] % 5].sum(1))
+    with pytest.raises(DataError, match=r"Row 1 of x .* not 5"):
+        model.predict(ids)
+
+
+def test_a_state_that_explodes_is_blamed():
+    growing = layers.SimpleRNN(1, None, recurrent_initializer=xpnet.initializers.Constant(1e20))
+    model = Sequential([growing, layers.Dense(1)])
+    model.compile("sgd", "mse", jit=False)
+    with pytest.raises(DivergenceError, match=r"infinity came from matmul in .*simple_rnn_cell"):
+        model.fit(X, X[:, 0, 0], verbose=0)
 
 
 class Growing(xpnet.Layer):

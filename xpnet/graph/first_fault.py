@@ -36,11 +36,16 @@ class _Tracker(Interpreter):
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self.faults: dict[Node, Fault] = {}
+        self._made: dict[Node, Fault] = {}  # Each node's first, as a loop's run many times.
         super().__init__(graph, backend)
 
     def _compute(self, node: Node, *operands: Array) -> Array:
         result, xp = super()._compute(node, *operands), self.backend.xp
         if node.dtype.kind != "f" or node.op in LEAVES or bool(xp.all(xp.isfinite(result))):
+            return result
+        if node.op is Primitive.RESULT:
+            if fault := self._of_loop(node.operands[0]):
+                self.faults[node] = fault
             return result
         values, sources = to_numpy(result), list(node.operands)
         # NaN is never meant, as the infinity in a mask may be.
@@ -59,4 +64,12 @@ class _Tracker(Interpreter):
             np.isnan(values[at]) or np.isfinite(given).all()
         ):
             self.faults[node] = Fault(node, float(values[at]), given)
+            self._made.setdefault(node, self.faults[node])
         return result
+
+    def _of_loop(self, scan: Node) -> Fault | None:
+        """Return a fault that a loop was given, or else the first that one of its steps made."""
+        body = set(scan.param.body.nodes())
+        inner = (self._of_loop(x) for x in body if x.op is Primitive.SCAN)
+        made = (fault for node, fault in self._made.items() if node in body)
+        return next(filter(None, (*map(self.faults.get, scan.operands), *made, *inner)), None)

@@ -194,6 +194,7 @@ class Recording:
     outputs: set[Node] = field(default_factory=set)  # What losses take.
     masks: dict[Node, Node | None] = field(default_factory=dict)  # See `attached`.
     may_mix_rows: bool = False
+    loops: int = 0  # How many loops' steps are being recorded.
     findings: dict[Node, Any] = field(default_factory=dict)  # Costly facts about nodes.
     backend: Backend = NUMPY  # That of the arguments.
     roots: list[Any] = field(default_factory=list)  # Users' values that no attribute leads to.
@@ -223,6 +224,8 @@ current = _current.get
 undo_log: contextvars.ContextVar[dict[Variable, Any] | None]
 undo_log = contextvars.ContextVar("undo", default=None)
 """What Variables held before a trial on real arrays. What a trace would not record is not in it."""
+lookups: contextvars.ContextVar[list[tuple[Any, Any]]] = contextvars.ContextVar("lookups")
+"""Each table that is read and the ids that it gets, if someone asks. A loop stacks its steps'."""
 _open: list[Recording] = []  # In any thread.
 _switching = fork_safe_lock()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpnet.backends import Array
-from xpnet.graph import reducing
+from xpnet.graph import recording, reducing, shaping
 from xpnet.graph.batching import tracer_of
 from xpnet.graph.loops.body import Body
 from xpnet.graph.nodes import Node
@@ -36,7 +36,11 @@ def traced_scan(
         body = Body(*options)
         carries = [body.carry(x) for x in (*firsts, *(variable.value for variable in assigned))]
         state.values |= {v: x.node for v, x in zip(assigned, carries[len(firsts) :], strict=True)}
-        nexts, ys = step(carries[: len(firsts)], [body.slice(x) for x in xs])
+        state.loops += 1
+        try:
+            nexts, ys = step(carries[: len(firsts)], [body.slice(x) for x in xs])
+        finally:
+            state.loops -= 1
         changed = {v: node for v, node in state.values.items() if node is not values.get(v)}
         state.values = dict(values)
         if changed.keys() <= {*assigned}:
@@ -52,27 +56,35 @@ def traced_scan(
 
 
 class _Effects:
-    """The added losses and the taps that a trace had before a loop."""
+    """The added losses, the taps and the look-ups that a trace had before a loop."""
 
     def __init__(self, state: Recording) -> None:
         self._state, self._taps, self._updates = state, len(state.taps), len(state.optimizers)
         self._losses = {layer: [*terms] for layer, terms in state.added_losses.items()}
+        self._lookups = recording.lookups.get([])
+        self._looked = len(self._lookups)
         self._known = {term for terms in self._losses.values() for term in terms}
 
     def restore(self) -> None:
         state = self._state
         del state.taps[self._taps :], state.optimizers[self._updates :]
+        del self._lookups[self._looked :]
         state.added_losses.clear()
         state.added_losses.update((layer, [*terms]) for layer, terms in self._losses.items())
 
     def new_nodes(self) -> list[Node]:
         terms = (x for terms in self._state.added_losses.values() for x in terms)
         tapped = (x for tap in self._state.taps[self._taps :] for x in tap.nodes)
-        return [*(x for x in terms if x not in self._known), *tapped]
+        ids = (node_of(x) for _, x in self._lookups[self._looked :])
+        return [*(x for x in terms if x not in self._known), *tapped, *ids]
 
     def replace_new(self, stacks: dict[Node, Array], reverse: bool) -> None:
         for terms in self._state.added_losses.values():
             terms[:] = [x if x in self._known else _total(stacks[x]) for x in terms]
+        self._lookups[self._looked :] = [  # The rows of a batch stay first.
+            (table, shaping.moveaxis(stacks[node_of(x)], 0, -1))
+            for table, x in self._lookups[self._looked :]
+        ]
         self._state.taps[self._taps :] = [
             Tap(
                 functools.partial(_at_each_step, tap.function, reverse),

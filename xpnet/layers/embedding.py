@@ -1,7 +1,6 @@
 """Looking vectors up by id."""
 
 import contextlib
-import contextvars
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -23,23 +22,20 @@ from xpnet.storage.recorded import amend_record, record_of
 
 _FLOAT32_IDS = 2**24  # From here on, a float32 may be another integer, rounded.
 
-_lookups: contextvars.ContextVar[list[tuple[Any, Array]]]
-_lookups = contextvars.ContextVar("lookups")
-
 
 @contextlib.contextmanager
 def lookups() -> Iterator[list[tuple[Any, Array]]]:
     """List each layer that calls `check_ids` within the block, with the ids that it gets."""
-    token = _lookups.set([])
+    token = recording.lookups.set([])
     try:
-        yield _lookups.get()
+        yield recording.lookups.get()
     finally:
-        _lookups.reset(token)
+        recording.lookups.reset(token)
 
 
 def check_ids(layer: Any, ids: Array) -> Array:
     """Tell which ids a layer knows. Real ids are refused now, and traced ones by their model."""
-    _lookups.get([]).append((layer, ids))
+    recording.lookups.get([]).append((layer, ids))
     known = layer.__xpnet_knows__(ids)
     if recording.current() is None and not array_namespace(known).all(known):
         raise DataError(layer.__xpnet_refusal__(to_numpy(ids)[~to_numpy(known)][0]))

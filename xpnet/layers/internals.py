@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpnet._base.arguments import flag
-from xpnet.backends import NUMPY, Backend, backend_of, get_backend, use_backend
+from xpnet.backends import NUMPY, Backend, backend_of, get_backend, is_array, use_backend
 from xpnet.errors import TraceError, XpnetError
 from xpnet.graph import attached, recording
-from xpnet.graph.tracing import leaves
+from xpnet.graph.tracing import Spec, leaves, map_leaves
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses, masks, precision
 from xpnet.layers.arguments import build_arguments, with_batch
@@ -103,16 +103,6 @@ def is_enclosed() -> bool:
 def observing(observer: Observer) -> Iterator[None]:
     """Tell `observer` the path, the layer and the result of each call inside the outermost."""
     token = _observers.set((*_observers.get(), observer))
-    try:
-        yield
-    finally:
-        _observers.reset(token)
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Tell no observer of the calls in the block, whose results may exist only inside a loop."""
-    token = _observers.set(())
     try:
         yield
     finally:
@@ -272,7 +262,7 @@ class Internals(recording.Watched):
             else:
                 frame.called[layer] = None
                 for observer in _observers.get():
-                    observer(frame.prefix[:-1], layer, result)
+                    observer(frame.prefix[:-1], layer, _as_observed(result))
             return precision.single_precision(result)
 
     def _call_with_masks(self, inputs: Any, args: Any, kwargs: Any) -> Any:
@@ -326,6 +316,13 @@ def _default_training(call: Callable[..., Any]) -> bool | None:
     """Return whether `training` is true by default, or `None` if `call` has no such argument."""
     found = inspect.signature(call).parameters.get("training")
     return None if found is None else found.default is True
+
+
+def _as_observed(result: Any) -> Any:
+    """Leave only the shapes of arrays that exist only within a step of a loop."""
+    if (state := recording.current()) and state.loops:
+        return map_leaves(lambda x: Spec.of(x) if is_array(x) else x, result)
+    return result
 
 
 def _batch_size(inputs: Any) -> int | None:

@@ -63,7 +63,7 @@ def arguments_for(
 
 
 def _declared(symbol: Symbol, rows: int | None) -> dict[str, Any]:
-    settings = {"shape": symbol.shape[1:], "dtype": symbol.dtype.name}
+    settings: dict[str, Any] = {"shape": symbol.shape[1:], "dtype": symbol.dtype.name}
     settings |= {"batch_size": rows} if rows else {}
     return {"class_name": "InputLayer", "config": settings, "name": symbol.name}
 

@@ -422,8 +422,8 @@ class StackedRNNCells(Layer):
         return inputs, new
 
 
-def _output_size(cell: Any) -> Any:
-    return getattr(cell, "output_size", None) or leaves(cell.state_size)[0]
+def _output_size(cell: Any) -> int:
+    return int(getattr(cell, "output_size", None) or leaves(cell.state_size)[0])
 
 
 def take_step(cell: Layer, x: Array, states: Any) -> tuple[Array, Any]:

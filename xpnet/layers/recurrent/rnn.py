@@ -13,7 +13,6 @@ from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers.base import Layer, LayerOptions
 from xpnet.layers.checks import check_rank, fixed_once_built, one_array
-from xpnet.layers.internals import unobserved
 from xpnet.layers.recurrent import cells
 from xpnet.layers.symbols import OpenShape, trial_inputs
 from xpnet.storage.checked import Checks
@@ -140,7 +139,7 @@ class RNN(Layer):
         first = self.get_initial_state(rows)
         if initial_state is not None:
             first = cells.fitted_states(initial_state, first, "initial_state")
-        with unobserved(), cells.same_dropout(self.cell, x, first, training):
+        with cells.same_dropout(self.cell, x, first, training):
             y, states = self.__run(x, first, mask, initial_state is None)
         for variable, state in zip(carried, leaves(states), strict=False):
             rest = [variable.value[rows:, ...]] if rows < variable.shape[0] else []
