@@ -31,7 +31,7 @@ USUAL = {
     "RNN": {"cell": Per(lambda k: k.layers.GRUCell(3))},
     "StackedRNNCells": {"cells": Per(lambda k: [k.layers.GRUCell(2), k.layers.SimpleRNNCell(3)])},
     "Bidirectional": {"layer": Per(lambda k: k.layers.GRU(3, return_sequences=True))},
-    "SpectralNormalization": {"layer": Per(lambda k: k.layers.Dense(3))},
+    "SpectralNormalization TimeDistributed": {"layer": Per(lambda k: k.layers.Dense(3))},
     "*Dropout*": {"rate": 0.3},
     "Embedding": {"input_dim": 5, "output_dim": 3},
     "GaussianNoise": {"stddev": 0.5},
@@ -51,7 +51,7 @@ USUAL = {
     "Reshape": {"target_shape": (-1, 2)},
     f"{MERGES} Global*Pooling?D UpSampling?D ZeroPadding?D": {},
     "BatchNormalization LayerNormalization ELU LeakyReLU PReLU ReLU Softmax": {},
-    "ActivityRegularization Flatten Identity RMSNormalization UnitNormalization": {},
+    "ActivityRegularization Flatten Identity Masking RMSNormalization UnitNormalization": {},
 }
 
 WEIGHTS = "alpha beta bias depthwise embeddings gamma kernel moving_mean moving_variance pointwise"
@@ -140,9 +140,10 @@ VALUES = {
     "SpectralNormalization": {"power_iterations": [3]},
     "AlphaDropout Dropout": {"noise_shape": [(None, 1, 4, 1)]},
     "ELU": {"alpha": [0.3]},
-    "Embedding": {"weights": [[np.arange(15.0).reshape(5, 3)]]},
+    "Embedding": {"weights": [[np.arange(15.0).reshape(5, 3)]], "mask_zero": [True]},
+    "Masking": {"mask_value": [1.0]},
     "GroupNormalization": {"groups": [1, -1], "axis": [2]},
-    "Lambda": {"arguments": [{"by": 3.0}], "output_shape": [(7, 6, 4)]},
+    "Lambda": {"arguments": [{"by": 3.0}], "output_shape": [(7, 6, 4)], "mask": [lambda _, mask: mask]},
     "LayerNormalization UnitNormalization": {"axis": [1, (1, 2)]},
     "RMSNormalization": {"axis": [(2, 3)]},  # On JAX, Keras takes only the last axes.
     "Normalization": {

@@ -490,7 +490,7 @@ def _(k):
     return after_masking(k, lambda *both: k.layers.Add()(list(both)))
 
 
-@row("An operator on a symbol with a mask", ours=-6, theirs=-4)
+@row("An operator, or a function such as `ops.tanh`, on a symbol with a mask", ours=-6, theirs=-4)
 def _(k):
     return after_masking(k, lambda x, _: 2 * x)
 
@@ -516,7 +516,7 @@ def _(k):
     return flat(layer(floats([[0], [2]], [[0], [2]]), training=True))[1] > 0.5
 
 
-@row("The loss of masked outputs over several batches", ours=4, theirs=4.5)
+@row("`Model.evaluate`'s loss of masked outputs over several batches", ours=4, theirs=4.5)
 def _(k):
     model = k.Sequential([k.Input((3, 1)), k.layers.Masking()])
     model.compile("sgd", "mae", **eagerly(k))
