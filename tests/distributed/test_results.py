@@ -13,7 +13,7 @@ import launching
 SCRIPT = Path(__file__).with_name("trainings.py")
 NAMES = {
     2: ["mlp", "cnn", "batches", "steady", "masks", "sampling", "gan", "stateful"],
-    3: ["mlp", "cnn", "extras", "images", "mixing", "gan", "vae"],
+    3: ["mlp", "cnn", "extras", "images", "mixing", "padded", "gan", "vae"],
     4: ["mlp", "cnn", "extras"],
 }
 

@@ -52,6 +52,15 @@ def mlp(**how):
     return outcome(model, history)
 
 
+def padded(**how):
+    """Rows of different lengths, so that the ranks have different numbers of steps."""
+    stack = [layers.Embedding(5, 3, mask_zero=True), layers.BatchNormalization(), layers.Dense(3)]
+    model = xpnet.Sequential([xpnet.Input((4,)), *stack])
+    model.compile(optimizers.SGD(0.1), "crossentropy", ["accuracy", "f1"], jit=False)
+    x = np.random.default_rng(0).integers(1, 5, (11, 4)) * (np.arange(4) < np.c_[:11] % 5)
+    return outcome(model, model.fit(x, x % 3, 5, 2, validation_data=(x, x % 3), **how))
+
+
 def cnn(**how):
     """Twenty steps, each fifth on 2 rows."""
     model = xpnet.Sequential(

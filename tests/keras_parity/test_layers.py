@@ -143,7 +143,11 @@ VALUES = {
     "Embedding": {"weights": [[np.arange(15.0).reshape(5, 3)]], "mask_zero": [True]},
     "Masking": {"mask_value": [1.0]},
     "GroupNormalization": {"groups": [1, -1], "axis": [2]},
-    "Lambda": {"arguments": [{"by": 3.0}], "output_shape": [(7, 6, 4)], "mask": [lambda _, mask: mask]},
+    "Lambda": {
+        "arguments": [{"by": 3.0}],
+        "output_shape": [(7, 6, 4)],
+        "mask": [lambda _, mask: mask],
+    },
     "LayerNormalization UnitNormalization": {"axis": [1, (1, 2)]},
     "RMSNormalization": {"axis": [(2, 3)]},  # On JAX, Keras takes only the last axes.
     "Normalization": {

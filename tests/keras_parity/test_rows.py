@@ -485,6 +485,11 @@ def _(k):
     return bool(np.isnan(after_masking(k, lambda x, _: x, 0 * PADDED)))
 
 
+@row("`Softmax` over the last axis, where its `mask` allows nothing", ours=0.5, theirs=0)
+def _(k):
+    return flat(k.layers.Softmax()(floats([1, 2]), mask=np.zeros((1, 2), bool)))[0]
+
+
 @row("`Add`, `Concatenate` and the like, if only some inputs have a mask", ours=-6, theirs=-4)
 def _(k):
     return after_masking(k, lambda *both: k.layers.Add()(list(both)))

@@ -181,6 +181,14 @@ class PoolsASum(xpnet.Layer):
         return self.pool(self.dense(x + 1))
 
 
+class Squeeze(xpnet.Layer):
+    def call(self, x):
+        return x[..., 0]
+
+    def compute_mask(self, inputs, mask=None):
+        return mask
+
+
 DROPPING = {
     "Flatten": lambda: [words(), layers.Flatten(name="culprit")],
     "Conv1D": lambda: [words(), layers.Conv1D(2, 2, name="culprit"), layers.GlobalMaxPooling1D()],
@@ -189,6 +197,7 @@ DROPPING = {
     "EinsumDense": lambda: [words(), layers.EinsumDense("abc,bd->adc", (4, 4), name="culprit")],
     "Lambda": lambda: [words(), layers.Lambda(ops.square, name="culprit")],
     "Operation": lambda: [words(), layers.Operation("sum", kwargs={"axis": 1}, name="culprit")],
+    "Squeeze": lambda: [words(1), Squeeze(name="culprit")],
     "Positions": lambda: [Positions(), layers.GlobalAveragePooling1D()],
     "GlobalAveragePooling1D": lambda: [words(), PoolsASum()],
 }

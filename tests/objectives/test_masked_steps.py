@@ -64,6 +64,22 @@ def test_scores_pool_the_steps_of_all_batches(kind, weights):
     assert {name: logged for name, (logged,) in history.items()} == pytest.approx(wanted, rel=1e-5)
 
 
+def test_batches_may_have_their_own_lengths():
+    model = tagger()
+    model.compile("sgd", "binary_crossentropy", ["accuracy", "precision"], jit=False)
+    batches = iter([(IDS[:1, :2], TAGS[:1, :2]), (IDS[1:], TAGS[1:])])
+    wanted = model.evaluate(IDS, TAGS, verbose=0)
+    assert list(model.evaluate(batches, verbose=0)) == pytest.approx(list(wanted))
+
+
+def test_a_softmax_with_a_mask_of_classes_is_still_an_ending():
+    x, allowed = xpnet.Input((3,)), xpnet.Input((3,))
+    model = xpnet.Model([x, allowed], layers.Softmax()(x, mask=allowed))
+    model.compile("sgd", "crossentropy", jit=False)
+    found = model.evaluate([np.array([[0.0, 40, 90]]), np.array([[1, 1, 0]])], [0], verbose=0)
+    assert float(found) == pytest.approx(40)
+
+
 def test_a_step_is_that_of_the_real_steps_alone(backend):
     padded, alone = tagger(), tagger()
     padded.compile(xpnet.optimizers.SGD(1.0), "binary_crossentropy", jit=backend.jit)

@@ -20,6 +20,7 @@ def classes(module, *bases):
 
 # By the start of a class's name: arguments, none of which is the default.
 LAYERS = {
+    "TimeDistributed": ([layers.Dense(2)], {}),
     "Activation": (["mish"], {}),
     "ActivityReg": ([0.1, 0.2], {}),
     "AlphaDropout": ([0.4], {"seed": 3}),

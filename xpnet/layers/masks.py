@@ -129,8 +129,12 @@ def hand_out(own: Internals, inputs: Any, incoming: Incoming, result: Any) -> An
         if fits(mask, y) or (mask is None and fits(mask := rows, y)):
             return attach(y, mask)
         if decides:
-            if is_array(mask) and mask is not rows and mask.ndim < y.ndim:
-                checked_mask(mask, y)
+            if mask is not None and mask is not rows:
+                _warn_once(
+                    layer,
+                    "drops a mask, so padded steps count from there on. Its compute_mask must give "
+                    f"None, or the first axes of the output's {tuple(y.shape)} without the last.",
+                )
         elif not (behind := _behind(own, y, incoming)):
             return y  # If it has lost a mask, that was before this layer.
         elif dtype_of(y).kind == "f" and (not incoming.handed or any(fits(m, y) for m in behind)):

@@ -139,8 +139,8 @@ class Objective:
                 spoiled = losses[i] if weights[i] is None else _nan_by_row(outputs[i]) + losses[i]
                 means.append(values if training else xp.where(xp.isnan(spoiled), xp.nan, values))
             elif score.weighted or masked:
-                each = weights[i] if score.weighted else with_mask(None, outputs[i])
-                each = xp.ones_like(total) if each is None else xp.asarray(each)
+                given = weights[i] if score.weighted else with_mask(None, outputs[i])
+                each = xp.ones_like(total) if given is None else xp.asarray(given)
                 observed += [
                     *observations(metric, heads[i], columns[i], outputs[i], each.ndim),
                     each,

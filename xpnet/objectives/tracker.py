@@ -51,7 +51,9 @@ class ScoreTracker:
             self._terms = np.add.accumulate(terms)[-1]
             if not arrays:
                 return
-        if self._waiting:
+        if [a.shape[1:] for a in self._waiting] != [a.shape[1:] for a in arrays]:
+            self._tallied(self._waiting, for_good=True)  # Batches may have other lengths.
+        else:
             arrays = list(map(np.concatenate, zip(self._waiting, arrays, strict=True)))
         size = min(_GROUP_ROWS, max(1, _GROUP_ELEMENTS // max(a[0].size for a in arrays)))
         whole = len(arrays[0]) // size * size
