@@ -254,7 +254,12 @@ class Internals(recording.Watched):
             if outermost and (earlier := added_losses.by_layer()):
                 for each in all_layers(layer):
                     earlier.pop(each, None)
-            result = self._call_with_masks(inputs, args, kwargs)
+            incoming = None
+            if attached.any_masks() or (kwargs and any(key.endswith("mask") for key in kwargs)):
+                incoming = masks.hand_in(layer, (inputs, *args), kwargs := dict(kwargs))
+            result = layer.call(inputs, *args, **kwargs)
+            if incoming or attached.any_masks() or masks.may_begin(layer):
+                result = masks.hand_out(self, inputs, incoming or masks.Incoming(), result)
             if (regularizer := layer.activity_regularizer) is not None:
                 added_losses.add_activity(layer, regularizer, result)
             if outermost:
@@ -264,15 +269,6 @@ class Internals(recording.Watched):
                 for observer in _observers.get():
                     observer(frame.prefix[:-1], layer, _as_observed(result))
             return precision.single_precision(result)
-
-    def _call_with_masks(self, inputs: Any, args: Any, kwargs: Any) -> Any:
-        layer, incoming = self.layer, masks.Incoming()
-        if attached.any_masks() or any(name.endswith("mask") for name in kwargs):
-            incoming = masks.hand_in(layer, (inputs, *args), kwargs := dict(kwargs))
-        result = layer.call(inputs, *args, **kwargs)
-        if incoming.arrays or attached.any_masks() or masks.may_begin(layer):
-            return masks.hand_out(self, inputs, incoming, result)
-        return result
 
     @contextlib.contextmanager
     def entered(self, inputs: Any, training: bool | None) -> Iterator[_Frame]:
