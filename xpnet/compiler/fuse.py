@@ -2,7 +2,8 @@
 
 The rules, none of which knows about layers:
 
-1. A view costs nothing: it only changes how a buffer is addressed.
+1. A view costs nothing: it only changes how a buffer is addressed. A result whose rows are then
+   transposed and reshaped is stored in that order, which spares a copy.
 2. Elementwise nodes wait until something else needs them. The waiting expression then joins the
    latest kernel that computes one of its operands. This puts a bias and an activation, an
    activation's gradient, or an optimizer's update behind the product that feeds it. Only a very
@@ -103,6 +104,7 @@ class _Fuser:
         """Visit the nodes that have elements, and return those."""
         nodes = [node for node in nodes if node.size]
         uses = collections.Counter(operand for node in nodes for operand in set(node.operands))
+        self.targets = dict(_transposed_rooms(nodes)) | self.targets
         for node in nodes:
             self._visit(node, shared=uses[node] > 1)
         return nodes
@@ -402,6 +404,16 @@ class _Fuser:
             kernel.body[each] = None
             self._homes.setdefault(each, kernel)
             self._chains.pop(each, None)
+
+
+def _transposed_rooms(nodes: Iterable[Node]) -> Iterator[tuple[Node, View]]:
+    """Yield the nodes that could not be transposed and reshaped if they were stored row-major."""
+    for node in nodes:
+        if node.op is Primitive.RESHAPE and (moved := node.operands[0]).op is Primitive.TRANSPOSE:
+            (x,), order = moved.operands, moved.param
+            usual = View.fresh(x.shape, x.dtype).transpose(order)
+            if order[-1] == len(order) - 1 and x.shape[-1] > 1 and not usual.reshape(node.shape):
+                yield x, View.fresh(moved.shape, x.dtype).transpose(np.argsort(order).tolist())
 
 
 def _in_order(kernels: Iterable[Kernel]) -> list[Kernel]:

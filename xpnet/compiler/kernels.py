@@ -35,6 +35,7 @@ class Buffer:
     storage: Storage = Storage.ARENA
     source: Any = None
     invariant: bool = False
+    far: bool = False  # Whether it is one block of an array that is too large for a cache.
 
     @property
     def nbytes(self) -> int:

@@ -92,6 +92,11 @@ def merge_views(new: Rewriter, node: Node) -> Node | None:
     (x,) = node.operands
     if x.op is node.op and x.op in (Primitive.RESHAPE, Primitive.BROADCAST):
         return new.view(x.op, x.operands[0], node.shape)
+    if x.op is node.op is Primitive.TRANSPOSE:
+        order = tuple(x.param[axis] for axis in node.param)
+        if order == tuple(range(len(order))):
+            return x.operands[0]
+        return new.make(x.op, x.operands, node.shape, node.dtype, order)
     if x.op is Primitive.BROADCAST and x.operands[0].size == 1:
         single = new.view(Primitive.RESHAPE, x.operands[0], (1,) * len(node.shape))
         return new.view(Primitive.BROADCAST, single, node.shape)

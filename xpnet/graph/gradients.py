@@ -51,6 +51,12 @@ def _product(dy: Array, y: Array, x: Array) -> Array:
     return dy * shaping.moveaxis(others, range(len(axes)), axes)
 
 
+def _right_factor(dy: Array, y: Array, left: Array, right: Array) -> Array:
+    """A stack of transposed matrices gets a transposed gradient, which then needs no copy."""
+    turned = right.node.op is Primitive.TRANSPOSE and right.node.param[-1] != right.ndim - 1
+    return (dy.mT @ left).mT if turned and right.ndim > 2 else left.mT @ dy
+
+
 def _max_pool(dy: Array, y: Array, x: Array) -> Array:
     dtype = "uint8" if math.prod(window.size for window in y.node.param) < 256 else "int32"
     argmax = emit(Primitive.POOL_ARGMAX, [x], y.shape, dtype, y.node.param)
@@ -124,7 +130,7 @@ GRADIENTS: dict[Primitive, tuple[Rule | None, ...]] = {
     Primitive.SCATTER_ADD: (lambda dy, y, x, rows: _like(Primitive.TAKE, [dy, rows], x, y), None),
     Primitive.MATMUL: (
         lambda dy, y, left, right: dy @ right.mT,
-        lambda dy, y, left, right: left.mT @ dy,
+        _right_factor,
     ),
     Primitive.CONV: (
         lambda dy, y, x, kernel: _like(Primitive.CONV_INPUT_GRAD, [dy, kernel], x, y),

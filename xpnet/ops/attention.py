@@ -71,32 +71,36 @@ def attend(
     queries, keys = query.shape[-2], key.shape[-2]
     masks = [cast(mask, "bool") for mask in masks]
 
-    def block(first: Array, query: Array, bias: Array | None, *masks: Array) -> tuple[Array, Array]:
+    def block(first: Array, *arrays: Array) -> tuple[Array, Array]:
+        query, key, value, bias, *masks = arrays
         scores = score(query, key) if bias is None else score(query, key) + bias
         if causal or window:
             behind = (first + counting(query.shape[-2], 0, 2)) - counting(keys)
-            masks += (behind >= 0,) if causal else ()
-            masks += (xp.abs(behind) < window,) if window else ()
+            masks += [behind >= 0] if causal else []
+            masks += [xp.abs(behind) < window] if window else []
         if masks:
             scores = where(functools.reduce(operator.and_, masks), scores, -math.inf)
         peak = stop_gradient(xp.max(scores, axis=-1, keepdims=True))
         weights = xp.exp(scores - where(peak == -math.inf, 0, peak))
         total = xp.sum(weights, axis=-1, keepdims=True)
-        # Scaling the result is less work than scaling the weights, in the gradient too.
-        scale = 1 / where(total == 0, 1, total)
-        result = xp.matmul(drop(weights, first) if drop else weights, value) * scale
-        return result, weights * scale if with_weights else None
+        total = where(total == 0, 1, total)
+        # Dividing the result is less work than dividing the weights, in the gradient too.
+        result = xp.matmul(drop(weights, first) if drop else weights, value) / total
+        return result, weights / total if with_weights else None
 
     if with_weights or not _in_blocks.get() or min(queries, keys) <= _MOST_AT_ONCE:
-        return block(0, query, bias, *masks)
-    return _blockwise(block, [query, bias, *masks]), None
+        return block(0, query, key, value, bias, *masks)
+    return _blockwise(block, [query, key, value, bias, *masks]), None
 
 
-def _blockwise(block: Callable[..., tuple[Array, Array]], arrays: list[Array | None]) -> Array:
+def _blockwise(block: Callable[..., tuple[Array, Array]], arrays: list[Array]) -> Array:
     """Run `block` on each block of queries. An array that is the same for all is not cut."""
-    queries = arrays[0].shape[-2]
+    *outer, queries, _ = arrays[0].shape
     count = math.ceil(queries / _BLOCK)
     size = math.ceil(queries / count)
+
+    def as_rows(x: Array) -> Array:
+        return xp.reshape(xp.broadcast_to(x, (*outer, *x.shape[-2:])), (-1, *x.shape[-2:]))
 
     def cut(x: Array) -> Array:
         if spare := count * size - queries:
@@ -107,10 +111,13 @@ def _blockwise(block: Callable[..., tuple[Array, Array]], arrays: list[Array | N
         first, parts = given
         return carry, block(first, *(parts.get(n, x) for n, x in enumerate(arrays)))[0]
 
-    parts = {n: cut(x) for n, x in enumerate(arrays) if x is not None and x.shape[-2] == queries}
+    # Threads share the first axis, so the heads join it, unless that would repeat a large mask.
+    if all(x is None or 1 in x.shape[-2:] for x in arrays[3:]):
+        arrays = [None if x is None else as_rows(x) for x in arrays]
+    numbers = [n for n, x in enumerate(arrays) if n > 2 and x is not None and x.shape[-2] > 1]
+    parts = {n: cut(arrays[n]) for n in (0, *numbers)}
     _, blocks = scan(step, None, (counting(count) * size, parts), recompute=True)
-    joined = xp.moveaxis(blocks, 0, -3)
-    return xp.reshape(joined, (*joined.shape[:-3], count * size, -1))[..., :queries, :]
+    return xp.reshape(xp.moveaxis(blocks, 0, -3), (*outer, count * size, -1))[..., :queries, :]
 
 
 def fitted(x: Array, shape: tuple[int, ...], name: str, layout: str) -> Array:

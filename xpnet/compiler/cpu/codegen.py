@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from xpnet.compiler.cpu import exchange, loops, pooling, rows
+from xpnet.compiler.cpu import exchange, loops, pooling, rows, stacks
 from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
@@ -75,13 +75,15 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
     rules: list[Rule] = [*_rules(target), functools.partial(halve_depth, graph.updates)]
     kernels = fuse(simplify(graph, rules))
     mark_invariant(kernels, graph.updates)
-    groups = {kernel: list(kernel_stages(kernel, target)) for kernel in kernels}
-    stages = list(itertools.chain(*groups.values()))
+    runs = list(stacks.runs(kernels))
+    groups = list(stacks.run_stages(runs, functools.partial(kernel_stages, target=target), target))
+    stages = list(itertools.chain(*groups))
     if useful_threads(graph, stages) > 1 or not (lookahead := Lookahead.find(kernels)):
         return stages
-    for kernel in filter(_is_product, kernels):
-        groups[kernel] = list(kernel_stages(kernel, target, lookahead))
-    return [lookahead.rewind(target), *itertools.chain(*groups.values())]
+    for number, (kernel, *others) in enumerate(runs):
+        if _is_product(kernel) and not others:
+            groups[number] = list(kernel_stages(kernel, target, lookahead))
+    return [lookahead.rewind(target), *itertools.chain(*groups)]
 
 
 def useful_threads(graph: Graph, stages: Sequence[Stage]) -> int:

@@ -7,7 +7,7 @@ that has rows, and write only temporaries and counters, which all blocks then fi
 
 import dataclasses
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
 from xpnet.compiler.rounding import ceil_div
@@ -39,8 +39,8 @@ class RowBlocks:
                 self._batch, self._cut = batch, cut
                 break
 
-    def blocks(self) -> dict[int, range]:
-        """Return, for each size of block, the first rows of those that have it."""
+    def blocks(self) -> Iterator[tuple[list[Kernel], list[tuple[int, int]]]]:
+        """Yield the kernels for each size of block, and the first rows of those that have it."""
         views = {view for kernel in self._cut for view in _moving(kernel) if view.strides[0]}
         nbytes = sum(view.elements * view.buffer.dtype.itemsize for view in views)
         least = _PRODUCT_ROWS if any(k.roots and len(k.shape) == 2 for k in self._cut) else 1
@@ -53,7 +53,8 @@ class RowBlocks:
         rows = ceil_div(self._batch, count)
         whole = self._batch - self._batch % rows
         blocks = {rows: range(0, whole, rows), self._batch % rows: range(whole, self._batch, rows)}
-        return {size: firsts for size, firsts in blocks.items() if firsts}
+        for size in filter(blocks.get, blocks):
+            yield self.kernels(size), [(first, 0) for first in blocks[size]]
 
     def kernels(self, rows: int) -> list[Kernel]:
         """Return the kernels for the first so many rows."""
@@ -85,9 +86,9 @@ class RowBlocks:
 
         return [cut(kernel) if kernel in self._cut else kernel for kernel in self._kernels]
 
-    def row_stride(self, buffer: Buffer) -> int:
+    def strides(self, buffer: Buffer) -> tuple[int, ...]:
         """Count the elements from one row to the next, in a buffer that `kernels` have used."""
-        return self._strides.get(buffer, 0)
+        return self._strides.get(buffer, 0), 0
 
     def _with_rows(self, batch: int) -> set[Kernel]:
         """Return the kernels that have rows, or none if some other would spoil the blocks."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xpnet.compiler.cpu.instructions import compute
-from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Pointer, unravel
+from xpnet.compiler.cpu.ir import INT64, Function, Index, Int, Place, Pointer, unravel
 from xpnet.compiler.cpu.target import Target
 from xpnet.compiler.cpu.vectors import Lanes, Vector, load, store
 from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
@@ -40,12 +40,12 @@ def element_cycles(kernel: Kernel, target: Target) -> float:
 
 def far(views: Iterable[View]) -> list[View]:
     """Pick the arrays that are too large to stay near the core."""
-    large = (view for view in views if view.buffer.nbytes > _NEAR_BYTES)
+    large = (view for view in views if view.buffer.far or view.buffer.nbytes > _NEAR_BYTES)
     return [
         view
         for view in dict.fromkeys(large)
         if view.buffer.storage is not Storage.IOTA
-        and view.elements * view.buffer.dtype.itemsize > _NEAR_BYTES
+        and (view.buffer.far or view.elements * view.buffer.dtype.itemsize > _NEAR_BYTES)
     ]
 
 
@@ -222,7 +222,10 @@ class Stage(Function):
         """Read the elements that run along the last axis from `index`."""
         buffer = view.buffer
         if buffer.storage is Storage.IOTA:
-            start = self._offset(view, index) + self.limit(view.offset)
+            first = self.limit(view.offset)
+            if buffer.source:  # It is on a track, and so moves as an address does.
+                first = Index(self, self.word(Place(buffer, view.offset), "i64"))
+            start = self._offset(view, index) + first
             return Vector.ramp(self, start, view.strides[-1], buffer.dtype, lanes.width)
         return load(self._streaming(view, index), lanes, view.strides[-1])
 
