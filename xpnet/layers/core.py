@@ -219,6 +219,7 @@ class Lambda(Layer):
         "mask": optional(_as_function),
     }
     mask: Callable[[Any, Any], Any] | None = None
+    __xpnet_later__ = frozenset({"mask"})
 
     def __init__(
         self,
@@ -230,7 +231,9 @@ class Lambda(Layer):
         **options: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**options)
-        self.function, self.mask = function, mask
+        self.function = function
+        if mask is not None:  # Earlier checkpoints of subclasses lack the attribute.
+            self.mask = mask
         self.arguments: Any = arguments
 
     def call(self, x: Any, training: bool = False) -> Any:
@@ -243,7 +246,7 @@ class Lambda(Layer):
         return self.function(x, **mode | self.arguments)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        if self.mask is not None:
+        if callable(self.mask):
             return self.mask(inputs, mask)
         if mask is not None and not takes(self.function, "mask"):
             masks.note_dropped(self)

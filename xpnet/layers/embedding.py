@@ -83,6 +83,7 @@ class Embedding(Layer):
         **weight_checks("embeddings"),
     }
     mask_zero = False
+    __xpnet_later__ = frozenset({"mask_zero"})
 
     def __init__(
         self,
@@ -104,7 +105,8 @@ class Embedding(Layer):
         self.embeddings_initializer = embeddings_initializer
         self.embeddings_regularizer = embeddings_regularizer
         self.embeddings_constraint = embeddings_constraint
-        self.mask_zero = mask_zero
+        if mask_zero is not False:  # Earlier checkpoints of subclasses lack the attribute.
+            self.mask_zero = mask_zero
         if weights is not None:
             if type(self).__init__ is Embedding.__init__:  # The Variable is saved in its place.
                 amend_record(self, kwargs=record_of(self).kwargs | {"weights": None})
