@@ -3,7 +3,9 @@ import pytest
 
 import xpnet
 from numerics import run, sample
-from xpnet import ops
+from xpnet import layers, ops
+from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.tracing import Spec, trace
 from xpnet.measures import endings
 
 ENDINGS = {
@@ -30,3 +32,21 @@ def test_the_logits_behind_probabilities_are_found(backend, ending):
         np.testing.assert_allclose(np.diff(logits), np.diff(z), atol=1e-6)
     elif link == "sigmoid":
         np.testing.assert_array_equal(logits, z)
+
+
+@pytest.mark.parametrize(
+    ("stack", "ending"),
+    [
+        (lambda: [layers.SimpleRNN(3, "softmax", return_sequences=True)], "softmax"),
+        (lambda: [layers.SimpleRNN(3, "sigmoid")], "sigmoid"),
+        (lambda: [layers.Dense(3, "sigmoid"), layers.GRU(3)], "other"),
+    ],
+)
+def test_a_recurrent_ending_is_read_from_a_few_steps(stack, ending, monkeypatch):
+    lengths, repeat = set(), Interpreter._repeat
+    monkeypatch.setattr(
+        Interpreter, "_repeat", lambda *given: lengths.add(given[1].param.length) or repeat(*given)
+    )
+    model, found = xpnet.Sequential(stack()), []
+    trace(lambda x: found.append(endings.ending_of(model(x))), [Spec.of(sample((8, 50, 2)))])
+    assert (found[-1], lengths) == (ending, {4})

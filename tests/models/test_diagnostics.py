@@ -143,3 +143,19 @@ def test_worst_mistakes_are_the_surest_wrong_answers():
 def test_a_regressions_worst_mistakes_name_the_target():
     found = linear([[1, 2]], "mse").worst_mistakes([[1], [2], [3]], [[0, 2], [2, 9], [3, 6]])
     assert [m[:5] for m in found] == [(1, 9, 4, None, 1), (0, 0, 1, None, 0)]
+
+
+def test_a_layer_that_is_called_within_a_loop_is_left_out():
+    class Refine(xpnet.Layer):
+        def __init__(self):
+            super().__init__(name="refine")
+            self.inner = layers.Dense(64, "tanh")
+
+        def call(self, x):
+            return xpnet.scan(lambda h, _: (self.inner(h), None), x, length=2)[0]
+
+    model = noisy(Refine())
+    first, *_ = model.layer_statistics(X, Y)
+    inner = model.layers[0].inner
+    assert first.name == "refine" and first.gradient > 0
+    assert first.spread == pytest.approx(inner(inner(X)).std(), rel=0.05)

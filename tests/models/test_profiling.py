@@ -31,6 +31,14 @@ def test_each_layer_has_its_time_and_operations(backend):
         assert str(profile).splitlines()[-1].split()[::2] == ["Total", "100%"]
 
 
+def test_a_loop_s_products_count_for_each_step(backend):
+    model = xpnet.Sequential([layers.SimpleRNN(4, name="rnn")], backend=backend.backend)
+    model.compile("sgd", "mse", jit=backend.jit)
+    profile = model.profile(X[..., 0], batch_size=16)
+    flops = sum(layer.flops for layer in profile.layers if layer.name.startswith("rnn"))
+    assert flops == 8 * 2 * 16 * (8 + 4) * 4
+
+
 def test_profiling_changes_nothing_about_later_training(backend):
     results = []
     for profiled in (False, True):

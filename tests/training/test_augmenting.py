@@ -110,6 +110,7 @@ IMAGE_ENDINGS = {
     "list of depths": lambda: [Flatten(), Dense(64), Reshape((64, 1))],
     "columns": lambda: [Conv2D(1, (8, 1)), Flatten()],
     "pooled decoder": lambda: [layers.GlobalMaxPooling2D(), Dense(64), Reshape((8, 8, 1))],
+    "recurrent rows": lambda: [Reshape((8, 24)), layers.SimpleRNN(2, return_sequences=True)],
     "one of the places": lambda: [Conv2D(1, 1), Flatten(), layers.Softmax()],
 }
 OTHER_ENDINGS = {
@@ -124,6 +125,7 @@ OTHER_ENDINGS = {
     "grid of answers": lambda: [Flatten(), Dense(24), Reshape((2, 3, 4))],
     "pooled grid": lambda: [layers.GlobalAveragePooling2D(), Dense(18), Reshape((3, 3, 2))],
     "tokens": lambda: [Reshape((64, 3)), Dense(5), layers.GlobalAveragePooling1D()],
+    "last state": lambda: [Reshape((8, 24)), layers.SimpleRNN(2)],
     "transposed": lambda: [Conv2D(60, 7), Reshape((4, 60)), layers.Permute((2, 1)), Dense(1)],
 }
 
@@ -348,6 +350,9 @@ WHOLE_VIEWS = {
     "flat, channels first": lambda: [layers.Permute((3, 1, 2)), Flatten()],
     "doubled and flat": lambda: [layers.UpSampling2D(), Flatten()],
     "padded, then cropped": lambda: [layers.ZeroPadding2D(2), HALF(), layers.Cropping2D(1)],
+    "looped": lambda: [
+        own(lambda xp, x: xpnet.scan(lambda h, _: (h * x / 2, None), x, length=2)[0])
+    ],
     "gated": lambda: [HALF(), own(lambda xp, x: x * xp.mean(x, axis=(1, 2), keepdims=True))],
 }
 CENTRES = {

@@ -1,5 +1,7 @@
 """A loss or a gradient that is not finite is traced to its layer and operation."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,37 @@ def test_a_loss_is_named_and_an_overflow_still_points_to_the_rate(backend):
     model = echo(backend, 1, loss="mse", optimizer=optimizers.SGD(3))
     said = message(lambda: model.fit([1], [0], epochs=200, verbose=0))
     assert "came from multiply in the loss" in said and "learning rate below 3" in said
+
+
+def looped(step):
+    """Return a function that takes its argument through three steps."""
+    return lambda xp, x: xpnet.scan(lambda h, _: (step(xp, h), None), x, length=3)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (looped(lambda xp, h: xp.tanh(xp.log(h + 0.9))), "NaN came from log in"),
+        (looped(looped(lambda xp, h: xp.sqrt(h + 1) - 2)), "NaN came from sqrt in"),
+        (looped(lambda xp, h: 0 * xp.sqrt(h * h)), "from the gradient of sqrt"),
+        (lambda xp, x: looped(lambda xp, h: h * h)(xp, xp.sqrt(x)), "NaN came from sqrt in"),
+        # The root's NaN is masked in each step, and the log's comes only in the last.
+        (looped(lambda xp, h: xp.where(h > 9, xp.sqrt(h), xp.log(h + 2.2) - 2)), "from log in"),
+    ],
+)
+def test_a_fault_is_followed_through_a_loop_s_steps(function, words):
+    model = through(SimpleNamespace(jit=False), function)
+    said = message(lambda: model.fit([[-0.5]], [0], verbose=0))
+    assert words in said and "'net/own'" in said
+
+
+def test_a_loss_s_demand_on_the_data_is_named_behind_a_loop():
+    class Penalty(xpnet.Layer):
+        def call(self, x):
+            self.add_loss(xpnet.losses.MeanSquaredError()(x, 2 * x, -1 - x[:, 0] ** 2))
+            return x
+
+    model = xpnet.Sequential([layers.SimpleRNN(1), Penalty()])
+    model.compile("sgd", "mse", jit=False)
+    said = message(lambda: model.fit(np.ones((2, 3, 1)), np.ones(2), verbose=0))
+    assert "The cause is in the data: 'mean_squared_error' needs weights of at least 0" in said

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from xpnet.graph.nodes import Node
+from xpnet.graph.nodes import Loop, Node
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Primitive, Shape, Window
 
 LEAST_AREA = 64
@@ -82,8 +82,13 @@ def follow(
 
     Those are heights if `axis` is 1, and widths if it is 2, of images that have this `size`.
     """
-    sides = dict(seeds)
+    sides, results = dict(seeds), dict[Node, list[Side | None]]()
     for node in nodes:
+        if node.op is Primitive.SCAN:
+            results[node] = _through(node, sides, axis, size)
+            continue
+        if node.op is Primitive.RESULT and (result := results[node.operands[0]][node.param]):
+            sides[node] = result
         found = [_after(node, i, sides[x]) for i, x in enumerate(node.operands) if x in sides]
         if node in seeds or not (kept := [side for side in found if side]):
             continue
@@ -101,6 +106,30 @@ def follow(
             )
         sides[node] = side
     return sides
+
+
+def _through(scan: Node, sides: Mapping[Node, Side], axis: int, size: Shape) -> list[Side | None]:
+    """Return what a loop's results have. A side that it steps along is kept by those it stacks."""
+    loop: Loop = scan.param
+    body, seeds, along = loop.body, dict[Node, Side](), list[Side]()
+    for number, (x, operand) in enumerate(zip(body.inputs, scan.operands, strict=True)):
+        if (side := sides.get(operand)) is None:
+            continue
+        is_sequence = 0 <= number - loop.carries < loop.sequences
+        if is_sequence and side.kind < Kind.MIXED and side.axis_in(operand.shape) == 0:
+            along.append(side)
+            if side.kind is Kind.OTHER:
+                continue
+            side = side._replace(kind=Kind.MIXED, length=1, stride=1)
+        seeds[x] = side
+    inner = follow(nodes := body.nodes(), seeds, axis, size)
+    carried = zip(body.inputs[: loop.carries], body.outputs, strict=False)
+    inner = follow(nodes, seeds | {x: inner[y] for x, y in carried if y in inner}, axis, size)
+    found = [*map(inner.get, body.outputs)]
+    if along:
+        side = min(along, key=lambda side: side.kind)._replace(length=loop.length)
+        found[loop.carries :] = (side._replace(stride=y.size) for y in body.outputs[loop.carries :])
+    return found
 
 
 def _after(node: Node, position: int, side: Side) -> Side | None:

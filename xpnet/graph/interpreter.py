@@ -33,8 +33,10 @@ class Interpreter(Program):
                 fixed[node] = None
             else:
                 computed.append(node)
-        loops = (node for node in computed if node.op is Primitive.SCAN)
-        self._bodies = {node: Interpreter(node.param.body, backend) for node in loops}
+        self._bodies: dict[Node, Interpreter] = {}  # Also of the loops within loops.
+        for node in (node for node in computed if node.op is Primitive.SCAN):
+            body = self._bodies[node] = Interpreter(node.param.body, backend)
+            self._bodies |= body._bodies
         needed = {*graph.outputs, *graph.updates.values()}
         self._steps: list[tuple[Node, set[Node]]] = []
         for node in reversed(computed):
@@ -57,17 +59,25 @@ class Interpreter(Program):
             live[node] = share * stored
             total += live[node]
             # A primitive may hold a second array of its result's size.
-            peak = max(peak, total + live[node] + patch_bytes(self.backend, node, share))
+            peak = max(peak, total + live[node] + self._working_bytes(node, share))
             total -= sum(live.pop(operand, 0) for operand in finished)
         return super()._bytes_needed(share) + peak
+
+    def _working_bytes(self, node: Node, share: float) -> float:
+        if node.op is not Primitive.SCAN:
+            return patch_bytes(self.backend, node, share)
+        ys = node.param.body.outputs[node.param.carries :]
+        stacked = share * node.param.length * sum(y.size * y.dtype.itemsize for y in ys)
+        return float(2 * stacked + self._bodies[node]._bytes_needed(share))  # noqa: SLF001
 
     def timed(self, *inputs: Array) -> list[Timing]:
         timings = []
 
         def compute(node: Node, *operands: Array) -> Array:
             start, result = time.perf_counter(), self._compute(node, *operands)
+            last = result[-1] if node.op is Primitive.SCAN else result
             if self.backend.name != "numpy" and node.size:  # Reading a value waits for the device.
-                float(result[(0,) * result.ndim])
+                float(last[(0,) * last.ndim])
             timings.append(Timing(Work.of([node]), time.perf_counter() - start, 1))
             return result
 
@@ -75,6 +85,8 @@ class Interpreter(Program):
         return timings
 
     def _compute(self, node: Node, *operands: Array) -> Array:
+        if node.op is Primitive.SCAN:
+            return self._repeat(node, operands)
         return REFERENCE[node.op](self.backend, node, *operands)
 
     def _values(self, inputs: Sequence[Array], compute: Callable[..., Array]) -> dict[Node, Array]:
@@ -82,24 +94,23 @@ class Interpreter(Program):
         values = self._constants | dict(zip(self.graph.inputs, inputs, strict=True))
         values.update((node, node.param.storage) for node in self._reads)
         for node, finished in self._steps:
-            operands = [values[operand] for operand in node.operands]
-            if node.op is Primitive.SCAN:
-                values[node] = self._bodies[node].repeated(node.param, operands, compute)
-            else:
-                values[node] = compute(node, *operands)
+            values[node] = compute(node, *(values[operand] for operand in node.operands))
             for operand in finished:
                 del values[operand]
         return values
 
-    def repeated(
-        self, loop: Loop, operands: list[Array], compute: Callable[..., Array]
+    def _repeat(
+        self, scan: Node, operands: Sequence[Array], after_step: Callable[[], None] = lambda: None
     ) -> list[Array]:
-        """Run this graph as a loop's body, and return the loop's results."""
+        """Run a loop, and return its results."""
+        loop: Loop = scan.param
+        body = self._bodies[scan]
         (carries, sequences, captured), steps = loop.parted(operands), {}
         for position in loop.positions:
             parts = (x[position, ...] for x in sequences)
-            values = self._values([*carries, *parts, *captured], compute)
-            outputs = [values[node] for node in self.graph.outputs]
+            values = body._values([*carries, *parts, *captured], self._compute)  # noqa: SLF001
+            after_step()
+            outputs = [values[node] for node in body.graph.outputs]
             carries, steps[position] = outputs[: loop.carries], outputs[loop.carries :]
         columns = zip(*(steps[position] for position in range(loop.length)), strict=True)
         return [*carries, *map(self.backend.xp.stack, columns)]

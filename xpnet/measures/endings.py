@@ -5,6 +5,7 @@ users' own layers. A softmax or a sigmoid is matched by its form, which also giv
 other ending is tried on random numbers, to see whether it can only give probabilities.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from xpnet.graph.primitives import VIEWS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.shaping import reshape
 from xpnet.graph.symbolic import NeedsConcrete
+from xpnet.graph.timing import matrix_flops
 from xpnet.graph.tracer import Tracer
 from xpnet.graph.variable import Variable
 
@@ -30,6 +32,7 @@ _RANGES = {Op.RELU: (0.0, math.inf), Op.TANH: (-1.0, 1.0)}
 _SCALES = (1.0, 10.0, 1e6)
 _VARIABLE_SIZES = (1.0, 0.01, 100.0)
 _PROBED_ROWS = 32  # In each trial.
+_PROBED_STEPS = 4  # Of a recurrent layer.
 _ROUNDING = 1e-4
 
 
@@ -82,9 +85,14 @@ def _hides_link(output: Tracer) -> bool:
         seen.add(node)
         if _redistributes(node) or _before_softmax(node, any_axis=True) or _before_sigmoid(node):
             return True
-        if node.op not in _PRODUCTS:
+        if node.op not in _PRODUCTS and not _is_recurrent(node):
             pending += _before_silu(node) or node.operands
     return False
+
+
+def _is_recurrent(node: Node) -> bool:
+    """Match a loop whose steps have products."""
+    return node.op is Op.SCAN and matrix_flops(node) > 0
 
 
 def _redistributes(node: Node) -> bool:
@@ -230,8 +238,27 @@ def _after_the_weights(output: Node) -> Graph:
         else:
             param = node.param.astype(dtype) if node.op is Op.CONSTANT else node.param
             operands = tuple(new[x] for x in node.operands)
-            new[node] = Node(node.op, operands, node.shape, dtype, param)
+            new[node] = _shortened(Node(node.op, operands, node.shape, dtype, param))
     return Graph([copy for node, copy in new.items() if node in inputs], [new[output]], {})
+
+
+def _shortened(node: Node) -> Node:
+    """Let a recurrent loop take only a few steps, whose outputs then fill all its positions."""
+    if _is_recurrent(node) and (loop := node.param).length > _PROBED_STEPS:
+        firsts, sequences, captured = loop.parted(node.operands)
+        operands = (*firsts, *(_cycled(x, _PROBED_STEPS) for x in sequences), *captured)
+        loop = dataclasses.replace(loop, length=_PROBED_STEPS)
+        return Node(Op.SCAN, operands, (), node.dtype, loop)
+    if node.op is Op.RESULT and node.param >= (loop := node.operands[0].param).carries:
+        few = dataclasses.replace(node, shape=(loop.length, *node.shape[1:]))
+        return _cycled(few, node.shape[0])
+    return node
+
+
+def _cycled(x: Node, length: int) -> Node:
+    rows = np.arange(length) % x.shape[0]
+    positions = Node(Op.CONSTANT, (), rows.shape, rows.dtype, rows)
+    return Node(Op.TAKE, (x, positions), (length, *x.shape[1:]), x.dtype)
 
 
 def _since_the_weights(output: Node) -> tuple[set[Node], set[Node]]:

@@ -178,5 +178,4 @@ class Step(abc.ABC):
 
         batch, backend = steps.first_batch(), self._network.backend
         graph = trace_once(results, [*map(Spec.of, batch)], backend).graph
-        fault = first_fault(graph, backend, batch)
-        return fault and fault._replace(demand=demands.get(fault.node))
+        return first_fault(graph, backend, batch, demands)
