@@ -44,9 +44,9 @@ _STORAGE = {
 }
 
 
-def fuse(graph: Graph, tiny: int = TINY) -> list[Kernel]:
+def fuse(graph: Graph, tiny: int = TINY, kept_carry: int = _KEPT_CARRY) -> list[Kernel]:
     """Return the kernels that compute a simplified graph, in an order in which they can run."""
-    fuser = _Fuser(tiny)
+    fuser = _Fuser(tiny, kept_carry)
     nodes = fuser.visit_all(graph.nodes())
     for position, node in enumerate(graph.outputs):
         if node.size:
@@ -86,8 +86,8 @@ def fuse_step(kernel: Kernel, rules: Sequence[Rule] = (), tiny: int = TINY) -> l
 
 
 class _Fuser:
-    def __init__(self, tiny: int) -> None:
-        self._tiny = tiny
+    def __init__(self, tiny: int, kept_carry: int = _KEPT_CARRY) -> None:
+        self._tiny, self._kept_carry = tiny, kept_carry
         self.targets: dict[Node, View] = {}  # Where nodes go, if they must be in memory anyway.
         self._results: dict[Node, list[View]] = {}  # Of each SCAN.
         self.kernels: dict[Kernel, int] = {}  # Each with its number.
@@ -248,7 +248,7 @@ class _Fuser:
         results, stacks, operands = [], dict[Node, View](), []
         start, end = (loop.length, 0) if loop.reverse else (0, loop.length)
         for first, old, new in zip(firsts, body.inputs, body.outputs, strict=False):
-            wraps = old not in ys and new not in ys and first.size > _KEPT_CARRY
+            wraps = old not in ys and new not in ys and first.size > self._kept_carry
             slots = View.fresh((2 if wraps else loop.length + 1, *first.shape), first.dtype)
             track = Track(slots.buffer.view(first.shape), first.size, wraps=wraps)
             self.store(self.place(first), first, track.at(start))

@@ -21,6 +21,7 @@ from xpnet.layers.embedding import lookups
 from xpnet.layers.internals import all_layers, internals
 from xpnet.layers.preprocessing import Adaptation
 from xpnet.models import Model
+from xpnet.network.inputs import check_ready
 from xpnet.network.network import Network, network_of
 from xpnet.network.text_inputs import TextInput
 from xpnet.objectives.head import Kind, OutputHead
@@ -135,11 +136,12 @@ class Description:
 def describe(model: Model, frozen: FrozenModel, dtypes: Sequence[DType]) -> Description:
     """Gather what a model knows of its data. Refuse input `dtypes` that cannot hold that data."""
     network, graph = network_of(model), frozen.graph
+    check_ready(signature := network.signature(graph.inputs))
     _check_pixels_fit(network, dtypes[0])
     _check_words_fit(network, dtypes[0])
     ids = _notes_on_ids(model, graph)
     inputs = [_input(network, graph, n, name, ids[n]) for n, name in enumerate(frozen.input_names)]
-    heads = network.signature(graph.inputs).heads
+    heads = signature.heads
     named = model.preprocessing.targets if model.preprocessing and len(heads) == 1 else ()
     return Description(inputs, [_output(network, head, named) for head in heads])
 

@@ -1,33 +1,36 @@
 """A model's inference graph with its weights as constants, which exporters start from."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpnet.backends import NUMPY
-from xpnet.compiler.simplify import Rewriter, simplify
+from xpnet.compiler.simplify import Rewriter, Rule, simplify
 from xpnet.graph.interpreter import Interpreter
+from xpnet.graph.loops.motion import lean_loops
 from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.primitives import ELEMENTWISE, Primitive
 from xpnet.graph.tracing import Spec, trace
 from xpnet.layers.internals import is_stateful
 from xpnet.layers.symbols import Symbol
 from xpnet.models import Model
-from xpnet.network.inputs import check_ready
 from xpnet.network.network import network_of
 from xpnet.ops.attention import all_at_once
 
 Values: TypeAlias = np.ndarray[Any, Any]
+
+_LARGEST_MADE = 2**24  # Elements that are computed ahead from fewer, as a mask of all pairs is.
 
 
 @dataclasses.dataclass(frozen=True)
 class FrozenModel:
     """A simplified graph without Variables, and what its inputs and outputs are called.
 
-    What depends on no input is a CONSTANT, or computed from the BROADCAST of one. Convolutions
-    may be grouped.
+    What depends on no input is a CONSTANT, or computed from the BROADCAST of one or in a loop.
+    Convolutions may be grouped.
     """
 
     graph: Graph
@@ -62,7 +65,6 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
     `keep_ranges` leaves IOTA nodes as they are.
     """
     network = network_of(model)
-    check_ready(network.signature(specs))
     graph = trace_prediction(model, specs)
     if graph.updates:
         raise ValueError(
@@ -70,11 +72,13 @@ def freeze(model: Model, specs: Sequence[Spec], *, keep_ranges: bool = False) ->
             "drawing random numbers, and an exported model has no state. Do that only when "
             "`training` is true."
         )
-    rules = [_read, _fold] if keep_ranges else [_read, _fold, _count]
+    rules: list[Rule] = [_read, _fold] if keep_ranges else [_read, _fold, _count]
+    rules.append(functools.partial(_simplify_body, rules))
+    graph = simplify(lean_loops(graph, batch=False), rules)
     inputs, outputs = network.wired().inputs, network.wired().outputs
     features = model.preprocessing.features if model.preprocessing else ()
     classes = network.classes_by_output()
-    return FrozenModel(simplify(graph, rules), inputs.names, outputs.names, classes, features)
+    return FrozenModel(graph, inputs.names, outputs.names, classes, features)
 
 
 def trace_prediction(model: Model, specs: Sequence[Spec]) -> Graph:
@@ -103,7 +107,17 @@ def _fold(new: Rewriter, node: Node) -> Node | None:
     narrowed = (Primitive.BROADCAST,) if node.op in ELEMENTWISE else ()
     sources = [x.operands[0] if x.op in narrowed else x for x in node.operands]
     constant = sources and all(x.op is Primitive.CONSTANT for x in sources)
-    return _computed(new, node) if constant and node.op is not Primitive.BROADCAST else None
+    if not constant or node.op in (Primitive.BROADCAST, Primitive.SCAN):
+        return None
+    small = node.size <= max(_LARGEST_MADE, sum(x.size for x in sources))
+    return _computed(new, node) if small else None
+
+
+def _simplify_body(rules: Sequence[Rule], new: Rewriter, node: Node) -> Node | None:
+    if node.op is not Primitive.SCAN:
+        return None
+    loop = dataclasses.replace(node.param, body=simplify(node.param.body, rules))
+    return dataclasses.replace(node, param=loop)
 
 
 def _count(new: Rewriter, node: Node) -> Node | None:

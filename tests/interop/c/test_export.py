@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import c_programs
+import loop_cases
+import loop_models
 import xpnet
 from xpnet import activations, layers, ops
 from xpnet.graph.nodes import Graph
@@ -113,6 +115,43 @@ def test_integers_wrap_around_without_undefined_behaviour(tmp_path):
     x = np.array([[-(2**31), 2**31 - 1, 0, -1], [-7, 7, 2, 2], [5, -9, -4, 0]], "int32")
     model = side_by_side((4,), branches, "int32")
     check(model, tmp_path, x, input_dtype="int32")
+
+
+def test_loops(tmp_path):
+    branches = [loop_models.Case(case, each_row=True) for case in loop_cases.CASES]
+    kernel = RNG.normal(size=(2, 3, 3)).astype("float32")
+
+    def convolve(h, x):
+        return ops.tanh(ops.conv(h, kernel, padding="same") + x), None
+
+    branches += [
+        lambda xp, x: xpnet.scan(convolve, x, xp.stack([x, -x, x]), reverse=True)[0],
+        lambda xp, x: x * xpnet.scan(lambda n, _: (n * 0.5, None), 1.0, length=1)[0],
+    ]
+    check(side_by_side((5, 3), branches), tmp_path, RNG.normal(size=(2, 5, 3)).astype("float32"))
+
+
+@pytest.mark.parametrize("make", [loop_models.recurrent, loop_models.attending])
+def test_recurrent_layers_attention_and_masks(tmp_path, make):
+    check(model := make(6), tmp_path, loop_models.padded(model, 3, 6))
+
+
+def test_a_loop_takes_no_more_code_or_memory_for_more_steps(tmp_path):
+    sizes = set()
+    for steps in (100, 999):
+        model = xpnet.Sequential([xpnet.Input((steps, 3)), layers.LSTM(4), layers.Dense(2)])
+        export = to_c(model, tmp_path)
+        sizes.add((export.ram_bytes, export.flash_bytes, export.source.read_text().count("\n")))
+    assert len(sizes) == 1
+    assert export.ram_bytes <= 4 * (2 * 2 * 4 + 2 * 16)  # Two slots a state, and two products.
+    assert c_programs.cortex_m4_sections(export)[0][".bss"] == export.ram_bytes
+
+
+def test_a_loop_is_refused_in_int8(tmp_path):
+    model = xpnet.Sequential([xpnet.Input((5, 3)), layers.GRU(2, name="memory")])
+    with pytest.raises(ValueError, match=r"memory runs a loop.*export it in floats"):
+        to_c(model, tmp_path / "c", quantize="int8", calibration=RNG.normal(size=(9, 5, 3)))
+    assert not list(tmp_path.iterdir())
 
 
 def test_several_inputs_and_an_embedding(tmp_path):

@@ -9,6 +9,8 @@ import onnx
 import onnxruntime
 import pytest
 
+import loop_cases
+import loop_models
 import xpnet
 from xpnet import activations, layers, ops
 from xpnet.backends import NUMPY
@@ -171,6 +173,10 @@ def kernel_gradient(groups):
     return function
 
 
+def repeated(x, function, length=2):
+    return xpnet.scan(lambda h, _: (function(h), None), x, length=length)[0]
+
+
 def applied(names, call):
     return {name: functools.partial(call, getattr(xp, name)) for name in names.split()}
 
@@ -205,6 +211,10 @@ FUNCTIONS = {
     "sum_pool": lambda x: xpnet.grad(
         lambda y: xp.sum(gradient(lambda z: ops.average_pool(z, 2))(y) * x)
     )(x),
+    "scan_of_images": lambda x, k=normal(3, 2, 4, 4) / 4: xpnet.scan(  # noqa: B008
+        lambda h, _: (ops.tanh(ops.conv(h, k, padding="same") + x), None), x, length=3
+    )[0],
+    "scan_over_rows": lambda x: xpnet.scan(lambda s, row: (s + row, s), x[0, ...], x)[1],
     "kernel_grad": kernel_gradient(1),
     "grouped_kernel_grad": kernel_gradient(2),
 }
@@ -326,6 +336,40 @@ def test_open_lengths_stay_free(export):
         agree(run, model, normal(2, height, width, 2))
 
 
+@pytest.mark.parametrize("case", loop_cases.CASES)
+def test_a_loop_takes_any_batch_and_length(export, case):
+    run = export(model := network((None, 3), loop_models.Case(case)))
+    for rows, length in [(1, 1), (3, 7)]:
+        agree(run, model, normal(rows, length, 3))
+
+
+@pytest.mark.parametrize("make", [loop_models.recurrent, loop_models.attending])
+def test_recurrent_layers_attention_and_masks_take_any_batch_and_length(export, make):
+    run = export(model := make(None))
+    for rows, length in [(1, 1), (4, 7)]:
+        agree(run, model, loop_models.padded(model, rows, length))
+
+
+def test_a_file_does_not_grow_with_the_steps_or_repeat_shared_weights(export):
+    def size(steps, calls):
+        x, lstm = xpnet.Input((steps, 64), name="x"), layers.LSTM(64, name="lstm")
+        y = lstm(x) if calls == 1 else lstm(x) - lstm(-x)
+        return export(xpnet.Model(x, layers.Dense(1, name="y")(y), name="m")).path.stat().st_size
+
+    assert size(5000, 1) - size(5, 1) < 20
+    assert size(5, 2) < 1.1 * size(5, 1)
+
+
+def test_free_lengths_are_shared_only_by_inputs_that_need_it(export):
+    a, b = xpnet.Input((None, 2), name="a"), xpnet.Input((None, 2), name="b")
+    masks = [xpnet.Input((None,), dtype="bool", name=name) for name in ("of_a", "of_b")]
+    ends = [layers.GRU(2)(x, mask=mask) for x, mask in zip((a, b), masks, strict=True)]
+    run = export(model := xpnet.Model([a, b, *masks], layers.Dense(1)(layers.Add()(ends))))
+    agree(run, model, normal(2, 5, 2), normal(2, 3, 2), normal(2, 5) > 0, normal(2, 3) > 0)
+    names = [port.type.tensor_type.shape.dim[1].dim_param for port in run.proto.graph.input]
+    assert names == ["a_1", "b_1"] * 2
+
+
 def test_what_cannot_stay_free_is_refused_and_can_be_fixed(export, tmp_path):
     model = network((None, 2), lambda x: x[:, :2000] / x.shape[1] ** 0.5)
     with pytest.raises(TraceError, match=r"apply.*changes with the size.*input_shape="):
@@ -347,6 +391,9 @@ def test_what_cannot_stay_free_is_refused_and_can_be_fixed(export, tmp_path):
         (lambda x: x if x.shape[0] == 1 else x - xp.mean(x, axis=0), TraceError, "one row"),
         (lambda x: x * (2 if x.shape[0] == 1 else 3), TraceError, "apply.*one row"),
         (lambda x: x * max(x.shape[0], 2), TraceError, "one row"),
+        (lambda x: repeated(x, lambda h: h * max(x.shape[0], 2)), TraceError, "one row"),
+        (lambda x: repeated(x, xp.sin, max(x.shape[0], 2)), TraceError, "one row"),
+        (lambda x: repeated(x, lambda h: h * x.shape[0] ** 0.5), TraceError, "a constant"),
         (lambda x: x if x.shape[0] == 1 else x[:, ::-1], TraceError, "one row"),
         (lambda x: x * x.shape[0] ** 0.5, TraceError, "each row on its own"),
         (lambda x: x + xpnet.random.normal(x.shape, like=x), ValueError, "random numbers"),

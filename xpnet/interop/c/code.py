@@ -32,7 +32,7 @@ class Code:
 
     @contextlib.contextmanager
     def block(self, head: str) -> Iterator[None]:
-        self.add(f"{head} {{")
+        self.add(f"{head} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1

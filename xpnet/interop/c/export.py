@@ -10,6 +10,7 @@ import numpy as np
 
 from xpnet._base.arguments import choose
 from xpnet._base.tracebacks import entry_point, warn
+from xpnet.graph.primitives import Primitive
 from xpnet.interop.c.calibrate import Calibration
 from xpnet.interop.c.expressions import c_type
 from xpnet.interop.c.mixed_precision import Quantization, quantize_safely
@@ -126,6 +127,11 @@ def to_c(
     graph, found = prepared(frozen.graph, dtype), None
     description = describe(model, frozen, [dtype] * len(model.inputs))
     if quantize is not None:
+        if loop := next((node for node in graph.nodes() if node.op is Primitive.SCAN), None):
+            raise ValueError(
+                f"{loop.origin or 'The model'} runs a loop, as recurrent layers do, and there is "
+                "no int8 code for that. Leave out quantize and calibration, to export it in floats."
+            )
         found = quantize_safely(graph, Calibration(model, calibration, graph), description.outputs)
         graph = found.graph
         for message in found.warnings():

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from xpnet.compiler.kernels import Buffer, Kernel, Storage, View
+from xpnet.compiler.fuse import fuse_step
+from xpnet.compiler.kernels import Buffer, Kernel, Storage, Track, View
 from xpnet.compiler.memory import plan_memory
 from xpnet.compiler.rounding import ceil_div
 from xpnet.interop.c.expressions import c_type, literal, tag
@@ -21,7 +22,10 @@ class Layout:
     def __init__(
         self, kernels: Sequence[Kernel], inputs: Sequence[str], outputs: Sequence[str]
     ) -> None:
-        steps = [[view.buffer for view in (*k.reads(), *k.writes())] for k in kernels]
+        self.bodies: dict[Kernel, list[Kernel]] = {}  # The kernels of one step of each loop.
+        self.positions: dict[Kernel, str] = {}  # The variable of each loop that is being written.
+        self._loops: dict[Buffer, Kernel] = {}
+        steps = list(self._buffers(kernels))
         dtypes = {b.dtype for step in steps for b in step if b.storage is Storage.ARENA}
         self._dtypes = sorted(dtypes, key=tag)
         self._arena = plan_memory(steps, max((dtype.itemsize for dtype in dtypes), default=1))
@@ -33,6 +37,15 @@ class Layout:
         self._arguments = {Storage.INPUT: inputs, Storage.OUTPUT: outputs}
         self._members: dict[Hashable, tuple[str, Values]] = {}
         self._names: dict[Buffer, str] = {}
+
+    def _buffers(self, kernels: Sequence[Kernel]) -> Iterator[list[Buffer]]:
+        """Yield the buffers that each kernel uses. A loop's own stay in use around its body's."""
+        for kernel in kernels:
+            yield (buffers := _used_by(kernel))
+            if kernel.tracks:
+                body = self.bodies[kernel] = fuse_step(kernel, tiny=0)
+                self._loops |= {buffer: kernel for inner in body for buffer in _used_by(inner)}
+                yield from [*self._buffers(body), buffers]
 
     @property
     def ram_bytes(self) -> int:
@@ -52,6 +65,10 @@ class Layout:
     def element(self, view: View, index: Sequence[str]) -> str:
         """Spell the element of a view at one variable, or "0", for each axis."""
         buffer, offset = view.buffer, view.offset
+        if buffer.storage is Storage.TRACK:
+            track, position = buffer.source, self.positions[self._loops[buffer]]
+            slot = f"({position} + 1)" if track.ahead else position
+            return self.element(_slots(view), [f"({slot} % 2)" if track.wraps else slot, *index])
         if buffer.storage is Storage.ARENA:
             # C lets memory change its type only if each access names the union.
             name = f"arena.{tag(buffer.dtype)}"
@@ -93,8 +110,21 @@ class Layout:
         return f"weights.{self._names[buffer]}"
 
 
+def _used_by(kernel: Kernel) -> list[Buffer]:
+    return [view.buffer for view in (*kernel.reads(), *kernel.writes())]
+
+
+def _slots(view: View) -> View:
+    """Return a view on a track as the loop around it sees it, with two slots along a new axis."""
+    track: Track = view.buffer.source
+    strides, offset = (track.stride, *view.strides), track.view.offset + view.offset
+    return View(track.view.buffer, (2, *view.shape), strides, offset)
+
+
 def stored_by(view: View, axis: int) -> View:
     """Store a constant with `axis` outermost, so that the loops over the others read in order."""
+    while view.buffer.storage is Storage.TRACK and not view.buffer.source.stride:
+        view = Track.along(_slots(view)).view
     buffer = view.buffer
     if buffer.storage is not Storage.CONSTANT or not view.elements == buffer.size > 1:
         return view

@@ -47,6 +47,7 @@ def _compact(values: Any, shape: Shape) -> Values:
 def _fold(new: Rewriter, node: Node) -> Node | None:
     if (
         node.operands
+        and node.op is not Primitive.SCAN
         and constant_value(node) is None
         and all(constant_value(x) is not None for x in node.operands)
     ):

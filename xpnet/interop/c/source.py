@@ -33,7 +33,7 @@ class CProgram:
         lists = [*frozen.classes, frozen.features]
         titles = [*_names("classes", len(outputs)), "features"]
         self._texts = {t: texts for t, texts in zip(titles, lists, strict=True) if texts}
-        kernels = fuse(graph, tiny=0)
+        kernels = fuse(graph, tiny=0, kept_carry=0)
         self._layout = Layout(kernels, inputs, outputs)
         self._steps = []
         for number, kernel in enumerate(kernels, start=1):
@@ -136,4 +136,6 @@ def _title(kernel: Kernel) -> str:
     nodes = [*kernel.roots, *kernel.body, *(node for node, _ in kernel.reductions)]
     names = (node.origin.split("/")[-1] for node in nodes if node.origin)
     layers = dict.fromkeys(quote(name, only_ascii=True) for name in names)
+    if kernel.tracks:
+        return f"{', '.join(layers) or 'Loop'}: {kernel.roots[0].param.length} steps"
     return f"{', '.join(layers) or 'Copy'}: {'x'.join(map(str, kernel.shape))}"

@@ -18,8 +18,26 @@ _LONGEST = 60  # Characters in an expression that is not given a name.
 
 
 def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
+    _write(kernel, code := Code(), layout, spell)
+    return code.lines
+
+
+def _write(kernel: Kernel, code: Code, layout: Layout, spell: Expressions) -> None:
+    if not kernel.tracks:
+        _pass(kernel if kernel.roots else kernel.flattened(), code, layout, spell)
+        return
+    loop, s = kernel.roots[0].param, f"s{len(layout.positions)}"
+    layout.positions[kernel] = s
+    up, down = f"0; {s} < {loop.length}; {s}++", f"{loop.length - 1}; {s} >= 0; {s}--"
+    with code.block(f"for (int32_t {s} = {down if loop.reverse else up})"):
+        for inner in layout.bodies[kernel]:
+            with code.block(""):
+                _write(inner, code, layout, spell)
+    del layout.positions[kernel]
+
+
+def _pass(kernel: Kernel, code: Code, layout: Layout, spell: Expressions) -> None:
     """Loop over the kept axes and, within them, over the reduced ones."""
-    kernel, code = kernel if kernel.roots else kernel.flattened(), Code()
     names = numbered("i", len(kernel.shape))
     kept = [1 if axis in kernel.axes else n for axis, n in enumerate(kernel.shape)]
     reduced = [n if axis in kernel.axes else 1 for axis, n in enumerate(kernel.shape)]
@@ -44,7 +62,6 @@ def write_step(kernel: Kernel, layout: Layout, spell: Expressions) -> list[str]:
                 count_term()
         for total, (_, view) in totals:
             code.assign(layout.element(view, outer), total)
-    return code.lines
 
 
 def _compute(

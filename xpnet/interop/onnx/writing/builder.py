@@ -1,7 +1,8 @@
 """An ONNX graph under construction."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,20 @@ class Builder:
         if np.dtype(old) == new:
             return name
         return self("Cast", name, to=self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(new)))
+
+    def port(self, name: str, term: Term, free: Mapping[Length, str] = {}) -> Any:
+        """Describe an input or an output. `free` has the names of free lengths."""
+        shape = [n if isinstance(n, int) else free.get(n) for n in term.shape]
+        kind = self.onnx.helper.np_dtype_to_tensor_dtype(term.dtype)
+        return self.onnx.helper.make_tensor_value_info(name, kind, shape)
+
+    @contextlib.contextmanager
+    def subgraph(self) -> Iterator[None]:
+        """Collect nodes apart. They read earlier tensors, but no later node reads theirs."""
+        outer = self.nodes, self._arranged, self._axes
+        self.nodes, self._arranged, self._axes = {}, dict(self._arranged), dict(self._axes)
+        yield
+        self.nodes, self._arranged, self._axes = outer
 
     def keep(self, term: Term, stored: Stored) -> None:
         self.stored[term] = stored
@@ -137,8 +152,16 @@ class Builder:
         needed, nodes = set(renamed), []
         for node in reversed(self.nodes.values()):
             if needed.intersection(node.output):
-                needed.update(node.input)
-                for names in (node.input, node.output):
-                    names[:] = [renamed.get(name, name) for name in names]
+                needed.update(rename(node, renamed))
                 nodes.append(node)
         return nodes[::-1], {name: x for name, x in self.constants.items() if name in needed}
+
+
+def rename(node: Any, new: Mapping[str, str]) -> list[str]:
+    """Rename the tensors of a node and of its body. Return the old names of those that are read."""
+    read = list(node.input)
+    for names in (node.input, node.output):
+        names[:] = [new.get(name, name) for name in names]
+    return read + [
+        x for each in node.attribute for inner in each.g.node for x in rename(inner, new)
+    ]

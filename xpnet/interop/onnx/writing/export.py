@@ -1,6 +1,8 @@
 """`to_onnx`: tracing a model at several sizes, and writing what the traces share."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -21,8 +23,8 @@ from xpnet.interop.description import Description, describe, quote
 from xpnet.interop.frozen import FrozenModel, freeze, input_symbols, trace_prediction
 from xpnet.interop.onnx.layout import plain
 from xpnet.interop.onnx.reading.model import OnnxModel
-from xpnet.interop.onnx.writing import arrays, windows
-from xpnet.interop.onnx.writing.builder import Builder, Stored
+from xpnet.interop.onnx.writing import arrays, loops, windows
+from xpnet.interop.onnx.writing.builder import Builder, Stored, rename
 from xpnet.interop.onnx.writing.elementwise import elementwise
 from xpnet.interop.onnx.writing.patterns import PATTERNS
 from xpnet.interop.onnx.writing.single_row import check_single_row
@@ -59,6 +61,8 @@ WRITERS: dict[Op, Callable[[Builder, Term], Stored]] = {
     Op.SUM_POOL: windows.sum_pool,
     Op.POOL_ARGMAX: windows.pool_argmax,
     Op.UNPOOL: windows.unpool,
+    Op.SCAN: lambda add, term: loops.scan(_write, add, term),
+    Op.RESULT: loops.result,
 }
 
 
@@ -88,7 +92,7 @@ def to_onnx(
     """
     need("onnx", "onnx")
     check_overwrite(path, overwrite)
-    trials = _trials(_inputs(model, input_shape, dtype))
+    trials = _trials(model, _inputs(model, input_shape, dtype))
     fix = "Pass input_shape= to fix the lengths that are None." if len(trials) > 3 else _ROWS_APART
     try:
         try:
@@ -136,8 +140,8 @@ def _inputs(model: Model, shapes: Any, dtypes: Any) -> list[tuple[tuple[Any, ...
         rows.append(
             tuple(n if n is None else integer(n, "Each length in input_shape") for n in shape)
         )
-    specs = _trials([(row, symbol.dtype) for row, symbol in zip(rows, symbols, strict=True)])[0]
-    precise = need_float64(model, specs)
+    declared = [(row, symbol.dtype) for row, symbol in zip(rows, symbols, strict=True)]
+    precise = need_float64(model, _trials(model, declared)[0])
     return [
         (row, np.dtype(_usual(model, symbol, needed) if dtype is None else dtype))
         for row, symbol, dtype, needed in zip(rows, symbols, dtypes, precise, strict=True)
@@ -156,16 +160,41 @@ def _usual(model: Model, symbol: Symbol, precise: bool) -> Any:
     return np.float32 if symbol.dtype.kind == "f" else symbol.dtype
 
 
-def _trials(inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
-    """Give each free axis lengths of its own: odd and even at every stride, and one far longer."""
+def _trials(model: Model, inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
+    """Keep the free lengths of two inputs apart, unless they must be equal, as a mask's must."""
+
+    def fits(groups: Sequence[int]) -> bool:
+        try:
+            trace_prediction(model, _sized(inputs, groups)[0])
+        except ShapeError:
+            return False
+        return True
+
+    free = [n for n, (shape, _) in enumerate(inputs) if None in shape]
+    if len(free) < 2 or fits(range(len(inputs))):
+        return _sized(inputs, range(len(inputs)))
+    groups = [0] * len(inputs)  # From all being equal, split off each subset that can be.
+    subsets = (each for size in (1, 2, 3) for each in itertools.combinations(free, size))
+    for group, subset in enumerate(itertools.islice(subsets, 64), start=1):
+        apart = [group if n in subset else old for n, old in enumerate(groups)]
+        groups = apart if not any(groups[n] for n in subset) and fits(apart) else groups
+    return _sized(inputs, groups)
+
+
+def _sized(inputs: Sequence[tuple[Any, Any]], groups: Sequence[int]) -> list[list[Spec]]:
+    """Give each free axis of a group lengths: odd and even at every stride, and one far longer."""
     most = max(shape.count(None) for shape, _ in inputs)
-    long, trials = {1: 2**16, 2: 2**10}.get(most, 0), []
+    long, trials = {1: 2**16, 2: 2**10}.get(most, 0), list[list[Spec]]()
     for trial, batch in enumerate(_BATCHES[: 4 if most else 3]):
         unit = 64 if most > 2 else 256
         lengths = (
             unit * (n + 1) + (-1, 0, 1, long + 2)[(trial + n) % 4] for n in itertools.count()
         )
-        trials.append([Spec((batch, *(n or next(lengths) for n in s)), d) for s, d in inputs])
+        drawn = collections.defaultdict[tuple[int, int], int](lengths.__next__)
+        trials.append(specs := [])
+        for (shape, dtype), group in zip(inputs, groups, strict=True):
+            row = (n or drawn[group, shape[:axis].count(None)] for axis, n in enumerate(shape))
+            specs.append(Spec((batch, *row), dtype))
     return trials
 
 
@@ -178,20 +207,11 @@ def _proto(model: Model, traces: Sequence[FrozenModel]) -> Any:
     for title, term in zip(taken, inputs, strict=True):
         add.keep(term, Stored(title, plain(term.rank)))
         free = {n: f"{title}_{a}" for a, n in enumerate(term.shape) if isinstance(n, tuple)} | free
-    for add.term in terms:
-        if add.term.op in WRITERS:  # Constants and broadcasts are written where they are used.
-            matches = filter(None, (pattern(add, add.term) for pattern in PATTERNS))
-            add.keep(add.term, next(matches, None) or WRITERS[add.term.op](add, add.term))
+    _write(add, terms)
     nodes, constants = add.finish(dict(zip(results, map(add.get, outputs), strict=True)))
     if (size := sum(array.nbytes for array in constants.values())) > _LARGEST:
         raise ValueError(f"The weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2.")
-    helper = add.onnx.helper
-
-    def port(title: str, term: Term) -> Any:
-        shape = [n if isinstance(n, int) else free.get(n) for n in term.shape]
-        kind = helper.np_dtype_to_tensor_dtype(term.dtype)
-        return helper.make_tensor_value_info(title, kind, shape)
-
+    helper, port = add.onnx.helper, functools.partial(add.port, free=free)
     weights = [add.onnx.numpy_helper.from_array(x, title) for title, x in constants.items()]
     ports = list(map(port, taken, inputs)), list(map(port, results, outputs))
     proto = helper.make_model(
@@ -211,12 +231,18 @@ def _proto(model: Model, traces: Sequence[FrozenModel]) -> Any:
     return proto
 
 
+def _write(add: Builder, terms: Sequence[Term]) -> None:
+    for add.term in terms:
+        if (term := add.term).op in WRITERS:  # Constants and broadcasts are written where used.
+            matches = filter(None, (pattern(add, term) for pattern in PATTERNS))
+            add.keep(term, next(matches, None) or WRITERS[term.op](add, term))
+
+
 def _unstack(graph: Any, onnx: Any) -> None:
     """Take one whole input, as the file that the model came from did, and not a stack of them."""
     inner = {port.name: f"stack/{port.name}" for port in (*graph.input, *graph.output)}
     for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [inner.get(name, name) for name in names]
+        rename(node, inner)
     graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(1, "int64"), axis := "stack:0"))
     make = onnx.helper.make_node
     for port in graph.input:

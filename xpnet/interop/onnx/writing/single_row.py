@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xpnet.graph.nodes import Graph, Node
+from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import REDUCTIONS
 from xpnet.graph.primitives import Primitive as Op
-from xpnet.interop.onnx.writing.terms import NotFree, Term, merge
+from xpnet.interop.onnx.writing.terms import NotFree, Term, form, merge
 
 
 def check_single_row(single: Graph, following: Sequence[Graph], imported: set[str]) -> None:
@@ -21,6 +21,7 @@ def check_single_row(single: Graph, following: Sequence[Graph], imported: set[st
 
     The models named in `imported` hold no user's code, and may store one row in another order.
     """
+    single, *following = map(_with_open_bodies, (single, *following))
     pending, seen = list(zip(single.outputs, merge(following).outputs, strict=True)), set()
     while pending:
         node, term = pending.pop()
@@ -40,6 +41,26 @@ def check_single_row(single: Graph, following: Sequence[Graph], imported: set[st
                 f"in {node.origin or term.origin or 'the model'}, a batch of one row is computed "
                 "differently"
             )
+
+
+def _with_open_bodies(graph: Graph) -> Graph:
+    """Make each loop a plain node of its first carries, its sequences and its body's outputs.
+
+    Those read captured arrays directly, as which ones are captured may depend on idle views.
+    """
+
+    def opened(roots: Sequence[Node], new: dict[Node, Node]) -> list[Node]:
+        for node in ancestors(roots, ends_at=new):
+            op, param, operands = node.op, node.param, [new.get(x, x) for x in node.operands]
+            if op is Op.SCAN and node not in new:
+                own = param.carries + param.sequences
+                captured = dict(zip(param.body.inputs[own:], operands[own:], strict=True))
+                operands[own:] = opened(param.body.outputs, captured)
+                op, param = Op.IDENTITY, (form(node), param.length)
+            new.setdefault(node, Node(op, (*operands,), node.shape, node.dtype, param, node.origin))
+        return [new[root] for root in roots]
+
+    return Graph(graph.inputs, opened(graph.outputs, {x: x for x in graph.inputs}), {})
 
 
 def _alike(node: Node, term: Term) -> bool:

@@ -23,13 +23,19 @@ def length_of(values: Iterable[int]) -> Length:
     return each[0] if len(set(each)) == 1 else each
 
 
+def form(node: Node) -> object:
+    """Return what a loop is at every size, apart from its body's nodes."""
+    loop = node.param if node.op is Primitive.SCAN else None
+    return loop and (loop.carries, loop.sequences, len(loop.body.outputs), loop.reverse)
+
+
 class Term:
     """The nodes that play one part in each of the traces."""
 
     def __init__(self, nodes: tuple[Node, ...]) -> None:
         first = nodes[0]
         self.nodes, self.op, self.dtype, self.origin = nodes, first.op, first.dtype, first.origin
-        if len({(n.op, n.dtype, len(n.shape), len(n.operands)) for n in nodes}) > 1:
+        if len({(n.op, n.dtype, len(n.shape), len(n.operands), form(n)) for n in nodes}) > 1:
             self.origin = max(node.origin for node in nodes)
             raise self.refusal("the computation")
         self.shape = tuple(map(length_of, zip(*(node.shape for node in nodes), strict=True)))
