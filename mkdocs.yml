@@ -49,6 +49,8 @@ nav:
       - table-rows.md
       - encoding.md
       - images.md
+      - text.md
+      - forecasting.md
       - datasets.md
       - utils.md
       - streaming.md

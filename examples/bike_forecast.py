@@ -81,7 +81,7 @@ forecasts = {
 }
 # On some days the service was closed. Copying such a day is an easy baseline to beat.
 usual = is_open[hours] & is_open[hours - WEEK] & is_open[hours - AHEAD]
-print(f"Mean absolute error on the last {len(hours):,} hours, and on {usual.sum():,} far from closures:")
+print(f"Mean absolute error on the last {len(hours):,} hours, and on {usual.sum():,} usual ones:")
 for name, forecast in forecasts.items():
     errors = np.abs(forecast - count[hours])
     print(f"{name:>20}: {errors.mean():6.1f} {errors[usual].mean():6.1f}")

@@ -48,10 +48,10 @@ baseline = trained(layers.TextVectorization(output_mode="multi_hot"), rate=0.02)
 model = trained(
     layers.TextVectorization(5000, output_sequence_length=40),
     layers.Embedding(5000, 32, mask_zero=True),  # The padding is then skipped.
-    layers.Dropout(0.5),
+    layers.Dropout(0.7),
     layers.Bidirectional(layers.LSTM(32, return_sequences=True)),
     layers.GlobalMaxPooling1D(),
-    layers.Dropout(0.5),
+    layers.Dropout(0.7),
     rate=0.005,
 )
 model.summary()

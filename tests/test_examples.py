@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import xpnet
+from real_data import outside_file
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HEADER = ",".join(["label", *(f"pixel{i}" for i in range(784))])
@@ -192,3 +193,27 @@ def test_a_distilled_student_follows_its_teacher(run):
     taught, known = (names[each].predict(names["x_test"]) for each in ("student", "teacher"))
     assert np.mean(taught.argmax(axis=1) == known.argmax(axis=1)) > 0.85
     assert_drawn("distillation.png")
+
+
+def test_the_forecast_beats_last_week_and_never_sees_the_future(run, tmp_path):
+    path = outside_file("tables", "SeoulBikeData.csv")
+    text, names = run("bike_forecast.py", path, "--epochs", 5)
+    ours, last_week = (np.array(numbers(f"{name}:##", text)) for name in ("GRU", "last week"))
+    assert (ours < last_week).all()
+    # Nothing after the moment of the first forecast may change that forecast.
+    lines, first = path.read_bytes().splitlines(), names["hours"][0] - 24
+    for n in range(first + 2, len(lines)):
+        cells = lines[n].split(b",")
+        lines[n] = b",".join([*cells[:2], *[b"9"] * 8, *cells[10:12], b"No", b"9999"])
+    (other := tmp_path / "other.csv").write_bytes(
+        b"\n".join([*lines[:-200], *path.read_bytes().splitlines()[-200:]])
+    )
+    again = run("bike_forecast.py", other, "--epochs", 5)[1]["forecasts"]["GRU"]
+    assert again[0] == names["forecasts"]["GRU"][0] and again[1] != names["forecasts"]["GRU"][1]
+
+
+def test_the_saved_classifier_of_sentences_takes_raw_text(run):
+    folder = outside_file("text", "yelp_labelled.txt").parent
+    text, _ = run("review_sentences.py", folder, "--epochs", 4)
+    assert "positive: A wonderful film" in text and "negative: The battery" in text
+    assert min(numbers("LSTM:#%", text) + numbers("regression:#%", text)) > 76

@@ -120,6 +120,8 @@ def test_integer_lookup_and_category_encoding(backend):
     assert back.tolist() == [[big, 7, -4, 7], [0, -1, -1, -1]]
     hot = run(backend, layers.CategoryEncoding(6), ids)
     assert hot.tolist() == [[0, 0, 0, 1, 1, 1], [1, 1, 1, 0, 0, 0]]
+    few = run(backend, layers.CategoryEncoding(3, "count"), ids[1:, 1:])
+    assert few.tolist() == [[0, 1, 2]]
 
 
 def test_category_encoding_shapes_and_weights():

@@ -213,3 +213,17 @@ def test_mistakes_are_named():
     strict = xpnet.Sequential([xpnet.Input((1,)), layers.IntegerLookup(None, 0, vocabulary=[1])])
     with pytest.raises(DataError, match=r"Row 1 .* 2 is not in"):
         strict.predict(np.array([[1], [2]]))
+
+
+def test_a_list_of_one_input_and_the_shapes_of_a_reader():
+    model = classifier(xpnet.Input((), dtype="string"), words := vectorizer())
+    ids = xpnet.Model(model.inputs, words.output).predict(TEXTS)
+    assert ids.tolist() == words(TEXTS).tolist()
+    assert words.compute_output_shape((5, 1)) == (5, None)
+
+
+def test_padding_that_nothing_masks_is_reported():
+    model = classifier(vectorizer())
+    model.layers[1].mask_zero = False
+    with pytest.warns(UserWarning, match="depends on the other texts"):
+        train(model, TEXTS)

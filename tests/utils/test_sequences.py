@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import xpnet
 from keras_parity.names import keras
 from xpnet import layers
-from xpnet.data.windows import reach_of
+from xpnet.data.windows import in_time, reach_of
 from xpnet.errors import DataError
 from xpnet.utils import pad_sequences, split_dataset, timeseries_dataset_from_array
 
@@ -95,6 +95,17 @@ def test_validation_split_holds_out_the_last_windows_and_drops_those_that_overla
     assert held == [*range(60, 80), *range(140, 160)] and kept == [*range(59), *range(81, 139)]
 
 
+@pytest.mark.parametrize(
+    "series", [SERIES, SERIES[:, 0], SERIES[:, :1].round(1)], ids=["2", "flat", "1"]
+)
+@pytest.mark.parametrize("stride", [1, 3])
+def test_shuffled_windows_with_gaps_are_split_by_time_too(series, stride):
+    whole = windows(series, 12, stride)
+    times = np.random.default_rng(1).permutation(len(whole))[: int(0.9 * len(whole))]
+    kept, held = (times[rows] for rows in rows_used(whole[times]))
+    assert (held.min() - kept.max()) * stride >= 12 and len(kept) > len(times) / 2
+
+
 def test_fit_splits_a_shuffled_dataset_by_time():
     time = np.arange(100.0)
     dataset = timeseries_dataset_from_array(0 * time, time[:80], 4, sampling_rate=2, shuffle=True)
@@ -139,9 +150,11 @@ WINDOWS = {
 def test_overlap_is_recognised(kind):
     x, reach = WINDOWS[kind]
     assert reach_of([x]) == reach
+    assert reach or (in_time([x]) is None and in_time([x.astype(float)]) is None)
 
 
 def test_images_are_no_windows():
     fashion = xpnet.datasets.load("fashion-sample")
     x = fashion.x_train[np.argsort(fashion.y_train)]
-    assert reach_of([x, x.reshape(len(x), -1), x > 100, np.eye(10)[np.sort(fashion.y_train)]]) == 0
+    forms = x, x[..., 0], x.reshape(len(x), -1) / 255, x[..., 0] > 100
+    assert in_time([*forms, np.eye(10)[np.sort(fashion.y_train)]]) is None

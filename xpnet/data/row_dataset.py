@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -83,16 +83,16 @@ class RowDataset:
         """Give the rows in the order of `rows`, or windows of a series in the order of time."""
         return self.cache().subset(np.sort(self.rows) if self._windows() else self.rows)
 
-    def as_windows(self) -> tuple[Any, Any, int, bool] | None:
-        """Return x, y, the batch size and whether to shuffle, if those describe these windows."""
+    def as_rows(self) -> "BatchedRows | None":
+        """Describe a run of windows that nothing maps or repeats. Otherwise return `None`."""
         plain = not (self._for_rows or self._for_batches or self._drops) and self._passes == 1
-        if not (plain and self._size and self._windows() and isinstance(self._data, tuple)):
+        if not (plain and self._size and self._windows()):
             return None
         rows = np.sort(self.rows) if self._shuffles else self.rows
         if not len(rows) or (np.diff(rows) != 1).any():
             return None
-        (x, y), span = self._data, slice(rows[0], rows[-1] + 1)
-        return x.part(span), y[span], self._size, self._shuffles
+        (x, *y), span = leaves(self._data), slice(rows[0], rows[-1] + 1)
+        return BatchedRows(x.part(span), y[0][span] if y else None, self._size, self._shuffles)
 
     def _windows(self) -> bool:
         return isinstance(leaves(self._data)[0], Windows)
@@ -216,6 +216,20 @@ class RowDataset:
         twin = copy.copy(self)
         vars(twin).update({"_generator": copy.deepcopy(self._generator)} | changes)
         return twin
+
+
+class BatchedRows(NamedTuple):
+    """The arguments of `fit` that give the same batches as a dataset."""
+
+    x: Any
+    y: Any
+    size: int
+    shuffle: bool
+
+
+def as_rows(given: Any) -> BatchedRows | None:
+    """Return a dataset as rows if it can be, as a program then takes many batches in one call."""
+    return given.as_rows() if isinstance(given, RowDataset) else None
 
 
 def _row(batch: Any, number: int) -> Any:

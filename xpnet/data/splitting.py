@@ -52,14 +52,14 @@ def split_rows(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def split_windows(count: int, fraction: float, reach: int, strata: Any) -> tuple[Rows, Rows]:
-    """Hold out the last windows, and train on none that overlaps those.
+def split_windows(order: Rows, reach: int, fraction: float, strata: Any) -> tuple[Rows, Rows]:
+    """Hold out the last windows in `order`, and train on none that overlaps those.
 
     Where the classes come in long runs, as recordings sorted by class do, each gives its last.
     """
-    kept, held = split_rows(count, fraction, tail=True)
+    kept, held = split_rows(count := len(order), fraction, tail=True)
     if strata is not None:
-        labels = np.asarray(off_the_gpu(strata))
+        labels = np.asarray(off_the_gpu(strata))[order]
         if (1 + np.count_nonzero(labels[1:] != labels[:-1])) * _LONG_RUN * reach < count:
             backwards = _stratified(labels[::-1], len(held))[: len(held)]
             held = np.sort(count - 1 - backwards) if len(backwards) else held
@@ -69,7 +69,7 @@ def split_windows(count: int, fraction: float, reach: int, strata: Any) -> tuple
             f"The {count} rows are windows that each overlap the next {reach}, so all that would "
             "be trained on overlap held-out ones. Use more data, or pass split='tail' to allow it."
         )
-    return kept, held
+    return np.sort(order[kept]), np.sort(order[held])
 
 
 def split_groups(first: Rows, fraction: float, seed: int, strata: Any) -> tuple[Rows, Rows]:

@@ -1,6 +1,7 @@
 """Windows of a series: making them without a copy, and recognising those that others made."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from xpnet.graph.program import Rows
 
 _PAIRS = 48
 _EVIDENCE = 6  # Pairs of neighbours whose overlap cannot be chance.
+_SAMPLE = 8  # Times the root of the number of rows, so that some 64 pairs are neighbours.
+_VARIED = 8  # Different steps in a row. With fewer, as in short padded texts, chance is likely.
+_STRIDES = 128
+_ODD = 0x2545F4914F6CDD1D  # The base of a hash that can be shifted along a row.
 _MOST_BYTES = 2**25  # Of the rows that are compared.
 
 
@@ -79,6 +84,71 @@ def _shift(earlier: NDArray[Any], later: NDArray[Any]) -> int:
         if (same & varied & moved & ~by_chance).sum() >= max(_EVIDENCE, 2 * (~same).sum()):
             return int(shift)
     return 0
+
+
+def in_time(columns: Sequence[Array]) -> tuple[Rows, int] | None:
+    """If the rows are windows that overlap, return them in the order of time, and their reach."""
+    if reach := reach_of(columns):
+        return np.arange(columns[0].shape[0]), reach
+    return next(filter(None, map(_unshuffled, columns)), None)
+
+
+def _unshuffled(column: Array) -> tuple[Rows, int] | None:
+    """Put shuffled windows in order again, by finding the one that goes on from each.
+
+    A random sample shows whether they are windows: far more of its rows then go on from another
+    than when one of the two is read backwards.
+    """
+    if isinstance(column, LazyRows) or column.ndim not in (2, 3):
+        return None
+    count, length = column.shape[0], column.shape[1 if column.shape[1] > 1 else -1]
+    if length < 3 or dtype_of(column).kind not in ("f" if column.ndim == 2 else "biuf"):
+        return None
+    size = min(
+        count, int(_SAMPLE * count**0.5), 1 + _MOST_BYTES // 32 // math.prod(column.shape[1:])
+    )
+    rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+    sample = _fingerprints(arrays.take(column, rows), length)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(sample, axis=1), axis=1), axis=1)
+    sample = sample[distinct >= min(length, _VARIED)]
+    found, by_chance = (
+        [(shift, len(a)) for shift, a, _ in _links(sample, heads, min(length // 2, _STRIDES))]
+        for heads in (sample, sample[:, ::-1])
+    )
+    if sum(n for _, n in found) < _EVIDENCE + 10 * sum(n for _, n in by_chance):
+        return None
+    steps = np.concatenate([_fingerprints(block, length) for _, block in arrays.blocks(column)])
+    after = np.full(count, -1)
+    for _, earlier, later in _links(steps, steps, length - 2):
+        after[earlier] = later
+    order: dict[int, None] = {}
+    # Each chain from its start. A series that repeats itself may leave circles, which have none.
+    for row in (*np.setdiff1d(np.arange(count), after).tolist(), *range(count)):
+        while row >= 0 and row not in order:
+            order[row], row = None, int(after[row])
+    stride = min(shift for shift, n in found if n)
+    return np.array(list(order)), (length - 1) // stride
+
+
+def _fingerprints(rows: Array, length: int) -> NDArray[np.uint64]:
+    """Return a number for each step of each row, which tells steps with other values apart."""
+    bits = to_numpy(rows).astype(np.float64).reshape(rows.shape[0], length, -1).view(np.uint64)
+    return (bits ^ (bits >> 32)) @ np.cumprod(np.full(bits.shape[2], _ODD, np.uint64))
+
+
+def _links(ends: NDArray[Any], heads: NDArray[Any], most: int) -> Iterator[tuple[int, Rows, Rows]]:
+    """For each shift up to `most`, pair rows whose end is the start of another, once each."""
+    length = ends.shape[1]
+    powers = np.cumprod(np.r_[1, np.full(length, _ODD)].astype(np.uint64))
+    to_end, to_head = (np.cumsum(x * powers[:-1], axis=1) for x in (ends, heads))
+    earlier = later = np.arange(len(ends))
+    for shift in range(1, most + 1):
+        keys = to_end[earlier, -1] - to_end[earlier, shift - 1]
+        others = to_head[later, length - shift - 1] * powers[shift]
+        _, a, b = np.intersect1d(keys, others, return_indices=True)
+        real = earlier[a] != later[b]
+        yield shift, earlier[a[real]], later[b[real]]
+        earlier, later = np.delete(earlier, a[real]), np.delete(later, b[real])
 
 
 def apart_from(rows: Rows, others: Rows, reach: int) -> Rows:

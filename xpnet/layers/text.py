@@ -77,6 +77,10 @@ class TextReader(Lookup):
             inputs = Strings.of(inputs)
         return like_inputs(super().__call__(inputs, *args, **kwargs), given)
 
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        row = tuple(input_shape[1:])
+        return (input_shape[0], *(row if self.invert else self.__xpnet_result__(row)[0]))
+
     def call(self, x: Any) -> Array:
         if x.values is None:
             x.readers[self] = None

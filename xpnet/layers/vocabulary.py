@@ -26,6 +26,7 @@ from xpnet.storage.recorded import amend_record
 
 MASKED = -1
 """The id of the mask token in a mode that has no place for it, so that it counts for nothing."""
+_FEW_TOKENS = 3
 MODES = {mode: mode for mode in ("int", "one_hot", "multi_hot", "count", "tf_idf")}
 MODES |= {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
@@ -60,11 +61,12 @@ def encoded(ids: Array, mode: str, depth: int, weights: Array | None = None) -> 
         return ops.one_hot(ids if ids.ndim else ids[None], depth)
     if ids.ndim > 2:
         raise ShapeError(f"{mode!r} takes shape (batch, tokens). Put layers.Flatten before it.")
-    if ids.shape[-1:] in ((), (1,)) and weights is None:
-        return ops.one_hot(xp.reshape(ids, ids.shape[:-1]), depth)
-    ids = xp.where(ids < depth, ids, xp.full_like(ids, MASKED))
-    weights = xp.ones_like(ids, dtype=xp.float32) if weights is None else weights
-    counts = ops.bincount(ids, weights, depth)
+    ids = ids if ids.ndim else ids[None]
+    if ids.shape[-1] <= _FEW_TOKENS and weights is None:  # Every export can do this.
+        counts = xp.sum(ops.one_hot(ids, depth), axis=-2)
+    else:
+        weights = xp.ones_like(ids, dtype=xp.float32) if weights is None else weights
+        counts = ops.bincount(xp.where(ids < depth, ids, xp.full_like(ids, MASKED)), weights, depth)
     return xp.astype(counts > 0, xp.float32) if mode == "multi_hot" else counts
 
 

@@ -19,7 +19,7 @@ from xpnet.data.batch_parts import unpack_x_y_sample_weight
 from xpnet.data.lazy import Labelled
 from xpnet.data.mapped import checking_part
 from xpnet.data.preprocessing import Preprocessing
-from xpnet.data.row_dataset import RowDataset
+from xpnet.data.row_dataset import as_rows
 from xpnet.data.streams import first_steps, for_fit, in_row_order
 from xpnet.diagnostics import layers as inspection
 from xpnet.diagnostics import learning_rate, reports
@@ -446,14 +446,16 @@ class Model(Layer):
         network, strategy = self._xpnet, strategy_for(distributed)
         span = range(integer(initial_epoch, "initial_epoch", 0), integer(epochs, "epochs", 0))
         shuffle = flag(shuffle, "shuffle")
+        rows = as_rows(x) if y is None and steps_per_epoch is None else None
+        if rows and batch_size in (None, 32, rows.size):
+            x, y, batch_size, shuffle = rows
         if is_stateful(self):
             _check_stateful_fit(self, shuffle, strategy.size)
             shuffle, split = False, "tail" if split == "random" else split
         steps = _optional_size(steps_per_epoch, "steps_per_epoch")
         held_steps = _optional_size(validation_steps, "validation_steps")
-        windows = x.as_windows() if y is None and isinstance(x, RowDataset) else None
-        if windows and steps is None and batch_size in (None, 32, windows[2]):
-            x, y, batch_size, shuffle = windows  # As rows, many steps go into one call.
+        if held_steps is None and (rows := as_rows(validation_data)) and rows.y is not None:
+            validation_data, validation_batch_size = rows[:2], validation_batch_size or rows.size
         if y is None:
             x = for_fit(x, steps, "steps_per_epoch", len(span), shuffle)
         given = RawData(x, y, sample_weight, class_weight)
@@ -484,8 +486,8 @@ class Model(Layer):
                 )
                 for loader in unshared:
                     stack.callback(loader.close)
-                if data.loader and size not in (None, 32, rows := len(data.samples.rows)):
-                    raise ValueError(f"x comes in batches of {rows}, so leave batch_size out.")
+                if data.loader and size not in (None, 32, count := len(data.samples.rows)):
+                    raise ValueError(f"x comes in batches of {count}, so leave batch_size out.")
                 loaders = [strategy.shared(loader) for loader in unshared]
                 training, validation = loaders[0], loaders[1] if held else None
                 scale = examples.advise(
@@ -569,6 +571,8 @@ class Model(Layer):
         Returns:
             A tuple of the loss and each metric, which can also be indexed by name.
         """
+        if y is None and steps is None and (rows := as_rows(x)):
+            x, y, batch_size = rows.x, rows.y, batch_size or rows.size
         loud, size = verbosity(verbose) and verbose != "auto", _optional_size(batch_size)
         given = RawData(first_steps(x, steps), y, sample_weight, class_weight)
         logs = examples.score(self._xpnet, given, size, _hooks(callbacks))

@@ -9,6 +9,7 @@ import numpy as np
 from xpnet import layers
 from xpnet._base.tracebacks import warn
 from xpnet.layers.core import Projection
+from xpnet.layers.internals import all_layers
 from xpnet.layers.noise import Stochastic
 from xpnet.losses import Crossentropy
 from xpnet.network.learned import PixelScale
@@ -51,6 +52,20 @@ def check_first_layer(network: Network, scale: PixelScale) -> None:
             f"x holds pixels from 0 to 255, and nothing scales them before {first!r}, so training "
             "will be poor. Put layers.Rescaling(1 / 255) first."
         )
+
+
+def check_padding(network: Network) -> None:
+    """Warn if a text's result depends on how long the others are."""
+    readers = (layer for text in network.text_inputs().values() for layer in text.readers)
+    for layer in (each for each in readers if isinstance(each, layers.TextVectorization)):
+        tables = [x for x in all_layers(network.layer) if isinstance(x, layers.Embedding)]
+        pads = layer.output_mode == "int" and layer.split and not layer.output_sequence_length
+        if pads and not any(table.mask_zero for table in tables):
+            warn(
+                f"{layer!r} pads each text to the longest that comes with it, and nothing masks "
+                "the padding, so a prediction depends on the other texts. Give the Embedding "
+                "mask_zero=True, or this layer an output_sequence_length."
+            )
 
 
 def check_same_scale(trained_on: PixelScale, x: Any, what: str) -> None:

@@ -13,7 +13,7 @@ from xpnet.data.frames import by_name
 from xpnet.data.lazy import Labelled, LazyRows
 from xpnet.data.splitting import split_windows
 from xpnet.data.streams import BatchSource, is_source
-from xpnet.data.windows import reach_of
+from xpnet.data.windows import in_time
 from xpnet.errors import DataError
 from xpnet.network import advice, inputs, own_data
 from xpnet.network.learned import PixelScale, checked_classes
@@ -337,6 +337,7 @@ def advise(network: Network, data: CheckedData, validation_x: Any) -> PixelScale
     plain = len(network.wired().inputs.names) == 1 and network.preprocessing is None
     scale = advice.pixel_scale(data.samples.columns[0]) if plain else None
     advice.check_first_layer(network, scale)
+    advice.check_padding(network)
     advice.check_same_scale(scale, validation_x, "validation x")
     return scale
 
@@ -360,8 +361,8 @@ def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, 
         found = map(targets.strata, columns, data.heads, per_output)
         strata = next((each for each in found if each is not None), None)
     count = len(data.samples.rows)
-    if not split.tail and (reach := reach_of(data.samples.columns)):
-        kept, held = split_windows(count, split.fraction, reach, strata)
+    if not split.tail and (windows := in_time(data.samples.columns)):
+        kept, held = split_windows(*windows, split.fraction, strata)
     else:  # No seed of the model's: one that reuses another's layers would validate on their rows.
         kept, held = split_rows(count, split.fraction, strata=strata, tail=split.tail)
     samples = data.samples.resident(network.backend)

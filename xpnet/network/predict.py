@@ -11,6 +11,7 @@ from xpnet.backends import NUMPY, Array, Backend, backend_of, dtype_of, to_numpy
 from xpnet.compiled import CompiledFunction
 from xpnet.data import arrays, streams
 from xpnet.data.lazy import LazyRows
+from xpnet.data.row_dataset import as_rows
 from xpnet.errors import DivergenceError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.tracer import array_namespace
@@ -55,8 +56,10 @@ def predict(
         refuse_tracing()
     text = network.wiring is None or network.wiring.inputs.has_text
     if type(x) is not np.ndarray or network.preprocessing is not None or text:
+        if rows := as_rows(x := streams.in_row_order(x)):
+            x, batch_size = rows.x, batch_size or rows.size
         if streams.is_source(x):
-            return _from_source(network, wanted, streams.in_row_order(x), batch_size)
+            return _from_source(network, wanted, x, batch_size)
         x = inputs.preprocessed(network, x, "x")
     return predict_preprocessed(network, wanted, x, batch_size, one_batch)
 

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
+
 from xpnet._base.arguments import label
 from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
+from xpnet.data.lazy import LazyRows
 from xpnet.errors import ShapeError
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Layer
@@ -74,6 +77,8 @@ class Ports:
         if len(self.names) == 1:
             alone = isinstance(given, list | tuple) and len(given) == 1
             wrapped = alone and getattr(given[0], "ndim", -1) == self.symbols[0].ndim
+            if alone and self.has_text and isinstance(given[0], np.ndarray | LazyRows):
+                wrapped = wrapped or given[0].dtype.kind in "if"  # Text that has been read.
             return [given[0] if wrapped else given]
         if not isinstance(given, list | tuple) or len(given) != len(self.names):
             raise ShapeError(

@@ -240,3 +240,43 @@ def test_foreign_and_truncated_files(tmp_path):
             from_keras(tmp_path / name)
     with pytest.raises(FileNotFoundError):
         from_keras(tmp_path / "absent.keras")
+
+
+def text_model(path, assets=True, **changes):
+    """Write a file with Keras 3's layout for an adapted TextVectorization, then a Dense layer."""
+    first = {"name": "text", "batch_shape": [None], "dtype": "string"}
+    words = {"name": "words", "output_mode": "tf_idf", "vocabulary": None, "vocabulary_size": 3}
+    entries = [
+        {"class_name": "InputLayer", "config": first},
+        {"class_name": "TextVectorization", "config": words | changes},
+        {"class_name": "Dense", "config": {"name": "d", "units": 1, "use_bias": False}},
+    ]
+    weights = {
+        "layers/text_vectorization/vars/idf_weights": np.float32([1, 2, 3]),
+        "layers/dense/vars/0": np.float32([[1], [10], [100]]),
+    }
+    config = {"class_name": "Sequential", "config": {"name": "m", "layers": entries}}
+    write_keras(path, json.dumps(config), weights)
+    with zipfile.ZipFile(path, "a") as archive:
+        if assets:
+            archive.writestr("assets/layers/text_vectorization/vocabulary.txt", "[UNK]\ntrès\ngood")
+    return path
+
+
+def test_a_vocabulary_is_imported_with_its_weights(tmp_path):
+    model = from_keras(text_model(tmp_path / "m.keras"))
+    assert model(["Good, très good", "what"]).tolist() == [[620], [1]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"assets": False}, "no vocabulary for 'words'"),
+        ({"vocabulary_size": 2}, "line break"),
+        ({"vocabulary": "words.txt"}, "another file"),
+        ({"standardize": {"class_name": "function", "config": "clean"}}, "never run"),
+    ],
+)
+def test_a_vocabulary_that_cannot_be_followed_is_refused(tmp_path, changes, words):
+    with pytest.raises(ModelFileError, match=words):
+        from_keras(text_model(tmp_path / "m.keras", **changes))
