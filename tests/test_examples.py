@@ -202,12 +202,10 @@ def test_the_forecast_beats_last_week_and_never_sees_the_future(run, tmp_path):
     assert (ours < last_week).all()
     # Nothing after the moment of the first forecast may change that forecast.
     lines, first = path.read_bytes().splitlines(), names["hours"][0] - 24
-    for n in range(first + 2, len(lines)):
+    for n in range(first + 2, len(lines) - 200):
         cells = lines[n].split(b",")
         lines[n] = b",".join([*cells[:2], *[b"9"] * 8, *cells[10:12], b"No", b"9999"])
-    (other := tmp_path / "other.csv").write_bytes(
-        b"\n".join([*lines[:-200], *path.read_bytes().splitlines()[-200:]])
-    )
+    (other := tmp_path / "other.csv").write_bytes(b"\n".join(lines))
     again = run("bike_forecast.py", other, "--epochs", 5)[1]["forecasts"]["GRU"]
     assert again[0] == names["forecasts"]["GRU"][0] and again[1] != names["forecasts"]["GRU"][1]
 
