@@ -63,7 +63,8 @@ def _reach(column: Array) -> int:
         return 0
     pairs = min(_PAIRS, count - 1, max(2 * _EVIDENCE, _MOST_BYTES // (16 * size)))
     rows = np.sort(np.random.default_rng(0).choice(count - 1, pairs, replace=False))
-    first, second = (to_numpy(arrays.take(column, rows + step)) for step in (0, 1))
+    neighbours = (to_numpy(arrays.take(column, np.array([row, row + 1]))) for row in rows)
+    first, second = np.stack(list(neighbours), axis=1)
     found = 0
     for axis in range(1, min(column.ndim, 3)):  # Time may also come after the features.
         a, b = (np.moveaxis(x, axis, 1).reshape(pairs, x.shape[axis], -1) for x in (first, second))

@@ -63,7 +63,8 @@ class TextReader(Lookup):
     encoding: str
 
     def __init__(self, *args: Any, dtype: Any = None, **options: Any) -> None:
-        super().__init__(*args, **options, **{} if names_strings(dtype) else {"dtype": dtype})
+        options |= {} if names_strings(dtype) else {"dtype": dtype}
+        super().__init__(*args, **options)
 
     @entry_point
     def __call__(self, inputs: Any = ..., *args: Any, **kwargs: Any) -> Any:

@@ -137,7 +137,7 @@ class Tokenizer:
             if ids.size and mode == "tfidf":
                 row[ids] = (1 + np.log(counts)) * idf[ids]
             elif ids.size:
-                row[ids] = {"binary": 1, "count": counts, "freq": counts / len(given)}[mode]
+                row[ids] = 1 if mode == "binary" else counts / (len(given) if mode == "freq" else 1)
         return matrix
 
     def to_json(self, **options: Any) -> str:

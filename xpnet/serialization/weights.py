@@ -68,10 +68,10 @@ def load_weights(model: Layer, path: PathLike, skip_mismatch: bool = False) -> N
             if not any(each is internals(layer).learned for layer in skipped)
         ]
         vocabularies = zip(_lookups(model), document.get("vocabularies", ()), strict=False)
-        for layer, checksum in () if skip_mismatch else vocabularies:
-            if _vocabulary(layer) != checksum:
+        for lookup, checksum in () if skip_mismatch else vocabularies:
+            if _vocabulary(lookup) != checksum:
                 raise ModelFileError(
-                    f"its weights were trained with another vocabulary than {layer!r} has. Adapt "
+                    f"its weights were trained with another vocabulary than {lookup!r} has. Adapt "
                     "it to the same data, read a whole model with xpnet.load, or pass "
                     "skip_mismatch=True to load them anyway. Nothing was changed."
                 )
