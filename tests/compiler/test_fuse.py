@@ -176,3 +176,10 @@ def test_a_long_chain_whose_end_is_computed_again(backend, length):
     variable = xpnet.Variable(weight, backend=backend.backend)
     found = backend.prepare(lambda x: function(x, variable.value))(x)
     np.testing.assert_allclose(backend.to_numpy(found), function(x, weight), atol=1e-4)
+
+
+def test_a_result_is_stored_in_the_order_that_its_reshape_needs():
+    def joined(a, b):
+        return ops.reshape(ops.moveaxis(a @ b, 0, 1), (5, -1)) * 2
+
+    assert len(kernels_of(joined, (3, 5, 4), (3, 4, 2))) == 2  # And no copy between them.
