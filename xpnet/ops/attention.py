@@ -18,7 +18,7 @@ from xpnet.ops.elementwise import where
 from xpnet.ops.functions import stop_gradient
 
 _BLOCK = 128  # Queries.
-_MOST_AT_ONCE = 256  # With no more queries or no more keys, all scores are computed together.
+_MOST_AT_ONCE = 512  # With no more queries or no more keys, all scores are computed together.
 
 _in_blocks = contextvars.ContextVar("in_blocks", default=True)
 
