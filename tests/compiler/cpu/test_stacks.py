@@ -13,7 +13,7 @@ from xpnet.graph.tracing import Spec, trace
 def chained(x):
     """Read heads that share rows, count through the whole stack, and keep an inner value."""
     heads = ops.moveaxis(x, 1, -2)
-    scores = heads @ heads.mT
+    scores = heads @ heads.mT + ops.tanh(ops.reshape(x, -1)[:5])  # One row for all the matrices.
     shifted = scores - ops.max(scores, -1, keepdims=True)
     weights = ops.exp(shifted) + ops.reshape(ops.arange(ops.size(scores)), scores.shape) % 7
     return weights, ops.reshape(ops.moveaxis(weights @ heads, -2, 1), (x.shape[0], x.shape[1], -1))

@@ -145,7 +145,8 @@ class _Blocks:
             strides = (*(view.strides[axis] for axis in self._axes), 0)[:2]
             shape, buffer = (height, width, *view.shape[-2:]), view.buffer
             part = View.of(buffer, shape, (*strides, *view.strides[-2:]), view.offset)
-            if any(strides) and buffer not in temporaries:
+            # What stays in the arena becomes the block's own.
+            if (any(strides) or buffer.storage is Storage.ARENA) and buffer not in temporaries:
                 storage = Storage.IOTA if buffer.storage is Storage.IOTA else Storage.TRACK
                 buffer = Buffer(part.elements, buffer.dtype, storage, Track(buffer.view(())))
                 self._strides[buffer], buffer.far = strides, bool(far([view]))
