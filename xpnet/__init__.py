@@ -1,4 +1,4 @@
-"""Build, train and ship MLPs and CNNs on NumPy or CuPy."""
+"""Build, train and ship neural networks on NumPy or CuPy."""
 
 import importlib
 from typing import Any
