@@ -26,10 +26,12 @@ from xpnet.interop.onnx.reading.operators import OPERATORS
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 
 CLAIMED = {name.rpartition(".")[2] for name in (*OPERATORS, *NATIVE, *files.EXPANDED, "Constant")}
+CLAIMED.remove("start")  # The first half of a Scan.
 WITHOUT_CASES = {"Scaler", "Imputer", "Normalizer", "OneHotEncoder"}
 # The variants that the manual lists as refused. Element types are checked apart.
 REFUSED = re.compile(
     r"with_argmax|dropout.*_mask|scatter.*_mean|batchnorm.*training_mode|tf_crop_and_resize"
+    r"|test_scan_sum$"
     r"|dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
 RANDOM = re.compile(r"test_training_dropout(_default)?$")  # Here dropout belongs to `fit`.

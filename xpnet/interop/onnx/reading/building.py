@@ -13,8 +13,10 @@ from xpnet.interop.onnx.layout import Order, plain
 from xpnet.interop.onnx.reading import operators
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
+from xpnet.interop.onnx.reading.operators.loops import START
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
 from xpnet.interop.onnx.reading.parameters import (
+    RECURRENT,
     VIEWS,
     has_gradient,
     is_called_again,
@@ -71,7 +73,7 @@ def fold(source: OnnxGraph) -> None:
         if (
             not all(name in constants for name in step.inputs if name)
             or (trained and (step.op not in VIEWS or uses[step.inputs[0]] > 1))
-            or (step.op in NATIVE or step.when or _unsupported(source, step))
+            or (step.op in (*NATIVE, START) or step.when or _unsupported(source, step))
         ):
             kept.append(step)
             continue
@@ -104,7 +106,7 @@ def layers_of(source: OnnxGraph) -> Iterator[Operator]:
     numbers, owned, producers = collections.Counter[str](), set(), source.producers()
     norms: list[tuple[Step, Operator]] = []
     for step in _with_constants_loaded(source):
-        stem = snake_case(step.op.rpartition(".")[2])
+        stem = "scan_start" if step.op == START else snake_case(step.op.rpartition(".")[2])
         name = f"{stem}_{numbers[stem]}" if numbers[stem] else stem
         numbers[stem] += 1
         if step.op in NATIVE:
@@ -173,6 +175,8 @@ def _order(step: Step, slot: int, rank: int) -> Order:
     """Store kernels as xpnet's own layers do."""
     if slot == 1 and step.op in ("Conv", "ConvTranspose") and rank > 2:
         return kernel_order(rank)
+    if slot in (1, 2) and step.op in RECURRENT and rank == 3:
+        return 0, 2, 1
     return plain(rank)[:: -1 if slot == 1 and step.attributes.get("transB") else 1]
 
 

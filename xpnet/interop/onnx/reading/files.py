@@ -15,6 +15,7 @@ import numpy as np
 from xpnet._base.extras import need
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.reading.external import ExternalData
+from xpnet.interop.onnx.reading.operators.loops import START
 from xpnet.interop.onnx.reading.tensors import DTYPES, Unsupported
 from xpnet.storage import limits
 
@@ -234,27 +235,32 @@ def _port(port: Any) -> tuple[list[int | None] | None, int]:
 
 
 class _Reader:
-    """Collects the steps and the constants of a graph, and of the branches inside it."""
+    """Collects the steps and the constants of a graph, and of the branches and loops inside it."""
 
     def __init__(self, versions: dict[str, int], external: ExternalData) -> None:
         self.steps: list[Step] = []
         self.constants: dict[str, Any] = {}
         self.inline: set[str] = set()
         self._versions, self._external, self._branches = versions, external, 0
+        self._loops = 0  # Those around the node that is being read.
 
     def add(self, graph: Any, outer: dict[str, str], when: dict[str, bool]) -> list[str]:
-        """Add a graph, and return its outputs. A branch's own tensors get names of their own."""
+        """Add a graph, and return its outputs. A subgraph's own tensors get names of their own."""
         if graph.sparse_initializer:
             raise Unsupported("sparse tensors are not supported")
-        self._branches += bool(when)
+        self._branches += (inner := bool(when or self._loops))
         own = [*(x.name for x in graph.initializer), *(y for n in graph.node for y in n.output)]
-        names = outer | {name: f"{name}:{self._branches}" for name in own if name and when}
+        names = outer | {name: f"{name}:{self._branches}" for name in own if name and inner}
         self._external.check_size(_external_sizes(graph.initializer))
         self.constants |= {names.get(x.name, x.name): self._array(x) for x in graph.initializer}
         for node in graph.node:
             step = self._step(node, names, when)
             if step.op == "If":
                 self._add_branches(step, names)
+            elif step.op == "Scan":
+                self._add_body(step, names)
+            elif self._loops and step.op in ("BatchNormalization", "Dropout"):
+                step.op += " inside a Scan"
             if step.op == "Constant" and len(step.attributes) == 1:
                 ((kind, value),) = step.attributes.items()
                 if kind == "sparse_value":
@@ -276,6 +282,18 @@ class _Reader:
             condition = f"{step.outputs[0]}:{key}"
             self.steps.append(Step("Identity", step.inputs[:1], [condition], when=step.when))
             step.inputs += self.add(branch, names, step.when | {condition: value})
+
+    def _add_body(self, step: Step, names: dict[str, str]) -> None:
+        """Put a Scan's start and its body before it, and make their results its inputs."""
+        body, link = step.attributes.pop("body"), f"{step.outputs[0]}:{len(self.steps)}:loop"
+        if (len(body.input), len(body.output)) != (len(step.inputs), len(step.outputs)):
+            raise ModelFileError("it is damaged: a Scan's body has the wrong inputs or outputs")
+        parts = {port.name: f"{port.name}:{link}" for port in body.input}
+        settings = {k: step.attributes.pop(k) for k in [*step.attributes] if "scan_input" in k}
+        self.steps.append(Step(START, step.inputs, [*parts.values(), link], settings, step.when))
+        self._loops += 1
+        step.inputs = [link, *self.add(body, names | parts, step.when)]
+        self._loops -= 1
 
     def _step(self, node: Any, names: dict[str, str], when: dict[str, bool]) -> Step:
         """Check a node against its schema, and give it the defaults of the file's own opset."""
@@ -301,6 +319,8 @@ class _Reader:
             step.attributes["onwards"] = True
         elif step.op == "Resize" and version < 11:
             step.op = "Upsample"
+        elif step.op == "Scan" and version < 9:
+            step.op = "Scan of opset 8"
         elif step.op == "Split":
             step.attributes["num_outputs"] = len(step.outputs)
         return step

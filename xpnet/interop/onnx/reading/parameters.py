@@ -14,8 +14,10 @@ import numpy as np
 from xpnet._base.arguments import suggestion
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.reading.files import OnnxGraph, Step
+from xpnet.interop.onnx.reading.operators.loops import START
 
 VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
+RECURRENT = ("RNN", "GRU", "LSTM")
 _WITH_BIAS = ("Conv", "ConvTranspose", "Gemm")
 _PRODUCTS = (*_WITH_BIAS, "MatMul", "Einsum")
 # The inputs that hold a layer's weights.
@@ -24,6 +26,7 @@ _WEIGHTS = {
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), (1, 2)),
     **dict.fromkeys(("Gemm", "MatMul", "Einsum"), (0, 1, 2)),
     **dict.fromkeys(("PRelu", "RMSNormalization"), (1,)),
+    **dict.fromkeys(RECURRENT, (1, 2, 3, 7)),
 }
 # How many of an operator's first inputs get a gradient, unless all do. The others are settings.
 _WITH_GRADIENT = {
@@ -36,8 +39,8 @@ _WITH_GRADIENT = {
 _FLOATS = (1, 10, 11)  # ONNX's numbers for those element types.
 # PyTorch names a tensor after its attribute, and Keras and xpnet after its layer.
 _LEARNED_NAME = re.compile(
-    r"(^|[./])((in_proj_|[qkv]_proj_)?(weight|bias)|(weight|bias)_(ih|hh)|gamma(_?[12])?|beta"
-    r"|(cls|class)_token|pos_embed(ding)?|position_embeddings|layer_scale(_parameter)?|lambda1)"
+    r"(^|[./])((in_proj_|[qkv]_proj_)?(weight|bias)|(weight|bias)_(ih|hh)(_l\d+(_reverse)?)?"
+    r"|gamma(_?[12])?|beta|(cls|class)_token|pos_embed(ding)?|position_embeddings|layer_scale(_parameter)?|lambda1)"
     r"(:\d+)?$"
 )
 _SIMILAR_NAME = re.compile(
@@ -152,6 +155,8 @@ def _verdict(source: OnnxGraph, usage: _Usage, name: str) -> Verdict:
     was_inline = name in source.inline or re.search(r"/Constant(_\d+)?_output_0$", name)
     if source.producer == "skl2onnx" or was_inline or not np.isfinite(array).all():
         return Verdict(False)
+    if not (in_state_dict or array.any()) and all(map(_is_first_state, usage.uses(name))):
+        return Verdict(False)
     if _is_sinusoid(array):
         return Verdict(False, sure=False)
     if array.size == 1 and not in_state_dict:
@@ -177,6 +182,10 @@ def _is_in_state_dict(source: OnnxGraph, name: str) -> bool:
     if source.producer != "pytorch" or source.has_notes or _MADE_UP_NAME.match(name):
         return False
     return bool(source.inline) or not (name in source.folded or name.isdigit())
+
+
+def _is_first_state(use: tuple[Step, int]) -> bool:
+    return use[0].op == START or (use[0].op in RECURRENT and use[1] in (5, 6))
 
 
 def _is_mask(array: Any) -> bool:

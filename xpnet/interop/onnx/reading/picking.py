@@ -18,6 +18,7 @@ from xpnet.graph.nodes import Graph, Node, ancestors
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.primitives import Shape
 from xpnet.graph.row_mixing import run_on_host
+from xpnet.interop.onnx.reading.tensors import check_steps
 
 _PICKING = re.compile(r"(^|/)(gather|scatter|top_k|reverse_sequence)\w*$")
 
@@ -41,6 +42,7 @@ def picks(node: Node) -> bool:
 
 def computed(graph: Graph, columns: list[Any]) -> Any:
     """Compute a graph's one output with random weights, which hide no difference."""
+    check_steps(graph)
     generator = np.random.default_rng(0)
     weights = {each: generator.random(each.shape, "float32") for each in graph.variables()}
     with recording.recording(None), np.errstate(all="ignore"):
@@ -67,7 +69,7 @@ def own_picks(result: Node, known: Mapping[Node, Place], rows: int) -> tuple[Pla
 
     results = run(np.arange(rows)), run(second)
     again = second < rows
-    for place in _places(result.shape, rows):
+    for place in places_in(result.shape, rows):
         a, b = (y.reshape(place.split(result.shape, rows)) for y in results)
         if np.array_equal(a[:, second[again]], b[:, again], equal_nan=True):
             return place, a[:, :3].copy()
@@ -102,7 +104,7 @@ def _made_up(node: Node, rows: int, size: int, seed: int) -> Any:
     return values > 0 if node.dtype.kind == "b" else values.astype(node.dtype)
 
 
-def _places(shape: Shape, rows: int) -> Iterator[Place]:
+def places_in(shape: Shape, rows: int) -> Iterator[Place]:
     for axis, length in enumerate(shape):
         share = 0 if length % rows else length // rows
         yield from (Place(axis, inner) for inner in range(share, 0, -1) if not share % inner)

@@ -11,8 +11,8 @@ from xpnet.backends import NUMPY, Array
 from xpnet.errors import ShapeError, XpnetError
 from xpnet.graph import namespace, recording
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph
-from xpnet.graph.primitives import Shape
+from xpnet.graph.nodes import Graph, with_bodies
+from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import Order, after_reshape, places, plain
 
@@ -34,6 +34,7 @@ DTYPES = {
     13: "uint64",
 }
 _LARGEST = 2**29  # Elements in a constant that is computed.
+_MOST_STEPS = 2**14  # In its loops.
 
 
 class Unsupported(XpnetError, ValueError):
@@ -111,10 +112,22 @@ class Tensor:
 
 def evaluate(graph: Graph) -> list[Any]:
     """Compute a graph that has no inputs."""
-    if (size := max(node.size for node in graph.nodes())) > _LARGEST:
+    if (size := max(node.size for node in with_bodies(graph.nodes()))) > _LARGEST:
         raise ShapeError(f"a constant of {size:,} elements is more than {_LARGEST:,}")
+    check_steps(graph)
     with recording.recording(None):
         return Interpreter(graph, NUMPY)()
+
+
+def check_steps(graph: Graph) -> None:
+    """Refuse loops that would hold up the import. A few bytes can ask for any number of steps."""
+
+    def steps(graph: Graph) -> int:
+        loops = (node.param for node in graph.nodes() if node.op is Primitive.SCAN)
+        return sum(loop.length * max(1, steps(loop.body)) for loop in loops)
+
+    if (count := steps(graph)) > _MOST_STEPS:
+        raise ShapeError(f"a constant that takes {count:,} steps is more than {_MOST_STEPS:,}")
 
 
 def shared_order(tensors: Sequence[Tensor]) -> Order:

@@ -15,11 +15,12 @@ from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph import recording
 from xpnet.graph.batching import CONVOLUTIONS, tracer_of, unseen
-from xpnet.graph.nodes import Graph, Node, ancestors
+from xpnet.graph.loops.body import Body, dependents, substituted
+from xpnet.graph.nodes import Graph, Loop, Node, ancestors
 from xpnet.graph.primitives import ELEMENTWISE, REDUCTIONS, Shape
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.tracer import emit
-from xpnet.interop.onnx.reading.picking import Place, computed, own_picks, picks
+from xpnet.interop.onnx.reading.picking import Place, computed, own_picks, picks, places_in
 from xpnet.interop.onnx.reading.tensors import xp
 
 
@@ -57,6 +58,7 @@ class Unbatching:
         self._rows, self._check, self._trials = rows, check, trials
         self._found: dict[Node, Row | None] = {}  # `None` if it depends on no input, or is open.
         self._open: set[Node] = set()
+        self._results: dict[Node, list[Row | None]] = {}  # Of each loop.
         self.recipe: list[Any] = []
         """With `trials`, the steps and constants for one row, which must not depend on `rows`."""
         self.largest = 0
@@ -119,6 +121,13 @@ class Unbatching:
         """Record a node, given the `place` of the rows in the first operand that has any."""
         op, param, (axis, inner), rank = node.op, node.param, place, len(node.shape)
         alike, result = node.operands, place  # The operands that must have their rows at `place`.
+        if op is Op.SCAN:
+            self._results[node] = self._loop(node)
+            return Row(tracer_of(node), place)
+        if op is Op.RESULT:
+            if row := self._results[alike[0]][param]:
+                return row
+            raise RowsMeet(node)
         if op is Op.RESHAPE:
             result = self._after_reshape(node, inner * math.prod(alike[0].shape[axis + 1 :]))
         elif op is Op.TRANSPOSE:
@@ -155,6 +164,47 @@ class Unbatching:
             self.recipe += [_tried(x) for x in shared if x.op is not Op.READ]
         return Row(emit(op, operands, self._shape(node, result), node.dtype, param), result)
 
+    def _loop(self, scan: Node) -> list[Row | None]:
+        """Record a loop for one row. Return its results, or `None` for those without rows."""
+        loop: Loop = scan.param
+        given, body = dict(zip(loop.body.inputs, scan.operands, strict=True)), loop.body
+        (carries, sequences, captured), places = loop.parted(body.inputs), list[Place | None]()
+        varying = {part for part, x in given.items() if self._found[x]}
+        for _ in range(loop.carries + 1):  # A carry that starts from zeros may get rows later.
+            varying = dependents(body.nodes(), varying)
+            varying |= {x for x, y in zip(carries, body.outputs, strict=False) if y in varying}
+        single = Body(loop.length, loop.reverse, loop.recompute)
+        new = {part: given[part] for part in captured}
+        for part in (*carries, *sequences):
+            x, place = given[part], None
+            if row := self._found[x]:
+                place = row.place
+            elif part in varying:
+                _require(place := next(places_in(x.shape, self._rows), None), scan)
+            elif self._trials:
+                self.recipe.append(_tried(x))
+            one = self._part(x, place, scan) if place else tracer_of(x)
+            if part in carries:
+                places.append(place)
+            elif place:
+                _require(place.axis > 0, scan)
+                place = Place(place.axis - 1, place.inner)
+            one = single.carry(one) if part in carries else single.slice(one)
+            new[part] = (self.stand_in(one, place) if place else one).node
+        ends = []
+        for number, y in enumerate(substituted(body.outputs, new)):
+            self._record(y)
+            self._settle(y)
+            if number >= loop.carries:
+                place = row.place if (row := self._found[y]) else None
+                places.append(place and Place(place.axis + 1, place.inner))
+            else:
+                place = places[number]
+            ends.append(self._part(y, place, scan).node if place else y)
+        self.recipe += [(loop.length, loop.reverse)] if self._trials else []
+        lasts, stacks = single.close(ends[: loop.carries], ends[loop.carries :])
+        return [at and Row(y, at) for y, at in zip([*lasts, *stacks], places, strict=True)]
+
     def _shape(self, node: Node, place: Place) -> Shape:
         return tuple(n // self._rows if a == place.axis else n for a, n in enumerate(node.shape))
 
@@ -176,6 +226,7 @@ class Unbatching:
         if node.op is Op.BROADCAST and node.operands[0].shape[axis] == 1:
             self.recipe += [_tried(node.operands[0])] if self._trials else []
             return xp.broadcast_to(tracer_of(node.operands[0]), self._shape(node, place))
+        _require(not _stand_ins(node), user)  # Its values would have to be checked at each step.
         split = place.split(shape, self._rows)
         if self._check:
             values, self.largest = _tried(node).reshape(split), max(self.largest, node.size)
@@ -221,5 +272,10 @@ def _unravelled(positions: Any, rows: int, inner: int) -> tuple[Any, Any, Any]:
 
 
 def _tried(node: Node) -> Any:
-    """Compute a node that depends on no input."""
-    return computed(Graph([], [node], {}), [])
+    """Compute a node that depends on no input. Within a loop, its step's values are made up."""
+    parts = _stand_ins(node)
+    return computed(Graph(parts, [node], {}), [np.ones(x.shape, x.dtype) for x in parts])
+
+
+def _stand_ins(node: Node) -> list[Node]:
+    return [x for x in ancestors([node]) if x.op is Op.INPUT]

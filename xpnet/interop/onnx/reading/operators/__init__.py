@@ -14,7 +14,9 @@ from xpnet.graph.tracing import leaves, trace_once
 from xpnet.interop.onnx.reading.operators import (
     elementwise,
     indexing,
+    loops,
     ml,
+    recurrent,
     resizing,
     shapes,
     statistics,
@@ -24,7 +26,7 @@ from xpnet.interop.onnx.reading.tensors import Tensor, evaluate
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (elementwise, indexing, ml, resizing, shapes, statistics, windows)
+    for module in (elementwise, indexing, loops, ml, recurrent, resizing, shapes, statistics, windows)
     for name, function in module.OPERATORS.items()
 }
 # These make arrays as large as a shape says. Left in the graph, they hold for an export's free
@@ -34,7 +36,8 @@ _SIZED = ("ConstantOfShape", "Expand", "Range", "Tile")
 
 @functools.cache
 def parameters(op: str) -> frozenset[str]:
-    return frozenset(inspect.signature(OPERATORS[op]).parameters)
+    own = frozenset(inspect.signature(OPERATORS[op]).parameters)
+    return own - {"settings"} | recurrent.SHARED if op in recurrent.OPERATORS else own
 
 
 def run(
@@ -48,6 +51,8 @@ def run(
         context = {"keep_rows": keep_rows and not fixed} if "keep_rows" in parameters(op) else {}
         return leaves(OPERATORS[op](*inputs, **attributes, **context))
 
+    if op in loops.OPERATORS:  # Whatever a loop starts from, its steps differ.
+        return apply()
     if all(tensor.known for tensor in given) and not (op in _SIZED and recording.current()):
         with recording.recording(None):
             graph = trace_once(lambda: [tensor.value for tensor in apply()], []).graph

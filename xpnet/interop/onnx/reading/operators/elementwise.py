@@ -102,7 +102,7 @@ def _gelu(x: Array, approximate: str) -> Array:
 _SAME_NAME = ["Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log", "Sin"]
 _SAME_NAME += ["Cos", "Tanh", "Add", "Equal", "Less", "Greater", "Where", "IsNaN", "Log1p", "Expm1"]
 _SAME_NAME += ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
+FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(xp, name.lower()) for name in _SAME_NAME},
     **{name: getattr(xp, f"logical_{name.lower()}") for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": getattr(xp, f"bitwise_{name.lower()}") for name in ("And", "Or", "Xor")},
@@ -143,7 +143,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Mish": activations.mish,
 }
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: each(function) for name, function in _FUNCTIONS.items()},
+    **{name: each(function) for name, function in FUNCTIONS.items()},
     "If": _if,
     "Pow": _pow,
     "Clip": _clip,
