@@ -7,7 +7,11 @@ import loop_cases
 import xpnet
 from loop_cases import CASES, arrays, assert_close, expected
 from numerics import run
+from xpnet import ops
+from xpnet.compiler.fuse import fuse, fuse_step
+from xpnet.compiler.simplify import simplify
 from xpnet.errors import ShapeError, TraceError
+from xpnet.graph.decomposition import decomposed
 from xpnet.graph.loops.motion import lean_loops
 from xpnet.graph.nodes import with_bodies
 from xpnet.graph.primitives import Primitive
@@ -178,3 +182,66 @@ def test_a_changed_constant_in_a_step_gives_a_new_program():
     assert power(np.float32(1)) == 8
     settings.factor = 3.0
     assert power(np.float32(1)) == 27
+
+
+@pytest.mark.parametrize("inside", ["mask", "softmax", "carry"])
+def test_masked_logits_that_enter_or_leave_a_loop_give_no_nan(inside):
+    def masked(x, scale):
+        return ops.where(np.arange(3) < 2, x, -np.inf) * scale
+
+    def share(scale, xs):
+        if inside == "mask":
+            return ops.softmax(xpnet.scan(lambda _, x: (_, masked(x, scale)), None, xs)[1])[1, 0]
+        if inside == "softmax":
+            return xpnet.scan(lambda _, x: (_, ops.softmax(x)), None, masked(xs, scale))[1][1, 0]
+        return xpnet.scan(lambda c, x: (masked(x, scale), ops.softmax(c)), xs[0], xs)[1][1, 0]
+
+    slope = xpnet.grad(share)(np.float32(2), np.float32([[1, 0, 5]] * 2))
+    assert slope == pytest.approx(np.exp(2) / (1 + np.exp(2)) ** 2)  # That of sigmoid(scale).
+
+
+def test_a_kernel_for_each_step_stays_in_the_loop_and_has_its_gradient():
+    rng = np.random.default_rng(0)
+    images, kernels = rng.normal(size=(2, 4, 2)), rng.normal(size=(3, 2, 2, 3))
+    one = lambda kernel: ops.sum(ops.sin(ops.conv(images, kernel)))  # noqa: E731
+    every = xpnet.grad(lambda ks: ops.sum(xpnet.scan(lambda _, k: (_, one(k)), None, ks)[1]))
+    mapped = xpnet.jit(lambda ks: ops.vectorized_map(xpnet.grad(one), ks), compile=False)
+    assert_close(
+        [every(kernels), mapped(kernels)], [np.stack([*map(xpnet.grad(one), kernels)])] * 2
+    )
+    graphs = (decomposed(graph_of(every, np.repeat(kernels, n, 0))) for n in (1, 9))
+    assert len({len([*with_bodies(graph.nodes())]) for graph in graphs}) == 1
+
+
+def test_a_loop_that_works_in_pieces_to_save_memory_keeps_doing_so():
+    def nearest(queries, keys):
+        return xpnet.scan(lambda _, x: (_, ops.max(x @ keys, axis=1)), None, queries)[1]
+
+    queries, keys = np.empty((1000, 64, 2), "float32"), np.empty((2, 50_000), "float32")
+    assert max(node.size for node in graph_of(nearest, queries, keys).nodes()) == queries.size
+
+
+def test_no_step_copies_a_whole_table_to_read_a_row_of_it():
+    def total(x):
+        step = lambda c, i: (ops.tanh(c + x[:, i]), None)  # noqa: E731
+        return ops.sum(xpnet.scan(step, x[:, 0], ops.arange(x.shape[1]))[0])
+
+    second, x = (
+        xpnet.grad(lambda x: ops.sum(xpnet.grad(total)(x) ** 2)),
+        np.ones((2, 50), "float32"),
+    )
+    steps = [fuse_step(k) for k in fuse(simplify(graph_of(second, x))) if k.tracks]
+    assert max(view.elements for step in steps for k in step for view in k.writes()) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, xpnet.jit], ids=["real", "traced"])
+@pytest.mark.parametrize(("first", "dtype"), [(0, "int64"), (0, "float64"), (0.0, "float64")])
+def test_a_python_number_as_the_first_carry_takes_the_dtype_of_the_sequence(wrap, first, dtype):
+    largest = wrap(lambda xs: xpnet.scan(lambda c, x: (ops.maximum(c, x), None), first, xs)[0])
+    last = largest(np.array([0, 1], dtype))
+    assert (last, last.dtype) == (1, dtype)
+
+
+def test_a_boolean_first_carry_stays_one():
+    last, _ = xpnet.scan(lambda seen, x: (seen | (x > 1), None), False, np.float32([1, 2]))
+    assert last.item() is True

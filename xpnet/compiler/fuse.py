@@ -36,6 +36,8 @@ _LONGEST_WAIT = 256  # Operations in a chain. Each new link walks all those that
 _FULL = 1536  # Operations in a kernel. LLVM is slow on very long functions.
 _LONGEST_SEARCH = 1024  # Kernels.
 _QUICK = ELEMENTWISE - MATH_FUNCTIONS
+# What reads an array as it lies. For anything else, each step of a loop might have to copy it.
+_STRIDED = ELEMENTWISE | REDUCTIONS | VIEWS | {Primitive.MATMUL}
 _STORAGE = {
     Primitive.INPUT: Storage.INPUT,
     Primitive.READ: Storage.VARIABLE,
@@ -263,9 +265,13 @@ class _Fuser:
                     shape = (loop.length, *first.shape)
                     stacks[node] = View.of(slots.buffer, shape, slots.strides, ahead * first.size)
         stores = [(scan, slots) for slots in operands]
-        for number, x in enumerate([*sequences, *captured]):
+        for x in sequences:
             operands.append(view := self._contiguous(x, strided=True))
-            reads.append(Track.along(view) if number < loop.sequences else Track(view))
+            reads.append(Track.along(view))
+        row_major = {x for node in body.nodes() if node.op not in _STRIDED for x in node.operands}
+        for x, part in zip(captured, loop.parted(body.inputs)[2], strict=True):
+            operands.append(view := self._contiguous(x, strided=part not in row_major))
+            reads.append(Track(view))
         for y in ys:
             if y in stacks:
                 writes.append(None)

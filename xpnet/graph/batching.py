@@ -115,7 +115,7 @@ class Batching:
             return self._loop(node, varies)
         if op is Op.RESULT:
             return self._result(node)
-        if op in CONVOLUTIONS and varies[1]:
+        if has_own_kernels(node, varies):
             return self._with_own_kernels(node)
         if op in CONVOLUTIONS or (op is Op.MATMUL and len(shape) == 2 and not varies[1]):
             x, shared = node.operands
@@ -178,6 +178,11 @@ class Batching:
         y = emit(node.op, grouped, (*shape, self._count * channels), node.dtype, node.param)
         y = xp.moveaxis(xp.reshape(y, (*shape, self._count, channels)), -2, 0)
         return xp.reshape(y, self._shape(node.shape))
+
+
+def has_own_kernels(node: Node, varies: list[bool]) -> bool:
+    """Tell whether a convolution, of whose operands these vary, needs a group for each input."""
+    return node.op is Op.CONV_KERNEL_GRAD or (node.op in CONVOLUTIONS and varies[1])
 
 
 def _works_on_first_axis(node: Node) -> bool:

@@ -173,7 +173,7 @@ def _parts(
 def backpropagate(output: Tracer, sources: Sequence[Tracer]) -> list[Tracer]:
     """Record the gradient of the scalar `output` by each of `sources`."""
     seeds = [(output.node, creation.ones_like(output))]
-    found = _pull_back(masking.at_risk(output.state), seeds, [x.node for x in sources])
+    found = _pull_back(masking.at_risk(output), seeds, [x.node for x in sources])
     return [found[x.node] if x.node in found else creation.zeros_like(x) for x in sources]
 
 

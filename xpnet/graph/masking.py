@@ -5,13 +5,14 @@ Guards cost time, so a step without weights has them only where logits may be ma
 code after the last product to the loss or the softmax. With weights, any computed value is guarded.
 """
 
-from collections.abc import Container, Iterable, Sequence
+import collections
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from xpnet.backends import Array
 from xpnet.graph.elementwise import isfinite, isnan, where
 from xpnet.graph.nodes import Node, ancestors, with_bodies
 from xpnet.graph.primitives import LEAVES, MATH_FUNCTIONS, VIEWS, Primitive
-from xpnet.graph.recording import Recording
 from xpnet.graph.tracer import Tracer, array_namespace
 
 _PRODUCTS = {Primitive.MATMUL, Primitive.CONV, Primitive.CONV_INPUT_GRAD}
@@ -46,40 +47,61 @@ def note_output(y: Array) -> None:
         y.state.outputs.add(y.node)
 
 
-def at_risk(state: Recording) -> set[Node]:
+def at_risk(output: Tracer) -> set[Node]:
     """Return the nodes that may be infinite or NaN where their gradient is 0."""
-    masked = _after_users_code(state, state.logits)
-    # In what may be no logits, NaN from a log or a root is the user's to hear of.
-    masked |= {node for node in _after_users_code(state, state.outputs) if node.op in _FACTORS}
-    computed: set[Node] = set()  # The inputs and the weights themselves are finite.
-    for node in ancestors(state.weighted):
-        if node.op not in _AS_GIVEN or not computed.isdisjoint(node.operands):
-            computed.add(node)
-        if node.op is Primitive.SCAN:
-            inputs = node.param.body.inputs
-            given = {x for x, y in zip(inputs, node.operands, strict=True) if y not in computed}
-            computed |= {*with_bodies([node])} - (given - {*inputs[: node.param.carries]})
-    return masked | computed
-
-
-def _after_users_code(state: Recording, ends: Iterable[Node]) -> set[Node]:
-    """Return what users' code makes, and what follows it, from the last products to `ends`."""
+    state, flow = output.state, _Flow(output.node)
     users = {"", *state.users_origins}  # A function that is given to `grad` has no origin.
-    found: set[Node] = set()
-    for node in sorted(_since_products(ends), key=lambda node: node.serial):
-        if node.origin in users or not found.isdisjoint(node.operands):
-            found.add(node)
-    return found
+
+    def after_users_code(ends: Iterable[Node]) -> set[Node]:
+        return flow.following(lambda node: node.origin in users, ends, _PRODUCTS)
+
+    masked = after_users_code(state.logits)
+    # In what may be no logits, NaN from a log or a root is the user's to hear of.
+    masked |= {node for node in after_users_code(state.outputs) if node.op in _FACTORS}
+    # The inputs and the weights themselves are finite.
+    return masked | flow.following(lambda node: node.op not in _AS_GIVEN, state.weighted)
 
 
-def _since_products(ends: Iterable[Node]) -> set[Node]:
-    """Return `ends` and what leads to them, back to the last products."""
-    found, pending = set(), list(ends)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += () if node.op in _PRODUCTS else node.operands
-    return found
+class _Flow:
+    """Where values come from, also into and out of the loops that lead to `output`."""
+
+    def __init__(self, output: Node) -> None:
+        self._output = output
+
+    @functools.cached_property
+    def _links(self) -> dict[Node, list[Node]]:
+        """What each input of a loop's body is, in the first step and in later ones."""
+        links = collections.defaultdict(list)
+        for node in with_bodies(ancestors([self._output])):
+            if node.op is Primitive.SCAN:
+                body = node.param.body
+                for given in (node.operands, body.outputs[: node.param.carries]):
+                    for x, source in zip(body.inputs, given, strict=False):
+                        links[x].append(source)
+        return links
+
+    def _sources(self, node: Node) -> Sequence[Node]:
+        if node.op is Primitive.RESULT:
+            return [node.operands[0].param.body.outputs[node.param]]
+        return self._links[node] if node.op is Primitive.INPUT else node.operands
+
+    def following(
+        self, starts: Callable[[Node], bool], ends: Iterable[Node], stops: Container[Primitive] = ()
+    ) -> set[Node]:
+        """Search from `ends` back to `stops`. Return the `starts` and what follows them."""
+        readers: dict[Node, list[Node]] = {node: [] for node in ends}
+        pending = list(readers)
+        for node in pending:
+            for x in () if node.op in stops else self._sources(node):
+                if x not in readers:
+                    pending.append(x)
+                readers.setdefault(x, []).append(node)
+        found, pending = set(), list(filter(starts, readers))
+        while pending:
+            if (node := pending.pop()) not in found:
+                found.add(node)
+                pending += readers[node]
+        return found
 
 
 def guarded_operands(y: Tracer, operands: Sequence[Tracer], risky: Container[Node]) -> list[Array]:

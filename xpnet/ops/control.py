@@ -12,11 +12,12 @@ from xpnet.errors import ShapeError, TraceError
 from xpnet.graph import recording
 from xpnet.graph.batching import Batching
 from xpnet.graph.branches import either, ordered_like
+from xpnet.graph.creation import result_type
 from xpnet.graph.nodes import Node
 from xpnet.graph.scanning import traced_scan
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.graph.variable import value_of
-from xpnet.ops.arguments import array, floats, op, xp
+from xpnet.ops.arguments import array, op, xp
 from xpnet.ops.shaping import reshape, stack
 from xpnet.storage import rebuilding
 
@@ -114,7 +115,8 @@ def scan(
     Args:
         f: Takes the carry and one row. It returns the next carry, with the same shapes and dtypes,
             and an output, which may be `None`.
-        init: The first carry: an array, a list or dict of arrays, or `None`.
+        init: The first carry: an array, a list or dict of arrays, or `None`. A lone Python number
+            becomes a float if `xs` has floats, and has 64 bits if `xs` has.
         xs: An array, or a list or dict of arrays with the same rows. With `None`, `f` gets `None`.
         length: The number of steps. It is needed only without `xs`.
         reverse: Whether to go from the last row to the first. Each output stays at its row's place.
@@ -134,8 +136,9 @@ def scan(
     if count is None or count < 1 or length not in (None, count):
         given = f"xs has {count} rows" if _present(xs) else "there is no xs"
         raise ShapeError(f"scan needs one length of 1 or more, but {given} and {length=}.")
-    number = floats if isinstance(init, int | float) and _holds_floats(xs) else array
-    init, outputs = map_leaves(lambda x: x if x is None else number(x), init), list[Any]()
+    if isinstance(init, int | float) and not isinstance(init, bool):
+        init = array(init, result_type(array(init), *_present(xs)))
+    init, outputs = map_leaves(lambda x: x if x is None else array(x), init), list[Any]()
 
     def step(carries: list[Array], parts: list[Array]) -> tuple[list[Array], list[Array]]:
         both = f(_filled(init, carries), _filled(xs, parts))
@@ -169,10 +172,6 @@ def _present(tree: Any) -> list[Array]:
 def _filled(tree: Any, arrays: Iterable[Array]) -> Any:
     supply = iter(arrays)
     return map_leaves(lambda leaf: leaf if leaf is None else next(supply), tree)
-
-
-def _holds_floats(tree: Any) -> bool:
-    return any(dtype_of(x).kind == "f" for x in _present(tree))
 
 
 def _types(tree: Any) -> Any:

@@ -2,12 +2,14 @@
 
 1. Loops that differ only in their results, as one and its gradient's copy do, become one.
 2. Results that nothing reads are dropped, and so are the carries and operands that only they need.
+   A carry that no step changes is captured instead.
 3. A product that depends on no carry is done before the loop, for all steps at once, and so is
    the elementwise work behind it.
 4. A product on which no carry depends is done after it, likewise.
 5. So is a carry that only adds up products or sums, as the gradient of a weight does.
 
-Rules 3 to 5 trade memory for speed, and so they spare a loop that is to `recompute`.
+Rules 3 to 5 trade memory for speed, and so they spare a loop that is to `recompute`, and one
+whose steps make far more than they take and give.
 """
 
 import collections
@@ -17,15 +19,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from xpnet.backends import Array
 from xpnet.graph import recording, shaping
-from xpnet.graph.batching import CONVOLUTIONS, Batching, tracer_of
+from xpnet.graph.batching import CONVOLUTIONS, Batching, has_own_kernels, tracer_of
 from xpnet.graph.loops.body import Body, dependents, substituted
 from xpnet.graph.nodes import Graph, Loop, Node, ancestors
-from xpnet.graph.primitives import ELEMENTWISE, Primitive
+from xpnet.graph.primitives import ELEMENTWISE, VIEWS, Primitive
 from xpnet.graph.tracer import Tracer, emit
 
 _PRODUCTS = (Primitive.MATMUL, *CONVOLUTIONS)
 _FUSED = ELEMENTWISE | {Primitive.CONCAT}  # What costs nothing behind a product.
 _WHOLE_VIEWS = (Primitive.BROADCAST, Primitive.RESHAPE, Primitive.TRANSPOSE)
+_SPARE_BYTES = 2**26  # In an array for all steps. It may also be this many times the loop's own:
+_GROWTH = 8
 _Result = int | Node  # A carry's number, or the node of the body that is stacked.
 
 
@@ -101,17 +105,20 @@ def _rebuilt(
     carries, sequences, captured = (
         [x for x in part if x in needed] for part in loop.parted(loop.body.inputs)
     )
+    fixed = [x for x in carries if loop.body.outputs[x.param] is x]
+    carries = [x for x in carries if x not in fixed]
     numbers, stacked = [x.param for x in carries], [y for y in wanted if isinstance(y, Node)]
     body = Body(
         loop.length, loop.reverse, loop.recompute, functools.partial(lean_loops, batch=batch)
     )
     new = {x: body.carry(given[x]).node for x in carries}
     new |= {x: body.slice(given[x]).node for x in sequences}
-    new |= {x: given[x].node for x in captured}
+    new |= {x: given[x].node for x in (*fixed, *captured)}
     ends = substituted([*(loop.body.outputs[n] for n in numbers), *stacked], new)
     close = functools.partial(_batched, body) if batch and not loop.recompute else body.close
     lasts, stacks = close(ends[: len(carries)], ends[len(carries) :])
-    return dict(zip([*numbers, *stacked], [*lasts, *stacks], strict=True))
+    found = dict(zip([*numbers, *stacked], [*lasts, *stacks], strict=True))
+    return found | {x.param: given[x] for x in fixed}
 
 
 def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[list[Array], ...]:
@@ -127,26 +134,31 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
         if uses[carry] == uses[y] == 1 and (terms := _summed_terms(carry, y, varying))
     }
     for carry in totals:
-        del updates[carry], body.carries[carry]
+        del updates[carry]
     later = [*ys, *(x for terms in totals.values() for term in terms for x in _factors(term))]
     nodes = [x for x in ancestors([*updates.values(), *later], since) if x in varying]
-    inner = [x for x in nodes if x.op is Primitive.SCAN]
-    recurrent = dependents(nodes, [*updates, *inner])
-    stepwise = {*ancestors([*updates.values(), *inner], since)}
+    staying = [x for x in nodes if _must_stay(x, varying)]
+    recurrent = dependents(nodes, [*updates, *staying])
+    stepwise = {*ancestors([*updates.values(), *staying], since)}
     products = [x for x in nodes if x.op in _PRODUCTS]
     after = dependents(nodes, (x for x in products if x in recurrent and x not in stepwise))
     read_after = [*later, *(x for node in nodes if node in after for x in node.operands)]
     kept = list(dict.fromkeys(_viewed(x) for x in read_after if x in recurrent and x not in after))
+    fused = dependents((x for x in nodes if x.op in _FUSED), products) | {*ys}
+    before = [x for x in nodes if x in fused and x not in recurrent]
+    moved = ancestors([*before, *later], since, ends_at={*kept})
+    largest = _most_bytes(x for x in moved if x in varying and x.op not in VIEWS)
+    if largest > max(_SPARE_BYTES / body.length, _GROWTH * _most_bytes([*body.slices, *ys])):
+        return body.close(nexts, ys)
 
     each = Batching(body.length)
+    body.carries = {carry: firsts[carry] for carry in updates}
 
     def stack(node: Node) -> Array:
         return shaping.reshape(each.real(tracer_of(node)), (body.length, *node.shape))
 
     for part, xs in body.slices.items():
         each.bind(part, xs)
-    fused = dependents((x for x in nodes if x.op in _FUSED), products) | {*ys}
-    before = (x for x in nodes if x in fused and x not in recurrent)
     ends = substituted([*updates.values(), *kept], {x: body.slice(stack(x)).node for x in before})
     finals, stacks = body.close(ends[: len(updates)], ends[len(updates) :])
     for part, xs in zip(kept, stacks, strict=True):
@@ -156,6 +168,15 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
         sums = [_over_all_steps(term, each) for term in terms]
         lasts[carry] = functools.reduce(operator.add, sums, firsts[carry])
     return [lasts[carry] for carry in firsts], list(map(stack, ys))
+
+
+def _must_stay(node: Node, varying: set[Node]) -> bool:
+    """Match a loop, and a convolution that would become one node for each step."""
+    return node.op is Primitive.SCAN or has_own_kernels(node, [x in varying for x in node.operands])
+
+
+def _most_bytes(nodes: Iterable[Node]) -> int:
+    return max((node.size * node.dtype.itemsize for node in nodes), default=0)
 
 
 def _viewed(node: Node) -> Node:
