@@ -347,7 +347,11 @@ def test_a_loop_takes_any_batch_and_length(export, case):
 def test_recurrent_layers_attention_and_masks_take_any_batch_and_length(export, make):
     run = export(model := make(None))
     for rows, length in [(1, 1), (4, 7)]:
-        agree(run, model, loop_models.padded(model, rows, length))
+        agree(run, model, x := loop_models.padded(model, rows, length))
+    with pytest.warns(UserWarning, match="guessed"):
+        again = from_onnx(run.path)
+    assert not again.whole
+    agree(run, again, x)
 
 
 def test_a_file_does_not_grow_with_the_steps_or_repeat_shared_weights(export):

@@ -11,12 +11,11 @@ from xpnet._base.arguments import snake_case
 from xpnet.errors import ModelFileError
 from xpnet.interop.onnx.layout import Order, plain
 from xpnet.interop.onnx.reading import operators
-from xpnet.interop.onnx.reading.files import OnnxGraph, Step
+from xpnet.interop.onnx.reading.files import RECURRENT, OnnxGraph, Step
 from xpnet.interop.onnx.reading.model import NATIVE, Operator
 from xpnet.interop.onnx.reading.operators.loops import START
 from xpnet.interop.onnx.reading.operators.windows import kernel_order
 from xpnet.interop.onnx.reading.parameters import (
-    RECURRENT,
     VIEWS,
     has_gradient,
     is_called_again,

@@ -33,6 +33,7 @@ EXPANDED = (
     *("HannWindow", "HammingWindow", "BlackmanWindow"),
 )
 """The operators that are replaced with the standard's own definition of them, in simpler ones."""
+RECURRENT = ("RNN", "GRU", "LSTM")
 # The dynamo exporter's names for results that hold the same numbers as their operands.
 _REARRANGED = re.compile(
     r"(val\w*|tmp|view|reshape|expand|(un)?squeeze|permute|transpose|t|clone|split\w*|getitem)(_\d+)*"
@@ -188,8 +189,11 @@ def _read_origins(graph: Any, source: OnnxGraph) -> None:
     entries = re.findall(r"^(\w+): (\w+) target='(.*?)'", signature, re.MULTILINE)
     stored = {target: {name} if kind == "PARAMETER" else set() for name, kind, target in entries}
     made = {each.name: _note(each, "optimizer.folded_from") for each in graph.value_info}
+    gates = {name for step in source.steps if step.op in RECURRENT for name in step.inputs[1:4]}
     for name in source.constants if signature else ():
         parts = re.findall(r"'(.*?)'", made.get(name, ""))
+        if name in gates:  # The first state only gave the length at which they were cut.
+            parts = [part for part in parts if not _REPEATING.fullmatch(part)]
         source.folded.update([name] if parts else ())
         source.repeated.update([name] if any(map(_REPEATING.fullmatch, (name, *parts))) else ())
         # An older exporter does not note what it has folded, and none notes what it has fused.

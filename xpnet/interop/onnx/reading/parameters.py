@@ -13,11 +13,10 @@ import numpy as np
 
 from xpnet._base.arguments import suggestion
 from xpnet.errors import ModelFileError
-from xpnet.interop.onnx.reading.files import OnnxGraph, Step
+from xpnet.interop.onnx.reading.files import RECURRENT, OnnxGraph, Step
 from xpnet.interop.onnx.reading.operators.loops import START
 
 VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
-RECURRENT = ("RNN", "GRU", "LSTM")
 _WITH_BIAS = ("Conv", "ConvTranspose", "Gemm")
 _PRODUCTS = (*_WITH_BIAS, "MatMul", "Einsum")
 # The inputs that hold a layer's weights.

@@ -26,7 +26,17 @@ from xpnet.interop.onnx.reading.tensors import Tensor, evaluate
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (elementwise, indexing, loops, ml, recurrent, resizing, shapes, statistics, windows)
+    for module in (
+        elementwise,
+        indexing,
+        loops,
+        ml,
+        recurrent,
+        resizing,
+        shapes,
+        statistics,
+        windows,
+    )
     for name, function in module.OPERATORS.items()
 }
 # These make arrays as large as a shape says. Left in the graph, they hold for an export's free

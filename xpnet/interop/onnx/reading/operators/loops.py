@@ -62,7 +62,9 @@ def _end(
     backwards = _for_each(scan_output_directions, len(nodes) - count, "scan_output_directions")
     results, stacks = loop.body.close(nodes[:count], nodes[count:])
     for y, axis, back in zip(stacks, axes, backwards, strict=True):
-        results.append(xp.moveaxis(y if bool(back) == loop.reverse else xp.flip(y, axis=0), 0, axis))
+        results.append(
+            xp.moveaxis(y if bool(back) == loop.reverse else xp.flip(y, axis=0), 0, axis)
+        )
     return list(map(Tensor.of, results))
 
 
