@@ -112,6 +112,12 @@ def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
 
 
+def count_steps(graph: Graph) -> int:
+    """Count the steps that a graph's loops take, with those of the loops inside them."""
+    loops = (node.param for node in graph.nodes() if node.op is Primitive.SCAN)
+    return sum(loop.length * max(1, count_steps(loop.body)) for loop in loops)
+
+
 def neutral(reduction: Node) -> float:
     """Return the value that a reduction starts from."""
     dtype = reduction.dtype

@@ -15,7 +15,7 @@ import numpy as np
 
 from xpnet.backends import NUMPY, Array, to_numpy
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph, Node, ancestors
+from xpnet.graph.nodes import Graph, Node, ancestors, count_steps
 from xpnet.graph.primitives import VIEWS
 from xpnet.graph.primitives import Primitive as Op
 from xpnet.graph.shaping import reshape
@@ -33,6 +33,7 @@ _SCALES = (1.0, 10.0, 1e6)
 _VARIABLE_SIZES = (1.0, 0.01, 100.0)
 _PROBED_ROWS = 32  # In each trial.
 _PROBED_STEPS = 4  # Of a recurrent layer.
+_MOST_STEPS = 2**12  # Of other loops, for a trial.
 _ROUNDING = 1e-4
 
 
@@ -183,7 +184,9 @@ def _probe(output: Node) -> Ending:
     """Run what follows the last weights on random numbers, small and large."""
     units = output.shape[-1] if len(output.shape) > 1 else 1
     bounded, exclusive, normalised, seen = True, units > 1, units > 1, False
-    for values in _trials(output, math.ceil(_PROBED_ROWS * units / output.size)):
+    if count_steps(graph := _after_the_weights(output)) > _MOST_STEPS:
+        return "unclear"
+    for values in _trials(graph, math.ceil(_PROBED_ROWS * units / output.size)):
         rows = values.reshape(-1, units)
         rows = rows[~np.isnan(rows).any(axis=1)]  # Such as 0 / 0, or an overflow in exp.
         with np.errstate(all="ignore"):
@@ -199,12 +202,11 @@ def _probe(output: Node) -> Ending:
     return ("softmax" if exclusive else "sigmoid") if bounded else "unclear"
 
 
-def _trials(output: Node, batches: int) -> Iterator[Array]:
-    """Yield `output` for so many random batches at each scale of the products and the Variables.
+def _trials(graph: Graph, batches: int) -> Iterator[Array]:
+    """Yield the output for so many random batches at each scale of the products and the Variables.
 
     The Variables' values do not depend on the batch's size, so that every trace gets one answer.
     """
-    graph = _after_the_weights(output)
     run, for_data, for_variables = Interpreter(graph, NUMPY), *map(np.random.default_rng, (0, 1))
     settings: list[tuple[float, int | None]] = [(1.0, 1)]
     if any(isinstance(node.param, Variable) for node in graph.inputs):

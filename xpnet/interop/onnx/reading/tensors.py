@@ -11,8 +11,8 @@ from xpnet.backends import NUMPY, Array
 from xpnet.errors import ShapeError, XpnetError
 from xpnet.graph import namespace, recording
 from xpnet.graph.interpreter import Interpreter
-from xpnet.graph.nodes import Graph, with_bodies
-from xpnet.graph.primitives import Primitive, Shape
+from xpnet.graph.nodes import Graph, count_steps, with_bodies
+from xpnet.graph.primitives import Shape
 from xpnet.graph.shaping import checked_axes
 from xpnet.interop.onnx.layout import Order, after_reshape, places, plain
 
@@ -121,13 +121,8 @@ def evaluate(graph: Graph) -> list[Any]:
 
 def check_steps(graph: Graph) -> None:
     """Refuse loops that would hold up the import. A few bytes can ask for any number of steps."""
-
-    def steps(graph: Graph) -> int:
-        loops = (node.param for node in graph.nodes() if node.op is Primitive.SCAN)
-        return sum(loop.length * max(1, steps(loop.body)) for loop in loops)
-
-    if (count := steps(graph)) > _MOST_STEPS:
-        raise ShapeError(f"a constant that takes {count:,} steps is more than {_MOST_STEPS:,}")
+    if (count := count_steps(graph)) > _MOST_STEPS:
+        raise ShapeError(f"a constant takes {count:,} steps of a loop, more than {_MOST_STEPS:,}")
 
 
 def shared_order(tensors: Sequence[Tensor]) -> Order:

@@ -125,7 +125,7 @@ class Unbatching:
             self._results[node] = self._loop(node)
             return Row(tracer_of(node), place)
         if op is Op.RESULT:
-            if row := self._results[alike[0]][param]:
+            if row := self._results[alike[0]][int(param)]:
                 return row
             raise RowsMeet(node)
         if op is Op.RESHAPE:

@@ -48,7 +48,7 @@ def _layer(
     cell: Callable[..., _Step],
     gates: int,
     usual: Sequence[str],
-    inputs: Sequence[Tensor | None],
+    inputs: Sequence[Any],
     *,
     direction: str = "forward",
     layout: int = 0,
@@ -99,7 +99,7 @@ def _layer(
 def _along(
     step: _Step, x: Array, kernel: Array, bias: Array, start: list[Array], live: Any, reverse: bool
 ) -> list[Array]:
-    """Return all outputs and the last states. Beyond a row's length, its states stay as they are."""
+    """Return all outputs and the last states. Beyond a row's length, its states stay."""
 
     def one(old: list[Array], given: tuple[Array, Any]) -> tuple[list[Array], Array]:
         new = step(given[0] @ kernel + bias, old)
