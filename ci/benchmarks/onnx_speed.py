@@ -39,7 +39,7 @@ def compare(title, ours, reference):
             start = time.perf_counter()
             work()
             best[side] = min(best[side], time.perf_counter() - start)
-    print(f"{title}: {best[0] * 1e3:.1f} ms / {best[1] * 1e3:.1f} ms = {best[0] / best[1]:.2f}")
+    print(f"{title}: {best[0] * 1e3:.2f} ms / {best[1] * 1e3:.2f} ms = {best[0] / best[1]:.2f}")
 
 
 def served(path, x):
@@ -62,6 +62,16 @@ def main(folder):
     steps = (functools.partial(m.train_on_batch, x, y) for m, x in pairs)
     compare("training step, imported / native", *steps)
     compare("ONNX Runtime, xpnet's file / PyTorch's", served(ours, last), served(theirs, first))
+
+    steps = np.random.default_rng(0).random((ROWS, 100, 32), "float32")
+    to_onnx(
+        xpnet.Sequential([xpnet.Input((100, 32)), layers.LSTM(64, return_sequences=True)]), ours
+    )
+    for x in (steps, steps[:1]):
+        torch.onnx.export(
+            nn.LSTM(32, 64, batch_first=True), (torch.tensor(x),), theirs, dynamo=False
+        )
+        compare(f"The same for an LSTM, {len(x)} rows", served(ours, x), served(theirs, x))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ EXPANDED = (
         "CenterCropPad",
         "AffineGrid",
     ),
-    *("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"),
+    *("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "LinearAttention", "LogCumSumExp"),
     *("HannWindow", "HammingWindow", "BlackmanWindow"),
 )
 """The operators that are replaced with the standard's own definition of them, in simpler ones."""
