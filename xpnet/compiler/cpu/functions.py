@@ -18,10 +18,10 @@ LARGEST_QUOTIENT = 2.0**28  # For `fmod`. Its product with a float32 is exact in
 _HALF_PI_HIGH = 1.5707963267341256  # 33 bits, so its product with any quadrant is exact.
 _HALF_PI_LOW = 6.077100506506192e-11
 _SQRT_HALF_BITS = 0x3F3504F3
-# log(erfc(x)) on [1, 4], by least squares weighted with erfc(x), from the constant term up.
+# log(erfc(x)) / x on [0, 4], with the least largest relative error in erf(x), from the constant up.
 _LOG_ERFC = (
-    *(-0.000753955219, -1.12537902, -0.641044172, -0.10053726),
-    *(0.0205839682, -0.00262837939, 0.000153286258),
+    *(-1.12837917, -0.636619381, -0.102777837, 0.0191530846, 0.000160360886),
+    *(-0.00166699451, 0.000632819781, -0.000117636705, 9.25577557e-06),
 )
 
 
@@ -92,13 +92,11 @@ def log1p(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    size = _clamp(x.intrinsic("fabs"), 0, 4)
-    series = [
-        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)
-    ]
-    near_zero = size * _polynomial(size * size, series)
-    near_one = x.lift(1) - exp(_polynomial(size, _LOG_ERFC))
-    return (size < 1).select(near_zero, near_one).intrinsic("copysign", x)
+    size = x.intrinsic("fabs")
+    size = (size > 4).select(x.lift(4), size)
+    even, odd = (_polynomial(size * size, _LOG_ERFC[n::2]) for n in (0, 1))
+    n, p = _split(size * (odd * size + even), _BIAS)
+    return ((scale := _power_of_two(n, x)) * p + (scale - 1)).intrinsic("copysign", x)
 
 
 def fmod(a: Vector, b: Vector) -> Vector:

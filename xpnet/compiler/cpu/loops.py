@@ -105,7 +105,8 @@ def _accumulate(
                 if partial and partial.used < width:
                     mask = Vector(stage, partial.mask().partition("> ")[2], BOOL, width)
                     value = mask.select(value, nothing)
-                total.set(COMBINE[node.op](total.get(), value))
+                # In this order, a maximum's test for NaN does not wait for the total.
+                total.set(COMBINE[node.op](value, total.get()))
     return totals
 
 
