@@ -95,6 +95,10 @@ class Program(abc.ABC):
                 rows //= 2
         return rows
 
+    def batch_for(self, rows: int) -> int:
+        """Choose a batch size for so many rows: its own, unless the padding would cost too much."""
+        return self.affordable_rows
+
     @abc.abstractmethod
     def timed(self, *inputs: Array) -> list[Timing]:
         """Run the graph at least once, and return how long each piece of the last run took."""

@@ -100,15 +100,16 @@ class RowFunction:
         bits = (len(samples.rows) - 1).bit_length()
         size = 1 << (bits if bits > 8 else bits + bits % 2)  # 1, 4, 16, 64, 256, 512, 1024...
         if batch_size is not None or size <= _PROBE_ROWS:
-            return self._sized(samples, min(size, batch_size or size))
-        width = max(math.prod(column.shape[1:]) for column in samples.columns)
-        engine = choose_engine(self.backend, self.cache.jit)
-        size = min(
-            size, engine.best_batch(width, lambda: self._sized(samples, _PROBE_ROWS).program)
-        )
-        compiled = self._sized(samples, size)
-        affordable = compiled.program.affordable_rows
-        return compiled if affordable == size else self._sized(samples, affordable)
+            compiled = self._sized(samples, size := min(size, batch_size or size))
+            if batch_size is not None and len(samples.rows) >= batch_size:
+                return compiled
+        else:
+            width = max(math.prod(column.shape[1:]) for column in samples.columns)
+            engine = choose_engine(self.backend, self.cache.jit)
+            best = engine.best_batch(width, lambda: self._sized(samples, _PROBE_ROWS).program)
+            compiled = self._sized(samples, size := min(size, best))
+        better = compiled.program.batch_for(len(samples.rows))
+        return compiled if better == size else self._sized(samples, better)
 
     def _mixes_rows(self, samples: Samples, compiled: CompiledFunction) -> bool:
         judged = self.unrounded or self

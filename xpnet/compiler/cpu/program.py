@@ -8,7 +8,7 @@ import numpy as np
 from xpnet._base.locks import cached_property
 from xpnet.backends import Array
 from xpnet.compiler.cpu.executable import Executable
-from xpnet.compiler.rounding import power_above, power_below
+from xpnet.compiler.rounding import ceil_div, power_above, power_below
 from xpnet.compiler.simplify import gathering
 from xpnet.graph.primitives import VIEWS
 from xpnet.graph.program import Program, Rows
@@ -17,6 +17,8 @@ from xpnet.graph.timing import Timing, matrix_flops
 _STAGING_BYTES = 2**24
 _ACTIVATION_BYTES = 2**18  # A few such arrays stay in a core's own cache.
 _FLOPS_PER_BYTE = 48  # Of weights, so that reading them is a small part of the time.
+_READING_FLOPS = 4  # Take as long as reading one byte of weights.
+_WASTED_FLOPS = 2e8  # On padding, at most, before a batch of another size is compiled.
 _KERNEL_WEIGHT = 4  # Winograd convolution reads more weights for less arithmetic.
 
 
@@ -50,8 +52,25 @@ class CpuProgram(Program):
     @cached_property
     def rows_within_cache(self) -> int:
         """A batch size whose activations fit a core's cache, yet repay reading the weights."""
-        rows, widest, flops = self.graph.inputs[0].shape[0], 1, 1
-        moving = set(self.graph.inputs)
+        rows, (widest, flops, weights) = self.graph.inputs[0].shape[0], self._load
+        paying = power_above(_FLOPS_PER_BYTE * weights * rows // flops)
+        return min(256, max(power_below(_ACTIVATION_BYTES * rows // widest), min(paying, 128)))
+
+    def batch_for(self, rows: int) -> int:
+        """Take a smaller one of 1, 2, 3, 4, 6, 8, 12... if that saves enough padding."""
+        own, (_, flops, weights) = self.graph.inputs[0].shape[0], self._load
+
+        def cost(size: int) -> int:
+            return ceil_div(rows, size) * (size * flops // own + _READING_FLOPS * weights)
+
+        sizes = [n << k for k in range(own.bit_length()) for n in (1, 3) if n << k < own]
+        best = min([own, *sizes], key=cost)
+        return best if cost(own) - cost(best) > max(cost(own) / 10, _WASTED_FLOPS) else own
+
+    @cached_property
+    def _load(self) -> tuple[int, int, int]:
+        """The bytes of a batch's widest array, its operations, and the bytes of the weights."""
+        widest, flops, moving = 1, 1, set(self.graph.inputs)
         for node in self.graph.nodes():
             if node in moving or not moving.isdisjoint(node.operands):
                 moving.add(node)
@@ -61,8 +80,7 @@ class CpuProgram(Program):
             math.prod(v.shape) * v.dtype.itemsize * (_KERNEL_WEIGHT if len(v.shape) > 2 else 1)
             for v in self.variables
         )
-        paying = power_above(_FLOPS_PER_BYTE * weights * rows // flops)
-        return min(256, max(power_below(_ACTIVATION_BYTES * rows // widest), min(paying, 128)))
+        return widest, flops, weights
 
     def on_numpy(self) -> Callable[..., list[Array]]:
         return self._once.run
