@@ -35,7 +35,7 @@ class Buffer:
     storage: Storage = Storage.ARENA
     source: Any = None
     invariant: bool = False
-    far: bool = False  # Whether it is one block of an array that is too large for a cache.
+    far: bool = False  # Whether it comes from beyond the caches, however small it is.
 
     @property
     def nbytes(self) -> int:

@@ -89,6 +89,9 @@ def exercise(at_end):
         a, b = np.ones((rows, depth), np.float32), np.ones((depth, columns), np.float32)
         products = compiled(lambda a, b, a_t, b_t: (a @ b, a_t.T @ b_t.T + b[0] - 1))
         assert all((each == depth).all() for each in products(a, b, a.T.copy(), b.T.copy()))
+    tall, stack = np.ones((1103, 37), np.float32), np.ones((19, 2, 5, 3), np.float32)
+    assert (compiled(lambda x: x.T @ x)(tall) == 1103).all()
+    assert (compiled(lambda x: x @ x.mT @ x)(stack) == 15).all()
     for name in ("tiny_mlp", "simple_cnn"):
         model = with_xpnet.build(workloads.WORKLOADS[name], "numpy", jit=True)
         model.fit(*workloads.make_data(workloads.WORKLOADS[name], 14), batch_size=7, verbose=0)

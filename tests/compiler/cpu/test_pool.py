@@ -79,3 +79,11 @@ def test_an_interrupted_assignment_is_noticed(monkeypatch, weights):
         patch.setattr(NumpyBackend, "overwrite", interrupted)
         weights.store(new)
     np.testing.assert_array_equal(product(x), -old)
+
+
+def test_weights_too_large_for_a_cache_get_no_copy(monkeypatch, weights):
+    monkeypatch.setattr("xpnet.compiler.cpu.matmul._KEPT_BYTES", weights.storage.nbytes - 1)
+    product, x = xpnet.jit(lambda x: x @ weights.value, compile=True), np.eye(1000, dtype="f4")
+    with holding_at_most(weights.storage.nbytes / 2):
+        for rows in (7, 45, 131):
+            np.testing.assert_array_equal(product(x[-rows:]), weights.numpy()[-rows:])

@@ -35,6 +35,7 @@ def test_random_graphs_on_each_instruction_set(instruction_set, seed):
         (131, 17, 49),
         (250, 100, 96),
         (1999, 7, 3),
+        (70, 1103, 37),  # With a transposed left operand, parts of the depth are summed apart.
     ],
 )
 def test_products_across_cache_blocks_in_every_layout(instruction_set, rows, depth, columns):

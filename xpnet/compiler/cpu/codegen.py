@@ -8,7 +8,7 @@ from xpnet.compiler.cpu import exchange, loops, pooling, rows, stacks
 from xpnet.compiler.cpu.conv_kernel_grad import pad_few_channels
 from xpnet.compiler.cpu.convolutions import convolution
 from xpnet.compiler.cpu.lookahead import Lookahead
-from xpnet.compiler.cpu.matmul import matmul
+from xpnet.compiler.cpu.matmul import mark_far_weights, matmul
 from xpnet.compiler.cpu.narrow_conv import widen
 from xpnet.compiler.cpu.scan import scan
 from xpnet.compiler.cpu.small_matmul import is_small, small_matmul
@@ -75,6 +75,7 @@ def generate(graph: Graph, target: Target) -> list[Stage]:
     rules: list[Rule] = [*_rules(target), functools.partial(halve_depth, graph.updates)]
     kernels = fuse(simplify(graph, rules))
     mark_invariant(kernels, graph.updates)
+    mark_far_weights(filter(_is_product, kernels))
     runs = list(stacks.runs(kernels))
     groups = list(stacks.run_stages(runs, functools.partial(kernel_stages, target=target), target))
     stages = list(itertools.chain(*groups))

@@ -1,7 +1,7 @@
 """Matrix products: cutting them into blocks that fit the caches, and choosing what to pack."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xpnet.compiler.cpu.ir import Int, Pointer
@@ -10,13 +10,18 @@ from xpnet.compiler.cpu.microkernel import Depth, Tile, Tiling, choose_tiling, f
 from xpnet.compiler.cpu.packing import pack, packing_stage
 from xpnet.compiler.cpu.stage import Stage, element_cycles, even_block, far
 from xpnet.compiler.cpu.target import Target
-from xpnet.compiler.kernels import Kernel, View
-from xpnet.compiler.rounding import ceil_div
+from xpnet.compiler.cpu.vectors import Register
+from xpnet.compiler.kernels import Buffer, Kernel, View
+from xpnet.compiler.rounding import ceil_div, power_below
 
 _PANEL_BYTES = 128 * 1024  # The part of B that a column of tiles reads again and again.
 _UNITS = 8  # The least number of blocks to aim for, so that threads can share them evenly.
 _WIDE_BLOCK = (48, 1024)  # At most, where the result is larger than B.
 _TALL_BLOCK_ROWS = (32, 512)  # Otherwise: at least enough to pay for packing a panel, and at most.
+_SLAB, _SIDE = 64, 256  # A block that reads B once and in place: its depth at a time, and its size.
+_LEAST_SPAN = 256  # The depth that pays for a partial result.
+_STREAMED_ROWS = range(6, 129)  # Fewer need packed weights. More repay packing them in each step.
+_KEPT_BYTES = 2**24  # Of all the weights of which a program keeps packed copies.
 
 
 class _MatmulPlan(NamedTuple):
@@ -29,11 +34,32 @@ class _MatmulPlan(NamedTuple):
     packs_a: bool  # In each block.
     packs_b: bool  # In each block.
     prepacks_b: bool  # In a stage of its own, for all blocks.
+    streams_b: bool = False  # Whether each block prefetches its next part of B.
+    span: int = 0  # If not 0, each matrix of the result is the sum over this much of the depth.
+
+
+def mark_far_weights(products: Iterable[Kernel]) -> None:
+    """Keep no packed copy of weights that together are too large for a cache.
+
+    Each batch size and length is a program. Their copies would keep displacing each other.
+    """
+    weights, others = set[Buffer](), set[Buffer]()
+    for a, b in (kernel.operands for kernel in products):
+        suits = len(b.shape) == 2 and b.strides[1] == 1 and a.shape[0] >= _STREAMED_ROWS.start
+        large = b.buffer.invariant and b.buffer.nbytes > _PANEL_BYTES
+        (weights if suits and large else others).add(b.buffer)
+    if sum(buffer.nbytes for buffer in weights - others) > _KEPT_BYTES:
+        for buffer in weights - others:
+            buffer.far = True
 
 
 def _plan(a: View, b: View, target: Target) -> _MatmulPlan:
     (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.buffer.dtype
     tiling = choose_tiling(target, dtype, rows, columns)
+    if b.buffer.far and b.buffer.invariant and rows in _STREAMED_ROWS:
+        width = even_block(columns, min(columns // _UNITS, _SIDE), tiling.columns)
+        height, slab = even_block(rows, rows, tiling.rows), even_block(depth, _SLAB)
+        return _MatmulPlan(tiling, height, width, slab, False, False, False, streams_b=True)
     # The larger of B and the result is visited once, each block taking its own part.
     by_rows = rows > depth or rows > 4 * columns
     if not by_rows and rows > tiling.rows and columns < _UNITS * tiling.columns:
@@ -41,7 +67,8 @@ def _plan(a: View, b: View, target: Target) -> _MatmulPlan:
     panels = ceil_div(columns, tiling.columns)
     small = depth * abs(b.strides[-2]) * dtype.itemsize <= _PANEL_BYTES
     as_is = (b.strides[-1] == 1 or columns == 1) and (small or rows <= tiling.rows)
-    kept = b.buffer.invariant and not (as_is and small)  # Packed once for many steps.
+    # Packed once for many steps.
+    kept = b.buffer.invariant and not (b.buffer.far or (as_is and small))
     if by_rows:
         height = min(_WIDE_BLOCK[0], ceil_div(rows, _UNITS))
         width = even_block(columns, _WIDE_BLOCK[1], tiling.columns)
@@ -65,14 +92,59 @@ def _plan(a: View, b: View, target: Target) -> _MatmulPlan:
 
 def matmul(kernel: Kernel, target: Target, lookahead: Lookahead | None = None) -> Iterator[Stage]:
     a, b = kernel.operands
-    plan, stage = _plan(a, b, target), Stage(target)
+    by_depth = len(kernel.shape) == 2 and a.strides[0] == b.strides[1] == 1
+    if by_depth and a.shape[1] >= max(2 * _LEAST_SPAN, *kernel.shape):
+        return _outer_products(kernel, target)
+    return _stages(kernel, _plan(a, b, target), target, lookahead)
+
+
+def _outer_products(kernel: Kernel, target: Target) -> Iterator[Stage]:
+    """Multiply two tall arrays over their rows, as the gradient of a weight matrix does.
+
+    Both are read once and in order, a slab of rows at a time. Threads take different rows, usually
+    those that they have just computed, and a second stage adds up their results.
+    """
+    (rows, columns), depth, (root,) = kernel.shape, kernel.operands[0].shape[1], kernel.roots
+    tiling = choose_tiling(target, root.dtype, rows, columns)
+    width = even_block(columns, _SIDE, tiling.columns)
+    across = ceil_div(columns, width)
+    parts = min(ceil_div(_UNITS, across * ceil_div(rows, _SIDE)), depth // _LEAST_SPAN)
+    span = ceil_div(depth, power_below(parts))
+    parts, slab = ceil_div(depth, span), even_block(span, _SLAB)
+    height = even_block(rows, min(_SIDE, ceil_div(rows * across * parts, _UNITS)), tiling.rows)
+    plan = _MatmulPlan(tiling, height, width, slab, False, False, False)
+    if parts == 1:
+        yield from _stages(kernel, plan, target, None)
+        return
+    sums = View.fresh((parts, rows, columns), root.dtype)
+    operands = [
+        View(x.buffer, (parts, *x.shape), (0, *x.strides), x.offset) for x in kernel.operands
+    ]
+    product = Kernel(sums.shape, [root], operands, stores=[(root, sums)])
+    yield from _stages(product, plan._replace(span=span), target, None)
+
+    stage, kernel = Stage(target), kernel.reshaped((rows * columns,)) or kernel
+    sums, cycles = sums.buffer.view((parts, *kernel.shape)), element_cycles(kernel, target)
+    for index, lanes in stage.elements(kernel.shape, cycles + parts / target.lanes()):
+        total = Register(stage.read(sums, [0, *index], lanes))
+        for part in stage.loop(1, parts, unroll=0):
+            total.set(total.get() + stage.read(sums, [part, *index], lanes))
+        stage.finish(kernel, index, lanes, total.get())
+    yield stage
+
+
+def _stages(
+    kernel: Kernel, plan: _MatmulPlan, target: Target, lookahead: Lookahead | None
+) -> Iterator[Stage]:
+    (a, b), stage = kernel.operands, Stage(target)
     stage.ahead = 0  # Each tile prefetches its own part.
     stage.literal_strides = True
     if plan.prepacks_b:
         packer, b = packing_stage(b, plan.tiling, target)
         yield packer
     *batch, rows, columns = kernel.shape
-    cycles = a.shape[-1] * plan.tiling.cycles + rows * columns * element_cycles(kernel, target)
+    cycles = (plan.span or a.shape[-1]) * plan.tiling.cycles
+    cycles += rows * columns * element_cycles(kernel, target)
     blocks = [*batch, ceil_div(columns, plan.columns), ceil_div(rows, plan.rows)]
     for *index, across, down in stage.units(blocks, math.prod(batch) * cycles):
         corner = [*index, down * plan.rows, across * plan.columns]
@@ -109,6 +181,12 @@ class _Block:
         )
         *self.batch, self.top, self.left = corner
         (self.rows, self.columns), self.depth = kernel.shape[-2:], self.a.shape[-1]
+        self.first: Int = self.batch[0] * stage.size(plan.span) if plan.span else 0
+        self.stop = (
+            stage.minimum(self.first + stage.limit(plan.span), self.depth)
+            if plan.span
+            else self.depth
+        )
         # Whole rows are finished as one run if they can be: no row then ends in a partial vector.
         merged = (*kernel.shape[:-2], self.rows * self.columns)
         self.flat = kernel.reshaped(merged) if plan.columns >= self.columns else None
@@ -126,7 +204,7 @@ class _Block:
             if plan.columns == tiling.columns
             else stage.minimum(plan.columns, self.columns - self.left)
         )
-        for k in stage.loop(0, self.depth, plan.depth):
+        for k in stage.loop(self.first, self.stop, plan.depth):
             a = self._left(k)
             for across in stage.loop(0, span, tiling.columns):
                 for width in stage.piece(self.left + across, tiling.columns, self.columns):
@@ -148,7 +226,7 @@ class _Block:
     def _tile(self, k: Int, row: Int, across: Int, width: int, a: _Operand, b: _Operand) -> None:
         stage, plan, tiling, column = self.stage, self.plan, self.tiling, self.left + across
         saved = self.totals + ((row - self.top) * self.stride + across if self.keeps else 0)
-        rows, last = stage.minimum(tiling.rows, self.rows - row), k + plan.depth >= self.depth
+        rows, last = stage.minimum(tiling.rows, self.rows - row), k + plan.depth >= self.stop
         if views := far([*self.kernel.loads.values(), *self.kernel.writes()]):
             with stage.when(last):
                 for n in stage.loop(0, rows):
@@ -158,11 +236,13 @@ class _Block:
             tile = Tile(
                 stage, self.dtype, height, width, tiling.lanes, padded=padded, terms=plan.depth
             )
+            if plan.streams_b:
+                tile.ahead = (0, plan.depth * b.depth_step)
             start, offsets = (
                 a.start + (row - self.top) * a.row_step,
                 {n: n * a.row_step for n in range(height)},
             )
-            steps = stage.minimum(plan.depth, self.depth - k)
+            steps = stage.minimum(plan.depth, self.stop - k)
             for done, count in (
                 self.lookahead.between(stage, steps) if self.lookahead else [(0, steps)]
             ):
@@ -171,7 +251,7 @@ class _Block:
                     start + done * a.depth_step, offsets, b.start + done * b.depth_step, [depth]
                 )
             if plan.depth < self.depth:
-                with stage.when(k > 0):
+                with stage.when(k > self.first):
                     tile.add(saved, self.stride)
             tile.save(saved, self.stride)
         if not self.flat:

@@ -73,7 +73,7 @@ def packing_stage(matrices: View, tiling: Tiling, target: Target) -> tuple[Stage
     """Pack a whole `(*batch, rows, columns)` operand as `(panel, *batch, rows, tile columns)`."""
     *batch, rows, columns = matrices.shape
     shape = (ceil_div(columns, tiling.columns), *batch, rows, tiling.columns)
-    stage, invariant = Stage(target), matrices.buffer.invariant
+    stage, invariant = Stage(target), matrices.buffer.invariant and not matrices.buffer.far
     packed = Buffer(math.prod(shape), matrices.buffer.dtype, invariant=invariant).view(shape)
     stage.invariant = invariant
     for panel, *index in stage.units(shape[:-2], cycles=6 * math.prod(shape) / tiling.lanes):
