@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xpnet
-from benchmarks import drawn, gans, with_xpnet, workloads
+from benchmarks import drawn, gans, transformers, with_xpnet, workloads
 from numerics import require
 
 STEPS = 20
@@ -187,3 +187,12 @@ def test_a_gan_trains_alike_in_all_three_libraries(name):
     assert abs(expected[1] - expected[0]) > 0.01
     for found in others:
         assert found == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_the_transformers_train_as_in_pytorch(causal):
+    net = transformers.Transformer(causal, 11, 7, 2, 3, 5, 1, 9, "gelu", causal, 0)
+    trainers = (transformers.ENGINES[engine](net) for engine in ("torch", "xpnet"))
+    expected, found = ([train(net.steps), train(net.steps)] for train in trainers)
+    assert expected[1] < expected[0] - 0.01
+    assert found == pytest.approx(expected, rel=1e-4)

@@ -25,12 +25,16 @@ def export(workload, x):
     return file.getvalue(), x.numpy()
 
 
-def predictor(file, batch_size, threads=None):
-    """Return a function from rows to the network's outputs."""
+def session_for(file, threads=None):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or len(os.sched_getaffinity(0))
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    session = onnxruntime.InferenceSession(file, options)
+    return onnxruntime.InferenceSession(file, options)
+
+
+def predictor(file, batch_size, threads=None):
+    """Return a function from rows to the network's outputs."""
+    session = session_for(file, threads)
     name, outputs = session.get_inputs()[0].name, [session.get_outputs()[0].name]
     if batch_size == 1:
         return lambda x: session.run(outputs, {name: x})[0]

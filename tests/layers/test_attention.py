@@ -1,12 +1,16 @@
 """Attention against PyTorch, in values and gradients. `keras_parity` compares it with Keras."""
 
+import tracemalloc
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import xpnet
 from xpnet import layers, ops
 from xpnet.errors import ShapeError
+from xpnet.interop import to_onnx
 from xpnet.ops import attention
 
 RNG = np.random.default_rng(0)
@@ -167,8 +171,8 @@ def test_inputs_that_do_not_fit(call, message):
         call(layers.MultiHeadAttention(2, 3), normal(2, 3, 4))
 
 
-def masked_model(length=None):
-    ids = xpnet.Input((length,), dtype="int32")
+def masked_model():
+    ids = xpnet.Input((None,), dtype="int32")
     x = layers.Embedding(9, 4, mask_zero=True)(ids)
     x, _ = layers.MultiHeadAttention(2, 2, dropout=0.1)(x, x, return_attention_scores=True)
     x = layers.MultiHeadAttention(2, 2, dropout=0.1)(x, x, use_causal_mask=True)
@@ -184,3 +188,32 @@ def test_a_model_passes_its_masks_through_attention(cut):
     y = model.predict(ids)
     np.testing.assert_allclose(y[1], model.predict(ids[1:2, :2])[0], atol=1e-6)
     assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("backend", ["numpy-interpreted", "numpy-compiled"], indirect=True)
+def test_memory_is_linear_in_the_length(backend, monkeypatch):
+    monkeypatch.setattr(attention, "_BLOCK", 8)
+    layer, x = layers.MultiHeadAttention(1, 2, dropout=0.1), normal(1, 1000, 2)
+    layer(x[:, :2], x[:, :2])
+
+    def total(x):
+        return ops.sum(layer(x, x, value_mask=x[..., 0] < 1, use_causal_mask=True, training=True))
+
+    step = backend.prepare(xpnet.grad(total))
+    step(x[:, :600])  # The first call imports the compiler.
+    tracemalloc.start()
+    try:
+        step(x)
+        assert tracemalloc.get_traced_memory()[1] < 3 * 1000**2  # A score takes 4 bytes.
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_export_takes_any_length(tmp_path):
+    model, ids = masked_model(), RNG.integers(9, size=(2, 530), dtype="int32")
+    model.compile("sgd", "mse", jit=False)
+    to_onnx(model, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for x in (ids, ids[:, :3]):
+        (y,) = session.run(None, {session.get_inputs()[0].name: x})
+        np.testing.assert_allclose(y, model.predict(x), atol=1e-6)
