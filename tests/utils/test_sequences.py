@@ -96,7 +96,9 @@ def test_validation_split_holds_out_the_last_windows_and_drops_those_that_overla
 
 
 @pytest.mark.parametrize(
-    "series", [SERIES, SERIES[:, 0], SERIES[:, :1].round(1)], ids=["2", "flat", "1"]
+    "series",
+    [SERIES, SERIES[:, 0], SERIES[:, :1].round(1), np.arange(200) + SERIES[:, 0]],
+    ids=["2", "flat", "1", "trend"],
 )
 @pytest.mark.parametrize("stride", [1, 3])
 def test_shuffled_windows_with_gaps_are_split_by_time_too(series, stride):
@@ -104,6 +106,46 @@ def test_shuffled_windows_with_gaps_are_split_by_time_too(series, stride):
     times = np.random.default_rng(1).permutation(len(whole))[: int(0.9 * len(whole))]
     kept, held = (times[rows] for rows in rows_used(whole[times]))
     assert (held.min() - kept.max()) * stride >= 12 and len(kept) > len(times) / 2
+
+
+def test_shuffled_windows_of_ids_are_recognised():
+    assert in_time([RNG.permutation(windows(RNG.integers(0, 50, 300), 10))])[1] == 9
+
+
+def test_the_last_of_short_recordings_is_trained_on_too():
+    labels = np.arange(160) // 40
+    kept, held = rows_used(windows(SERIES[:165], 6), labels, units=4)
+    assert set(labels[kept]) == set(labels[held]) == {0, 1, 2, 3}
+    assert np.abs(np.subtract.outer(kept, held)).min() == 6
+
+
+def test_a_checkpoint_keeps_its_split(tmp_path, monkeypatch, capsys):
+    x, y = windows(SERIES[:49], 10), np.arange(40.0)
+
+    def scores(folder, epochs):
+        model = xpnet.Sequential([layers.Flatten(), layers.Dense(1, kernel_initializer="zeros")])
+        model.compile(xpnet.optimizers.SGD(0.0), "mae", jit=False)
+        options = {"epochs": epochs, "validation_split": 0.25, "checkpoint": tmp_path / folder}
+        return model.fit(x, y, **options).history["val_loss"]
+
+    with monkeypatch.context() as patch:  # As release 0.1.0 did.
+        patch.setattr(xpnet.network.examples, "in_time", lambda columns: None)
+        (at_random,) = scores("old", 1)
+    with pytest.warns(UserWarning, match="split them at random"):
+        assert scores("old", 2) == [at_random] * 2 != [y[30:].mean()] * 2
+    assert "by time" not in capsys.readouterr().out
+    assert scores("new", 1) + scores("new", 2) == [y[30:].mean()] * 3
+    assert "21 to train on, 10 to validate on, and 9 left out" in capsys.readouterr().out
+
+
+def test_an_estimator_stops_early_by_later_windows(monkeypatch):
+    from xpnet.sklearn import MLPRegressor, base
+
+    seen, kind = [], base.ValidationSet
+    monkeypatch.setattr(base, "ValidationSet", lambda *parts: seen.extend(parts) or kind(*parts))
+    x = windows(SERIES[:49, 0], 10)
+    MLPRegressor(early_stopping=True, tol=9, n_iter_no_change=1).fit(x, x[:, 0])
+    np.testing.assert_array_equal(seen[0], x[36:])
 
 
 def test_fit_splits_a_shuffled_dataset_by_time():
@@ -141,6 +183,9 @@ WINDOWS = {
     "noise": (RNG.normal(size=(50, 6, 2)), 0),
     "flags": (RNG.integers(0, 2, (500, 3)), 0),
     "sorted flags": (np.c_[np.sort(IDS), SERIES.ravel()[:300], np.sort(IDS)], 0),
+    "one-hot rows in turn": (np.eye(5)[np.arange(200) % 5], 0),
+    "sorted rows": (np.sort(RNG.integers(0, 30, (3000, 5))), 0),
+    "walks from one start": (np.cumsum(RNG.integers(0, 3, (3000, 10)), axis=1), 0),
     "repeated rows": (np.repeat(np.tile(SERIES[:5], 3), 20, axis=0), 0),
     "padded texts": (pad_sequences([[1, *IDS[n : n + n % 7], 1] for n in range(99)]), 0),
 }
@@ -158,3 +203,13 @@ def test_images_are_no_windows():
     x = fashion.x_train[np.argsort(fashion.y_train)]
     forms = x, x[..., 0], x.reshape(len(x), -1) / 255, x[..., 0] > 100
     assert in_time([*forms, np.eye(10)[np.sort(fashion.y_train)]]) is None
+    shifted = np.concatenate(
+        [np.pad(x[:300, ..., 0], [(0, 0), (n, 2 - n), (0, 0)]) for n in (0, 1)]
+    )
+    assert in_time([shifted, shifted.reshape(600, -1) / 255]) is None
+
+
+def test_blank_rows_are_not_compared_at_every_shift(monkeypatch):
+    rolls, roll = [], np.roll
+    monkeypatch.setattr(np, "roll", lambda *args, **axis: rolls.append(1) or roll(*args, **axis))
+    assert reach_of([np.zeros((10, 1000))]) == 0 and 0 < len(rolls) < 100

@@ -55,19 +55,24 @@ def split_rows(
 def split_windows(order: Rows, reach: int, fraction: float, strata: Any) -> tuple[Rows, Rows]:
     """Hold out the last windows in `order`, and train on none that overlaps those.
 
-    Where the classes come in long runs, as recordings sorted by class do, each gives its last.
+    Each class gives its own last windows if the classes come in long runs, as recordings sorted by
+    class do, or if a class would otherwise not be trained on and that costs under half of the rows.
     """
     kept, held = split_rows(count := len(order), fraction, tail=True)
+    kept = apart_from(kept, held, reach)
     if strata is not None:
         labels = np.asarray(off_the_gpu(strata))[order]
-        if (1 + np.count_nonzero(labels[1:] != labels[:-1])) * _LONG_RUN * reach < count:
-            backwards = _stratified(labels[::-1], len(held))[: len(held)]
-            held = np.sort(count - 1 - backwards) if len(backwards) else held
-            kept = np.setdiff1d(np.arange(count), held)
-    if not len(kept := apart_from(kept, held, reach)):
+        lasts = count - 1 - _stratified(labels[::-1], len(held))[: len(held)]
+        others = apart_from(np.arange(count), lasts, reach)
+        long_runs = (1 + np.count_nonzero(labels[1:] != labels[:-1])) * _LONG_RUN * reach < count
+        more_classes = len(np.unique(labels[others])) > len(np.unique(labels[kept]))
+        if len(lasts) and (long_runs or (more_classes and 2 * len(others) > len(kept))):
+            kept, held = others, lasts
+    if not len(kept):
         raise DataError(
             f"The {count} rows are windows that each overlap the next {reach}, so all that would "
-            "be trained on overlap held-out ones. Use more data, or pass split='tail' to allow it."
+            "be trained on overlap held-out ones. Use more data or hold out less. A model's fit "
+            "allows the overlap with split='tail'."
         )
     return np.sort(order[kept]), np.sort(order[held])
 

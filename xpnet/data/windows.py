@@ -18,6 +18,7 @@ _EVIDENCE = 6  # Pairs of neighbours whose overlap cannot be chance.
 _SAMPLE = 8  # Times the root of the number of rows, so that some 64 pairs are neighbours.
 _VARIED = 8  # Different steps in a row. With fewer, as in short padded texts, chance is likely.
 _STRIDES = 128
+_SHIFTS = 32  # The likeliest are tried. In rows with long blanks, nearly all are likely.
 _ODD = 0x2545F4914F6CDD1D  # The base of a hash that can be shifted along a row.
 _MOST_BYTES = 2**25  # Of the rows that are compared.
 
@@ -76,12 +77,15 @@ def _reach(column: Array) -> int:
 def _shift(earlier: NDArray[Any], later: NDArray[Any]) -> int:
     """Return by how many steps windows of shape `(pairs, steps, features)` move on, or 0."""
     starts = (earlier == later[:, :1]).all(axis=2).mean(axis=0)
-    for shift in np.flatnonzero(starts[1:] > 0.5) + 1:
+    likeliest = np.sort(np.argsort(-starts[1:], kind="stable")[:_SHIFTS]) + 1
+    # Not if they are equal, or if two values have changed places, as in one-hot rows.
+    changes = (earlier != later).sum(axis=(1, 2))
+    moved = (changes > 2) | ((earlier[:, 0] != later[:, -1]).any(axis=1) & (changes > 0))
+    for shift in likeliest[starts[likeliest] > 0.5]:
         end, start = (x.reshape(len(x), -1) for x in (earlier[:, shift:], later[:, :-shift]))
         same = (end == start).all(axis=1)
         varied = (end != end[:, :1]).any(axis=1) | (end[:, 0] % 1 != 0)
         by_chance = (end == np.roll(start, len(start) // 2, axis=0)).all(axis=1)
-        moved = (earlier != later).any(axis=(1, 2))
         if (same & varied & moved & ~by_chance).sum() >= max(_EVIDENCE, 2 * (~same).sum()):
             return int(shift)
     return 0
@@ -98,18 +102,19 @@ def _unshuffled(column: Array) -> tuple[Rows, int] | None:
     """Put shuffled windows in order again, by finding the one that goes on from each.
 
     A random sample shows whether they are windows: far more of its rows then go on from another
-    than when one of the two is read backwards.
+    than when one of the two is read backwards, and all parts of a row have much the same mean.
     """
     if isinstance(column, LazyRows) or column.ndim not in (2, 3):
         return None
     count, length = column.shape[0], column.shape[1 if column.shape[1] > 1 else -1]
-    if length < 3 or dtype_of(column).kind not in ("f" if column.ndim == 2 else "biuf"):
+    if length < 3 or dtype_of(column).kind not in "biuf":
         return None
     size = min(
         count, int(_SAMPLE * count**0.5), 1 + _MOST_BYTES // 32 // math.prod(column.shape[1:])
     )
     rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
-    sample = _fingerprints(arrays.take(column, rows), length)
+    values = to_numpy(arrays.take(column, rows))
+    sample = _fingerprints(values, length)
     distinct = 1 + np.count_nonzero(np.diff(np.sort(sample, axis=1), axis=1), axis=1)
     sample = sample[distinct >= min(length, _VARIED)]
     found, by_chance = (
@@ -117,6 +122,9 @@ def _unshuffled(column: Array) -> tuple[Rows, int] | None:
         for heads in (sample, sample[:, ::-1])
     )
     if sum(n for _, n in found) < _EVIDENCE + 10 * sum(n for _, n in by_chance):
+        return None
+    stride = min(shift for shift, n in found if n)
+    if not _alike(values.reshape(size, length, -1), stride):
         return None
     steps = np.concatenate([_fingerprints(block, length) for _, block in arrays.blocks(column)])
     after = np.full(count, -1)
@@ -127,8 +135,20 @@ def _unshuffled(column: Array) -> tuple[Rows, int] | None:
     for row in (*np.setdiff1d(np.arange(count), after).tolist(), *range(count)):
         while row >= 0 and row not in order:
             order[row], row = None, int(after[row])
-    stride = min(shift for shift, n in found if n)
     return np.array(list(order)), (length - 1) // stride
+
+
+def _alike(rows: NDArray[Any], stride: int) -> bool:
+    """Tell whether steps that are `stride` apart have much the same mean over the rows.
+
+    Each step of a series passes through all those places of its windows. Sorted rows, running
+    totals and shifted images also go on from one another, but fail this test.
+    """
+    count, length, _ = rows.shape
+    places = rows[:, : length // stride * stride].reshape(count, length // stride, -1)
+    means, spread = places.mean(axis=0, dtype=float), places.std(axis=0, dtype=float).max(axis=0)
+    allowed = (0.5 + 7 / count**0.5) * spread  # For a trend, and for the sample's chance.
+    return not (np.ptp(means, axis=0) > allowed).any()
 
 
 def _fingerprints(rows: Array, length: int) -> NDArray[np.uint64]:

@@ -61,6 +61,7 @@ from xpnet.training.loaders import Loader, SourceLoader
 from xpnet.training.loop import Loop
 from xpnet.training.progress import describe, verbosity
 from xpnet.training.samples import Samples
+from xpnet.training.strategy import Strategy
 
 
 class Model(Layer):
@@ -460,7 +461,7 @@ class Model(Layer):
             x = for_fit(x, steps, "steps_per_epoch", len(span), shuffle)
         given = RawData(x, y, sample_weight, class_weight)
         validation_data = for_fit(validation_data, held_steps, "validation_steps", len(span))
-        held = _held_out(network, validation_split, split, validation_data)
+        held = _held_out(network, validation_split, split, validation_data, checkpoint, strategy)
         size = _optional_size(batch_size)
         validation_size = _optional_size(validation_batch_size, "validation_batch_size")
         every = number(checkpoint_every, "checkpoint_every")
@@ -506,7 +507,7 @@ class Model(Layer):
                     "shuffle": shuffle,
                     "initial_epoch": span.start,
                     "validation_split": f"{validation_split:g}"
-                    + " at the tail" * (split == "tail"),
+                    + (" at the tail" if split == "tail" else f" {data.by_time}".rstrip()),
                 } | ({"augment": moves.describe()} if moves else {})
                 if steps and not data.loader:
                     facts["steps_per_epoch"] = steps
@@ -533,6 +534,8 @@ class Model(Layer):
                     seed = network.learned.seed
                     saving = checkpointing(checkpoint, every, loop, facts, seed, trust_data)
                     loop.checkpoint = stack.enter_context(saving)
+            if level and data.by_time:
+                print(f"The rows are windows that overlap, so they are split {data.by_time}.")
             examples.learn_from(network, data)
             network.note_pixel_scale(scale)
             self.history = history
@@ -1068,15 +1071,23 @@ class Model(Layer):
 
 
 def _held_out(
-    network: Network, fraction: float, split: str, data: Any
+    network: Network, fraction: float, split: str, data: Any, checkpoint: Any, strategy: Strategy
 ) -> RawData | examples.Split | None:
     """Read the arguments of `fit` that say what to validate on."""
+
+    def resumes_at_random() -> bool:
+        if checkpoint is None:
+            return False
+        from xpnet.training.checkpoint import facts_in  # filelock is slow to load.
+
+        return facts_in(checkpoint, strategy).get("validation_split") == f"{fraction:g}"
+
     tail = choose(split, {"random": False, "tail": True}, "split")
     if number(fraction, "validation_split", below=1) and data is not None:
         raise ValueError("Pass validation_split or validation_data, not both.")
     if data is not None:
         return examples.validation_examples(network, data)
-    return examples.Split(fraction, tail) if fraction else None
+    return examples.Split(fraction, tail, resumes_at_random) if fraction else None
 
 
 def _check_stateful_fit(model: Model, shuffle: bool, ranks: int) -> None:

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from xpnet._base.tracebacks import warn
 from xpnet.backends import Array
 from xpnet.callbacks import CallbackList, Logs
 from xpnet.data import arrays, split_rows
@@ -45,6 +46,8 @@ class Split(NamedTuple):
 
     fraction: float
     tail: bool
+    resumes_at_random: Callable[[], bool] = lambda: False
+    """Tells whether the fit goes on from a checkpoint that did not split its rows by time."""
 
 
 class CheckedData(NamedTuple):
@@ -57,6 +60,8 @@ class CheckedData(NamedTuple):
     loader: SourceLoader | None = None
     labels: Sequence[Any] | None = None
     """Those of the classes, for a model that takes any data, and so has no `heads`."""
+    by_time: str = ""
+    """How the rows were split, if they are windows that overlap."""
 
     @property
     def classes(self) -> list[Sequence[Any] | None]:
@@ -135,10 +140,10 @@ def loaders_for(
         if given.batched:
             raise ValueError("validation_split cannot split batches. Pass validation_data.")
         data = check_rows(network, given, for_training=True)
-        kept, rest = _split(network, data, held)
+        kept, rest, by_time = _split(network, data, held)
         rest = weighted(network, rest, data, given.sample_weight)
         kept = weighted(network, kept, data, given.sample_weight, given.class_weight)
-        return data, [training(kept), validation(rest)]
+        return data._replace(by_time=by_time), [training(kept), validation(rest)]
     data = check(network, given, for_training=True, epoch=first_epoch, repeated=True)
     loader = data.loader or training(data.samples)
     if held is None:
@@ -348,8 +353,11 @@ def _by_output(network: Network, weights: Any, what: str, prefix: str) -> list[A
     return ports.by_name(weighting.by_output(weights, ports.names, what), prefix + what, None)
 
 
-def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, Samples]:
-    """Hold rows out, keeping each class's share in the first output that has classes."""
+def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, Samples, str]:
+    """Hold rows out, keeping each class's share in the first output that has classes.
+
+    The last result is `CheckedData.by_time`.
+    """
     strata = None
     if network.takes_any_data and not split.tail:
         strata = own_data.strata(data.samples)
@@ -360,16 +368,28 @@ def _split(network: Network, data: CheckedData, split: Split) -> tuple[Samples, 
         )
         found = map(targets.strata, columns, data.heads, per_output)
         strata = next((each for each in found if each is not None), None)
-    count = len(data.samples.rows)
-    if not split.tail and (windows := in_time(data.samples.columns)):
+    count, by_time = len(data.samples.rows), ""
+    windows = None if split.tail else in_time(data.samples.columns)
+    if windows and split.resumes_at_random():
+        windows = None
+        warn(
+            "The rows are windows that overlap, but the run in the checkpoint split them at "
+            "random. It goes on so, and its validation scores are too hopeful. To split them by "
+            "time, start afresh in another folder."
+        )
+    if windows:
         kept, held = split_windows(*windows, split.fraction, strata)
+        by_time = (
+            f"by time: {len(kept):,} to train on, {len(held):,} to validate on, and "
+            f"{count - len(kept) - len(held):,} left out between those"
+        )
     else:  # No seed of the model's: one that reuses another's layers would validate on their rows.
         kept, held = split_rows(count, split.fraction, strata=strata, tail=split.tail)
     samples = data.samples.resident(network.backend)
     if (size := samples.fixed_batch) and len(kept) > size:  # Each held row must meet its state.
         cut = len(kept) // size * size
         kept, held = samples.rows[:cut], samples.rows[cut:]
-    return dataclasses.replace(samples, rows=kept), dataclasses.replace(samples, rows=held)
+    return dataclasses.replace(samples, rows=kept), dataclasses.replace(samples, rows=held), by_time
 
 
 def _targets_in(network: Network, samples: Samples) -> Sequence[Array]:

@@ -16,6 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from xpnet._base.tracebacks import warn
 from xpnet.backends import BackendLike, get_backend
 from xpnet.backends.cupy_arrays import off_the_gpu
+from xpnet.data.splitting import split_windows
+from xpnet.data.windows import in_time
 from xpnet.graph.program import Rows
 from xpnet.measures.tallies import Host
 from xpnet.sklearn import checks
@@ -111,6 +113,10 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         """Return the labels whose shares the validation set should keep, if any."""
         return None
 
+    def _classes_of(self, y: Host) -> Host | None:
+        """Return the class of each row, if each has one."""
+        return None
+
     def _predict_outputs(self, X: Any) -> Host:
         check_is_fitted(self, "coefs_")
         x = validate_data(self, off_the_gpu(X), accept_sparse=["csr", "csc"], reset=False)
@@ -155,7 +161,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         rows, validation = np.arange(x.shape[0]), None
         self._best: list[Host] = []  # The weights of this fit's best validation score.
         if self.early_stopping:
-            rows, others = self._split(rows, y, generator)
+            rows, others = self._split(x, y, generator)
             validation = ValidationSet(x[others], y[others], weights[others])
         batch_size = checks.check_batch_size(self.batch_size, len(rows))
         dtype = self._training_dtype(x, y)
@@ -213,8 +219,9 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         self.best_validation_score_: Any = None
         self._stalled = 0
 
-    def _split(self, rows: Rows, y: Host, generator: Any) -> tuple[Rows, Rows]:
+    def _split(self, x: Any, y: Host, generator: Any) -> tuple[Rows, Rows]:
         """Return the rows to train on, and those to validate on."""
+        rows = np.arange(x.shape[0])
         kept, validation = train_test_split(
             rows,
             test_size=self.validation_fraction,
@@ -226,7 +233,9 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
                 f"The validation set is too small: {len(validation)} of {len(rows)} rows. Raise "
                 "validation_fraction, or set early_stopping=False."
             )
-        return kept, validation
+        if sparse.issparse(x) or not (windows := in_time([x])):
+            return kept, validation
+        return split_windows(*windows, len(validation) / len(rows), self._classes_of(y))
 
     def _load_step(self, step: Step, generator: Any, resume: bool) -> None:
         """Fill all of a borrowed step's Variables, and start the records that this fit keeps."""

@@ -181,6 +181,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _stratify_by(self, y: Host) -> Host | None:
         return y if y.shape[1] == 1 else None  # scikit-learn stratifies only two classes.
 
+    def _classes_of(self, y: Host) -> Host | None:
+        if self.out_activation_ == "softmax":
+            return np.asarray(y.argmax(axis=1))
+        return y[:, 0] if y.shape[1] == 1 else None
+
     def _validation_score(self, y: Host, outputs: Host, weights: Host) -> float:
         if self.out_activation_ == "softmax":
             return float(np.average(y.argmax(axis=1) == outputs.argmax(axis=1), weights=weights))

@@ -17,6 +17,7 @@ from xpnet.storage.plain import packed, unpacked
 from xpnet.training.callback_state import CallbackState, titles
 from xpnet.training.loop import Loop
 from xpnet.training.run_identity import RunIdentity
+from xpnet.training.strategy import Strategy
 
 _FILE, _LOCK = "checkpoint.safetensors", "checkpoint.lock"
 _KIND = "checkpoint"
@@ -70,6 +71,16 @@ def checkpointing(
         finally:
             identity.leave()
             loop.checkpoint = None  # The two refer to each other, and to the model.
+
+
+def facts_in(folder: Any, strategy: Strategy) -> dict[str, str]:
+    """Return the facts of a run that has trained in the folder. `checkpointing` reports faults."""
+    facts = {}
+    with contextlib.suppress(OSError, TypeError, ModelFileError):
+        if not strategy.rank:
+            found = unpacked(read_tensors(Path(folder).expanduser() / _FILE, kind=_KIND)[0])
+            facts = found["facts"] if found["trained"] else {}
+    return strategy.broadcast(facts, "reading the checkpoint's split")
 
 
 class Checkpoint:
