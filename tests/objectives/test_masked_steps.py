@@ -140,3 +140,41 @@ def test_your_own_scores_get_the_mask_or_a_warning():
     model.compile("sgd", lambda y, p: ops.mean(abs(y - p)), jit=False)
     with pytest.warns(UserWarning, match="no value for each step"):
         model.evaluate(IDS, TAGS, verbose=0)
+
+
+@pytest.mark.parametrize("size", [2, 7])
+def test_losses_as_metrics_are_means_over_the_steps_that_count(size):
+    model, scores = tagger(), [metrics.BinaryCrossentropy(), losses.Huber(), "poisson"]
+    model.compile("sgd", "mae", scores, jit=False)
+    p, each = entropies(model)
+    wanted = [x[KEPT].mean() for x in (each, (p - TAGS) ** 2 / 2, p - TAGS * np.log(p))]
+    assert list(model.evaluate(IDS, TAGS, size, 0))[1:] == pytest.approx(wanted, rel=1e-5)
+    assert list(model.test_on_batch(IDS, TAGS))[1:] == pytest.approx(wanted, rel=1e-5)
+    assert metrics.Poisson()(TAGS, model(IDS)) == pytest.approx(wanted[2], rel=1e-5)
+
+
+def test_balanced_class_weights_count_no_padding():
+    model = tagger()
+    model.compile(xpnet.optimizers.SGD(0.0), "binary_crossentropy", jit=False)
+    each, tags = entropies(model)[1][KEPT], TAGS[KEPT]
+    wanted = (each[tags == 0].mean() + each[tags == 1].mean()) / 2 + 0.03
+    found = model.fit(IDS, TAGS, class_weight="balanced", verbose=0).history["loss"]
+    assert found == pytest.approx([wanted], rel=1e-5)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS[:, 0], WEIGHTS], ids=["", "rows", "steps"])
+def test_reports_count_no_padding(weights):
+    model = tagger()
+    model.compile("sgd", "binary_crossentropy", jit=False)
+    kept = None if weights is None else (weights.reshape(7, -1) * KEPT)[KEPT]
+    pair = TAGS[KEPT], (entropies(model)[0][KEPT] > 0.5).astype(int)
+    for name in ("confusion_matrix", "classification_report"):
+        found = getattr(model, name)(IDS, TAGS, sample_weight=weights)
+        assert str(found) == str(getattr(metrics, name)(*pair, sample_weight=kept))
+
+
+def test_padding_is_no_mistake():
+    model = xpnet.Sequential([layers.Embedding(6, 1, "zeros", mask_zero=True)])
+    model.compile("sgd", "mse", jit=False)
+    (worst,) = model.worst_mistakes(IDS[:4], np.where(KEPT, IDS == IDS[0, 0], 9.0)[:4], 1)
+    assert (worst.row, worst.truth) == (0, 1)

@@ -9,7 +9,9 @@ from xpnet.backends import to_numpy
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data import arrays, labels
 from xpnet.data.lazy import Labelled
+from xpnet.data.weights import as_weights
 from xpnet.errors import DataError, ShapeError
+from xpnet.graph.attached import spread
 from xpnet.graph.tracing import leaves
 from xpnet.layers.stateful import states_kept
 from xpnet.losses import Hinge
@@ -110,6 +112,19 @@ def compare_labels(
     return ComparedLabels(np.asarray(classes)[truth], found, classes), False
 
 
+def without_padding(
+    network: Network, x: Any, output: str | None, compared: ComparedLabels, sample_weight: Any
+) -> tuple[ComparedLabels, Any]:
+    """Return the labels and the weights of the steps that the output's mask keeps."""
+    if (mask := _mask(network, x, output)) is None:
+        return compared, sample_weight
+    truth, answers = (to_numpy(each) for each in compared[:2])
+    if sample_weight is not None:
+        weights = as_weights(sample_weight, (*mask.shape, 1))
+        sample_weight = np.broadcast_to(spread(weights, mask), mask.shape)[mask]
+    return ComparedLabels(truth[mask], answers[mask], compared.classes), sample_weight
+
+
 def worst_mistakes(
     network: Network, x: Any, y: Any, count: int, output: str | None
 ) -> list[Mistake]:
@@ -117,6 +132,9 @@ def worst_mistakes(
     index, (x, y) = _output_index(network, x, output), _unpacked(x, y)
     if regression := is_regression(network, x, output):
         truth, answers = compare_values(network, x, y, output)
+        if (mask := _mask(network, x, output)) is not None:
+            kept = np.repeat(mask, truth.size // mask.size).reshape(truth.shape)
+            answers = np.where(kept, answers, truth)
         targets = np.abs(answers - truth).argmax(axis=1)
         truth, answers = (each[np.arange(len(each)), targets] for each in (truth, answers))
         sizes = np.abs(answers - truth)
@@ -139,6 +157,11 @@ def worst_mistakes(
     first = to_numpy(arrays.take(inputs.columns_of(network, x)[0], rows))
     labelled = (each.tolist() for each in (rows, truth[rows], answers[rows]))
     return list(map(Mistake, *labelled, sure, targets[rows].tolist(), first))
+
+
+def _mask(network: Network, x: Any, output: str | None) -> Any:
+    columns = inputs.columns_of(network, x := x.x if isinstance(x, Labelled) else x)
+    return inputs.output_masks(network, columns).get(_output_index(network, x, output))
 
 
 def _output_index(network: Network, x: Any, name: str | None) -> int:

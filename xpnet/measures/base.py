@@ -413,9 +413,9 @@ def weighted_mean(measure: Measure, y_true: Any, y_pred: Any, sample_weight: Any
     """Return the sum of the weighted values over the sum of the weights."""
     with checked_arrays(measure, y_true, y_pred, sample_weight) as (arrays, factor):
         xp, weights = array_namespace(arrays[1]), arrays[2]
+        if attached.mask_of(arrays[1]) is not None:  # The `rows` of a loss would divide as well.
+            return _divided(xp.mean(Measure.rows(measure, *arrays) * factor), xp.mean(weights))
         mean = xp.mean(measure.rows(*arrays) * factor)
-        if attached.mask_of(arrays[1]) is not None:
-            return _divided(mean, xp.mean(weights))
         return mean if weights is None else mean / xp.mean(weights)
 
 

@@ -942,7 +942,8 @@ class Model(Layer):
             output: That output's name, if there are several.
         """
         compared = reports.compare_classes(self._xpnet, x, y, output)
-        return class_reports.confusion_matrix(*compared, sample_weight=sample_weight)
+        compared, weights = reports.without_padding(self._xpnet, x, output, compared, sample_weight)
+        return class_reports.confusion_matrix(*compared, sample_weight=weights)
 
     @entry_point
     def classification_report(
@@ -957,8 +958,9 @@ class Model(Layer):
             output: That output's name, if there are several.
         """
         compared, multi_label = reports.compare_labels(self._xpnet, x, y, output)
+        compared, weights = reports.without_padding(self._xpnet, x, output, compared, sample_weight)
         return class_reports.classification_report(
-            *compared, sample_weight=sample_weight, multi_label=multi_label
+            *compared, sample_weight=weights, multi_label=multi_label
         )
 
     @entry_point

@@ -304,11 +304,13 @@ def weighted(
         for weights, what in ((by_sample, "sample_weight"), (by_class, "class_weight"))
     ]
     titles = ports.titles(f"{prefix}sample_weight")
+    masks = {}
+    if any(isinstance(each, str) for each in given[1]):  # "balanced" must not count padding.
+        masks = inputs.output_masks(network, samples.columns[: len(network.wired().inputs.names)])
+    per_output = zip(_targets_in(network, samples), data.heads, *given, titles, strict=True)
     columns = [
-        weighting.row_weights(y, head, of_rows, of_classes, samples.rows, title)
-        for y, head, of_rows, of_classes, title in zip(
-            _targets_in(network, samples), data.heads, *given, titles, strict=True
-        )
+        weighting.row_weights(y, head, of_rows, of_classes, samples.rows, title, masks.get(i))
+        for i, (y, head, of_rows, of_classes, title) in enumerate(per_output)
     ]
     return dataclasses.replace(samples, columns=[*samples.columns, *columns])
 

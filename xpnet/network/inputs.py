@@ -258,6 +258,21 @@ def _as_numbers(value: Any, what: str) -> Array:
     return arrays.as_inputs(arrays.as_array(value, what), what)
 
 
+def output_masks(network: Network, columns: Sequence[Array]) -> dict[int, Any]:
+    """Return the masks that the outputs have for all rows, on the host, by their positions."""
+
+    def masks(*batch: Array) -> list[Any]:
+        with on_trial():
+            outputs = network.forward(batch, False)
+        return [attached.mask_of(outputs[i]) for i in masked]
+
+    if not (masked := network.signature(columns).masked):
+        return {}
+    function = RowFunction(network.cache, "masks", masks, network.backend)
+    parts = zip(*function.map(placed(columns, network.backend), None), strict=True)
+    return {i: np.concatenate([*map(to_numpy, x)]) for i, x in zip(masked, parts, strict=True)}
+
+
 def _check_ids(network: Network, columns: Sequence[Array], what: str) -> None:
     """Refuse rows for which an Embedding would look up an id that has no vector.
 

@@ -14,7 +14,7 @@ from xpnet.compiled import FunctionCache
 from xpnet.compiler import Jit
 from xpnet.data.preprocessing import Preprocessing
 from xpnet.errors import ShapeError
-from xpnet.graph import recording
+from xpnet.graph import attached, recording
 from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers import Input, Layer
 from xpnet.layers.internals import Internals, all_layers, held, internals, observing
@@ -57,6 +57,8 @@ class Signature(NamedTuple):
     assumptions: recording.Assumptions
     fixed_batch: int | None = None
     """How many rows the stateful layers that ran keep states for."""
+    masked: Sequence[int] = ()
+    """The positions of the outputs that have a mask."""
 
 
 def network_of(model: Layer) -> "Network":
@@ -346,6 +348,7 @@ class Network(Internals):
         symbols = [dataclasses.replace(symbol, shape=(None, *row)) for symbol, row in pairs]
         ran: dict[Layer, None] = {}
         implied: set[str] = set()
+        masked: list[int] = []
 
         def describe(*batch: Array) -> list[OutputHead]:
             with observing(lambda path, layer, result: ran.setdefault(layer)):
@@ -356,6 +359,7 @@ class Network(Internals):
                         f"The output {name!r} has shape {y.shape} for {batch[0].shape[0]} rows. "
                         "Each layer must keep the first axis, with one row for each example."
                     )
+            masked[:] = [i for i, y in enumerate(outputs) if attached.mask_of(y) is not None]
             heads = self.heads_of(outputs, objective)
             for head, y in zip(heads, outputs, strict=True):
                 head.check_classes(head.classes)
@@ -376,7 +380,13 @@ class Network(Internals):
         checked = [layer for layer in ran if type(layer).__xpnet_check_ready__ is not plain]
         takes_ids = any(hasattr(layer, "__xpnet_knows__") for layer in ran)
         return Signature(
-            traced.result, checked, takes_ids, changing, traced.assumptions, fixed_batch(ran)
+            traced.result,
+            checked,
+            takes_ids,
+            changing,
+            traced.assumptions,
+            fixed_batch(ran),
+            masked,
         )
 
     # Training

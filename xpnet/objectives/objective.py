@@ -159,19 +159,17 @@ class Objective:
         Batches have different numbers of steps that count, so their means cannot be averaged.
         """
         xp, ones = array_namespace(), array_namespace().ones_like(means[0])
-        counts, pairs = (
-            list(map(count_cases, outputs)),
-            [(ones * (0 if penalty is None else penalty), ones)],
-        )
-        for output, loss, count in zip(self.per_output, losses, counts, strict=True):
-            by_row = count is None or output.loss.reduction == "sum"
-            pairs.append((loss, ones) if by_row else (loss * xp.mean(count), count))
-        plain = [score.output for score in self.metrics if not score.tallied]
-        for i, values in zip(plain, means[len(means) - len(plain) :], strict=True):
-            mask = mask_of(outputs[i])
-            pairs.append(
-                (values, ones) if mask is None else (values * math.prod(mask.shape[1:]), counts[i])
-            )
+        plain = [(score.metric, score.output) for score in self.metrics if not score.tallied]
+        measures = [(output.loss, i) for i, output in enumerate(self.per_output)] + plain
+        scores = losses + means[len(means) - len(plain) :]
+        pairs = [(ones * (0 if penalty is None else penalty), ones)]
+        for (measure, i), values in zip(measures, scores, strict=True):
+            mask, count = mask_of(outputs[i]), count_cases(outputs[i])
+            if mask is None or (isinstance(measure, Loss) and measure.reduction == "sum"):
+                pairs.append((values, ones))
+            else:  # A loss has divided by the steps that count, and any other measure by all.
+                steps = xp.mean(count) if isinstance(measure, Loss) else math.prod(mask.shape[1:])
+                pairs.append((values * steps, count))
         return xp.stack([xp.stack(pair, axis=1) for pair in pairs], axis=1)
 
     def pooled(self, terms: Sequence[Sequence[float]]) -> list[float]:

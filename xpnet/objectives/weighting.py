@@ -9,6 +9,7 @@ from xpnet.backends import Array, to_numpy
 from xpnet.data import arrays, labels
 from xpnet.data.weights import as_weights, balanced, class_weights
 from xpnet.errors import DataError, ShapeError
+from xpnet.graph.attached import spread
 from xpnet.graph.program import Rows
 from xpnet.measures.base import ignored_by
 from xpnet.measures.pairing import holds_indices, same_but_for_last_axis
@@ -63,9 +64,18 @@ def encode_targets(
 
 
 def row_weights(
-    targets: Array, head: OutputHead, by_sample: Any, by_class: Any, rows: Rows, what: str
+    targets: Array,
+    head: OutputHead,
+    by_sample: Any,
+    by_class: Any,
+    rows: Rows,
+    what: str,
+    mask: Any,
 ) -> Host:
-    """Return the product of both kinds of weight, either of which may be `None`."""
+    """Return the product of both kinds of weight, either of which may be `None`.
+
+    Classes are balanced among the `rows`, and among the steps that the output's `mask` keeps.
+    """
     shape = (targets.shape[0], *(head.shape or (1,)))
     weights = np.ones(shape[0], "f4") if by_sample is None else as_weights(by_sample, shape, what)
     if by_class is None:
@@ -73,7 +83,8 @@ def row_weights(
     indices = _class_indices(to_numpy(targets), head, shape)
     weights = weights.reshape(weights.shape + (1,) * (indices.ndim - weights.ndim))
     if isinstance(by_class, str) and by_class == "balanced":
-        table = balanced(indices[rows], weights[rows], head.class_count).astype(np.float32)
+        counted = weights if mask is None else weights * spread(mask, weights)
+        table = balanced(indices[rows], counted[rows], head.class_count).astype(np.float32)
     else:
         table = class_weights(by_class, head.classes, head.class_count)
     return np.asarray(table[indices] * weights)
