@@ -145,6 +145,7 @@ def test_masks_and_scores_along_several_axes():
     )
     seen = np.broadcast_to(pairs, (3, 4, 3, 4)).reshape(12, 12) & real.reshape(2, 1, 12)
     np.testing.assert_allclose(y.reshape(2, 12, 5), layer(flat, flat, attention_mask=seen), 0, 1e-5)
+    assert layer.compute_output_shape(image.shape, image.shape) == y.shape
     assert scores.shape == (2, 2, 3, 4, 3, 4)
     np.testing.assert_array_equal(scores[:, 0].reshape(2, 12, 12) > 0, seen)
     np.testing.assert_allclose(scores.sum((-2, -1)), 1, rtol=1e-5)
@@ -154,6 +155,8 @@ def test_masks_and_scores_along_several_axes():
     ("call", "message"),
     [
         (lambda mha, x: mha(x, x, x[:, :2]), "value and key may differ only in the last axis"),
+        (lambda mha, x: mha(x), r"for self-attention, layer\(x, x\)"),
+        (lambda mha, x: mha(x, x[:, :0]), "no keys"),
         (lambda mha, x: mha(x, x[:1]), "query and value may differ only"),
         (lambda mha, x: mha(x[0], x[0]), r"takes shape \(batch, steps, features\)"),
         (lambda mha, x: mha(x, x, attention_mask=x[..., 0]), r"pass \(batch, 1, keys\)"),

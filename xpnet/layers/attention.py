@@ -9,6 +9,7 @@ from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
 from xpnet.graph.tracer import array_namespace
+from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses
 from xpnet.layers.base import LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, fixed_once_built, weight_checks
@@ -20,7 +21,7 @@ from xpnet.ops.attention import attend, dot_scores, fitted
 from xpnet.storage.checked import Check, Checks, OwnerCheck, fraction, one_of, optional, run_check
 
 _SEQUENCES = "(batch, steps, features)"
-_OF_WEIGHTS = weight_checks("kernel") | weight_checks("bias")
+_OF_WEIGHTS = {**weight_checks("kernel"), **weight_checks("bias")}
 
 
 class _Attending(Stochastic):
@@ -34,7 +35,8 @@ class _Attending(Stochastic):
             inputs: What the layer's first argument is.
             mask: Its mask, or for a list one or `None` for each array.
         """
-        return mask[0] if isinstance(inputs, list | tuple) and mask is not None else mask
+        mask = mask[0] if isinstance(inputs, list | tuple) and mask is not None else mask
+        return None if mask is None else ops.cast(mask, "bool")
 
     def __xpnet_dropout__(self, training: bool) -> Callable[[Array, Array], Array] | None:
         """Draw one seed for all blocks of queries. The gradient then draws a block's bits again."""
@@ -163,9 +165,12 @@ class MultiHeadAttention(_Attending):
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
-    def build(  # type: ignore[override]
-        self, query_shape: OpenShape, value_shape: OpenShape, key_shape: OpenShape | None = None
-    ) -> None:
+    def build(self, query_shape: OpenShape, value_shape: Any = None, key_shape: Any = None) -> None:
+        if value_shape is None:
+            raise ShapeError(
+                "it takes a query and a value as two arguments: for self-attention, layer(x, x). "
+                "So it goes in a functional model or a layer of your own, not in a Sequential."
+            )
         super().build(query_shape)
         key_shape = key_shape or value_shape
         self.__axes(query_shape, value_shape, key_shape)
@@ -261,6 +266,18 @@ class MultiHeadAttention(_Attending):
         y = self.output_dense(heads * self.gate_dense(query) if self.use_gate else heads)
         return y if scores is None else (y, xp.reshape(scores, (*outer, *queries, *keys)))
 
+    def compute_output_shape(
+        self, query_shape: OpenShape, value_shape: Any = None, key_shape: Any = None
+    ) -> OpenShape:
+        """Return the output's shape.
+
+        Args:
+            query_shape: The query's shape, with the batch first.
+            value_shape: The value's, which changes nothing.
+            key_shape: The key's, likewise.
+        """
+        return (*query_shape[:-1], *(self.partial_output_shape or query_shape[-1:]))
+
     def __axes(self, query: OpenShape, value: OpenShape, key: OpenShape) -> tuple[int, ...]:
         """Check the inputs' shapes, and return the axes to attend along."""
         check_rank(tuple(query), _SEQUENCES, 3)
@@ -316,6 +333,8 @@ class Attention(_Attending):
         "use_scale": fixed_once_built(flag),
         "score_mode": fixed_once_built(one_of(("dot", "concat"))),
     }
+    scale: Variable | None
+    concat_score_weight: Variable | None
 
     def __init__(
         self,

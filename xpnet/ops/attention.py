@@ -69,6 +69,8 @@ def attend(
         with_weights: Whether to return the weights too, as they were before dropout.
     """
     queries, keys = query.shape[-2], key.shape[-2]
+    if not keys:
+        raise ShapeError("There are no keys to attend to. Give an empty sequence a masked step.")
     masks = [cast(mask, "bool") for mask in masks]
 
     def block(first: Array, *arrays: Array) -> tuple[Array, Array]:

@@ -94,7 +94,9 @@ def parse(file: KerasFile) -> tuple[Part, ImportProblems]:
             f"{child.name!r}: xpnet lacks a call with {odd}"
             for child, calls in part.children
             if child.converted or child.children  # Any other is refused already.
-            for odd in unsupported_arguments(calls, child.converted and child.converted.layer)
+            for odd in unsupported_arguments(
+                calls, child.converted.layer if child.converted else None
+            )
         ]
         return part
 
