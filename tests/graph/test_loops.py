@@ -108,6 +108,25 @@ def test_losses_that_a_step_adds_are_summed(backend):
     assert model.evaluate(x, x.sum(1), verbose=0) == pytest.approx((x * x).sum() / 2)
 
 
+def test_a_loss_from_before_a_loop_counts_whichever_branch_runs_and_again_in_each_step():
+    count = xpnet.Variable(0.0, trainable=False)
+
+    class Charged(xpnet.Layer):
+        def call(self, x):
+            self.add_loss(charge := ops.mean(x * x))
+
+            def step(carry, _):
+                self.add_loss(charge)
+                return carry, count.assign_add(1)
+
+            return ops.cond(x[0, 0] > 0, lambda: xpnet.scan(step, x, length=3)[0], lambda: x)
+
+    model = xpnet.Sequential([xpnet.Input((1,)), Charged()])
+    model.compile("sgd", "mse", jit=False)
+    losses = [model.evaluate(x, x, verbose=0)["loss"] for x in np.float32([[[2]], [[-2]]])]
+    assert losses == [16, 4]
+
+
 def test_debug_sees_every_step_in_order():
     seen = []
 
@@ -245,3 +264,28 @@ def test_a_python_number_as_the_first_carry_takes_the_dtype_of_the_sequence(wrap
 def test_a_boolean_first_carry_stays_one():
     last, _ = xpnet.scan(lambda seen, x: (seen | (x > 1), None), False, np.float32([1, 2]))
     assert last.item() is True
+
+
+@pytest.mark.parametrize("way", ["scan", "vectorized_map"])
+def test_a_train_step_may_take_gradients_row_by_row(way):
+    class Halving(xpnet.Model):
+        def __init__(self):
+            super().__init__()
+            self.weight = self.add_weight((), "ones")
+
+        def call(self, x):
+            return x * self.weight
+
+        def train_step(self, data):
+            slope = xpnet.grad(lambda row: ops.sum(self(row) ** 2), wrt=[self.weight])
+            update = lambda slopes: self.optimizer.apply(slopes, [self.weight])  # noqa: E731
+            if way == "scan":
+                xpnet.scan(lambda _, row: (update(slope(row)), None), None, data[0], length=2)
+            else:
+                update([ops.mean(ops.vectorized_map(slope, data[0])[0])])
+            return {"loss": self.weight.value}
+
+    model, x = Halving(), np.ones((2, 1), "float32")
+    model.compile(xpnet.optimizers.SGD(0.25), jit=False)
+    model.fit(x, x, epochs=2, verbose=0)
+    assert model.weight.numpy() == 0.5 ** (4 if way == "scan" else 2)

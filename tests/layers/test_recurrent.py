@@ -125,6 +125,22 @@ def test_padding_reaches_no_gradient(backend):
     close(by_weights, [sum(each) for each in zip(*(each[1:] for each in alone), strict=True)])
 
 
+def test_a_cell_that_makes_nan_of_padding_has_the_gradient_of_its_rows_alone():
+    class Direction(xpnet.Layer):
+        state_size = X.shape[2]
+
+        def build(self, shape):
+            self.kernel = self.add_weight((shape[1], shape[1]))
+
+        def call(self, x, states):
+            z = x @ self.kernel + states[0]
+            return (h := z / ops.sqrt(ops.sum(z * z, axis=1, keepdims=True))), [h]
+
+    layer = with_random_weights(layers.RNN(Direction()))
+    gradient = xpnet.grad(lambda x, mask: ops.sum(layer(x, mask=mask)), wrt=layer.weights)
+    close(gradient(X, MASK), [sum(gradient(X[None, n, MASK[n]], None)[0] for n in range(4))])
+
+
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize("start", [None, [sample((5, 3))]], ids=["zeros", "given"])
 def test_a_masked_step_repeats_the_output_before_it_or_is_zero(zeros, start):
@@ -196,8 +212,10 @@ def test_settings_reach_the_cell_and_its_copies():
     for cell in (layer.cell, model.layers[2].backward_layer.cell):
         assert (cell.units, cell.dropout) == (4, 0.25)
     model.layers[2].forward_layer.dropout = 0.5
+    layer.cell.recurrent_dropout = 0.125
     for twin in (xpnet.models.clone_model(model), Sequential.from_config(model.get_config())):
         assert (twin.layers[0].cell.units, twin.layers[0].cell.dropout) == (4, 0.25)
+        assert twin.layers[0].cell.recurrent_dropout == 0.125
         assert twin.layers[2].forward_layer.cell.dropout == 0.5
     assert len(model.losses) == 3
     recurrent = layer.cell.recurrent_kernel.numpy()

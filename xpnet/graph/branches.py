@@ -48,7 +48,7 @@ def _branch(
     """
     outer, before, start = state.entering, dict(state.values), asarray(0).node.serial
     gates: dict[Node, Tracer] = {}
-    earlier = {layer: (terms, len(terms)) for layer, terms in state.added_losses.items()}
+    losses = recording.LossesSince(state)
 
     def entering(x: Tracer) -> Tracer:
         if x.dtype.kind != "f" or x.node.serial > start:
@@ -62,10 +62,7 @@ def _branch(
     state.entering = entering
     try:
         results = map_leaves(lambda x: x if x is None else asarray(x), function())
-        for layer, terms in state.added_losses.items():
-            known, count = earlier.get(layer, (terms, 0))
-            new = slice(count if known is terms else 0, None)
-            terms[new] = [where(taken, Tracer(term, state), 0).node for term in terms[new]]
+        losses.replace(lambda term: where(taken, Tracer(term, state), 0).node)
         return results, dict(state.values)
     finally:
         state.entering, state.values = outer, before

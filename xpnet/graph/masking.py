@@ -30,9 +30,14 @@ def times(weights: Array, values: Array) -> Array:
 
 def weighted(weights: Array, values: Array) -> Array:
     """Like `times`, and a weight of 0 also hides what led to its value from the gradients."""
+    note_discarded(values)
+    return times(weights, values)
+
+
+def note_discarded(values: Array) -> None:
+    """Say that some of these values will be dropped, and that those may come from NaN."""
     if isinstance(values, Tracer):
         values.state.weighted.add(values.node)
-    return times(weights, values)
 
 
 def note_logits(logits: Array) -> None:

@@ -219,6 +219,32 @@ class Recording:
         return next((backend for backend in backends if backend != self.backend), self.backend)
 
 
+class LossesSince:
+    """The terms that layers add from now on. A layer that starts afresh gets a new list of them."""
+
+    def __init__(self, state: Recording) -> None:
+        self._all = state.added_losses
+        self._before = {layer: (terms, len(terms)) for layer, terms in self._all.items()}
+
+    def __iter__(self) -> Iterator[Node]:
+        return (term for terms, new in self._places() for term in terms[new])
+
+    def replace(self, function: Callable[[Node], Node]) -> None:
+        for terms, new in self._places():
+            terms[new] = map(function, terms[new])
+
+    def undo(self) -> None:
+        self._all.clear()
+        for layer, (terms, count) in self._before.items():
+            del terms[count:]
+            self._all[layer] = terms
+
+    def _places(self) -> Iterator[tuple[list[Node], slice]]:
+        for layer, terms in self._all.items():
+            known, count = self._before.get(layer, (terms, 0))
+            yield terms, slice(count if known is terms else 0, None)
+
+
 _current: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("trace", default=None)
 current = _current.get
 undo_log: contextvars.ContextVar[dict[Variable, Any] | None]

@@ -6,7 +6,6 @@ from typing import Any
 
 from xpnet.backends import Array
 from xpnet.graph import recording, reducing, shaping
-from xpnet.graph.batching import tracer_of
 from xpnet.graph.loops.body import Body
 from xpnet.graph.nodes import Node
 from xpnet.graph.recording import Recording
@@ -51,52 +50,54 @@ def traced_scan(
     lasts, stacks = body.close([*map(node_of, nexts), *(changed[v] for v in assigned)], wanted)
     for variable, last in zip(assigned, lasts[len(firsts) :], strict=True):
         variable.assign(last)
-    earlier.replace_new(dict(zip(wanted, stacks, strict=True)), reverse=options[1])
+    earlier.replace_new(dict(zip(wanted, stacks, strict=True)), *options[:2])
     return lasts[: len(firsts)], stacks[: len(ys)]
 
 
 class _Effects:
-    """The added losses, the taps and the look-ups that a trace had before a loop."""
+    """What a trace notes besides its nodes, such as added losses and taps, since a loop began."""
 
     def __init__(self, state: Recording) -> None:
         self._state, self._taps, self._updates = state, len(state.taps), len(state.optimizers)
-        self._losses = {layer: [*terms] for layer, terms in state.added_losses.items()}
+        self._losses = recording.LossesSince(state)
         self._lookups = recording.lookups.get([])
-        self._looked = len(self._lookups)
-        self._known = {term for terms in self._losses.values() for term in terms}
+        self._looked, self._gradients = len(self._lookups), len(state.differentiated)
 
     def restore(self) -> None:
         state = self._state
         del state.taps[self._taps :], state.optimizers[self._updates :]
-        del self._lookups[self._looked :]
-        state.added_losses.clear()
-        state.added_losses.update((layer, [*terms]) for layer, terms in self._losses.items())
+        del self._lookups[self._looked :], state.differentiated[self._gradients :]
+        self._losses.undo()
 
     def new_nodes(self) -> list[Node]:
-        terms = (x for terms in self._state.added_losses.values() for x in terms)
         tapped = (x for tap in self._state.taps[self._taps :] for x in tap.nodes)
         ids = (node_of(x) for _, x in self._lookups[self._looked :])
-        return [*(x for x in terms if x not in self._known), *tapped, *ids]
+        return [*self._losses, *self._state.differentiated[self._gradients :], *tapped, *ids]
 
-    def replace_new(self, stacks: dict[Node, Array], reverse: bool) -> None:
-        for terms in self._state.added_losses.values():
-            terms[:] = [x if x in self._known else _total(stacks[x]) for x in terms]
+    def replace_new(self, stacks: dict[Node, Array], length: int, reverse: bool) -> None:
+        """Make the notes of one step stand for all."""
+
+        def total(term: Node) -> Node:
+            return reducing.sum(stacks[term], axis=0).node
+
+        state = self._state
+        self._losses.replace(total)
+        state.differentiated[self._gradients :] = map(
+            total, state.differentiated[self._gradients :]
+        )
+        state.optimizers[self._updates :] *= length
         self._lookups[self._looked :] = [  # The rows of a batch stay first.
             (table, shaping.moveaxis(stacks[node_of(x)], 0, -1))
             for table, x in self._lookups[self._looked :]
         ]
-        self._state.taps[self._taps :] = [
+        state.taps[self._taps :] = [
             Tap(
                 functools.partial(_at_each_step, tap.function, reverse),
                 [stacks[x].node for x in tap.nodes],
                 tap.code,
             )
-            for tap in self._state.taps[self._taps :]
+            for tap in state.taps[self._taps :]
         ]
-
-
-def _total(stack: Array) -> Node:
-    return node_of(reducing.sum(tracer_of(stack.node), axis=0))
 
 
 def _at_each_step(function: Callable[[list[Any]], object], reverse: bool, xs: list[Any]) -> None:

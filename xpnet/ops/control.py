@@ -10,7 +10,7 @@ from typing import Any
 from xpnet.backends import Array, dtype_of, is_array
 from xpnet.errors import ShapeError, TraceError
 from xpnet.graph import recording
-from xpnet.graph.batching import Batching
+from xpnet.graph.batching import Batching, tracer_of
 from xpnet.graph.branches import either, ordered_like
 from xpnet.graph.creation import result_type
 from xpnet.graph.nodes import Node
@@ -202,11 +202,14 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
     def stacked(y: Any) -> Array:
         return reshape(each.real(y := array(y)), (count, *y.shape))
 
-    before = effects()
+    before, taken = effects(), len(state.differentiated)
     results = function(map_leaves(lambda x: each.stand_in(x, x.shape[1:]), elements))
     if any(each.varies(node) for node in effects() - before):
         raise TraceError(
             "vectorized_map computes all rows at once, so no row can assign a Variable or add a "
             "loss of its own. Return the value, or use ops.map."
         )
+    state.differentiated[taken:] = [
+        xp.sum(each.real(tracer_of(node))).node for node in state.differentiated[taken:]
+    ]
     return map_leaves(stacked, results)

@@ -9,6 +9,7 @@ from xpnet._base.arguments import flag
 from xpnet.backends import Array, dtype_of
 from xpnet.errors import ShapeError
 from xpnet.graph.attached import as_mask, filled, spread
+from xpnet.graph.masking import note_discarded
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers.base import Layer, LayerOptions
@@ -159,7 +160,8 @@ class RNN(Layer):
         """Return the output and the last states."""
         xp, cell, backwards = array_namespace(x), self.cell, self.go_backwards
         # A built-in cell's output is its first state, and from zeros it is so at masked steps too.
-        in_state = isinstance(cell, cells.Cell) and is_ours(type(cell)) and (mask is None or afresh)
+        built_in = isinstance(cell, cells.Cell) and is_ours(type(cell))
+        in_state = built_in and (mask is None or afresh)
         if mask is not None:
             mask = xp.moveaxis(_as_mask(mask, x), 1, 0)
         # Padding may be NaN, which a later `where` would let into the gradients.
@@ -168,6 +170,8 @@ class RNN(Layer):
         def step(old: list[Any], given: list[Array]) -> tuple[list[Any], Array | None]:
             y, new = cells.take_step(cell, given[0], old)
             if mask is not None:
+                for value in () if built_in else leaves([y, new]):
+                    note_discarded(value)  # A user's cell may divide by the zeros of padding.
                 before = iter(leaves(old))
                 new = map_leaves(lambda state: _where(given[1], state, next(before)), new)
             if in_state:

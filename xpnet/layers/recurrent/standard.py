@@ -80,7 +80,9 @@ class Recurrent(RNN):
         inits = (inspect.signature(kind).parameters.values() for kind in (Recurrent, RNN))
         defaults = {p.name: p.default for init in inits for p in init if p.default is not p.empty}
         assigned = assigned_settings(self)
-        return defaults | config | {name: assigned[name] for name in defaults if name in assigned}
+        config = defaults | config | {name: assigned[name] for name in defaults if name in assigned}
+        of_cell = assigned_settings(self.cell)
+        return config | {x: of_cell[x] for x in _settings_of(self.__xpnet_cell__) if x in of_cell}
 
 
 class SimpleRNN(Recurrent):
