@@ -186,6 +186,19 @@ def test_a_layer_in_a_map_learns_from_the_elements_alone(deferred, mapped):
     np.testing.assert_allclose(layer.moving_mean, [2, 20], rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "tokens"),
+    [(layers.StringLookup, ["no", "yes", "?"]), (layers.IntegerLookup, [5, 7, 9])],
+)
+def test_a_lookup_in_a_map_refuses_only_real_unknown_tokens(deferred, kind, tokens):
+    given, tokens = Symbolic(None), np.array(tokens, object if kind is layers.StringLookup else int)
+    given.dtype.as_numpy_dtype = tokens.dtype
+    assert kind(vocabulary=tokens[:2], num_oov_indices=0)(given).shape == [None]
+    assert deferred[0](tokens[1::-1])[0].tolist() == [1, 0]
+    with pytest.raises(DataError, match=r"not in .* vocabulary"):
+        deferred[0](tokens)
+
+
 def test_layers_run_on_each_element_of_a_map(deferred):
     stack = xpnet.Sequential([layers.RandomFlip("horizontal"), layers.Rescaling(0.5)])
     assert layers.CenterCrop(4, 5)(Symbolic(None, None, 3)).shape == [4, 5, 3]

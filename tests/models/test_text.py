@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import c_programs
 import xpnet
 from saved_models import assert_same_weights, reloaded, rewrite, steps
 from xpnet import layers
@@ -194,6 +195,53 @@ def test_an_export_takes_the_result_of_the_reader(tmp_path):
     np.testing.assert_allclose(found, model.predict(TEXTS), atol=1e-6)
     with pytest.raises(ValueError, match="2 read 'text'"):
         xpnet.interop.to_onnx(mixed_model()[0], tmp_path / "other.onnx")
+
+
+def test_a_c_export_takes_the_ids(tmp_path):
+    words = vectorizer(output_sequence_length=3)
+    model = classifier(xpnet.Input((), dtype="string"), words)
+    found = c_programs.run(xpnet.interop.to_c(model, tmp_path), model, words(TEXTS))
+    np.testing.assert_allclose(found, model.predict(TEXTS), atol=1e-6)
+
+
+def test_the_output_shape_of_a_model_of_text():
+    for first in ([], [xpnet.Input((), dtype="string")]):
+        assert classifier(*first, vectorizer()).compute_output_shape((5,)) == (5, 2)
+    given = {"stars": xpnet.Input((1,)), "text": xpnet.Input((), dtype="string")}
+    bag = vectorizer(max_tokens=4, output_mode="count")(given["text"])
+    joined, shapes = layers.concatenate([bag, given["stars"]]), {"text": (3,), "stars": (3, 1)}
+    assert xpnet.Model(given, joined).compute_output_shape(shapes) == (3, 5)
+    assert xpnet.Model([*given.values()], joined).compute_output_shape([(3, 1), (3,)]) == (3, 5)
+
+
+def test_text_and_its_ids_pass_for_tensors():
+    words = layers.TextVectorization(vocabulary=["good", "film"])
+    assert words([["film good"]]).numpy().tolist() == [[3, 2]]
+    model = classifier(words)
+    for dtype in (None, "string"):
+        texts = xpnet.ops.convert_to_tensor(TEXTS, dtype)
+        np.testing.assert_allclose(model(texts), model.predict(TEXTS), atol=1e-6)
+
+
+@pytest.mark.parametrize("setting", ["num_oov_indices", "max_tokens"])
+def test_a_small_file_cannot_ask_for_a_huge_table(tmp_path, setting):
+    options = {"output_mode": "tf_idf", "idf_weights": [1], "pad_to_max_tokens": True}
+    options = options if setting == "max_tokens" else {}
+    layer = layers.IntegerLookup(vocabulary=[7], **options, **{setting: 3})
+    xpnet.Sequential([xpnet.Input((1,), dtype="int32"), layer]).save(file := tmp_path / "a.xpnet")
+
+    def enlarge(document):
+        (step,) = (s for s in steps(document, "new") if setting in s["kwargs"])
+        step["kwargs"][setting] = 10**8
+
+    rewrite(file, enlarge)
+    with pytest.raises(ModelFileError, match="far larger than the file"):
+        xpnet.load(file)
+
+
+def test_runs_longer_than_a_text_take_no_time():
+    words = layers.TextVectorization(ngrams=10**15, vocabulary=["so", "so good"])
+    assert words(["so good"]).tolist() == [[2, 1, 3]]
 
 
 def test_mistakes_are_named():

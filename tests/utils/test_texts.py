@@ -113,3 +113,12 @@ def test_a_folder_of_texts_trains_a_model(tmp_path):
     )
     x, _ = next(iter(held.map(lambda x, y: (words(xpnet.ops.expand_dims(x, -1)), y))))
     assert x.sum(axis=1).tolist() == [3, 3]
+
+
+def test_one_text_is_not_taken_for_a_list_of_letters():
+    words, letters = Tokenizer(), Tokenizer(char_level=True)
+    for method in (words.fit_on_texts, words.texts_to_sequences):
+        with pytest.raises(DataError, match="in a list"):
+            method("a cat")
+    letters.fit_on_texts("aab")
+    assert letters.texts_to_sequences("ba") == [[2], [1]]

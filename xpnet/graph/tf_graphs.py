@@ -1,5 +1,6 @@
 """Calling layers and ops inside `tf.data.Dataset.map`, where tensors have no values yet."""
 
+import contextvars
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,9 @@ from xpnet.graph.variable import assignments_undone
 
 _TRIALS = ((2, 96), (3, 128))  # What to try for an unknown batch size, and for other lengths.
 _CHANNELS = 3
+
+made_up = contextvars.ContextVar("made_up", default=False)
+"""Whether a call is a trial for its shapes, on values that no vocabulary need know."""
 
 
 def is_symbolic(inputs: Any) -> bool:
@@ -43,10 +47,14 @@ def deferred(call: Callable[[Any], Any], inputs: Any) -> Any:
     # Three axes may be one image's, and four are a batch's. All tensors must agree on the rows.
     rank = max(tensor.shape.rank for tensor in tensors)
     trials = ((other if rank == 3 else rows, other) for rows, other in _TRIALS)
-    with assignments_undone():
-        first, second = (
-            run(*(_zeros_for(x, x.shape.rank == rank, *trial) for x in tensors)) for trial in trials
-        )
+    context = contextvars.copy_context()
+    context.run(made_up.set, True)
+
+    def attempt(trial: tuple[int, int]) -> Any:
+        with assignments_undone():
+            return run(*(_zeros_for(x, x.shape.rank == rank, *trial) for x in tensors))
+
+    first, second = (context.run(attempt, trial) for trial in trials)
     dtypes = [y.dtype for y in leaves(first)]
     results = tf.numpy_function(lambda *arrays: leaves(run(*arrays)), tensors, dtypes)
     guessed = any(None in tuple(x.shape)[1:][-1:] for x in tensors if x.shape.rank == rank)

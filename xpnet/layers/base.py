@@ -30,7 +30,7 @@ from xpnet.layers.arguments import as_shape, take_first_argument
 from xpnet.layers.checks import one_array
 from xpnet.layers.internals import Internals, all_layers, held, internals, is_enclosed
 from xpnet.layers.naming import next_name, stem
-from xpnet.layers.strings import Strings
+from xpnet.layers.strings import STRING, Strings
 from xpnet.layers.symbols import Call, CallSite, OpenShape, connect, shapes_of, symbols_in
 from xpnet.layers.weights import checked_values, new_variable, penalty_of
 from xpnet.metrics import Metric
@@ -254,14 +254,15 @@ class Layer(Checked, extensible=True):
         shapes: list[OpenShape] = []
         source: Any = types.SimpleNamespace(name=self.name, batch_size=1)  # In place of an Input.
 
-        def symbols(given: Any) -> Any:
+        def symbols(given: Any, place: Any = 0) -> Any:
             if isinstance(given, dict):
-                return {key: symbols(each) for key, each in given.items()}
+                return {key: symbols(each, key) for key, each in given.items()}
             if any(isinstance(each, tuple | list | dict) for each in given):
-                return list(map(symbols, given))
+                return [symbols(each, number) for number, each in enumerate(given)]
             shapes.append(tuple(given))
             shape: OpenShape = (None, *given[1:])
-            return Call(source, CallSite(((), {}), Spec(shape, np.dtype("float32")))).result
+            dtype = STRING if self._xpnet.takes_text(place) else np.dtype("float32")
+            return Call(source, CallSite(((), {}), Spec(shape, dtype))).result
 
         def shape_of(x: Any) -> OpenShape:
             return (shapes[0][0], *x.shape[1:]) if x.shape[:1] == (None,) else x.shape

@@ -11,7 +11,7 @@ from xpnet import ops
 from xpnet._base.arguments import choose, integer
 from xpnet.backends import Array, dtype_of
 from xpnet.errors import DataError
-from xpnet.graph import recording
+from xpnet.graph import recording, tf_graphs
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers import precision
 from xpnet.layers.base import Layer, LayerOptions, as_float
@@ -129,7 +129,7 @@ class IntegerLookup(Lookup):
             table = ops.convert_to_tensor(np.array(self.__xpnet_inverse__(), np.int64))
             ids, last = ops.cast(x, "int64"), table.shape[0] - 1
             return ops.take(table, ops.where((ids >= 0) & (ids < last), ids, last))
-        if dtype_of(x).kind == "f" or not self.num_oov_indices:
+        if (dtype_of(x).kind == "f" or not self.num_oov_indices) and not tf_graphs.made_up.get():
             check_ids(self, x)
         return self.__xpnet_encode__(self.__ids(x)[0])
 

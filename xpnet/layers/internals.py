@@ -158,6 +158,10 @@ class Internals(recording.Watched):
 
     # What the layer holds
 
+    def takes_text(self, place: int | str) -> bool:
+        """Tell whether the input with this position or key is known to be text."""
+        return False
+
     def wired_layers(self) -> Sequence[Layer]:
         """Return the layers that it holds other than in attributes. Only a model has any."""
         return ()

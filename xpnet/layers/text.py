@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xpnet._base.arguments import integer
 from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, to_numpy, use_backend
-from xpnet.data.eager_array import like_inputs
+from xpnet.data.eager_array import EagerArray
 from xpnet.data.lazy import ComputedRows, LazyRows
 from xpnet.errors import DataError, ShapeError, TraceError
 from xpnet.graph import recording, tf_graphs
@@ -76,7 +76,10 @@ class TextReader(Lookup):
                     "xpnet.Input with dtype='string', with no other layer between."
                 )
             inputs = Strings.of(inputs)
-        return like_inputs(super().__call__(inputs, *args, **kwargs), given)
+        result = super().__call__(inputs, *args, **kwargs)
+        if inputs is not given and isinstance(result, np.ndarray):
+            return result.view(EagerArray)  # For text, Keras gives TensorFlow's tensors.
+        return result
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         row = tuple(input_shape[1:])
@@ -120,7 +123,7 @@ class TextReader(Lookup):
             for place in (place for place, found in enumerate(ids) if found is None):
                 if (token := tokens[place]) == self.mask_token:
                     ids[place] = masked
-                elif not count:
+                elif not (count or tf_graphs.made_up.get()):
                     raise DataError(
                         f"{what} has {token!r}, which is not in the vocabulary of {self!r}. Make "
                         "it with num_oov_indices=1."
@@ -317,8 +320,9 @@ class TextVectorization(TextReader):
         else:
             texts = iter(texts)
             documents = (list(itertools.islice(texts, values[:1].size)) for _ in values)
-        sizes = range(1, self.ngrams + 1) if isinstance(self.ngrams, int) else self.ngrams
         for tokens in documents:
+            sizes = self.ngrams
+            sizes = range(1, min(sizes, len(tokens)) + 1) if isinstance(sizes, int) else sizes
             yield [gram for n in sizes for gram in _runs(tokens, n)] if sizes else tokens
 
     def __xpnet_read__(self, values: NDArray[Any]) -> NDArray[Any]:

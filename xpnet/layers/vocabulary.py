@@ -155,7 +155,7 @@ class Lookup(Layer):
 
     checks: ClassVar[Checks] = {
         "max_tokens": fixed(optional(lambda value, what: integer(value, what, 2))),
-        "num_oov_indices": fixed(lambda value, what: integer(value, what, 0)),
+        "num_oov_indices": fixed(lambda value, what: _counted(integer(value, what, 0))),
         "mask_token": fixed(OwnerCheck(lambda *args: _as_token(*args))),
         "oov_token": fixed(OwnerCheck(lambda *args: _as_token(*args))),
         "invert": fixed(flag),
@@ -316,12 +316,19 @@ class Lookup(Layer):
             return counts
         if len(weights) != len(self.vocabulary):
             raise ShapeError("its idf_weights do not fit its vocabulary. Call set_vocabulary.")
-        return ops.multiply(counts, np.pad(weights, (0, counts.shape[-1] - len(weights))))
+        return ops.multiply(counts, np.pad(weights, (0, _counted(counts.shape[-1] - len(weights)))))
 
     def __xpnet_inverse__(self) -> list[Any]:
         """List the token of each id, and last that of any other number."""
         self.__xpnet_check_ready__()
         return [*self.vocabulary.tolist(), self.oov_token]
+
+
+def _counted(ids: int) -> int:
+    """Charge a file that is being loaded for a table of ids that it holds no tokens for."""
+    if allowance := rebuilding.current():
+        allowance.take(8 * ids, f"a table of {ids:,} ids")
+    return ids
 
 
 def _as_token(layer: Lookup, name: str, value: Any) -> Any:

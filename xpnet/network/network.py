@@ -19,7 +19,7 @@ from xpnet.graph.tracing import Spec, leaves, trace
 from xpnet.layers import Input, Layer
 from xpnet.layers.internals import Internals, all_layers, held, internals, observing
 from xpnet.layers.stateful import fixed_batch
-from xpnet.layers.strings import Strings
+from xpnet.layers.strings import STRING, Strings
 from xpnet.layers.symbols import Symbol, shapes_of, trace_open
 from xpnet.layers.text import reads_text
 from xpnet.losses import Loss
@@ -207,8 +207,7 @@ class Network(Internals):
         """Connect the model to new Inputs of this shape, unless it has inputs."""
         if self.wiring is None:
             with recording.recording(None), use_backend(self.backend), self.undone_on_error():
-                text = self.stack and reads_text(self.stack[0])
-                self.connect(_inputs_for(input_shape, "string" if text else None))
+                self.connect(_inputs_for(input_shape, "string" if self.takes_text(0) else None))
 
     def wired(self) -> Wiring:
         """Return the wiring, or raise if the input's shape is not known yet."""
@@ -234,6 +233,13 @@ class Network(Internals):
                 first, shape=(None, *preprocessing.shape), dtype=preprocessing.dtype
             )
         ]
+
+    def takes_text(self, place: int | str) -> bool:
+        if self.wiring is None:
+            return bool(self.stack and reads_text(self.stack[0]))
+        ports = self.wiring.inputs
+        texts = (n for n, symbol in enumerate(ports.symbols) if symbol.dtype == STRING)
+        return any(place in (n, ports.names[n]) for n in texts)
 
     def text_inputs(self) -> dict[int, TextInput]:
         """Return the string inputs by position. A trace shows which layers read each."""

@@ -12,6 +12,7 @@ from xpnet.backends import Array, dtype_of, is_array, to_numpy
 from xpnet.graph import recording
 from xpnet.graph.creation import as_shape, result_type
 from xpnet.graph.tracer import Tracer
+from xpnet.graph.tracing import leaves
 from xpnet.graph.variable import value_of
 from xpnet.ops import arguments
 from xpnet.ops.arguments import DType, Floats, as_dtype, counting, op, promote, xp
@@ -25,7 +26,9 @@ Lengths = int | Sequence[int]
 def convert_to_tensor(
     x: Any, dtype: DType = None, sparse: bool | None = None, ragged: bool | None = None
 ) -> Array:
-    """Return `x` as an array. Without a `dtype`, floats become float32."""
+    """Return `x` as an array. Without a `dtype`, floats become float32. Text stays in NumPy."""
+    if isinstance(next(iter(leaves(x)), None), str) and dtype in (None, "string", str):
+        return np.asarray(x, object)
     if dtype is not None:
         return arguments.array(x, as_dtype(dtype))
     x = arguments.array(x)

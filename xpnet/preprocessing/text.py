@@ -80,7 +80,7 @@ class Tokenizer:
         Args:
             texts: Strings, or lists of words.
         """
-        for words in [self.__words(text, row) for row, text in enumerate(texts)]:
+        for words in self.__documents(texts):
             self.word_counts.update(words)
             self.word_docs.update(set(words))
             self.document_count += 1
@@ -96,8 +96,7 @@ class Tokenizer:
         Args:
             texts: Strings, or lists of words.
         """
-        rows = (self.__words(text, row) for row, text in enumerate(texts))
-        return [self.__known(map(self.word_index.get, words)) for words in rows]
+        return [self.__known(map(self.word_index.get, words)) for words in self.__documents(texts)]
 
     def sequences_to_texts(self, sequences: Iterable[Iterable[int]]) -> list[str]:
         """Return the words of each sequence, joined by spaces.
@@ -151,6 +150,11 @@ class Tokenizer:
         config = {name: getattr(self, name) for name in (*_SETTINGS, "document_count")}
         config |= {name: json.dumps(getattr(self, name)) for name in _TABLES}
         return json.dumps({"class_name": "Tokenizer", "config": config}, **options)
+
+    def __documents(self, texts: Iterable[Any]) -> list[Sequence[str]]:
+        if isinstance(texts, str) and not self.char_level:
+            raise DataError("texts is one text, whose letters would each count. Put it in a list.")
+        return [self.__words(text, row) for row, text in enumerate(texts)]
 
     def __words(self, text: Any, row: int) -> Sequence[str]:
         if isinstance(text, list):
