@@ -193,11 +193,21 @@ def test_a_scan_with_axes_directions_and_an_inner_scan(write, tmp_path, rows):
     close(xpnet.load(tmp_path / "scan.xpnet")(x)[1], model(x)[1])
 
 
-def test_rows_that_meet_inside_a_scan_are_run_whole(write):
+def test_rows_that_meet_inside_a_scan_are_run_whole(write, tmp_path):
     path = scanning(write, last="out = Softmax<axis=0>(new)")
     model = from_onnx(path, learned=SCAN_LEARNED)
     assert "'softmax' does not treat each row" in model.whole
-    agree(path, model, normal(5, 4, 3))
+    agree(path, model, x := normal(5, 4, 3))
+    to_onnx(model, tmp_path / "again.onnx", input_shape=x.shape)
+    agree(tmp_path / "again.onnx", model, x)
+
+
+def test_a_scan_that_gives_each_row_its_own_constant_is_run_whole(write):
+    text = """(float[2, 3] x) => (float[2, 3] y) { y = Scan<num_scan_inputs=1,
+        body=step (a, b) => (c) { c = Mul(a, b) }>(x, table) }"""
+    model = from_onnx(path := write(text, table=normal(4, 2, 3)), learned={"table": False})
+    assert model.whole
+    agree(path, model, normal(2, 3))
 
 
 def test_what_a_scan_cannot_hold_is_refused(write):

@@ -354,6 +354,16 @@ def test_recurrent_layers_attention_and_masks_take_any_batch_and_length(export, 
     agree(run, again, x)
 
 
+def test_a_loop_may_read_and_give_back_an_input_or_an_output(export):
+    x = xpnet.Input((3,))
+    y = layers.Dense(3)(x)
+    loops = Apply(
+        lambda xs: [repeated(xs[0], f) for f in (lambda h: h * xs[1] + xs[0], lambda h: xs[1])]
+    )
+    ends = loops([x, y])
+    agree(export(model := xpnet.Model(x, [y, *ends])), model, normal(2, 3))
+
+
 def test_a_file_does_not_grow_with_the_steps_or_repeat_shared_weights(export):
     def size(steps, calls):
         x, lstm = xpnet.Input((steps, 64), name="x"), layers.LSTM(64, name="lstm")
