@@ -61,6 +61,11 @@ class Block(xpnet.Model):
         return self.dense(x + 1) + x
 
 
+class KeywordGRU(layers.GRU):
+    def call(self, x, **options):
+        return super().call(x, **options)
+
+
 def branches(x):
     y = layers.Dense(4, "tanh")(x)
     yield from (x, y, x + y, x - y, x * y, 2 * x + 1, x**2, ops.tanh(x), x[:, :, :2], x[..., 1:])
@@ -69,7 +74,8 @@ def branches(x):
     yield from (layers.concatenate([x, y], axis) for axis in (1, 2))
     yield from (ops.concatenate([x, y], axis=-1), ops.mean(x, axis=-1, keepdims=True))
     yield layers.add([x, layers.GlobalMaxPooling1D()(x)])
-    yield layers.dot([layers.dot([x, y], 2), y], (2, 1))
+    yield layers.dot([x, layers.dot([x, y], 1)], (2, 1))
+    yield from (layers.Masking()(y + 1), KeywordGRU(2, return_sequences=True)(x))
     yield layers.Dense(2)(layers.Permute((1, 3, 2))(x[:, :, None] + 1))[:, :, 0]
     yield xpnet.Model(inner := xpnet.Input((None, 4)), layers.Dense(2)(inner))(x)
     for layer in (
@@ -189,6 +195,28 @@ class Squeeze(xpnet.Layer):
         return mask
 
 
+class Doubled(layers.GlobalAveragePooling1D):
+    def call(self, x):
+        return 2 * super().call(x)
+
+
+class Around(xpnet.Layer):
+    """Calls a layer with its input, and with a multiple that has lost the mask."""
+
+    supports_masking = True
+
+    def __init__(self, kind, *args, use):
+        super().__init__()
+        self.inner, self.use = kind(*args, name="culprit"), use
+
+    def call(self, x):
+        return self.use(self.inner, x, 2 * x)
+
+
+def attending(use):
+    return Around(layers.MultiHeadAttention, 1, 2, use=use)
+
+
 DROPPING = {
     "Flatten": lambda: [words(), layers.Flatten(name="culprit")],
     "Conv1D": lambda: [words(), layers.Conv1D(2, 2, name="culprit"), layers.GlobalMaxPooling1D()],
@@ -200,15 +228,46 @@ DROPPING = {
     "Squeeze": lambda: [words(1), Squeeze(name="culprit")],
     "Positions": lambda: [Positions(), layers.GlobalAveragePooling1D()],
     "GlobalAveragePooling1D": lambda: [words(), PoolsASum()],
+    "Doubled": lambda: [words(), Doubled(name="culprit")],
+    "Dot": lambda: [words(), Around(layers.Dot, 2, use=lambda f, x, _: f([x, x]))],
+    "Concatenate": lambda: [words(), Around(layers.Concatenate, 1, use=lambda f, *xs: f(xs))],
+    "Attention": lambda: [words(), Around(layers.Attention, use=lambda f, *xs: f(xs))],
+    "MultiHeadAttention": lambda: [words(), attending(lambda f, x, y: f(x, y))],
+    "MultiHeadAttention, causal": lambda: [
+        words(),
+        attending(lambda f, _, y: f(y, y, use_causal_mask=True)),
+    ],
 }
 
 
 @pytest.mark.parametrize("kind", DROPPING)
 def test_a_lost_mask_is_reported_once(kind, tmp_path):
-    with pytest.warns(UserWarning, match=f"^{kind} '(culprit|positions.*)' .* padded") as caught:
+    culprit = kind.partition(",")[0]
+    with pytest.warns(UserWarning, match=f"^{culprit} '(culprit|positions.*)' .* padded") as caught:
         model = xpnet.Sequential([xpnet.Input((4,)), *DROPPING[kind]()])
     assert len(caught) == 1
     close(xpnet.jit(model, compile=False)(IDS), model(IDS))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda f, x, y: f(y, x),
+        lambda f, x, y: f(x, y, x),
+        lambda f, x, y: f(y, y, mask=mask_after(x)),
+        lambda f, x, y: f(y, value=y, mask=mask_after(x)),
+        lambda f, x, y: f(y, y, attention_mask=mask_after(x)[:, None]),
+    ],
+)
+def test_attention_needs_one_mask_for_its_keys(use):
+    stack = [words(), attending(use), layers.GlobalAveragePooling1D()]
+    model = xpnet.Sequential([xpnet.Input((None,)), *stack])
+    close(model(IDS)[0], model(IDS[:1, :2])[0])
+
+
+@pytest.mark.parametrize("kind", [layers.LayerNormalization, layers.RMSNormalization])
+def test_normalizing_over_the_steps_counts_no_padding(kind):
+    close(kind((1, 2))(STEPS, mask=KEPT)[0, :2], kind((1, 2))(STEPS[:1, :2])[0])
 
 
 def test_the_advice_for_added_positions_keeps_the_mask():

@@ -176,5 +176,5 @@ def test_reports_count_no_padding(weights):
 def test_padding_is_no_mistake():
     model = xpnet.Sequential([layers.Embedding(6, 1, "zeros", mask_zero=True)])
     model.compile("sgd", "mse", jit=False)
-    (worst,) = model.worst_mistakes(IDS[:4], np.where(KEPT, IDS == IDS[0, 0], 9.0)[:4], 1)
+    (worst,) = model.worst_mistakes(IDS[:4], np.where(KEPT, IDS[0, 0] == IDS, 9.0)[:4], 1)
     assert (worst.row, worst.truth) == (0, 1)

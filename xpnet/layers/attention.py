@@ -1,5 +1,6 @@
 """Layers in which each position of a sequence takes a weighted mean over another, or itself."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Unpack
@@ -15,6 +16,7 @@ from xpnet.layers.base import LayerOptions, as_float
 from xpnet.layers.checks import as_axes, check_rank, feature_axes, fixed_once_built, weight_checks
 from xpnet.layers.einsum_dense import EinsumDense
 from xpnet.layers.internals import internals
+from xpnet.layers.masks import check_kept
 from xpnet.layers.noise import Stochastic
 from xpnet.layers.symbols import OpenShape
 from xpnet.ops.attention import attend, dot_scores, fitted
@@ -132,6 +134,8 @@ class MultiHeadAttention(_Attending):
         "flash_attention": optional(flag),
         **{name: _passed_on(check) for name, check in _OF_WEIGHTS.items()},
     }
+    averages_when_blind = False
+    """Whether a query that is padding or sees no key weighs all keys equally, as in Keras."""
 
     def __init__(
         self,
@@ -224,6 +228,8 @@ class MultiHeadAttention(_Attending):
             training: Whether dropout applies.
             use_causal_mask: Whether a query sees no key at a later position than its own.
         """
+        if value_mask is None and key_mask is None and attention_mask is None:
+            check_kept(self, value, "value_mask")
         key = value if key is None else key
         query, value, key = (as_float(ops.convert_to_tensor(x)) for x in (query, value, key))
         xp, axes = array_namespace(query), self.__axes(query.shape, value.shape, key.shape)
@@ -251,16 +257,20 @@ class MultiHeadAttention(_Attending):
         projected = self.query_dense(query), self.key_dense(key), self.value_dense(value)
         if self.activity_regularizer:
             added_losses.add_activity(self, self.activity_regularizer, projected)
-        heads, scores = attend(
+        causal = flag(use_causal_mask, "use_causal_mask")
+        masked = functools.partial(attend, masks=masks, causal=causal, window=self.sliding_window)
+        heads, scores = masked(
             arranged(projected[0] * self.key_dim**-0.5, queries),
             arranged(projected[1], keys),
-            arranged(projected[2], keys),
-            masks=masks,
-            causal=flag(use_causal_mask, "use_causal_mask"),
-            window=self.sliding_window,
+            values := arranged(projected[2], keys),
             drop=self.__xpnet_dropout__(training),
             with_weights=flag(return_attention_scores, "return_attention_scores"),
         )
+        if self.averages_when_blind and masks:
+            ones = xp.ones_like(values[..., :1])
+            blind = masked(xp.zeros_like(heads[..., :1]), ones, ones)[0] == 0
+            heads = xp.where(blind, xp.mean(values, axis=-2, keepdims=True), heads)
+            scores = None if scores is None else xp.where(blind, 1 / math.prod(keys), scores)
         heads = xp.reshape(heads, (*outer, *queries, heads.shape[-1]))
         heads = xp.permute_dims(heads, tuple(map(order.index, range(len(order)))))
         y = self.output_dense(heads * self.gate_dense(query) if self.use_gate else heads)
@@ -389,6 +399,8 @@ class Attention(_Attending):
             raise ShapeError("mask must be a list [query_mask, value_mask]. Either may be None.")
         query, value, key = map(as_float, [*inputs, inputs[1]][:3])
         query_mask, *others = mask or [None]
+        if all(x is None for x in others):
+            check_kept(self, inputs[1], None)
         y, scores = attend(
             query,
             key,

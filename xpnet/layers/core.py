@@ -145,7 +145,7 @@ class Identity(Layer):
 class Masking(Layer):
     """Mask the steps whose features all equal `mask_value`, and set those to 0.
 
-    Later layers, losses and metrics leave such steps out.
+    Later layers, losses and metrics leave such steps out. Steps that are masked already stay so.
 
     Args:
         mask_value: The number that the sequences are padded with.
@@ -166,6 +166,8 @@ class Masking(Layer):
     def call(self, x: Array) -> Array:
         check_rank((x := as_float(x)).shape, "(batch, steps, features)", at_least=2)
         mask = self.compute_mask(x)
+        if self.reads_masks and (earlier := attached.mask_of(x)) is not None:
+            mask = mask & attached.spread(earlier, mask)
         return attached.attach(attached.filled(x, mask, 0.0), mask)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:

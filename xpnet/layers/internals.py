@@ -245,7 +245,7 @@ class Internals(recording.Watched):
         layer, outermost = self.layer, _frame.get() is None
         with self.entered(inputs, training) as frame, precision.remembering():
             if "mask" in kwargs:
-                inputs = masks.with_given_mask(layer, inputs, kwargs := dict(kwargs))
+                (inputs, *args), kwargs = masks.with_given_mask(layer, (inputs, *args), kwargs)
             inputs = layer.__xpnet_accept__(inputs)
             self.ensure_built(inputs, *args, **kwargs)
             if (default := _default_training(type(layer).call)) is not None:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from xpnet.layers.base import Layer
     from xpnet.layers.internals import Internals
 
+SWITCHES = ("reads_masks", "supports_masking", "needs_every_mask", "averages_when_blind")
+
 _warned: weakref.WeakSet[Layer] = weakref.WeakSet()
 
 
@@ -46,12 +48,16 @@ def masks_of(value: Any, find: Callable[[Any], Any] = mask_of) -> Any:
     return found if any(each is not None for each in leaves(found)) else None
 
 
-def with_given_mask(layer: Layer, inputs: Any, kwargs: dict[str, Any]) -> Any:
-    """If `call` has no place for the `mask` in `kwargs`, move it from there onto the inputs."""
-    if "mask" in (names := _parameters(type(layer).call)) or "**" in names:
-        return inputs
+def with_given_mask(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """If `call` has no place for the `mask` in `kwargs`, move it onto the first argument.
+
+    The same array has it in the other arguments too, as in `attention(x, x, mask=m)`.
+    """
+    if "mask" in (names := _parameters(type(layer))) or "**" in names:
+        return args, kwargs
+    inputs, kwargs = args[0], dict(kwargs)
     if (given := kwargs.pop("mask")) is None:
-        return inputs
+        return args, kwargs
     if isinstance(given, dict) and isinstance(inputs, dict):
         given = [given.get(key) for key in inputs]
     masks = leaves(given) if any(map(is_array, leaves(given))) else [given]
@@ -62,7 +68,12 @@ def with_given_mask(layer: Layer, inputs: Any, kwargs: dict[str, Any]) -> Any:
     def masked(x: Array) -> Array:
         return x if (mask := next(supply)) is None else attach(twin(x), checked_mask(mask, x))
 
-    return map_leaves(masked, inputs)
+    first = map_leaves(masked, inputs)
+
+    def other(x: Any) -> Any:
+        return first if is_same(x, inputs) else x
+
+    return (first, *map(other, args[1:])), {key: other(x) for key, x in kwargs.items()}
 
 
 def checked_mask(mask: Any, x: Array) -> Array:
@@ -77,7 +88,7 @@ def checked_mask(mask: Any, x: Array) -> Array:
 
 def hand_in(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Incoming:
     """Add the masks of its arguments to `kwargs`, where `call` takes them and has none yet."""
-    names, ours = _parameters(type(layer).call), is_ours(type(layer).call)
+    names, ours = _parameters(type(layer)), is_ours(type(layer).call)
     given = dict(zip(names, args, strict=False)) | kwargs
     first = names[0] if names else ""
 
@@ -89,18 +100,41 @@ def hand_in(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Incomi
         by_position = name in given and name not in kwargs
         if given.get(name) is None and not by_position and (found := carried(value)) is not None:
             given[name] = kwargs[name] = found
-    handed = any(name.endswith("mask") and value is not None for name, value in given.items())
-    for x in [] if handed else filter(_has_lost_mask, leaves([*places.values()])):
+    handed = any(
+        name.endswith("mask") and not isinstance(value, bool | None)
+        for name, value in given.items()
+    )
+    if not handed:
+        for name, value in places.items():
+            check_kept(layer, value, name)
+        if _hides_masks(type(layer)) and masks_of(args) is not None:
+            _warn_once(
+                layer,
+                "counts padded steps, as its call lacks the mask arguments of the one that it "
+                "replaces. Add them, or **kwargs, and pass them to super().call.",
+            )
+    options = given.get("mask"), given.get(f"{first}_mask"), carried(args[0])
+    mask = next((each for each in options if each is not None), None)
+    return Incoming(leaves((args, kwargs)), mask, handed)
+
+
+def check_kept(layer: Layer, value: Any, argument: str | None) -> None:
+    """Warn if a traced array in `value` has lost the mask of what it was computed from."""
+    for x in filter(_has_lost_mask, leaves(value) if layer.reads_masks else ()):
         attach(x, None)  # No later layer reports it again.
+        use = f"layer(x, {argument}=" if argument else "layers.Identity()(x, mask="
         _warn_once(
             layer,
             "gets no mask, so it counts padded steps: its input was computed from a masked array "
             "by operators or functions, which drop masks. Pass the mask yourself, as in "
-            f"layer(x, {next(iter(places))}=embedding.compute_mask(ids)).",
+            f"{use}embedding.compute_mask(ids)).",
         )
-    options = given.get("mask"), given.get(f"{first}_mask"), carried(args[0])
-    mask = next((each for each in options if each is not None), None)
-    return Incoming(leaves((args, kwargs)), mask, handed)
+
+
+def switches(layer: Layer) -> dict[str, Any]:
+    """Return what was assigned to one of our layers to make it treat masks as Keras does."""
+    assigned = vars(layer) if is_ours(type(layer)) else {}
+    return {name: assigned[name] for name in SWITCHES if name in assigned}
 
 
 def hand_out(own: Internals, inputs: Any, incoming: Incoming, result: Any) -> Any:
@@ -212,7 +246,22 @@ def _warn_once(layer: Layer, problem: str) -> None:
 
 
 @functools.cache
-def _parameters(call: Callable[..., Any]) -> list[str]:
-    """Name the parameters of a `call` after `self`, with "**" for further keywords."""
-    declared = [*inspect.signature(call).parameters.values()][1:]
-    return ["**" if p.kind is p.VAR_KEYWORD else p.name for p in declared]
+def _parameters(kind: type[Layer]) -> list[str]:
+    """Name the parameters of `call` after `self`, with "**" for further keywords.
+
+    Those are taken to include the masks that the built-in `call` which it replaces has.
+    """
+    declared = [*inspect.signature(kind.call).parameters.values()][1:]
+    names = ["**" if p.kind is p.VAR_KEYWORD else p.name for p in declared]
+    return names + _built_in_masks(kind) if "**" in names else names
+
+
+def _built_in_masks(kind: type[Layer]) -> list[str]:
+    call = next(base.call for base in kind.__mro__ if is_ours(base) and hasattr(base, "call"))
+    return [name for name in inspect.signature(call).parameters if name.endswith("mask")]
+
+
+@functools.cache
+def _hides_masks(kind: type[Layer]) -> bool:
+    """Tell whether a class's `call` takes no masks, and replaces a built-in one that does."""
+    return bool(_built_in_masks(kind)) and not any(x.endswith("mask") for x in _parameters(kind))

@@ -16,7 +16,7 @@ from xpnet.graph.attached import filled, mask_of, spread
 from xpnet.graph.tracer import array_namespace
 from xpnet.layers.base import Layer, LayerOptions, as_float
 from xpnet.layers.checks import as_axis, feature_axis
-from xpnet.layers.masks import checked_mask, either, note_dropped
+from xpnet.layers.masks import check_kept, checked_mask, either, note_dropped
 from xpnet.layers.normalization import unit_vectors
 from xpnet.layers.precision import rearranged
 from xpnet.storage.checked import (
@@ -99,7 +99,7 @@ class _Skipping(_Elementwise):
     neutral: ClassVar[float]
 
     def call(self, parts: Sequence[Array]) -> Array:
-        masks = list(map(mask_of, parts))
+        masks = [mask_of(x) if self.reads_masks else None for x in parts]
         y = super().call([filled(x, m, self.neutral) for x, m in zip(parts, masks, strict=True)])
         if any(m is None for m in masks):
             return y
@@ -198,6 +198,7 @@ class Concatenate(Merge):
         xp, axis = array_namespace(*inputs), feature_axis(self.axis, inputs[0].ndim)
         if axis >= (ndim := max((m.ndim for m in masks if m is not None), default=0)):
             return _merged_mask(self, inputs, mask)
+        check_kept(self, [x for x, m in zip(inputs, masks, strict=True) if m is None], None)
 
         def whole(x: Array, m: Array | None) -> Array:
             ones = xp.ones(x.shape[:ndim], dtype=xp.bool, device=compat.device(x))
@@ -244,13 +245,11 @@ class Dot(Merge):
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         first, second = [None] * 2 if mask is None else _masks_for(inputs, mask)
         i, j = (feature_axis(axis, x.ndim) for axis, x in zip(self.axes, inputs, strict=True))
-        if first is not None and i >= first.ndim:
-            return first
         if second is not None and j >= second.ndim:
             if inputs[0].ndim == 2:  # The second array's steps come first in the result.
                 return second
             note_dropped(self)
-        return None
+        return first if first is not None and i >= first.ndim else None
 
 
 def dot_by_row(x: Array, y: Array, i: int, j: int) -> Array:

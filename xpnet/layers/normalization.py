@@ -42,6 +42,12 @@ class _AffineOptions(LayerOptions, total=False):
     gamma_constraint: constraints.ConstraintLike
 
 
+def _mask_along(layer: Layer, x: Array, axes: Sequence[int]) -> Array | None:
+    """Return the mask of `x`, if it has one and any of `axes` is one of steps."""
+    mask = mask_of(x) if layer.reads_masks else None
+    return None if mask is None or min(axes) >= mask.ndim else mask
+
+
 def _average(x: Array, axes: tuple[int, ...], mask: Array | None = None) -> Array:
     """Return the mean over `axes`, which are kept. It is 0 where all steps are masked."""
     xp = array_namespace(x)
@@ -160,7 +166,9 @@ class LayerNormalization(_Affine):
     def call(self, x: Array) -> Array:
         x = as_float(x)
         axes = _checked_axes(x, self.axis, self.__shape)
-        return _scale_and_shift(self, _standardise(x, axes, self.epsilon), axes)
+        return _scale_and_shift(
+            self, _standardise(x, axes, self.epsilon, _mask_along(self, x, axes)), axes
+        )
 
 
 class RMSNormalization(Layer):
@@ -190,7 +198,7 @@ class RMSNormalization(Layer):
     def call(self, x: Array) -> Array:
         x = as_float(x)
         xp, axes = array_namespace(x), _checked_axes(x, self.axis, self.scale.shape)
-        size = xp.sqrt(xp.mean(x * x, axis=axes, keepdims=True) + self.epsilon)
+        size = xp.sqrt(_average(x * x, axes, _mask_along(self, x, axes)) + self.epsilon)
         return x / size * broadcast_along(self.scale.value, axes, x.ndim)
 
 
@@ -215,14 +223,10 @@ class UnitNormalization(Layer):
         super().__init__(**options)
         self.axis: Any = axis
 
-    def call(self, x: Array, mask: Array | None = None) -> Array:
+    def call(self, x: Array) -> Array:
         x = as_float(x)
-        axes, mask = (
-            feature_axes(self.axis, x.ndim),
-            mask if mask is None else checked_mask(mask, x),
-        )
-        over_steps = mask is not None and min(axes) < mask.ndim
-        return unit_vectors(filled(x, mask, 0) if over_steps else x, axes)
+        axes = feature_axes(self.axis, x.ndim)
+        return unit_vectors(filled(x, _mask_along(self, x, axes), 0), axes)
 
 
 class GroupNormalization(_Affine):

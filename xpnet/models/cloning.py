@@ -9,6 +9,7 @@ from xpnet.backends import use_backend
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import Input, InputLayer, Layer
 from xpnet.layers.internals import all_layers, internals
+from xpnet.layers.masks import switches
 from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, substitute, symbols_in
 from xpnet.models.model import Model
@@ -147,7 +148,7 @@ class _Cloner:
 
 def _copy_settings(layer: Layer, twin: Layer) -> None:
     """Assign what was assigned to a layer, and to the layers that its constructor made."""
-    for name, value in assigned_settings(layer).items():
+    for name, value in (assigned_settings(layer) | switches(layer)).items():
         setattr(twin, name, value)
     pairs = zip(internals(layer).sublayers(), internals(twin).sublayers(), strict=False)
     for part, new in () if isinstance(layer, Model) else pairs:

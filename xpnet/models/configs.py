@@ -7,6 +7,7 @@ from typing import Any
 from xpnet.graph.tracing import leaves, map_leaves
 from xpnet.layers import InputLayer, Layer
 from xpnet.layers.internals import all_layers
+from xpnet.layers.masks import SWITCHES, switches
 from xpnet.layers.stateful import fixed_batch
 from xpnet.layers.symbols import Symbol, symbols_in
 from xpnet.network.network import Network
@@ -75,7 +76,7 @@ def _described(layer: Layer) -> dict[str, Any]:
     description["config"] = map_leaves(
         lambda x: {_INNER: _described(x)} if isinstance(x, Layer) else x, settings
     )
-    return description
+    return description | switches(layer)
 
 
 def _remade(description: Mapping[str, Any], custom: Mapping[str, Any] | None) -> Layer:
@@ -89,5 +90,6 @@ def _remade(description: Mapping[str, Any], custom: Mapping[str, Any] | None) ->
 
     settings = restored(description["config"])
     layer: Layer = from_description(Layer, {**description, "config": settings}, custom)
-    layer.name = description["name"]
+    for name in description.keys() & {"name", *SWITCHES}:
+        setattr(layer, name, description[name])
     return layer

@@ -435,3 +435,26 @@ def test_time_distributed_holds_layers_and_models(keras, tmp_path, suffix):
     stack = [k.Embedding(6, 2, mask_zero=True), k.TimeDistributed(k.LSTM(2)), k.GRU(2)]
     model = keras.Sequential([keras.Input((2, 3)), *stack])
     check(model, tmp_path / f"m{suffix}", np.array([[[1, 2, 0], [0, 0, 0]]]))
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_a_masked_transformer_and_decoder_and_their_copies(keras, tmp_path):
+    k, ids = keras.layers, keras.Input((4,), dtype="int32")
+    a, b, c, d = (k.Embedding(6, 3, mask_zero=True)(ids) for _ in range(4))
+    outputs = [  # Keras loses the masks of a and b, so the values at padded queries count.
+        k.GlobalAveragePooling1D()(k.Add()([x, k.MultiHeadAttention(2, 2, dropout=rate)(x, x)]))
+        for x, rate in ((a, 0.0), (b, 0.1))
+    ]
+    outputs.append(k.MultiHeadAttention(1, 2)(c, c, use_causal_mask=True))
+    outputs.append(k.GRU(2)(d, initial_state=k.GRU(2)(d)))
+    outputs.append(k.GlobalAveragePooling1D()(k.Masking()(k.LayerNormalization((1, 2))(d))))
+    data = np.array([[1, 2, 0, 0], [0, 3, 4, 0]])
+    ours = check(keras.Model(ids, outputs), tmp_path / "m.keras", data)
+    ours.save(tmp_path / "m.xpnet")
+    for twin in (
+        *(xpnet.load(tmp_path / "m.xpnet"), xpnet.models.clone_model(ours)),
+        xpnet.Model.from_config(ours.get_config()),
+    ):
+        twin.set_weights(ours.get_weights())
+        for again, first in zip(twin(data), ours(data), strict=True):
+            np.testing.assert_array_equal(again, first)

@@ -34,7 +34,7 @@ _ACTIVATIONS = ("activation", "recurrent_activation")
 _RECURRENT = (layers.RNN, layers.Bidirectional, layers.StackedRNNCells, Cell)
 # These say where data enters, or how to compute the same result.
 _WITHOUT_EFFECT = {"batch_input_shape", "input_shape", "input_length", "fused", "synchronized"}
-_WITHOUT_EFFECT |= {"query_shape", "key_shape", "value_shape"}
+_WITHOUT_EFFECT |= {"query_shape", "key_shape", "value_shape", "softmax_robust_masking"}
 # Keys that xpnet's layer may lack, with the values at which they do nothing.
 NEUTRAL = {
     **dict.fromkeys(("renorm", "rms_scaling", "sparse", "ragged", "optional"), False),
