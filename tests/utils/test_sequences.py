@@ -169,6 +169,24 @@ def test_datasets_of_windows_are_split_by_time():
         assert sorted(left) == [*range(26)] != left and sorted(right) == [*range(30, 40)]
 
 
+def test_a_shuffled_split_of_recordings_sorted_by_class_has_each_class_on_both_sides():
+    x, y = windows(np.arange(165) + SERIES[:165, 0] / 9, 6), np.arange(160) // 40
+    for labels in (y, np.eye(4)[y]):
+        parts = split_dataset((x, labels), 0.75, shuffle=True)
+        kept, held = (np.array([round(float(x[0])) for x, _ in part]) for part in parts)
+        assert sorted(held) == [n for n in range(160) if n % 40 >= 30]
+        assert set(y[kept]) == {0, 1, 2, 3} and np.abs(np.subtract.outer(kept, held)).min() == 6
+
+
+def test_a_table_of_lags_is_held_out_by_time():
+    from xpnet.auto.holdout import hold_out
+
+    lags = windows(SERIES[:104, 0], 5)
+    table = xpnet.data.read_table(pd.DataFrame(lags, columns=[*"abcd", "next"]))
+    found = hold_out(table, None, ["next"], [], lags[:, 4:], np.arange(100), 0)
+    assert found.held.tolist() == [*range(80, 100)]
+
+
 IDS = RNG.integers(0, 4, 300)
 WINDOWS = {
     "steps and features": (windows(SERIES, 12), 11),

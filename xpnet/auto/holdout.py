@@ -13,6 +13,7 @@ from xpnet.data.encoding.roles import are_whole, spellings, words_of
 from xpnet.data.splitting import split_groups
 from xpnet.data.tables.options import option
 from xpnet.data.tables.table import Table, match
+from xpnet.data.windows import reach_of
 from xpnet.errors import DataError
 from xpnet.graph.program import Rows
 
@@ -65,6 +66,8 @@ def hold_out(
         split = _as_asked(table, others, asked, dated)
     elif dated and not (grouped and _have_own_dates(others, grouped, dated)):
         split = Split("time", dated)
+    elif not grouped and _are_lags(others):
+        split = Split("time")
     else:
         split = Split("group" if grouped else "random", grouped)
     if split.kind == "time":
@@ -140,6 +143,12 @@ def _time_column(table: Table) -> str | None:
     named = match("time", table.names)
     named = named if named and timing.is_readable(table, named) else None
     return next(iter(timing.dated_columns(table)), named)
+
+
+def _are_lags(table: Table) -> bool:
+    """Tell whether the numbers of each row are a window that overlaps the next row's."""
+    columns = [table[name] for name, kind in table.kinds.items() if kind == "number"]
+    return bool(columns and reach_of([np.column_stack(columns)]))
 
 
 def _dates_of_rows(table: Table) -> str | None:

@@ -79,6 +79,17 @@ class RowDataset:
             return self.subset(self.rows[span])
         return self.subset(self.rows[np.isin(self.rows, np.sort(self.rows)[span])])
 
+    def recordings(self, rows: Rows) -> Rows | None:
+        """If these rows come sorted by their targets, number the runs that share one."""
+        targets = leaves(self._data[1:2]) if isinstance(self._data, tuple) else []
+        if not targets or targets[0].ndim > 2:
+            return None
+        y = to_numpy(arrays.take(targets[0], rows)).reshape(len(rows), -1)
+        starts = np.r_[True, (y[1:] != y[:-1]).any(axis=1)]
+        few = starts.sum() * self.reach < len(rows)
+        once = few and len(set(map(tuple, y[starts].tolist()))) == starts.sum()
+        return np.cumsum(starts) if once else None
+
     def in_order(self) -> Self:
         """Give the rows in the order of `rows`, or windows of a series in the order of time."""
         return self.cache().subset(np.sort(self.rows) if self._windows() else self.rows)

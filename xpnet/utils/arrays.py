@@ -11,8 +11,8 @@ from xpnet._base.tracebacks import entry_point
 from xpnet.backends import Array, backend_of, is_array
 from xpnet.backends.cupy_arrays import first_cupy_array, off_the_gpu
 from xpnet.data.row_dataset import RowDataset
+from xpnet.data.splitting import split_windows
 from xpnet.data.streams import is_source
-from xpnet.data.windows import apart_from
 from xpnet.errors import DataError
 from xpnet.random import next_seed
 
@@ -120,13 +120,12 @@ def split_dataset(
         )
     if flag(shuffle, "shuffle"):
         rows = np.random.default_rng(next_seed() if seed is None else seed).permutation(rows)
-    dataset = dataset.subset(rows)
-    first, last = dataset.part(slice(left)), dataset.part(slice(-right, None))
     if dataset.reach and (np.diff(rows) < 0).any():  # In place of a random split of windows.
-        first = first.subset(apart_from(first.rows, last.rows, dataset.reach))
-        if not len(first.rows):
-            raise DataError("All windows of the first part overlap the second. Make it larger.")
-    return first, last
+        order = np.sort(rows)
+        parts = split_windows(order, dataset.reach, right / len(rows), dataset.recordings(order))
+        kept, held = (rows[np.isin(rows, part)] for part in parts)
+        return dataset.subset(kept[:left]), dataset.subset(held)
+    return dataset.subset(rows[:left]), dataset.subset(rows[-right:])
 
 
 def _rows_in(size: float | None, total: int, what: str) -> int | None:
