@@ -89,8 +89,8 @@ def test_validation_split_holds_out_the_last_windows_and_drops_those_that_overla
     x = windows(SERIES[:49], 10)
     assert rows_used(x) == [[*range(21)], [*range(30, 40)]]
     assert rows_used(x, tail=True) == [[*range(30)], [*range(30, 40)]]
-    with pytest.raises(DataError, match="split='tail'"):
-        rows_used(windows(SERIES[:60], 40))
+    with pytest.warns(UserWarning, match="too hopeful"):
+        assert rows_used(windows(SERIES[:59], 40)) == [[*range(15)], [*range(15, 20)]]
     kept, held = rows_used(windows(SERIES[:161], 2), np.arange(160) // 80, units=2)
     assert held == [*range(60, 80), *range(140, 160)] and kept == [*range(59), *range(81, 139)]
 

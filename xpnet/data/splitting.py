@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnet._base.arguments import number
+from xpnet._base.tracebacks import warn
 from xpnet.backends.cupy_arrays import off_the_gpu
 from xpnet.data.windows import apart_from
 from xpnet.errors import DataError
@@ -69,10 +70,11 @@ def split_windows(order: Rows, reach: int, fraction: float, strata: Any) -> tupl
         if len(lasts) and (long_runs or (more_classes and 2 * len(others) > len(kept))):
             kept, held = others, lasts
     if not len(kept):
-        raise DataError(
-            f"The {count} rows are windows that each overlap the next {reach}, so all that would "
-            "be trained on overlap held-out ones. Use more data or hold out less. A model's fit "
-            "allows the overlap with split='tail'."
+        kept = np.setdiff1d(np.arange(count), held)
+        warn(
+            f"The {count} rows are windows that each overlap the next {reach}, so all that are "
+            "trained on overlap held-out ones, whose scores are too hopeful. Use a longer series "
+            "or shorter windows."
         )
     return np.sort(order[kept]), np.sort(order[held])
 
