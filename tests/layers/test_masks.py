@@ -164,6 +164,15 @@ def test_masks_enter_and_leave_jit_and_grad(backend):
     close(slopes[..., 0], KEPT / np.maximum(KEPT.sum(1, keepdims=True), 1))
 
 
+def test_a_real_array_keeps_its_mask_in_a_function_that_closes_over_it():
+    x, attention = words()(IDS), layers.MultiHeadAttention(1, 2)
+    head = xpnet.Sequential([xpnet.Input((None, 4)), layers.Dense(2), layers.GlobalMaxPooling1D()])
+    wanted = attention(STEPS[:1], x[:1, :2]), head(x[:1, :2])
+    for use, alone in zip((lambda q: attention(q, x), lambda _: head(x)), wanted, strict=True):
+        close(xpnet.jit(use, compile=False)(STEPS)[:1], alone)
+    close(head(xpnet.jit(lambda _: x, compile=False)(STEPS))[:1], wanted[1])
+
+
 class Positions(xpnet.Layer):
     def __init__(self):
         super().__init__()

@@ -21,8 +21,8 @@ _on_real_arrays: dict[int, tuple[weakref.ref[Any], Array]] = {}
 
 def any_masks() -> bool:
     """Tell, at almost no cost, whether any array may have a mask."""
-    state = recording.current()
-    return bool(_on_real_arrays if state is None else state.masks)
+    state = recording.current()  # A traced function may close over real arrays.
+    return bool(_on_real_arrays or (state is not None and state.masks))
 
 
 def mask_of(x: Any) -> Array | None:
@@ -68,7 +68,15 @@ def packed(tree: Any) -> Any:
     """Put each mask into `tree` beside its array, to take it into a trace or out of one."""
     if not any_masks():
         return tree
-    return map_leaves(lambda x: x if (mask := mask_of(x)) is None else _Packed(x, mask), tree)
+
+    def pack(x: Any) -> Any:
+        if (mask := mask_of(x)) is None:
+            return x
+        if recording.current() and not isinstance(x, Tracer):  # The trace must know of the mask.
+            x = attach(array_namespace().asarray(x), mask)
+        return _Packed(x, mask)
+
+    return map_leaves(pack, tree)
 
 
 def unpacked(tree: Any) -> Any:
@@ -117,7 +125,8 @@ def filled(x: Array, mask: Array | None, value: float) -> Array:
 
 def masks_behind(x: Tracer, since: Iterable[Any] = ()) -> list[Array]:
     """Return the masks of the nearest masked arrays that `x` is computed from, back to `since`."""
-    masks = x.state.masks
+    if not (masks := x.state.masks):
+        return []
     ends = {*masks, *(each.node for each in since if isinstance(each, Tracer))}
     found = (masks.get(node) for node in ancestors([x.node], ends_at=ends))
     return [Tracer(node, x.state) for node in found if node is not None]
