@@ -490,6 +490,23 @@ def _(k):
     return flat(k.layers.Softmax()(floats([1, 2]), mask=np.zeros((1, 2), bool)))[0]
 
 
+@row(
+    "A query of `MultiHeadAttention` that `query_mask` hides, or that sees no key",
+    ours=[0, 0],
+    theirs=[2, 2],
+)
+def _(k):
+    layer, x = k.layers.MultiHeadAttention(1, 1, kernel_initializer="ones"), floats([[2]])
+    masks = ({name: np.zeros((1, 1), bool)} for name in ("query_mask", "value_mask"))
+    return [flat(layer(x, x, **mask))[0] for mask in masks]
+
+
+@row("The key's mask in `Attention` and `AdditiveAttention`", ours=[1], theirs=[2])
+def _(k):
+    inputs = [floats([[0]]), floats([[1], [3]]), floats([[0], [0]])]
+    return flat(k.layers.Attention()(inputs, mask=[None, None, np.array([[True, False]])]))
+
+
 @row("`Add`, `Concatenate` and the like, if only some inputs have a mask", ours=-6, theirs=-4)
 def _(k):
     return after_masking(k, lambda *both: k.layers.Add()(list(both)))
