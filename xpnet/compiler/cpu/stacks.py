@@ -20,6 +20,7 @@ from xpnet.graph.primitives import Primitive, Shape
 from xpnet.graph.timing import Work
 
 _LEAST_BLOCKS, _MOST_BLOCKS = 8, 1024
+_LONGEST = 16  # Kernels in a run.
 _BLOCK_BYTES = 2**16  # Of a block's largest array.
 _LARGEST_MATRIX = 2**18  # Elements. A larger one fits no cache, and threads had better share it.
 
@@ -27,16 +28,16 @@ _LARGEST_MATRIX = 2**18  # Elements. A larger one fits no cache, and threads had
 def runs(kernels: Sequence[Kernel]) -> Iterator[list[Kernel]]:
     """Part the kernels into runs that become one stage. Most are a single kernel.
 
-    A kernel that cannot join a run goes before it, if it can, and otherwise ends it.
+    A kernel that cannot join a run with a product goes before it, if it can, and otherwise ends it.
     """
     run: list[Kernel] = []
     for kernel in kernels:
         stack = _stack(kernel)
-        if run and stack == _stack(run[0]) and _keeps_places([*run, kernel]):
+        if 0 < len(run) < _LONGEST and stack == _stack(run[0]) and _keeps_places([*run, kernel]):
             run.append(kernel)
             continue
         begins = stack and _keeps_places([kernel])
-        if run and (begins or _waits_for(kernel, run)):
+        if begins or not _has_product(run) or _waits_for(kernel, run):
             yield from _closed(run)
             run = []
         if begins:
@@ -46,9 +47,13 @@ def runs(kernels: Sequence[Kernel]) -> Iterator[list[Kernel]]:
     yield from _closed(run)
 
 
+def _has_product(run: list[Kernel]) -> bool:
+    return any(kernel.roots for kernel in run)
+
+
 def _closed(run: list[Kernel]) -> list[list[Kernel]]:
-    """Without a product, the processor's prefetching does as well."""
-    return [run] if any(kernel.roots for kernel in run) else [[kernel] for kernel in run]
+    """Kernels without a product were no faster together."""
+    return [run] if _has_product(run) else [[kernel] for kernel in run]
 
 
 def _waits_for(kernel: Kernel, run: list[Kernel]) -> bool:
