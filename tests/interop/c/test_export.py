@@ -48,6 +48,13 @@ def check(model, folder, *inputs, **options):
         np.testing.assert_allclose(b.reshape(a.shape), a, rtol=1e-5, atol=1e-5, err_msg=node.origin)
 
 
+def test_attention(tmp_path):
+    x = xpnet.Input((5, 4))
+    heads = layers.MultiHeadAttention(2, 3)(x, x, value_mask=x[..., 0] > -1, use_causal_mask=True)
+    model = xpnet.Model(x, [heads, layers.AdditiveAttention()([heads, x])])
+    check(model, tmp_path, RNG.normal(size=(3, 5, 4)).astype("float32"))
+
+
 def test_image_layers(tmp_path):
     branches = [
         layers.Conv2D(5, (3, 2), (2, 1), "same", activation="relu"),
