@@ -532,6 +532,24 @@ def _(k):
     return flat(k.layers.GlobalAveragePooling1D()(x))[0]
 
 
+@row("`Masking` of steps that are masked already", ours=-2, theirs=-1)
+def _(k):
+    return after_masking(k, lambda x, _: k.layers.Masking()(k.layers.Rescaling(1, 1)(x)))
+
+
+@row("A masked sequence for an `RNN` that is given an `initial_state`", ours=-6, theirs=-5)
+def _(k):
+    x = k.layers.Rescaling(1, 1)(k.layers.Masking()(PADDED))
+    adding = k.layers.SimpleRNN(1, None, kernel_initializer="ones", recurrent_initializer="ones")
+    return flat(adding(x, initial_state=k.ops.convert_to_tensor(floats([-2]))))[0]
+
+
+@row("A query of `MultiHeadAttention` that is padding or sees no key", ours=0, theirs=-2)
+def _(k):
+    x = k.layers.Masking()(PADDED)
+    return round(flat(k.layers.MultiHeadAttention(1, 1, kernel_initializer="ones")(x, x))[2], 4)
+
+
 @row("`BatchNormalization` inside `TimeDistributed`, in training", ours=True, theirs=False)
 def _(k):
     layer = k.layers.TimeDistributed(k.layers.BatchNormalization())
