@@ -78,7 +78,7 @@ class _Effects:
         """Make the notes of one step stand for all."""
 
         def total(term: Node) -> Node:
-            return reducing.sum(stacks[term], axis=0).node
+            return node_of(reducing.sum(stacks[term], axis=0))
 
         state = self._state
         self._losses.replace(total)
