@@ -75,7 +75,7 @@ def checkpointing(
 
 def facts_in(folder: Any, strategy: Strategy) -> dict[str, str]:
     """Return the facts of a run that has trained in the folder. `checkpointing` reports faults."""
-    facts = {}
+    facts: dict[str, str] = {}
     with contextlib.suppress(OSError, TypeError, ModelFileError):
         if not strategy.rank:
             found = unpacked(read_tensors(Path(folder).expanduser() / _FILE, kind=_KIND)[0])
