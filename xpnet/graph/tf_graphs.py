@@ -69,8 +69,6 @@ def _zeros_for(tensor: Any, has_channels: bool, rows: int, other: int) -> Any:
     """Make an array of a tensor's shape, with these lengths where that has none."""
     trial = [rows, *[other] * (tensor.shape.rank - 2), _CHANNELS if has_channels else other]
     shape = [trial[axis] if n is None else n for axis, n in enumerate(tensor.shape)]
-    if (
-        np.dtype(tensor.dtype.as_numpy_dtype).kind == "O"
-    ):  # Text, of more words in the second trial.
+    if np.dtype(tensor.dtype.as_numpy_dtype).kind == "O":  # The second trial has more words.
         return np.full(shape, b"a " * other, object)
     return np.zeros(shape, tensor.dtype.as_numpy_dtype)
