@@ -50,11 +50,14 @@ def input_symbols(model: Model) -> list[Symbol]:
 def fixed_specs(model: Model) -> list[Spec]:
     """Describe a batch of one row, for an export that cannot leave lengths free."""
     symbols = input_symbols(model)
-    for symbol in symbols:
+    for place, symbol in enumerate(symbols):
         if None in symbol.shape[1:]:
+            fix = "Call the model on an xpnet.Input that gives them."
+            if place in network_of(model).text_inputs():
+                fix = "Give its TextVectorization an output_sequence_length."
             raise ValueError(
                 f"The input {symbol.name!r} has shape {symbol.shape}, but this export needs every "
-                "length after the first. Call the model on an xpnet.Input that gives them."
+                f"length after the first. {fix}"
             )
     return [symbol.spec(1, 0) for symbol in symbols]
 

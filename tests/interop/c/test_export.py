@@ -283,3 +283,11 @@ def test_a_gradient_inside_prediction_is_refused_by_name(tmp_path):
     model = xpnet.Sequential([xpnet.Input((4, 1)), Apply(saliency, name="saliency")])
     with pytest.raises(ValueError, match=r"saliency.* has no C code"):
         to_c(model, tmp_path)
+
+
+def test_texts_of_any_length_are_refused_with_the_setting_that_fixes_it(tmp_path):
+    words = layers.TextVectorization(vocabulary=["a", "b"])
+    text = xpnet.Input((1,), dtype="string")
+    model = xpnet.Sequential([text, words, layers.Embedding(4, 2), layers.GRU(2)])
+    with pytest.raises(ValueError, match="TextVectorization an output_sequence_length"):
+        to_c(model, tmp_path)
