@@ -239,3 +239,40 @@ def test_a_small_file_cannot_keep_the_import_looping(write, loop):
     except ModelFileError as error:
         reason = str(error)
     assert "4,194,304 steps" in reason
+
+
+def test_a_small_file_cannot_ask_for_many_large_steps(write):
+    text = """(float[N, 1] x) => (float[N, 1] y) {
+        wide = Expand(w, size)
+        long = Expand(w, steps)
+        h = Scan<num_scan_inputs=1, body=step (a, b) => (c) { c = Neg(a) }>(wide, long)
+        top = ReduceMax(h)
+        y = Add(x, top)
+    }"""
+    path = write(text, w=np.ones(1, "float32"), size=[2**18], steps=[2**13])
+    assert "8,192 steps of a loop, on up to 262,144" in from_onnx(path, learned={"w": False}).whole
+
+
+@pytest.mark.parametrize(
+    ("step", "whole"),
+    [
+        ("next = Add(h, rows) out = Mul(a, h)", True),
+        ("next = Add(h, h) least = Min(h, rows) out = Mul(a, least)", True),
+        ("next = Add(h, h) i = Cast<to=7>(h) row = Gather(a, i) out = Add(a, row)", True),
+        ("next = Scan<num_scan_inputs=1, body=again (g, b) => (c) { c = Add(g, rows) }>(h, one) "
+         "out = Mul(a, h)", True),
+        ("next = Scan<num_scan_inputs=1, body=again (g, b) => (c) { c = Add(g, b) }>(h, one) "
+         "out = Mul(a, h)", False),
+    ],
+    ids=["counted", "bounded", "picked", "counted_inside", "apart"],
+)  # fmt: skip
+def test_a_state_without_rows_may_still_tie_them_together(write, step, whole):
+    text = f"""(float[N, 3, 2] x) => (float[N, 3, 2] y) {{
+        count = Shape<end=1>(x)
+        rows = Cast<to=1>(count)
+        last, y = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],
+            body=step (h, a) => (next, out) {{ {step} }}>(one, x)
+    }}"""
+    model = from_onnx(path := write(text, one=np.ones(1, "float32")), learned={"one": False})
+    assert bool(model.whole) == whole
+    close(model.predict(x := normal(6, 3, 2), batch_size=3), runtime(path, x))

@@ -55,6 +55,8 @@ def own_picks(result: Node, known: Mapping[Node, Place], rows: int) -> tuple[Pla
     `known` has the nodes that have been shown to keep the rows apart.
     """
     graph, starts = _cut_out(result, known)
+    if any(x.op is Op.INPUT and x not in graph.inputs for x in graph.nodes()):
+        return None  # The indices differ between a loop's steps, so one trial proves nothing.
     # The second run takes some rows of the first, in another order, and some new ones.
     second = np.r_[2, rows, np.random.default_rng(0).permutation(range(3, 2 * rows))[: rows - 3], 0]
     pools = [_made_up(node, 2 * rows, node.size // rows, seed) for seed, node in enumerate(starts)]

@@ -35,6 +35,7 @@ DTYPES = {
 }
 _LARGEST = 2**29  # Elements in a constant that is computed.
 _MOST_STEPS = 2**14  # In its loops.
+_MOST_WORK = 2**30  # Those steps, times the elements of the largest array in one.
 
 
 class Unsupported(XpnetError, ValueError):
@@ -121,8 +122,13 @@ def evaluate(graph: Graph) -> list[Any]:
 
 def check_steps(graph: Graph) -> None:
     """Refuse loops that would hold up the import. A few bytes can ask for any number of steps."""
-    if (count := count_steps(graph)) > _MOST_STEPS:
-        raise ShapeError(f"a constant takes {count:,} steps of a loop, more than {_MOST_STEPS:,}")
+    inner = set(with_bodies(graph.nodes())).difference(graph.nodes())
+    count, size = count_steps(graph), max((node.size for node in inner), default=0)
+    if count > _MOST_STEPS or count * size > _MOST_WORK:
+        raise ShapeError(
+            f"a constant takes {count:,} steps of a loop, on up to {size:,} elements. The limits "
+            f"are {_MOST_STEPS:,} steps, and {_MOST_WORK:,} elements over all of them"
+        )
 
 
 def shared_order(tensors: Sequence[Tensor]) -> Order:

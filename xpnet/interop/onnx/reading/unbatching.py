@@ -157,11 +157,10 @@ class Unbatching:
         operands = [
             self._part(x, place, node) if x in alike else tracer_of(x) for x in node.operands
         ]
-        if self._trials:
-            # Whether views are needed, and how a picking operator works inside, vary harmlessly.
-            if op not in (Op.RESHAPE, Op.BROADCAST) and not picks(node):
-                self.recipe.append((op, self._shape(node, result), param))
-            self.recipe += [_tried(x) for x in shared if x.op is not Op.READ]
+        # Whether views are needed, and how a picking operator works inside, vary harmlessly.
+        if self._trials and op not in (Op.RESHAPE, Op.BROADCAST) and not picks(node):
+            self.recipe.append((op, self._shape(node, result), param))
+        self._note(*shared)
         return Row(emit(op, operands, self._shape(node, result), node.dtype, param), result)
 
     def _loop(self, scan: Node) -> list[Row | None]:
@@ -181,8 +180,8 @@ class Unbatching:
                 place = row.place
             elif part in varying:
                 _require(place := next(places_in(x.shape, self._rows), None), scan)
-            elif self._trials:
-                self.recipe.append(_tried(x))
+            else:
+                self._note(x)
             one = self._part(x, place, scan) if place else tracer_of(x)
             if part in carries:
                 places.append(place)
@@ -198,12 +197,26 @@ class Unbatching:
             if number >= loop.carries:
                 place = row.place if (row := self._found[y]) else None
                 places.append(place and Place(place.axis + 1, place.inner))
-            else:
-                place = places[number]
+            elif not (place := places[number]):
+                self._note(y)
             ends.append(self._part(y, place, scan).node if place else y)
         self.recipe += [(loop.length, loop.reverse)] if self._trials else []
         lasts, stacks = single.close(ends[: loop.carries], ends[loop.carries :])
         return [at and Row(y, at) for y, at in zip([*lasts, *stacks], places, strict=True)]
+
+    def _note(self, *shared: Node) -> None:
+        """Add what all rows share to the recipe: its values, or how a loop's step computes them."""
+        nodes = ancestors(shared) if self._trials else []
+        stepwise = dependents(nodes, {x for x in nodes if x.op is Op.INPUT})
+        used = {*shared, *(x for node in stepwise for x in node.operands)}
+        for node in nodes:
+            if node not in stepwise:
+                self.recipe += [_tried(node)] if node in used and node.op is not Op.READ else []
+            elif node.op is Op.SCAN:
+                self.recipe.append((node.param.length, node.param.reverse))
+                self._note(*node.param.body.outputs)
+            else:
+                self.recipe.append((node.op, node.shape, node.param))
 
     def _shape(self, node: Node, place: Place) -> Shape:
         return tuple(n // self._rows if a == place.axis else n for a, n in enumerate(node.shape))
@@ -224,9 +237,10 @@ class Unbatching:
         (axis, inner), shape = place, node.shape
         _require(not shape[axis] % (self._rows * inner), user)
         if node.op is Op.BROADCAST and node.operands[0].shape[axis] == 1:
-            self.recipe += [_tried(node.operands[0])] if self._trials else []
+            self._note(node.operands[0])
             return xp.broadcast_to(tracer_of(node.operands[0]), self._shape(node, place))
-        _require(not _stand_ins(node), user)  # Its values would have to be checked at each step.
+        # What differs between a loop's steps would have to be checked at each of them.
+        _require(all(x.op is not Op.INPUT for x in ancestors([node])), user)
         split = place.split(shape, self._rows)
         if self._check:
             values, self.largest = _tried(node).reshape(split), max(self.largest, node.size)
@@ -272,10 +286,5 @@ def _unravelled(positions: Any, rows: int, inner: int) -> tuple[Any, Any, Any]:
 
 
 def _tried(node: Node) -> Any:
-    """Compute a node that depends on no input. Within a loop, its step's values are made up."""
-    parts = _stand_ins(node)
-    return computed(Graph(parts, [node], {}), [np.ones(x.shape, x.dtype) for x in parts])
-
-
-def _stand_ins(node: Node) -> list[Node]:
-    return [x for x in ancestors([node]) if x.op is Op.INPUT]
+    """Compute a node that depends on no input."""
+    return computed(Graph([], [node], {}), [])
