@@ -384,6 +384,24 @@ def test_free_lengths_are_shared_only_by_inputs_that_need_it(export):
     assert names == ["a_1", "b_1"] * 2
 
 
+@pytest.mark.parametrize("keys", ["a", "b"])
+def test_a_mask_of_pairs_shares_each_length_with_its_sequence(export, keys):
+    a, b = xpnet.Input((None, 2), name="a"), xpnet.Input((None, 2), name="b")
+    mask = xpnet.Input((None, None), dtype="bool")
+    y = layers.MultiHeadAttention(2, 2)(a, a if keys == "a" else b, attention_mask=mask)
+    run = export(model := xpnet.Model([a, b, mask], y + ops.mean(b, axis=1, keepdims=True)))
+    agree(run, model, normal(2, 5, 2), normal(2, 3, 2), normal(2, 5, 5 if keys == "a" else 3) > 0)
+    names = [n.dim_param for n in run.proto.graph.input[2].type.tensor_type.shape.dim]
+    assert names == ["batch", "a_1", f"{keys}_1"]
+
+
+def test_many_images_of_one_size_need_not_be_square(export):
+    images = [xpnet.Input((None, None, 1), name=name) for name in "abcde"]
+    run = export(xpnet.Model(images, layers.Add()(images)))
+    names = [n.dim_param for n in run.proto.graph.input[4].type.tensor_type.shape.dim]
+    assert names[1:3] == ["a_1", "a_2"]
+
+
 def test_what_cannot_stay_free_is_refused_and_can_be_fixed(export, tmp_path):
     model = network((None, 2), lambda x: x[:, :2000] / x.shape[1] ** 0.5)
     with pytest.raises(TraceError, match=r"apply.*changes with the size.*input_shape="):

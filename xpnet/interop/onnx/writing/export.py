@@ -161,7 +161,7 @@ def _usual(model: Model, symbol: Symbol, precise: bool) -> Any:
 
 
 def _trials(model: Model, inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list[list[Spec]]:
-    """Keep the free lengths of two inputs apart, unless they must be equal, as a mask's must."""
+    """Keep the free lengths apart, unless they must be equal, as a mask's and its sequence's."""
 
     def fits(groups: Sequence[int]) -> bool:
         try:
@@ -170,19 +170,21 @@ def _trials(model: Model, inputs: Sequence[tuple[tuple[Any, ...], Any]]) -> list
             return False
         return True
 
-    free = [n for n, (shape, _) in enumerate(inputs) if None in shape]
-    if len(free) < 2 or fits(range(len(inputs))):
-        return _sized(inputs, range(len(inputs)))
-    groups = [0] * len(inputs)  # From all being equal, split off each subset that can be.
-    subsets = (each for size in (1, 2, 3) for each in itertools.combinations(free, size))
-    for group, subset in enumerate(itertools.islice(subsets, 64), start=1):
+    places = [place for shape, _ in inputs for place in range(shape.count(None))]
+    axes, groups = range(len(places)), [0] * len(places)
+    if len(axes) < 2 or fits(axes) or not fits(groups):
+        return _sized(inputs, axes)
+    # From all being equal, split off each subset that can be: first all heights, all widths, etc.
+    alike = ([n for n in axes if places[n] == place] for place in range(1, max(places) + 1))
+    few = (each for size in (1, 2, 3) for each in itertools.combinations(axes, size))
+    for group, subset in enumerate(itertools.islice(itertools.chain(alike, few), 64), start=1):
         apart = [group if n in subset else old for n, old in enumerate(groups)]
-        groups = apart if not any(groups[n] for n in subset) and fits(apart) else groups
+        groups = apart if len({groups[n] for n in subset}) == 1 and fits(apart) else groups
     return _sized(inputs, groups)
 
 
 def _sized(inputs: Sequence[tuple[Any, Any]], groups: Sequence[int]) -> list[list[Spec]]:
-    """Give each free axis of a group lengths: odd and even at every stride, and one far longer."""
+    """Give each group of free axes lengths: odd and even at every stride, and one far longer."""
     most = max(shape.count(None) for shape, _ in inputs)
     long, trials = {1: 2**16, 2: 2**10}.get(most, 0), list[list[Spec]]()
     for trial, batch in enumerate(_BATCHES[: 4 if most else 3]):
@@ -190,11 +192,8 @@ def _sized(inputs: Sequence[tuple[Any, Any]], groups: Sequence[int]) -> list[lis
         lengths = (
             unit * (n + 1) + (-1, 0, 1, long + 2)[(trial + n) % 4] for n in itertools.count()
         )
-        drawn = collections.defaultdict[tuple[int, int], int](lengths.__next__)
-        trials.append(specs := [])
-        for (shape, dtype), group in zip(inputs, groups, strict=True):
-            row = (n or drawn[group, shape[:axis].count(None)] for axis, n in enumerate(shape))
-            specs.append(Spec((batch, *row), dtype))
+        drawn = map(collections.defaultdict[int, int](lengths.__next__).__getitem__, groups)
+        trials.append([Spec((batch, *(n or next(drawn) for n in s)), d) for s, d in inputs])
     return trials
 
 
