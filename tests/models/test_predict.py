@@ -194,6 +194,6 @@ def test_costly_rows_get_little_padding(monkeypatch, programs):
     monkeypatch.setattr("xpnet.compiler.cpu.program._WASTED_FLOPS", 0)
     model, x = xpnet.Sequential([xpnet.Input((200, 8)), layers.Dense(8)]), sample((6, 200, 8))
     model.compile("sgd", "mse", jit=True)
-    for count in (2, 6):
+    for count in (2, 5):
         np.testing.assert_allclose(model.predict(x[:count]), model(x[:count]), atol=1e-5)
         assert programs[-1]().graph.inputs[0].shape[0] == count

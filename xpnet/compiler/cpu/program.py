@@ -57,13 +57,13 @@ class CpuProgram(Program):
         return min(256, max(power_below(_ACTIVATION_BYTES * rows // widest), min(paying, 128)))
 
     def batch_for(self, rows: int) -> int:
-        """Take a smaller one of 1, 2, 3, 4, 6, 8, 12... if that saves enough padding."""
+        """Take a smaller one of 1 to 8, 10, 12, 14, 16, 20... if that saves enough padding."""
         own, (_, flops, weights) = self.graph.inputs[0].shape[0], self._load
 
         def cost(size: int) -> int:
             return ceil_div(rows, size) * (size * flops // own + _READING_FLOPS * weights)
 
-        sizes = [n << k for k in range(own.bit_length()) for n in (1, 3) if n << k < own]
+        sizes = [n << k for k in range(own.bit_length()) for n in (1, 3, 5, 7) if n << k < own]
         best = min([own, *sizes], key=cost)
         return best if cost(own) - cost(best) > max(cost(own) / 10, _WASTED_FLOPS) else own
 
