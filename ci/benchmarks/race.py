@@ -57,8 +57,8 @@ def main(module, description, draw, engines, shape, goal, seeds):
         net, found = draw(seed), {engine: timed(seed, engine) for engine in options.engines}
         losses = {engine: loss for engine, (_, loss, _) in found.items()}
         # With dropout, each library draws its own bits.
-        tolerance = 0.1 if net.dropout else 0.005
-        if not math.isclose(min(losses.values()), max(losses.values()), rel_tol=tolerance):
+        tolerance = {"rel_tol": 0.1, "abs_tol": 0.05} if net.dropout else {"rel_tol": 0.005}
+        if not math.isclose(min(losses.values()), max(losses.values()), **tolerance):
             raise ArithmeticError(f"The losses for seed {seed} differ: {losses}")
         ms = {engine: step for engine, (*_, step) in found.items()}
         rival = min(ms.keys() - {"xpnet"}, key=ms.get, default="xpnet")

@@ -163,6 +163,7 @@ def with_torch(net, compiled=False):
     from torch.nn import functional as f
 
     torch.set_flush_denormal(True)
+    torch.manual_seed(0)
     words, places, *rest = map(torch.from_numpy, net.weights())
     blocks = []
     for start in range(0, 16 * net.blocks, 16):  # One product gives the queries, keys and values.
