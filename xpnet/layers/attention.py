@@ -432,7 +432,7 @@ def _sums(query: Array, key: Array) -> Array:
 
 
 class AdditiveAttention(Attention):
-    """`Attention` with the scores `sum(scale * tanh(query + key))`: Bahdanau and others (2015).
+    """Like `Attention`, but scored by `sum(scale * tanh(query + key))`: Bahdanau and others (2015).
 
     Args:
         use_scale: Whether there is a learned `scale` for each feature.
