@@ -93,24 +93,37 @@ class RowBlocks:
     def _with_rows(self, batch: int) -> set[Kernel]:
         """Return the kernels that have rows, or none if some other would spoil the blocks."""
         cut = {kernel for kernel in self._kernels if self._has_rows(kernel, batch)}
+        # The batch may divide a first axis by chance, such as that of a mask which all rows share.
+        while shared := self._needed_whole(cut):
+            buffers = (view.buffer for kernel in shared for view in kernel.writes())
+            if any(k.roots for k in shared) or any(b.storage is Storage.TRACK for b in buffers):
+                return set()
+            cut -= shared
         own = {_memory(view.buffer) for kernel in cut for view in kernel.writes()}
         for kernel in self._kernels:
             if kernel in cut:
-                whole = kernel.operands[_moving_operands(kernel) :]
                 for view in (view for view in _moving(kernel) if view.strides[0]):
                     if view.buffer.storage is not Storage.TRACK and _memory(view.buffer) not in own:
                         return set()
                     if _memory(view.buffer) in self._written - own:
                         return set()
-                whole += [view for view in _moving(kernel) if not view.strides[0]]
             else:
-                whole = [*kernel.reads(), *kernel.writes()]
                 for buffer in (view.buffer for view in kernel.writes()):
                     if buffer.storage is Storage.TRACK and buffer.source.wraps:
                         return set()
-            if any(_memory(view.buffer) in own for view in whole):
-                return set()
         return cut
+
+    def _needed_whole(self, cut: set[Kernel]) -> set[Kernel]:
+        """Return those of `cut` that write memory which some kernel does not take by rows."""
+        views: list[View] = []
+        for kernel in self._kernels:
+            if kernel in cut:
+                views += kernel.operands[_moving_operands(kernel) :]
+                views += [view for view in _moving(kernel) if not view.strides[0]]
+            else:
+                views += [*kernel.reads(), *kernel.writes()]
+        whole = {_memory(view.buffer) for view in views}
+        return {k for k in cut if any(_memory(view.buffer) in whole for view in k.writes())}
 
     def _has_rows(self, kernel: Kernel, batch: int) -> bool:
         if not kernel.shape or kernel.shape[0] % batch or 0 in kernel.axes:
