@@ -136,6 +136,29 @@ def test_a_padded_batch_gives_what_its_rows_give_alone(kind, cut):
         assert not padded[length:].any()
 
 
+@pytest.mark.parametrize("kind", ["heads", "dot", "additive"])
+def test_nan_in_the_padding_reaches_no_result_or_gradient(kind, cut):
+    layer = {
+        "heads": layers.MultiHeadAttention(2, 3, use_gate=True),
+        "dot": layers.Attention(use_scale=True),
+        "additive": layers.AdditiveAttention(),
+    }[kind]
+    real = np.arange(7) < np.c_[[7, 4, 0]]
+
+    def total(xs):
+        if kind == "heads":
+            return ops.sum(layer(*xs, query_mask=real, key_mask=real) ** 2)
+        return ops.sum(layer(xs, mask=[real, real]) ** 2)
+
+    def everything(xs):
+        return [total(xs), *xpnet.grad(total)(xs), *xpnet.grad(total, wrt=layer.weights)(xs)]
+
+    xs = list(normal(3, 3, 7, 4))
+    spoiled = [np.where(real[..., None], x, np.nan) for x in xs]
+    for expected, found in zip(everything(xs), everything(spoiled), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6, equal_nan=False)
+
+
 def test_masks_and_scores_along_several_axes():
     image, real = normal(2, 3, 4, 5), RNG.random((2, 3, 4)) < 0.7
     pairs, flat = RNG.random((3, 1, 3, 4)) < 0.8, image.reshape(2, 12, 5)

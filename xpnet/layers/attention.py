@@ -9,6 +9,7 @@ from xpnet import constraints, initializers, ops, random, regularizers
 from xpnet._base.arguments import flag, integer
 from xpnet.backends import Array
 from xpnet.errors import ShapeError
+from xpnet.graph import attached
 from xpnet.graph.tracer import array_namespace
 from xpnet.graph.variable import Variable
 from xpnet.layers import added_losses
@@ -84,6 +85,14 @@ def _per_step(mask: Any, x: Array, name: str) -> Array:
     """Return the mask of a sequence's steps, with a last axis of length 1 for its features."""
     layout = "a value for each step, and none for the features"
     return fitted(ops.convert_to_tensor(mask), tuple(x.shape[:-1]), name, layout)[..., None]
+
+
+def _cleared(x: Array, *masks: Any) -> Array:
+    """Put zeros in a sequence's padding. If that is NaN, a weight of 0 would not keep it out."""
+    own = attached.mask_of(x)
+    for mask in (mask for mask in masks if mask is not None):
+        x = attached.attach(ops.where(_per_step(mask, x, "A mask"), x, 0), own)
+    return x
 
 
 class MultiHeadAttention(_Attending):
@@ -254,6 +263,9 @@ class MultiHeadAttention(_Attending):
                 masks.append(arranged(_per_step(mask, value, name)[..., None], keys).mT)
         if attention_mask is not None:
             masks.append(_pairwise(ops.convert_to_tensor(attention_mask), outer, queries, keys))
+        if not self.averages_when_blind:
+            query = _cleared(query, query_mask)
+            key, value = (_cleared(x, value_mask, key_mask) for x in (key, value))
         projected = self.query_dense(query), self.key_dense(key), self.value_dense(value)
         if self.activity_regularizer:
             added_losses.add_activity(self, self.activity_regularizer, projected)
@@ -401,18 +413,21 @@ class Attention(_Attending):
         query_mask, *others = mask or [None]
         if all(x is None for x in others):
             check_kept(self, inputs[1], None)
+        masks = [_per_step(x, value, "The value's mask").mT for x in others if x is not None]
+        real = None if query_mask is None else _per_step(query_mask, query, "The query's mask")
+        with_weights = flag(return_attention_scores, "return_attention_scores")
         y, scores = attend(
-            query,
-            key,
-            value,
+            query if with_weights else _cleared(query, query_mask),  # Keras scores padding too.
+            _cleared(key, *others),
+            _cleared(value, *others),
             score=self.__xpnet_scores__,
-            masks=[_per_step(x, value, "The value's mask").mT for x in others if x is not None],
+            masks=masks,
             causal=flag(use_causal_mask, "use_causal_mask"),
             drop=self.__xpnet_dropout__(training),
-            with_weights=flag(return_attention_scores, "return_attention_scores"),
+            with_weights=with_weights,
         )
-        if query_mask is not None:
-            y = ops.where(_per_step(query_mask, query, "The query's mask"), y, 0)
+        if real is not None:
+            y = ops.where(real, y, 0)
         return y if scores is None else (y, scores)
 
 
