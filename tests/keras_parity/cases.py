@@ -1,6 +1,7 @@
 """Cases made from a table of argument values, and the comparison of what each library gives."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ class Case:
     changed: dict
 
     def __str__(self):
-        return f"{self.shared}({', '.join(f'{k}={v!r}' for k, v in self.changed.items())})"
+        changed = ", ".join(f"{k}={v!r}" for k, v in self.changed.items())
+        return f"{self.shared}({re.sub(' at 0x[0-9a-fA-F]+', '', changed)})"  # Workers must agree.
 
     def make(self, library):
         given = self.usual | self.changed
