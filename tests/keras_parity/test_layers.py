@@ -198,12 +198,12 @@ INPUTS = {
     "*": (7, 6, 4),
 }
 
+# Keras's lookups need TensorFlow. tests/layers/test_lookups.py has worked-out values.
+NEED_TENSORFLOW = "*Lookup TextVectorization"
 LAYERS = [
     each
     for each in subclasses(keras.Layer)
-    if not each.matches("Model Sequential InputLayer Wrapper")
-    # Keras's lookups need TensorFlow. tests/layers/test_lookups.py has worked-out values.
-    and not each.matches("*Lookup TextVectorization")
+    if not each.matches(f"Model Sequential InputLayer Wrapper {NEED_TENSORFLOW}")
 ]
 FUNCTIONS = {name: {} for name in MERGES.lower().split()} | {"dot": {"axes": 1}}
 TABLE = Table(LAYERS, USUAL, VALUES)

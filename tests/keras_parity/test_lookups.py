@@ -23,7 +23,7 @@ LOOKUPS = [module for module in TABLES if module != "callbacks"]
 @pytest.mark.parametrize("module", TABLES)
 def test_every_shared_name_has_a_case(module):
     apart = f"{BASES} {test_callbacks.ELSEWHERE} Input InputLayer get serialize deserialize"
-    apart = " ".join([apart, *test_layers.FUNCTIONS])
+    apart = " ".join([apart, test_layers.NEED_TENSORFLOW, *test_layers.FUNCTIONS])
     inside = {each for each in SHARED if f"{module}.{each.name}" in each.paths}
     untested = inside - {case.shared for case in TABLES[module].cases}
     assert [str(each) for each in untested if not each.matches(apart)] == []
