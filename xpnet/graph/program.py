@@ -14,7 +14,7 @@ from xpnet.errors import BackendError, ShapeError
 from xpnet.graph.decomposition import decomposed
 from xpnet.graph.exhaustion import out_of_memory
 from xpnet.graph.loops.motion import lean_loops
-from xpnet.graph.nodes import Graph
+from xpnet.graph.nodes import Graph, Node
 from xpnet.graph.recording import Assumptions
 from xpnet.graph.timing import Timing
 
@@ -39,7 +39,8 @@ class Program(abc.ABC):
     _has_channelwise_convolution = False
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph = decomposed(lean_loops(graph), self._has_channelwise_convolution)
+        lean = lean_loops(graph, stays=self._stays_in_loops)
+        self.graph = decomposed(lean, self._has_channelwise_convolution)
         self.backend = backend
         self.variables = graph.variables()
         for variable in self.variables:
@@ -102,6 +103,11 @@ class Program(abc.ABC):
     @abc.abstractmethod
     def timed(self, *inputs: Array) -> list[Timing]:
         """Run the graph at least once, and return how long each piece of the last run took."""
+
+    @staticmethod
+    def _stays_in_loops(product: Node) -> bool:
+        """Tell whether a product by weights is quicker step by step than for all steps at once."""
+        return False
 
     def _place_and_run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run(self._placed(inputs))

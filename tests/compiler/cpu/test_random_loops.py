@@ -8,7 +8,7 @@ import pytest
 import xpnet
 from loop_cases import assert_close
 from xpnet import ops
-from xpnet.compiler.cpu import row_blocks
+from xpnet.compiler.cpu import program, row_blocks
 
 # Each takes two square arrays and a matrix of weights. Equal axes make a mix-up look plausible.
 BY_ROW = [
@@ -78,4 +78,5 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_loop_equals_its_steps_written_out(seed, monkeypatch):
     monkeypatch.setattr(row_blocks, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(program, "_STEP_ROWS", 64 * (seed % 2))
     check(seed)

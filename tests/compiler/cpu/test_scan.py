@@ -1,5 +1,7 @@
 """Loops on the CPU, at sizes for which the batch is cut into blocks of rows."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -7,8 +9,11 @@ import loop_cases
 import xpnet
 from loop_cases import CASES, arrays, assert_close, expected
 from xpnet import ops
+from xpnet.backends import NUMPY
 from xpnet.compiler.cpu.codegen import generate
+from xpnet.compiler.cpu.program import CpuProgram
 from xpnet.compiler.cpu.target import host_target
+from xpnet.graph.primitives import Primitive
 from xpnet.graph.tracing import Spec, trace
 
 SIZES = 9, 37, 19, 33
@@ -49,3 +54,12 @@ def test_a_shared_mask_keeps_the_blocks_whatever_its_length(queries):
     np.testing.assert_allclose(found, xs * np.tanh(np.exp(behind) / 9), rtol=1e-5, atol=1e-6)
     stages = generate(trace(masked, [Spec.of(xs)]).graph, host_target())
     assert [stage.chunks for stage in stages if "scan" in stage.work.description] == [2]
+
+
+@pytest.mark.parametrize(("rows", "products"), [(5, 1), (64, 2)])
+def test_the_product_of_many_input_rows_stays_in_the_step(rows, products):
+    given, function = arrays(4, rows), functools.partial(loop_cases.results, loop_cases.lstm)
+    program = CpuProgram(trace(function, [*map(Spec.of, given)]).graph, NUMPY)
+    (loop,) = (node.param for node in program.graph.nodes() if node.op is Primitive.SCAN)
+    assert sum(node.op is Primitive.MATMUL for node in loop.body.nodes()) == products
+    assert_close(program(*given), expected(loop_cases.lstm, 4, rows)[0])

@@ -10,6 +10,7 @@ from xpnet.backends import Array
 from xpnet.compiler.cpu.executable import Executable
 from xpnet.compiler.rounding import ceil_div, power_above, power_below
 from xpnet.compiler.simplify import gathering
+from xpnet.graph.nodes import Node
 from xpnet.graph.primitives import VIEWS
 from xpnet.graph.program import Program, Rows
 from xpnet.graph.timing import Timing, matrix_flops
@@ -19,6 +20,7 @@ _ACTIVATION_BYTES = 2**18  # A few such arrays stay in a core's own cache.
 _FLOPS_PER_BYTE = 48  # Of weights, so that reading them is a small part of the time.
 _READING_FLOPS = 4  # Take as long as reading one byte of weights.
 _WASTED_FLOPS = 2e8  # On padding, at most, before a batch of another size is compiled.
+_STEP_ROWS, _STEP_WEIGHTS = 64, 2**17  # At least and at most, for a product to stay in a loop.
 _KERNEL_WEIGHT = 4  # Winograd convolution reads more weights for less arithmetic.
 
 
@@ -81,6 +83,12 @@ class CpuProgram(Program):
             for v in self.variables
         )
         return widest, flops, weights
+
+    @staticmethod
+    def _stays_in_loops(product: Node) -> bool:
+        """The result then never leaves the core. The weights must stay in its cache, too."""
+        many = len(product.shape) == 2 and product.shape[0] >= _STEP_ROWS
+        return many and product.operands[1].size <= _STEP_WEIGHTS
 
     def on_numpy(self) -> Callable[..., list[Array]]:
         return self._once.run

@@ -15,7 +15,7 @@ whose steps make far more than they take and give.
 import collections
 import functools
 import operator
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from xpnet.backends import Array
 from xpnet.graph import recording, shaping
@@ -30,11 +30,15 @@ _FUSED = ELEMENTWISE | {Primitive.CONCAT}  # What costs nothing behind a product
 _WHOLE_VIEWS = (Primitive.BROADCAST, Primitive.RESHAPE, Primitive.TRANSPOSE)
 _SPARE_BYTES = 2**26  # In an array for all steps. It may also be this many times the loop's own:
 _GROWTH = 8
+_Match = Callable[[Node], bool]
 _Result = int | Node  # A carry's number, or the node of the body that is stacked.
 
 
-def lean_loops(graph: Graph, batch: bool = True) -> Graph:
-    """Return a graph that computes the same. Without `batch`, only rules 1 and 2 apply."""
+def lean_loops(graph: Graph, batch: bool = True, stays: _Match = lambda product: False) -> Graph:
+    """Return a graph that computes the same. Without `batch`, only rules 1 and 2 apply.
+
+    Rules 3 and 4 spare a product by a captured matrix, if an engine says that it `stays`.
+    """
     nodes = graph.nodes()
     if not any(node.op is Primitive.SCAN for node in nodes):
         return graph
@@ -56,7 +60,7 @@ def lean_loops(graph: Graph, batch: bool = True) -> Graph:
             elif (family := _family(node)) not in made:
                 pairs = zip(node.param.body.inputs, node.operands, strict=True)
                 given = {x: new[operand] for x, operand in pairs if operand in live}
-                made[family] = _rebuilt(node.param, given, list(wanted[family]), batch)
+                made[family] = _rebuilt(node.param, given, list(wanted[family]), batch, stays)
     updates = {variable: new[node].node for variable, node in graph.updates.items()}
     return Graph(graph.inputs, [new[node].node for node in graph.outputs], updates)
 
@@ -99,7 +103,7 @@ def _needed(loop: Loop, wanted: Iterable[_Result]) -> set[Node]:
 
 
 def _rebuilt(
-    loop: Loop, given: dict[Node, Tracer], wanted: list[_Result], batch: bool
+    loop: Loop, given: dict[Node, Tracer], wanted: list[_Result], batch: bool, stays: _Match
 ) -> dict[_Result, Array]:
     needed = _needed(loop, wanted)
     carries, sequences, captured = (
@@ -108,20 +112,21 @@ def _rebuilt(
     fixed = [x for x in carries if loop.body.outputs[x.param] is x]
     carries = [x for x in carries if x not in fixed]
     numbers, stacked = [x.param for x in carries], [y for y in wanted if isinstance(y, Node)]
-    body = Body(
-        loop.length, loop.reverse, loop.recompute, functools.partial(lean_loops, batch=batch)
-    )
+    inner = functools.partial(lean_loops, batch=batch, stays=stays)
+    body = Body(loop.length, loop.reverse, loop.recompute, inner)
     new = {x: body.carry(given[x]).node for x in carries}
     new |= {x: body.slice(given[x]).node for x in sequences}
     new |= {x: given[x].node for x in (*fixed, *captured)}
     ends = substituted([*(loop.body.outputs[n] for n in numbers), *stacked], new)
-    close = functools.partial(_batched, body) if batch and not loop.recompute else body.close
+    close = functools.partial(_batched, body, stays) if batch and not loop.recompute else body.close
     lasts, stacks = close(ends[: len(carries)], ends[len(carries) :])
     found = dict(zip([*numbers, *stacked], [*lasts, *stacks], strict=True))
     return found | {x.param: given[x] for x in fixed}
 
 
-def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[list[Array], ...]:
+def _batched(
+    body: Body, stays: _Match, nexts: Sequence[Node], ys: Sequence[Node]
+) -> tuple[list[Array], ...]:
     """Close a loop as `body.close` would, under rules 3 to 5."""
     firsts, updates = dict(body.carries), dict(zip(body.carries, nexts, strict=True))
     parts = [*body.carries, *body.slices]
@@ -138,6 +143,8 @@ def _batched(body: Body, nexts: Sequence[Node], ys: Sequence[Node]) -> tuple[lis
     later = [*ys, *(x for terms in totals.values() for term in terms for x in _factors(term))]
     nodes = [x for x in ancestors([*updates.values(), *later], since) if x in varying]
     staying = [x for x in nodes if _must_stay(x, varying)]
+    by_weights = (x for x in nodes if x.op is Primitive.MATMUL and x.operands[1] not in varying)
+    staying += filter(stays, by_weights) if updates else ()
     recurrent = dependents(nodes, [*updates, *staying])
     stepwise = {*ancestors([*updates.values(), *staying], since)}
     products = [x for x in nodes if x.op in _PRODUCTS]
