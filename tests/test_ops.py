@@ -293,7 +293,7 @@ def test_a_block_may_start_at_a_traced_place_and_take_the_rest(backend):
 
 
 def test_a_name_that_is_left_out_says_so():
-    for name, advice in ("while_loop", "Python loop"), ("imag", "complex"), ("sofmax", "'softmax'"):
+    for name, advice in ("while_loop", "ops.scan"), ("imag", "complex"), ("sofmax", "'softmax'"):
         with pytest.raises(AttributeError, match=f"has no attribute '{name}'.*{advice}"):
             getattr(ops, name)
 
