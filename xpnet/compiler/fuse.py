@@ -27,7 +27,7 @@ from xpnet.compiler.simplify import Rule, simplify
 from xpnet.graph.nodes import Graph, Loop, Node
 from xpnet.graph.primitives import ELEMENTWISE, LEAVES, MATH_FUNCTIONS, REDUCTIONS, VIEWS, Primitive
 
-TINY = 1024  # Elements.
+_TINY = 1024  # Elements.
 _KEPT_CARRY = 4  # Elements. A counter keeps all its values, so threads may be at different steps.
 _CHEAP = 12  # Operations.
 _REPEATED = 24  # Operations, to store one array in place of several.
@@ -46,7 +46,7 @@ _STORAGE = {
 }
 
 
-def fuse(graph: Graph, tiny: int = TINY, kept_carry: int = _KEPT_CARRY) -> list[Kernel]:
+def fuse(graph: Graph, tiny: int = _TINY, kept_carry: int = _KEPT_CARRY) -> list[Kernel]:
     """Return the kernels that compute a simplified graph, in an order in which they can run."""
     fuser = _Fuser(tiny, kept_carry)
     nodes = fuser.visit_all(graph.nodes())
@@ -62,7 +62,7 @@ def fuse(graph: Graph, tiny: int = TINY, kept_carry: int = _KEPT_CARRY) -> list[
     return _in_order(fuser.kernels)
 
 
-def fuse_step(kernel: Kernel, rules: Sequence[Rule] = (), tiny: int = TINY) -> list[Kernel]:
+def fuse_step(kernel: Kernel, rules: Sequence[Rule] = (), tiny: int = _TINY) -> list[Kernel]:
     """Return the kernels of one step of a SCAN's kernel, simplified with a generator's `rules`.
 
     Besides constants and the step's own temporaries, they use buffers whose storage is TRACK. Such

@@ -212,7 +212,7 @@ class LSTMCell(Cell):
 
     def __xpnet_step__(self, x: Array, states: list[Array], masks: _Masks) -> list[Array]:
         (h, c), gate = states, self.recurrent_activation
-        i, f, g, o = _split(_gate_inputs(self, x, h, masks), 4)
+        i, f, g, o = ops.split(_gate_inputs(self, x, h, masks), 4, axis=1)
         c = gate(f) * c + gate(i) * self.activation(g)
         return [gate(o) * self.activation(c), c]
 
@@ -277,16 +277,11 @@ class GRUCell(Cell):
         return [z * h + (1 - z) * self.activation(from_x[:, cut:] + recalled)]
 
 
-def _split(z: Array, parts: int) -> list[Array]:
-    size = z.shape[1] // parts
-    return [z[:, n * size : (n + 1) * size] for n in range(parts)]
-
-
 def _product(x: Array, kernel: Array, masks: Sequence[Array]) -> Array:
     """Return `x @ kernel`, in which each of the masks applies to its share of the columns."""
     if len(masks) < 2:
         return (x * masks[0] if masks else x) @ kernel
-    pairs = zip(masks, _split(kernel, len(masks)), strict=True)
+    pairs = zip(masks, ops.split(kernel, len(masks), axis=1), strict=True)
     return array_namespace(x).concat([(x * mask) @ part for mask, part in pairs], axis=1)
 
 

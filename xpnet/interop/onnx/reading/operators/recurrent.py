@@ -87,7 +87,7 @@ def _layer(
         x = xp.where(live, x, 0)  # Padding may be NaN.
     zeros, results = xp.zeros((rows, units), dtype=x.dtype), []
     for side, reverse in enumerate(_BACKWARDS[direction]):
-        of_x, of_h = _split(xp.zeros(2 * width, dtype=x.dtype) if b is None else b[side], 2)
+        of_x, of_h = ops.split(xp.zeros(2 * width, dtype=x.dtype) if b is None else b[side], 2)
         step = cell(side, r[side].mT, of_h, bound, *(next(functions) for _ in usual))
         start = [zeros if first is None else first[side] for first in firsts]
         results.append(_along(step, x, w[side].mT, of_x, start, live, reverse))
@@ -113,11 +113,6 @@ def _along(
     return [xp.where(live, ys, 0), *(xp.where(live[0], state, 0) for state in states)]
 
 
-def _split(z: Array, parts: int) -> list[Array]:
-    size = z.shape[-1] // parts
-    return [z[..., n * size : (n + 1) * size] for n in range(parts)]
-
-
 def _rnn(
     x: Tensor, w: Tensor, r: Tensor, b: Any = None, lengths: Any = None, h: Any = None,
     **settings: Any,
@@ -138,7 +133,8 @@ def _gru(
         def step(z: Array, states: list[Array]) -> list[Array]:
             (h,) = states
             past = h @ kernel + bias if linear_before_reset else h @ kernel[:, :cut] + bias[:cut]
-            update, reset = (f(bound(each)) for each in _split(z[:, :cut] + past[:, :cut], 2))
+            gates = ops.split(z[:, :cut] + past[:, :cut], 2, axis=1)
+            update, reset = (f(bound(each)) for each in gates)
             if linear_before_reset:
                 recalled = reset * past[:, cut:]
             else:
@@ -158,11 +154,12 @@ def _lstm(
         f, g, squash = named
         if peepholes and peepholes.shape != (shape := (r.shape[0], 3 * kernel.shape[0])):
             raise ShapeError(f"its P has shape {peepholes.shape}, and needs {shape}.")
-        holes = _split(peepholes.value[side], 3) if peepholes else []
+        holes = ops.split(peepholes.value[side], 3) if peepholes else []
 
         def step(z: Array, states: list[Array]) -> list[Array]:
             h, c = states
-            parts = _split(z + bias + h @ kernel, 4)  # Input, output, forget and candidate.
+            # Input, output, forget and candidate.
+            parts = ops.split(z + bias + h @ kernel, 4, axis=1)
 
             def gate(n: int, c: Array) -> Array:
                 return f(bound(parts[n] + holes[n] * c if holes else parts[n]))
