@@ -19,6 +19,18 @@ from .engines import AVX2, KEEP_MEMORY
 from .report import print_table
 
 
+def fitting(model, net):
+    """Return the function by which xpnet trains a compiled model on the network's data."""
+    x, y = net.data()
+
+    def train(steps):
+        rows = steps * net.batch_size
+        fitted = model.fit(x[:rows], y[:rows], batch_size=net.batch_size, shuffle=False, verbose=0)
+        return fitted.history["loss"][0]
+
+    return train
+
+
 def measure(net, engine, seconds):
     """Return the first step's seconds, the next epoch's loss, and a step's best milliseconds."""
     start = time.perf_counter()

@@ -107,14 +107,7 @@ def xpnet_model(net):
 
 
 def with_xpnet(net):
-    model, (x, y) = xpnet_model(net), net.data()
-
-    def train(steps):
-        rows = steps * net.batch_size
-        fitted = model.fit(x[:rows], y[:rows], batch_size=net.batch_size, shuffle=False, verbose=0)
-        return fitted.history["loss"][0]
-
-    return train
+    return race.fitting(xpnet_model(net), net)
 
 
 def with_torch(net, compiled=False):
@@ -163,7 +156,7 @@ def with_jax(net):
     import jax.numpy as jnp
     from jax.nn import sigmoid
 
-    from .with_jax import _direction
+    from .with_jax import adam_trainer
 
     def lstm(u, _, state, given):
         i, f, g, o = jnp.split(given + state[0] @ u, 4, axis=1)
@@ -190,30 +183,9 @@ def with_jax(net):
         logs = jax.nn.log_softmax(ends @ kernel + bias)
         return -jnp.take_along_axis(logs, y[:, None], -1).mean()
 
-    first, tree = jax.tree.flatten(net.weights())
-
-    @partial(jax.jit, donate_argnums=0)
-    def step(state, x, y):
-        weights, moments, count = *state[:2], state[2] + 1
-        value, gradients = jax.value_and_grad(lambda w: loss(tree.unflatten(w), x, y))(weights)
-        changes = list(map(partial(_direction, "adam", count), weights, gradients, moments))
-        weights = [w - RATE * move for w, (move, _) in zip(weights, changes, strict=True)]
-        return (weights, [tuple(new) for _, new in changes], count), value
-
-    state = jax.tree.map(jnp.array, (first, [(0 * w, 0 * w) for w in first], np.float32(0)))
     x, y = (np.split(each, net.steps) for each in net.data())
     x, y = [jnp.asarray(batch.swapaxes(0, 1)) for batch in x], list(map(jnp.asarray, y))
-
-    def train(steps):
-        nonlocal state
-        losses = []
-        for batch in zip(x[:steps], y[:steps], strict=True):
-            state, value = step(state, *batch)
-            losses.append(value)
-        jax.block_until_ready(state)
-        return float(np.mean(losses))
-
-    return train
+    return adam_trainer(lambda weights, x, y, _: loss(weights, x, y), net.weights(), RATE, x, y)
 
 
 ENGINES = {

@@ -147,15 +147,7 @@ def xpnet_model(net):
 
 
 def with_xpnet(net):
-    """Return a function that trains for some steps, and returns their mean loss."""
-    model, (x, y) = xpnet_model(net), net.data()
-
-    def train(steps):
-        rows = steps * net.batch_size
-        fitted = model.fit(x[:rows], y[:rows], batch_size=net.batch_size, shuffle=False, verbose=0)
-        return fitted.history["loss"][0]
-
-    return train
+    return race.fitting(xpnet_model(net), net)
 
 
 def with_torch(net, compiled=False):
@@ -217,7 +209,7 @@ def with_jax(net):
     import jax
     import jax.numpy as jnp
 
-    from .with_jax import _direction
+    from .with_jax import adam_trainer
 
     activation = {"relu": jax.nn.relu, "gelu": partial(jax.nn.gelu, approximate=False)}
 
@@ -254,29 +246,8 @@ def with_jax(net):
         logs = jax.nn.log_softmax(x @ weights[-2] + weights[-1])
         return -jnp.take_along_axis(logs, targets[..., None], -1).mean()
 
-    @partial(jax.jit, donate_argnums=0)
-    def step(state, ids, targets):
-        weights, moments, count = *state[:2], state[2] + 1
-        key = jax.random.fold_in(jax.random.key(0), count.astype(jnp.int32))
-        value, gradients = jax.value_and_grad(loss)(weights, ids, targets, key)
-        changes = list(map(partial(_direction, "adam", count), weights, gradients, moments))
-        weights = [w - RATE * move for w, (move, _) in zip(weights, changes, strict=True)]
-        return (weights, [tuple(new) for _, new in changes], count), value
-
-    first = net.weights()
-    state = jax.tree.map(jnp.array, (first, [(0 * w, 0 * w) for w in first], np.float32(0)))
     x, y = (list(map(jnp.asarray, np.split(each, net.steps))) for each in net.data())
-
-    def train(steps):
-        nonlocal state
-        losses = []
-        for batch in zip(x[:steps], y[:steps], strict=True):
-            state, value = step(state, *batch)
-            losses.append(value)
-        jax.block_until_ready(state)
-        return float(np.mean(losses))
-
-    return train
+    return adam_trainer(loss, net.weights(), RATE, x, y)
 
 
 ENGINES = {

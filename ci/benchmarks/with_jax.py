@@ -105,6 +105,36 @@ def _average(old, new, decay):
     return decay * old + (1 - decay) * new
 
 
+def adam_trainer(loss, first, rate, x, y):
+    """Return a function that trains for some of the batches, and returns their mean loss.
+
+    `loss` takes weights that are nested as the `first` are, a batch of x and of y, and a key.
+    """
+    first, tree = jax.tree.flatten(first)
+
+    @partial(jax.jit, donate_argnums=0)
+    def step(state, x, y):
+        weights, moments, count = *state[:2], state[2] + 1
+        key = jax.random.fold_in(jax.random.key(0), count.astype(jnp.int32))
+        value, gradients = jax.value_and_grad(lambda w: loss(tree.unflatten(w), x, y, key))(weights)
+        changes = list(map(partial(_direction, "adam", count), weights, gradients, moments))
+        weights = [w - rate * move for w, (move, _) in zip(weights, changes, strict=True)]
+        return (weights, [tuple(new) for _, new in changes], count), value
+
+    state = jax.tree.map(jnp.array, (first, [(0 * w, 0 * w) for w in first], np.float32(0)))
+
+    def train(steps):
+        nonlocal state
+        losses = []
+        for batch in zip(x[:steps], y[:steps], strict=True):
+            state, value = step(state, *batch)
+            losses.append(value)
+        jax.block_until_ready(state)
+        return float(np.mean(losses))
+
+    return train
+
+
 def _direction(name, steps, weight, grad, moments):
     """Return what the learning rate multiplies, and the new moments."""
     (beta_1, beta_2), epsilon = spec.ADAM_BETAS, spec.ADAM_EPSILON
